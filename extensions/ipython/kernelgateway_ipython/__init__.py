@@ -1,0 +1,1 @@
+"""The IPython kernel that runs in a sandbox. It imports nothing of the gateway."""

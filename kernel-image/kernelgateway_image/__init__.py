@@ -1,0 +1,1 @@
+"""Assembles the root filesystem that sandboxes run in."""

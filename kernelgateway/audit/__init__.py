@@ -1,0 +1,1 @@
+"""The record: events, their hash chain, and the notebook made from them."""

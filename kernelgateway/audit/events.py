@@ -1,0 +1,310 @@
+"""All that can happen in a conversation, as it is stored.
+
+This is a stored format. A later release may add event types and optional fields; it never
+changes the meaning of one. Every value fits canonical JSON (RFC 8785): valid Unicode, finite
+floats, and integers within 2**53.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from kernelgateway.results import Artifact, CellError, Notice, Status, Usage, Variables
+
+
+class Parent(BaseModel):
+    """The conversation that this one replays or forks, and the last event it knew of."""
+
+    relation: Literal["replay", "fork"]
+    conversation: str
+    head: str
+    cell: str | None = None
+
+
+class ConversationStarted(BaseModel):
+    type: Literal["conversation_started"] = "conversation_started"
+    tenant: str
+    caller: str
+    model: str | None
+    metadata: dict[str, Any]
+    profile: str
+    limits: dict[str, int | float]
+    gateway_version: str
+    parent: Parent | None = None
+
+
+class Image(BaseModel):
+    digest: str
+    python: str
+    packages: dict[str, str]
+    programs: list[str] = Field(default_factory=list)
+
+
+class Enforced(BaseModel):
+    """What the backend says that it set up around a sandbox."""
+
+    backend: str
+    runtime: str
+    image_reference: str
+    limits_by: Literal["cgroup", "watchdog", "cgroup and watchdog"]
+    memory_bytes: int
+    tasks: int
+    details: dict[str, str] = Field(default_factory=dict)
+
+
+class Mount(BaseModel):
+    path: str
+    type: str
+    read_only: bool
+    size: int | None = None
+    inodes: int | None = None
+
+
+class Observed(BaseModel):
+    """What a sandbox read about itself, under the kernel's filter, before any user code."""
+
+    uid: int
+    gid: int
+    capabilities: int
+    no_new_privileges: bool
+    seccomp: bool
+    sockets_denied: bool
+    processes_denied: bool
+    mounts: list[Mount]
+    interfaces: list[str]
+    routes: list[str]
+
+
+class SandboxStarted(BaseModel):
+    """Recorded when a conversation takes a sandbox. What follows happened in it."""
+
+    type: Literal["sandbox_started"] = "sandbox_started"
+    sandbox: str
+    image: Image
+    enforced: Enforced
+    observed: Observed
+
+
+class SandboxEnded(BaseModel):
+    type: Literal["sandbox_ended"] = "sandbox_ended"
+    sandbox: str
+    reason: str
+
+
+class Scan(BaseModel):
+    verdict: Literal["clean", "infected", "failed", "not scanned"]
+    detail: str = ""
+
+
+class InputAdded(BaseModel):
+    type: Literal["input_added"] = "input_added"
+    caller: str
+    name: str
+    size: int
+    sha256: str
+    scan: Scan
+    summary: dict[str, Any] | None
+
+
+class InputRefused(BaseModel):
+    """The scanner found something, or was down. The bytes are not kept."""
+
+    type: Literal["input_refused"] = "input_refused"
+    caller: str
+    name: str
+    size: int
+    sha256: str
+    scan: Scan
+
+
+class Finding(BaseModel):
+    """A policy rule that a cell's code matched."""
+
+    rule: str
+    action: Literal["flag", "approve", "deny"]
+    line: int | None
+    message: str
+
+
+class CellSubmitted(BaseModel):
+    """`code` is as it was sent; `executed` is set when what runs differs from it."""
+
+    type: Literal["cell_submitted"] = "cell_submitted"
+    cell: str
+    caller: str
+    model: str | None
+    code: str
+    executed: str | None = None
+    timeout: float
+    idempotency_key: str | None = None
+    operation: str | None = None
+    findings: list[Finding] = Field(default_factory=list)
+
+
+class ApprovalRequested(BaseModel):
+    type: Literal["approval_requested"] = "approval_requested"
+    cell: str
+    code_sha256: str
+    expires: str
+
+
+class ApprovalDecided(BaseModel):
+    type: Literal["approval_decided"] = "approval_decided"
+    cell: str
+    decision: Literal["approved", "rejected", "expired"]
+    caller: str | None
+    reason: str = ""
+
+
+class CellStarted(BaseModel):
+    """The cell goes to the kernel next. A seed marks the first cell of a new kernel."""
+
+    type: Literal["cell_started"] = "cell_started"
+    cell: str
+    seed: int | None = None
+
+
+class CallStarted(BaseModel):
+    """A cell asked the broker for something. Stored before the gateway acts on it."""
+
+    type: Literal["call_started"] = "call_started"
+    cell: str
+    kind: str
+    target: str
+    request_sha256: str
+    request_bytes: int
+
+
+class CallFinished(BaseModel):
+    """The reply that the sandbox got: in `reply` when small, else a stored file."""
+
+    type: Literal["call_finished"] = "call_finished"
+    cell: str
+    outcome: Literal["ok", "denied", "failed", "replayed"]
+    detail: dict[str, Any]
+    reply_sha256: str
+    reply_bytes: int
+    reply: str | None
+
+
+class StoredFile(Artifact):
+    """An artifact as recorded. `withheld` says why it cannot be downloaded."""
+
+    scan: Scan
+    withheld: str | None = None
+
+
+class Removed(BaseModel):
+    """A part of an output that the output policy took out."""
+
+    media_type: str
+    size: int
+    sha256: str
+
+
+class CellFinished(BaseModel):
+    """How a cell ended. One that never ran has no `cell_started` before this.
+
+    `outputs` are nbformat 4 outputs as a notebook shows them; `cleared` are those that the cell
+    itself erased or replaced. `stopped` names what cut the cell short (a limit, an interrupt or
+    a crash); its files were then undone. `opened` is the sandbox's own report.
+    """
+
+    type: Literal["cell_finished"] = "cell_finished"
+    cell: str
+    status: Status
+    variables: Variables
+    stopped: str | None = None
+    error: CellError | None = None
+    outputs: list[dict[str, Any]] = Field(default_factory=list)
+    cleared: list[dict[str, Any]] = Field(default_factory=list)
+    removed: list[Removed] = Field(default_factory=list)
+    files: list[StoredFile] = Field(default_factory=list)
+    deleted: list[str] = Field(default_factory=list)
+    opened: list[str] = Field(default_factory=list)
+    notices: list[Notice] = Field(default_factory=list)
+    usage: Usage = Usage()
+    text: str = ""
+
+
+class InspectionStarted(BaseModel):
+    """Completion or help. It can run user code, so it is stored first, like a cell."""
+
+    type: Literal["inspection_started"] = "inspection_started"
+    caller: str
+    kind: Literal["complete", "inspect"]
+    code: str
+    cursor: int
+
+
+class InspectionFinished(BaseModel):
+    type: Literal["inspection_finished"] = "inspection_finished"
+    status: Status
+    reply: dict[str, Any]
+
+
+class KernelRestarted(BaseModel):
+    type: Literal["kernel_restarted"] = "kernel_restarted"
+    caller: str
+
+
+class RecoveryStarted(BaseModel):
+    """These recorded cells run again next, in a new kernel, to bring variables back."""
+
+    type: Literal["recovery_started"] = "recovery_started"
+    cells: list[str]
+
+
+class RecoveryFinished(BaseModel):
+    type: Literal["recovery_finished"] = "recovery_finished"
+    recovered: bool
+    detail: str
+
+
+class CellCompared(BaseModel):
+    """In a replay or fork: how `cell` compares with the parent's `original`."""
+
+    type: Literal["cell_compared"] = "cell_compared"
+    cell: str | None
+    original: str
+    verdict: Literal["same", "equivalent", "different", "skipped"]
+    detail: str = ""
+
+
+class ArtifactDownloaded(BaseModel):
+    """The one event that may follow `conversation_ended`."""
+
+    type: Literal["artifact_downloaded"] = "artifact_downloaded"
+    caller: str
+    name: str
+    sha256: str
+
+
+class ConversationEnded(BaseModel):
+    type: Literal["conversation_ended"] = "conversation_ended"
+    caller: str | None
+
+
+Event = Annotated[
+    ConversationStarted
+    | SandboxStarted
+    | SandboxEnded
+    | InputAdded
+    | InputRefused
+    | CellSubmitted
+    | ApprovalRequested
+    | ApprovalDecided
+    | CellStarted
+    | CallStarted
+    | CallFinished
+    | CellFinished
+    | InspectionStarted
+    | InspectionFinished
+    | KernelRestarted
+    | RecoveryStarted
+    | RecoveryFinished
+    | CellCompared
+    | ArtifactDownloaded
+    | ConversationEnded,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,50 @@
+"""Why the gateway refuses a request. Every front end renders these; none invents its own."""
+
+
+class Refusal(Exception):
+    """A request was not carried out. `code` is stable; `message` names the cause."""
+
+    status = 400
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class Invalid(Refusal):
+    status = 400
+
+
+class Unauthenticated(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    """Also raised for what belongs to another tenant."""
+
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class TooLarge(Refusal):
+    status = 413
+
+
+class TooMany(Refusal):
+    """The caller is over one of its own caps, and may try again."""
+
+    status = 429
+
+
+class Unavailable(Refusal):
+    """The fault is ours or the host's, and the caller may try again."""
+
+    status = 503

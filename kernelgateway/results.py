@@ -1,0 +1,75 @@
+"""What a caller gets back. These models are public: fields are added, never changed."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+Status = Literal[
+    "ok",
+    "error",
+    "denied",
+    "timeout",
+    "cpu_limit",
+    "out_of_memory",
+    "crashed",
+    "interrupted",
+    "artifact_limit",
+    "pending_approval",
+    "unavailable",
+]
+Variables = Literal["kept", "lost", "replayed"]
+
+
+class Notice(BaseModel):
+    """Something that was cut, removed, refused or not reproduced, and what to do about it."""
+
+    code: str
+    message: str
+
+
+class CellError(BaseModel):
+    name: str
+    message: str
+    traceback: str = ""
+
+
+class Usage(BaseModel):
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int | None = None
+
+
+class Artifact(BaseModel):
+    """One version of a regular file under /outputs."""
+
+    name: str
+    size: int
+    sha256: str
+    media_type: str
+
+
+class Input(BaseModel):
+    """An uploaded file. `summary` describes a table, and is null for other files."""
+
+    name: str
+    path: str
+    size: int
+    sha256: str
+    summary: dict[str, Any] | None
+
+
+class CellResult(BaseModel):
+    """How a cell ended, and what it made."""
+
+    id: str
+    status: Status
+    variables: Variables = Field(description="What became of earlier variables.")
+    stdout: str
+    stderr: str
+    value: str | None = Field(description="The last expression, as text.")
+    error: CellError | None
+    displays: list[dict[str, Any]] = Field(description="Each maps a MIME type to its data.")
+    artifacts: list[Artifact] = Field(description="Files that this cell made or changed.")
+    notices: list[Notice]
+    usage: Usage
+    text: str = Field(description="All of it as one compact text to hand to a model.")

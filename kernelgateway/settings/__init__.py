@@ -1,0 +1,6 @@
+"""Settings: one TOML file, the environment and flags, with named profiles."""
+
+from kernelgateway.settings.gateway import Settings, load_settings
+from kernelgateway.settings.profile import Limits, Profile
+
+__all__ = ["Limits", "Profile", "Settings", "load_settings"]

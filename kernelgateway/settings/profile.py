@@ -1,0 +1,74 @@
+"""A profile: the limits and permissions of one kind of conversation."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, model_validator
+
+from kernelgateway.settings.broker import Egress, Tool
+from kernelgateway.settings.files import DEFAULT_ARTIFACT_TYPES
+from kernelgateway.settings.policy import Policy
+from kernelgateway.settings.section import Section
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+# A number of bytes, or text such as "512MiB".
+Size = Annotated[ByteSize, Field(gt=0, le=1 << 50)]
+
+
+class Limits(Section):
+    wall_seconds: PositiveFloat = 60
+    cpu_seconds: PositiveFloat = 50
+    idle_seconds: PositiveFloat = 900
+    summary_seconds: PositiveFloat = 30
+    recovery_seconds: PositiveFloat = 60
+
+    memory_bytes: Size = Field(ByteSize(512 * MIB), ge=192 * MIB)
+    tasks: int = Field(64, ge=8)
+    outputs_bytes: Size = ByteSize(256 * MIB)
+    tmp_bytes: Size = ByteSize(64 * MIB)
+    inodes: int = Field(4096, ge=16, le=100_000)
+
+    stdout_bytes: Size = Field(ByteSize(32 * KIB), ge=256)
+    stderr_bytes: Size = Field(ByteSize(16 * KIB), ge=256)
+    value_bytes: Size = Field(ByteSize(16 * KIB), ge=256)
+    error_bytes: Size = Field(ByteSize(8 * KIB), ge=256)
+    message_bytes: Size = Field(ByteSize(4 * MIB), ge=16 * KIB)
+    displays: PositiveInt = 20
+    displays_bytes: Size = ByteSize(8 * MIB)
+    image_pixels: PositiveInt = 25_000_000
+
+    artifact_bytes: Size = ByteSize(50 * MIB)
+    artifacts_bytes: Size = ByteSize(200 * MIB)
+    artifacts: PositiveInt = Field(100, le=10_000)
+
+    input_bytes: Size = ByteSize(200 * MIB)
+    inputs_bytes: Size = ByteSize(1024 * MIB)
+    inputs: PositiveInt = 1000
+    code_bytes: Size = ByteSize(MIB)
+
+
+class Profile(Section):
+    limits: Limits = Limits()
+
+    image: str | None = None
+    runtime: str | None = None
+    pool: int = Field(4, ge=0)
+
+    allow_processes: bool = False
+    allow_shell: bool = False
+    operations_only: bool = False
+    recover_variables: bool = False
+
+    redact: tuple[re.Pattern[str], ...] = ()
+    artifact_types: tuple[str, ...] = DEFAULT_ARTIFACT_TYPES
+    policy: Policy = Policy()
+    egress: Egress = Egress()
+    tools: dict[str, Tool] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _a_shell_is_a_process(self) -> Self:
+        if self.allow_shell and not self.allow_processes:
+            raise ValueError("allow_shell needs allow_processes")
+        return self
