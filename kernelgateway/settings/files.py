@@ -1,9 +1,46 @@
 """Which files may leave a sandbox, and how files are scanned."""
 
+from pydantic import ByteSize, Field, PositiveFloat, field_validator
+
 from kernelgateway.settings.section import Section
 
-DEFAULT_ARTIFACT_TYPES: tuple[str, ...] = ()
+DEFAULT_ARTIFACT_TYPES: tuple[str, ...] = (
+    "text/*",
+    "image/*",
+    "audio/*",
+    "video/*",
+    "application/json",
+    "application/jsonl",
+    "application/xml",
+    "application/pdf",
+    "application/vnd.openxmlformats-officedocument.*",
+    "application/vnd.oasis.opendocument.*",
+    "application/vnd.apache.parquet",
+    "application/vnd.apache.arrow.file",
+    "application/vnd.sqlite3",
+    "application/x-hdf5",
+    "application/x-npy",
+    "application/zip",
+    "application/gzip",
+    "application/zstd",
+    "application/x-bzip2",
+    "application/x-tar",
+    "application/x-xz",
+)
 
 
 class Scanner(Section):
+    """A clamd, at the absolute path of its socket or at `host:port`."""
+
     address: str
+    timeout_seconds: PositiveFloat = 60
+    # Unless told otherwise, clamd answers "OK" to a file above its MaxFileSize without reading it.
+    max_bytes: ByteSize = Field(ByteSize(100 << 20), gt=0)
+
+    @field_validator("address")
+    @classmethod
+    def _a_path_or_a_port(cls, address: str) -> str:
+        host, _, port = address.rpartition(":")
+        if address.startswith("/") or (host and port.isdecimal() and 0 < int(port) < 65536):
+            return address
+        raise ValueError("give the absolute path of clamd's socket, or host:port")

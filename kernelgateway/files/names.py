@@ -1,0 +1,69 @@
+"""Which file names are accepted, and how one is put in a download's headers."""
+
+import re
+import unicodedata
+from urllib.parse import quote
+
+from kernelgateway.errors import Invalid
+from kernelgateway.results import Artifact
+
+NAME_BYTES = 255
+PATH_BYTES = 1024
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_UNSAFE_WHEN_QUOTED = re.compile(r"[^A-Za-z0-9 ._()+,@=-]")
+
+
+def check_input_name(name: str) -> None:
+    """Raise `Invalid` unless `name` can be one file directly under /inputs."""
+    problem = "it holds a slash" if "/" in name else _part_problem(name)
+    if problem:
+        raise Invalid("invalid_name", f"{name[:80]!r} cannot name an input: {problem}.")
+
+
+def artifact_name_problem(name: str) -> str | None:
+    """Say why `name` cannot be a path under /outputs, if it cannot."""
+    if len(name.encode(errors="replace")) > PATH_BYTES:
+        return f"it is longer than {PATH_BYTES} bytes"
+    if name.startswith("/"):
+        return "it is an absolute path"
+    return next(filter(None, map(_part_problem, name.split("/"))), None)
+
+
+def _part_problem(part: str) -> str | None:
+    if not part:
+        return "a name in it is empty"
+    if part in (".", ".."):
+        return f"'{part}' refers to a folder"
+    if "\\" in part:
+        return "it holds a backslash"
+    if _CONTROL.search(part):
+        return "it holds a control character"
+    if _REORDERING.search(part):
+        return "it holds a character that reorders text"
+    if _SURROGATE.search(part):
+        return "it is not valid UTF-8"
+    if len(part.encode()) > NAME_BYTES:
+        return f"a name in it is longer than {NAME_BYTES} bytes"
+    return None
+
+
+def download_headers(artifact: Artifact) -> dict[str, str]:
+    """Headers under which a browser saves the file and never renders or runs it."""
+    name = artifact.name.rpartition("/")[2]
+    letters = (c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))
+    fallback = _UNSAFE_WHEN_QUOTED.sub("_", "".join(letters))
+    return {
+        "Content-Type": artifact.media_type,
+        "Content-Length": str(artifact.size),
+        "Content-Disposition": (
+            f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
+        ),
+        "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+        "Cross-Origin-Resource-Policy": "same-origin",
+        "Cache-Control": "private, no-store",
+        "ETag": f'"{artifact.sha256}"',
+    }
