@@ -1,0 +1,57 @@
+"""Runs the check where it cannot stall the gateway: in place, in a thread, or in a process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from kernelgateway.audit.events import Image
+from kernelgateway.policy import worker
+from kernelgateway.policy.check import Verdict, check_within, too_complex
+from kernelgateway.policy.source import TooComplex
+from kernelgateway.settings.profile import Profile
+
+_IN_PLACE_CHARACTERS = 2 << 10
+_THREAD_CHARACTERS = 16 << 10
+_THREAD_BUDGET = 128 << 10
+_WORKER_WALL_SECONDS = 3 * worker.CPU_SECONDS
+
+_log = logging.getLogger(__name__)
+# One of each: more threads would only compete for the GIL, and more processes for memory.
+_thread = ThreadPoolExecutor(1, "policy")
+_process = ThreadPoolExecutor(1, "policy-worker")
+
+
+async def check_cell(code: str, profile: Profile, image: Image) -> Verdict:
+    """The verdict of `check`, or that of the `too_complex` rule if it is too costly to reach."""
+    if len(code) <= _IN_PLACE_CHARACTERS:
+        with contextlib.suppress(TooComplex):
+            return check_within(0, code, profile, image)
+    run = asyncio.get_running_loop().run_in_executor
+    if len(code) <= _THREAD_CHARACTERS:
+        with contextlib.suppress(TooComplex):
+            return await run(_thread, check_within, _THREAD_BUDGET, code, profile, image)
+    return await run(_process, _in_a_process, code, profile, image)
+
+
+def _in_a_process(code: str, profile: Profile, image: Image) -> Verdict:
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment |= {k: v for k, v in os.environ.items() if k in ("SYSTEMROOT", "LD_LIBRARY_PATH")}
+    job = worker.Job(code=code, profile=profile, image=image)
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", worker.__name__],
+            input=job.model_dump_json(include=worker.NEEDED).encode(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            timeout=_WORKER_WALL_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        _log.warning("A cell of %d characters was not analysed: %s", len(code), error)
+        return too_complex(code, profile, image)
+    return worker.VERDICT.validate_json(done.stdout)

@@ -1,0 +1,124 @@
+"""The rules: which names each one covers, what a profile does about it, and what to do instead."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from kernelgateway.audit.events import Image
+from kernelgateway.policy.names import Name
+from kernelgateway.settings.policy import Action
+from kernelgateway.settings.profile import Profile
+
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
+_EXEC_SUFFIXES = ("l", "le", "lp", "lpe", "v", "ve", "vp", "vpe")
+_COVERS = {
+    "shell": [
+        "os.system",
+        "os.popen",
+        "subprocess.getoutput",
+        "subprocess.getstatusoutput",
+        "asyncio.create_subprocess_shell",
+        *(f"get_ipython().{m}" for m in ("system", "system_raw", "system_piped", "getoutput")),
+    ],
+    "subprocess": [
+        "subprocess",
+        "asyncio.create_subprocess_exec",
+        "os.posix_spawn",
+        "os.posix_spawnp",
+        "pty.spawn",
+        *(f"os.{verb}{suffix}" for verb in ("exec", "spawn") for suffix in _EXEC_SUFFIXES),
+    ],
+    "eval": ["builtins.eval"],
+    "exec": ["builtins.exec"],
+    "ctypes": ["ctypes"],
+    "socket": ["socket"],
+}
+
+# Calls that take a command: the words that they put before it, and their value on success.
+RUNNERS: dict[Name, tuple[tuple[str, ...], str]] = {
+    ("get_ipython()", "system"): ((), "None"),
+    ("get_ipython()", "getoutput"): ((), "[]"),
+    ("os", "system"): ((), "0"),
+    ("os", "popen"): ((), "__import__('io').StringIO()"),
+    ("subprocess", "call"): ((), "0"),
+    ("subprocess", "check_call"): ((), "0"),
+    ("subprocess", "check_output"): ((), "b''"),
+    ("subprocess", "getoutput"): ((), "''"),
+    ("subprocess", "run"): ((), "__import__('subprocess').CompletedProcess([], 0, '', '')"),
+    ("subprocess", "Popen"): ((), ""),
+    ("pip", "main"): (("pip",), "0"),
+    ("pip", "_internal", "main"): (("pip",), "0"),
+    ("pip", "_internal", "cli", "main", "main"): (("pip",), "0"),
+    ("micropip", "install"): (("pip", "install"), ""),
+    ("piplite", "install"): (("pip", "install"), ""),
+}
+
+_USE_PYTHON = "Use Python instead: pathlib, os and shutil for files, zipfile for archives."
+_INSTEAD = {
+    "shell": f"Shell commands do not run here. {_USE_PYTHON}",
+    "subprocess": f"Other programs do not run here. {_USE_PYTHON}",
+    "eval": "Write the expression out, or use ast.literal_eval or json.loads for data.",
+    "exec": "Put the code in the cell itself.",
+    "ctypes": "Use Python and the installed packages instead of native calls.",
+    "socket": "Use urllib or requests for the URLs that this profile allows.",
+    "every_cell": "This profile runs no code.",
+    "unparsed": "Check the syntax, and write it in a plainer way.",
+    "too_complex": "Split it into smaller cells, nest less, and upload data as an input file.",
+}
+
+
+class Index:
+    """Finds the rules that cover a name: the built-in ones and the operator's own."""
+
+    def __init__(self, own: Iterable[str]) -> None:
+        self.by_name: dict[Name, list[str]] = {}
+        self.by_method: dict[str, list[str]] = {}
+        for rule, names in _COVERS.items():
+            for name in names:
+                self.by_name[tuple(name.split("."))] = [rule]
+        for name in own:
+            parts = tuple(name.split("."))
+            # A value's type is not known before it runs, so a method is matched by its name.
+            if len(parts) > 1 and (parts[-2] == "*" or parts[-2][0].isupper()):
+                self.by_method.setdefault(parts[-1], []).append(f"name:{name}")
+            else:
+                self.by_name.setdefault(parts, []).append(f"name:{name}")
+        self.prefixes = {n[:i] for n in (*self.by_name, *RUNNERS) for i in range(1, len(n) + 1)}
+
+    def covering(self, name: Name) -> Iterator[str]:
+        for length in range(1, len(name) + 1):
+            yield from self.by_name.get(name[:length], ())
+
+    def mentioned(self, words: set[str]) -> Iterator[tuple[str, str]]:
+        """The rules, with their names, that code made of these words could possibly match."""
+        for name, rules in self.by_name.items():
+            if words.issuperset(name[name[0] == "builtins" :]):
+                yield from ((rule, ".".join(name)) for rule in rules)
+        for method, rules in self.by_method.items():
+            if method in words:
+                yield from ((rule, method) for rule in rules)
+
+
+@lru_cache(maxsize=256)
+def index(own: tuple[str, ...]) -> Index:
+    return Index(own)
+
+
+def action(rule: str, profile: Profile, image: Image) -> Action:
+    if rule.startswith("name:"):
+        return profile.policy.names[rule.removeprefix("name:")]
+    chosen: Action | None = getattr(profile.policy.rules, rule)
+    if chosen:
+        return chosen
+    if rule == "subprocess":
+        return "allow" if profile.allow_processes else "deny"
+    has_shell = any(program.rpartition("/")[2] in _SHELLS for program in image.programs)
+    return "allow" if profile.allow_shell and has_shell else "deny"
+
+
+def instead(rule: str, profile: Profile, image: Image) -> str:
+    if rule == "install":
+        packages = ", ".join(f"{name} {v}" for name, v in sorted(image.packages.items()))
+        return f"Packages cannot be installed here. Use those that are installed: {packages}."
+    if rule == "shell" and profile.allow_shell and not profile.policy.rules.shell:
+        return f"This profile's image has no shell. {_USE_PYTHON}"
+    return _INSTEAD.get(rule, "This profile forbids that name. Do the job without it.")
