@@ -1,0 +1,70 @@
+"""The quick stage: the supervisor, the IPython extension and the manifest, over a base."""
+
+import hashlib
+import json
+import os
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+from kernelgateway_image import host, tree
+
+PACKAGES = ("kernelgateway_supervisor", "kernelgateway_ipython")
+MANIFEST = "etc/kernelgateway/image.json"
+
+# Maps paths under site-packages to their contents.
+Sources = dict[str, bytes]
+
+
+def read_sources(packages: tuple[str, ...] = PACKAGES) -> Sources:
+    """Read once, so that the key and the image agree even if a file changes meanwhile."""
+    sources = {}
+    for name in packages:
+        spec = find_spec(name)
+        if spec is None or spec.origin is None:
+            raise host.BuildError(f"the Python package {name} is not installed")
+        folder = Path(spec.origin).parent
+        for path in sorted(folder.rglob("*")):
+            inner = path.relative_to(folder)
+            if "__pycache__" not in inner.parts and path.name[0] != "." and path.is_file():
+                sources[f"{name}/{inner.as_posix()}"] = path.read_bytes()
+    return sources
+
+
+def key(base_key: str, sources: Sources) -> str:
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sources.items()}
+    facts = (base_key, hashes, Path(__file__).read_bytes())
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+def build(folder: Path, base: Path, sources: Sources) -> None:
+    """Fills an empty folder with `layer`, which is what this stage adds, and `rootfs`, the whole."""
+    layer = folder / "layer"
+    for name, content in sources.items():
+        tree.write(layer / host.SITE / name, content)
+    tree.byte_compile(layer)
+    tree.set_modes(layer)
+
+    contents = json.loads((base / "contents.json").read_bytes())
+    digest = tree.digest(contents.pop("listing") | tree.listing(layer))
+    tree.write(layer / MANIFEST, json.dumps({"digest": digest, **contents}, indent=2).encode())
+    tree.set_modes(layer)
+
+    for part in (base / "rootfs", layer):
+        _link_tree(str(part), str(folder / "rootfs"))
+
+
+def _link_tree(source: str, target: str) -> None:
+    os.makedirs(target, exist_ok=True)
+    os.chmod(target, 0o755)
+    for entry in os.scandir(source):
+        path = f"{target}/{entry.name}"
+        if entry.is_dir(follow_symlinks=False):
+            _link_tree(entry.path, path)
+            continue
+        try:
+            os.link(entry.path, path, follow_symlinks=False)
+        except FileExistsError:
+            raise host.BuildError(f"a wheel already provides {entry.path}") from None
+        except OSError:  # Some file systems have no hard links.
+            shutil.copy(entry.path, path, follow_symlinks=False)
