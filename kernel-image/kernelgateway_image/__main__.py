@@ -1,8 +1,8 @@
-"""Assembles FOLDER/rootfs with no cache. The Dockerfile's builder stage runs this."""
+"""Builds one stage of the image, with no cache. The Dockerfile's builder stage runs this."""
 
 import argparse
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 from kernelgateway_image import base, host, top
@@ -10,16 +10,22 @@ from kernelgateway_image import base, host, top
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m kernelgateway_image", description=__doc__)
-    parser.add_argument("folder", type=Path, help="a folder that does not exist yet")
-    parser.add_argument("--requirements", type=lambda name: Path(name).resolve())
+    stages = parser.add_subparsers(dest="stage", required=True)
+    first = stages.add_parser("base", help="the interpreter and the wheels, in FOLDER/rootfs")
+    first.add_argument("folder", type=Path)
+    first.add_argument("requirements", type=lambda name: Path(name).resolve(), nargs="?")
+    second = stages.add_parser("top", help="the files that go over a base, in FOLDER")
+    second.add_argument("folder", type=Path)
+    second.add_argument("base", type=Path)
     arguments = parser.parse_args()
     try:
         arguments.folder.mkdir(parents=True)
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-            base.build(Path(scratch), arguments.requirements, lambda step: print(step, flush=True))
-            top.build(arguments.folder, Path(scratch), top.read_sources())
+        if arguments.stage == "base":
+            base.build(arguments.folder, arguments.requirements, partial(print, flush=True))
+        else:
+            top.build_layer(arguments.folder, arguments.base, top.read_sources())
     except (host.BuildError, OSError) as error:
-        sys.exit(f"The sandbox image could not be built: {error}")
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

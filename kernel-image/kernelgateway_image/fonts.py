@@ -6,6 +6,20 @@ from pathlib import Path
 from kernelgateway_image import ENVIRONMENT, host
 
 _WRITABLE = "os.access(str(configdir), os.W_OK)"
+_FAMILY = "Noto Sans CJK JP"
+# Themes, seaborn's among them, replace font.family and so would lose the fallback.
+_KEEP_FALLBACK = f"""
+
+def _find_with_fallback(self, prop, *args, _find=FontManager._find_fonts_by_props, **kwargs):
+    fallback = FontProperties._from_any(prop).copy()
+    fallback.set_family({_FAMILY!r})
+    fallback.set_weight(700 if weight_dict.get(w := fallback.get_weight(), w) >= 600 else 400)
+    found = _find(self, prop, *args, **kwargs)
+    return found + [path for path in _find(self, fallback, *args, **kwargs) if path not in found]
+
+
+FontManager._find_fonts_by_props = _find_with_fallback
+"""
 
 
 def prepare(root: Path) -> None:
@@ -24,7 +38,9 @@ def prepare(root: Path) -> None:
             Path("../../../..", font.relative_to(site))
         )
     if fallbacks:
-        (folder / "matplotlibrc").write_text("font.family: sans-serif, Noto Sans CJK JP\n")
+        (folder / "matplotlibrc").write_text(f"font.family: sans-serif, {_FAMILY}\n")
+        with (package / "font_manager.py").open("a") as module:
+            module.write(_KEEP_FALLBACK)
 
     host.run_python(
         "Building matplotlib's font cache",

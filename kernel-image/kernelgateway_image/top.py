@@ -16,10 +16,10 @@ MANIFEST = "etc/kernelgateway/image.json"
 Sources = dict[str, bytes]
 
 
-def read_sources(packages: tuple[str, ...] = PACKAGES) -> Sources:
+def read_sources() -> Sources:
     """Read once, so that the key and the image agree even if a file changes meanwhile."""
     sources = {}
-    for name in packages:
+    for name in PACKAGES:
         spec = find_spec(name)
         if spec is None or spec.origin is None:
             raise host.BuildError(f"the Python package {name} is not installed")
@@ -38,8 +38,13 @@ def key(base_key: str, sources: Sources) -> str:
 
 
 def build(folder: Path, base: Path, sources: Sources) -> None:
-    """Fills an empty folder with `layer`, which is what this stage adds, and `rootfs`, the whole."""
-    layer = folder / "layer"
+    """Fills an empty folder with `layer`, what this stage adds, and `rootfs`, the whole image."""
+    build_layer(folder / "layer", base, sources)
+    for part in (base / "rootfs", folder / "layer"):
+        _link_tree(str(part), str(folder / "rootfs"))
+
+
+def build_layer(layer: Path, base: Path, sources: Sources) -> None:
     for name, content in sources.items():
         tree.write(layer / host.SITE / name, content)
     tree.byte_compile(layer)
@@ -49,9 +54,6 @@ def build(folder: Path, base: Path, sources: Sources) -> None:
     digest = tree.digest(contents.pop("listing") | tree.listing(layer))
     tree.write(layer / MANIFEST, json.dumps({"digest": digest, **contents}, indent=2).encode())
     tree.set_modes(layer)
-
-    for part in (base / "rootfs", layer):
-        _link_tree(str(part), str(folder / "rootfs"))
 
 
 def _link_tree(source: str, target: str) -> None:

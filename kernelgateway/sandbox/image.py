@@ -90,9 +90,10 @@ def cache_folder() -> Path:
 
 @contextmanager
 def build_failures(*more: type[Exception]) -> Iterator[None]:
+    expected: tuple[type[Exception], ...] = (host.BuildError, OSError, *more)
     try:
         yield
-    except (host.BuildError, OSError, *more) as error:
+    except expected as error:
         message = f"The sandbox image could not be built: {error}"
         raise Unavailable("image_unavailable", message) from error
 

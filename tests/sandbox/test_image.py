@@ -1,0 +1,181 @@
+"""What the image holds, and how Python behaves inside it."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox import image
+from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID, elf, host, top, tree, wheels
+from tests.components import missing
+
+PROJECT = Path(__file__).parents[2]
+MANUAL = (PROJECT / "docs/image.md").read_text()
+
+pytestmark = pytest.mark.skipif(not image.can_assemble(), reason="needs Linux with glibc")
+
+
+def run_inside(rootfs, code, proc=False):
+    """Runs code with the image as its read-only root, /tmp included."""
+    unshare = ["unshare", "--map-root-user", "--mount", "--net"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        missing("user namespaces are not available")
+    script = 'mount --bind -o ro "$0" "$0"'
+    script += ' && mount --rbind /proc "$0/proc"' if proc else ""
+    variables = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
+    enter = ["env", "-i", *variables, shutil.which("unshare"), f"--root={rootfs}"]
+    command = [*unshare, "sh", "-c", f'{script} && exec "$@"', rootfs, *enter, *ENTRYPOINT[:3], "-"]
+    done = subprocess.run(command, input=code, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def rootfs():
+    return image.ensure_image()
+
+
+@pytest.fixture(scope="module")
+def listing(rootfs):
+    return tree.listing(rootfs)
+
+
+def test_the_digest_covers_every_file_but_the_manifest(rootfs, listing):
+    covered = {path: entry for path, entry in listing.items() if path != top.MANIFEST}
+    assert f"{host.SITE}/kernelgateway_supervisor/__init__.py" in covered
+    assert image.read_manifest(rootfs).digest == tree.digest(covered)
+
+
+def test_the_manifest_lists_the_locked_packages(rootfs):
+    manifest = image.read_manifest(rootfs)
+    locked = set(re.findall(r"(?m)^([\w-]+)==(\S+)", wheels.LOCK.read_text()))
+    wanted = re.findall(r"(?m)^[\w-]+$", wheels.LOCK.with_suffix(".in").read_text())
+    assert set(manifest.packages.items()) <= locked
+    assert set(manifest.packages) >= {"pandas", *wanted}
+    assert manifest.python == sys.version.split()[0]
+    assert manifest.programs == []
+
+
+def test_only_python_and_its_loader_are_programs(rootfs, listing):
+    loader = f"usr/lib/{elf.loader(host.interpreter()).name}"
+    executable = {path for path, entry in listing.items() if entry.startswith("-rwx")}
+    assert executable == {"usr/bin/python3", loader}
+    assert [path for path in tree.files(rootfs) if elf.kind(path) == "program"] == [
+        rootfs / "usr/bin/python3"
+    ]
+
+
+def test_mount_points_are_empty(rootfs):
+    for name in ("inputs", "outputs", "tmp", "proc", "dev", "sys", "run", ".host"):
+        assert os.listdir(rootfs / name) == []
+
+
+def test_python_works_with_no_proc_and_nothing_writable(rootfs):
+    code = f"""
+import ctypes.util, importlib.util, locale, marshal, pwd, sqlite3, ssl, zoneinfo
+import ipykernel.kernelapp, pyseccomp, kernelgateway_ipython, kernelgateway_supervisor
+assert pwd.getpwuid({UID})[::5] == ("sandbox", "/tmp")
+assert locale.getencoding() == "UTF-8"
+assert ctypes.util.find_library("absent") is None
+pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+zoneinfo.ZoneInfo("Asia/Tokyo")
+for module in (ssl, pyseccomp, kernelgateway_supervisor):
+    compiled = open(importlib.util.cache_from_source(module.__file__), "rb").read()
+    assert compiled[4] == 1, "not an unchecked hash"
+    assert marshal.loads(compiled[16:]).co_filename.startswith("/usr/lib/python3")
+absent = "pip", "ensurepip", "tkinter", "idlelib", "test", "sitecustomize", "kernelgateway"
+print([name for name in absent if importlib.util.find_spec(name)])
+"""
+    assert run_inside(rootfs, code) == "[]"
+
+
+def test_libraries_work_in_one_thread_and_draw_cjk_with_no_process_or_warning(rootfs):
+    code = """
+import io, os, sys
+events = []
+sys.addaudithook(lambda event, _: event in ("subprocess.Popen", "os.fork") and events.append(event))
+import pandas, pyarrow, matplotlib.pyplot as plt
+print(len(os.listdir("/proc/self/task")), events)
+
+import numpy.testing, openpyxl, plotly.express, pyarrow.compute, requests, seaborn, tqdm
+import scipy.stats, sklearn.ensemble
+noon = pandas.Series(pandas.to_datetime(["2024-07-01 12:00Z"])).dt.tz_convert("Europe/Berlin")
+print(noon[0].hour, pyarrow.compute.hour(pyarrow.array(noon))[0])
+for theme in (plt.rcdefaults, seaborn.set_theme):
+    theme()
+    plt.figure()
+    plt.title("请求书 合計 한국어 ひらがな", fontweight="bold")
+    plt.xlabel("请求书 合計 한국어 ひらがな")
+    plt.savefig(io.BytesIO())
+"""
+    assert run_inside(rootfs, code, proc=True).splitlines() == ["1 []", "14 14"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "No such file"),
+        ("not a requirement!", "not a requirement!"),
+        ("ipykernel==6.29.5", "ipykernel"),
+        (f"six==1.17.0 --hash=sha256:{'0' * 64}", "(?i)hash mismatch"),
+    ],
+    ids=["absent", "malformed", "another ipykernel", "wrong hash"],
+)
+def test_bad_requirements_name_their_cause_and_leave_nothing(tmp_path, monkeypatch, text, cause):
+    monkeypatch.setenv("KERNELGATEWAY_CACHE_DIR", str(tmp_path))
+    if text:
+        (tmp_path / "mine.txt").write_text(text)
+    with pytest.raises(Unavailable, match=cause):
+        image.ensure_image(tmp_path / "mine.txt")
+    assert list(tmp_path.glob("images/*/")) == []
+
+
+def test_a_folder_that_is_no_image_has_no_manifest(tmp_path):
+    with pytest.raises(Unavailable, match="no readable manifest"):
+        image.read_manifest(tmp_path)
+
+
+def wheel_with_programs(folder):
+    path = folder / "tools-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("tools/__init__.py", "")
+        wheel.write(shutil.which("sh"), "tools/shell")
+        info = "tools-1.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: Tools\nVersion: 1\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/entry_points.txt", "[console_scripts]\ntool = tools:main\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
+
+
+@pytest.mark.slow
+def test_an_operators_image_has_no_programs_and_is_the_same_under_any_umask(tmp_path):
+    requirements = tmp_path / "mine.txt"
+    example = re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1]
+    requirements.write_text(f"{example}./{wheel_with_programs(tmp_path).name}\n")
+    code = (
+        "import pathlib, sys; from kernelgateway.sandbox.image import ensure_image;"
+        "print(ensure_image(pathlib.Path(sys.argv[1])))"
+    )
+    roots = []
+    for umask in (0o022, 0o077):
+        env = {**os.environ, "KERNELGATEWAY_CACHE_DIR": str(tmp_path / f"cache {umask}")}
+        command = [sys.executable, "-c", code, requirements]
+        roots.append(Path(subprocess.check_output(command, env=env, umask=umask, text=True)[:-1]))
+
+    first, second = (json.loads((root / top.MANIFEST).read_text()) for root in roots)
+    assert first == second
+    assert {"tools", "tabulate", "ipykernel", "pyseccomp"} <= set(first["packages"])
+    assert "pandas" not in first["packages"]
+    assert all(path.lstat().st_mode & stat.S_IROTH for path in [roots[1], *tree.walk(roots[1])])
+    assert sorted(os.listdir(roots[1] / host.SITE / "tools")) == ["__init__.py", "__pycache__"]
+    assert not (roots[1] / host.SITE / "bin").exists()
+    assert run_inside(roots[1], "import ipykernel, pyseccomp, tabulate; print('ok')") == "ok"
