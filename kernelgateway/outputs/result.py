@@ -1,0 +1,148 @@
+"""A finished cell as a caller gets it, and as a model reads it."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from kernelgateway.audit.events import CellFinished
+from kernelgateway.outputs.bundles import IMAGE_TYPES
+from kernelgateway.outputs.hints import hint_for
+from kernelgateway.outputs.text import clean_text
+from kernelgateway.results import Artifact, CellError, CellResult
+
+_DISPLAYS_TEXT_BYTES = 32 << 10
+_LISTED_FILES = 30
+_NOT_RUN = {
+    "denied": "The cell was denied and did not run.",
+    "pending_approval": "The cell has not run: it waits for a person's approval.",
+    "unavailable": "The service could not run this cell to its end; the code is not at fault.",
+}
+_ADVICE = {
+    "timeout": "Do less in one cell, or find a faster way.",
+    "cpu_limit": "Do less in one cell, or find a faster way.",
+    "out_of_memory": "Read fewer columns, use smaller types, or work in chunks.",
+    "artifact_limit": "Narrow the request, so that it makes fewer or smaller files.",
+}
+
+
+def result_of(finished: CellFinished) -> CellResult:
+    values = [o["data"] for o in finished.outputs if o["output_type"] == "execute_result"]
+    return CellResult(
+        id=finished.cell,
+        status=finished.status,
+        variables=finished.variables,
+        stdout=_stream(finished, "stdout"),
+        stderr=_stream(finished, "stderr"),
+        value=values[-1].get("text/plain") if values else None,
+        error=finished.error,
+        displays=[output["data"] for output in finished.outputs if _is_display(output)],
+        artifacts=[
+            Artifact(name=f.name, size=f.size, sha256=f.sha256, media_type=f.media_type)
+            for f in finished.files
+            if not f.withheld
+        ],
+        notices=finished.notices,
+        usage=finished.usage,
+        text=finished.text,
+    )
+
+
+def describe(
+    finished: CellFinished, *, inputs: Collection[str], packages: Mapping[str, str]
+) -> str:
+    """What the gateway has to say comes before anything that the cell wrote."""
+    error = finished.error
+    explained = bool(finished.stopped) or finished.status not in ("ok", "error")
+    parts = [" ".join(_verdict(finished, explained))]
+    if output := "".join(_output(finished)).rstrip("\n"):
+        parts.append(f"Partial output:\n{output}" if finished.stopped else output)
+    if stderr := _stream(finished, "stderr").rstrip("\n"):
+        parts.append(f"stderr:\n{stderr}")
+    if error:
+        parts.append(error.traceback.strip("\n") if explained else _error(error))
+    files = [
+        f"{f.name} ({f.media_type}, {f.size:,} bytes)" for f in finished.files if not f.withheld
+    ]
+    parts += [_listed("Files saved in /outputs", files), _listed("Files deleted", finished.deleted)]
+    parts += [f"Notice: {notice.message}" for notice in finished.notices]
+    if error and not explained and (hint := hint_for(error, inputs, packages)):
+        parts.append(f"Hint: {clean_text(hint, 1000)}")
+    nothing = "The cell ran and showed nothing." if finished.status == "ok" else "The cell failed."
+    return "\n".join(filter(None, parts)) or nothing
+
+
+def _verdict(finished: CellFinished, explained: bool) -> Iterator[str]:
+    status, error = finished.status, finished.error
+    stopped = bool(finished.stopped) or (explained and status not in (*_NOT_RUN, "artifact_limit"))
+    if stopped:
+        yield "The cell did not finish."
+    elif status == "artifact_limit":
+        yield "The cell's files are over a limit, so all its changes to files were undone."
+    elif explained:
+        yield _NOT_RUN[status]
+    if error and explained:
+        reason = error.message.strip() or error.name
+        yield reason if reason.endswith((".", "?", "!")) else f"{reason}."
+    if stopped:
+        yield "Its output is partial and is no result. Its changes to files were undone."
+
+    if finished.variables == "replayed":
+        yield "Variables were lost, and rebuilt by running earlier cells again."
+    elif finished.variables == "lost" and explained:
+        yield "All variables and imports are lost: define them again. Earlier files remain."
+    elif finished.variables == "lost":
+        yield "Variables and imports from earlier cells are lost. Earlier files remain."
+    elif stopped:
+        yield "Variables survive, though the cell may have changed some before it stopped."
+    if status in _ADVICE:
+        yield _ADVICE[status]
+
+
+def _output(finished: CellFinished) -> Iterator[str]:
+    """stdout, displays and the value, in the order in which they came."""
+    displays = sum(map(_is_display, finished.outputs))
+    share = max(256, _DISPLAYS_TEXT_BYTES // max(displays, 1))
+    number = 0
+    for output in finished.outputs:
+        if _is_display(output):
+            number += 1
+            text = _display(output["data"], number, share)
+        elif output["output_type"] == "execute_result":
+            text = output["data"]["text/plain"]
+        else:
+            text = output["text"] if output.get("name") == "stdout" else ""
+        if text:
+            yield text if text.endswith("\n") else f"{text}\n"
+
+
+def _display(data: dict[str, Any], number: int, limit: int) -> str:
+    text = data.get("text/plain", "")
+    if picture := next((kind for kind in IMAGE_TYPES if kind in data), None):
+        return f"[Display {number}: {picture}] {clean_text(text, 256)}".rstrip()
+    if "application/json" in data and (not text or text.startswith("<")):
+        text = json.dumps(data["application/json"], ensure_ascii=False)
+    return clean_text(text, limit)
+
+
+def _error(error: CellError) -> str:
+    traceback = error.traceback.strip("\n")
+    if error.name in traceback and error.message[:100].strip() in traceback:
+        return traceback
+    summary = f"{error.name}: {error.message}" if error.message else error.name
+    return f"{traceback}\n{summary}".lstrip("\n")
+
+
+def _listed(title: str, items: list[str]) -> str:
+    more = f", and {len(items) - _LISTED_FILES} more" if len(items) > _LISTED_FILES else ""
+    shown = ", ".join(clean_text(item, 1200) for item in items[:_LISTED_FILES])
+    return f"{title}: {shown}{more}" if items else ""
+
+
+def _stream(finished: CellFinished, name: str) -> str:
+    return "".join(output["text"] for output in finished.outputs if output.get("name") == name)
+
+
+def _is_display(output: dict[str, Any]) -> bool:
+    if output["output_type"] == "execute_result":
+        return bool(output["data"].keys() != {"text/plain"})
+    return bool(output["output_type"] == "display_data")
