@@ -1,0 +1,72 @@
+"""Private files and databases that a crash leaves whole."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelgateway.errors import Conflict
+
+
+@contextmanager
+def draft(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
+    """A durable 0600 file for the caller to rename. It is removed if the caller does not."""
+    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def rename(source: Path, target: Path) -> None:
+    source.replace(target)
+    if os.name == "posix":
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with draft(path.parent, [content]) as written:
+        rename(written, path)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Transactions are explicit. One thread at a time may use the connection."""
+    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    database.row_factory = sqlite3.Row
+    return database
+
+
+def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
+    """A connection for durable writes, to a database that is made if it is missing."""
+    if not path.exists():
+        # Closing any descriptor of a file drops this process's locks on it, so only when new.
+        path.touch(mode=0o600)
+    database = connect(path)
+    try:
+        found = database.execute("PRAGMA user_version").fetchone()[0]
+        if found > version:
+            raise Conflict(
+                "newer_data_folder",
+                f"{path} has schema version {found}, and this release knows versions up to "
+                f"{version}. Use a newer kernelgateway.",
+            )
+        for setting in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
+            database.execute(f"PRAGMA {setting}")
+        if not found:
+            database.executescript(
+                f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version={version}; COMMIT"
+            )
+    except BaseException:
+        database.close()
+        raise
+    return database

@@ -1,0 +1,70 @@
+"""The signing key, and the public keys that a data folder has signed with."""
+
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from kernelgateway.audit.chain import Head, Seal, digest
+from kernelgateway.audit.disk import write_whole
+from kernelgateway.errors import Invalid
+
+
+class Keys:
+    """Signs heads, and knows its own seals from those that were put into the database."""
+
+    def __init__(self, data_dir: Path, signing_key: Path | None) -> None:
+        if signing_key is None:
+            signing_key = data_dir / "signing-key.pem"
+            if not signing_key.exists():
+                write_whole(signing_key, _new_private_pem())
+        self._private = _read_private(signing_key)
+        public = self._private.public_key()
+        self._public = public.public_bytes_raw()
+        self.public_pem = public.public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        folder = data_dir / "public-keys"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._known = {path.stem for path in folder.glob("*.pem")}
+        if (name := digest(self._public)) not in self._known:
+            write_whole(folder / f"{name}.pem", self.public_pem)
+            self._known.add(name)
+
+    def seal(self, head: Head) -> Seal:
+        return Seal(head, self._public, self._private.sign(head.statement()))
+
+    def made(self, seal: Seal) -> bool:
+        return digest(seal.key) in self._known and seal.holds()
+
+
+def raw_public_key(pem: bytes) -> bytes:
+    """Raises ValueError unless `pem` is an Ed25519 public key."""
+    try:
+        key = serialization.load_pem_public_key(pem)
+    except UnsupportedAlgorithm:
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise ValueError("not an Ed25519 key")
+    return key.public_bytes_raw()
+
+
+def _new_private_pem() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def _read_private(path: Path) -> Ed25519PrivateKey:
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+    except OSError as error:
+        raise Invalid("bad_signing_key", f"Cannot read the signing key: {error}") from None
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise Invalid(
+            "bad_signing_key", f"{path} is not an unencrypted Ed25519 private key in PEM form."
+        )
+    return key

@@ -1,0 +1,302 @@
+"""Questions to the record. Each runs in a reading thread, on one snapshot."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from sqlite3 import Connection, Row
+from typing import Any, get_args
+
+from pydantic import BaseModel, Field
+
+from kernelgateway.audit import canonical, chain, tables
+from kernelgateway.audit.chain import Entry, Link, Seal
+from kernelgateway.audit.events import ConversationStarted, Finding, InputAdded, StoredFile
+from kernelgateway.audit.keys import Keys
+from kernelgateway.errors import Invalid
+from kernelgateway.results import Status
+
+LARGEST_PAGE = 1000
+_STATUSES = ("open", "ended", *get_args(Status))
+_CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
+_INFO = """
+SELECT id, tenant, caller, profile, model, metadata, created, c.ended, cells
+FROM conversations c JOIN heads ON conversation = id
+"""
+_FACET = "EXISTS (SELECT 1 FROM facets f WHERE f.conversation = id AND kind = '{}' AND value = ?)"
+
+
+class ConversationInfo(BaseModel):
+    id: str
+    tenant: str
+    caller: str
+    profile: str
+    model: str | None
+    metadata: dict[str, Any]
+    created: str = Field(description="RFC 3339, in UTC.")
+    ended: str | None = Field(description="RFC 3339, in UTC; null while it is open.")
+    cells: int
+
+
+class ConversationPage(BaseModel):
+    conversations: list[ConversationInfo] = Field(description="Newest first.")
+    next: str | None = Field(description="The cursor of the next page, if there is one.")
+
+
+class PendingApproval(BaseModel):
+    conversation: str
+    cell: str
+    code: str
+    code_sha256: str
+    caller: str
+    findings: list[Finding]
+    expires: str
+
+
+class Read(BaseModel):
+    """Someone looked at a conversation's record."""
+
+    time: str
+    caller: str
+    what: str
+
+
+@dataclass
+class History:
+    """All that resuming a conversation needs. `files` is what /outputs holds now."""
+
+    started: ConversationStarted
+    inputs: dict[str, InputAdded]
+    files: dict[str, StoredFile]
+    cells: int
+    had_variables: bool
+    ended: bool
+
+
+@dataclass(frozen=True)
+class Filters:
+    since: datetime | None
+    until: datetime | None
+    model: str | None
+    status: str | None
+    sha256: str | None
+    caller: str | None
+
+
+def head(database: Connection, conversation: str) -> Row:
+    query = "SELECT * FROM heads WHERE conversation = ?"
+    row: Row | None = database.execute(query, (conversation,)).fetchone()
+    if row is None:
+        raise tables.missing(conversation)
+    return row
+
+
+def seal(database: Connection, conversation: str, keys: Keys) -> Seal:
+    found = tables.seal_of(head(database, conversation))
+    if not keys.made(found):
+        raise tables.altered(conversation, "its head is not one that this gateway signed")
+    return found
+
+
+def links(database: Connection, sealed: Seal) -> Iterator[Link]:
+    """The whole chain. Only a caller that reaches the end knows it to be the sealed one."""
+    conversation, previous = sealed.head.conversation, chain.NO_HASH
+    query = "SELECT seq, CAST(body AS BLOB) FROM events WHERE conversation = ? ORDER BY seq"
+    for seq, body in database.execute(query, (conversation,)):
+        try:
+            stored = canonical.loads(body)
+            follows = stored["previous"] == previous
+            link = _link(body, stored)
+        except (ValueError, LookupError, TypeError):
+            raise tables.altered(conversation, f"entry {seq} cannot be read") from None
+        if not follows:
+            raise tables.altered(conversation, f"entry {seq} does not follow the one before")
+        previous = link["hash"]
+        yield link
+    if previous != sealed.head.hash:
+        raise tables.altered(conversation, "its last entry is not the one that was signed")
+
+
+def _link(body: bytes, stored: dict[str, Any]) -> Link:
+    return Link(
+        seq=stored["seq"], time=stored["time"], hash=chain.digest(body), event=stored["event"]
+    )
+
+
+def _select(database: Connection, conversation: str, column: str, value: str) -> Iterator[Link]:
+    query = (
+        f"SELECT body FROM events INDEXED BY events_by_{column}"
+        f" WHERE conversation = ? AND {column} = ? ORDER BY seq"
+    )
+    for (body,) in database.execute(query, (conversation, value)):
+        yield _link(body, canonical.loads(body))
+
+
+def of_types(database: Connection, conversation: str, types: Sequence[str]) -> list[Entry]:
+    head(database, conversation)
+    found = (link for name in set(types) for link in _select(database, conversation, "type", name))
+    return sorted(map(Entry.of, found), key=lambda entry: entry.seq)
+
+
+def cell(database: Connection, conversation: str, cell_id: str) -> list[Entry]:
+    return [Entry.of(link) for link in _select(database, conversation, "cell", cell_id)]
+
+
+def cell_for_key(database: Connection, conversation: str, key: str) -> str | None:
+    query = "SELECT cell FROM idempotency_keys WHERE conversation = ? AND key = ?"
+    row = database.execute(query, (conversation, key)).fetchone()
+    return row[0] if row else None
+
+
+def find_file(database: Connection, conversation: str, name: str, sha256: str) -> StoredFile | None:
+    row = database.execute(
+        "SELECT description FROM files"
+        " WHERE conversation = ? AND kind = 'artifact' AND name = ? AND sha256 = ?",
+        (conversation, name, sha256),
+    ).fetchone()
+    return StoredFile.model_validate_json(row[0]) if row else None
+
+
+def exportable_files(database: Connection, conversation: str) -> list[str]:
+    """Bytes that were withheld under one name do not leave under another."""
+    query = "SELECT sha256 FROM files WHERE conversation = ? GROUP BY 1 HAVING NOT max(withheld)"
+    return [sha256 for (sha256,) in database.execute(query, (conversation,))]
+
+
+def uses_file(database: Connection, sha256: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM files WHERE sha256 = ?", (sha256,)).fetchone())
+
+
+def history(database: Connection, conversation: str) -> History:
+    state = head(database, conversation)
+    first = next(_select(database, conversation, "type", "conversation_started"))
+    query = (
+        "SELECT name, description FROM files INDEXED BY files_current"
+        " WHERE conversation = ? AND kind = ? AND current ORDER BY rowid"
+    )
+    return History(
+        started=ConversationStarted.model_validate(first["event"]),
+        inputs={
+            name: InputAdded.model_validate_json(description)
+            for name, description in database.execute(query, (conversation, "input"))
+        },
+        files={
+            name: StoredFile.model_validate_json(description)
+            for name, description in database.execute(query, (conversation, "artifact"))
+        },
+        cells=state["cells"],
+        had_variables=bool(state["had_variables"]),
+        ended=bool(state["ended"]),
+    )
+
+
+def unfinished(database: Connection) -> list[tuple[str, str]]:
+    query = "SELECT conversation, cell FROM open_cells WHERE NOT waiting ORDER BY conversation, seq"
+    return [(row[0], row[1]) for row in database.execute(query)]
+
+
+def pending_approvals(database: Connection, tenant: str | None) -> list[PendingApproval]:
+    query = (
+        "SELECT conversation, cell FROM open_cells CROSS JOIN conversations ON id = conversation"
+        " WHERE waiting AND (?1 IS NULL OR tenant = ?1) ORDER BY created, seq"
+    )
+    pending = []
+    for conversation, cell_id in database.execute(query, (tenant,)):
+        found = _select(database, conversation, "cell", cell_id)
+        by_type = {link["event"]["type"]: link["event"] for link in found}
+        fields = by_type["cell_submitted"] | by_type["approval_requested"]
+        pending.append(PendingApproval(conversation=conversation, **fields))
+    return pending
+
+
+def count_open(database: Connection, tenant: str) -> int:
+    query = (
+        "SELECT count(*) FROM conversations INDEXED BY conversations_open"
+        " WHERE tenant = ? AND ended IS NULL"
+    )
+    return int(database.execute(query, (tenant,)).fetchone()[0])
+
+
+def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
+    row = database.execute(f"{_INFO} WHERE id = ?", (conversation,)).fetchone()
+    return _info(row) if row else None
+
+
+def _info(row: Row) -> ConversationInfo:
+    return ConversationInfo(**dict(row) | {"metadata": canonical.loads(row["metadata"])})
+
+
+def conversations(
+    database: Connection, tenant: str, filters: Filters, limit: int, cursor: str | None
+) -> ConversationPage:
+    if not 1 <= limit <= LARGEST_PAGE:
+        raise Invalid("bad_limit", f"A page holds 1 to {LARGEST_PAGE} conversations.")
+    if filters.status is not None and filters.status not in _STATUSES:
+        raise Invalid("bad_status", f"A status is one of: {', '.join(_STATUSES)}.")
+    state = {"open": "c.ended IS NULL", "ended": "c.ended IS NOT NULL"}.get(filters.status or "")
+    tests = {
+        "tenant = ?": tenant,
+        "caller = ?": filters.caller,
+        "created >= ?": _bound(filters.since),
+        "created < ?": _bound(filters.until),
+        _FACET.format("model"): filters.model,
+        _FACET.format("status"): None if state else filters.status,
+        "id IN (SELECT conversation FROM files WHERE sha256 = lower(?) AND kind != 'reply')": (
+            filters.sha256
+        ),
+    }
+    conditions = [test for test, value in tests.items() if value is not None]
+    values = [value for value in tests.values() if value is not None]
+    if state:
+        conditions.append(state)
+    if cursor is not None:
+        conditions.append("(created, id) < (?, ?)")
+        values += _position(cursor)
+    query = f"{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC LIMIT ?"
+    found = [_info(row) for row in database.execute(query, (*values, limit + 1))]
+    following = _cursor(found[limit - 1]) if len(found) > limit else None
+    return ConversationPage(conversations=found[:limit], next=following)
+
+
+def _bound(moment: datetime | None) -> str | None:
+    try:
+        return chain.timestamp(moment) if moment else None
+    except OverflowError:
+        raise Invalid("bad_time", f"The time {moment} is out of range.") from None
+
+
+def _cursor(last: ConversationInfo) -> str:
+    return base64.urlsafe_b64encode(f"{last.created} {last.id}".encode()).decode().rstrip("=")
+
+
+def _position(cursor: str) -> list[str]:
+    try:
+        found = _CURSOR.fullmatch(base64.urlsafe_b64decode(cursor + "==").decode())
+    except ValueError:
+        found = None
+    if not found:
+        raise Invalid("bad_cursor", "The cursor is not the `next` of an earlier page.")
+    return list(found.groups())
+
+
+def reads(database: Connection, conversation: str) -> list[Read]:
+    query = "SELECT time, caller, what FROM reads WHERE conversation = ? ORDER BY rowid"
+    return [Read(**row) for row in database.execute(query, (conversation,))]
+
+
+def ended_before(database: Connection, time: str) -> list[str]:
+    query = "SELECT id FROM conversations WHERE ended < ? ORDER BY ended"
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def idle_before(database: Connection, time: str) -> list[str]:
+    query = (
+        "SELECT id FROM conversations c JOIN heads ON conversation = id"
+        " WHERE c.ended IS NULL AND updated < ? ORDER BY updated"
+    )
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def stale_notebooks(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT conversation FROM stale_notebooks")]

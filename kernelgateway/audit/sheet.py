@@ -1,0 +1,203 @@
+"""The evidence sheet that opens a notebook. Part of notebook format 1: see `notebook`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kernelgateway.audit.chain import Link, Seal, digest
+from kernelgateway.audit.markdown import code, count, moment, size, some
+from kernelgateway.audit.story import Json, Story
+
+_MOST = 6
+_NO_SANDBOX = "**Not shown.** No sandbox was started."
+
+
+def sheet(story: Story, seal: Seal) -> str:
+    answers = {
+        "1. Were the inputs mounted read-only?": _read_only,
+        "2. Was there no network route?": _no_route,
+        "3. Did the approved image read all the rows?": _rows,
+        "4. Is the downloaded file the recorded one?": _downloads,
+    }
+    blocks = ["# Evidence sheet", _opening(story, seal)]
+    for question, answer in answers.items():
+        blocks += [f"#### {question}", *answer(story)]
+    blocks += ["#### Setting", "\n".join(f"- {line}" for line in _setting(story, seal))]
+    blocks.append(
+        "Anyone can edit a page like this. Rely on it once "
+        "`kernelgateway verify NOTEBOOK.ipynb --key PUBLIC.pem` passes with the gateway's key."
+    )
+    return "\n\n".join([*blocks, "---"])
+
+
+def _opening(story: Story, seal: Seal) -> str:
+    first, ends = story.links[0], story.by_type["conversation_ended"]
+    event = first["event"]
+    model = "no named model" if event["model"] is None else f"the model {code(event['model'])}"
+    end = (
+        f"It ended on {moment(ends[0]['time'])}."
+        if ends
+        else f"**It has not ended**: this is its record up to {moment(story.links[-1]['time'])}."
+    )
+    statuses = Counter(
+        cell.finished["event"]["status"] if cell.finished else "without a result"
+        for cell in story.cells.values()
+    )
+    tally = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
+    text = (
+        f"{code(event['caller'])} of the tenant {code(event['tenant'])} started the conversation "
+        f"{code(seal.head.conversation)} on {moment(first['time'])}, with {model}. {end} "
+        f"It has {count(len(story.cells), 'cell')}{': ' if tally else ''}{tally}."
+    )
+    if parent := event["parent"]:
+        text += f" It is a **{parent['relation']}** of {code(parent['conversation'])}."
+    return text
+
+
+def _sandboxes(number: int, of: int) -> str:
+    if number == of:
+        return "the sandbox" if of == 1 else f"each of the {of:,} sandboxes"
+    return f"{number:,} of the {of:,} sandboxes"
+
+
+def _inputs_are_read_only(mounts: list[Json]) -> bool | None:
+    # A later mount on the same path hides an earlier one.
+    read_only = {mount["path"]: mount["read_only"] for mount in mounts}
+    if not all(value for path, value in read_only.items() if path.startswith("/inputs/")):
+        return False
+    found: bool | None = read_only.get("/inputs")
+    return found
+
+
+def _read_only(story: Story) -> list[str]:
+    found = [
+        _inputs_are_read_only(event["observed"]["mounts"])
+        for event in story.events("sandbox_started")
+    ]
+    if not found:
+        return [_NO_SANDBOX]
+    if False in found:
+        return [f"**No.** `/inputs` was writable in {_sandboxes(found.count(False), len(found))}."]
+    if None in found:
+        where = _sandboxes(found.count(None), len(found))
+        return [f"**Not shown.** No mount at `/inputs` was seen in {where}."]
+    names = some([code(name) for name in story.inputs], _MOST)
+    return [
+        f"**Yes.** Before any code ran, {_sandboxes(len(found), len(found))} saw `/inputs` "
+        f"mounted read-only. {f'It held {names}.' if names else 'No file was uploaded.'}"
+    ]
+
+
+def _no_route(story: Story) -> list[str]:
+    seen = [event["observed"] for event in story.events("sandbox_started")]
+    if not seen:
+        return [_NO_SANDBOX]
+    routed = [observed for observed in seen if observed["routes"]]
+    interfaces = sorted({code(name) for observed in seen for name in observed["interfaces"]})
+    if routed:
+        routes = sorted({code(route) for observed in routed for route in observed["routes"]})
+        text = f"**No.** There were routes in {_sandboxes(len(routed), len(seen))}"
+        text += f": {some(routes, _MOST)}."
+    else:
+        text = f"**Yes.** Before any code ran, {_sandboxes(len(seen), len(seen))} saw no route."
+    text += f" Network interfaces: {some(interfaces, _MOST) or 'none'}."
+    denied = all(observed["sockets_denied"] for observed in seen)
+    text += f" The system-call filter {'denied' if denied else '**did not deny**'} network sockets."
+    if calls := story.events("call_started"):
+        text += (
+            f" Cells made **{count(len(calls), 'call')} through the gateway's broker**, "
+            "each shown under its cell."
+        )
+    return [text]
+
+
+def _rows(story: Story) -> list[str]:
+    digests = dict.fromkeys(event["image"]["digest"] for event in story.events("sandbox_started"))
+    inputs = story.by_type["input_added"]
+    if not digests:
+        return [_NO_SANDBOX]
+    images = (
+        f"The {'image was' if len(digests) == 1 else '**images** were'} "
+        f"{some([code(image) for image in digests], _MOST)}: compare with the one you approved."
+    )
+    if not inputs:
+        return [f"**Not shown.** No file was uploaded. {images}"]
+    read = [_row_count(link) is not None and link["seq"] in story.openers for link in inputs]
+    if all(read):
+        verdict = "**The image counted the rows, and cells opened every input.**"
+    else:
+        verdict = "**Not shown for every input.**" if any(read) else "**Not shown.**"
+    return [
+        f"{verdict} {images}",
+        _bullets([_input(link, story) for link in inputs]),
+        "Opening is the sandbox's own report. Whether a cell used every row shows in its code.",
+    ]
+
+
+def _row_count(link: Link) -> int | None:
+    rows = (link["event"]["summary"] or {}).get("rows")
+    return rows if type(rows) is int else None
+
+
+def _input(link: Link, story: Story) -> str:
+    event, rows = link["event"], _row_count(link)
+    counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
+    cells = [str(number) for number in story.openers.get(link["seq"], [])]
+    opened = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}" if cells else "**no cell**"
+    replaced = "" if story.inputs[event["name"]] is link else " (replaced later)"
+    return (
+        f"{code(event['name'])}{replaced}: {counted}, opened by {opened}. "
+        f"SHA-256 {code(event['sha256'])}"
+    )
+
+
+def _downloads(story: Story) -> list[str]:
+    files = dict.fromkeys(
+        (event["name"], event["sha256"]) for event in story.events("artifact_downloaded")
+    )
+    check = "To check a copy, add `--file PATH` to the command below."
+    if not files:
+        text = "**Not shown.** No download is recorded."
+        return [f"{text} {check}" if story.artifacts else f"{text} No cell made a file."]
+    lines = []
+    for name, sha256 in sorted(files, key=story.artifacts.__contains__):
+        number = story.artifacts.get((name, sha256))
+        maker = f"cell {number}" if number else "**no cell**"
+        lines.append(f"{code(name)}: made by {maker}. SHA-256 {code(sha256)}")
+    if all(file in story.artifacts for file in files):
+        verdict = "**Yes.** Each download has the hash of a file that a cell made."
+    else:
+        verdict = "**No.** A download has a hash that no cell here recorded."
+    return [f"{verdict} {check}", _bullets(lines)]
+
+
+def _bullets(lines: list[str]) -> str:
+    return "- " + some(lines, _MOST, "\n- ")
+
+
+def _setting(story: Story, seal: Seal) -> Iterator[str]:
+    opening = story.links[0]["event"]
+    kinds = dict.fromkeys(map(_isolation, story.events("sandbox_started")))
+    if kinds:
+        yield f"Sandbox: {some(list(kinds), _MOST, '. Also ')}."
+    limits = [code(f"{name}={value}") for name, value in sorted(opening["limits"].items())]
+    yield f"Profile {code(opening['profile'])}{': ' if limits else ''}{', '.join(limits)}."
+    yield (
+        f"Record: {count(seal.head.length, 'event')} in this notebook's metadata, begun by "
+        f"kernelgateway {code(opening['gateway_version'])} and signed by the key "
+        f"{code(digest(seal.key))}."
+    )
+
+
+def _isolation(sandbox: Json) -> str:
+    enforced, observed, image = sandbox["enforced"], sandbox["observed"], sandbox["image"]
+    return ", ".join(
+        [
+            f"{code(enforced['backend'])} backend under {code(enforced['runtime'])}",
+            f"user {observed['uid']}",
+            "**with capabilities**" if observed["capabilities"] else "no capabilities",
+            "system calls filtered" if observed["seccomp"] else "**no system-call filter**",
+            f"new processes {'denied' if observed['processes_denied'] else 'allowed'}",
+            f"{size(enforced['memory_bytes'])} of memory limited by {enforced['limits_by']}",
+            f"Python {code(image['python'])} with {count(len(image['packages']), 'package')}",
+        ]
+    )

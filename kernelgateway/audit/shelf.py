@@ -1,0 +1,121 @@
+"""The notebook files in the data folder, and when they are written."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+
+from kernelgateway.audit import disk, notebook, queries, tables
+from kernelgateway.audit.chain import Entry, Seal
+from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.readers import Readers, paced
+from kernelgateway.audit.writer import Writer
+from kernelgateway.errors import Conflict, NotFound, Refusal
+
+log = logging.getLogger(__name__)
+
+# A file is rewritten whole, so the quiet that it waits for grows with its length. That keeps
+# the share of time spent on any one conversation constant.
+_QUIET_SECONDS = 2.0
+_QUIET_SECONDS_PER_ENTRY = 0.05
+_RETRY_SECONDS = 30.0
+_POLL_SECONDS = 0.25
+_BACKGROUND_REST = 0.003
+_FOREGROUND_REST = 0.00005
+
+
+class Shelf:
+    """The files are copies: the database is the record, and any of them can be made again."""
+
+    def __init__(self, folder: Path, keys: Keys, readers: Readers, writer: Writer) -> None:
+        self._folder, self._keys, self._readers, self._writer = folder, keys, readers, writer
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for abandoned in folder.glob(".draft-*"):
+            abandoned.unlink()
+        with readers.snapshot() as database:
+            self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
+        # Held over a look at the database and the rename or removal that depends on it.
+        self._placing = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="record-notebooks", daemon=True)
+        self._thread.start()
+
+    def entries(self, database: Connection, conversation: str) -> list[Entry]:
+        links = queries.links(database, queries.seal(database, conversation, self._keys))
+        return [Entry.of(link) for link in paced(links, _FOREGROUND_REST, self._closing)]
+
+    def render(
+        self, database: Connection, conversation: str, rest: float = _FOREGROUND_REST
+    ) -> tuple[Seal, Iterator[bytes]]:
+        """The chain is checked before this returns, and the chunks need the database no more."""
+        seal = queries.seal(database, conversation, self._keys)
+        book = notebook.Notebook(paced(queries.links(database, seal), rest, self._closing), seal)
+        return seal, paced(book.chunks(), rest, self._closing)
+
+    def changed(self, conversation: str, length: int) -> None:
+        quiet = _QUIET_SECONDS + length * _QUIET_SECONDS_PER_ENTRY
+        self._due[conversation] = time.monotonic() + quiet
+
+    def save(self, conversation: str, rest: float = _FOREGROUND_REST) -> None:
+        """Blocks. A failure is logged, and the file is tried again later."""
+        self._due.pop(conversation, None)
+        try:
+            with self._readers.snapshot() as database:
+                seal, chunks = self.render(database, conversation, rest)
+            with disk.draft(self._folder, chunks) as written, self._placing:
+                with self._readers.snapshot() as database:
+                    if queries.head(database, conversation)["length"] != seal.head.length:
+                        return  # The newer event has set its own time for a save.
+                    target = self._path(database, conversation)
+                target.parent.mkdir(mode=0o700, exist_ok=True)
+                disk.rename(written, target)
+            self._writer.submit(partial(tables.notebook_saved, head=seal.head)).result()
+        except NotFound:
+            return  # It was purged meanwhile.
+        except Exception as error:
+            expected = isinstance(error, OSError | Refusal)
+            log.error(
+                "Cannot save the notebook of %s: %s", conversation, error, exc_info=not expected
+            )
+            self._due.setdefault(conversation, time.monotonic() + _RETRY_SECONDS)
+
+    def purge(self, conversation: str) -> None:
+        """Blocks. The file goes first, or a crash could leave it with nothing that names it."""
+        with self._placing:
+            with self._readers.snapshot() as database:
+                path = self._path(database, conversation)
+                if not queries.head(database, conversation)["ended"]:
+                    message = f"End the conversation {conversation} before you purge it."
+                    raise Conflict("conversation_open", message)
+            path.unlink(missing_ok=True)
+            self._writer.submit(partial(tables.delete, conversation=conversation)).result()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        # Through the writer, in order to come after every append that is still queued.
+        try:
+            stale = self._writer.submit(queries.stale_notebooks).result()
+        except Refusal as refusal:
+            log.error("Cannot save the last notebooks: %s", refusal)
+        else:
+            for conversation in stale:
+                self.save(conversation)
+
+    def _path(self, database: Connection, conversation: str) -> Path:
+        info = queries.conversation(database, conversation)
+        if info is None:
+            raise tables.missing(conversation)
+        return self._folder / info.created[:10] / f"{conversation}.ipynb"
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            for conversation in list(self._due):
+                if self._due.get(conversation, float("inf")) <= time.monotonic():
+                    self.save(conversation, _BACKGROUND_REST)
+                    if self._closing.wait(_BACKGROUND_REST):
+                        return
+            self._closing.wait(_POLL_SECONDS)

@@ -1,0 +1,262 @@
+"""The record's tables, and all that changes them.
+
+`events` and each conversation's seal are the record. All else is an index, kept in the same
+transaction, so that no question needs a pass over a conversation.
+"""
+
+import re
+from collections.abc import Sequence
+from sqlite3 import Connection, Row
+
+from kernelgateway.audit import canonical, chain, events
+from kernelgateway.audit.chain import Head, Seal
+from kernelgateway.audit.events import Event
+from kernelgateway.audit.keys import Keys
+from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+
+VERSION = 1
+SCHEMA = """
+CREATE TABLE folder (owner TEXT NOT NULL);
+INSERT INTO folder VALUES (lower(hex(randomblob(16))));
+
+CREATE TABLE conversations (
+    id TEXT PRIMARY KEY, tenant TEXT NOT NULL, caller TEXT NOT NULL, profile TEXT NOT NULL,
+    model TEXT, created TEXT NOT NULL, ended TEXT, metadata BLOB NOT NULL
+);
+CREATE INDEX conversations_by_time ON conversations (tenant, created, id);
+CREATE INDEX conversations_open ON conversations (tenant) WHERE ended IS NULL;
+CREATE INDEX conversations_by_end ON conversations (ended);
+
+-- Rewritten by each append, so it is small and has no other index.
+CREATE TABLE heads (
+    conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, hash TEXT NOT NULL,
+    ended INTEGER NOT NULL, key BLOB NOT NULL, signature BLOB NOT NULL, updated TEXT NOT NULL,
+    cells INTEGER NOT NULL, had_variables INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    conversation TEXT NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL, cell TEXT,
+    body BLOB NOT NULL, UNIQUE (conversation, seq)
+);
+CREATE INDEX events_by_type ON events (conversation, type, seq);
+CREATE INDEX events_by_cell ON events (conversation, cell, seq) WHERE cell IS NOT NULL;
+
+CREATE TABLE open_cells (
+    conversation TEXT, cell TEXT, seq INTEGER NOT NULL, waiting INTEGER NOT NULL,
+    PRIMARY KEY (conversation, cell)
+) WITHOUT ROWID;
+
+CREATE TABLE idempotency_keys (
+    conversation TEXT, key TEXT, cell TEXT NOT NULL, PRIMARY KEY (conversation, key)
+) WITHOUT ROWID;
+
+-- What a listing can filter by: a model, or a cell's status.
+CREATE TABLE facets (
+    conversation TEXT, kind TEXT, value TEXT, PRIMARY KEY (conversation, kind, value)
+) WITHOUT ROWID;
+
+-- Every version of every input, artifact and broker reply.
+CREATE TABLE files (
+    conversation TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, sha256 TEXT NOT NULL,
+    current INTEGER NOT NULL, withheld INTEGER NOT NULL, description TEXT,
+    UNIQUE (conversation, kind, name, sha256)
+);
+CREATE INDEX files_by_hash ON files (sha256);
+CREATE INDEX files_current ON files (conversation, kind, name) WHERE current;
+
+-- Conversations whose notebook file lags behind their events.
+CREATE TABLE stale_notebooks (conversation TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE reads (
+    conversation TEXT NOT NULL, time TEXT NOT NULL, caller TEXT NOT NULL, what TEXT NOT NULL
+);
+CREATE INDEX reads_by_conversation ON reads (conversation)
+"""
+_OF_A_CONVERSATION = (
+    "heads",
+    "events",
+    "open_cells",
+    "idempotency_keys",
+    "facets",
+    "files",
+    "stale_notebooks",
+)
+# An id names a file, and a cell's id is also its id in the notebook.
+_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def missing(conversation: str) -> NotFound:
+    return NotFound("no_such_conversation", f"There is no conversation {conversation!r}.")
+
+
+def altered(conversation: str, how: str) -> Unavailable:
+    return Unavailable(
+        "record_altered", f"The record of {conversation} was altered or is damaged: {how}."
+    )
+
+
+def seal_of(row: Row) -> Seal:
+    head = Head(row["conversation"], row["length"], row["hash"], bool(row["ended"]))
+    return Seal(head, row["key"], row["signature"])
+
+
+class Appender:
+    """Extends chains. It signs each new head, and extends none that it did not sign."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        # Checking a signature costs more than making one, so open conversations skip it.
+        self._sealed: dict[str, Seal] = {}
+
+    def append(self, database: Connection, conversation: str, added: Sequence[Event]) -> int:
+        """Give the chain's new length."""
+        query = "SELECT * FROM heads WHERE conversation = ?"
+        row = database.execute(query, (conversation,)).fetchone()
+        if row:
+            seal = seal_of(row)
+            if seal != self._sealed.get(conversation) and not self._keys.made(seal):
+                raise altered(conversation, "its head is not one that this gateway signed")
+            head, cells, had_variables = seal.head, row["cells"], row["had_variables"]
+        else:
+            head, cells, had_variables = Head(conversation, 0, chain.NO_HASH, False), 0, False
+        time = chain.timestamp()
+        for event in added:
+            _check_order(head, event)
+            head = _store(database, head, time, event)
+            _index(database, head, time, event)
+            cells += isinstance(event, events.CellSubmitted)
+            had_variables = _has_variables(had_variables, event)
+        seal = self._keys.seal(head)
+        signed = (head.length, head.hash, head.ended, seal.key, seal.signature)
+        database.execute(
+            "REPLACE INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (conversation, *signed, time, cells, had_variables),
+        )
+        database.execute("INSERT OR IGNORE INTO stale_notebooks VALUES (?)", (conversation,))
+        if head.ended:
+            self._sealed.pop(conversation, None)
+        else:
+            self._sealed[conversation] = seal
+        return head.length
+
+
+def _check_order(head: Head, event: Event) -> None:
+    if isinstance(event, events.ConversationStarted):
+        if head.length:
+            raise Conflict("conversation_exists", f"{head.conversation} has started already.")
+        _check_id(head.conversation)
+    elif not head.length:
+        raise missing(head.conversation)
+    elif head.ended and not isinstance(event, events.ArtifactDownloaded):
+        raise Conflict("conversation_ended", f"The conversation {head.conversation} has ended.")
+
+
+def _check_id(name: str) -> None:
+    if not _ID.fullmatch(name):
+        raise Invalid("bad_id", f"An id has 1 to 64 letters, digits, _ or -; {name!r} does not.")
+
+
+def _store(database: Connection, head: Head, time: str, event: Event) -> Head:
+    seq = head.length + 1
+    try:
+        plain = event.model_dump()
+        body = chain.body(head.conversation, seq, time, head.hash, plain)
+    except ValueError as error:
+        raise Invalid("not_recordable", f"Cannot record this {event.type}: {error}") from None
+    database.execute(
+        "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+        (head.conversation, seq, event.type, plain.get("cell"), body),
+    )
+    ended = head.ended or isinstance(event, events.ConversationEnded)
+    return Head(head.conversation, seq, chain.digest(body), ended)
+
+
+def _has_variables(before: bool, event: Event) -> bool:
+    if isinstance(event, events.CellFinished) and event.variables == "lost" and event.stopped:
+        return False
+    return before or isinstance(event, events.CellStarted | events.RecoveryStarted)
+
+
+def _index(database: Connection, head: Head, time: str, event: Event) -> None:
+    conversation = head.conversation
+
+    def run(statement: str, *values: object) -> None:
+        database.execute(statement, (conversation, *values))
+
+    def facet(kind: str, value: str | None) -> None:
+        if value is not None:
+            run("INSERT OR IGNORE INTO facets VALUES (?, ?, ?)", kind, value)
+
+    def retire(kind: str, name: str) -> None:
+        run(
+            "UPDATE files INDEXED BY files_current SET current = 0"
+            " WHERE conversation = ? AND kind = ? AND name = ? AND current",
+            kind,
+            name,
+        )
+
+    def version(kind: str, file: events.InputAdded | events.StoredFile, withheld: bool) -> None:
+        retire(kind, file.name)
+        values = (kind, file.name, file.sha256, withheld, file.model_dump_json())
+        run("REPLACE INTO files VALUES (?, ?, ?, ?, 1, ?, ?)", *values)
+
+    match event:
+        case events.CellSubmitted():
+            _check_id(event.cell)
+            run("INSERT OR IGNORE INTO open_cells VALUES (?, ?, ?, 0)", event.cell, head.length)
+            facet("model", event.model)
+            if (key := event.idempotency_key) is not None:
+                run("INSERT OR IGNORE INTO idempotency_keys VALUES (?, ?, ?)", key, event.cell)
+        case events.CellFinished():
+            run("DELETE FROM open_cells WHERE conversation = ? AND cell = ?", event.cell)
+            facet("status", event.status)
+            for name in event.deleted:
+                retire("artifact", name)
+            for file in event.files:
+                version("artifact", file, file.withheld is not None)
+        case events.ApprovalRequested() | events.ApprovalDecided():
+            waiting = isinstance(event, events.ApprovalRequested)
+            change = "UPDATE open_cells SET waiting = ?3 WHERE conversation = ?1 AND cell = ?2"
+            run(change, event.cell, waiting)
+            facet("status", "pending_approval")
+        case events.InputAdded():
+            version("input", event, False)
+        case events.CallFinished(reply=None):
+            run("REPLACE INTO files VALUES (?, 'reply', '', ?, 0, 0, NULL)", event.reply_sha256)
+        case events.ConversationStarted():
+            who = (event.tenant, event.caller, event.profile, event.model)
+            metadata = canonical.dumps(event.metadata)
+            run(
+                "INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", *who, time, metadata
+            )
+            facet("model", event.model)
+        case events.ConversationEnded():
+            run("UPDATE conversations SET ended = ?2 WHERE id = ?1", time)
+            run("DELETE FROM open_cells WHERE conversation = ?")
+
+
+def log_read(database: Connection, conversation: str, caller: str, what: str) -> None:
+    values = (conversation, chain.timestamp(), caller, what)
+    database.execute("INSERT INTO reads VALUES (?, ?, ?, ?)", values)
+
+
+def notebook_saved(database: Connection, head: Head) -> None:
+    database.execute(
+        "DELETE FROM stale_notebooks WHERE conversation = ?1"
+        " AND (SELECT length FROM heads WHERE conversation = ?1) = ?2",
+        (head.conversation, head.length),
+    )
+
+
+def delete(database: Connection, conversation: str) -> None:
+    """The log of reads stays: it holds no content, and a purge must not hide who looked."""
+    database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
+    for table in _OF_A_CONVERSATION:
+        database.execute(f"DELETE FROM {table} WHERE conversation = ?", (conversation,))
+
+
+def forget_reads(database: Connection, before: str) -> None:
+    database.execute(
+        "DELETE FROM reads WHERE time < ? AND conversation NOT IN (SELECT id FROM conversations)",
+        (before,),
+    )

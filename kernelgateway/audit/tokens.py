@@ -1,0 +1,128 @@
+"""Who may call the gateway. Secrets are stored hashed, in a database of their own."""
+
+import builtins
+import enum
+import hashlib
+import re
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgateway.audit.chain import timestamp
+from kernelgateway.audit.disk import connect, open_database
+from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS tokens (
+    name TEXT PRIMARY KEY COLLATE NOCASE, tenant TEXT NOT NULL, roles TEXT NOT NULL,
+    sha256 TEXT NOT NULL UNIQUE, created TEXT NOT NULL, revoked TEXT
+)
+"""
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}")
+_RESERVED = {"environment", "embedded"}
+
+
+class Role(enum.StrEnum):
+    agent = "agent"
+    reviewer = "reviewer"
+    approver = "approver"
+    admin = "admin"
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    tenant: str
+    roles: frozenset[Role]
+
+
+@dataclass(frozen=True)
+class Token(Caller):
+    """A token as it is listed: all but its secret."""
+
+    created: str
+    revoked: str | None
+
+
+class Tokens:
+    """Any number of processes may use one folder's tokens at once."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._path = data_dir / "tokens.db"
+        with self._database():
+            # In WAL mode a reader never waits for a writer, so this one may be used on the loop.
+            self._reader = connect(self._path)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def create(self, name: str, tenant: str, roles: Iterable[Role | str]) -> str:
+        """Give the secret, which cannot be had again."""
+        for what, word in (("name", name), ("tenant", tenant)):
+            if not _NAME.fullmatch(word):
+                raise Invalid(
+                    f"bad_{what}",
+                    f"A token's {what} has 1 to 128 letters, digits or _.@- and starts with a "
+                    f"letter or digit; {word!r} does not.",
+                )
+        if name.lower() in _RESERVED:
+            raise Invalid("bad_name", f"The name {name!r} is reserved.")
+        granted = sorted(set(roles))
+        if not granted or not set(granted) <= set(Role):
+            raise Invalid("bad_roles", f"A token needs one or more of: {', '.join(Role)}.")
+        secret = f"kg_{secrets.token_urlsafe(32)}"
+        with self._database() as database:
+            made = database.execute(
+                "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, NULL)",
+                (name, tenant, " ".join(granted), _hashed(secret), timestamp()),
+            ).rowcount
+        if not made:
+            raise Conflict(
+                "name_taken",
+                f"There is or was a token named {name!r}. Records name their callers, so a name "
+                "is never used twice.",
+            )
+        return secret
+
+    def list(self) -> builtins.list[Token]:
+        """Oldest first, revoked ones included."""
+        with self._database() as database:
+            return [
+                Token(row["name"], row["tenant"], _roles(row), row["created"], row["revoked"])
+                for row in database.execute("SELECT * FROM tokens ORDER BY rowid")
+            ]
+
+    def revoke(self, name: str) -> None:
+        with self._database() as database:
+            change = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE name = ?"
+            if not (
+                _NAME.fullmatch(name) and database.execute(change, (timestamp(), name)).rowcount
+            ):
+                raise NotFound("no_such_token", f"There is no token named {name!r}.")
+
+    def authenticate(self, secret: str) -> Caller | None:
+        query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
+        row = self._reader.execute(query, (_hashed(secret),)).fetchone()
+        return Caller(row["name"], row["tenant"], _roles(row)) if row else None
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with closing(open_database(self._path, _VERSION, _SCHEMA)) as database:
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {error}") from error
+
+
+def _hashed(secret: str) -> str:
+    # A secret has 256 random bits, so a slow or salted hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
+
+
+def _roles(row: sqlite3.Row) -> frozenset[Role]:
+    return frozenset(map(Role, row["roles"].split()))

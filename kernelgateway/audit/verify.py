@@ -1,0 +1,349 @@
+"""Check a notebook offline: its chain, its signature, and that it shows just what they hold."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from kernelgateway.audit import canonical, chain
+from kernelgateway.audit.chain import Entry, Head, Link, Seal
+from kernelgateway.audit.events import (
+    ArtifactDownloaded,
+    CellFinished,
+    CellSubmitted,
+    ConversationEnded,
+    ConversationStarted,
+    InputAdded,
+)
+from kernelgateway.audit.keys import raw_public_key
+from kernelgateway.audit.markdown import count
+from kernelgateway.audit.notebook import Notebook, joined
+from kernelgateway.audit.story import Json
+
+# Cell metadata that viewers write by themselves, with the values that they may give it.
+_VIEW_STATE: dict[str, list[Any]] = {
+    "trusted": [True, False],
+    "collapsed": [True, False],
+    "scrolled": [True, False, "auto"],
+    "tags": [[]],
+    "slideshow": [{"slide_type": ""}],
+}
+
+
+class VerificationError(Exception):
+    """The message names the first thing that is wrong, and is safe to print."""
+
+
+@dataclass(frozen=True)
+class MatchedFile:
+    path: Path
+    sha256: str
+    name: str
+    kind: Literal["artifact", "input"]
+
+
+@dataclass(frozen=True)
+class Verified:
+    """Unless `trusted`, the notebook is only consistent: anyone could have made it.
+
+    `folded` are the ids of cells whose outputs are intact, but folded away in a viewer.
+    """
+
+    conversation: str
+    entries: list[Entry]
+    ended: bool
+    trusted: bool
+    key_fingerprint: str
+    files: list[MatchedFile]
+    folded: list[str]
+
+    def lines(self) -> list[str]:
+        cells = sum(isinstance(entry.event, CellSubmitted) for entry in self.entries)
+        lines = [
+            f"The notebook of conversation {self.conversation} holds: {count(cells, 'cell')} and "
+            f"{count(len(self.entries), 'event')}, none changed, added, removed or moved.",
+            f"It is signed by the trusted key {self.key_fingerprint}."
+            if self.trusted
+            else f"This shows consistency only. It is signed by the key {self.key_fingerprint}, "
+            "which anyone could have made: give the gateway's public key with --key.",
+            "The conversation has ended."
+            if self.ended
+            else "The conversation has not ended: more may have happened since this was made.",
+        ]
+        if self.folded:
+            lines.append(f"The outputs of {count(len(self.folded), 'cell')} are folded away.")
+        for file in self.files:
+            lines.append(
+                f"{str(file.path)!r} is the recorded {file.kind} {file.name!r} "
+                f"(SHA-256 {file.sha256})."
+            )
+        return lines
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class _Link(_Strict):
+    seq: int
+    time: str = Field(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}\.[0-9]{6}Z$")
+    hash: str
+    event: Json
+
+
+class _Signed(_Strict):
+    format: int
+    conversation: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    length: int
+    head: str
+    ended: bool
+    key: str
+    signature: str
+    entries: list[_Link] = Field(min_length=1)
+
+
+class _Metadata(_Strict):
+    kernelgateway: _Signed
+    kernelspec: Json = Field(default_factory=dict)
+    language_info: Json = Field(default_factory=dict)
+
+
+class _File(_Strict):
+    nbformat: Literal[4]
+    nbformat_minor: Literal[5]
+    metadata: _Metadata
+    cells: list[Json]
+
+
+def verify(notebook: bytes, *, keys: Sequence[bytes], files: Sequence[Path] = ()) -> Verified:
+    """With `keys` (public, PEM), one of them must have signed. Each of `files` must be recorded."""
+    trusted = [_trusted_key(number, pem) for number, pem in enumerate(keys, 1)]
+    try:
+        # 1. It is strict JSON, in a format that we know.
+        cells, signed = _parse(notebook)
+        links: list[Link] = signed["entries"]
+        seal = _seal(signed)
+        # 2. Each entry has its hash, and the last is the head.
+        _restore_images(links, cells)
+        _check_chain(links, seal.head)
+        # 3. The head is signed, by a trusted key if any was given.
+        if not seal.holds():
+            raise VerificationError("The signature does not match the record.")
+        fingerprint = chain.digest(seal.key)
+        if trusted and seal.key not in trusted:
+            raise VerificationError(f"It is signed by the key {fingerprint}, which is not trusted.")
+        # 4. The events make a conversation.
+        entries = _entries(links, seal.head)
+        # 5. The cells are those that the events give.
+        _check_cells(cells, Notebook(links, seal))
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise VerificationError(f"The notebook is malformed: {ascii(error)[:200]}.") from error
+    except RecursionError:
+        raise VerificationError("The notebook is nested too deeply.") from None
+    return Verified(
+        conversation=seal.head.conversation,
+        entries=entries,
+        ended=seal.head.ended,
+        trusted=bool(trusted),
+        key_fingerprint=fingerprint,
+        files=[_match(path, entries) for path in files],
+        folded=[cell["id"] for cell in cells if cell["metadata"].get("collapsed")],
+    )
+
+
+def _trusted_key(number: int, pem: bytes) -> bytes:
+    try:
+        return raw_public_key(pem)
+    except ValueError:
+        raise VerificationError(f"Key {number} is not an Ed25519 public key in PEM form.") from None
+
+
+def _parse(notebook: bytes) -> tuple[list[Json], Json]:
+    try:
+        document = canonical.loads_strictly(notebook)
+    except ValueError as error:
+        raise VerificationError(f"The file is not strict JSON: {error}.") from None
+    try:
+        signed = document["metadata"]["kernelgateway"]
+        version = signed["format"]
+    except (LookupError, TypeError):
+        raise VerificationError("The file is not a notebook with a kernelgateway record.") from None
+    if version != chain.FORMAT:
+        raise VerificationError(
+            f"The record has format {ascii(version)[:20]}, and this release knows format "
+            f"{chain.FORMAT}. A newer kernelgateway may verify it."
+        )
+    try:
+        _File.model_validate(document)
+    except ValidationError as error:
+        raise VerificationError(f"The notebook is malformed at {_problem(error)}.") from None
+    return document["cells"], signed
+
+
+def _problem(error: ValidationError) -> str:
+    first = error.errors(include_input=False)[0]
+    place = ".".join(map(str, first["loc"]))
+    return ascii(f"{place[:100]}: {first['msg'][:100]}" if place else first["msg"][:100])[1:-1]
+
+
+def _seal(signed: Json) -> Seal:
+    def decoded(name: str) -> bytes:
+        try:
+            raw = base64.b64decode(signed[name])
+        except ValueError:
+            raw = b""
+        if base64.b64encode(raw).decode() != signed[name]:
+            raise VerificationError(f"The record's {name} is not base64.")
+        return raw
+
+    head = Head(signed["conversation"], signed["length"], signed["head"], signed["ended"])
+    return Seal(head, decoded("key"), decoded("signature"))
+
+
+def _restore_images(links: list[Link], cells: list[Json]) -> None:
+    by_id = {cell.get("id"): cell for cell in cells}
+    for link in links:
+        event = link["event"]
+        if event.get("type") != "cell_finished":
+            continue
+        displays = [output["data"] for output in event["outputs"] if "data" in output]
+        outputs = by_id.get(event["cell"], {}).get("outputs", [])
+        shown = [output["data"] for output in outputs if "data" in output]
+        for index, data in enumerate(displays):
+            for kind in data:
+                if kind.startswith("image/") and data[kind] is None:
+                    if index >= len(shown) or kind not in shown[index]:
+                        name = _quoted(event["cell"])
+                        raise VerificationError(f"An image of cell {name} is missing or moved.")
+                    data[kind] = joined(shown[index][kind])
+
+
+def _check_chain(links: list[Link], head: Head) -> None:
+    previous = chain.NO_HASH
+    for seq, link in enumerate(links, 1):
+        if link["seq"] != seq:
+            raise VerificationError(
+                f"Event {link['seq']} stands where event {seq} belongs: events were added, "
+                "removed or moved."
+            )
+        event = link["event"]
+        previous = chain.digest(chain.body(head.conversation, seq, link["time"], previous, event))
+        if previous != link["hash"]:
+            what = f"Event {seq} ({_quoted(event.get('type'))})"
+            if event.get("type") == "cell_finished":
+                what += f", or an image of its cell {_quoted(event['cell'])},"
+            raise VerificationError(f"{what} was changed: it does not have its hash.")
+    if len(links) != head.length:
+        raise VerificationError(
+            f"The record has {count(len(links), 'event')}, but its head counts {head.length:,}."
+        )
+    if previous != head.hash:
+        raise VerificationError("The last event is not the head that was signed.")
+
+
+def _entries(links: list[Link], head: Head) -> list[Entry]:
+    entries, ended = [], False
+    for link in links:
+        try:
+            entry = Entry.of(link)
+        except ValidationError as error:
+            raise VerificationError(
+                f"Event {link['seq']} is not one that this release knows ({_problem(error)})."
+            ) from None
+        if isinstance(entry.event, ConversationStarted) != (entry.seq == 1):
+            raise VerificationError("The record does not have one start, as its first event.")
+        if ended and not isinstance(entry.event, ArtifactDownloaded):
+            raise VerificationError(f"Event {entry.seq} follows the end of the conversation.")
+        ended = ended or isinstance(entry.event, ConversationEnded)
+        entries.append(entry)
+    if ended != head.ended:
+        raise VerificationError("The head and the events disagree on whether it has ended.")
+    return entries
+
+
+def _check_cells(cells: list[Json], notebook: Notebook) -> None:
+    for position, (found, expected) in enumerate(zip_longest(cells, notebook.cells()), 1):
+        if expected is None:
+            raise VerificationError(f"The cell {_quoted(found.get('id'))} was added at the end.")
+        name = "the evidence sheet" if position == 1 else f"cell {_quoted(expected['id'])}"
+        if found is None:
+            raise VerificationError(f"The notebook ends early: {name} is missing.")
+        if found.get("id") != expected["id"]:
+            raise VerificationError(
+                f"Position {position} should hold {name}, but holds {_quoted(found.get('id'))}: "
+                "cells were added, removed or moved."
+            )
+        for part in _differences(_comparable(found), _comparable(expected)):
+            raise VerificationError(f"In {name}, {part} differs from the record.")
+
+
+def _differences(found: Json, expected: Json) -> Iterator[str]:
+    # As canonical JSON, since Python takes true for 1.
+    if canonical.dumps(found) == canonical.dumps(expected):
+        return
+    for key in sorted(found.keys() | expected.keys()):
+        ours, theirs = expected.get(key), found.get(key)
+        if key == "outputs" and isinstance(ours, list) and isinstance(theirs, list):
+            for number, (one, other) in enumerate(zip_longest(ours, theirs), 1):
+                if canonical.dumps(one) != canonical.dumps(other):
+                    yield f"output {number}"
+        if (key in found) != (key in expected) or canonical.dumps(ours) != canonical.dumps(theirs):
+            yield _quoted(key)
+
+
+def _comparable(cell: Json) -> Json:
+    """A cell without what saving it again may change."""
+    cell = cell | {"source": joined(cell.get("source"))}
+    if cell.get("attachments") == {}:
+        del cell["attachments"]
+    if isinstance(metadata := cell.get("metadata"), dict):
+        # JupyterLab spells a folded output both ways.
+        folded = {"outputs_hidden": metadata.get("collapsed") is True}
+        allowed = _VIEW_STATE | {"jupyter": [{}, folded]}
+        cell["metadata"] = {
+            key: value for key, value in metadata.items() if value not in allowed.get(key, [])
+        }
+    if isinstance(cell.get("outputs"), list):
+        cell["outputs"] = [_with_lines_joined(output) for output in cell["outputs"]]
+    return cell
+
+
+def _with_lines_joined(output: Json) -> Json:
+    if "text" in output:
+        return output | {"text": joined(output["text"])}
+    if "data" in output:
+        data = {
+            kind: value if kind.endswith(("/json", "+json")) else joined(value)
+            for kind, value in output["data"].items()
+        }
+        return output | {"data": data}
+    return output
+
+
+def _match(path: Path, entries: list[Entry]) -> MatchedFile:
+    try:
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise VerificationError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
+    matches = []
+    for event in (entry.event for entry in entries):
+        if isinstance(event, InputAdded) and event.sha256 == sha256:
+            matches.append(MatchedFile(path, sha256, event.name, "input"))
+        elif isinstance(event, CellFinished):
+            made = (file.name for file in event.files if file.sha256 == sha256)
+            matches += (MatchedFile(path, sha256, name, "artifact") for name in made)
+    if not matches:
+        raise VerificationError(f"{str(path)!r} is not a recorded file: its SHA-256 is {sha256}.")
+    return max(
+        matches, key=lambda match: (Path(match.name).name == path.name, match.kind != "input")
+    )
+
+
+def _quoted(value: object) -> str:
+    return ascii(value)[:80]
