@@ -10,6 +10,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 _FILENAME = "<cell>"
 # A cell's "invalid escape sequence" is for the kernel to report, not for the gateway's log.
@@ -56,7 +57,7 @@ class Reader:
         # Importing IPython takes 0.3 s, and most cells are plain Python.
         from IPython.core.inputtransformer2 import TRANSFORM_LOOP_LIMIT, TransformerManager
 
-        ipython = TransformerManager()
+        ipython: Any = TransformerManager()
         lines = (code if code.endswith("\n") else code + "\n").splitlines(keepends=True)
         for clean in ipython.cleanup_transforms:
             lines = clean(lines)
