@@ -56,6 +56,11 @@ class _OnTable(_Strict):
         default=None,
         description="Needed only where the file leaves it open, as 01/02/2024 does.",
     )
+    totals_rows: Literal["skip", "keep"] | None = Field(
+        default=None,
+        description="Whether rows labelled Total or Subtotal are data. "
+        "Not needed for one last row that holds the sum of the others.",
+    )
 
 
 class Describe(_OnTable):

@@ -1,0 +1,136 @@
+"""The source of an expression that reads a table into a DataFrame, as the reader here does.
+
+It is a plain pandas call wherever pandas' own arguments can say how the file is written.
+Whatever comes from the file enters the source through repr.
+"""
+
+from typing import Any
+
+from kernelgateway_ipython.tables.columns import EXAMPLES, Column
+from kernelgateway_ipython.tables.table import Table
+from kernelgateway_ipython.tables.values import EMPTY, LONGEST
+
+_LONGEST_CALL = 6000
+
+
+class _BeyondPandas(Exception):
+    pass
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _BeyondPandas
+
+
+def _call(function: str, path: str, arguments: dict[str, Any]) -> str:
+    given = [f", {key}={value!r}" for key, value in arguments.items() if value not in ({}, [])]
+    return f"pd.{function}({path!r}{''.join(given)})"
+
+
+def _is_text(column: Column) -> bool:
+    return column.kind == "text" or bool(column.ambiguity())
+
+
+def _missing(column: Column) -> list[str]:
+    """Every text in the column that pandas must take as a missing value."""
+    texts: list[str] = []
+    for form in column.bad + [form for form in column.forms if form.kind == "empty" and form.odd]:
+        samples = column.samples[form]
+        _require(len(samples) <= EXAMPLES and form.kind != "number" and not form.native)
+        _require(all(len(text) <= LONGEST and text.isprintable() for text in samples))
+        texts += samples
+    return texts
+
+
+def _grid_call(table: Table, path: str) -> str:
+    source, found = table.source, table.oddities
+    is_sheet = source.format == "xlsx"
+    _require(not (found.totals.count or found.footer.count or found.overlong.count))
+    _require(not (source.irregular or found.has_spaces))
+    _require(table.skipped - table.above == bool(table.header))
+    arguments: dict[str, Any] = {}
+    if is_sheet:
+        arguments["sheet_name"] = source.facts["sheet"]
+    else:
+        if source.facts["delimiter"] != ",":
+            arguments["sep"] = source.facts["delimiter"]
+        if source.facts["encoding"] != "utf-8":
+            arguments["encoding"] = source.facts["encoding"]
+        if source.spaced:
+            arguments["skipinitialspace"] = True
+    if table.above:
+        arguments["skiprows"] = table.above
+    if table.names != table.header:
+        _require(len(table.names) == len(table.header) or not (table.header or found.short.count))
+        _require(not is_sheet or table.columns[-1].name == table.names[-1])
+        arguments |= {"header": 0 if table.header else None, "names": table.names}
+    if len(table.columns) < len(table.names):
+        arguments["usecols"] = [column.name for column in table.columns]
+    arguments["dtype"] = {column.name: "str" for column in table.columns if _is_text(column)}
+    typed = [column for column in table.columns if not _is_text(column)]
+    for column in typed:
+        # In a workbook, numbers and dates that are stored as text need the reader here.
+        _require(
+            all(form.native if is_sheet else not form.odd for form in column.good if form != EMPTY)
+        )
+    if not is_sheet:
+        arguments |= _number_arguments([column for column in typed if column.kind == "number"])
+        dates = [column for column in typed if column.kind == "date"]
+        _require(all(len(column.patterns) == 1 for column in dates))
+        arguments["parse_dates"] = [column.name for column in dates]
+        arguments["date_format"] = {column.name: min(column.patterns) for column in dates}
+    missing = {column.name: _missing(column) for column in table.columns}
+    if any(
+        form.kind == "marker" and form.odd for c in table.columns if _is_text(c) for form in c.forms
+    ):
+        arguments["keep_default_na"] = False  # NA is also Namibia
+        each = {name: ["", *texts] for name, texts in missing.items()}
+        arguments["na_values"] = each if any(missing.values()) else [""]
+    else:
+        arguments["na_values"] = {name: texts for name, texts in missing.items() if texts}
+    call = _call("read_excel" if is_sheet else "read_csv", path, arguments)
+    if not found.blank.count:
+        return call
+    _require(
+        any(not column.bad and EMPTY not in column.forms for column in table.columns)
+        or not any(missing.values())
+    )
+    return call + ".dropna(how='all', ignore_index=True)"
+
+
+def _number_arguments(columns: list[Column]) -> dict[str, str]:
+    _require(not any(form.unit or form.negative for column in columns for form in column.good))
+    marks = {c.reading["number"] or "" for c in columns if c.type == "decimal"}
+    thousands = {separator for column in columns for separator in column.thousands}
+    _require(len(marks) <= 1 and len(thousands) <= 1 and not marks & thousands)
+    arguments = {"thousands": min(thousands)} if thousands else {}
+    if marks == {","} or thousands == {"."}:
+        arguments["decimal"] = ","
+    return arguments
+
+
+def _records_call(table: Table, path: str) -> str:
+    _require(table.names == table.source.names and not any(column.bad for column in table.columns))
+    typed = [column for column in table.columns if not _is_text(column) and column.kind != "empty"]
+    as_text = [column for column in typed if not all(form.native for form in column.good)]
+    if table.source.format == "parquet":
+        _require(not as_text)
+        return _call("read_parquet", path, {})
+    _require(table.source.facts["encoding"] == "utf-8")
+    for column in as_text:
+        _require(column.kind == "date" and len(column.patterns) == 1)
+        _require(min(column.patterns).startswith("%Y-%m-%d"))
+        _require(not any(form.odd for form in column.good))
+    dates = [column.name for column in as_text]
+    arguments = {"lines": True, "dtype": False, "precise_float": True, "convert_dates": False}
+    call = _call("read_json", path, arguments)
+    return call + (f".astype({dict.fromkeys(dates, 'datetime64[us]')!r})" if dates else "")
+
+
+def pandas_call(table: Table, path: str) -> str:
+    try:
+        call = (_grid_call if table.is_grid else _records_call)(table, path)
+        _require(len(call.encode()) <= _LONGEST_CALL)
+    except _BeyondPandas:
+        return f"__import__('kernelgateway_ipython.tables').tables.read_table({path!r})"
+    return call

@@ -1,0 +1,64 @@
+"""What a model needs to know about an uploaded table before it writes code."""
+
+from decimal import Decimal
+from typing import Any
+
+from kernelgateway_ipython.tables.columns import Column
+from kernelgateway_ipython.tables.pandas_call import pandas_call
+from kernelgateway_ipython.tables.report import fitted
+from kernelgateway_ipython.tables.source import Options
+from kernelgateway_ipython.tables.table import Batch, Table, open_source, open_table
+
+_LIMIT = 44 * 1024
+
+
+def summarize(path: str) -> dict[str, Any] | None:
+    """Describe a table, or give None for another file. Raises TableError if it cannot be read."""
+    source = open_source(path, Options())
+    if source is None:
+        return None
+    table = Table(source, Options())
+    summary = {
+        "format": source.format,
+        **source.facts,
+        **({"header_line": table.header_line} if table.is_grid else {}),
+        "rows": table.rows,
+        "columns": [column.describe() for column in table.columns],
+        "read": pandas_call(table, path),
+        "ambiguities": table.ambiguities,
+        "notes": table.notes,
+    }
+    return fitted(summary, _LIMIT)
+
+
+def read_table(path: str, **options: Any) -> Any:
+    """The table as a DataFrame. Unparseable values are missing, and ambiguous columns stay text."""
+    import pandas as pd
+
+    table = open_table(path, Options(**options))
+    frames = [
+        pd.DataFrame({column.name: _series(column, batch) for column in table.columns})
+        for batch in table.batches()
+    ]
+    if not frames:
+        return pd.DataFrame(columns=[column.name for column in table.columns])
+    return pd.concat(frames, ignore_index=True)
+
+
+def _series(column: Column, batch: Batch) -> Any:
+    import pandas as pd
+
+    cells = batch.cells[column.place]
+    if column.kind in ("text", "empty") or column.ambiguity():
+        return pd.Series(column.read(cells, "text"), dtype="str")
+    read: list[Any] = [None if isinstance(value, str) else value for value in column.read(cells)]
+    if column.kind == "boolean":
+        return pd.Series(read, dtype="boolean")
+    if column.kind == "date":
+        zoned = any("%z" in pattern for pattern in column.patterns) or any(
+            getattr(value, "tzinfo", None) for value in read
+        )
+        return pd.to_datetime(pd.Series(read, dtype=object), utc=zoned).dt.as_unit("us")
+    if column.type == "integer" and all(v is None or abs(v) < 2**63 for v in read):
+        return pd.Series([None if v is None else int(v) for v in read], dtype="Int64")
+    return pd.Series([None if v is None else float(Decimal(v)) for v in read], dtype="float64")

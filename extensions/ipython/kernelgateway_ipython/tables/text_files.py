@@ -1,0 +1,243 @@
+"""Delimited text and JSON Lines: their encoding, their delimiter and their rows."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from kernelgateway_ipython.tables.source import (
+    CHUNK_CELLS,
+    CHUNK_ROWS,
+    MAX_COLUMNS,
+    Cell,
+    Chunk,
+    Options,
+    Row,
+    Source,
+    TableError,
+)
+from kernelgateway_ipython.tables.values import LONGEST, kind_of
+
+_MIB = 1 << 20
+_LONGEST_ROW = 4 * _MIB
+_DELIMITERS = "\t;|,"  # a tie goes to the first: commas are also found in numbers and prose
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Western text has an accent here and there. Runs of such bytes are another script, or UTF-8.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
+
+
+def _decodes(path: str, encoding: str) -> bool:
+    decoder = codecs.getincrementaldecoder(encoding)()
+    with open(path, "rb") as file:
+        try:
+            for block in iter(partial(file.read, _MIB), b""):
+                decoder.decode(block)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return False
+    return True
+
+
+def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
+    """The encoding, and the reason to doubt it, if there is one."""
+    with open(path, "rb") as file:
+        start = file.read(_MIB)
+    marked = next((name for bom, name in _BOMS.items() if start.startswith(bom)), None)
+    if known := marked or chosen:
+        return known, None
+    even, odd = start[0:4096:2], start[1:4096:2]
+    for zeros, others, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > len(zeros) / 4 and others.count(0) < len(others) / 16:
+            return name, None
+    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start[:4096])) > 2 + len(start[:4096]) / 50:
+        raise TableError("the file holds binary data, not text")
+    if _decodes(path, "utf-8"):
+        return "utf-8", None
+    name = "cp1252" if _decodes(path, "cp1252") else "latin-1"
+    if name == "cp1252" and not _NOT_WESTERN.search(start):
+        return name, None
+    return name, (
+        f"The file is not UTF-8, and does not look Western European. Read as {name}, its text may "
+        "be garbled. Set encoding, such as 'cp1251', 'cp932' or 'gb18030'."
+    )
+
+
+class _Lines:
+    """The lines of a file, with the last of them and the size so far."""
+
+    def __init__(self, path: str, encoding: str) -> None:
+        self.path, self.encoding = path, encoding
+        self.last = ""
+        self.size = 0
+        self.row_start = 0  # the size at which the current row began
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            with open(self.path, encoding=self.encoding, newline="") as file:
+                for line in iter(partial(file.readline, _LONGEST_ROW + 1), ""):
+                    self.last = line
+                    self.size += len(line)
+                    if self.size - self.row_start > _LONGEST_ROW:
+                        raise TableError("a row is longer than 4 MiB; a quote may be left open")
+                    yield line
+        except UnicodeError as error:
+            raise TableError(f"the file is not valid {self.encoding}: {error}") from None
+        except LookupError:
+            raise TableError(f"unknown encoding {self.encoding!r}") from None
+
+
+def _widths(sample: str, delimiter: str) -> list[int]:
+    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return [len(row) for row in islice(rows, 200) if "".join(row).strip()]
+
+
+def _delimiter(sample: str) -> str:
+    if declared := re.match(r'"?sep=([\t;|,])', sample):
+        return declared[1]
+    first, *rest = [line for line in sample.splitlines()[:200] if line.strip()]
+    if "," not in first and any("," in line for line in rest):
+        numbers = sum(kind_of(line) == "number" for line in rest if '"' not in line)
+        if numbers > 0.8 * len(rest):
+            return ";"  # one column, whose commas belong to its numbers
+
+    def score(delimiter: str) -> tuple[float, bool]:
+        widths = _widths(sample, delimiter)
+        split = Counter(width for width in widths if width > 1)
+        if not split or (widths[0] == 1 and split.total() * 2 < len(widths)):
+            return 0, delimiter == ","
+        # Rows that split at all count too, or a ragged file would lose to a chance character.
+        return (max(split.values()) + split.total()) / len(widths), False
+
+    return max(_DELIMITERS, key=score)
+
+
+def _start(path: str, name: str, options: Options) -> tuple[Source, str]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+    encoding, doubt = _encoding(path, options.encoding)
+    lines, sample = _Lines(path, encoding), []
+    for line in lines:
+        sample.append(line)
+        if len(sample) > 400 or lines.size > _MIB // 4:
+            break
+    if not "".join(sample).strip():
+        raise TableError("the file is empty")
+    source = Source(name, lambda: iter(()), facts={"encoding": encoding}, encoding_doubt=doubt)
+    if encoding == "cp1252" and not doubt and not options.encoding:
+        source.notes.append("The file is not UTF-8, and is read as Windows-1252.")
+    return source, "".join(sample)
+
+
+def is_delimited(path: str) -> bool:
+    """Whether a .txt file is a table. Prose has commas, so they need three even rows."""
+    try:
+        _, sample = _start(path, "csv", Options())
+    except TableError:
+        return False
+    delimiter = _delimiter(sample)
+    widths = _widths(sample, delimiter)[:100]
+    return len(widths) > 1 + (delimiter == ",") and len(set(widths)) == 1 and widths[0] > 1
+
+
+def open_delimited(path: str, options: Options) -> Source:
+    source, sample = _start(path, "csv", options)
+    if re.match(r"\s*<(!doctype|html|\?xml)", sample, re.IGNORECASE):
+        raise TableError("the file holds HTML or XML, not delimited text")
+    delimiter = options.delimiter or _delimiter(sample)
+    unquoted = re.sub(r'"[^"]*"', "_", sample)
+    source.spaced = unquoted.count(delimiter + " ") * 2 > unquoted.count(delimiter)
+    source.format = "tsv" if delimiter == "\t" else "csv"
+    source.facts["delimiter"] = delimiter
+    source.irregular = "\0" in sample or bool(re.search(r"\r(?!\n)[\r\s,;|]", sample))
+    source.chunks = partial(_delimited_chunks, path, source)
+    return source
+
+
+def _delimited_chunks(path: str, source: Source) -> Iterator[Chunk]:
+    text = _Lines(path, source.facts["encoding"])
+    split = partial(csv.reader, delimiter=source.facts["delimiter"], skipinitialspace=source.spaced)
+    # Strict, because otherwise a stray quote swallows the rows after it in silence.
+    reader = split(text, strict=True)
+    lines: list[int] = []
+    rows: list[Row] = []
+    line, full = 1, _MIB // 2
+    while True:
+        try:
+            row = next(reader, None)
+        except csv.Error:
+            if reader.line_num > line:
+                raise TableError(f"a quote in the row at line {line} is not closed") from None
+            row = next(split([text.last.rstrip("\r\n")]))
+            source.irregular = True
+        if row is None:
+            break
+        lines.append(line)
+        rows.append(row)
+        line, text.row_start = reader.line_num + 1, text.size
+        if text.size > full or len(rows) == CHUNK_ROWS:
+            yield lines, rows
+            lines, rows, full = [], [], text.size + _MIB // 2
+    yield lines, rows
+
+
+def open_json_lines(path: str, options: Options) -> Source:
+    source, _ = _start(path, "jsonl", options)
+    source.names = []
+    source.chunks = partial(_json_chunks, path, source.facts["encoding"], source.names)
+    return source
+
+
+def _json_number(text: str) -> Decimal | str:
+    """Exact. A number of absurd size stays text, and is reported as unparseable."""
+    if len(text) > LONGEST or len(text.lower().partition("e")[2].lstrip("+-")) > 3:
+        return text
+    return Decimal(text)
+
+
+def _json_cell(value: Any) -> Cell:
+    if value is None:
+        return ""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=float)
+
+
+def _json_chunks(path: str, encoding: str, names: list[str]) -> Iterator[Chunk]:
+    decode = json.JSONDecoder(parse_float=_json_number, parse_constant=str).decode
+    text, known = _Lines(path, encoding), set(names)
+    scalars = {str, int, Decimal, bool}
+    lines: list[int] = []
+    rows: list[Row] = []
+    full = _MIB
+    for number, line in enumerate(text, 1):
+        text.row_start = text.size
+        if line.isspace():
+            continue
+        try:
+            record = decode(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "too large or too deep")
+            raise TableError(f"line {number} is not one JSON object: {reason}") from None
+        if not isinstance(record, dict):
+            raise TableError(f"line {number} is not a JSON object; JSON Lines has one on each line")
+        if not known.issuperset(record):
+            names.extend(name for name in record if name not in known)
+            known.update(record)
+            if len(names) > MAX_COLUMNS:
+                raise TableError(f"the file has more than {MAX_COLUMNS} different keys")
+        lines.append(number)
+        rows.append([v if type(v) in scalars else _json_cell(v) for v in map(record.get, names)])
+        if text.size > full or len(rows) == CHUNK_ROWS or len(rows) * len(names) > CHUNK_CELLS:
+            yield lines, rows
+            lines, rows, full = [], [], text.size + _MIB
+    yield lines, rows

@@ -1,0 +1,251 @@
+"""How one text is written, and what it is worth as a number or a date."""
+
+import re
+from datetime import date, datetime, time
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from kernelgateway_ipython.tables.source import Cell
+
+EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+MARKS = (".", ",")
+ORDERS = ("day_first", "month_first")
+LONGEST = 80  # a longer text is no number and no date
+UNIT = (
+    r"(?:US|[ACR]|HK|NZ)?\$|[€£¥￥₹₩₽₺₪%円元]|zł|Kč|kr\.?|Fr\.|°[CF]?"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW"
+    r"|[kmµ]?g|[kcm]?m|m[²³]|ml|lbs?|oz|[kM]Wh?|pcs|ms|min"
+)
+
+
+class Form(NamedTuple):
+    """A way of writing a cell. There are few, so a column can count them in bounded memory."""
+
+    kind: str  # empty, marker, text, code, boolean, number or date
+    readings: tuple[str, ...] = ()  # the decimal marks or date orders under which it has a value
+    open: bool = False  # those readings give different values
+    fine: bool = False  # it has a fraction, or a time of day
+    thousands: str = ""
+    unit: str = ""
+    negative: str = ""
+    digits: str = ""  # of a bare whole number: "many", or "name" where a number would lose some
+    pattern: str = ""  # of a date: for strptime, with {0} and {1} where the order is open
+    odd: bool = False  # pandas does not read it
+    native: bool = False
+
+
+EMPTY, TEXT = Form("empty"), Form("text")
+# These stand for a missing value, so they do not speak against a column's type.
+_MARKERS = re.compile(
+    r"-*|[–—.?]|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|tbd|[-+]?inf(inity)?|\\n"
+    r"|#(n/a( n/a)?|na|div/0!|value!|ref!|name\?|num!|null!|#+)|-?1\.#(ind|qnan)",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]|[0-9]+[-/][0-9])[A-Za-z0-9_/-]+")
+_TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−–’\xa0\u202f\u2009", "0123456789.,-+--'   ")
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_NUMBER = re.compile(
+    rf"(?P<lead>[-+(]?)(?:(?P<before>{UNIT}) ?(?P<inner>[-(]?))?"
+    r"(?P<body>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
+    rf"(?P<trail>[-)]?)(?: ?(?P<after>{UNIT})(?P<close>\)?))?"
+)
+_SIGNS = {"1": "", "+1": "", "-1": "-", "1-": "-", "(1)": "-"}
+_BODY = {
+    mark: re.compile(
+        rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?P<by>[{other}' ])"
+        r"(?:(?:[0-9]{3}(?P=by))*|(?:[0-9]{2},)+)[0-9]{3})"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?"
+    )
+    for mark, other in (MARKS, MARKS[::-1])
+}
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 9)
+}
+_CLOCK = (
+    r"(?:(?P<gap>T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>\.\d{1,9})?)?"
+    r"(?P<half> ?[AaPp][Mm])?(?P<zone>Z| UTC| ?[-+]\d\d(?::?\d\d)?)?)?"
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_DATES = [
+    re.compile(day + _CLOCK, re.ASCII)
+    for day in (
+        r"(?P<year>\d{4})(?P<by>[-/.])(?P<month>\d\d?)(?P=by)(?P<day>\d\d?)",
+        r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        # 1.2.10 is a version.
+        rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(?P<one>\d\d?)(?P<by>[-/.])(?P<two>\d\d?)(?P=by){_YEAR}",
+        rf"(?P<day>\d\d?)(?P<by>[- /])(?P<name>[A-Za-z]{{3,9}})(?P=by){_YEAR}",
+        r"(?P<name>[A-Za-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
+    )
+]
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?", re.ASCII
+)
+_DIRECTIVES = {
+    "month": "%m", "day": "%d", "one": "{0}", "two": "{1}", "minute": "%M", "second": "%S",
+    "part": ".%f", "zone": "%z",
+}  # fmt: skip
+
+
+def _number(text: str, mark: str) -> tuple[Decimal, Form] | None:
+    outer = _NUMBER.fullmatch(text.strip().translate(_TO_ASCII))
+    body = outer and _BODY[mark].fullmatch(outer["body"])
+    if not outer or not body:
+        return None
+    part = outer.groupdict("")
+    signs = f"{part['lead']}{part['inner']}1{part['trail']}{part['close']}"
+    if signs not in _SIGNS or (part["before"] and part["after"]):
+        return None
+    thousands, unit = body["by"] or "", part["before"] or part["after"]
+    whole = body["whole"].replace(thousands, "")
+    value = Decimal(f"{_SIGNS[signs]}{whole}.{body['fraction'] or ''}{part['exponent']}")
+    fine = body["fraction"] is not None or bool(part["exponent"]) or unit == "%"
+    digits = ""
+    if not (fine or thousands or unit or _SIGNS[signs]):
+        size = len(whole)
+        is_name = (whole[0] == "0" and size > 1) or size > 18 or (signs == "+1" and size > 9)
+        digits = "name" if is_name else "many" if size > 3 else ""
+    form = Form(
+        "number",
+        fine=fine,
+        thousands=thousands,
+        unit=unit,
+        negative=signs if signs in ("1-", "(1)") else "",
+        digits=digits,
+        odd=not text.isascii() or not text.isprintable() or (len(whole) > 18 and not fine),
+    )
+    return value.scaleb(-2, EXACT) if unit == "%" else value, form
+
+
+def number(text: str, mark: str, units: frozenset[str]) -> Decimal | None:
+    """The value of `text` with this decimal mark, provided that its unit is one of `units`."""
+    if len(text) > LONGEST:
+        return None
+    if mark == "." and "" in units and _PLAIN.fullmatch(text):
+        return Decimal(text)
+    found = _number(text, mark)
+    return found[0] if found and found[1].unit in units else None
+
+
+def _match_date(text: str) -> re.Match[str] | None:
+    for layout in _DATES:
+        if match := layout.fullmatch(text):
+            return match
+    return None
+
+
+def _moment(part: dict[str, str], order: str) -> date | None:
+    if "one" in part:
+        day, month = (part["one"], part["two"])[:: 1 if order == "day_first" else -1]
+    else:
+        day, month = part["day"], part.get("month") or str(_MONTHS.get(part["name"].lower(), 0))
+    year = int(part["year"])
+    if len(part["year"]) == 2:
+        year += 1900 if year >= 69 else 2000  # as POSIX and pandas do
+    try:
+        when = date(year, int(month), int(day))
+        if not part["hour"]:
+            return when
+        hour = int(part["hour"])
+        if part["half"]:
+            if hour > 12:
+                return None
+            hour = hour % 12 + (12 if "p" in part["half"].lower() else 0)
+        zone = part["zone"].strip().replace("UTC", "Z")
+        clock = f"{hour:02}:{part['minute']}:{part['second'] or '00'}{part['part']}{zone}"
+        return datetime.combine(when, time.fromisoformat(clock))
+    except ValueError:
+        return None
+
+
+def moment(text: str, order: str) -> date | None:
+    """The date, or the date and time, that `text` names."""
+    if len(text) > LONGEST:
+        return None
+    text = text.strip()
+    if _ISO.fullmatch(text):
+        try:
+            return (datetime if len(text) > 10 else date).fromisoformat(text)
+        except ValueError:
+            return None
+    match = _match_date(text)
+    return _moment(match.groupdict(""), order) if match else None
+
+
+def _pattern(match: re.Match[str]) -> str:
+    part = match.groupdict("")
+    directives = _DIRECTIVES | {
+        "year": "%Y" if len(part["year"]) == 4 else "%y",
+        "name": "%b" if len(part.get("name", "")) == 3 else "%B",
+        "hour": "%I" if part["half"] else "%H",
+        "half": " %p" if part["half"].startswith(" ") else "%p",
+    }
+    pattern = match.string
+    for name in sorted(filter(part.get, part), key=match.start, reverse=True):
+        if name in directives:
+            pattern = pattern[: match.start(name)] + directives[name] + pattern[match.end(name) :]
+    return pattern
+
+
+@lru_cache(maxsize=1 << 14)
+def form_of(text: str) -> Form:
+    """How a text of at most LONGEST characters is written. A date may yet not exist.
+
+    The answer stays the same when the digits 2 to 9 are replaced by 1, so one call can stand
+    for all the values of that shape.
+    """
+    bare = text.strip()
+    if not bare:
+        return Form("empty", odd=bool(text))
+    if bare.lower() in ("true", "false"):
+        return Form("boolean", odd=text not in (bare.lower(), bare.upper(), bare.title()))
+    if _MARKERS.fullmatch(bare):
+        return Form("marker", odd="n" in bare.lower())  # pandas takes these for missing values
+    if _NUMBER.fullmatch(bare.translate(_TO_ASCII)):
+        found = {mark: read for mark in MARKS if (read := _number(text, mark))}
+        if found:
+            # Of two readings, one may see a thousands separator: the column decides on that.
+            form = max((form for _, form in found.values()), key=lambda form: form.thousands)
+            is_open = len({value for value, _ in found.values()}) > 1
+            return form._replace(readings=tuple(found), open=is_open)
+    match = _match_date(bare)
+    if match and match.groupdict().get("name", "may").lower() in _MONTHS:
+        odd = text != bare or bool(match["zone"])
+        return Form("date", ORDERS, fine=bool(match["hour"]), pattern=_pattern(match), odd=odd)
+    return Form("code") if _CODE.fullmatch(bare) else TEXT
+
+
+def date_readings(text: str, form: Form) -> tuple[tuple[str, ...], bool]:
+    """The orders under which this date exists, and whether they give different days."""
+    if "{0}" not in form.pattern:
+        return (ORDERS if moment(text, ORDERS[0]) else ()), False
+    match = _match_date(text.strip())
+    assert match
+    part = match.groupdict("")
+    one, two = int(part["one"]), int(part["two"])
+    orders = ORDERS[:1] if one > 12 else ORDERS[1:] if two > 12 else ORDERS
+    if not _moment(part, orders[0]):
+        return (), False
+    return orders, len(orders) == 2 and one != two
+
+
+def kind_of(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return form_of(cell).kind if len(cell) <= LONGEST else "text" if cell.strip() else "empty"
+    return "boolean" if isinstance(cell, bool) else "date" if isinstance(cell, date) else "number"
+
+
+def as_text(cell: Cell | None) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, Decimal):
+        return format(cell, "f")
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    return "" if cell is None else str(cell)
