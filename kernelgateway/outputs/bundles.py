@@ -100,11 +100,11 @@ class BundleFilter:
 
     def _text(self, value: str, what: str, claimed: object) -> str:
         limit, size = int(self._limits.value_bytes), size_of(value)
-        precut = type(claimed) is int and 0 < claimed <= LARGEST_SIZE
+        precut = claimed if type(claimed) is int and 0 < claimed <= LARGEST_SIZE else 0
         if precut:
             # The kernel's cut, in the middle, may have split a secret: ours must cover it.
-            limit = min(limit, max(256, size - 2 * self._redactor.margin))
-            size = max(size, claimed if isinstance(claimed, int) else 0)
+            limit = min(limit, max(256, len(value) - 2 * self._redactor.margin))
+            size = max(size, precut)
         text, cut = fit(value, limit, self._redactor, size)
         if cut or precut:
             self._notices.add(f"{what}_truncated", truncation(f"A {what}", size, limit))

@@ -16,32 +16,36 @@ MASK = "[redacted]"
 Span = tuple[int, int]
 
 _LONGEST_SHAPE = 4096
-# In a repr, a token at the start of a line follows the letter of an escape.
-_START = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+# The three characters before this began a word, or a line in a repr.
+_BEGAN = r"(?:(?<![\w-]...)|(?<=\\[nrt]...))"
+_IS = r"""[\\"' \t:=]{1,10}+"""
 # Each shape is bounded, or cannot fail after its open-ended run, or starts only where such a run
-# starts: matching is linear. Where a shape has a group, the group is the secret.
-_SHAPES = [
-    re.compile(shape, re.ASCII)
-    for shape in [
-        r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
-        r"(?i:secret_?access_?key)[\\\"' \t:=]{1,10}+([A-Za-z0-9/+]{40,})",
-        r"AccountKey=([A-Za-z0-9/+]{40,}=*)",  # Azure
-        r"AIza[\w-]{35,}|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,}",  # Google
-        r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}",
-        r"xox[abeprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}",  # Slack
-        r"hooks\.slack\.com/services/([\w/]{20,})",
-        r"sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}",  # Anthropic, OpenAI
-        rf"(?=sk-){_START}sk-(?=[\w-]{{0,60}}[A-Z0-9]|[a-z]{{32}})[\w-]{{20,}}",
-        r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}",  # Stripe
-        r"hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{30,}",
-        r"SG\.[\w-]{22}\.[\w-]{43,}",  # SendGrid
-        rf"(?=eyJ){_START}eyJ[\w-]{{8,}}+\.[\w-]{{2,}}+(?:\.[\w-]*)?",  # JSON Web Token
-        r"[Bb]earer ([\w.~+/-]{20,}=*)",
-        r"[Aa]uthorization[\"' :=]{1,6}+(?:Basic|[Tt]oken) ([\w.~+/-]{8,}=*)",
-        r"://[^\s/:@]{0,256}+:([^\s/@\"]{1,256}+)@",  # a password in a URL
-    ]
-]
-_SHORTEST_SHAPE = len("://:p@")
+# starts: matching is linear. Where a shape has a group, the group is the secret. Each starts
+# with a literal character, which lets the search pass over all others quickly.
+_SHAPES = re.compile(
+    "|".join(
+        [
+            r"A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
+            *(rf"{s}(?i:ecret_?access_?key){_IS}([A-Za-z0-9/+]{{40,}})" for s in "Ss"),
+            r"AccountKey=([A-Za-z0-9/+]{40,}=*)",  # Azure
+            r"AIza[\w-]{35,}|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,}",  # Google
+            r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}",
+            r"xox[abeprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}",  # Slack
+            r"hooks\.slack\.com/services/([\w/]{20,})",
+            r"sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}",  # Anthropic, OpenAI
+            rf"sk-{_BEGAN}(?=[\w-]{{0,60}}[A-Z0-9]|[a-z]{{32}})[\w-]{{20,}}",
+            *(rf"{s}k_(?:live|test)_[A-Za-z0-9]{{16,}}" for s in "sr"),  # Stripe
+            r"whsec_[A-Za-z0-9]{24,}",
+            r"hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{30,}",
+            r"SG\.[\w-]{22}\.[\w-]{43,}",  # SendGrid
+            rf"eyJ{_BEGAN}[\w-]{{8,}}+\.[\w-]{{2,}}+(?:\.[\w-]*)?",  # JSON Web Token
+            *(rf"{b}earer ([\w.~+/-]{{20,}}=*)" for b in "Bb"),
+            *(rf"{a}uthorization{_IS}(?:Basic|[Tt]oken) ([\w.~+/-]{{8,}}=*)" for a in "Aa"),
+            r"://[^\s/:@]{0,256}+:([^\s/@\"]{1,256}+)@",  # a password in a URL
+        ]
+    ),
+    re.ASCII,
+)
 _KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_BODY = re.compile(
     r"\A[ \t]*+[A-Za-z0-9+/=]*+[ \t]*+\Z|\A(?:Proc-Type|DEK-Info|Version|Comment): "
@@ -71,9 +75,7 @@ class Redactor:
     def find(self, text: str, *, in_key: bool = False) -> list[Span]:
         """Where the secrets are: in order, and apart from each other."""
         found = private_keys(text, in_key=in_key)[0]
-        if len(text) >= _SHORTEST_SHAPE:
-            for shape in _SHAPES:
-                found += [match.span(match.lastindex or 0) for match in shape.finditer(text)]
+        found += [match.span(match.lastindex or 0) for match in _SHAPES.finditer(text)]
         for literal in self._literals:
             at = text.find(literal)
             while at >= 0:

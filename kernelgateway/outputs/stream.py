@@ -55,6 +55,7 @@ class Stream:
         self._back = ""
         self._settled = 0
         self._cleared = 0
+        self._head_length = LARGEST_SIZE
         self._marks: list[tuple[int, int]] = []  # from this offset on, text has this position
         self._live_bytes = half_of(limit) if live and redactor.by_line else 0
         self._live_events = _LIVE_EVENTS
@@ -102,7 +103,7 @@ class Stream:
             )
         self.cut = True
         half = half_of(self.limit)
-        kept = len(head_of("".join(piece.text for piece in head), half))
+        kept = self._head_length = len(head_of("".join(piece.text for piece in head), half))
         whole = "".join(piece.text for piece in tail)
         head, tail = _slice(head, 0, kept), _slice(tail, len(whole) - len(tail_of(whole, half)))
         beside = tail[0] if tail else Piece(self._marks[-1][1], self._cleared == self._settled, "")
@@ -111,7 +112,8 @@ class Stream:
     def unsent(self, pieces: list[Piece]) -> list[Piece]:
         """What a listener has not had of the finished pieces."""
         whole = "".join(piece.text for piece in pieces)
-        return _slice(pieces, len(whole) - len(whole.split("\n", self._live_lines)[-1]))
+        sent = len(whole) - len(whole.split("\n", self._live_lines)[-1])
+        return _slice(pieces, min(sent, self._head_length))
 
     def _add(self, text: str, position: int) -> str:
         if not text:

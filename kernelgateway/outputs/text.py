@@ -7,7 +7,7 @@ from kernelgateway.outputs.characters import inert
 from kernelgateway.outputs.redaction import MASK, Redactor
 from kernelgateway.settings.profile import Profile
 
-JSON_BYTES = 256 << 10
+JSON_BYTES = 128 << 10
 JSON_VALUES = 10_000
 JSON_DEPTH = 32
 

@@ -1,0 +1,1 @@
+from tests.clamd import clamd  # noqa: F401

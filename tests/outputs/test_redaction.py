@@ -1,0 +1,117 @@
+import json
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from kernelgateway.outputs.text import clean_json
+from kernelgateway.settings.profile import Profile
+from tests.outputs.cells import Cell
+
+# Put together here, so that no line of this file looks like a key.
+BODY = "Zq7" * 15
+SHAPES = [
+    "AKIA" + "ZQ7Z" * 4,
+    *(start + BODY for start in ["sk-", "sk-ant-", "ghp_", "github_pat_", "glpat-", "xoxb-"]),
+    *(start + BODY for start in ["AIza", "hf_", "npm_", "sk_live_", "Bearer ", "AccountKey="]),
+    "aws_secret_access_key = " + BODY,
+    "Authorization: Basic " + BODY,
+    f"eyJ{BODY}.{BODY}.{BODY}",
+    f"postgresql://user:{BODY}@host/db",
+]
+
+
+@pytest.fixture(scope="module")
+def pem():
+    key = ec.generate_private_key(ec.SECP384R1())
+    form = serialization.PrivateFormat.PKCS8
+    return key.private_bytes(
+        serialization.Encoding.PEM, form, serialization.NoEncryption()
+    ).decode()
+
+
+@pytest.mark.parametrize("token", SHAPES, ids=lambda token: token[:8])
+def test_known_shapes_are_masked_everywhere(token):
+    cell = Cell()
+    for character in f"before {token} after\n":
+        cell.print(character + "\x1b[0m")
+    cell.display({"application/json": {token: [token]}, "text/plain": repr(f"a\n{token}")})
+    cell.display(token, "execute_result", display_id=token)
+    cell.message("error", {"ename": token, "evalue": token, "traceback": [token]})
+    cell.notice("note", token)
+    result = cell.end()
+    assert "zq7" not in str(cell.everything).lower()
+    assert result.stdout.startswith("before ") and result.stdout.endswith(" after\n")
+    assert "redacted" in cell.codes
+
+
+def test_ordinary_text_is_left_alone():
+    text = (
+        "task-0123456789012345678901234 sk-learn-is-a-library-of-models ASIA PACIFIC\n"
+        f"{'0123abcd' * 8} http://host:8080/a@b bearer bonds -----BEGIN PUBLIC KEY-----\n"
+    )
+    result = Cell().print(text).end()
+    assert (result.stdout, result.notices) == (text, [])
+
+
+@pytest.mark.parametrize("form", [str, repr, json.dumps])
+def test_a_private_key_is_masked_line_by_line_and_in_one_line(pem, form):
+    cell = Cell()
+    for line in f"before\n{form(pem)}\nafter all\n".splitlines(keepends=True):
+        cell.print(line)
+    result = cell.end()
+    assert not any(line in str(cell.everything) for line in pem.splitlines())
+    assert result.stdout.startswith("before\n") and result.stdout.endswith("\nafter all\n")
+
+
+def test_a_private_key_torn_by_a_gap_does_not_leak(pem):
+    for at in range(0, len(pem), 7):
+        cell = Cell().print(pem[:at])
+        cell.skipped("stdout", 1)
+        cell.print(pem[at + 1 :]).end()
+        assert not any(line[:8] in str(cell.everything) for line in pem.splitlines()[1:-1])
+
+
+def test_a_secret_is_known_in_its_quoted_forms():
+    secret = 'Zq7\\é"/Zq7'
+    cell = Cell([secret]).print(f"{secret} {secret!r} {json.dumps(secret)} Zq7%5C%C3%A9%22%2FZq7")
+    assert cell.end().stdout == "[redacted] '[redacted]' \"[redacted]\" [redacted]"
+
+
+def test_a_secret_split_by_a_clear_is_masked():
+    cell = Cell([BODY]).print(BODY[:20]).clear().print(BODY[20:] + "\n")
+    cell.end()
+    assert "Zq7" not in str(cell.everything)
+
+
+def test_the_kernels_own_cut_shows_no_piece_of_a_secret():
+    text = "a" * 6000 + BODY[:30] + "\n…\n" + BODY[30:] + "b" * 6000
+    ours = {"kernelgateway": {"true_size": 10**6}}
+    value = Cell([BODY]).display(text, "execute_result", metadata=ours).end().value
+    assert "Zq7" not in value and value.startswith("aaa") and value.endswith("bbb")
+
+
+def test_the_operators_patterns_match_lines_and_numbers():
+    cell = Cell(redact=[r"^id \d+$", r"4\d{14}"]).print("x\nid 12\nid 1x\n")
+    result = cell.display({"application/json": [411111111111111, 4]}).end()
+    assert result.stdout == cell.live() == "x\n[redacted]\nid 1x\n"
+    assert result.displays == [{"application/json": ["[redacted]", 4]}]
+
+
+def test_a_pattern_that_spans_lines_holds_the_stream_until_the_end():
+    cell = Cell(redact=[r"(?s)OPEN.*SHUT"]).print("OPEN\nhidden\n")
+    assert not cell.events
+    cell.print("SHUT\nshown\n").end()
+    assert cell.live() == "[redacted]\n" * 3 + "shown\n"
+
+
+def test_masks_that_are_longer_than_their_secrets_stay_under_the_cap():
+    cell = Cell(redact=[r"\d"], stdout_bytes=256).print("1 \n" * 80)
+    assert "cut here" in cell.end().stdout
+
+
+def test_replies_are_redacted_by_value_and_by_key_and_bounded():
+    reply = {"SecretAccessKey": BODY, "a": "my-secret", "\x1b[ma": 1, "all": list(range(50_000))}
+    cleaned = clean_json(reply, Profile(), ["my-secret"])
+    assert list(cleaned.values())[:3] == ["[redacted]", "[redacted]", 1]
+    assert len(cleaned["all"]) <= 10_000 and cleaned["all"][-1] == "[cut]"
