@@ -4,6 +4,7 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS builder
+LABEL kernelgateway.stage=builder
 ENV PYTHONPATH=/build PYTHONDONTWRITEBYTECODE=1 UV_NO_CACHE=1
 RUN python3 -m pip install --no-cache-dir --only-binary :all: --target /build uv==0.13.15
 

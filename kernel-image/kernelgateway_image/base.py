@@ -56,7 +56,8 @@ def build(folder: Path, requirements: Path | None, progress: Callable[[str], Non
     progress("Installing the wheels")
     wheels.install(root, requirements)
     progress("Copying the libraries that they link")
-    interpreter.add_libraries_of_wheels(root)
+    if absent := interpreter.add_libraries_of_wheels(root):
+        progress(f"This host has no {', '.join(absent)}: modules that link them will not import")
     _lay_out(root)
     progress("Building the font cache")
     fonts.prepare(root)

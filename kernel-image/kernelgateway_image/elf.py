@@ -8,7 +8,7 @@ from typing import Literal
 from kernelgateway_image import host
 
 _ET_EXEC, _ET_DYN, _PT_INTERP = 2, 3, 3
-_LINKED = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
+_LINKED = re.compile(r"^\t(?:(\S+) => )?(?:(/.*) \(0x[0-9a-f]+\)|not found)$", re.MULTILINE)
 
 
 def kind(path: Path) -> Literal["program", "library"] | None:
@@ -35,11 +35,14 @@ def loader(program: Path) -> Path:
     raise host.BuildError(f"{program} is not a dynamically linked 64-bit Linux program")
 
 
-def linked(loader: Path, path: Path, also: str = "") -> dict[str, Path]:
-    """The libraries that the loader finds for a file, and for the names in `also`, by name.
+def linked(loader: Path, path: Path, also: str = "") -> dict[str, Path | None]:
+    """The libraries that a file links, and those in `also` that exist: where each is, or None.
 
     The loader only lists them: none of their code runs.
     """
     env = {**host.loader_environment(), "LD_TRACE_LOADED_OBJECTS": "1", "LD_PRELOAD": also}
     listing = host.run(f"Listing the libraries of {path.name}", [loader, path], path.parent, env)
-    return {Path(name or found).name: Path(found) for name, found in _LINKED.findall(listing)}
+    return {
+        Path(name or found).name: Path(found) if found else None
+        for name, found in _LINKED.findall(listing)
+    }

@@ -26,6 +26,8 @@ _LEFT_OUT = shutil.ignore_patterns(
 # Loaded by name at run time, so no file links them. Before 2.34, glibc reads /etc/passwd with
 # libnss_files.
 _LOADED_BY_NAME = "libseccomp.so.2 libgcc_s.so.1 libnss_files.so.2"
+# Wheels count on the system for these. Others, such as GPU drivers, often serve optional parts.
+_ESSENTIAL = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
 
 _FIND_LIBRARY = '''
 
@@ -62,11 +64,19 @@ def install(root: Path) -> None:
         shutil.copytree(locale, root / locale.relative_to("/"), copy_function=shutil.copyfile)
 
 
-def add_libraries_of_wheels(root: Path) -> None:
+def add_libraries_of_wheels(root: Path) -> list[str]:
+    """Returns the libraries that a wheel links, but that neither the host nor a wheel has."""
     loader = elf.loader(host.interpreter())
-    for path in tree.files(root / host.SITE):
-        if elf.kind(path) == "library":
-            _copy_libraries(root, elf.linked(loader, path))
+    own = [path for path in tree.files(root / host.SITE) if elf.kind(path) == "library"]
+    needed: set[str] = set()
+    for path in own:
+        libraries = elf.linked(loader, path)
+        _copy_libraries(root, libraries)
+        needed.update(libraries)
+    absent = sorted(needed - {path.name for path in (*own, *(root / "usr/lib").iterdir())})
+    if essential := [name for name in absent if name in _ESSENTIAL]:
+        raise host.BuildError(f"this host has no {', '.join(essential)}, which the wheels link")
+    return absent
 
 
 def executables(root: Path) -> list[Path]:
@@ -96,9 +106,9 @@ def _copy_standard_library(root: Path) -> list[Path]:
     ]
 
 
-def _copy_libraries(root: Path, libraries: dict[str, Path]) -> None:
+def _copy_libraries(root: Path, libraries: dict[str, Path | None]) -> None:
     """The first library of each name stays, as in a process: the interpreter's own come first."""
     for name, source in libraries.items():
         target = root / "usr/lib" / name
-        if not target.exists() and not source.resolve().is_relative_to(root):
+        if source and not target.exists() and not source.resolve().is_relative_to(root):
             shutil.copyfile(source, target)

@@ -30,6 +30,8 @@ REPOSITORY = "kernelgateway-sandbox"
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _CHUNK_BYTES = 1 << 20
+# Recent builder stages stay: they are the engine's cache of the base.
+_OLD_BUILDERS = {"dangling": True, "label": "kernelgateway.stage=builder", "until": "720h"}
 # Where the Dockerfile expects each of the top's packages.
 _CONTEXT_FOLDERS = {
     "kernelgateway_supervisor": "kernel-image",
@@ -95,6 +97,8 @@ def build_dockerfile(
         output = (output + text)[-4000:]
 
     _remove(client, _references(client, "built-")[image.KEPT["top"] :], sparing=reference)
+    with suppress(OSError):  # The image is built: a busy or slow prune must not fail it.
+        client.images.prune(_OLD_BUILDERS)
     return reference
 
 

@@ -14,7 +14,17 @@ import pytest
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import image
-from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID, elf, host, top, tree, wheels
+from kernelgateway_image import (
+    ENTRYPOINT,
+    ENVIRONMENT,
+    UID,
+    elf,
+    host,
+    interpreter,
+    top,
+    tree,
+    wheels,
+)
 from tests.components import missing
 
 PROJECT = Path(__file__).parents[2]
@@ -138,6 +148,21 @@ def test_bad_requirements_name_their_cause_and_leave_nothing(tmp_path, monkeypat
     assert list(tmp_path.glob("images/*/")) == []
 
 
+def test_a_host_without_libseccomp_is_told_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(interpreter, "_LOADED_BY_NAME", "libabsent.so.2")
+    with pytest.raises(host.BuildError, match="install libseccomp2"):
+        interpreter.install(tmp_path)
+
+
+def test_a_library_that_the_host_lacks_is_named(rootfs, tmp_path, monkeypatch):
+    module = next((rootfs / host.SITE).glob("kiwisolver/*.so")).read_bytes()
+    tree.write(tmp_path / host.SITE / "module.so", module.replace(b"libstdc++", b"libabsent"))
+    assert interpreter.add_libraries_of_wheels(tmp_path) == ["libabsent.so.6"]
+    monkeypatch.setattr(interpreter, "_ESSENTIAL", ("libabsent.so.6",))
+    with pytest.raises(host.BuildError, match=r"no libabsent\.so\.6"):
+        interpreter.add_libraries_of_wheels(tmp_path)
+
+
 def test_a_folder_that_is_no_image_has_no_manifest(tmp_path):
     with pytest.raises(Unavailable, match="no readable manifest"):
         image.read_manifest(tmp_path)
@@ -165,9 +190,13 @@ def test_an_operators_image_has_no_programs_and_is_the_same_under_any_umask(tmp_
         "import pathlib, sys; from kernelgateway.sandbox.image import ensure_image;"
         "print(ensure_image(pathlib.Path(sys.argv[1])))"
     )
+    # Both builds get the same sources, even if the checkout is being edited.
+    for name, content in top.read_sources().items():
+        tree.write(tmp_path / name, content)
     roots = []
     for umask in (0o022, 0o077):
         env = {**os.environ, "KERNELGATEWAY_CACHE_DIR": str(tmp_path / f"cache {umask}")}
+        env["PYTHONPATH"] = str(tmp_path)
         command = [sys.executable, "-c", code, requirements]
         roots.append(Path(subprocess.check_output(command, env=env, umask=umask, text=True)[:-1]))
 

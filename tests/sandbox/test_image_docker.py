@@ -29,7 +29,7 @@ MANUAL = (PROJECT / "docs/image.md").read_text()
 @pytest.fixture(scope="module")
 def client():
     try:
-        engine = docker.from_env()
+        engine = docker.from_env(timeout=300)
     except docker.errors.DockerException as error:
         missing(f"no Docker engine answers: {error}")
     with closing(engine):
@@ -112,7 +112,8 @@ def debian(client, tmp_path_factory):
     if not shutil.which("mmdebstrap"):
         missing("mmdebstrap is not installed")
     archive = tmp_path_factory.mktemp("debian") / "base.tar"
-    command = ["mmdebstrap", "--quiet", "--variant=essential", "--include=python3-pip,libseccomp2"]
+    command = ["mmdebstrap", "--quiet", "--variant=essential", "--include=python3-pip"]
+    command += ["--include=libseccomp2,libstdc++6"]
     command += [f"--customize-hook=upload {ssl.get_default_verify_paths().cafile} /trusted.pem"]
     subprocess.run([*command, "bookworm", archive], check=True)
     passed = re.compile(r"(?i)(PIP|UV)_.*INDEX.*|.*_PROXY")
@@ -120,18 +121,22 @@ def debian(client, tmp_path_factory):
     variables |= {"SSL_CERT_FILE": "/trusted.pem", "PIP_CERT": "/trusted.pem"}
     changes = [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()]
     tag = uuid.uuid4().hex
+    changes.append(f"LABEL kernelgateway.test={tag}")
     client.api.import_image(str(archive), "kernelgateway-test-debian", tag, changes=changes)
     archive.unlink()
     yield f"kernelgateway-test-debian:{tag}"
     client.images.remove(f"kernelgateway-test-debian:{tag}")
+    client.images.prune({"dangling": True, "label": f"kernelgateway.test={tag}"})
 
 
 @pytest.mark.slow
 def test_the_dockerfile_gives_one_image_from_a_checkout_and_from_the_package(
-    client, debian, tmp_path
+    client, debian, tmp_path, monkeypatch
 ):
     for name in ("kernel-image", "extensions/ipython"):
         shutil.copytree(PROJECT / name, tmp_path / name)
+    sources = top.read_sources()  # Both builds get the same, even if the checkout is being edited.
+    monkeypatch.setattr(top, "read_sources", lambda: sources)
     shutil.copy(PROJECT / ".dockerignore", tmp_path)
     requirements = tmp_path / "kernel-image/mine/requirements.txt"
     tree.write(requirements, re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1].encode())
