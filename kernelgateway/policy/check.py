@@ -7,11 +7,12 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from kernelgateway.audit.events import Finding, Image
 from kernelgateway.policy import installs, rules
 from kernelgateway.policy.analysis import Analysis, InstallCall, Match
+from kernelgateway.policy.names import imports
 from kernelgateway.policy.pieces import BadSyntax, Piece, read
 from kernelgateway.policy.source import Reader, TooComplex, replace, split_lines
 from kernelgateway.results import CellError, Notice
@@ -20,6 +21,8 @@ from kernelgateway.settings.profile import Profile
 MAX_FINDINGS = 50
 _SEVERITY = {"deny": 0, "approve": 1, "flag": 2}
 _SHOWN = 160
+# These start no program, and in a cell with an install they are taken to be there for it.
+_AROUND_AN_INSTALL = re.compile(r"imports |uses subprocess\.(?:\w+Error|TimeoutExpired)$")
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,9 @@ def check_within(budget: float, code: str, profile: Profile, image: Image) -> Ve
                 needless.append(found)
             else:
                 matches.append(_install_match(found, image))
-    # An import that only served an install goes with it.
-    excused = "imports subprocess" if skipped else None
-    matches += [
-        match
-        for match in analysis.matches(skipped)
-        if not (excused and match.rule == "subprocess" and match.what.startswith(excused))
-    ]
+    for match in analysis.matches(skipped):
+        if not (skipped and match.rule == "subprocess" and _AROUND_AN_INSTALL.match(match.what)):
+            matches.append(match)
     verdict = _decide(code, matches, profile, image)
     if not needless or verdict.action == "deny":
         return verdict
@@ -133,7 +132,8 @@ def _denial(code: str, denied: list[Match], profile: Profile, image: Image) -> C
 
 def _is_needless(found: InstallCall, image: Image) -> bool:
     install = found.install
-    removable = found.piece.whole and found.stand_in and install.alone and install.for_python
+    editable = found.piece.whole and found.piece.source.editable
+    removable = editable and found.stand_in and install.alone and install.for_python
     return bool(removable) and all(installs.provided(w, image) for w in install.wanted)
 
 
@@ -162,9 +162,17 @@ def _without(needless: list[InstallCall], pieces: list[Piece], code: str) -> str
         (statements[n.call], "pass") if n.call in statements else (n.call, n.stand_in)
         for n in needless
     ]
+    edits += [(node, "pass") for node in piece.nodes if _imports_pip(node)]
     outer = pieces[0].source.written if piece.offset else []
     edited = "".join(outer[: piece.offset]) + replace(piece.source, edits)
     return edited if code.endswith("\n") else edited.removesuffix("\n")
+
+
+def _imports_pip(node: ast.AST) -> TypeGuard[ast.stmt]:
+    """The image has no pip, so this import would fail where the install was skipped."""
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return False
+    return all(name[0] == "pip" for _, name in imports(node))
 
 
 def _sentence(match: Match) -> str:

@@ -119,7 +119,7 @@ def _piece(text: str, offset: int, whole: bool, reader: Reader, *, lenient: bool
         source = reader.translate(text)
         tree = reader.parse("".join(source.python))
     except SyntaxError as error:
-        if (escaped := _with_escapes(text, lines, error)) != text:
+        if escaped := _with_escapes(source.written, error):
             return _piece(escaped, offset, whole, reader, lenient=lenient)
         if lenient:
             return Piece(source, offset, whole, False, _escapes(source, reader))
@@ -127,8 +127,9 @@ def _piece(text: str, offset: int, whole: bool, reader: Reader, *, lenient: bool
     return Piece(source, offset, whole, True, list(ast.walk(tree)))
 
 
-def _with_escapes(text: str, lines: list[str], error: SyntaxError) -> str:
-    """Puts in the `%` or `!` that a magic or an install was written without."""
+def _with_escapes(lines: list[str], error: SyntaxError) -> str | None:
+    """Puts in the `%` or `!` that a magic or an install was written without, if there is one."""
+    text = "".join(lines)
     if "\n" not in text.strip() and text.strip().partition(" ")[0] in _BARE_MAGICS:
         indent = len(text) - len(text.lstrip())
         if not text[indent:].partition(" ")[2].lstrip().startswith(("=", "(", ",")):
@@ -136,7 +137,7 @@ def _with_escapes(text: str, lines: list[str], error: SyntaxError) -> str:
     if error.lineno and error.lineno <= len(lines) and _BARE_INSTALL.match(lines[error.lineno - 1]):
         before, rest = lines[: error.lineno - 1], lines[error.lineno - 1 :]
         return "".join(before) + _BARE_INSTALL.sub(r"\1!", "".join(rest))
-    return text
+    return None
 
 
 def _escapes(source: Source, reader: Reader) -> list[ast.AST]:

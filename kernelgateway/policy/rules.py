@@ -52,7 +52,10 @@ RUNNERS: dict[Name, tuple[tuple[str, ...], str]] = {
     ("piplite", "install"): (("pip", "install"), ""),
 }
 
-_USE_PYTHON = "Use Python instead: pathlib, os and shutil for files, zipfile for archives."
+_USE_PYTHON = (
+    "Use Python instead: pathlib, os and shutil for files, zipfile for archives, "
+    "importlib.metadata for package versions."
+)
 _INSTEAD = {
     "shell": f"Shell commands do not run here. {_USE_PYTHON}",
     "subprocess": f"Other programs do not run here. {_USE_PYTHON}",

@@ -10,16 +10,20 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 _FILENAME = "<cell>"
-# A cell's "invalid escape sequence" is for the kernel to report, not for the gateway's log.
+# Warnings about a cell's text are for the kernel to report, not for the gateway's log.
 warnings.filterwarnings("ignore", module=_FILENAME)
+warnings.filterwarnings("ignore", message="`make_tokens_by_line` received")
 
+# IPython and Python's tokeniser disagree on whether these end a line.
+_ODD_BREAK = re.compile(r"[\v\f\x1c-\x1e\x85\u2028\u2029]|\r(?!\n)")
 # Matches wherever IPython might change something: indentation, prompts, escapes and help.
 _MAYBE_IPYTHON = re.compile(
     r"\A\s*?^[ \t]+\S|^[ \t]*(?:[!%?,;/]|>>>|\.\.\.)|In \[\d|=[ \t]*[!%]|\?[ \t\r]*$"
-    r"|[\v\f\x1c-\x1e\x85\u2028\u2029]|\r(?!\n)",
+    f"|{_ODD_BREAK.pattern}",
     re.MULTILINE,
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -39,6 +43,11 @@ class Source:
 
     written: list[str]
     python: list[str]
+
+    @cached_property
+    def editable(self) -> bool:
+        """Whether a place in `python` is sure to be the same place in `written`."""
+        return self.written == self.python or not _ODD_BREAK.search("".join(self.written))
 
 
 class Reader:
@@ -73,9 +82,10 @@ class Reader:
                 changed = False  # The parser reports it too, and with the right line.
             except (IndexError, AssertionError, ValueError) as error:
                 raise SyntaxError("invalid syntax") from error
-            if not changed:
-                return Source(dropped + written, dropped + split_lines("".join(lines)))
-            lines = _padded(lines, after)
+            lines = _padded(lines, after) if changed else lines
+            python = "".join(lines)
+            if not changed or not _MAYBE_IPYTHON.search(python):
+                return Source(dropped + written, dropped + split_lines(python))
         raise TooComplex
 
     def parse(self, python: str) -> ast.Module:
