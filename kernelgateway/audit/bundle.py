@@ -21,6 +21,7 @@ _CHUNK_BYTES = 256 << 10
 # than this, and a bomb by about a thousand times.
 _MOST_INFLATION = 200
 _ALWAYS_ALLOWED_BYTES = 16 << 20
+_LARGEST_INFLATED_NOTEBOOK = 1 << 30
 _MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
@@ -72,7 +73,10 @@ class Bundle:
             raise ValueError("it holds one name twice")
         if _NOTEBOOK not in names:
             raise ValueError(f"it has no {_NOTEBOOK}")
-        allowed = _ALWAYS_ALLOWED_BYTES + _MOST_INFLATION * path.stat().st_size
+        packed = path.stat().st_size
+        if archive.getinfo(_NOTEBOOK).file_size > max(packed, _LARGEST_INFLATED_NOTEBOOK):
+            raise ValueError("its notebook would unpack to over 1 GiB")
+        allowed = _ALWAYS_ALLOWED_BYTES + _MOST_INFLATION * packed
         if sum(member.file_size for member in members) > allowed:
             raise ValueError(f"it would unpack to over {_MOST_INFLATION} times its size")
         self.hashes = frozenset(found[1] for name in names if (found := _FILE.fullmatch(name)))

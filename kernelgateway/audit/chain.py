@@ -79,7 +79,7 @@ class Seal:
             Ed25519PublicKey.from_public_bytes(self.key).verify(
                 self.signature, self.head.statement()
             )
-        except (InvalidSignature, ValueError):
+        except (InvalidSignature, ValueError, TypeError):
             return False
         return True
 

@@ -36,7 +36,7 @@ class Keys:
         return Seal(head, self._public, self._private.sign(head.statement()))
 
     def made(self, seal: Seal) -> bool:
-        return digest(seal.key) in self._known and seal.holds()
+        return seal.holds() and digest(seal.key) in self._known
 
 
 def raw_public_key(pem: bytes) -> bytes:

@@ -74,7 +74,7 @@ class Notebook:
             output | {"data": _blanked(output["data"])} if "data" in output else output
             for output in event["outputs"]
         ]
-        return link | {"event": event | {"outputs": outputs}}
+        return {**link, "event": event | {"outputs": outputs}}
 
 
 def _blanked(data: Json) -> Json:

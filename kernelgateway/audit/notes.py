@@ -75,7 +75,7 @@ def _before(submitted: Json, story: Story) -> Iterator[str]:
 def _after(finished: Json) -> Iterator[str]:
     if finished["stopped"]:
         yield (
-            f"Stopped: {prose(finished['stopped'])}. Its output is partial, and what it wrote "
+            f"Stopped by {code(finished['stopped'])}. Its output is partial, and what it wrote "
             "was undone."
         )
     error = finished["error"]

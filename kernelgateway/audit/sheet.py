@@ -83,7 +83,7 @@ def _read_only(story: Story) -> list[str]:
     names = some([code(name) for name in story.inputs], _MOST)
     return [
         f"**Yes.** Before any code ran, {_sandboxes(len(found), len(found))} saw `/inputs` "
-        f"mounted read-only. {f'It held {names}.' if names else 'No file was uploaded.'}"
+        f"mounted read-only. {f'Uploaded: {names}.' if names else 'No file was uploaded.'}"
     ]
 
 
@@ -129,7 +129,8 @@ def _rows(story: Story) -> list[str]:
     return [
         f"{verdict} {images}",
         _bullets([_input(link, story) for link in inputs]),
-        "Opening is the sandbox's own report. Whether a cell used every row shows in its code.",
+        "Rows were counted in the sandbox at upload, and opening is the sandbox's own report. "
+        "Whether a cell used every row shows only in its code and output.",
     ]
 
 
@@ -142,12 +143,10 @@ def _input(link: Link, story: Story) -> str:
     event, rows = link["event"], _row_count(link)
     counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
     cells = [str(number) for number in story.openers.get(link["seq"], [])]
-    opened = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}" if cells else "**no cell**"
+    openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
+    opened = f"opened by {openers}" if cells else "**no cell reported opening it**"
     replaced = "" if story.inputs[event["name"]] is link else " (replaced later)"
-    return (
-        f"{code(event['name'])}{replaced}: {counted}, opened by {opened}. "
-        f"SHA-256 {code(event['sha256'])}"
-    )
+    return f"{code(event['name'])}{replaced}: {counted}, {opened}. SHA-256 {code(event['sha256'])}"
 
 
 def _downloads(story: Story) -> list[str]:

@@ -23,6 +23,7 @@ _QUIET_SECONDS = 2.0
 _QUIET_SECONDS_PER_ENTRY = 0.05
 _RETRY_SECONDS = 30.0
 _POLL_SECONDS = 0.25
+_BETWEEN_SAVES_SECONDS = 0.05
 _BACKGROUND_REST = 0.003
 _FOREGROUND_REST = 0.00005
 
@@ -116,6 +117,6 @@ class Shelf:
             for conversation in list(self._due):
                 if self._due.get(conversation, float("inf")) <= time.monotonic():
                     self.save(conversation, _BACKGROUND_REST)
-                    if self._closing.wait(_BACKGROUND_REST):
+                    if self._closing.wait(_BETWEEN_SAVES_SECONDS):
                         return
             self._closing.wait(_POLL_SECONDS)

@@ -1,0 +1,85 @@
+import contextlib
+import random
+import zipfile
+
+import pytest
+
+from kernelgateway.audit.bundle import is_bundle, open_bundle
+from kernelgateway.errors import Invalid, NotFound, Unavailable
+from tests.audit import sample as s
+
+NOTEBOOK = ("notebook.ipynb", b"{}")
+FILE = (f"files/{s.sha(b'x')}", b"x")
+
+
+def zipped(path, *members, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in members:
+            archive.writestr(name, content)
+    return path
+
+
+async def test_a_bundle_holds_the_notebook_and_its_files(record, tmp_path):
+    notebook = await s.record_everything(record)
+    path = await record.bundle("sample")
+    assert is_bundle(path)
+    with open_bundle(path) as bundle:
+        bundle.check()
+        assert bundle.notebook == notebook
+        assert bundle.hashes == set(map(s.sha, (s.INVOICES, s.EXCEPTIONS, s.REPLY)))
+        assert bundle.extract(s.sha(s.INVOICES), tmp_path / "in").read_bytes() == s.INVOICES
+        with pytest.raises(NotFound):
+            bundle.extract("../record.db", tmp_path / "out")
+
+
+async def test_withheld_bytes_stay_out_under_any_name(record):
+    await record.blobs.put(b"virus")
+    files = [s.stored("a", b"virus", withheld="infected"), s.stored("b", b"virus")]
+    await record.append("c", s.started(), *s.ran(1, files=files))
+    with open_bundle(await record.bundle("c")) as bundle:
+        assert not bundle.hashes
+
+
+async def test_a_lost_file_fails_the_bundle_and_leaves_no_zip(record, folder):
+    await record.append("c", s.started(), s.uploaded())
+    with pytest.raises(Unavailable, match=s.sha(s.INVOICES)):
+        await record.bundle("c")
+    assert not list((folder / "bundles").iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ([NOTEBOOK, ("../escape", b"")], "which no bundle has"),
+        ([NOTEBOOK, NOTEBOOK], "twice"),
+        ([FILE], "has no notebook"),
+        ([NOTEBOOK, (FILE[0], bytes(24 << 20))], "would unpack"),
+    ],
+    ids=["path", "twice", "no notebook", "bomb"],
+)
+def test_a_malformed_bundle_is_refused(tmp_path, members, cause):
+    with pytest.raises(Invalid, match=cause):
+        open_bundle(zipped(tmp_path / "b.zip", *members))
+
+
+def test_compression_that_cannot_be_read_in_steps_is_refused(tmp_path):
+    with pytest.raises(Invalid, match="neither stored nor deflated"):
+        open_bundle(zipped(tmp_path / "b.zip", NOTEBOOK, compression=zipfile.ZIP_BZIP2))
+
+
+def test_a_file_with_the_wrong_hash_is_not_extracted(tmp_path):
+    path = zipped(tmp_path / "b.zip", NOTEBOOK, (FILE[0], b"y"))
+    with open_bundle(path) as bundle, pytest.raises(Invalid, match="does not have that hash"):
+        bundle.extract(s.sha(b"x"), tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damage_anywhere_gives_a_refusal_or_the_right_bytes(tmp_path):
+    path = zipped(tmp_path / "b.zip", NOTEBOOK, FILE)
+    whole, chance = path.read_bytes(), random.Random(1)
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + chance.randbytes(1) + whole[at + 1 :])
+        with contextlib.suppress(Invalid), open_bundle(path) as bundle:
+            bundle.check()
+            assert bundle.notebook == b"{}"

@@ -1,0 +1,174 @@
+"""Crashes, full disks, edited databases and changed keys."""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from kernelgateway.audit import chain, shelf
+from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.record import Record
+from kernelgateway.audit.tokens import Tokens
+from kernelgateway.audit.verify import VerificationError, verify
+from kernelgateway.errors import Unavailable
+from tests.audit import sample as s
+from tests.components import missing
+
+ROOT = Path(__file__).parents[2]
+PRELUDE = """
+import asyncio, os, sys
+from pathlib import Path
+from kernelgateway.audit.record import Record
+from kernelgateway.errors import Unavailable
+from tests.audit import sample as s
+folder = Path(sys.argv[1])
+run = asyncio.new_event_loop().run_until_complete
+record = Record(folder / "data")
+run(record.append("c", s.started(), *s.ran(1)))
+"""
+FILL = """
+try:
+    with open(folder / "filler", "wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+except OSError:
+    pass
+try:
+    run(record.append("c", s.submitted(2)))
+except Unavailable as refusal:
+    print(refusal.message)
+print(len(run(record.entries("c"))))
+(folder / "filler").unlink()
+run(record.append("c", *s.ran(3)))
+sys.stdout.write(run(record.notebook("c")).decode())
+"""
+
+
+def kept(folder, conversation="c"):
+    return next(folder.glob(f"notebooks/*/{conversation}.ipynb"), None)
+
+
+async def appears(folder):
+    async with asyncio.timeout(20):
+        while not (path := kept(folder)):
+            await asyncio.sleep(0.02)
+    return path.read_bytes()
+
+
+async def test_a_kill_loses_nothing_and_the_next_start_writes_the_notebook(tmp_path, folder):
+    program = PRELUDE + 'run(record.append("c", s.submitted(2))); os.kill(os.getpid(), 9)'
+    assert subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT).returncode == -9
+    assert not kept(folder)
+    record = Record(folder)
+    assert await record.unfinished() == [("c", s.cell_id(2))]
+    assert len(verify(await appears(folder), keys=[record.public_key_pem]).entries) == 5
+    await record.close()
+
+
+def test_a_full_disk_is_named_and_the_chain_goes_on_afterwards(tmp_path):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        missing("a small disk needs user and mount namespaces")
+    script = 'mount -t tmpfs -o size=2m tmpfs "$2" && exec "$0" -c "$1" "$2"'
+    command = [*private, "sh", "-c", script, sys.executable, PRELUDE + FILL, tmp_path]
+    refusal, length, notebook = subprocess.check_output(command, cwd=ROOT).split(b"\n", 2)
+    assert (refusal, length) == (b"The record cannot be written: the disk is full.", b"4")
+    events = [entry.event for entry in verify(notebook, keys=[]).entries]
+    assert events == [s.started(), *s.ran(1), *s.ran(3)]
+
+
+async def test_the_notebook_file_is_current_at_the_end_and_at_close(record, folder):
+    await record.append("c", s.started(), *s.ran(1), s.ended())
+    assert kept(folder).read_bytes() == await record.notebook("c")
+    await record.append("c", s.downloaded())
+    await record.append("open", s.started())
+    expected = [await record.notebook(name) for name in ("c", "open")]
+    await record.close()
+    assert [kept(folder, name).read_bytes() for name in ("c", "open")] == expected
+
+
+async def test_the_notebook_file_follows_once_a_conversation_is_quiet(record, folder, monkeypatch):
+    monkeypatch.setattr(shelf, "_QUIET_SECONDS", 0)
+    await record.append("c", s.started())
+    assert await appears(folder) == await record.notebook("c")
+
+
+def edit(folder, statement, *values):
+    with closing(sqlite3.connect(folder / "record.db")) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE events SET body = replace(body, 'pass', 'evil')",
+        "UPDATE events SET body = replace(body, '\"ok\"', '\"error\"')",
+        "UPDATE events SET body = 'junk' WHERE seq = 2",
+        "DELETE FROM events WHERE seq = 3",
+        "DELETE FROM events WHERE seq = 4",
+        "UPDATE heads SET length = 3",
+        "UPDATE heads SET key = 'junk'",
+    ],
+)
+async def test_an_edited_database_gives_no_notebook(record, folder, statement):
+    await record.append("c", s.started(), *s.ran(1))
+    edit(folder, statement)
+    for read in (record.notebook, record.entries, record.bundle):
+        with pytest.raises(Unavailable, match="altered"):
+            await read("c")
+
+
+@pytest.mark.parametrize("signed_again", [False, True])
+async def test_a_rebuilt_chain_is_not_signed(record, folder, tmp_path, signed_again):
+    await record.append("c", s.started())
+    [(body,)] = edit(folder, "SELECT body FROM events")
+    forged = body.replace(b"model-1", b"model-2")
+    edit(folder, "UPDATE events SET body = ?", forged)
+    edit(folder, "UPDATE heads SET hash = ?", s.sha(forged))
+    if signed_again:
+        seal = Keys(tmp_path, None).seal(chain.Head("c", 1, s.sha(forged), False))
+        edit(folder, "UPDATE heads SET key = ?, signature = ?", seal.key, seal.signature)
+    for attempt in (record.append("c", s.ended()), record.notebook("c")):
+        with pytest.raises(Unavailable, match="not one that this gateway signed"):
+            await attempt
+
+
+async def test_after_a_change_of_key_each_notebook_has_the_key_of_its_last_event(record, folder):
+    await record.append("old", s.started(), s.ended())
+    await record.append("open", s.started())
+    before = await record.notebook("old")
+    await record.close()
+    (folder / "signing-key.pem").unlink()
+    rotated = Record(folder)
+    await rotated.append("open", s.ended())
+    old, new = await rotated.notebook("old"), await rotated.notebook("open")
+    await rotated.close()
+    assert old == before
+    assert verify(new, keys=[rotated.public_key_pem]).trusted
+    with pytest.raises(VerificationError, match="not trusted"):
+        verify(old, keys=[rotated.public_key_pem])
+    both = [path.read_bytes() for path in (folder / "public-keys").iterdir()]
+    assert len({verify(notebook, keys=both).key_fingerprint for notebook in (old, new)}) == 2
+
+
+async def test_a_data_folder_and_notebooks_of_format_1_still_open(folder):
+    fixtures = Path(__file__).parent / "format-1"
+    shutil.copytree(fixtures / "data", folder)
+    keys = [path.read_bytes() for path in (folder / "public-keys").iterdir()]
+    record = Record(folder)
+    notebook = await record.notebook("sample")
+    [file] = (await record.history("sample")).files.values()
+    assert await record.blobs.read(file.sha256) == s.EXCEPTIONS
+    await record.append("sample", s.downloaded())
+    await record.close()
+    with closing(Tokens(folder)) as tokens:
+        assert [(token.name, token.roles) for token in tokens.list()] == [("agent", {"agent"})]
+    assert json.loads(notebook) == json.loads((fixtures / "sample.ipynb").read_bytes())
+    for name in ("sample.ipynb", "saved-by-jupyterlab.ipynb"):
+        assert verify((fixtures / name).read_bytes(), keys=keys).ended

@@ -1,0 +1,67 @@
+import pytest
+
+from kernelgateway.audit import holds
+from kernelgateway.errors import Conflict, NotFound
+from tests.audit import sample as s
+
+
+def is_stored(record, content):
+    return record.blobs.path(s.sha(content)).exists()
+
+
+async def test_a_purge_leaves_no_content_but_the_files_that_others_use(record, folder):
+    await s.record_everything(record)
+    await record.blobs.put(s.INVOICES)
+    await record.append("other", s.started(), s.uploaded())
+    await record.log_read("sample", "ana", "notebook")
+    assert b"duplicated()" in (folder / "record.db-wal").read_bytes()
+    await record.purge("sample")
+    assert await record.conversation("sample") is None
+    assert is_stored(record, s.INVOICES)
+    assert not is_stored(record, s.EXCEPTIONS)
+    assert not is_stored(record, s.REPLY)
+    for path in folder.rglob("*"):
+        assert path.is_dir() or b"duplicated()" not in path.read_bytes(), path
+    assert [(x.caller, x.what) for x in await record.reads("sample")] == [("ana", "notebook")]
+    for again in (record.purge, record.notebook, record.history):
+        with pytest.raises(NotFound):
+            await again("sample")
+
+
+async def test_an_open_conversation_is_not_purged(record):
+    await record.append("c", s.started())
+    with pytest.raises(Conflict):
+        await record.purge("c")
+    assert await record.conversation("c")
+
+
+async def test_a_purge_spares_a_file_that_is_stored_but_not_yet_recorded(record):
+    await record.append("slow", s.started())
+    await record.blobs.put(s.EXCEPTIONS)
+    await s.record_everything(record)
+    await record.purge("sample")
+    assert is_stored(record, s.EXCEPTIONS)
+    await record.append("slow", *s.ran(1, files=[s.stored()]), s.ended())
+    await record.purge("slow")
+    assert not is_stored(record, s.EXCEPTIONS)
+
+
+async def test_a_file_that_was_never_recorded_goes_in_the_end(record, monkeypatch):
+    monkeypatch.setattr(holds, "_HOLD_SECONDS", 0)
+    await record.blobs.put(b"orphan")
+    await record.expire(1)
+    assert not is_stored(record, b"orphan")
+
+
+async def test_only_what_ended_long_enough_ago_expires(record):
+    await s.record_everything(record)
+    await record.append("open", s.started())
+    for name in ("sample", "open"):
+        await record.log_read(name, "ana", "notebook")
+    for days in (1, 1e30):
+        assert (await record.expire(days), await record.idle_since(days)) == ([], [])
+    assert is_stored(record, s.INVOICES)
+    assert await record.idle_since(0) == ["open"]
+    assert await record.expire(0) == ["sample"]
+    assert not is_stored(record, s.INVOICES)
+    assert [len(await record.reads(name)) for name in ("sample", "open")] == [0, 1]
