@@ -7,11 +7,12 @@ Offsets count settled characters from the start of the stream.
 """
 
 import codecs
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from kernelgateway.outputs import characters
-from kernelgateway.outputs.redaction import Redactor, private_keys
+from kernelgateway.outputs.redaction import Redactor, Span, private_keys
 from kernelgateway.outputs.text import (
     cut_marker,
     end_before_gap,
@@ -182,7 +183,7 @@ class Stream:
         if offset and not text.startswith(_TORN):
             start = 0
         spans = self._redactor.find(text)
-        edges = {self._cleared - offset, *(at - offset for at, _ in self._marks)}
+        edges = {self._cleared - offset, *(_outside(spans, at - offset) for at, _ in self._marks)}
         pieces = []
         for first, last in pairwise([start, *sorted(e for e in edges if start < e < end), end]):
             if first < last:
@@ -190,6 +191,12 @@ class Stream:
                 shown = self._redactor.mask(text, spans, first, last)
                 pieces.append(Piece(position, offset + first < self._cleared, shown))
         return pieces
+
+
+def _outside(spans: list[Span], edge: int) -> int:
+    """A secret with another output in its middle still gets one mask."""
+    before = bisect_left(spans, (edge, 0))
+    return max(edge, spans[before - 1][1]) if before else edge
 
 
 def _slice(pieces: list[Piece], start: int, end: int = LARGEST_SIZE) -> list[Piece]:

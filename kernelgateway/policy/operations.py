@@ -105,7 +105,7 @@ class Duplicates(_OnTable):
 class Condition(_Strict):
     """A test of one column. Numbers and dates are compared as such, and text exactly."""
 
-    column: ColumnName
+    column: ColumnName = Field(description="The column to test.")
     test: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "empty", "not_empty"] = Field(
         description="`contains` looks for text and ignores case."
     )

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import ByteSize, Field, FilePath, PositiveFloat, PositiveInt, model_validator
 
 from kernelgateway.settings.broker import Egress, Tool
 from kernelgateway.settings.files import DEFAULT_ARTIFACT_TYPES
@@ -52,6 +52,8 @@ class Limits(Section):
 class Profile(Section):
     limits: Limits = Limits()
 
+    # Another image: one built from these requirements, or one that is ready.
+    requirements: FilePath | None = None
     image: str | None = None
     runtime: str | None = None
     pool: int = Field(4, ge=0)
@@ -68,7 +70,9 @@ class Profile(Section):
     tools: dict[str, Tool] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _a_shell_is_a_process(self) -> Self:
+    def _consistent(self) -> Self:
         if self.allow_shell and not self.allow_processes:
             raise ValueError("allow_shell needs allow_processes")
+        if self.requirements and self.image:
+            raise ValueError("give requirements or image, not both")
         return self

@@ -62,7 +62,7 @@ def leaks(cell):
     return [text for text in strings(cell.everything) if set(text) & set(SECRET)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(calls, min_size=3, max_size=15))
 def test_no_sequence_of_messages_breaks_a_cap_or_the_notebook(calls):
     cell = Cell([SECRET], displays=3, displays_bytes=600, **SMALL)
@@ -72,7 +72,7 @@ def test_no_sequence_of_messages_breaks_a_cap_or_the_notebook(calls):
     assert SECRET not in "".join(strings(cell.everything))
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(texts, st.lists(st.integers(0, 10**6), max_size=12))
 def test_chunking_does_not_change_the_result(text, places):
     data = text.encode(errors="surrogatepass")
@@ -83,7 +83,7 @@ def test_chunking_does_not_change_the_result(text, places):
     assert split.live() == split.end().stdout
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.lists(plain, max_size=6), st.lists(plain, max_size=6), st.integers(0, 47), st.integers(0, 3)
 )

@@ -84,6 +84,11 @@ def test_a_secret_split_by_a_clear_is_masked():
     assert "Zq7" not in str(cell.everything)
 
 
+def test_a_secret_split_by_a_display_gets_one_mask():
+    cell = Cell([BODY]).print(BODY[:20]).display("x").print(BODY[20:] + "\n")
+    assert cell.end().stdout == cell.live() == "[redacted]\n"
+
+
 def test_the_kernels_own_cut_shows_no_piece_of_a_secret():
     text = "a" * 6000 + BODY[:30] + "\n…\n" + BODY[30:] + "b" * 6000
     ours = {"kernelgateway": {"true_size": 10**6}}

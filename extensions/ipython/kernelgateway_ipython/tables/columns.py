@@ -179,6 +179,16 @@ class Column:
     def bad(self) -> list[Form]:
         return [form for form in self.forms if form.kind != "empty" and not self.parses(form)]
 
+    @property
+    def is_mixed(self) -> bool:
+        """So much of a typed column is words that a DataFrame should not lose them."""
+        words = sum(self.forms[form] for form in self.bad if form.kind in ("text", "code"))
+        return words > 0 and words * 3 >= self.tally(lambda form: form.kind != "empty")
+
+    @property
+    def stays_text(self) -> bool:
+        return self.kind == "text" or self.is_mixed or bool(self.ambiguity())
+
     def _is_fraction(self, form: Form) -> bool:
         """Whether the separator of a number like 1.234 is taken for its decimal mark."""
         return form.open and self.reading["number"] in (form.thousands, None)
@@ -259,10 +269,20 @@ def _long_form(text: str) -> Form:
     return Form("empty", odd=True) if text.isspace() else TEXT
 
 
+def _are_iso(texts: list[str]) -> bool:
+    try:
+        return all(map(datetime.fromisoformat, texts))
+    except ValueError:
+        return False
+
+
 def _with_real_dates(groups: dict[Form, list[str]]) -> Iterable[tuple[Form, list[str]]]:
     """A date's shape does not tell whether it exists, or in which order: its digits do."""
     for form, group in groups.items():
         if form.kind != "date":
+            yield form, group
+            continue
+        if form.pattern.startswith("%Y-%m-%d") and _are_iso(group):
             yield form, group
             continue
         split = defaultdict(list)

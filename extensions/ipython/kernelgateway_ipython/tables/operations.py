@@ -144,7 +144,7 @@ def _total(
                 empty += 1
             else:
                 group[0] += 1
-                group[1] += math.prod(row)  # type: ignore[arg-type]
+                group[1] += math.prod(row)
         if len(groups) > _MAX_GROUPS:
             raise TableError(f"there are more than {_MAX_GROUPS} groups; group by fewer columns")
     ranked = sorted(groups.items(), key=lambda item: item[1][1], reverse=True)

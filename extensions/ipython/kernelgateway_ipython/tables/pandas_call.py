@@ -27,14 +27,11 @@ def _call(function: str, path: str, arguments: dict[str, Any]) -> str:
     return f"pd.{function}({path!r}{''.join(given)})"
 
 
-def _is_text(column: Column) -> bool:
-    return column.kind == "text" or bool(column.ambiguity())
-
-
 def _missing(column: Column) -> list[str]:
     """Every text in the column that pandas must take as a missing value."""
     texts: list[str] = []
-    for form in column.bad + [form for form in column.forms if form.kind == "empty" and form.odd]:
+    bad = [] if column.stays_text else column.bad
+    for form in bad + [form for form in column.forms if form.kind == "empty" and form.odd]:
         samples = column.samples[form]
         _require(len(samples) <= EXAMPLES and form.kind != "number" and not form.native)
         _require(all(len(text) <= LONGEST and text.isprintable() for text in samples))
@@ -46,7 +43,7 @@ def _grid_call(table: Table, path: str) -> str:
     source, found = table.source, table.oddities
     is_sheet = source.format == "xlsx"
     _require(not (found.totals.count or found.footer.count or found.overlong.count))
-    _require(not (source.irregular or found.has_spaces))
+    _require(not (source.irregular or found.untidy_blank))
     _require(table.skipped - table.above == bool(table.header))
     arguments: dict[str, Any] = {}
     if is_sheet:
@@ -66,8 +63,8 @@ def _grid_call(table: Table, path: str) -> str:
         arguments |= {"header": 0 if table.header else None, "names": table.names}
     if len(table.columns) < len(table.names):
         arguments["usecols"] = [column.name for column in table.columns]
-    arguments["dtype"] = {column.name: "str" for column in table.columns if _is_text(column)}
-    typed = [column for column in table.columns if not _is_text(column)]
+    arguments["dtype"] = {column.name: "str" for column in table.columns if column.stays_text}
+    typed = [column for column in table.columns if not column.stays_text]
     for column in typed:
         # In a workbook, numbers and dates that are stored as text need the reader here.
         _require(
@@ -75,13 +72,19 @@ def _grid_call(table: Table, path: str) -> str:
         )
     if not is_sheet:
         arguments |= _number_arguments([column for column in typed if column.kind == "number"])
+        if "thousands" not in arguments:  # pandas cannot combine that with Int64
+            gapped = [c for c in typed if c.type == "integer" and len(c.good) < len(c.forms)]
+            arguments["dtype"] |= {column.name: "Int64" for column in gapped}
         dates = [column for column in typed if column.kind == "date"]
         _require(all(len(column.patterns) == 1 for column in dates))
         arguments["parse_dates"] = [column.name for column in dates]
         arguments["date_format"] = {column.name: min(column.patterns) for column in dates}
     missing = {column.name: _missing(column) for column in table.columns}
     if any(
-        form.kind == "marker" and form.odd for c in table.columns if _is_text(c) for form in c.forms
+        form.kind == "marker" and form.odd
+        for c in table.columns
+        if c.stays_text
+        for form in c.forms
     ):
         arguments["keep_default_na"] = False  # NA is also Namibia
         each = {name: ["", *texts] for name, texts in missing.items()}
@@ -111,18 +114,18 @@ def _number_arguments(columns: list[Column]) -> dict[str, str]:
 
 def _records_call(table: Table, path: str) -> str:
     _require(table.names == table.source.names and not any(column.bad for column in table.columns))
-    typed = [column for column in table.columns if not _is_text(column) and column.kind != "empty"]
+    typed = [column for column in table.columns if not column.stays_text and column.kind != "empty"]
     as_text = [column for column in typed if not all(form.native for form in column.good)]
     if table.source.format == "parquet":
         _require(not as_text)
         return _call("read_parquet", path, {})
-    _require(table.source.facts["encoding"] == "utf-8")
+    _require(table.source.facts["encoding"] == "utf-8" and not table.source.irregular)
     for column in as_text:
         _require(column.kind == "date" and len(column.patterns) == 1)
         _require(min(column.patterns).startswith("%Y-%m-%d"))
         _require(not any(form.odd for form in column.good))
     dates = [column.name for column in as_text]
-    arguments = {"lines": True, "dtype": False, "precise_float": True, "convert_dates": False}
+    arguments = {"lines": True, "dtype": False, "precise_float": True}
     call = _call("read_json", path, arguments)
     return call + (f".astype({dict.fromkeys(dates, 'datetime64[us]')!r})" if dates else "")
 

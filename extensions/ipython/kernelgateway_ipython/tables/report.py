@@ -16,7 +16,7 @@ def _size(value: object) -> int:
 
 def fitted(report: dict[str, Any], limit: int) -> dict[str, Any]:
     """`report` in under `limit` bytes. The longest lists lose their ends; `left_out` counts."""
-    report = json.loads(compact(report))
+    report = dict(json.loads(compact(report)))
     sizes = {
         key: [_size(item) + 2 for item in value]
         for key, value in report.items()
@@ -32,5 +32,6 @@ def fitted(report: dict[str, Any], limit: int) -> dict[str, Any]:
         totals[key] -= size
         excess -= size
         left_out[key] = left_out.get(key, 0) + 1
-    left_out = {key: count for key, count in left_out.items() if count}
-    return report | {"left_out": left_out} if left_out else report
+    if any(left_out.values()):
+        report["left_out"] = {key: count for key, count in left_out.items() if count}
+    return report

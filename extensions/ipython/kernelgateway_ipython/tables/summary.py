@@ -6,7 +6,7 @@ from typing import Any
 from kernelgateway_ipython.tables.columns import Column
 from kernelgateway_ipython.tables.pandas_call import pandas_call
 from kernelgateway_ipython.tables.report import fitted
-from kernelgateway_ipython.tables.source import Options
+from kernelgateway_ipython.tables.source import Options, listed
 from kernelgateway_ipython.tables.table import Batch, Table, open_source, open_table
 
 _LIMIT = 44 * 1024
@@ -18,6 +18,8 @@ def summarize(path: str) -> dict[str, Any] | None:
     if source is None:
         return None
     table = Table(source, Options())
+    if mixed := [column.name for column in table.columns if column.is_mixed]:
+        table.notes.append(f"`read` keeps {listed(mixed)} as text: a third or more is words.")
     summary = {
         "format": source.format,
         **source.facts,
@@ -32,7 +34,7 @@ def summarize(path: str) -> dict[str, Any] | None:
 
 
 def read_table(path: str, **options: Any) -> Any:
-    """The table as a DataFrame. Unparseable values are missing, and ambiguous columns stay text."""
+    """The table as a DataFrame. Unparseable values are missing; doubtful columns stay text."""
     import pandas as pd
 
     table = open_table(path, Options(**options))
@@ -49,15 +51,14 @@ def _series(column: Column, batch: Batch) -> Any:
     import pandas as pd
 
     cells = batch.cells[column.place]
-    if column.kind in ("text", "empty") or column.ambiguity():
+    if column.kind == "empty" or column.stays_text:
         return pd.Series(column.read(cells, "text"), dtype="str")
     read: list[Any] = [None if isinstance(value, str) else value for value in column.read(cells)]
     if column.kind == "boolean":
         return pd.Series(read, dtype="boolean")
     if column.kind == "date":
-        zoned = any("%z" in pattern for pattern in column.patterns) or any(
-            getattr(value, "tzinfo", None) for value in read
-        )
+        zoned = any("%z" in pattern for pattern in column.patterns)
+        zoned |= any(getattr(value, "tzinfo", None) for value in read)
         return pd.to_datetime(pd.Series(read, dtype=object), utc=zoned).dt.as_unit("us")
     if column.type == "integer" and all(v is None or abs(v) < 2**63 for v in read):
         return pd.Series([None if v is None else int(v) for v in read], dtype="Int64")

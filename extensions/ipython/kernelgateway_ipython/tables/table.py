@@ -1,5 +1,6 @@
 """The one reader: any supported file as named, typed columns, a batch of rows at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -83,7 +84,7 @@ class Oddities:
     footer: Lines = field(default_factory=Lines)
     totals: Lines = field(default_factory=Lines)
     last_totals: Row = ()
-    has_spaces: bool = False  # in a blank row
+    untidy_blank: bool = False  # an empty row has spaces, or more fields than the header
 
 
 class Table:
@@ -211,6 +212,10 @@ class Table:
         given = set(map(layout.tidy, self.source.names or self.header))
         if given and (made := [c.name for c in self.columns if c.name not in given]):
             self.notes.append(f"Columns with no name of their own are called {listed(made)}.")
+        if serial := [column.name for column in self.columns if _holds_day_counts(column)]:
+            self.notes.append(
+                f"The numbers in {listed(serial)} may be spreadsheet dates: days since 1899-12-30."
+            )
         for kind, names in self._borrowed.items():
             if names:
                 what = "decimal mark" if kind == "number" else "order of day and month"
@@ -276,12 +281,12 @@ class Table:
         keep = [True] * len(rows)
         overlong = set()
         for n, row in enumerate(rows):
-            if len(row) == width and row and layout.is_filled(row[0]):
+            if len(row) == width and str(row[0]).strip():
                 continue
             if layout.is_blank(row):
                 keep[n] = False
                 found.blank.add(lines[n])
-                found.has_spaces |= any(row)
+                found.untidy_blank |= any(row) or len(row) > width
             elif is_text and len(row) < min(width, self._usual):
                 found.short.add(lines[n])
             elif is_text and not layout.is_blank(row[max(width, self._usual) :]):
@@ -299,6 +304,13 @@ class Table:
                 self.oddities.totals.add(line)
                 self.oddities.last_totals = row
         return list(compress(lines, keep)), [list(compress(column, keep)) for column in cells]
+
+
+def _holds_day_counts(column: Column) -> bool:
+    if column.kind != "number" or not re.search("date|datum|day|time", column.name.lower()):
+        return False
+    samples = (text for form in column.good for text in column.samples[form])
+    return all(re.fullmatch(r"[2-5]\d{4}([.,]\d+)?", text) for text in samples)
 
 
 def _check_width(width: int) -> None:

@@ -22,6 +22,7 @@ from kernelgateway_ipython.tables.source import (
     Row,
     Source,
     TableError,
+    clip,
 )
 from kernelgateway_ipython.tables.values import LONGEST, kind_of
 
@@ -125,19 +126,21 @@ def _delimiter(sample: str) -> str:
 
 
 def _start(path: str, name: str, options: Options) -> tuple[Source, str]:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_ROW))
     encoding, doubt = _encoding(path, options.encoding)
     lines, sample = _Lines(path, encoding), []
     for line in lines:
         sample.append(line)
         if len(sample) > 400 or lines.size > _MIB // 4:
             break
-    if not "".join(sample).strip():
+    text = "".join(sample)
+    if not text.strip():
         raise TableError("the file is empty")
     source = Source(name, lambda: iter(()), facts={"encoding": encoding}, encoding_doubt=doubt)
     if encoding == "cp1252" and not doubt and not options.encoding:
         source.notes.append("The file is not UTF-8, and is read as Windows-1252.")
-    return source, "".join(sample)
+    source.irregular = "\0" in text or bool(re.search(r"\r(?!\n)", text))
+    return source, text
 
 
 def is_delimited(path: str) -> bool:
@@ -160,7 +163,6 @@ def open_delimited(path: str, options: Options) -> Source:
     source.spaced = unquoted.count(delimiter + " ") * 2 > unquoted.count(delimiter)
     source.format = "tsv" if delimiter == "\t" else "csv"
     source.facts["delimiter"] = delimiter
-    source.irregular = "\0" in sample or bool(re.search(r"\r(?!\n)[\r\s,;|]", sample))
     source.chunks = partial(_delimited_chunks, path, source)
     return source
 
@@ -212,6 +214,15 @@ def _json_cell(value: Any) -> Cell:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, default=float)
 
 
+def _not_a_record(number: int, line: str, reason: str) -> TableError:
+    if line.lstrip().startswith("["):
+        reason = "a JSON array"
+    return TableError(
+        f"JSON Lines has one object on each line, but line {number} is "
+        f"{clip(line.strip())!r} ({reason})"
+    )
+
+
 def _json_chunks(path: str, encoding: str, names: list[str]) -> Iterator[Chunk]:
     decode = json.JSONDecoder(parse_float=_json_number, parse_constant=str).decode
     text, known = _Lines(path, encoding), set(names)
@@ -227,16 +238,17 @@ def _json_chunks(path: str, encoding: str, names: list[str]) -> Iterator[Chunk]:
             record = decode(line)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "too large or too deep")
-            raise TableError(f"line {number} is not one JSON object: {reason}") from None
+            raise _not_a_record(number, line, reason) from None
         if not isinstance(record, dict):
-            raise TableError(f"line {number} is not a JSON object; JSON Lines has one on each line")
+            raise _not_a_record(number, line, "another kind of value")
         if not known.issuperset(record):
             names.extend(name for name in record if name not in known)
             known.update(record)
             if len(names) > MAX_COLUMNS:
                 raise TableError(f"the file has more than {MAX_COLUMNS} different keys")
         lines.append(number)
-        rows.append([v if type(v) in scalars else _json_cell(v) for v in map(record.get, names)])
+        found: Iterator[Any] = map(record.get, names)
+        rows.append([value if type(value) in scalars else _json_cell(value) for value in found])
         if text.size > full or len(rows) == CHUNK_ROWS or len(rows) * len(names) > CHUNK_CELLS:
             yield lines, rows
             lines, rows, full = [], [], text.size + _MIB

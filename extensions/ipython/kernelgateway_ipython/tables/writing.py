@@ -125,7 +125,8 @@ def _write_parquet(path: Path, names: list[str], rows: Rows) -> list[str]:
             values = [v if v is None else int(v) for v in values]
         return pa.array(values, kind)
 
-    schema, remaining = pa.schema(list(zip(names, types, strict=True))), iter(rows())
+    valid = [name.encode(errors="backslashreplace").decode() for name in names]
+    schema, remaining = pa.schema(list(zip(valid, types, strict=True))), iter(rows())
     with pq.ParquetWriter(path, schema) as writer:
         while batch := list(islice(remaining, max(1, 32 * CHUNK_ROWS // len(names)))):
             arrays = list(map(array, zip(*batch, strict=True), types))

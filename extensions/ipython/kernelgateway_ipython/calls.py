@@ -1,0 +1,62 @@
+"""The kernel's own line to the gateway, for broker calls and for receipts of displays."""
+
+import itertools
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from kernelgateway_supervisor import link
+
+_lock = threading.RLock()
+_numbers = itertools.count()
+_line: "_Line | None" = None
+
+
+class _Line:
+    def __init__(self, descriptor: int, limit: int) -> None:
+        self.socket = socket.socket(fileno=descriptor)
+        self.limit = limit
+        self.pid = os.getpid()
+        self._reader = link.MessageReader()
+
+    def wait(self, identifier: str) -> tuple[dict[str, Any], bytes]:
+        """Answers that an interrupted wait left behind are passed over."""
+        return next((h, body) for h, body in self._answers() if h["id"] == identifier)
+
+    def _answers(self) -> Iterator[tuple[dict[str, Any], bytes]]:
+        self.socket.settimeout(None)  # the cell's wall clock bounds this wait
+        yield from self._reader.feed(b"")
+        while data := self.socket.recv(1 << 16):
+            yield from self._reader.feed(data)
+        raise OSError("the gateway cannot be reached")
+
+
+def connect(descriptor: int, limit: int) -> None:
+    global _line
+    _line = _Line(descriptor, limit)
+
+
+def call(request: dict[str, Any], body: bytes = b"") -> tuple[dict[str, Any], bytes]:
+    """Ask the gateway's broker, and wait for its reply."""
+    if _line is None or _line.pid != os.getpid():
+        raise OSError("only the kernel's own process can ask the gateway")
+    identifier = str(next(_numbers))
+    data = link.message({"id": identifier, "request": request}, body)
+    if len(data) > _line.limit:
+        raise OSError(f"the request has {len(data)} bytes, over the limit of {_line.limit}")
+    with _lock:
+        _line.socket.sendall(data)
+        header, reply = _line.wait(identifier)
+    return header["reply"], reply
+
+
+def exclusive() -> threading.RLock:
+    """Hold this from sending a display until its receipt, or another thread may take that."""
+    return _lock
+
+
+def await_receipt(message_id: str) -> None:
+    assert _line
+    _line.wait(message_id)

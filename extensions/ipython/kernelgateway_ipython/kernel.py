@@ -1,0 +1,184 @@
+"""ipykernel's kernel on one thread: built before the fork, and connected after it.
+
+The stock kernel spreads a request over five threads and an event loop, for features that a
+sandbox refuses (stdin, comms, debugging, subshells). This one reads a request, runs it and
+replies. With no loop running, `asyncio.run` works and SIGINT always reaches the cell.
+"""
+
+import _thread
+import asyncio
+import builtins
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import zmq
+from ipykernel.ipkernel import IPythonKernel
+from IPython.core.async_helpers import get_asyncio_loop
+from IPython.core.profiledir import ProfileDir
+from jupyter_client.session import Session
+from traitlets.config import Config
+
+from kernelgateway_ipython import calls, egress, libraries, tools
+from kernelgateway_ipython.publisher import Publisher, pack
+from kernelgateway_ipython.shell import Compiler, Shell, file_of
+from kernelgateway_ipython.stdio import Stdio
+from kernelgateway_ipython.tracebacks import error_content
+
+if TYPE_CHECKING:
+    from kernelgateway_supervisor.terms import Terms
+
+# Half of the grace that the gateway gives an interrupted cell.
+_THREAD_GRACE_SECONDS = 0.5
+_MAX_MATCHES = 1000
+
+
+class SandboxKernel(IPythonKernel):
+    shell: Shell
+    _publisher: Publisher
+    _stdio: Stdio
+    _interruptible = False
+    _interrupted = False
+
+    def serve(self, shell_fd: int, iopub_fd: int, calls_fd: int, terms: "Terms") -> NoReturn:
+        assert self.session
+        self.session.pid = self._pid = os.getpid()
+        context = zmq.Context()
+        context.max_sockets = 8
+        requests = _adopt(context.socket(zmq.ROUTER), shell_fd)
+        iopub = context.socket(zmq.XPUB)
+        iopub.xpub_nodrop = 1
+        _adopt(iopub, iopub_fd)
+        self._publisher = self.shell.publisher = Publisher(self.session, iopub, terms)
+        self._stdio = Stdio()
+        self._opened: set[str] = set()
+        calls.connect(calls_fd, terms.call_bytes)
+        if terms.has_tools:
+            sys.modules["tools"] = self.shell.user_ns["tools"] = tools
+        sys.addaudithook(_note_inputs(self._opened))
+        # Last on the path, so that a random.py there shadows nothing.
+        os.chdir("/outputs")
+        sys.path.append("/outputs")
+
+        iopub.recv()  # the gateway's subscription: from here on, nothing is lost
+        while True:
+            identities, frames = self.session.feed_identities(requests.recv_multipart())
+            request = self.session.deserialize(frames)
+            reply, report = self._answer(request)
+            reply_type = request["msg_type"].replace("_request", "_reply")
+            self.session.send(requests, reply_type, reply, request, identities, metadata=report)
+            self._publisher.end()
+
+    def _answer(self, request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        if (seed := request["metadata"].get("seed")) is not None:
+            libraries.seed(seed)
+        threads = _thread._count()
+        self._opened.clear()
+        try:
+            with self._open_to_interrupts():
+                self._publisher.begin(request["header"])
+                reply = self._run(request["msg_type"], request["content"])
+        except BaseException as error:
+            reply = {"status": "error", **error_content(error, file_of(self.shell.code))}
+        if os.getpid() != self._pid:
+            os._exit(0)  # a fork ran to the end of the cell
+        self._stdio.restore()
+        self._publisher.release_tail()
+        if reply["status"] == "error":
+            self._publisher.output("error", reply)
+            reply = {"status": "error"}
+        if self._interrupted:
+            _wind_down(threads)
+        return reply, {"opened": sorted(self._opened)[:100], "threads": _thread._count() - threads}
+
+    def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
+        reply: dict[str, Any]
+        if msg_type == "execute_request":
+            error = self.shell.run(content["code"])
+            return {"status": "error", **error} if error else {"status": "ok"}
+        if msg_type == "complete_request":
+            reply = self.do_complete(content["code"], content["cursor_pos"])
+            return {**reply, "matches": reply["matches"][:_MAX_MATCHES]}
+        if msg_type == "inspect_request":
+            reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])
+            return reply
+        return {"status": "ok"}
+
+    @contextlib.contextmanager
+    def _open_to_interrupts(self) -> Iterator[None]:
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        self._interrupted, self._interruptible = False, True
+        try:
+            yield
+        finally:
+            self._interruptible = False
+            # A handler or an alarm that the cell left would fire in the middle of a reply.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_interrupt(self, *_: object) -> None:
+        if self._interruptible:
+            self._interrupted = True
+            raise KeyboardInterrupt
+
+
+def make_kernel() -> SandboxKernel:
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.InteractiveShell.colors = "nocolor"
+    config.InteractiveShell.ipython_dir = "/tmp"
+    config.IPCompleter.use_jedi = False
+    warnings.filterwarnings("ignore", "To exit: use")
+    warnings.filterwarnings("ignore", "IProgress not found")
+    session = Session(username="kernel")
+    session.key = b""  # the gateway does not sign
+    session.pack, session.unpack = pack, json.loads
+    # With a debugger, a kernel takes twice the time and memory to build.
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    kernel = SandboxKernel(
+        config=config,
+        session=session,
+        shell_class=Shell,
+        compiler_class=Compiler,
+        profile_dir=ProfileDir.create_profile_dir("/tmp/ipython"),
+        use_experimental_completions=False,
+    )
+    egress.install()
+    libraries.prepare(kernel.shell)
+    vars(builtins).pop("_", None)
+    return kernel
+
+
+def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":
+    socket.use_fd = listener
+    socket.bind(f"ipc://@{listener}")
+    return socket
+
+
+def _note_inputs(opened: set[str]) -> Any:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+            with contextlib.suppress(OSError):
+                path = os.path.abspath(os.fsdecode(arguments[0]))
+                if path.startswith("/inputs/") and os.path.isfile(path):
+                    opened.add(path.removeprefix("/inputs/"))
+
+    return hook
+
+
+def _wind_down(threads_before: int) -> None:
+    """After an interrupt: cancel what the cell awaited, and give its threads a moment to end."""
+    deadline = time.monotonic() + _THREAD_GRACE_SECONDS
+    loop = get_asyncio_loop()
+    if tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+    while _thread._count() > threads_before and time.monotonic() < deadline:
+        time.sleep(0.01)

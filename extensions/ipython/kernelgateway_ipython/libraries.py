@@ -1,0 +1,122 @@
+"""Makes the image's libraries behave well for a model, and preloads those that most cells use."""
+
+import importlib.util
+import itertools
+import os
+import random
+import sys
+from pathlib import Path
+from typing import Any
+
+from IPython.display import display
+
+from kernelgateway_ipython.imports import when_imported
+from kernelgateway_ipython.shell import Shell
+
+_INLINE = "module://matplotlib_inline.backend_inline"
+_LISTED_COLUMNS = 100
+
+# Each fills caches and finishes lazy imports that the first real cell would wait for.
+_WARM_UPS = {
+    "pandas": """
+import io, numpy.random, pandas as pd
+frame = pd.read_csv(io.StringIO("a,b,c\\nx,1,1.5\\ny,2,2.5"))
+frame.groupby("a").sum().to_csv(), frame.duplicated().sum(), repr(frame), repr(frame.b)
+pd.DataFrame({"a": [1]})
+""",
+    "matplotlib": """
+import matplotlib.pyplot as plt
+plt.figure(figsize=(1, 1))
+plt.plot([1])
+plt.xticks([0]), plt.yticks([])
+""",
+}
+
+
+def prepare(shell: Shell) -> None:
+    os.environ["MPLBACKEND"] = _INLINE
+    when_imported("pandas", lambda pandas: _adjust_pandas(pandas, shell))
+    when_imported("matplotlib.pyplot", _adjust_pyplot)
+    when_imported("plotly.basedatatypes", _adjust_plotly_figures)
+    when_imported("plotly.io", lambda io: setattr(io, "show", _show_plotly))
+    # Its monitor thread would outlive every cell that shows a progress bar.
+    when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
+    when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
+    for library, code in _WARM_UPS.items():
+        if importlib.util.find_spec(library) and (error := shell.run(code)):
+            raise RuntimeError(f"{library} does not work: {error['traceback']}")
+    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():
+        del shell.user_ns[name]
+
+
+def seed(value: int) -> None:
+    """Forks share the template's random state."""
+    random.seed(value)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(value)
+
+
+def _adjust_pandas(pandas: Any, shell: Shell) -> None:
+    pandas.options.display.max_columns = 20
+    pandas.options.display.width = 200
+    pandas.options.display.show_dimensions = "truncate"
+    plain = shell.display_formatter.formatters["text/plain"]
+    plain.for_type(pandas.DataFrame, _show_frame)
+    plain.for_type_by_name("pandas.io.formats.style", "Styler", _show_styler)
+
+
+def _show_frame(frame: Any, printer: Any, cycle: bool) -> None:
+    rows, columns = frame.shape
+    size = f"[{rows} rows x {columns} columns]"
+    text = f"{repr(frame).removesuffix(size).rstrip()}\n\n{size}"
+    if columns > (sys.modules["pandas"].options.display.max_columns or columns):
+        more = f", and {columns - _LISTED_COLUMNS} more" if columns > _LISTED_COLUMNS else ""
+        text += f"\nColumns: {', '.join(map(str, frame.columns[:_LISTED_COLUMNS]))}{more}"
+    printer.text(text)
+
+
+def _show_styler(styler: Any, printer: Any, cycle: bool) -> None:
+    _show_frame(styler.data, printer, cycle)
+
+
+def _adjust_pyplot(pyplot: Any) -> None:
+    """Every backend is the inline one: another would make `show` an empty success."""
+    switch = pyplot.switch_backend
+    switch(_INLINE)
+    pyplot.switch_backend = lambda _: switch(_INLINE)
+    # seaborn's themes replace the font list, and with it the image's fallback for other scripts.
+    fallbacks = list(pyplot.rcParams["font.family"])[1:]
+    validators = pyplot.rcParams.validate
+    validate = validators["font.family"]
+    validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
+
+
+def _adjust_tqdm_auto(module: Any) -> None:
+    """It would pick a widget, which nobody can see."""
+    std = sys.modules["tqdm.std"]
+    module.tqdm, module.trange = std.tqdm, std.trange
+
+
+def _adjust_plotly_figures(module: Any) -> None:
+    module.BaseFigure._ipython_display_ = _show_plotly
+
+
+def _show_plotly(figure: Any, *_: Any, **__: Any) -> None:
+    figure = importlib.import_module("plotly.graph_objects").Figure(figure)
+    paths = (Path(f"/outputs/plotly-{number}.json") for number in itertools.count(1))
+    path = next(path for path in paths if not path.exists())
+    path.write_text(figure.to_json())
+    title = figure.layout.title.text
+    traces = ", ".join(map(_describe_trace, figure.data[:10])) + ", …" * (len(figure.data) > 10)
+    text = (
+        f"Plotly figure{f' {title!r}' if title else ''} with {len(figure.data)} trace(s): {traces}."
+        f" It cannot be drawn here; its JSON is in {path.name}. Use matplotlib for a picture."
+    )
+    metadata = {"kernelgateway": {"removed": ["application/vnd.plotly.v1+json"]}}
+    display({"text/plain": text}, metadata=metadata, raw=True)
+
+
+def _describe_trace(trace: Any) -> str:
+    series = (trace[key] for key in ("x", "y", "z", "values") if key in trace)
+    points = max((len(values) for values in series if hasattr(values, "__len__")), default=0)
+    return f"{trace.type}{f' {trace.name!r}' if trace.name else ''} ({points} points)"

@@ -1,0 +1,122 @@
+"""Sends outputs on iopub: each within the message cap, in order with what is printed.
+
+The gateway enforces every cap itself. Cutting here keeps the head and tail of what it would have
+to drop whole, and keeps a flood off the link.
+"""
+
+import base64
+import json
+import os
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+import zmq
+from jupyter_client.session import Session
+
+from kernelgateway_ipython import calls, stdio
+from kernelgateway_supervisor.link import has_too_many_values
+from kernelgateway_supervisor.terms import Terms
+
+# A character takes up to twelve bytes as a JSON escape.
+_BYTES_PER_CHARACTER = 12
+_ENVELOPE_BYTES = 2048
+
+
+def pack(value: Any) -> bytes:
+    """ASCII JSON, so that a lone surrogate arrives and the gateway can show it."""
+    return json.dumps(value, default=_plain, skipkeys=True, separators=(",", ":")).encode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+class Publisher:
+    def __init__(self, session: Session, socket: "zmq.Socket[bytes]", terms: Terms) -> None:
+        self._session = session
+        self._socket = socket
+        self._terms = terms
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._parent: dict[str, Any] = {}
+        self._shown = 0
+        self._skipped = 0
+        self._tail: deque[tuple[bool, bytes]] = deque()
+        self._clear_next = False
+
+    def begin(self, parent: dict[str, Any]) -> None:
+        self._parent = parent
+        self.send("status", pack({"execution_state": "busy"}))
+
+    def end(self) -> None:
+        self.send("status", pack({"execution_state": "idle"}))
+
+    def send(self, msg_type: str, content: bytes) -> str:
+        with self._lock:
+            header = self._session.msg_header(msg_type)
+            self._session.send(self._socket, msg_type, content, self._parent, header=header)  # type: ignore[arg-type]
+        return str(header["msg_id"])
+
+    def output(self, msg_type: str, content: dict[str, Any]) -> None:
+        if os.getpid() != self._pid:
+            print("[a display from a child process cannot be shown]", file=sys.stderr)
+            return
+        stdio.flush()
+        past_head = self._shown >= self._terms.displays
+        if msg_type == "clear_output" and past_head and content["wait"]:
+            self._clear_next = True
+        elif (packed := self._fit(content)) is None:
+            pass
+        elif msg_type in ("execute_result", "error"):
+            self.send(msg_type, packed)
+        elif msg_type == "display_data" and past_head:
+            self._hold(packed)
+        else:
+            self._shown += msg_type == "display_data"
+            self._send_in_order(msg_type, packed)
+
+    def release_tail(self) -> None:
+        if self._skipped:
+            self.send("skipped_displays", pack({"count": self._skipped}))
+        while self._tail:
+            clears, packed = self._tail.popleft()
+            if clears:
+                self._send_in_order("clear_output", pack({"wait": True}))
+            self._send_in_order("display_data", packed)
+        self._shown = self._skipped = 0
+        self._clear_next = False
+
+    def _hold(self, packed: bytes) -> None:
+        self._tail.append((self._clear_next, packed))
+        self._clear_next = False
+        if len(self._tail) > self._terms.displays:
+            self._tail.popleft()
+            self._skipped += 1
+
+    def _send_in_order(self, msg_type: str, packed: bytes) -> None:
+        """Printed text travels by pipe, and would overtake a message that nobody waited for."""
+        with calls.exclusive():
+            calls.await_receipt(self.send(msg_type, packed))
+
+    def _fit(self, content: dict[str, Any]) -> bytes | None:
+        room = self._terms.message_bytes - _ENVELOPE_BYTES
+        data = content.get("data")
+        text = data.get("text/plain") if isinstance(data, dict) else None
+        half = min(room // _BYTES_PER_CHARACTER // 2, 45_000)
+        if isinstance(text, str) and len(text) > 2 * half:
+            size = len(text.encode(errors="backslashreplace"))
+            content["data"] = {**content["data"], "text/plain": f"{text[:half]}\n…\n{text[-half:]}"}
+            content["metadata"] = {"kernelgateway": {"true_size": size}}
+        packed = pack(content)
+        if len(packed) <= room and not has_too_many_values(packed):
+            return packed
+        self.send("oversized", pack({"size": len(packed)}))
+        if isinstance(text, str) and len(content["data"]) > 1:
+            return self._fit({**content, "data": {"text/plain": text}, "metadata": {}})
+        return None

@@ -1,0 +1,132 @@
+"""ipykernel's shell, keeping no results and sending all output through one publisher."""
+
+import builtins
+import contextlib
+import hashlib
+import sys
+from typing import Any, NoReturn
+
+from ipykernel.compiler import XCachingCompiler
+from ipykernel.zmqshell import ZMQInteractiveShell
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from traitlets import Type
+
+from kernelgateway_ipython.formatters import Formatter
+from kernelgateway_ipython.publisher import Publisher
+from kernelgateway_ipython.tracebacks import CELL_PREFIX, error_content
+
+
+def file_of(code: str) -> str:
+    """Depends on the code alone, so that a warning reads the same in a replay."""
+    return f"{CELL_PREFIX}{hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
+
+
+class Compiler(XCachingCompiler):
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        return file_of(raw_code)
+
+
+class _Value(DisplayHook):
+    shell: "Shell"
+
+    def __call__(self, result: Any = None) -> None:
+        if result is None or self.semicolon_at_end_of_expression(self.shell.code):
+            return
+        builtins._ = result  # type: ignore[attr-defined]
+        shown = self.shell.formatter_error = None
+        data, metadata = self.compute_format_data(result)
+        if data:
+            self.shell.publish("execute_result", {"data": data, "metadata": metadata})
+        elif shown := self.shell.formatter_error:
+            self.shell.error = shown
+
+
+class _Displays(DisplayPublisher):
+    shell: "Shell"
+
+    def publish(  # type: ignore[override]
+        self,
+        data: Any,
+        metadata: Any = None,
+        *,
+        transient: Any = None,
+        update: bool = False,
+        **_: Any,
+    ) -> None:
+        content = {"data": data, "metadata": metadata or {}, "transient": transient or {}}
+        self.shell.publish("update_display_data" if update else "display_data", content)
+
+    def clear_output(self, wait: bool = False) -> None:
+        self.shell.publish("clear_output", {"wait": bool(wait)})
+
+
+def _exit(code: object = None) -> NoReturn:
+    raise SystemExit(code)
+
+
+class Shell(ZMQInteractiveShell):
+    displayhook_class = Type(_Value)
+    display_pub_class = Type(_Displays)
+
+    publisher: Publisher | None = None
+    code = ""
+    # The content of the `error` message for the cell that is running, once it has failed.
+    error: dict[str, Any] | None = None
+    formatter_error: dict[str, Any] | None = None
+
+    def publish(self, msg_type: str, content: dict[str, Any]) -> None:
+        if self.publisher:  # there is none during the warm-up
+            self.publisher.output(msg_type, content)
+
+    def run(self, code: str) -> dict[str, Any] | None:
+        """Run one cell. Gives its error, if it has one."""
+        self.code, self.error = code, None
+        result = self.run_cell(code)
+        failure = result.error_before_exec or result.error_in_exec
+        if failure is not None and self.error is None:
+            self.error = error_content(failure, file_of(code))
+        self.last_execution_result = None  # it holds the traceback's frames
+        self.payload_manager.clear_payload()
+        return self.error
+
+    def init_display_formatter(self) -> None:
+        self.display_formatter = Formatter(parent=self)
+        self.configurables.append(self.display_formatter)
+
+    def init_environment(self) -> None:
+        """The stock shell asks every library for colour."""
+
+    def init_user_ns(self) -> None:
+        super().init_user_ns()
+        for namespace in (self.user_ns, self.user_ns_hidden):
+            namespace.update(exit=_exit, quit=_exit)
+
+    def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
+        print(strg["text/plain"] if isinstance(strg, dict) else strg)
+
+    def enable_gui(self, gui: Any = None) -> None:
+        """There is no screen, so no event loop to hook."""
+
+    def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
+        if (error := (exc_tuple or sys.exc_info())[1]) is None:
+            return
+        content = error_content(error, file_of(self.code))
+        if isinstance(self.display_formatter, Formatter) and self.display_formatter.depth:
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            self.formatter_error = content
+            print("A formatter failed:", *content["traceback"], sep="\n", file=sys.stderr)
+        else:
+            self.error = content
+
+    def showsyntaxerror(self, *_: Any, **__: Any) -> None:
+        self.showtraceback()
+
+    def showindentationerror(self) -> None:
+        self.showtraceback()
+
+    def _tee(self, channel: str) -> contextlib.nullcontext[None]:  # type: ignore[override]
+        """The stock shell keeps a copy of everything printed."""
+        return contextlib.nullcontext()

@@ -1,0 +1,103 @@
+"""The system calls that Python does not wrap. Every ctypes call of the supervisor is here."""
+
+import ctypes
+import os
+import platform
+
+CLONE_THREAD = 0x10000
+CLONE_NEWNS = 0x20000
+CLONE_NEWUSER = 0x10000000
+# Mount, cgroup, uts, ipc, user, pid and net.
+CLONE_ALL_NAMESPACES = 0x7E020000
+
+MS_RDONLY = 1
+MS_NOSUID = 2
+MS_NODEV = 4
+MS_NOEXEC = 8
+MS_REMOUNT = 32
+MS_BIND = 1 << 12
+MS_REC = 1 << 14
+MS_PRIVATE = 1 << 18
+
+_PR_SET_DUMPABLE = 4
+_PR_GET_SECCOMP = 21
+_PR_SET_SECCOMP = 22
+_PR_CAPBSET_DROP = 24
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_PR_GET_NO_NEW_PRIVS = 39
+_SECCOMP_MODE_FILTER = 2
+_MNT_DETACH = 2
+_CAPABILITY_VERSION_3 = 0x20080522
+_SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def _checked(result: int, step: str) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{step}: {os.strerror(number)}")
+    return result
+
+
+def _prctl(option: int, first: int = 0, second: int = 0) -> int:
+    arguments = map(ctypes.c_ulong, (first, second, 0, 0))
+    return _checked(_libc.prctl(option, *arguments), f"prctl {option}")
+
+
+def unshare(flags: int) -> None:
+    _checked(_libc.unshare(flags), "creating namespaces")
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    paths = os.fsencode(source), os.fsencode(target)
+    result = _libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), options.encode())
+    _checked(result, f"mounting {target}")
+
+
+def pivot_into(root: str) -> None:
+    """Make `root` the root, and let go of the old one with everything mounted on it."""
+    os.chdir(root)
+    _checked(_libc.syscall(_SYS_PIVOT_ROOT[platform.machine()], b".", b"."), "pivot_root")
+    _checked(_libc.umount2(b".", _MNT_DETACH), "detaching the old root")
+    os.chdir("/")
+
+
+def drop_capabilities(last: int) -> None:
+    for capability in range(last + 1):
+        _prctl(_PR_CAPBSET_DROP, capability)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)()), "dropping capabilities")
+
+
+def set_dumpable(dumpable: bool) -> None:
+    _prctl(_PR_SET_DUMPABLE, dumpable)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def load_filter(instructions: bytes) -> None:
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    program = _Program(len(instructions) // 8, instructions)
+    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))
+
+
+def has_no_new_privileges() -> bool:
+    return _prctl(_PR_GET_NO_NEW_PRIVS) == 1
+
+
+def has_filter() -> bool:
+    return _prctl(_PR_GET_SECCOMP) == _SECCOMP_MODE_FILTER
+
+
+def exec_nothing() -> int:
+    """The errno of an exec that cannot succeed: EPERM only when a filter refuses the call."""
+    _libc.execve(None, None, None)
+    return ctypes.get_errno()

@@ -1,0 +1,101 @@
+"""How the `local` backend isolates: first the template's view of the host, then each sandbox.
+
+Both are one straight sequence. A step that fails ends the process: nothing goes on with less.
+"""
+
+import os
+import resource
+import socket
+from pathlib import Path
+from typing import Any
+
+from kernelgateway_supervisor import linux
+from kernelgateway_supervisor.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
+
+_DEVICES = ("null", "zero", "full", "random", "urandom")
+_INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
+# What the template keeps for building sandboxes. No sandbox sees it.
+_IMAGE, _INPUTS = "/.host/image", "/.host/inputs"
+
+
+def enter_image(root: str, inputs: str, uid: int) -> None:
+    """Leave the host's files behind, and become an unprivileged user."""
+    privileged = os.geteuid() == 0
+    if privileged:
+        linux.unshare(linux.CLONE_NEWNS)
+    else:
+        _unshare_as(uid, linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+
+    _bind_read_only(root, root)
+    linux.mount("tmpfs", f"{root}/.host", "tmpfs", _INERT, "size=64k,nr_inodes=8,mode=755")
+    for source, target in ((root, _IMAGE), (inputs, _INPUTS)):
+        os.mkdir(root + target)
+        _bind_read_only(source, root + target)
+    # Linux mounts a fresh /proc only for a process that can already see a whole one.
+    linux.mount("/proc", f"{root}/proc", flags=MS_BIND | linux.MS_REC)
+    linux.mount("tmpfs", f"{root}/tmp", "tmpfs", _INERT, "size=16m,nr_inodes=256")
+    _make_dev(root)
+    linux.pivot_into(root)
+
+    if privileged:
+        os.setgroups([])
+        os.setresgid(uid, uid, uid)
+        os.setresuid(uid, uid, uid)
+
+
+def leave_template() -> None:
+    """New namespaces of every kind. The next fork is pid 1."""
+    _unshare_as(os.geteuid(), linux.CLONE_ALL_NAMESPACES)
+
+
+def build_sandbox(request: dict[str, Any]) -> None:
+    root = _IMAGE
+    # The template's mounts came over locked, and only a mount of our own can become the root.
+    _bind_read_only(root, root)
+    _bind_read_only(f"{_INPUTS}/{request['id']}", f"{root}/inputs", MS_NOEXEC)
+    for name in ("outputs", "tmp"):
+        options = f"size={request[f'{name}_bytes']},nr_inodes={request['inodes']},mode=700"
+        linux.mount("tmpfs", f"{root}/{name}", "tmpfs", _INERT, options)
+    _make_dev(root)
+    # With subset=pid there is nothing of the host in it to mask.
+    linux.mount("proc", f"{root}/proc", "proc", _INERT, "subset=pid")
+    # /proc/sys answers for the reader's own user namespace.
+    Path("/proc/sys/user/max_user_namespaces").write_text("0")
+    last_capability = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
+    linux.pivot_into(root)
+
+    socket.sethostname("sandbox")
+    os.setsid()
+    for name, value in request["rlimits"].items():
+        resource.setrlimit(getattr(resource, name), (value, value))
+    # A fork keeps every capability that the new user namespace gave.
+    linux.drop_capabilities(last_capability)
+
+
+def _unshare_as(inner: int, flags: int) -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    linux.unshare(flags)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{inner} {uid} 1")
+    Path("/proc/self/gid_map").write_text(f"{inner} {gid} 1")
+
+
+def _bind_read_only(source: str, target: str, flags: int = 0) -> None:
+    """A bind ignores its flags, and a remount must keep those that the source has locked."""
+    linux.mount(source, target, flags=MS_BIND)
+    locked = os.statvfs(target).f_flag & MS_NOEXEC
+    flags |= locked | MS_BIND | linux.MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV
+    linux.mount("", target, flags=flags)
+
+
+def _make_dev(root: str) -> None:
+    dev = f"{root}/dev"
+    linux.mount("tmpfs", dev, "tmpfs", _INERT, "size=4k,nr_inodes=16,mode=755")
+    for name in _DEVICES:
+        Path(dev, name).touch()
+        linux.mount(f"/dev/{name}", f"{dev}/{name}", flags=MS_BIND)
+    links = {"shm": "/tmp", "fd": "/proc/self/fd", "stdout": "fd/1", "stderr": "fd/2"}
+    for name, target in links.items():
+        os.symlink(target, f"{dev}/{name}")
+    linux.mount("", dev, flags=MS_BIND | linux.MS_REMOUNT | MS_RDONLY | _INERT)

@@ -1,0 +1,304 @@
+"""Pid 1: one thread that relays the link, obeys the gateway's commands and watches the kernel.
+
+Invariants: outside `resume` … `pause`, and the start of a new kernel, every other process is
+stopped. Nothing here waits for the kernel to read or write. When the link closes this process
+exits, and the sandbox with it.
+"""
+
+import contextlib
+import os
+import select
+import selectors
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any, BinaryIO, NoReturn
+
+from kernelgateway_supervisor import children, link, linux, outputs, processes
+from kernelgateway_supervisor.link import Channel
+from kernelgateway_supervisor.meter import Meter
+from kernelgateway_supervisor.preload import Preloaded
+from kernelgateway_supervisor.streams import Stream
+from kernelgateway_supervisor.terms import Terms
+
+_WATCH_SECONDS = 0.01
+_READ_BYTES = 1 << 16
+_SUMMARY_BYTES = 1 << 17
+
+
+def send(descriptor: int, channel: Channel, data: bytes) -> None:
+    view = memoryview(link.frames(channel, data))
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def fail(descriptor: int, reason: str) -> NoReturn:
+    with contextlib.suppress(OSError):
+        send(descriptor, Channel.CONTROL, link.message({"event": "failed", "reason": reason}))
+    os._exit(1)
+
+
+def supervise(
+    preloaded: Preloaded, incoming: int, outgoing: int, memory_events: int | None
+) -> NoReturn:
+    try:
+        if os.getpid() != 1:
+            raise RuntimeError("the supervisor signals every process, so it must be pid 1")
+        linux.set_dumpable(False)
+        linux.load_filter(preloaded.filters.sandbox)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        _Supervisor(preloaded, incoming, outgoing, memory_events).run()
+    except BaseException:
+        fail(outgoing, traceback.format_exc(limit=-2))
+
+
+class _Supervisor:
+    _terms: Terms
+    _meter: Meter
+    _restoring: BinaryIO
+
+    def __init__(
+        self, preloaded: Preloaded, incoming: int, outgoing: int, memory_events: int | None
+    ) -> None:
+        self._preloaded = preloaded
+        self._incoming = incoming
+        self._send = partial(send, outgoing)
+        self._memory_events = memory_events
+        self._frames = link.FrameReader()
+        self._commands = link.MessageReader()
+        self._outputs = outputs.Outputs("/outputs")
+        self._streams: list[Stream] = []
+        self._kernel: children.KernelProcess | None = None
+        self._unsent: dict[Channel, bytearray] = {}
+        self._running = False
+        self._limit: str | None = None
+        self._next_watch = 0.0
+
+        self._selector = selectors.DefaultSelector()
+        self._listen(incoming, self._read_link)
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        self._listen(self._signals, self._on_child_signal)
+
+    def run(self) -> NoReturn:
+        while True:
+            for key, _ in self._selector.select(_WATCH_SECONDS if self._running else None):
+                key.data()
+            if self._running and time.monotonic() >= self._next_watch:
+                self._watch()
+
+    # Commands. Each `_do_…` answers with the fields of a `done` event, or not at all.
+
+    def _do_configure(self, terms: dict[str, Any]) -> dict[str, Any]:
+        self._terms = Terms(**terms)
+        self._meter = Meter(self._terms, self._memory_events)
+        self._streams = [
+            Stream(channel, self._terms, self._send) for channel in (Channel.STDOUT, Channel.STDERR)
+        ]
+        for stream in self._streams:
+            self._listen(stream.readable, stream.drain)
+        return {"image": self._preloaded.image}
+
+    def _do_start_kernel(self) -> dict[str, Any]:
+        outputs.empty("/tmp")
+        pipes = (stream.writable for stream in self._streams)
+        self._kernel = children.fork_kernel(self._preloaded, self._terms, *pipes)
+        self._running = True
+        self._unsent = {channel: bytearray() for channel in self._kernel.sockets}
+        for channel, connection in self._kernel.sockets.items():
+            connection.setblocking(False)
+            self._listen(connection, partial(self._relay, channel))
+        return {"observed": self._kernel.observed}
+
+    def _do_resume(self) -> None:
+        self._meter.begin()
+        self._limit = None
+        self._running = True
+        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        processes.signal_all(signal.SIGCONT)
+
+    def _do_interrupt(self) -> None:
+        if self._kernel:
+            processes.kill_all_but(self._kernel.pid)
+            os.kill(self._kernel.pid, signal.SIGINT)
+            os.kill(self._kernel.pid, signal.SIGCONT)
+
+    def _do_kill(self) -> dict[str, Any]:
+        self._kill()
+        return {}
+
+    def _do_pause(self) -> dict[str, Any]:
+        self._stop_everything()
+        self._watch()
+        for stream in self._streams:
+            skipped, tail = stream.finish()
+            if skipped:
+                self._emit("skipped", stream=stream.channel.name.lower(), size=skipped)
+            self._send(stream.channel, tail)
+        return {
+            "cpu_seconds": self._meter.cpu_seconds,
+            "peak_memory_bytes": self._meter.peak or None,
+            **self._outputs.scan(self._terms.artifacts, self._terms.inodes),
+        }
+
+    def _do_undo(self) -> dict[str, Any]:
+        if self._kernel:
+            processes.kill_all_but(self._kernel.pid)
+        missing = self._outputs.undo()
+        if self._limit in ("tmp_bytes", "inodes"):
+            outputs.empty("/tmp")
+        self._meter.begin()
+        # Still at a limit: the kernel holds the threads or the deleted files.
+        if self._meter.sample(self._kernel.pid if self._kernel else None):
+            self._kill()
+        return {"missing": missing}
+
+    def _do_discard(self, name: str) -> None:
+        self._outputs.discard(name)
+
+    def _do_send_file(self, name: str) -> dict[str, Any]:
+        for piece in self._outputs.read(name, link.MAX_PAYLOAD):
+            self._send(Channel.FILE, piece)
+        return {}
+
+    def _do_begin_file(self, name: str) -> None:
+        self._restoring = self._outputs.open_for_restoring(name)
+
+    def _do_end_file(self, name: str, sha256: str) -> dict[str, Any]:
+        self._restoring.close()
+        self._outputs.restored(name, sha256)
+        return {}
+
+    def _do_summarize(self, name: str, seconds: float) -> dict[str, Any]:
+        pid, pipe = children.fork_summary(self._preloaded, f"/inputs/{name}")
+        deadline = time.monotonic() + seconds
+        text, problem = b"", None
+        while not problem:
+            if self._meter.sample(None) == "memory_bytes":
+                problem = "it needed more memory than the sandbox has left"
+            elif time.monotonic() > deadline:
+                problem = f"it took more than {seconds:g} s"
+            elif len(text) > _SUMMARY_BYTES:
+                problem = "it was too long"
+            elif select.select([pipe], [], [], _WATCH_SECONDS)[0]:
+                if not (piece := os.read(pipe, _READ_BYTES)):
+                    break
+                text += piece
+        os.close(pipe)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        if self._meter.sample(None) == "memory_bytes" and not text:
+            problem = "it needed more memory than the sandbox has left"
+        return {"text": "" if problem else text.decode(errors="replace"), "problem": problem}
+
+    # The link
+
+    def _listen(self, source: int | socket.socket, ready: Callable[[], object]) -> None:
+        self._selector.register(source, selectors.EVENT_READ, ready)
+
+    def _emit(self, event: str, **fields: Any) -> None:
+        self._send(Channel.CONTROL, link.message({"event": event, **fields}))
+
+    def _read_link(self) -> None:
+        if not (data := os.read(self._incoming, _READ_BYTES)):
+            os._exit(0)
+        for channel, payload in self._frames.feed(data):
+            if channel is Channel.CONTROL:
+                for command, _ in self._commands.feed(payload):
+                    answer = getattr(self, f"_do_{command.pop('do')}")(**command)
+                    if answer is not None:
+                        self._emit("done", **answer)
+            elif channel is Channel.FILE:
+                self._restoring.write(payload)
+            elif channel in self._unsent:
+                self._unsent[channel] += payload
+                self._flush(channel)
+
+    def _relay(self, channel: Channel) -> None:
+        if self._kernel is None:
+            return
+        if self._unsent[channel]:
+            self._flush(channel)
+        try:
+            data = self._kernel.sockets[channel].recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._kill()  # it is dying, or can never answer again
+            return
+        # What was printed before a display must reach the gateway before it.
+        if channel is Channel.IOPUB:
+            for stream in self._streams:
+                stream.drain()
+        self._send(channel, data)
+
+    def _flush(self, channel: Channel) -> None:
+        assert self._kernel
+        connection, unsent = self._kernel.sockets[channel], self._unsent[channel]
+        try:
+            del unsent[: connection.send(unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            unsent.clear()
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0)
+        self._selector.modify(connection, events, self._selector.get_key(connection).data)
+
+    # The kernel's life
+
+    def _watch(self) -> None:
+        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        limit = self._meter.sample(self._kernel.pid if self._kernel else None)
+        if limit and (self._limit is None or limit == "memory_bytes" != self._limit):
+            self._limit = limit
+            self._emit("limit", limit=limit)
+        if limit == "memory_bytes":
+            self._kill()
+
+    def _stop_everything(self) -> None:
+        self._running = False
+        processes.signal_all(signal.SIGSTOP)
+        if self._terms.allow_processes:
+            processes.stop_all()
+        if self._kernel:
+            os.waitid(os.P_PID, self._kernel.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._reap()
+
+    def _on_child_signal(self) -> None:
+        os.read(self._signals, _READ_BYTES)
+        self._reap()
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG | os.WCONTINUED))[0]:
+                pid, status = child
+                if os.WIFCONTINUED(status):
+                    if not self._running:
+                        self._kill()
+                elif self._kernel and pid == self._kernel.pid:
+                    self._kernel_ended(status)
+
+    def _kill(self) -> None:
+        processes.signal_all(signal.SIGKILL)
+        if self._kernel:
+            self._kernel_ended(os.waitpid(self._kernel.pid, 0)[1])
+
+    def _kernel_ended(self, status: int) -> None:
+        processes.signal_all(signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        assert self._kernel
+        for connection in self._kernel.sockets.values():
+            self._selector.unregister(connection)
+            connection.close()
+        self._kernel, self._unsent = None, {}
+        if self._running:
+            self._watch()  # a memory kill is named before the exit that it explains
+        self._emit("exited", code=os.waitstatus_to_exitcode(status))

@@ -1,0 +1,221 @@
+"""A gateway without its front ends: it opens the record and a backend, and holds conversations."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import sys
+import weakref
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any
+
+import rfc8785
+
+from kernelgateway import __version__
+from kernelgateway.audit.events import CellFinished, CellStarted, ConversationStarted, Parent
+from kernelgateway.audit.record import History, Record
+from kernelgateway.audit.tokens import Caller
+from kernelgateway.broker.broker import Broker
+from kernelgateway.conversation import stops
+from kernelgateway.conversation.cells import check_label, escaped
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.pool import Pool
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
+from kernelgateway.outputs.result import describe
+from kernelgateway.sandbox.backend import Backend
+from kernelgateway.sandbox.choice import choose_backend
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.settings import Limits, Settings
+
+log = logging.getLogger(__name__)
+
+_METADATA_BYTES = 16 << 10
+_METADATA_DEPTH = 16
+_UPKEEP_SECONDS = 60
+
+
+class Gateway:
+    def __init__(self, services: Services, backend: str) -> None:
+        self.settings = services.settings
+        self.record = services.record
+        self.backend = backend
+        self.services = services
+        # A conversation with a sandbox is held by its idle timer. Any other can be read again.
+        self._conversations: weakref.WeakValueDictionary[str, Conversation]
+        self._conversations = weakref.WeakValueDictionary()
+        self._beginning: Counter[str] = Counter()
+
+    @property
+    def problem(self) -> str | None:
+        """Why conversations cannot start now, if they cannot."""
+        return (
+            "The gateway is shutting down."
+            if self.services.stopping
+            else self.services.pool.problem
+        )
+
+    async def create(
+        self,
+        caller: Caller,
+        *,
+        profile: str | None = None,
+        model: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        parent: Parent | None = None,
+    ) -> Conversation:
+        profile = "default" if profile is None else profile
+        if profile not in self.settings.profiles:
+            known = ", ".join(self.settings.profiles)
+            raise Invalid(
+                "unknown_profile", f"There is no such profile. The profiles are: {known}."
+            )
+        check_label("model", model)
+        _check_metadata(metadata or {})
+        started = ConversationStarted(
+            tenant=caller.tenant,
+            caller=caller.name,
+            model=model,
+            metadata=metadata or {},
+            profile=profile,
+            limits=self.settings.profiles[profile].limits.model_dump(),
+            gateway_version=__version__,
+            parent=parent,
+        )
+        limit, ahead = self.settings.max_conversations, self._beginning[caller.tenant]
+        self._beginning[caller.tenant] += 1
+        try:
+            if ahead + await self.record.count_open(caller.tenant) >= limit:
+                message = f"A tenant may have {limit} open conversations. End one first."
+                raise TooMany("too_many_conversations", message)
+            history = History(
+                started=started, inputs={}, files={}, cells=0, had_variables=False, ended=False
+            )
+            conversation = Conversation(self.services, secrets.token_hex(16), history)
+            self._conversations[conversation.id] = conversation
+            await conversation.begin(started)
+        finally:
+            self._beginning[caller.tenant] -= 1
+        log.info("Conversation started", extra={"conversation": conversation.id})
+        return conversation
+
+    async def find(self, caller: Caller, id: str) -> Conversation:
+        """Another tenant's conversation looks missing."""
+        with contextlib.suppress(NotFound):
+            if (conversation := await self._load(escaped(id))).tenant == caller.tenant:
+                return conversation
+        raise NotFound("conversation_not_found", "There is no such conversation.")
+
+    async def purge(self, caller: Caller, id: str) -> None:
+        """End a conversation, and delete its record with the files that nothing else uses."""
+        await (await self.find(caller, id)).end(caller)
+        await self.record.log_read(id, caller.name, "purge")
+        await self.record.purge(id)
+        self._conversations.pop(id, None)
+
+    async def upkeep(self) -> None:
+        """Expire approvals, and apply the retention setting."""
+        for pending in await self.record.pending_approvals(None):
+            await (await self._load(pending.conversation)).expire_approval(pending.cell)
+        if days := self.settings.retention_days:
+            for id in await self.record.idle_since(days):
+                await (await self._load(id)).end(None)
+            for id in await self.record.expire(days):
+                self._conversations.pop(id, None)
+
+    async def drain(self) -> None:
+        """Refuse new work, give running cells `shutdown_seconds`, then interrupt them."""
+        self.services.stopping = True
+        conversations = list(self._conversations.values())
+        suspending = asyncio.gather(*(conversation.suspend() for conversation in conversations))
+        await asyncio.wait([suspending], timeout=self.settings.shutdown_seconds)
+        while not suspending.done():
+            for conversation in conversations:
+                conversation.interrupt()
+            await asyncio.wait([suspending], timeout=0.5)
+
+    async def _load(self, id: str) -> Conversation:
+        if (conversation := self._conversations.get(id)) is None:
+            loaded = Conversation(self.services, id, await self.record.history(id))
+            conversation = self._conversations.setdefault(id, loaded)
+        return conversation
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(
+    settings: Settings, progress: Progress | None = None, backend: Backend | None = None
+) -> AsyncIterator[Gateway]:
+    """Enters once conversations can start. `progress` hears the steps of an image build."""
+    _allow_many_descriptors()
+    async with contextlib.AsyncExitStack() as opened:
+        record = await asyncio.to_thread(Record, settings.data_dir, settings.signing_key)
+        opened.push_async_callback(record.close)
+        await _close_unfinished_cells(record)
+        brokers = {}
+        for name, profile in settings.profiles.items():
+            brokers[name] = await asyncio.to_thread(Broker, profile)
+            opened.push_async_callback(brokers[name].close)
+        backend = backend or await choose_backend(settings, record.owner, progress)
+        opened.push_async_callback(backend.close)
+        await backend.open()
+        pool = Pool(backend, settings, brokers)
+        opened.push_async_callback(pool.close)
+        await pool.open()
+
+        gateway = Gateway(Services(settings, record, pool, brokers), backend.name)
+        opened.push_async_callback(gateway.drain)
+        opened.callback(asyncio.create_task(_keep_up(gateway)).cancel)
+        yield gateway
+
+
+async def _keep_up(gateway: Gateway) -> None:
+    while True:
+        try:
+            await gateway.upkeep()
+        except Refusal as error:
+            log.warning("Upkeep failed, and will be tried again: %s", error)
+        await asyncio.sleep(_UPKEEP_SECONDS)
+
+
+async def _close_unfinished_cells(record: Record) -> None:
+    """Give a result to every cell that was in flight when a gateway was killed."""
+    for conversation, cell in await record.unfinished():
+        entries = await record.cell(conversation, cell)
+        ran = any(isinstance(entry.event, CellStarted) for entry in entries)
+        status, error = stops.explain("gateway", Limits(), "" if ran else "It had not begun")
+        finished = CellFinished(
+            cell=cell, status=status, variables="lost", stopped="gateway", error=error
+        )
+        finished.text = describe(finished, inputs=(), packages={})
+        with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
+            await record.append(conversation, finished)
+
+
+def _check_metadata(metadata: dict[str, Any]) -> None:
+    level: list[Any] = [metadata]
+    for _ in range(_METADATA_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = [value for values in nested for value in values]
+        if len(level) > _METADATA_BYTES:
+            break
+    try:
+        if level or len(rfc8785.dumps(metadata)) > _METADATA_BYTES:
+            raise ValueError(f"it may have {_METADATA_BYTES} bytes and {_METADATA_DEPTH} levels")
+    except ValueError as error:
+        raise Invalid(
+            "invalid_metadata", escaped(f"The metadata cannot be recorded: {error}.")
+        ) from None
+
+
+def _allow_many_descriptors() -> None:
+    """A live conversation takes eight, and many hosts start a process with 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            wanted = most if 0 < most < 1 << 20 else 65536
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))

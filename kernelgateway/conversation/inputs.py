@@ -1,0 +1,75 @@
+"""A conversation's uploads: their limits, their scan, and their way into the sandbox."""
+
+from kernelgateway.audit.events import InputAdded, InputRefused
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.runner import Runner
+from kernelgateway.errors import Invalid, TooLarge, Unavailable
+from kernelgateway.files.blobs import Writer
+from kernelgateway.files.names import check_input_name
+from kernelgateway.files.scanner import scan
+from kernelgateway.results import Input
+from kernelgateway.settings import Limits
+from kernelgateway.settings.files import Scanner
+
+
+def too_large(room: int) -> TooLarge:
+    message = f"The file is too large: the limits on inputs leave room for {room} bytes."
+    return TooLarge("input_too_large", message)
+
+
+class Inputs:
+    def __init__(self, added: dict[str, InputAdded], journal: Journal, scanner: Scanner | None):
+        self._added = added
+        self._journal = journal
+        self._scanner = scanner
+
+    def hashes(self) -> dict[str, str]:
+        return {name: added.sha256 for name, added in self._added.items()}
+
+    def listed(self) -> list[Input]:
+        return [_input(self._added[name]) for name in sorted(self._added)]
+
+    def room(self, name: str, limits: Limits) -> int:
+        check_input_name(name)
+        others = [added.size for other, added in self._added.items() if other != name]
+        if len(others) >= limits.inputs:
+            raise TooLarge("too_many_inputs", f"A conversation may have {limits.inputs} inputs.")
+        return int(min(limits.input_bytes, max(0, limits.inputs_bytes - sum(others))))
+
+    async def add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
+        if upload.size > (room := self.room(name, runner.profile.limits)):
+            raise too_large(room)
+        sha256 = await upload.finish()
+        verdict = await scan(self._scanner, upload.path)
+        facts = {"caller": caller, "name": name, "size": upload.size, "sha256": sha256}
+        if verdict.verdict in ("infected", "failed"):
+            await self._journal.write(InputRefused.model_validate({**facts, "scan": verdict}))
+            if verdict.verdict == "infected":
+                raise Invalid("input_infected", f"The scanner found malware: {verdict.detail}")
+            raise Unavailable("scan_failed", f"The file could not be scanned: {verdict.detail}")
+
+        await upload.keep()
+        workspace = runner.workspace
+        workspace.inputs[name] = sha256
+        try:
+            try:
+                await workspace.prepare()
+                summary = await workspace.summarize(name)
+            except Unavailable as error:  # the next cell tries again to place it
+                summary = {"error": f"No summary. {error.message}"}
+            added = InputAdded.model_validate({**facts, "scan": verdict, "summary": summary})
+            await self._journal.write(added)
+            self._added[name] = added
+        finally:
+            workspace.inputs = self.hashes()
+        return _input(added)
+
+
+def _input(added: InputAdded) -> Input:
+    return Input(
+        name=added.name,
+        path=f"/inputs/{added.name}",
+        size=added.size,
+        sha256=added.sha256,
+        summary=added.summary,
+    )

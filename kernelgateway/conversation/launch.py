@@ -1,0 +1,67 @@
+"""From a backend's bare sandbox to one that is checked, with a kernel that waits for a cell."""
+
+from kernelgateway.audit.events import Observed, SandboxStarted
+from kernelgateway.broker.broker import Broker
+from kernelgateway.errors import Unavailable
+from kernelgateway.outputs.collector import Collector
+from kernelgateway.relay.exchange import Exchange
+from kernelgateway.relay.kernel import Request
+from kernelgateway.relay.supervisor import SandboxLost, Supervisor
+from kernelgateway.sandbox.backend import Sandbox
+from kernelgateway.sandbox.isolation import mismatches
+from kernelgateway.settings import Profile
+from kernelgateway_supervisor.terms import Terms
+
+_READY_SECONDS = 60
+# Room for a call's URL and headers, beside its body.
+_CALL_HEADER_BYTES = 256 << 10
+
+
+def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> Supervisor:
+    limits = profile.limits
+    stream_cap = max(limits.stdout_bytes, limits.stderr_bytes)
+    terms = Terms(
+        allow_processes=profile.allow_processes,
+        cpu_seconds=limits.cpu_seconds,
+        tasks=limits.tasks,
+        inodes=limits.inodes,
+        watched_memory_bytes=sandbox.watched_memory_bytes,
+        artifacts=limits.artifacts,
+        # Far more than the caps keep, because redraws of a progress bar collapse first.
+        stream_head_bytes=max(1 << 20, 4 * stream_cap),
+        stream_tail_bytes=max(256 << 10, 2 * stream_cap),
+        message_bytes=limits.message_bytes,
+        displays=limits.displays,
+        call_bytes=broker.max_request_bytes + _CALL_HEADER_BYTES,
+        has_tools=bool(profile.tools),
+    )
+    unanswered = broker.refusal("The cell that made this call has ended.").header
+    return Supervisor(sandbox, terms, unanswered)
+
+
+async def make_ready(supervisor: Supervisor, profile: Profile) -> None:
+    sandbox = supervisor.sandbox
+    try:
+        image = await supervisor.configure()
+        observed = await start_kernel(supervisor, profile)
+    except SandboxLost:
+        message = f"The sandbox did not start: {(await supervisor.loss()).detail}."
+        raise Unavailable("sandbox_failed", message) from None
+    supervisor.started = SandboxStarted(
+        sandbox=sandbox.id, image=image, enforced=sandbox.enforced, observed=observed
+    )
+    if faults := mismatches(supervisor.started, profile, may_have_routes=sandbox.has_routes):
+        message = f"The sandbox does not match its profile: {'; '.join(faults)}."
+        raise Unavailable("sandbox_refused", message)
+
+
+async def start_kernel(supervisor: Supervisor, profile: Profile) -> Observed:
+    """Ready means that a request was answered on both channels, so no first output is lost."""
+    observed = await supervisor.start_kernel()
+    output = Collector(profile)
+    exchange = Exchange(supervisor, Request(output, None))
+    if (await exchange.run("kernel_info_request", {}, _READY_SECONDS)).stopped:
+        said = "".join(part.get("text", "") for part in output.finish().outputs)
+        supervisor.remove(f"its kernel did not come up. {said[-1000:]}".strip())
+        raise SandboxLost
+    return observed

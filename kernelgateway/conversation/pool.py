@@ -1,0 +1,172 @@
+"""Every live sandbox of a gateway: the cap on their number, and a few warm ones for each profile."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+from kernelgateway.audit.events import Image
+from kernelgateway.broker.broker import Broker
+from kernelgateway.conversation import launch, metrics
+from kernelgateway.errors import Unavailable
+from kernelgateway.relay.supervisor import Supervisor
+from kernelgateway.sandbox.backend import Backend
+from kernelgateway.settings import Settings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_CORES = os.cpu_count() or 1
+# The conversation that took a sandbox runs its first cell before the refill competes with it.
+_REFILL_DELAY_SECONDS = 0.1
+_RETRY_SECONDS = 2
+
+
+class Full(Unavailable):
+    """Every sandbox that the settings allow is in use."""
+
+
+class Pool:
+    def __init__(self, backend: Backend, settings: Settings, brokers: Mapping[str, Broker]) -> None:
+        self._backend = backend
+        self._settings = settings
+        self._brokers = brokers
+        self._warm: dict[str, deque[Supervisor]] = defaultdict(deque)
+        self._refilling: Counter[str] = Counter()
+        self._images: dict[str, Image] = {}
+        self._live: set[Supervisor] = set()
+        self._count = 0
+        self._starting = asyncio.Semaphore(4 * _CORES)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closing = asyncio.Event()
+        # Why the latest start failed, until one succeeds.
+        self.problem: str | None = None
+
+    async def open(self) -> None:
+        """Returns once the default profile has shown that it can start a sandbox."""
+        for profile in self._settings.profiles.values():
+            await self._backend.prepare(profile)
+        await self.image("default")
+        for name in self._settings.profiles:
+            self._refill(name)
+
+    async def image(self, name: str) -> Image:
+        if name not in self._images:
+            self._keep(name, await self.take(name))
+        return self._images[name]
+
+    async def take(self, name: str) -> Supervisor:
+        """A sandbox that has never run user code. The taker removes it."""
+        try:
+            while self._warm[name]:
+                if (supervisor := self._warm[name].popleft()).alive:
+                    return supervisor
+            await self._make_room()
+            starting = self._spawn(self._start(name))
+            try:
+                return await asyncio.shield(starting)
+            except asyncio.CancelledError:
+                starting.add_done_callback(lambda s: s.exception() or self._keep(name, s.result()))
+                raise
+        finally:
+            self._refill(name)
+
+    async def close(self) -> None:
+        self._closing.set()
+        while self._live or self._tasks:
+            for supervisor in self._live:
+                supervisor.remove("the gateway stopped")
+            waiting = {*self._tasks, *(supervisor.removal for supervisor in self._live)}
+            await asyncio.wait(waiting, timeout=0.1)
+
+    async def _make_room(self) -> None:
+        """Reserves a place under the cap. A conversation comes before a warm sandbox."""
+        while self._count >= self._settings.max_sandboxes:
+            if spare := next((warm for warm in self._warm.values() if warm), None):
+                spare.pop().remove()
+            leaving = [supervisor.removal for supervisor in self._live if not supervisor.alive]
+            if not leaving and not self._refilling.total():
+                limit = self._settings.max_sandboxes
+                raise Full(
+                    "too_many_sandboxes", f"All {limit} sandboxes are in use. Try again soon."
+                )
+            await asyncio.sleep(0.01)
+        self._count += 1
+
+    async def _start(self, name: str) -> Supervisor:
+        """The caller has reserved a place."""
+        profile = self._settings.profiles[name]
+        supervisor = None
+        try:
+            async with self._starting:
+                if self._closing.is_set():
+                    raise Unavailable("shutting_down", "The gateway is shutting down.")
+                sandbox = await self._backend.start(profile)
+                supervisor = launch.supervise(sandbox, profile, self._brokers[name])
+                self._watch(name, supervisor)
+                await launch.make_ready(supervisor, profile)
+        except BaseException as error:
+            self.problem = str(error)
+            metrics.STARTS.labels(name, "failed").inc()
+            if supervisor:
+                supervisor.remove("it failed to start")
+            else:
+                self._count -= 1
+            raise
+        self.problem = None
+        self._images[name] = supervisor.started.image
+        metrics.STARTS.labels(name, "ok").inc()
+        return supervisor
+
+    def _watch(self, name: str, supervisor: Supervisor) -> None:
+        def gone(_: object) -> None:
+            self._live.discard(supervisor)
+            self._count -= 1
+            with contextlib.suppress(ValueError):
+                self._warm[name].remove(supervisor)
+            for other in self._settings.profiles:
+                self._refill(other)
+
+        self._live.add(supervisor)
+        supervisor.removal.add_done_callback(gone)
+
+    def _keep(self, name: str, supervisor: Supervisor) -> None:
+        self._warm[name].append(supervisor)
+        self._refill(name)
+
+    def _refill(self, name: str) -> None:
+        metrics.SANDBOXES.set(self._count)
+        metrics.WARM.labels(name).set(len(self._warm[name]))
+        # After a failure one sandbox is always tried, so that `problem` clears by itself.
+        size = max(self._settings.profiles[name].pool, bool(self.problem and name == "default"))
+        while (
+            not self._closing.is_set()
+            and self._refilling[name] < min(size - len(self._warm[name]), _CORES)
+            and self._count + self._refilling.total() < self._settings.max_sandboxes
+        ):
+            self._refilling[name] += 1
+            self._spawn(self._add_one(name))
+
+    async def _add_one(self, name: str) -> None:
+        try:
+            with contextlib.suppress(TimeoutError):
+                delay = _RETRY_SECONDS if self.problem else _REFILL_DELAY_SECONDS
+                await asyncio.wait_for(self._closing.wait(), delay)
+            if self._count < self._settings.max_sandboxes and not self._closing.is_set():
+                self._count += 1
+                self._warm[name].append(await self._start(name))
+        except Unavailable as error:
+            if not self._closing.is_set():
+                log.warning("A sandbox for profile %s did not start: %s", name, error)
+        finally:
+            self._refilling[name] -= 1
+            self._refill(name)
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,291 @@
+"""A conversation's sandbox, kept equal to its record.
+
+`inputs` and `files` say what the record holds. `prepare` makes a sandbox match them, whether it
+is new or has had a cell undone, so losing a sandbox loses variables and nothing else.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernelgateway.audit.events import CellFinished, SandboxEnded, StoredFile
+from kernelgateway.conversation import artifacts, launch, stops
+from kernelgateway.conversation.calls import Calls, RecordedReplies
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.files import summaries
+from kernelgateway.outputs.collector import Collector
+from kernelgateway.outputs.text import clean_json
+from kernelgateway.relay.exchange import Ending, Exchange, explain_loss
+from kernelgateway.relay.kernel import Request, claimed_count
+from kernelgateway.relay.supervisor import SandboxLost, Supervisor
+from kernelgateway.results import CellError, Status, Usage
+
+Listener = Callable[[dict[str, Any]], None]
+
+
+class Workspace:
+    """One caller at a time, but for `interrupt`."""
+
+    def __init__(self, services: Services, profile: str, journal: Journal) -> None:
+        self.inputs: dict[str, str] = {}  # each name's SHA-256
+        self.files: dict[str, StoredFile] = {}
+        self.interrupted = False
+        self._services = services
+        self._name = profile
+        self._profile = services.settings.profiles[profile]
+        self._broker = services.brokers[profile]
+        self._blobs = services.record.blobs
+        self._journal = journal
+        self._supervisor: Supervisor | None = None
+        self._placed: dict[str, str] = {}
+        self._missing: set[str] = set()
+        self._exchange: Exchange | None = None
+
+    @property
+    def has_variables(self) -> bool:
+        supervisor = self._supervisor
+        return bool(
+            supervisor and supervisor.alive and supervisor.kernel and supervisor.kernel.seeded
+        )
+
+    def new_seed(self) -> int | None:
+        """For the next cell, if it will be its kernel's first."""
+        return None if self.has_variables else secrets.randbits(32)
+
+    async def prepare(self) -> None:
+        """Raises `Unavailable` if no sandbox can be made ready."""
+        for last_try in (False, True):
+            try:
+                return await self._prepare()
+            except SandboxLost:
+                assert self._supervisor
+                detail = (await self._supervisor.loss()).detail
+                self.release(detail)
+                if last_try:
+                    raise Unavailable("sandbox_failed", f"The sandbox failed: {detail}.") from None
+            except (Unavailable, NotFound) as error:
+                if self._supervisor:
+                    self.release("it could not be given its files")
+                    raise Unavailable(error.code, error.message) from error
+                raise
+        return None
+
+    async def _prepare(self) -> None:
+        if self._supervisor is None:
+            self._supervisor = await self._services.pool.take(self._name)
+            self._placed, self._missing = {}, set(self.files)
+            self._journal.owe(self._supervisor.started)
+        supervisor = self._supervisor
+        if not supervisor.alive or self._placed.keys() - self.inputs.keys():
+            supervisor.remove("it held an input that the record does not")
+            raise SandboxLost
+        if supervisor.kernel is None:
+            await launch.start_kernel(supervisor, self._profile)
+        if self._placed != self.inputs:
+            for name, sha256 in self.inputs.items() - self._placed.items():
+                await supervisor.sandbox.place_input(name, self._blobs.path(sha256))
+                self._placed[name] = sha256
+        while self._missing:
+            if file := self.files.get(self._missing.pop()):
+                data = self._blobs.chunks(file.sha256)
+                await supervisor.restore(file.name, file.size, file.sha256, data)
+
+    def release(self, reason: str) -> None:
+        if supervisor := self._supervisor:
+            self._supervisor = None
+            supervisor.remove()
+            self._journal.owe(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
+
+    async def restart(self) -> None:
+        if self._supervisor and self.has_variables:
+            try:
+                await self._supervisor.kill()
+            except SandboxLost:
+                self.release((await self._supervisor.loss()).detail)
+
+    def interrupt(self) -> None:
+        """Stops what runs now, or what is about to, until the caller clears `interrupted`."""
+        self.interrupted = True
+        if self._exchange:
+            self._exchange.interrupt()
+
+    def accept(self, finished: CellFinished) -> None:
+        """Take a cell's files as the recorded state."""
+        for name in finished.deleted:
+            del self.files[name]
+        self.files.update((file.name, file) for file in finished.files)
+
+    def match(self, inputs: Mapping[str, str], files: Mapping[str, StoredFile]) -> None:
+        """Take another recorded state; the next `prepare` brings the sandbox to it."""
+        for name, file in self.files.items():
+            if name not in files and self._supervisor:
+                self._supervisor.discard(name)
+            elif name in files and files[name].sha256 != file.sha256:
+                self._missing.add(name)
+        self._missing |= files.keys() - self.files.keys()
+        self.inputs, self.files = dict(inputs), dict(files)
+
+    async def summarize(self, name: str) -> dict[str, Any] | None:
+        assert self._supervisor
+        try:
+            made = await self._supervisor.summarize(name, self._profile.limits.summary_seconds)
+        except SandboxLost:
+            return {"error": f"No summary: {(await self._supervisor.loss()).detail}."}
+        if made.problem or not made.text:
+            return {"error": self._clean(f"No summary: {made.problem or 'its worker crashed'}.")}
+        summary: dict[str, Any] | None = self._clean(
+            summaries.checked(made.text.encode(errors="replace"))
+        )
+        return summary
+
+    async def execute(
+        self,
+        cell: str,
+        code: str,
+        seconds: float,
+        seed: int | None,
+        *,
+        listener: Listener | None = None,
+        recorded: RecordedReplies | None = None,
+        record_calls: bool = True,
+    ) -> CellFinished:
+        """Run a cell that is already on the record, after `prepare`."""
+        output = Collector(self._profile, secrets=self._broker.secrets, listener=listener)
+        journal = self._journal if record_calls else None
+        request = Request(
+            output, Calls(cell, self._broker, journal, self._blobs, output, recorded).answer
+        )
+        content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
+        ending = await self._run(request, "execute_request", content, seconds, seed)
+        files, deleted = await self._take_files(ending, output)
+        self._after(ending)
+
+        if not ending.stopped and (threads := claimed_count(request.report.get("threads"))):
+            message = (
+                f"{threads} thread(s) that this cell started have not ended. They run only while"
+                " a cell runs, and their output and files belong to that cell."
+            )
+            output.notice("threads_paused", message)
+        collected = output.finish()
+        status, error = self._status(ending, request, seconds, collected.error)
+        opened = request.report.get("opened")
+        paused = ending.paused
+        return CellFinished(
+            cell=cell,
+            status=status,
+            variables="kept" if self.has_variables else "lost",
+            stopped=ending.stopped,
+            error=error,
+            outputs=collected.outputs,
+            cleared=collected.cleared,
+            removed=collected.removed,
+            files=files,
+            deleted=deleted,
+            opened=[n for n in self.inputs if n in opened[:100]]
+            if isinstance(opened, list)
+            else [],
+            notices=collected.notices,
+            usage=Usage(
+                wall_seconds=round(ending.wall_seconds, 4),
+                cpu_seconds=round(paused.cpu_seconds, 4) if paused else 0,
+                peak_memory_bytes=paused.peak_memory_bytes if paused else None,
+            ),
+        )
+
+    async def inspect(
+        self, msg_type: str, content: dict[str, Any], seconds: float
+    ) -> tuple[Status, dict[str, Any]]:
+        """Completion or help, after `prepare`. Whatever it writes is undone."""
+        request = Request(Collector(self._profile), None)
+        ending = await self._run(request, msg_type, content, seconds, None)
+        if (
+            not ending.stopped
+            and ending.paused
+            and (ending.paused.changed or ending.paused.deleted)
+        ):
+            await self._undo(ending)
+        self._after(ending)
+        status, _ = self._status(ending, request, seconds, None)
+        reply = self._clean(request.reply) if status == "ok" else {}
+        return status, reply if isinstance(reply, dict) else {}
+
+    async def _run(
+        self,
+        request: Request,
+        msg_type: str,
+        content: dict[str, Any],
+        seconds: float,
+        seed: int | None,
+    ) -> Ending:
+        assert self._supervisor
+        if self.interrupted:
+            return Ending("interrupt")
+        self._exchange = Exchange(self._supervisor, request)
+        try:
+            return await self._exchange.run(msg_type, content, seconds, seed)
+        finally:
+            self._exchange = None
+
+    async def _take_files(
+        self, ending: Ending, output: Collector
+    ) -> tuple[list[StoredFile], list[str]]:
+        """Can still turn a finished cell into a stopped one."""
+        supervisor, paused = self._supervisor, ending.paused
+        if ending.stopped or not (
+            paused and (paused.changed or paused.deleted or paused.discarded)
+        ):
+            return [], []
+        assert supervisor
+        artifacts.discard_unfit(supervisor, paused, output)
+        if over := artifacts.exceeded(paused, self.files, self._profile.limits):
+            ending.stopped, ending.detail = over
+            await self._undo(ending)
+            return [], []
+        scanner = self._services.settings.scanner
+        try:
+            files = await artifacts.collect(
+                supervisor, paused.changed, self._blobs, self._profile, scanner, output
+            )
+        except SandboxLost:
+            lost = await explain_loss(supervisor, ending.wall_seconds)
+            ending.stopped, ending.detail = lost.stopped, lost.detail
+        except Unavailable as error:
+            ending.stopped, ending.detail = "unavailable", error.message
+            await self._undo(ending)
+        else:
+            return files, sorted(self.files.keys() & set(paused.deleted) - paused.changed.keys())
+        return [], []
+
+    async def _undo(self, ending: Ending) -> None:
+        assert self._supervisor
+        try:
+            ending.missing = await self._supervisor.undo()
+        except SandboxLost:
+            ending.detail = ending.detail or (await self._supervisor.loss()).detail
+
+    def _after(self, ending: Ending) -> None:
+        assert self._supervisor
+        if ending.missing:
+            self._missing |= self.files.keys() & set(ending.missing)
+        if ending.stopped == "memory_bytes":
+            # A backend's evidence of a memory kill never resets, and would explain a later crash.
+            self.release("it ran out of memory")
+        elif not self._supervisor.alive:
+            self.release(self._supervisor.link.fault or ending.detail or "it was lost")
+
+    def _status(
+        self, ending: Ending, request: Request, seconds: float, error: CellError | None
+    ) -> tuple[Status, CellError | None]:
+        if ending.stopped:
+            limits = self._profile.limits.model_copy(update={"wall_seconds": seconds})
+            status, stop = stops.explain(ending.stopped, limits, ending.detail)
+            # Where the cell was when it was stopped.
+            return status, stop.model_copy(update={"traceback": error.traceback if error else ""})
+        if error is None and request.reply and request.reply.get("status") == "ok":
+            return "ok", None
+        return "error", error or CellError(name="Error", message="The kernel gave no reason.")
+
+    def _clean(self, value: object) -> Any:
+        return clean_json(value, self._profile, self._broker.secrets)

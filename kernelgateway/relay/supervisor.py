@@ -1,0 +1,265 @@
+"""The gateway's handle on one sandbox: commands to its supervisor, and what comes back.
+
+Every answer is a claim, checked for shape and bounded in size and time. A sandbox that breaks the
+protocol, or does not answer, is removed.
+"""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import zmq
+from pydantic import BaseModel, Field, ValidationError
+
+from kernelgateway.audit.events import Image, Observed, SandboxStarted
+from kernelgateway.errors import Unavailable
+from kernelgateway.outputs.collector import Collector
+from kernelgateway.outputs.text import clean_text
+from kernelgateway.relay.kernel import Kernel, claimed_count
+from kernelgateway.relay.link import Link
+from kernelgateway.sandbox.backend import Loss, Sandbox
+from kernelgateway_supervisor.link import Channel, MessageReader, ProtocolError, message
+from kernelgateway_supervisor.terms import Terms
+
+log = logging.getLogger(__name__)
+
+COMMAND_SECONDS = 20.0
+_START_SECONDS = 120.0
+_SLOWEST_BYTES_PER_SECOND = 1 << 20
+_LIMITS = ("cpu_seconds", "memory_bytes", "tasks", "outputs_bytes", "tmp_bytes", "inodes")
+
+Count = Annotated[int, Field(ge=0, le=1 << 63, strict=True)]
+M = TypeVar("M", bound=BaseModel)
+
+
+class SandboxLost(Exception):
+    """The sandbox is gone. `Supervisor.loss` tells why."""
+
+
+class _Done(BaseModel):
+    pass
+
+
+class _Configured(BaseModel):
+    image: Image
+
+
+class _KernelStarted(BaseModel):
+    observed: Observed
+
+
+class _Undone(BaseModel):
+    missing: list[str]
+
+
+class Summarized(BaseModel):
+    text: str
+    problem: str | None
+
+
+class Paused(BaseModel):
+    cpu_seconds: float = Field(ge=0, le=1e9)
+    peak_memory_bytes: int | None = Field(ge=0, le=1 << 50)
+    limit: Literal["artifacts", "inodes"] | None = None
+    changed: dict[str, Count] = {}
+    deleted: list[str] = []
+    discarded: list[str] = Field([], max_length=10)
+    discarded_count: Count = 0
+
+
+class Supervisor:
+    started: SandboxStarted
+
+    def __init__(self, sandbox: Sandbox, terms: Terms, unanswered: dict[str, Any]) -> None:
+        self.sandbox = sandbox
+        self.kernel: Kernel | None = None
+        # Since the last `resume`: a limit that was reached, and the kernel's exit code.
+        self.limit: str | None = None
+        self.exit_code: int | None = None
+
+        self._terms = terms
+        self._unanswered = unanswered
+        self._events = MessageReader((1 << 20) + terms.artifacts * 8192)
+        self._answers: list[dict[str, Any]] | None = None
+        self._output: Collector | None = None
+        self._receive_file: Callable[[bytes], Awaitable[None]] | None = None
+        self._stray_bytes = 0
+        self._loss: asyncio.Future[Loss] = asyncio.get_running_loop().create_future()
+        self.link = Link(sandbox, self._receive)
+        # Done once the sandbox is gone, however that came about.
+        self.removal = asyncio.create_task(self._remove_when_closed())
+
+    @property
+    def alive(self) -> bool:
+        return not self.link.closed
+
+    def remove(self, why: str = "it was released") -> None:
+        self.link.close(why)
+
+    async def loss(self) -> Loss:
+        return await asyncio.shield(self._loss)
+
+    async def configure(self) -> Image:
+        terms = dataclasses.asdict(self._terms)
+        return (await self._ask(_Configured, "configure", _START_SECONDS, terms=terms)).image
+
+    async def start_kernel(self) -> Observed:
+        """The new kernel runs until the first `pause`."""
+        kernel = Kernel(self.link, self._terms, self._unanswered)
+        try:
+            await kernel.connect()
+        except (OSError, zmq.ZMQError) as error:
+            self.remove(f"the gateway could not open a ZeroMQ socket: {error!r}")
+        if not self.alive:
+            kernel.close()
+            raise SandboxLost
+        # Our greetings leave on a later turn of the loop, and so after the command.
+        self.kernel = kernel
+        kernel.listen()
+        return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
+
+    def resume(self, output: Collector) -> None:
+        self.limit = self.exit_code = None
+        self._output, self._stray_bytes = output, 0
+        self._tell("resume")
+
+    def interrupt(self) -> None:
+        self._tell("interrupt")
+
+    async def kill(self, seconds: float = COMMAND_SECONDS) -> None:
+        await self._ask(_Done, "kill", seconds)
+        self._drop_kernel()
+
+    async def pause(self, seconds: float = COMMAND_SECONDS) -> Paused:
+        try:
+            return await self._ask(Paused, "pause", seconds)
+        finally:
+            self._output = None
+
+    async def undo(self, seconds: float = COMMAND_SECONDS) -> list[str]:
+        """Gives the names of the files that must be restored."""
+        return (await self._ask(_Undone, "undo", seconds)).missing
+
+    def discard(self, name: str) -> None:
+        self._tell("discard", name=name)
+
+    async def summarize(self, name: str, seconds: float) -> Summarized:
+        patience = seconds + COMMAND_SECONDS
+        return await self._ask(Summarized, "summarize", patience, name=name, seconds=seconds)
+
+    async def fetch(self, name: str, size: int, write: Callable[[bytes], Awaitable[None]]) -> None:
+        left = size
+        failures: list[Unavailable] = []
+
+        async def receive(piece: bytes) -> None:
+            nonlocal left
+            if (left := left - len(piece)) < 0:
+                raise ProtocolError("more of a file than it announced")
+            try:
+                await write(piece)
+            except Unavailable as error:
+                failures.append(error)
+                self.remove("the gateway could not store a file")
+
+        self._receive_file = receive
+        try:
+            await self._ask(_Done, "send_file", _transfer_seconds(size), name=name)
+        finally:
+            self._receive_file = None
+            if failures:
+                raise failures[0]
+        if left:
+            self.remove("the sandbox sent less of a file than it announced")
+            raise SandboxLost
+
+    async def restore(self, name: str, size: int, sha256: str, data: AsyncIterator[bytes]) -> None:
+        self._tell("begin_file", name=name)
+        try:
+            async with asyncio.timeout(_transfer_seconds(size)):
+                async for piece in data:
+                    self.link.send(Channel.FILE, piece)
+                    await self.link.drain()
+        except TimeoutError:
+            self.remove("the sandbox did not take a file")
+        await self._ask(_Done, "end_file", COMMAND_SECONDS, name=name, sha256=sha256)
+
+    def _tell(self, command: str, **arguments: Any) -> None:
+        self.link.send(Channel.CONTROL, message({"do": command, **arguments}))
+
+    async def _ask(self, shape: type[M], command: str, seconds: float, /, **arguments: Any) -> M:
+        answers = self._answers = []
+        self._tell(command, **arguments)
+        await self.link.until(lambda: answers, seconds)
+        self._answers = None
+        try:
+            if answers:
+                return shape.model_validate(answers[0])
+            self.remove(f"the sandbox did not answer `{command}` in time")
+        except ValidationError:
+            self.remove(f"the sandbox sent a malformed answer to `{command}`")
+        raise SandboxLost
+
+    def _receive(self, channel: Channel, payload: bytes) -> Awaitable[None] | None:
+        if channel is Channel.FILE:
+            if self._receive_file is None:
+                raise ProtocolError("a file that nobody asked for")
+            return self._receive_file(payload)
+        if self._output is None and self._answers is None:
+            self._stray_bytes += len(payload)
+            if self._stray_bytes > 2 * self._terms.message_bytes:
+                raise ProtocolError("a flood between cells")
+        if channel is Channel.CONTROL:
+            for event, _ in self._events.feed(payload):
+                self._on_event(event)
+        elif channel in (Channel.STDOUT, Channel.STDERR):
+            if self._output:
+                self._output.stream("stdout" if channel is Channel.STDOUT else "stderr", payload)
+        elif self.kernel:
+            return self.kernel.receive(channel, payload)
+        return None
+
+    def _on_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "done"} if self._answers == []:
+                self._answers.append(event)
+            case {"event": "limit", "limit": str(limit)} if limit in _LIMITS:
+                self.limit = limit
+            case {"event": "exited", "code": int(code)} if abs(code) < 256:
+                self.exit_code = code
+                self._drop_kernel()
+            case {"event": "skipped", "stream": "stdout" | "stderr" as stream, "size": size}:
+                if self._output:
+                    self._output.skipped(stream, claimed_count(size))
+            case {"event": "failed", "reason": str(reason)}:
+                self.remove(f"the supervisor failed: {clean_text(reason, 1000)}")
+            case _:
+                raise ProtocolError("an event that is not in the protocol")
+        self.link.changed()
+
+    def _drop_kernel(self) -> None:
+        if self.kernel:
+            self.kernel.close()
+            self.kernel = None
+
+    async def _remove_when_closed(self) -> None:
+        await asyncio.wait([self.link.reading])
+        self._drop_kernel()
+        loss = Loss("crashed", self.link.fault or "the link closed")
+        try:
+            if not self.link.reading.cancelled() and (error := self.link.reading.exception()):
+                log.error("Reading a sandbox failed", exc_info=error)
+                loss = Loss("unavailable", "the gateway failed to read the sandbox")
+            elif self.link.fault is None:
+                loss = await self.sandbox.loss()
+        finally:
+            self._loss.set_result(loss)
+            try:
+                await self.sandbox.remove()
+            except Unavailable as error:
+                log.error("Sandbox %s is left until the next sweep: %s", self.sandbox.id, error)
+
+
+def _transfer_seconds(size: int) -> float:
+    return COMMAND_SECONDS + size / _SLOWEST_BYTES_PER_SECOND

@@ -1,0 +1,1 @@
+"""Backends: each starts the supervisor in isolation, and does nothing else."""

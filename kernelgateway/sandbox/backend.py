@@ -1,0 +1,79 @@
+"""What a backend must do. tests/contract holds every backend to it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelgateway.audit.events import Enforced
+from kernelgateway.settings import Profile
+
+READ_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Why a sandbox went away by itself. `out_of_memory` needs evidence; an exit code is none."""
+
+    status: Literal["crashed", "out_of_memory", "unavailable"]
+    detail: str
+
+
+class Sandbox(ABC):
+    """One running supervisor. It serves one conversation, and is never reused."""
+
+    # Where no cgroup kills the kernel alone, the supervisor does so above this figure.
+    watched_memory_bytes: int | None = None
+    # A pod has an interface and routes, so only its system-call filter keeps it off the network.
+    has_routes = False
+
+    def __init__(
+        self,
+        id: str,
+        enforced: Enforced,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self.id = id
+        self.enforced = enforced
+        self.reader = reader
+        self.writer = writer
+
+    async def read(self) -> bytes:
+        """The next bytes of the link, or none at its end."""
+        return await self.reader.read(READ_BYTES)
+
+    @abstractmethod
+    async def place_input(self, name: str, source: Path) -> None:
+        """Make /inputs/`name` a copy of `source`. Called while the kernel is stopped."""
+
+    @abstractmethod
+    async def loss(self) -> Loss:
+        """Called at most once, when the link has closed by itself, before `remove`."""
+
+    @abstractmethod
+    async def remove(self) -> None:
+        """End every process and delete all that was made for the sandbox. Called once."""
+
+
+class Backend(ABC):
+    """Failures are raised as `errors.Unavailable`, and name the cause."""
+
+    name: str
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Called once, first. Sweeps up after a killed gateway, sparing other gateways."""
+
+    @abstractmethod
+    async def prepare(self, profile: Profile) -> None:
+        """Called before a profile's first `start`, with no time limit: it may build an image."""
+
+    @abstractmethod
+    async def start(self, profile: Profile) -> Sandbox:
+        """Start a sandbox. A start that fails leaves nothing behind."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Called once, after the last sandbox has been removed."""

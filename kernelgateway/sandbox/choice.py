@@ -1,0 +1,36 @@
+"""Picks the backend that the settings ask for. Only that one is imported."""
+
+import asyncio
+import sys
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox.backend import Backend
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.settings import Settings
+
+
+async def choose_backend(settings: Settings, owner: str, progress: Progress | None) -> Backend:
+    """`owner` marks all that the backend makes as this data folder's."""
+    if settings.backend == "kubernetes":
+        try:
+            from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend
+        except ModuleNotFoundError as error:
+            message = f"The kubernetes backend needs the `kubernetes` extra: {error}"
+            raise Unavailable("backend_unavailable", message) from None
+        return KubernetesBackend(settings.kubernetes, owner)
+
+    if settings.backend != "local":
+        from kernelgateway.sandbox.docker import DockerBackend, connect
+
+        try:
+            return DockerBackend(await asyncio.to_thread(connect), owner, progress)
+        except Unavailable:
+            if settings.backend == "docker" or sys.platform != "linux":
+                raise
+
+    if sys.platform != "linux":
+        message = "The local backend needs Linux. Start a Docker engine and use that backend."
+        raise Unavailable("backend_unavailable", message)
+    from kernelgateway.sandbox.local import LocalBackend
+
+    return LocalBackend(settings.data_dir / "sandboxes", progress)

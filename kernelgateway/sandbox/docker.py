@@ -1,0 +1,279 @@
+"""The `docker` backend: a container for each sandbox, with its inputs in a read-only volume."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import socket
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import docker
+from docker.errors import DockerException, NotFound
+
+from kernelgateway.audit.events import Enforced
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
+from kernelgateway.sandbox.docker_attach import attach
+from kernelgateway.sandbox.docker_image import ensure_docker_image
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.settings import Profile
+from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+OWNER_LABEL = "kernelgateway.owner"
+_THREADS = 32
+# gVisor's own memory and threads count toward the container's limits, and at those limits the
+# whole sandbox dies. So the supervisor enforces the profile, and the cgroup stands behind it.
+_GVISOR_MEMORY_BYTES = 256 << 20
+_GVISOR_TASKS = 256
+
+
+def connect() -> docker.DockerClient:
+    """Blocks."""
+    try:
+        with contextlib.closing(docker.from_env(timeout=5)) as probe:
+            version = probe.api.api_version
+        return docker.from_env(version=version, timeout=120, max_pool_size=_THREADS)
+    except (DockerException, OSError) as error:
+        message = f"No Docker engine answers. Start one, or set DOCKER_HOST. ({error})"
+        raise Unavailable("backend_unavailable", message) from None
+
+
+class _Engine:
+    """Every docker-py call blocks, so they get threads of their own."""
+
+    def __init__(self, client: docker.DockerClient) -> None:
+        self.client = client
+        self.api: Any = client.api
+        self.threads = ThreadPoolExecutor(_THREADS, "docker")
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+        except (DockerException, OSError) as error:
+            cause = getattr(error, "explanation", None) or error
+            raise Unavailable("backend_unavailable", f"Docker failed: {cause}") from error
+
+    def remove(self, containers: list[str], volumes: list[str]) -> None:
+        for container in containers:
+            with contextlib.suppress(NotFound):
+                self.api.remove_container(container, force=True)
+        for volume in volumes:
+            with contextlib.suppress(NotFound):
+                self.api.remove_volume(volume, force=True)
+
+
+class DockerBackend(Backend):
+    name = "docker"
+
+    def __init__(self, client: docker.DockerClient, owner: str, progress: Progress | None) -> None:
+        self._engine = _Engine(client)
+        self._labels = {OWNER_LABEL: owner}
+        self._progress = progress
+        self._images: dict[Path | None, str] = {}
+        self._info: dict[str, Any] = {}
+
+    async def open(self) -> None:
+        self._info = await self._engine.run(self._engine.api.info)
+        for feature in ("MemoryLimit", "PidsLimit"):
+            if not self._info.get(feature):
+                message = f"The Docker engine cannot enforce limits: it reports no {feature}."
+                raise Unavailable("backend_unavailable", message)
+        await self._engine.run(self._sweep)
+
+    def _sweep(self) -> None:
+        api = self._engine.api
+        ours = {"label": [f"{name}={value}" for name, value in self._labels.items()]}
+        # The engine may still be acting on a killed gateway's last requests.
+        for last in (*[False] * 20, True):
+            try:
+                containers = [found["Id"] for found in api.containers(all=True, filters=ours)]
+                volumes = [found["Name"] for found in api.volumes(ours)["Volumes"] or []]
+                return self._engine.remove(containers, volumes)
+            except DockerException:
+                if last:
+                    raise
+                time.sleep(0.5)
+
+    async def prepare(self, profile: Profile) -> None:
+        if profile.runtime and profile.runtime not in self._info["Runtimes"]:
+            known = ", ".join(self._info["Runtimes"])
+            message = f"The Docker engine has no runtime {profile.runtime!r}. It has: {known}."
+            raise Unavailable("backend_unavailable", message)
+        if profile.image is None:
+            self._images[profile.requirements] = await self._engine.run(
+                ensure_docker_image, self._engine.client, profile.requirements, self._progress
+            )
+
+    async def start(self, profile: Profile) -> Sandbox:
+        id = secrets.token_hex(8)
+        image = profile.image or self._images[profile.requirements]
+        runtime = profile.runtime or self._info["DefaultRuntime"]
+        gvisor = "runsc" in runtime + self._info["Runtimes"][runtime].get("path", "")
+        link, found = await self._engine.run(self._run, _name(id), image, profile, runtime, gvisor)
+        enforced = Enforced(
+            backend=self.name,
+            runtime=found["HostConfig"]["Runtime"],
+            image_reference=found["Image"],
+            limits_by="cgroup and watchdog" if gvisor else "cgroup",
+            memory_bytes=found["HostConfig"]["Memory"] - gvisor * _GVISOR_MEMORY_BYTES,
+            tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * _gvisor_tasks(profile),
+            details={
+                "engine": self._info["ServerVersion"],
+                "network": found["HostConfig"]["NetworkMode"],
+                "cgroup_memory_bytes": str(found["HostConfig"]["Memory"]),
+            },
+        )
+        streams = await asyncio.open_connection(sock=link)
+        sandbox = _DockerSandbox(id, enforced, *streams, self._engine, self._labels)
+        if gvisor:
+            sandbox.watched_memory_bytes = profile.limits.memory_bytes
+        return sandbox
+
+    def _run(
+        self, name: str, image: str, profile: Profile, runtime: str, gvisor: bool
+    ) -> tuple[socket.socket, dict[str, Any]]:
+        api, limits = self._engine.api, profile.limits
+        memory = limits.memory_bytes + gvisor * _GVISOR_MEMORY_BYTES
+        owned = f"nosuid,nodev,noexec,nr_inodes={limits.inodes},mode=700,uid={UID},gid={UID}"
+        host_config = api.create_host_config(
+            runtime=runtime,
+            network_mode="none",
+            ipc_mode="private" if profile.allow_processes else "none",
+            shm_size=1 << 20,
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            init=False,
+            mem_limit=memory,
+            memswap_limit=memory,
+            pids_limit=limits.tasks + gvisor * _gvisor_tasks(profile),
+            tmpfs={
+                "/outputs": f"size={limits.outputs_bytes:d},{owned}",
+                "/tmp": f"size={limits.tmp_bytes:d},{owned}",
+            },
+            binds=[f"{name}:/inputs:ro"],
+            log_config={"type": "none"},
+        )
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._engine.remove, [name], [name])
+            api.create_volume(name, labels=self._labels)
+            # Not detached, so that the engine closes stdin when our connection goes.
+            api.create_container(
+                image,
+                name=name,
+                hostname="sandbox",
+                user=f"{UID}:{UID}",
+                entrypoint=ENTRYPOINT,
+                environment=ENVIRONMENT,
+                stdin_open=True,
+                labels=self._labels,
+                host_config=host_config,
+                use_config_proxy=False,
+            )
+            link = undo.enter_context(attach(api, name))
+            api.start(name)
+            found = api.inspect_container(name)
+            undo.pop_all()
+        return link, found
+
+    async def close(self) -> None:
+        try:
+            await self._engine.run(self._sweep)
+        except Unavailable as error:
+            log.warning("Sandboxes may be left until the next start: %s", error)
+        self._engine.threads.shutdown(wait=False)
+        self._engine.client.close()
+
+
+def _name(sandbox: str) -> str:
+    return f"kernelgateway-{sandbox}"
+
+
+def _gvisor_tasks(profile: Profile) -> int:
+    return _GVISOR_TASKS + 8 * profile.limits.tasks
+
+
+class _DockerSandbox(Sandbox):
+    def __init__(
+        self,
+        id: str,
+        enforced: Enforced,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        engine: _Engine,
+        labels: dict[str, str],
+    ) -> None:
+        super().__init__(id, enforced, reader, writer)
+        self._engine = engine
+        self._labels = labels
+        self._name = _name(id)
+        self._placers: list[str] = []
+        self._left_in_frame = 0
+
+    async def read(self) -> bytes:
+        """The engine puts eight bytes before each piece of stdout; the last four are its size."""
+        while not self._left_in_frame:
+            try:
+                self._left_in_frame = int.from_bytes((await self.reader.readexactly(8))[4:])
+            except asyncio.IncompleteReadError:
+                return b""
+        data = await self.reader.read(min(self._left_in_frame, READ_BYTES))
+        self._left_in_frame -= len(data)
+        return data
+
+    async def place_input(self, name: str, source: Path) -> None:
+        await self._engine.run(self._place, name, source)
+
+    def _place(self, name: str, source: Path) -> None:
+        """The engine writes to a volume only through a container that mounts it writable."""
+        api, placer = self._engine.api, f"{self._name}-inputs"
+        if not self._placers:
+            api.create_container(
+                self.enforced.image_reference,
+                name=placer,
+                labels=self._labels,
+                host_config=api.create_host_config(
+                    binds=[f"{self._name}:/inputs:rw"], network_mode="none"
+                ),
+                use_config_proxy=False,
+            )
+            self._placers.append(placer)
+        api.put_archive(placer, "/inputs", _archive(name, source))
+
+    async def loss(self) -> Loss:
+        def state() -> dict[str, Any]:
+            with contextlib.suppress(OSError):  # a timeout: the exit reason comes with the exit
+                self._engine.api.wait(self._name, timeout=1)
+            found: dict[str, Any] = self._engine.api.inspect_container(self._name)["State"]
+            return found
+
+        try:
+            ended = await self._engine.run(state)
+        except Unavailable as error:
+            gone = isinstance(error.__cause__, NotFound)
+            return Loss("crashed" if gone else "unavailable", error.message)
+        if ended["OOMKilled"]:
+            return Loss("out_of_memory", "the container was killed for its memory")
+        return Loss("crashed", f"the container ended with code {ended['ExitCode']}")
+
+    async def remove(self) -> None:
+        self.writer.transport.abort()
+        await self._engine.run(self._engine.remove, [self._name, *self._placers], [self._name])
+
+
+def _archive(name: str, source: Path) -> Iterator[bytes]:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = source.stat().st_size, 0o444
+    yield member.tobuf(encoding="utf-8")
+    with source.open("rb") as file:
+        while piece := file.read(1 << 18):
+            yield piece
+    yield bytes(-member.size % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,43 @@
+"""Holds what a new sandbox observed about itself against its profile. No I/O."""
+
+from pathlib import PurePosixPath
+
+from kernelgateway.audit.events import SandboxStarted
+from kernelgateway.settings import Profile
+
+_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
+# The runtime's own mounts. They hold devices and the kernel's views, not the host's files.
+_SYSTEM = ("/dev", "/proc", "/sys")
+_PAGE_BYTES = 1 << 16
+
+
+def mismatches(started: SandboxStarted, profile: Profile, *, may_have_routes: bool) -> list[str]:
+    seen, enforced, limits = started.observed, started.enforced, profile.limits
+    mounts = {mount.path: mount for mount in seen.mounts}
+    sizes = {"/outputs": limits.outputs_bytes, "/tmp": limits.tmp_bytes}
+    has_shell = any(PurePosixPath(path).name in _SHELLS for path in started.image.programs)
+    faults = {
+        "it runs as root": 0 in (seen.uid, seen.gid),
+        "it has capabilities": seen.capabilities != 0,
+        "it can gain privileges": not seen.no_new_privileges,
+        "it has no system-call filter": not seen.seccomp,
+        "it can open network sockets": not seen.sockets_denied,
+        "it has a network route": bool(seen.routes) and not may_have_routes,
+        "it can run programs": not seen.processes_denied and not profile.allow_processes,
+        "its image has a shell, and the profile allows processes but no shell": (
+            has_shell and profile.allow_processes and not profile.allow_shell
+        ),
+        "its memory limit is not the profile's": enforced.memory_bytes != limits.memory_bytes,
+        "its task limit is not the profile's": enforced.tasks != limits.tasks,
+    }
+    for path in ("/", "/inputs"):
+        faults[f"{path} is not a read-only mount"] = not (path in mounts and mounts[path].read_only)
+    for path, size in sizes.items():
+        mount = mounts.get(path)
+        faults[f"{path} is not a tmpfs of at most {size:d} bytes"] = not (
+            mount and mount.type == "tmpfs" and mount.size and mount.size < size + _PAGE_BYTES
+        )
+    for path, mount in mounts.items():
+        expected = path in sizes or any(PurePosixPath(path).is_relative_to(s) for s in _SYSTEM)
+        faults[f"{path} is writable"] = not (expected or mount.read_only)
+    return [fault for fault, holds in faults.items() if holds]
