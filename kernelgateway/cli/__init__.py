@@ -1,0 +1,109 @@
+"""The `kernelgateway` command. Each subcommand is `command` in the module of its name.
+
+A subcommand raises `Refusal` for what it cannot do, and this group prints it.
+"""
+
+import contextlib
+import importlib
+import io
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from kernelgateway import __version__
+from kernelgateway.errors import Refusal, Unavailable
+
+# Exit codes. FAILED is an answer: the cell did not end well, or the notebook does not hold.
+FAILED = 1
+REFUSED = 2
+UNAVAILABLE = 3
+INTERRUPTED = 130
+
+# The summaries are here so that --help imports no command.
+_COMMANDS = {
+    "demo": "Watch an agent check invoices in a sandbox.",
+    "run": "Run a script in a sandbox, and keep its files and notebook.",
+    "serve": "Start the gateway.",
+    "doctor": "Find out which backends and limits work on this host.",
+    "image": "Build the sandbox image.",
+    "token": "Create, list and revoke tokens.",
+    "verify": "Check that a notebook or bundle is as it was signed.",
+    "replay": "Run a recorded conversation again, and compare.",
+    "review": "Open the record in JupyterLab.",
+    "approvals": "See and decide on cells that wait for an approver.",
+    "mcp": "Serve the sandbox as an MCP tool.",
+}
+# A package that only an extra installs, and that extra.
+_EXTRAS = {
+    "jupyter_server": "review",
+    "jupyterlab": "review",
+    "kubernetes": "kubernetes",
+    "mcp": "mcp",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        with _explained():
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        code = UNAVAILABLE if isinstance(refusal, Unavailable) else REFUSED
+        raise _failure(refusal.message, code) from None
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+            raise
+        message = (
+            f"This needs the `{extra}` extra. In a checkout of kernelgateway, run: "
+            f"pip install '.[{extra}]'"
+        )
+        raise _failure(message, UNAVAILABLE) from None
+    except BrokenPipeError:
+        raise  # click ends quietly on it
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise _failure(f"{place}{error.strerror or error}", REFUSED) from None
+    except click.ClickException as error:
+        from kernelgateway.cli.terminal import plain
+
+        error.message = plain(error.message)  # it may quote a file's name
+        raise
+    except KeyboardInterrupt:
+        raise _failure("Interrupted.", INTERRUPTED) from None
+
+
+def _failure(message: str, code: int) -> click.ClickException:
+    from kernelgateway.cli.terminal import plain
+
+    failure = click.ClickException(plain(message))
+    failure.exit_code = code  # type: ignore[misc]
+    return failure
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="kernelgateway", message="%(prog)s %(version)s")
+def main() -> None:
+    """A sandboxed notebook back end for AI agents, with a notebook that proves what ran."""
