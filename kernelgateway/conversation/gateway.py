@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import sys
+import uuid
 import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -92,7 +92,8 @@ class Gateway:
             history = History(
                 started=started, inputs={}, files={}, cells=0, had_variables=False, ended=False
             )
-            conversation = Conversation(self.services, secrets.token_hex(16), history)
+            # Jupyter's server routes only kernel ids that look like a UUID.
+            conversation = Conversation(self.services, str(uuid.uuid4()), history)
             self._conversations[conversation.id] = conversation
             await conversation.begin(started)
         finally:
