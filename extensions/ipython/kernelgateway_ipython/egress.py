@@ -6,18 +6,16 @@ stay with the library, so they behave as they always do.
 
 import hashlib
 import http.client
-import importlib.abc
-import importlib.machinery
 import io
 import re
-import sys
 import urllib.error
 import urllib.request
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kernelgateway_ipython import calls
+from kernelgateway_ipython.imports import when_imported
 
 _RANDOM_BOUNDARY = re.compile(r"multipart/form-data; boundary=([0-9a-f]{32})")
 
@@ -43,10 +41,7 @@ _ERRORS = {"denied": EgressDenied, "timeout": EgressTimeout}
 def install() -> None:
     """Called once, before any kernel is forked. `requests` is changed when it is imported."""
     urllib.request.AbstractHTTPHandler.do_open = _open  # type: ignore[method-assign,assignment]
-    if adapters := sys.modules.get("requests.adapters"):
-        _adapt(adapters)
-    else:
-        sys.meta_path.insert(0, _RequestsFinder())
+    when_imported("requests.adapters", _adapt)
 
 
 def _open(
@@ -92,24 +87,6 @@ def _adapt(adapters: ModuleType) -> None:
         return adapter.build_response(request, raw)
 
     adapters.HTTPAdapter.send = send
-
-
-class _RequestsFinder(importlib.abc.MetaPathFinder):
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != "requests.adapters":
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec and spec.origin:
-            spec.loader = _AdaptingLoader(name, spec.origin)
-        return spec
-
-
-class _AdaptingLoader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _adapt(module)
 
 
 def _ask(
