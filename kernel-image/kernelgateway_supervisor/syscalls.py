@@ -65,7 +65,15 @@ _ALLOWED_IF: list[Rule] = [
     ("clone", (0, linux.CLONE_ALL_NAMESPACES, 0)),
 ]
 
-_AIMED = ("kill", "tkill", "tgkill", "prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam")
+_AIMED = (
+    "kill",
+    "tkill",
+    "tgkill",
+    "prlimit64",
+    "sched_setaffinity",
+    "sched_setscheduler",
+    "sched_setparam",
+)
 _REFUSED: dict[str, list[Rule]] = {
     "aimed at pid 1": [
         *((name, (0, _INT, 1)) for name in _AIMED),

@@ -19,8 +19,8 @@ def discard_unfit(supervisor: Supervisor, paused: Paused, output: Collector) -> 
         names = ", ".join(map(_shown, paused.discarded))
         output.notice(
             "not_a_regular_file",
-            f"{paused.discarded_count} link(s), special file(s) or overlong name(s) in /outputs were"
-            f" deleted, and are no artifacts: {names}. Write regular files.",
+            f"{paused.discarded_count} link(s), special file(s) or overlong name(s) in /outputs"
+            f" were deleted, and are no artifacts: {names}. Write regular files.",
         )
     for name in list(paused.changed):
         if problem := artifact_name_problem(name):

@@ -250,7 +250,8 @@ class Conversation:
                         await self.expire_approval(pending.cell, now=True)
                 if self._runner:
                     self._runner.workspace.release("the conversation ended")
-                await self.journal.write(events.ConversationEnded(caller=caller and caller.name))
+                name = caller.name if caller else None
+                await self.journal.write(events.ConversationEnded(caller=name))
             except Unavailable:
                 self.ended = False
                 raise

@@ -1,4 +1,4 @@
-"""Every live sandbox of a gateway: the cap on their number, and a few warm ones for each profile."""
+"""Every live sandbox of a gateway: the cap on their number, and warm ones for each profile."""
 
 import asyncio
 import contextlib
@@ -60,6 +60,11 @@ class Pool:
 
     async def take(self, name: str) -> Supervisor:
         """A sandbox that has never run user code. The taker removes it."""
+
+        def keep(started: asyncio.Task[Supervisor]) -> None:
+            if started.exception() is None:
+                self._keep(name, started.result())
+
         try:
             while self._warm[name]:
                 if (supervisor := self._warm[name].popleft()).alive:
@@ -69,7 +74,7 @@ class Pool:
             try:
                 return await asyncio.shield(starting)
             except asyncio.CancelledError:
-                starting.add_done_callback(lambda s: s.exception() or self._keep(name, s.result()))
+                starting.add_done_callback(keep)
                 raise
         finally:
             self._refill(name)

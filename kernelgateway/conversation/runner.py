@@ -121,7 +121,7 @@ class Runner:
                 submitted.timeout,
                 seed,
                 listener=listener,
-                recorded=rerun and rerun.replies,
+                recorded=rerun.replies if rerun else None,
             )
         except Exception:
             log.exception(

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import zmq
 from jupyter_client.session import Session
@@ -142,11 +142,12 @@ class Kernel:
     def _split(self, frames: list[bytes]) -> tuple[dict[str, Any], object, bytes, bytes]:
         """The header, the parent's id, and the metadata and content still packed."""
         try:
-            _, header, parent, metadata, content, *_ = self._session.feed_identities(frames)[1]
+            signed = cast(list[bytes], self._session.feed_identities(frames)[1])
+            _, header, parent, metadata, content, *_ = signed
         except ValueError:
             raise ProtocolError("something that is not a Jupyter message") from None
-        parent_id = json_object(bytes(parent)).get("msg_id")
-        return json_object(bytes(header)), parent_id, bytes(metadata), bytes(content)
+        parent_id = json_object(parent).get("msg_id")
+        return json_object(header), parent_id, metadata, content
 
     def _on_shell(self, frames: list[bytes]) -> None:
         _, parent, metadata, content = self._split(frames)

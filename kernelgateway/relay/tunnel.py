@@ -81,7 +81,7 @@ class Tunnel:
         return self._loop.sock_sendall(self._pipe, passed) if passed else None
 
     def poll(self) -> None:
-        """Take every waiting message. The socket signals only changes, so call this after a send."""
+        """Take every waiting message. The socket signals only changes, so call it after a send."""
         since = time.monotonic()
         try:
             while not self._link.closed and self.socket.get(zmq.EVENTS) & 1:  # type: ignore[operator]

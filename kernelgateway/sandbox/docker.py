@@ -96,7 +96,8 @@ class DockerBackend(Backend):
             try:
                 containers = [found["Id"] for found in api.containers(all=True, filters=ours)]
                 volumes = [found["Name"] for found in api.volumes(ours)["Volumes"] or []]
-                return self._engine.remove(containers, volumes)
+                self._engine.remove(containers, volumes)
+                return
             except DockerException:
                 if last:
                     raise

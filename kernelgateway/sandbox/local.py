@@ -165,7 +165,7 @@ class _LocalSandbox(Sandbox):
         await asyncio.to_thread(place)
 
     async def loss(self) -> Loss:
-        if self._cgroup and await asyncio.to_thread(self._cgroup.memory_kills):
+        if self._cgroup is not None and await asyncio.to_thread(self._cgroup.memory_kills) > 0:
             return Loss("out_of_memory", "the sandbox was killed for its memory")
         return Loss("crashed", "the sandbox's first process ended")
 

@@ -67,7 +67,8 @@ class Formatter(DisplayFormatter):
             data, metadata = super().format(obj, include or _KEPT, exclude)
         finally:
             self.depth -= 1
-        if data.keys() == {"text/plain"} and type(obj).__repr__ is object.__repr__:
+        inherits_repr = not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1])
+        if data.keys() == {"text/plain"} and inherits_repr:
             removed = [kind for method, kind in _RICH_METHODS.items() if hasattr(type(obj), method)]
             if removed:
                 metadata["kernelgateway"] = {"removed": removed}

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 from ipykernel.compiler import XCachingCompiler
 from ipykernel.zmqshell import ZMQInteractiveShell
-
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from traitlets import Type
@@ -67,9 +66,12 @@ def _exit(code: object = None) -> NoReturn:
 
 
 class Shell(ZMQInteractiveShell):
-    displayhook_class = Type(_Value)
-    display_pub_class = Type(_Displays)
+    displayhook_class = Type(_Value)  # type: ignore[assignment]
+    display_pub_class = Type(_Displays)  # type: ignore[assignment]
 
+    configurables: list[Any]
+    display_formatter: Formatter
+    payload_manager: Any
     publisher: Publisher | None = None
     code = ""
     # The content of the `error` message for the cell that is running, once it has failed.
@@ -113,7 +115,7 @@ class Shell(ZMQInteractiveShell):
         if (error := (exc_tuple or sys.exc_info())[1]) is None:
             return
         content = error_content(error, file_of(self.code))
-        if isinstance(self.display_formatter, Formatter) and self.display_formatter.depth:
+        if self.display_formatter.depth:
             if isinstance(error, KeyboardInterrupt):
                 raise error
             self.formatter_error = content
