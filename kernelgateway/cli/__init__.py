@@ -89,7 +89,8 @@ def _explained() -> Iterator[None]:
     except click.ClickException as error:
         from kernelgateway.cli.terminal import plain
 
-        error.message = plain(error.message)  # it may quote a file's name
+        # It may quote a file's name.
+        error.message = plain(error.message)  # type: ignore[misc]
         raise
     except KeyboardInterrupt:
         raise _failure("Interrupted.", INTERRUPTED) from None

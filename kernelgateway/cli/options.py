@@ -4,6 +4,9 @@ from pathlib import Path
 
 import click
 
+from kernelgateway.errors import Invalid
+from kernelgateway.settings import Profile, Settings
+
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -37,3 +40,12 @@ url = click.option(
     help="A running gateway. Its token comes from KERNELGATEWAY_TOKEN.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def chosen_profile(settings: Settings, name: str | None) -> Profile:
+    """What --profile names."""
+    try:
+        return settings.profiles["default" if name is None else name]
+    except KeyError:
+        message = f"There is no profile {name!r}. The profiles are: {', '.join(settings.profiles)}."
+        raise Invalid("unknown_profile", message) from None

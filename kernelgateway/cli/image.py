@@ -1,0 +1,68 @@
+"""`kernelgateway image`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from kernelgateway.cli import options
+from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.sandbox.docker import connect
+from kernelgateway.sandbox.docker_image import ensure_docker_image
+from kernelgateway.sandbox.image import can_assemble, ensure_image, read_manifest
+from kernelgateway.settings import load_settings
+
+
+@click.group("image")
+def command() -> None:
+    """Build the sandbox image."""
+
+
+@command.command()
+@click.option(
+    "--requirements",
+    "-r",
+    type=options.EXISTING_FILE,
+    help="Your own packages, instead of the profile's or the default ones.",
+)
+@options.backend
+@options.profile
+@options.config
+def build(
+    requirements: Path | None, backend: str | None, profile: str | None, config: Path | None
+) -> None:
+    """Build the image now, instead of on first use, and print where it is.
+
+    For the local backend that is a folder. For the others it is a name in the Docker engine.
+    """
+    settings = load_settings(config, {"backend": backend})
+    chosen = options.chosen_profile(settings, profile)
+    if chosen.image and not requirements:
+        message = f"The profile uses the ready image {chosen.image}, so there is nothing to build."
+        raise Invalid("image_is_given", message)
+    packages = requirements or chosen.requirements
+
+    engine = None
+    if settings.backend != "local":
+        try:
+            engine = connect()
+        except Unavailable:
+            if settings.backend != "auto" or not can_assemble():
+                raise
+    with progress() as step:
+        if engine:
+            with closing(engine):
+                place = ensure_docker_image(engine, packages, step)
+                summary = f"The image is in the Docker engine, as {engine.images.get(place).id}."
+        else:
+            rootfs = ensure_image(packages, step)
+            image, place = read_manifest(rootfs), str(rootfs)
+            summary = (
+                f"The image for the local backend has Python {image.python}, "
+                f"{len(image.packages)} packages and the digest {image.digest}."
+            )
+    say(summary, err=True)
+    if requirements:
+        say(f"To use it, set a profile's `requirements` to {requirements.resolve()}.", err=True)
+    say(one_line(place))

@@ -1,0 +1,92 @@
+"""`kernelgateway verify`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from kernelgateway.audit.bundle import is_bundle, open_bundle
+from kernelgateway.audit.events import CallFinished, CellFinished, InputAdded
+from kernelgateway.audit.keys import raw_public_key
+from kernelgateway.audit.markdown import count
+from kernelgateway.audit.verify import VerificationError, Verified, verify
+from kernelgateway.cli import FAILED, options
+from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.errors import Invalid
+
+
+@click.command("verify")
+@click.argument("notebook", type=options.EXISTING_FILE)
+@click.option(
+    "--key",
+    "keys",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A public key that you trust, in PEM form. Repeatable: one of them must have signed.",
+)
+@click.option(
+    "--file",
+    "files",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A file that must be a recorded artifact or input. Repeatable.",
+)
+def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> None:
+    """Check, offline, that NOTEBOOK is as it was signed. It may also be a bundle.
+
+    Exits with 0 only when it holds, and otherwise names the first thing that is wrong.
+    """
+    trusted = [_public_key(path) for path in keys]
+    try:
+        if notebook.is_file() and is_bundle(notebook):
+            lines = _verify_bundle(notebook, trusted, files)
+        else:
+            lines = verify(notebook.read_bytes(), keys=trusted, files=files).lines()
+    except (VerificationError, Invalid) as error:
+        say(f"Not verified. {one_line(error)}", color="red")
+        raise SystemExit(FAILED) from None
+    for line in lines:
+        say(one_line(line))
+
+
+def _public_key(path: Path) -> bytes:
+    pem = path.read_bytes()
+    try:
+        raw_public_key(pem)
+    except ValueError:
+        raise Invalid(
+            "bad_key",
+            f"{path} is not an Ed25519 public key in PEM form. A gateway gives its key at "
+            "/v1/signing-key, and keeps it under public-keys/ in its data folder.",
+        ) from None
+    return pem
+
+
+def _verify_bundle(path: Path, keys: Sequence[bytes], files: Sequence[Path]) -> list[str]:
+    with open_bundle(path) as bundle:
+        verified = verify(bundle.notebook, keys=keys, files=files)
+        expected, withheld = _stored_files(verified)
+        for sha256, what in expected.items():
+            if sha256 not in bundle.hashes and sha256 not in withheld:
+                raise VerificationError(f"The bundle lacks {what} (SHA-256 {sha256}).")
+        for sha256 in sorted(bundle.hashes - expected.keys()):
+            raise VerificationError(f"files/{sha256} was added to the bundle.")
+        bundle.check()
+    held = (
+        f"The bundle holds {count(len(bundle.hashes), 'recorded file')}, none changed or missing."
+    )
+    return [*verified.lines(), held]
+
+
+def _stored_files(verified: Verified) -> tuple[dict[str, str], set[str]]:
+    """The record's files by hash, and the hashes that an export may have withheld."""
+    stored, withheld = {}, set()
+    for event in (entry.event for entry in verified.entries):
+        if isinstance(event, InputAdded):
+            stored[event.sha256] = f"the input {event.name!r}"
+        elif isinstance(event, CallFinished) and event.reply is None:
+            stored[event.reply_sha256] = f"a broker's reply to cell {event.cell!r}"
+        elif isinstance(event, CellFinished):
+            stored |= {file.sha256: f"the artifact {file.name!r}" for file in event.files}
+            withheld |= {file.sha256 for file in event.files if file.withheld}
+    return stored, withheld
