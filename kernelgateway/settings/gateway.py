@@ -42,6 +42,7 @@ class Settings(Section):
     allowed_hosts: Words = ()
     allowed_origins: Words = ()
     token: SecretStr | None = Field(None, min_length=1)
+    client_timeout_seconds: PositiveFloat = 75
 
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("kernelgateway"))
     signing_key: FilePath | None = None

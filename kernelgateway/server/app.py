@@ -1,0 +1,86 @@
+"""A running server: how it starts, and how it stops without losing a reply."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from tornado.web import Application
+
+from kernelgateway.audit.tokens import Role, Tokens
+from kernelgateway.conversation.gateway import Gateway, open_gateway
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.server import connections, openapi, routes
+from kernelgateway.server.access import Access
+from kernelgateway.server.handler import BaseHandler, NoSuchRoute
+from kernelgateway.server.site import Site
+from kernelgateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 256 << 10
+_LAST_REPLIES_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    gateway: Gateway
+    # Made at a first start that has no other token. It cannot be had again.
+    first_token: str | None = field(repr=False)
+
+
+@contextlib.asynccontextmanager
+async def serving(settings: Settings, progress: Progress | None = None) -> AsyncIterator[Server]:
+    """Enters once conversations can start. Leaving lets running cells finish, and answers them."""
+    tls = await asyncio.to_thread(connections.tls_context, settings)
+    async with contextlib.AsyncExitStack() as opened:
+        tokens = await asyncio.to_thread(Tokens, settings.data_dir)
+        opened.callback(tokens.close)
+        site = Site(settings, Access(settings, tokens))
+        listener = connections.Listener(
+            _application(site),
+            ssl_options=tls,
+            chunk_size=_CHUNK_BYTES,
+            idle_connection_timeout=settings.client_timeout_seconds,
+        )
+        sockets = await asyncio.to_thread(connections.bind, settings)
+        listener.add_sockets(sockets)
+        opened.push_async_callback(listener.close_all_connections)
+        opened.callback(listener.stop)
+
+        gateway = await opened.enter_async_context(open_gateway(settings, progress))
+        opened.push_async_callback(_wind_down, site, listener)
+        # Last, so that a start which fails does not use up the one showing of this token.
+        first_token = None if settings.token else await asyncio.to_thread(_first_token, tokens)
+        site.opened = gateway
+        url = connections.url_of(settings, sockets[0])
+        log.info("Serving at %s, with the %s backend", url, gateway.backend)
+        yield Server(url, gateway, first_token)
+
+
+def _application(site: Site) -> Application:
+    return Application(
+        [*routes.rules()],
+        default_handler_class=NoSuchRoute,
+        log_function=BaseHandler.log_request,
+        openapi=openapi.document,
+        site=site,
+    )
+
+
+def _first_token(tokens: Tokens) -> str | None:
+    return None if tokens.list() else tokens.create("first", "default", Role)
+
+
+async def _wind_down(site: Site, listener: connections.Listener) -> None:
+    """The port stays open while cells finish, so that probes and new callers get a 503."""
+    log.info("Shutting down")
+    await site.gateway.drain()
+    listener.stop()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_REPLIES_SECONDS):
+            while site.unanswered:
+                await asyncio.sleep(0.005)
+    await listener.close_all_connections()

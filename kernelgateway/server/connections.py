@@ -1,0 +1,92 @@
+"""Sockets: listening, TLS, and closing one without losing its reply."""
+
+import asyncio
+import socket
+import ssl
+from typing import Any
+
+from tornado.httpserver import HTTPServer
+from tornado.iostream import IOStream
+from tornado.netutil import bind_sockets
+
+from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.settings import Settings
+
+_LINGER_SECONDS = 1
+
+
+class Listener(HTTPServer):
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        stream.set_nodelay(True)
+        # tornado would turn Nagle's algorithm back on after each reply, which delays small events.
+        stream.set_nodelay = lambda value: None  # type: ignore[method-assign]
+        super().handle_stream(stream, address)
+
+
+def bind(settings: Settings) -> list[socket.socket]:
+    """Blocks, to resolve the host."""
+    try:
+        return bind_sockets(settings.port, settings.host, backlog=4096)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        message = f"Cannot listen on {settings.host}, port {settings.port}: {reason}."
+        raise Unavailable("cannot_listen", message) from None
+
+
+def url_of(settings: Settings, listening: socket.socket) -> str:
+    address, port = listening.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, settings.host)
+    scheme = "https" if settings.tls_certificate else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """Blocks, to read the files."""
+    if settings.tls_certificate is None:
+        if settings.tls_key:
+            raise Invalid("bad_settings", "Wrong settings. tls_key needs tls_certificate.")
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        # Without a password OpenSSL would ask the terminal for one.
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+    except OSError as error:
+        message = (
+            "Wrong settings. tls_certificate and tls_key must be a PEM certificate and its"
+            f" unencrypted key: {error}"
+        )
+        raise Invalid("bad_settings", message) from None
+    return context
+
+
+def linger(stream: IOStream) -> None:
+    """Keep a connection that is about to close open a little longer, and discard what arrives.
+
+    Closing on unread data sends a reset, and a client that is still sending its body would see
+    that instead of the refusal.
+    """
+    loop = asyncio.get_running_loop()
+    try:
+        twin = socket.socket(fileno=socket.dup(stream.socket.fileno()))
+    except OSError:
+        return
+    twin.setblocking(False)
+
+    async def discard() -> None:
+        buffer = bytearray(256 << 10)
+        while not stream.closed():  # until then the socket is tornado's to read
+            await asyncio.sleep(0.001)
+        twin.shutdown(socket.SHUT_WR)
+        while await loop.sock_recv_into(twin, buffer):
+            await asyncio.sleep(0)
+
+    def close(task: asyncio.Task[None]) -> None:
+        timer.cancel()
+        if not task.cancelled():
+            task.exception()  # a reset ends it just as well
+        twin.close()
+
+    discarding = loop.create_task(discard())
+    timer = loop.call_later(_LINGER_SECONDS, discarding.cancel)
+    discarding.add_done_callback(close)

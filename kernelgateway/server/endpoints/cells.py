@@ -1,0 +1,72 @@
+"""Routes that run cells, and that decide on those which wait for an approver."""
+
+from kernelgateway.conversation.cells import Cell
+from kernelgateway.errors import Invalid
+from kernelgateway.policy.operations import Operation, code_for
+from kernelgateway.results import CellResult
+from kernelgateway.server import streaming
+from kernelgateway.server.endpoints.record import log_if_reviewing
+from kernelgateway.server.models import (
+    ApprovalList,
+    ApprovalRequest,
+    CellRequest,
+    Done,
+    ResultQuery,
+)
+from kernelgateway.server.rest import Call
+
+
+async def run_cell(call: Call, asked: CellRequest) -> CellResult | None:
+    """Run code. The status is 200 however the cell ends."""
+    return await _run(call, Cell(asked.code, asked.timeout, asked.model, _key(call), asked.recover))
+
+
+async def run_operation(call: Call, asked: Operation) -> CellResult | None:
+    """Run a fixed operation on an uploaded table, as a cell."""
+    cell = Cell(code_for(asked), idempotency_key=_key(call), operation=asked.operation)
+    return await _run(call, cell)
+
+
+async def get_cell(call: Call, asked: ResultQuery, cell: str) -> CellResult:
+    """A cell's result, again."""
+    result = await call.conversation.result(cell, asked.wait)
+    await log_if_reviewing(call, f"cell {result.id}")
+    return result
+
+
+async def interrupt(call: Call) -> Done:
+    """Stop the cell that runs now, if one does."""
+    call.conversation.interrupt()
+    return Done()
+
+
+async def restart(call: Call) -> Done:
+    """Start a new kernel. Variables are lost; inputs and artifacts stay."""
+    await call.conversation.restart(call.caller)
+    return Done()
+
+
+async def list_approvals(call: Call) -> ApprovalList:
+    """The tenant's cells that wait for an approver."""
+    return ApprovalList(approvals=await call.gateway.record.pending_approvals(call.caller.tenant))
+
+
+async def decide_approval(call: Call, asked: ApprovalRequest, cell: str) -> Done:
+    """Approve or reject someone else's cell. An approved cell then runs once."""
+    code_sha256 = asked.code_sha256.lower()
+    await call.conversation.decide(call.caller, cell, asked.approve, code_sha256, asked.reason)
+    return Done()
+
+
+async def _run(call: Call, cell: Cell) -> CellResult | None:
+    if streaming.MEDIA_TYPE in call.request.headers.get("Accept", "").lower():
+        await streaming.stream_cell(call, cell)
+        return None
+    return await call.conversation.execute(call.caller, cell)
+
+
+def _key(call: Call) -> str | None:
+    if (key := call.request.headers.get("Idempotency-Key")) == "":
+        # An unset variable in a script would make every cell a repeat of the first.
+        raise Invalid("invalid_request", "The Idempotency-Key header is empty.")
+    return key

@@ -1,0 +1,60 @@
+"""Routes that start, find and end conversations."""
+
+from kernelgateway.audit.tokens import Role
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.errors import NotFound
+from kernelgateway.server.models import (
+    ConversationPage,
+    ConversationRequest,
+    ConversationState,
+    Fork,
+    ForkRequest,
+    ListQuery,
+)
+from kernelgateway.server.rest import Call
+
+
+async def create_conversation(call: Call, asked: ConversationRequest) -> ConversationState:
+    """Start a conversation in a sandbox of its own."""
+    conversation = await call.gateway.create(
+        call.caller, profile=asked.profile, model=asked.model, metadata=asked.metadata
+    )
+    call.conversation_id = conversation.id
+    return await _state(call, conversation)
+
+
+async def list_conversations(call: Call, asked: ListQuery) -> ConversationPage:
+    """The tenant's conversations, newest first. An agent sees those that it started."""
+    only_own = call.caller.roles.isdisjoint((Role.reviewer, Role.admin))
+    return await call.gateway.record.conversations(
+        call.caller.tenant, caller=call.caller.name if only_own else None, **dict(asked)
+    )
+
+
+async def get_conversation(call: Call) -> ConversationState:
+    """A conversation and its state."""
+    return await _state(call, call.conversation)
+
+
+async def end_conversation(call: Call) -> None:
+    """End a conversation and destroy its sandbox. The record stays."""
+    await call.conversation.end(call.caller)
+
+
+async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
+    """Start a conversation with this one's inputs, and run its cells again there."""
+    from kernelgateway.conversation.replay import fork
+
+    parent = call.conversation
+    child, comparisons = await fork(
+        call.gateway, call.caller, parent, asked.cell, asked.inputs_only
+    )
+    return Fork(**dict(await _state(call, child)), comparisons=comparisons)
+
+
+async def _state(call: Call, conversation: Conversation) -> ConversationState:
+    if (info := await call.gateway.record.conversation(conversation.id)) is None:
+        raise NotFound("conversation_not_found", "There is no such conversation.")
+    return ConversationState(
+        **dict(info), state="ended" if info.ended else "busy" if conversation.busy else "idle"
+    )

@@ -1,0 +1,62 @@
+"""Routes to the record. A read is logged before any of it is sent."""
+
+import asyncio
+
+from kernelgateway.audit.tokens import Role
+from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.files.names import download_headers
+from kernelgateway.results import Artifact
+from kernelgateway.server.models import ReadList
+from kernelgateway.server.rest import Call
+
+NOTEBOOK_TYPE = "application/x-ipynb+json"
+BUNDLE_TYPE = "application/zip"
+
+
+async def get_notebook(call: Call) -> bytes:
+    """The signed notebook, also after the end."""
+    await log_read(call, "notebook")
+    notebook = await call.gateway.record.notebook(call.conversation.id)
+    _attach(call, "ipynb", NOTEBOOK_TYPE, len(notebook))
+    return notebook
+
+
+async def get_bundle(call: Call) -> None:
+    """The notebook, the inputs and the artifacts in one zip."""
+    await log_read(call, "bundle")
+    path = await call.gateway.record.bundle(call.conversation.id)
+    try:
+        _attach(call, "zip", BUNDLE_TYPE, (await asyncio.to_thread(path.stat)).st_size)
+        with await asyncio.to_thread(path.open, "rb") as file:
+            while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                await call.send(chunk)
+    finally:
+        await asyncio.to_thread(path.unlink, missing_ok=True)
+
+
+async def list_reads(call: Call) -> ReadList:
+    """Who has read this record, oldest first."""
+    await log_read(call, "reads")
+    return ReadList(reads=await call.gateway.record.reads(call.conversation.id))
+
+
+async def purge_record(call: Call) -> None:
+    """End the conversation, and delete its record with the files that nothing else uses."""
+    await call.gateway.purge(call.caller, call.conversation.id)
+
+
+async def log_read(call: Call, what: str) -> None:
+    await call.gateway.record.log_read(call.conversation.id, call.caller.name, what)
+
+
+async def log_if_reviewing(call: Call, what: str) -> None:
+    """What an agent fetches of its work is, for a reviewer, a look at someone else's record."""
+    if Role.reviewer in call.caller.roles and call.caller.name != call.conversation.starter:
+        await log_read(call, what)
+
+
+def _attach(call: Call, ending: str, media_type: str, size: int) -> None:
+    name = f"{call.conversation.id}.{ending}"
+    headers = download_headers(Artifact(name=name, size=size, sha256="", media_type=media_type))
+    for header in headers.keys() - {"ETag"}:
+        call.set_header(header, headers[header])

@@ -1,0 +1,65 @@
+"""Routes about the gateway itself."""
+
+import asyncio
+
+from prometheus_client import generate_latest
+
+from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolInfo
+from kernelgateway.server.rest import Call
+
+
+async def readiness(call: Call) -> Done:
+    """Answers 200 while conversations can start, and 503 otherwise."""
+    if call.gateway.problem:
+        # The cause may name paths and hosts, and this route needs no token.
+        stopping = call.gateway.services.stopping
+        cause = call.gateway.problem if stopping else "Sandboxes fail to start. The log says why."
+        raise Unavailable("shutting_down" if stopping else "not_ready", cause)
+    return Done()
+
+
+async def liveness(call: Call) -> Done:
+    """Answers 200 while the process serves requests."""
+    return Done()
+
+
+async def openapi(call: Call) -> bytes:
+    """The OpenAPI document."""
+    document: bytes = await asyncio.to_thread(call.settings["openapi"])
+    return document
+
+
+async def metrics(call: Call) -> bytes:
+    """Metrics for Prometheus."""
+    return await asyncio.to_thread(generate_latest)
+
+
+async def signing_key(call: Call) -> bytes:
+    """The public key that verifies this gateway's notebooks."""
+    return call.gateway.record.public_key_pem
+
+
+async def get_profile(call: Call, name: str) -> ProfileInfo:
+    """A profile's limits, packages, tools and allowed URLs."""
+    services = call.gateway.services
+    if (profile := services.settings.profiles.get(name)) is None:
+        known = ", ".join(services.settings.profiles)
+        raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
+    image = await services.pool.image(name)
+    return ProfileInfo(
+        name=name,
+        limits=profile.limits.model_dump(),
+        python=image.python,
+        packages=image.packages,
+        tools=[
+            ToolInfo(name=named, description=tool.description, arguments=tool.arguments)
+            for named, tool in profile.tools.items()
+        ],
+        egress=[EgressInfo(url=r.url, methods=list(r.methods)) for r in profile.egress.allow],
+        signatures=services.brokers[name].signatures(),
+        operations_only=profile.operations_only,
+        allow_processes=profile.allow_processes,
+        allow_shell=profile.allow_shell,
+        recover_variables=profile.recover_variables,
+    )

@@ -1,0 +1,340 @@
+"""The base of every handler, WebSockets included.
+
+A request is admitted before a byte of its body is read. Every wait for the client is bounded, and
+no wait for a cell counts as one. Whatever is raised becomes a reply in the contract's error shape.
+Nothing that the client wrote is logged.
+"""
+
+import asyncio
+import logging
+import sys
+from http import HTTPStatus
+from types import TracebackType
+from typing import Any, cast
+
+from prometheus_client import Counter, Histogram
+from pydantic import BaseModel
+from tornado.http1connection import HTTP1Connection
+from tornado.iostream import StreamClosedError
+from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
+
+from kernelgateway.audit.tokens import Caller
+from kernelgateway.conversation.cells import escaped
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
+from kernelgateway.server.access import AGENT, Rights
+from kernelgateway.server.connections import linger
+from kernelgateway.server.models import ErrorReply, Problem
+from kernelgateway.server.site import Site
+
+log = logging.getLogger(__name__)
+
+REQUESTS = Counter("kernelgateway_http_requests", "HTTP requests.", ["method", "route", "status"])
+REQUEST_SECONDS = Histogram(
+    "kernelgateway_http_request_seconds",
+    "From a request's headers to its reply.",
+    ["route"],
+    buckets=(0.0025, 0.01, 0.05, 0.25, 1, 5, 30, 120),
+)
+
+# A client must move this much within each timeout, so a trickle cannot hold a connection.
+_PROGRESS_BYTES = 16 << 10
+_PIECE_BYTES = 64 << 10
+
+
+class NotAllowed(Refusal):
+    status = 405
+
+
+class TooSlow(Refusal):
+    status = 408
+
+
+class Unsupported(Refusal):
+    status = 415
+
+
+class Failed(Refusal):
+    status = 500
+
+
+@stream_request_body
+class BaseHandler(RequestHandler):
+    """A subclass sets the attributes below, and writes `get`, `post`... that raise `Refusal`s.
+
+    It finds the body in `self.body`. For a WebSocket, list this class first among the bases.
+    """
+
+    # None lets in a request without a token.
+    rights: Rights | None = AGENT
+    # For logs and metrics: the path as a template, such as /v1/conversations/{id}.
+    route_name = "other"
+    token_in_query = False
+    body_limit = 128 << 10
+
+    caller: Caller
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._allowed_origin: str | None = None
+        super().__init__(*arguments, **options)
+        self.site: Site = self.settings["site"]
+        self.body = bytearray()
+        self.conversation_id: str | None = None
+        connection = cast(HTTP1Connection, self.request.connection)
+        # tornado's own refusal of a large body is a bare 400.
+        connection.set_max_body_size(sys.maxsize)
+        self._stream = connection.stream
+        self._admitted = False
+        self._received = 0
+        self._refusal_code: str | None = None
+        self._body_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def gateway(self) -> Gateway:
+        return self.site.gateway
+
+    async def prepare(self) -> None:
+        request, access = self.request, self.site.access
+        self.site.unanswered.add(self)
+        access.check_host(request.host_name)
+        if (origin := request.headers.get("Origin")) is not None:
+            access.check_origin(origin, request.host)
+            self._allowed_origin = origin
+            self.set_default_headers()
+            if request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers:
+                self._answer_preflight()
+        self.choose_route()
+        if self.rights:
+            in_query = request.query_arguments.get("token") if self.token_in_query else None
+            authorization = request.headers.get("Authorization", "")
+            self.caller = access.authenticate(authorization, in_query[-1] if in_query else b"")
+            self.rights.check(self.caller)
+        await self.before_body()
+        if self._has_body():
+            self._check_body()
+            self._watch_body(0)
+        self._admitted = True
+
+    def choose_route(self) -> None:
+        """A chance to set `rights` and the other attributes from the request."""
+
+    async def before_body(self) -> None:
+        """A chance to refuse, or to set `body_limit`, once the caller is known."""
+
+    async def take_body(self, chunk: bytes) -> None:
+        self.body += chunk
+
+    def too_large(self) -> Refusal:
+        return TooLarge("body_too_large", f"This route takes at most {self.body_limit} bytes.")
+
+    async def find(self, id: str) -> Conversation:
+        """The conversation, if the caller has this route's rights in it."""
+        conversation = await self.gateway.find(self.caller, id)
+        self.conversation_id = conversation.id
+        assert self.rights
+        self.rights.check(self.caller, conversation)
+        return conversation
+
+    async def reply(self, model: BaseModel) -> None:
+        await self.reply_bytes(model.__pydantic_serializer__.to_json(model))
+
+    async def reply_bytes(self, data: bytes) -> None:
+        self.set_header("Content-Length", len(data))
+        if len(data) > _PIECE_BYTES:
+            await self.send(data)
+        else:
+            self.write(data)
+
+    async def send(self, data: bytes) -> None:
+        """Write part of a reply at the client's pace. Raises `StreamClosedError` if it is gone."""
+        for start in range(0, len(data), _PIECE_BYTES):
+            self.write(data[start : start + _PIECE_BYTES])
+            self.flush()
+            if self._stream.closed():
+                raise StreamClosedError
+            await (self._written() if self._stream.writing() else asyncio.sleep(0))
+
+    def on_ended(self) -> None:
+        """The reply is made or the client has gone. It may be called twice."""
+
+    async def data_received(self, chunk: bytes) -> None:
+        self._received += len(chunk)
+        try:
+            if self._received > self.body_limit:
+                raise self.too_large()
+            await self.take_body(chunk)
+        except Refusal as refusal:
+            self._refuse_body(refusal)
+
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        self.set_header("Content-Type", "application/json")
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        if self._allowed_origin:
+            self.set_header("Access-Control-Allow-Origin", self._allowed_origin)
+            self.set_header("Access-Control-Expose-Headers", "*")
+            self.set_header("Vary", "Origin")
+
+    def compute_etag(self) -> None:
+        """Nothing is cached, so no reply is hashed."""
+
+    def check_origin(self, origin: str) -> bool:
+        """A WebSocket asks this after `prepare`, which has refused other origins."""
+        return True
+
+    def decode_argument(self, value: bytes, name: str | None = None) -> str:
+        try:
+            return super().decode_argument(value, name)
+        except HTTPError:
+            raise Invalid("invalid_url", "The URL is not percent-encoded UTF-8.") from None
+
+    def send_error(self, status_code: int = 500, **details: Any) -> None:
+        error = details["exc_info"][1] if "exc_info" in details else None
+        if self._headers_written or isinstance(error, StreamClosedError):
+            # Half a reply must not look like a whole one.
+            self._stream.close()
+            self._end()
+        else:
+            refusal = refusal_for(error, status_code)
+            super().send_error(refusal.status, refusal=refusal)
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        refusal: Refusal = details["refusal"]
+        self._refusal_code = refusal.code
+        if status_code == 401:
+            self.set_header("WWW-Authenticate", "Bearer")
+        elif status_code == 405:
+            self.set_header("Allow", ", ".join(self.allowed_methods()))
+        elif status_code in (429, 503):
+            self.set_header("Retry-After", 1)
+        self.write(error_json(refusal))
+
+    def allowed_methods(self) -> list[str]:
+        own, base = type(self), RequestHandler
+        names = map(str.lower, self.SUPPORTED_METHODS)
+        return [name.upper() for name in names if getattr(own, name) is not getattr(base, name)]
+
+    def finish(self, chunk: str | bytes | dict[str, Any] | None = None) -> "asyncio.Future[None]":
+        if not self._admitted:
+            # tornado closes a connection that is answered before its body, and does not say so.
+            self.set_header("Connection", "close")
+            if self._has_body() and not self._stream.closed():
+                linger(self._stream)
+        return super().finish(chunk)
+
+    def on_finish(self) -> None:
+        self._end()
+
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        self._end()
+
+    def log_exception(
+        self,
+        typ: type[BaseException] | None,
+        value: BaseException | None,
+        tb: TracebackType | None,
+    ) -> None:
+        if not isinstance(value, Refusal | HTTPError | StreamClosedError):
+            facts = {"route": self.route_name, "conversation": self.conversation_id}
+            log.error("A request failed", exc_info=value, extra=facts)
+
+    def log_request(self) -> None:
+        status, seconds = self.get_status(), self.request.request_time()
+        method = self.request.method if self.request.method in self.SUPPORTED_METHODS else "other"
+        REQUESTS.labels(method, self.route_name, status).inc()
+        REQUEST_SECONDS.labels(self.route_name).observe(seconds)
+        level = logging.DEBUG if self.rights is None and status < 400 else logging.INFO
+        if log.isEnabledFor(level):
+            caller: Caller | None = getattr(self, "caller", None)
+            facts = {
+                "method": method,
+                "route": self.route_name,
+                "status": status,
+                "error": self._refusal_code,
+                "seconds": round(seconds, 4),
+                "conversation": self.conversation_id,
+                "caller": caller and caller.name,
+                "tenant": caller and caller.tenant,
+                "address": self.request.remote_ip,
+            }
+            log.log(level, "Request", extra=facts)
+
+    def _answer_preflight(self) -> None:
+        self.set_status(204)
+        self.set_header("Access-Control-Allow-Methods", ", ".join(self.allowed_methods()))
+        self.set_header("Access-Control-Allow-Headers", "Authorization, *")
+        self.set_header("Access-Control-Max-Age", 600)
+        raise Finish
+
+    def _has_body(self) -> bool:
+        headers = self.request.headers
+        return headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in headers
+
+    def _check_body(self) -> None:
+        headers = self.request.headers
+        if headers.get("Content-Encoding", "identity").lower() != "identity":
+            raise Unsupported("unsupported_encoding", "Send the body without a Content-Encoding.")
+        length = headers.get("Content-Length", "0")
+        if not (length.isascii() and length.isdecimal()):
+            raise Invalid("invalid_request", "Content-Length must be a number of bytes.")
+        if len(length) > 20 or int(length) > self.body_limit:
+            raise self.too_large()
+
+    def _watch_body(self, owed: int) -> None:
+        seconds = self.site.settings.client_timeout_seconds
+        # The stream reads only while the body is awaited: not during a disk write, nor a cell.
+        if self._received < owed and self._stream.reading():
+            message = f"Less than {_PROGRESS_BYTES} bytes of the body came in {seconds:g} s."
+            self._refuse_body(TooSlow("body_timeout", message))
+        else:
+            self._body_timer = asyncio.get_running_loop().call_later(
+                seconds, self._watch_body, self._received + _PROGRESS_BYTES
+            )
+
+    def _refuse_body(self, refusal: Refusal) -> None:
+        if not self._finished:
+            self._admitted = False
+            self.send_error(exc_info=(type(refusal), refusal, None))
+
+    def _written(self) -> "asyncio.Future[None]":
+        """Done when all that was written has left. A client that stops reading is cut off."""
+        seconds = self.site.settings.client_timeout_seconds
+        timer = asyncio.get_running_loop().call_later(seconds, self._stream.close)
+        written = self._stream.write(b"")
+        written.add_done_callback(lambda _: timer.cancel())
+        return written
+
+    def _end(self) -> None:
+        if self._body_timer:
+            self._body_timer.cancel()
+        if not self._stream.closed() and self._stream.writing():
+            self._written().add_done_callback(lambda _: self.site.unanswered.discard(self))
+        else:
+            self.site.unanswered.discard(self)
+        self.on_ended()
+
+
+class NoSuchRoute(BaseHandler):
+    def choose_route(self) -> None:
+        raise NotFound("route_not_found", "There is no such route. /openapi.json lists them.")
+
+
+def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
+    """What the client is told. Only a `Refusal` has a message that is meant for it."""
+    if isinstance(error, Refusal):
+        return error
+    if status == 405:
+        return NotAllowed("method_not_allowed", "This route does not take that method.")
+    if status >= 500:
+        return Failed("internal_error", "The gateway failed. Its log has the details.")
+    refusal = Refusal("invalid_request", f"{HTTPStatus(status).phrase}.")
+    refusal.status = status
+    return refusal
+
+
+def error_json(refusal: Refusal) -> bytes:
+    problem = Problem(code=refusal.code, message=escaped(refusal.message))
+    return ErrorReply(error=problem).model_dump_json().encode()

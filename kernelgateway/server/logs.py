@@ -1,0 +1,82 @@
+"""Logs as lines of JSON, which hold no code, output, file name or token."""
+
+import atexit
+import contextlib
+import json
+import logging
+import queue
+import sys
+import threading
+import traceback
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+_FACTS = (
+    *("conversation", "cell", "status", "error", "method", "route", "seconds"),
+    *("caller", "tenant", "address"),
+)
+_BACKLOG_LINES = 10_000
+_FLUSH_SECONDS = 2
+
+
+def configure_logging(level: int | str = logging.INFO, stream: TextIO | None = None) -> None:
+    """Send this process's logs to `stream`, by default stderr. Libraries log from WARNING up."""
+    logging.basicConfig(handlers=[_JsonLines(stream or sys.stderr)], level="WARNING", force=True)
+    logging.getLogger("kernelgateway").setLevel(level.upper() if isinstance(level, str) else level)
+    logging.captureWarnings(True)
+
+
+class _JsonLines(logging.Handler):
+    """A thread does the writing, so that a reader which stalls cannot stall the event loop."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__()
+        self._stream = stream
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._dropped = 0
+        self._thread = threading.Thread(target=self._write, name="logs", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._lines.qsize() >= _BACKLOG_LINES:
+            self._dropped += 1
+            return
+        try:
+            line = _line(record)
+        except Exception:
+            line = {"level": "error", "logger": record.name, "message": "A log call is malformed"}
+        if self._dropped:
+            line["lines_dropped"], self._dropped = self._dropped, 0
+        self._lines.put(json.dumps(line, default=str) + "\n")
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join(_FLUSH_SECONDS)
+        super().close()
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with contextlib.suppress(OSError, ValueError):
+                self._stream.write(line)
+                self._stream.flush()
+
+
+def _line(record: logging.LogRecord) -> dict[str, Any]:
+    # What a library puts into a message, or anything into an exception, may be a client's text.
+    ours = record.name.partition(".")[0] in ("kernelgateway", "py")
+    line = {
+        "time": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "level": record.levelname.lower(),
+        "logger": record.name,
+        "message": record.getMessage() if ours else str(record.msg).partition("\n")[0],
+        **{name: fact for name in _FACTS if (fact := getattr(record, name, None)) is not None},
+    }
+    if record.exc_info and record.exc_info[0]:
+        kind, _, trace = record.exc_info
+        frames = [
+            f"{frame.f_code.co_filename}:{number} in {frame.f_code.co_name}"
+            for frame, number in traceback.walk_tb(trace)
+        ]
+        return {**line, "exception": kind.__qualname__, "traceback": frames}
+    return line

@@ -1,0 +1,181 @@
+"""What the REST routes take and give. These models are public: fields are added, never changed."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from kernelgateway.audit.events import CellCompared
+from kernelgateway.audit.queries import (
+    LARGEST_PAGE,
+    ConversationInfo,
+    ConversationPage,
+    PendingApproval,
+    Read,
+)
+from kernelgateway.results import Artifact, Input, Status
+from kernelgateway.settings.broker import Argument
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError("write a time as 2026-01-31T09:30:00Z, with a + as %2B") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Label = Annotated[str, Field(max_length=256)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class ConversationRequest(Body):
+    model: Label | None = Field(None, description="The model that writes the cells.")
+    profile: str | None = Field(None, description="By default, `default`.", examples=["default"])
+    metadata: dict[str, Any] | None = Field(
+        None, description="Goes into the record. At most 16 KiB and 16 levels."
+    )
+
+
+class CellRequest(Body):
+    code: str
+    timeout: float | None = Field(
+        None, gt=0, description="In seconds. It can only lower the profile's limit."
+    )
+    model: Label | None = Field(None, description="The model that wrote this cell.")
+    recover: bool | None = Field(
+        None, description="Bring lost variables back first. By default, as the profile says."
+    )
+
+
+class ApprovalRequest(Body):
+    approve: bool
+    code_sha256: Sha256 = Field(description="The hash of the code that the approver has read.")
+    reason: Label = ""
+
+
+class ForkRequest(Body):
+    cell: str | None = Field(None, description="The last cell to run again. By default, all.")
+    inputs_only: bool = Field(False, description="Take the inputs, and run no cell.")
+
+
+class ListQuery(Query):
+    since: Moment | None = Field(None, description="Created at or after this time.")
+    until: Moment | None = Field(None, description="Created before this time.")
+    model: str | None = Field(None, description="The conversation's model, or a cell's.")
+    status: Literal["open", "ended", Status] | None = Field(
+        None, description="Open, ended, or holding a cell that ended so."
+    )
+    sha256: Sha256 | None = Field(None, description="Holding an input or artifact with this hash.")
+    limit: int = Field(100, ge=1, le=LARGEST_PAGE)
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+
+
+class ResultQuery(Query):
+    wait: float = Field(
+        0, ge=0, le=3600, description="Seconds to wait for a cell that is pending or running."
+    )
+
+
+class DownloadQuery(Query):
+    sha256: Sha256 | None = Field(None, description="This version. By default, the newest.")
+
+
+class ConversationState(ConversationInfo):
+    state: Literal["idle", "busy", "ended"]
+
+
+class Fork(ConversationState):
+    comparisons: list[CellCompared] = Field(description="How each cell compares with the parent's.")
+
+
+class InputList(BaseModel):
+    inputs: list[Input]
+
+
+class ArtifactList(BaseModel):
+    artifacts: list[Artifact]
+
+
+class ApprovalList(BaseModel):
+    approvals: list[PendingApproval]
+
+
+class ReadList(BaseModel):
+    reads: list[Read]
+
+
+class ToolInfo(BaseModel):
+    name: str
+    description: str
+    arguments: dict[str, Argument]
+
+
+class EgressInfo(BaseModel):
+    url: str = Field(description="A prefix.")
+    methods: list[str]
+
+
+class ProfileInfo(BaseModel):
+    """What a model should be told about its sandbox."""
+
+    name: str
+    limits: dict[str, int | float]
+    python: str
+    packages: dict[str, str] = Field(description="Each installed package's version.")
+    tools: list[ToolInfo]
+    egress: list[EgressInfo]
+    signatures: list[str] = Field(description="One line for each tool and allowed URL.")
+    operations_only: bool
+    allow_processes: bool
+    allow_shell: bool
+    recover_variables: bool
+
+
+class Done(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Problem(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    message: str = Field(description="Names the cause, for people.")
+
+
+class ErrorReply(BaseModel):
+    error: Problem
+
+
+__all__ = [
+    "ApprovalList",
+    "ApprovalRequest",
+    "ArtifactList",
+    "CellRequest",
+    "ConversationInfo",
+    "ConversationPage",
+    "ConversationRequest",
+    "ConversationState",
+    "Done",
+    "DownloadQuery",
+    "EgressInfo",
+    "ErrorReply",
+    "Fork",
+    "ForkRequest",
+    "InputList",
+    "ListQuery",
+    "PendingApproval",
+    "Problem",
+    "ProfileInfo",
+    "Read",
+    "ReadList",
+    "ResultQuery",
+    "ToolInfo",
+]

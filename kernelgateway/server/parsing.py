@@ -1,0 +1,59 @@
+"""From a request's bytes to its model, or to a refusal that names what is wrong."""
+
+import codecs
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from kernelgateway.errors import Invalid
+
+_PROBLEMS_SHOWN = 5
+# Each unknown field costs a validation error, and no model has nearly this many.
+_FIELDS = 64
+
+
+@cache
+def adapter(model: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(model)
+
+
+def parse_body(model: Any, body: bytes | bytearray) -> Any:
+    """An empty body counts as `{}`. The parser refuses NaN, lone surrogates and deep nesting."""
+    try:
+        value = from_json(body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=False)
+    except ValueError as error:
+        hint = " Text cannot hold a lone surrogate." if "hex escape" in str(error) else ""
+        raise Invalid("invalid_json", f"The body is not valid JSON: {error}.{hint}") from None
+    if not isinstance(value, dict):
+        raise Invalid("invalid_request", "The body must be a JSON object.")
+    return _validated(model, value, "field")
+
+
+def parse_query(model: Any, arguments: Mapping[str, list[bytes]]) -> Any:
+    values = {}
+    for name, given in arguments.items():
+        if len(given) > 1:
+            raise Invalid("invalid_request", f"The parameter {name[:80]!r} is given twice.")
+        try:
+            values[name] = given[0].decode()
+        except UnicodeDecodeError:
+            raise Invalid("invalid_url", "The URL is not percent-encoded UTF-8.") from None
+    return _validated(model, values, "parameter")
+
+
+def _validated(model: Any, values: dict[str, Any], kind: str) -> Any:
+    if len(values) > _FIELDS:
+        raise Invalid("invalid_request", f"There are {len(values)} {kind}s, most of them unknown.")
+    try:
+        return adapter(model).validate_python(values)
+    except ValidationError as error:
+        found = error.errors(include_url=False, include_context=False, include_input=False)
+        problems = [
+            f"{'.'.join(map(str, problem['loc']))[:120] or 'body'}: "
+            + (f"no such {kind}" if problem["type"] == "extra_forbidden" else problem["msg"][:300])
+            for problem in found[:_PROBLEMS_SHOWN]
+        ]
+        raise Invalid("invalid_request", f"Wrong request. {'; '.join(problems)}.") from None

@@ -1,0 +1,101 @@
+"""A real server in a thread, and the fixtures that share one."""
+
+import asyncio
+import secrets
+import tempfile
+import threading
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import httpx
+import pytest
+
+from kernelgateway.audit.tokens import Tokens
+from kernelgateway.server.app import serving
+from kernelgateway.settings import Settings
+
+
+class RunningGateway:
+    """`with RunningGateway({"max_queued_cells": 1}) as gateway`; settings may be keywords too.
+
+    By default: the local backend, a free port, a temporary data folder, a token with every role,
+    and one warm sandbox for the default profile and none for the others.
+    """
+
+    def __init__(self, settings=None, **more):
+        self._cleanup = ExitStack()
+        defaults = {"backend": "local", "port": 0, "token": secrets.token_urlsafe(24)}
+        values = {**defaults, **(settings or {}), **more}
+        if "data_dir" not in values:
+            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gateway-"))
+            values["data_dir"] = Path(folder) / "data"
+        values["profiles"] = {
+            name: {"pool": int(name == "default"), **profile}
+            for name, profile in {"default": {}, **values.get("profiles", {})}.items()
+        }
+        self.settings = Settings.model_validate(values)
+        self.data_dir = self.settings.data_dir
+        self.token = values["token"]
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        with self._cleanup:
+            self.stop()
+
+    def start(self):
+        """After `stop`, this starts it again on the same data folder and a new port."""
+        started, self._stopped = Future(), Future()
+
+        async def serve():
+            self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+            async with serving(self.settings) as server:
+                started.set_result(server)
+                await self._stop.wait()
+
+        def run():
+            try:
+                self._stopped.set_result(asyncio.run(serve()))
+            except BaseException as error:
+                (self._stopped if started.done() else started).set_exception(error)
+
+        threading.Thread(target=run, name="gateway", daemon=True).start()
+        self.server = started.result()
+        self.url = self.server.url
+        self.token = self.token or self.server.first_token
+        self.http = self.client(self.token)
+        return self
+
+    def stop(self, wait=True):
+        if not self._stopped.done() and not self._stop.is_set():
+            self._loop.call_soon_threadsafe(self._stop.set)
+        if wait:
+            self._stopped.result(timeout=120)
+
+    def client(self, token=None):
+        """An httpx client for this gateway, with that token or none."""
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # Loading the certificate authorities would take most of a short test's time.
+        verify = self.url.startswith("https")
+        return self._cleanup.enter_context(
+            httpx.Client(
+                base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=verify
+            )
+        )
+
+    def make_token(self, name, roles, tenant="default"):
+        with closing(Tokens(self.data_dir)) as tokens:
+            return tokens.create(name, tenant, roles)
+
+    def call(self, coroutine):
+        """Run a coroutine on the server's loop, to reach `server.gateway`."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=120)
+
+
+@pytest.fixture(scope="session")
+def gateway():
+    """Shared by all tests: end the conversations that you start, and give tokens unique names."""
+    with RunningGateway(profiles={"default": {"pool": 2}}) as running:
+        yield running
