@@ -1,7 +1,7 @@
 """Cells that wait for an approver. Their state is in the record alone, so it survives a restart."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from kernelgateway.audit.events import (
     CellFinished,
     CellSubmitted,
 )
+from kernelgateway.policy.check import Verdict
 from kernelgateway.results import CellError, Notice
 
 E = TypeVar("E")
@@ -68,6 +69,15 @@ def pending(submitted: CellSubmitted, requested: ApprovalRequested, approved: bo
     return CellFinished(
         cell=submitted.cell, status="pending_approval", variables="kept", notices=[notice]
     )
+
+
+def in_a_rerun(verdict: Verdict, approved: bool) -> Verdict:
+    """A cell that runs again never waits: later, it would miss its place and its replies."""
+    if approved:
+        notice = Notice(code="approved_before", message="It ran on its original's approval.")
+        return replace(verdict, action="run", notices=[*verdict.notices, notice])
+    message = "It needs an approval, and no trusted record shows that its original had one."
+    return replace(verdict, action="deny", error=CellError(name="ApprovalNeeded", message=message))
 
 
 def refused(decided: ApprovalDecided) -> CellFinished:

@@ -16,6 +16,8 @@ class Rerun:
 
     seed: int | None
     replies: RecordedReplies
+    # Whether an approval of the original stands for this run too.
+    approved: bool = False
 
 
 @dataclass(frozen=True)

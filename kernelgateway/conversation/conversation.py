@@ -327,7 +327,7 @@ class Conversation:
                 await self.journal.write()
 
     def _current_files(self) -> dict[str, events.StoredFile]:
-        return self._runner.workspace.files if self._runner else self._files
+        return self._runner.workspace.current_files if self._runner else self._files
 
     def _wake_waiters(self) -> None:
         self._cell_ended.set()

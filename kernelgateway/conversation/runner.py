@@ -58,6 +58,8 @@ class Runner:
             raise
         except Unavailable as error:
             return await self.conclude(self._not_run(submitted.cell, error), begun, [submitted])
+        if cell.rerun and verdict.action == "approve":
+            verdict = approvals.in_a_rerun(verdict, cell.rerun.approved)
         submitted.findings = verdict.findings
         submitted.executed = verdict.code if verdict.code != submitted.code else None
         notices = [*verdict.notices, *[_ESCAPED] * (submitted.code != cell.code)]
@@ -102,9 +104,10 @@ class Runner:
                 recovered, told = await recovery.recover(
                     self._services, self._conversation, self.workspace, self._journal
                 )
-                variables, notices = "replayed" if recovered else "kept", [*told, *notices]
+                variables = "replayed" if recovered else "lost" if told else "kept"
+                notices = [*told, *notices]
             await self.workspace.prepare()
-            if self._expected and not self.workspace.has_variables:
+            if (self._expected or variables == "replayed") and not self.workspace.has_variables:
                 variables = "lost"
             seed = rerun.seed if rerun and rerun.seed is not None else self.workspace.new_seed()
             await self._journal.write(*unwritten, CellStarted(cell=id, seed=seed))

@@ -4,8 +4,9 @@
 is new or has had a cell undone, so losing a sandbox loses variables and nothing else.
 """
 
+import contextlib
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernelgateway.audit.events import CellFinished, SandboxEnded, StoredFile
@@ -42,6 +43,12 @@ class Workspace:
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()
         self._exchange: Exchange | None = None
+        self._present: dict[str, StoredFile] | None = None
+
+    @property
+    def current_files(self) -> dict[str, StoredFile]:
+        """For callers outside the turn, who must not see a recovery's earlier states."""
+        return self.files if self._present is None else self._present
 
     @property
     def has_variables(self) -> bool:
@@ -126,6 +133,17 @@ class Workspace:
                 self._missing.add(name)
         self._missing |= files.keys() - self.files.keys()
         self.inputs, self.files = dict(inputs), dict(files)
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """Whatever states are matched inside, the present one is matched afterwards."""
+        inputs, files = dict(self.inputs), dict(self.files)
+        self._present = files
+        try:
+            yield
+        finally:
+            self._present = None
+            self.match(inputs, files)
 
     async def summarize(self, name: str) -> dict[str, Any] | None:
         assert self._supervisor

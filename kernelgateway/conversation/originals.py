@@ -1,0 +1,79 @@
+"""What the record gives a cell that runs again: its broker's replies, and a result to match."""
+
+import asyncio
+import base64
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgateway.audit.events import CallFinished, CellFinished
+from kernelgateway.conversation import comparison
+from kernelgateway.conversation.comparison import Comparison
+from kernelgateway.conversation.script import RecordedCell
+from kernelgateway.errors import Invalid
+from kernelgateway.files.blobs import Blobs
+from kernelgateway.files.workbooks import same_but_for_timestamps
+from kernelgateway_supervisor.link import MessageReader, ProtocolError
+
+# Gives the file with this hash, if it is at hand. Blocks.
+Locate = Callable[[str], Path | None]
+
+
+def stored_in(blobs: Blobs) -> Locate:
+    return lambda sha256: path if (path := blobs.path(sha256)).is_file() else None
+
+
+def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
+    """Blocks. None unless the reply is at hand, has its hash, and is one whole message."""
+    try:
+        if call.reply is not None:
+            reply = base64.b64decode(call.reply)
+        elif path := locate(call.reply_sha256):
+            reply = path.read_bytes()
+        else:
+            return None
+        whole = next(MessageReader().feed(reply), None) is not None
+    except (OSError, ValueError, Invalid, ProtocolError):
+        return None
+    return reply if whole and hashlib.sha256(reply).hexdigest() == call.reply_sha256 else None
+
+
+class Original:
+    """Serves one run of one repeatable cell."""
+
+    def __init__(self, cell: RecordedCell, locate: Locate) -> None:
+        assert cell.finished
+        self._finished = cell.finished
+        self._locate = locate
+        self._unanswered = False
+        self._replies: defaultdict[str, deque[CallFinished]] = defaultdict(deque)
+        for request, call in cell.calls:
+            self._replies[request].append(call)
+
+    async def reply(self, request_sha256: str) -> bytes | None:
+        """A request that was made twice gets its two replies in their order."""
+        reply = None
+        if calls := self._replies.get(request_sha256):
+            reply = await asyncio.to_thread(reply_of, calls.popleft(), self._locate)
+        self._unanswered |= reply is None
+        return reply
+
+    async def compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
+        """`blobs` holds the files of `again`."""
+        return await asyncio.to_thread(self._compare, again, blobs)
+
+    def _compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
+        restamped, remarks = [], []
+        for old, new in comparison.changed_workbooks(self._finished, again):
+            if (path := self._locate(old.sha256)) is None:
+                remarks = ["A recorded workbook is not at hand, so its timestamps count too."]
+            elif same_but_for_timestamps(path, blobs.path(new.sha256)):
+                restamped.append(new.name)
+        found = comparison.compare(self._finished, again, restamped)
+        if self._unanswered:
+            # The cell may have caught the error, and look the same with other variables.
+            found = found if not found.matches else Comparison("different")
+            remarks.append("It made a call to which the record holds no reply.")
+        return replace(found, detail=" ".join([found.detail, *remarks]).strip())

@@ -1,0 +1,194 @@
+"""Plays a record's steps into a new conversation. Every cell takes the one path, policy and all."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kernelgateway.audit.events import CellCompared, InputAdded, KernelRestarted, Parent
+from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.conversation.approvals import Progress
+from kernelgateway.conversation.cells import Cell, Rerun
+from kernelgateway.conversation.comparison import Comparison
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.conversation.originals import Locate, Original, stored_in
+from kernelgateway.conversation.script import RecordedCell, Step, inputs_of, steps_of
+from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
+from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.results import Input
+
+
+@dataclass(frozen=True)
+class Placed:
+    recorded: InputAdded
+    input: Input
+
+
+@dataclass(frozen=True)
+class Judged:
+    """`event` is what the new conversation's record says of it."""
+
+    original: RecordedCell
+    comparison: Comparison
+    event: CellCompared
+
+
+class Player:
+    def __init__(
+        self,
+        gateway: Gateway,
+        caller: Caller,
+        conversation: Conversation,
+        locate: Locate,
+        *,
+        trusted: bool,
+    ) -> None:
+        """`trusted` says that the steps come from a gateway whose approvals count here."""
+        self._gateway = gateway
+        self._caller = caller
+        self._conversation = conversation
+        self._locate = locate
+        self._trusted = trusted
+        # Kept until a cell reaches the kernel, since today's policy may refuse the one it is for.
+        self._seed: int | None = None
+
+    async def play(
+        self, steps: Sequence[Step], replacements: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Placed | Judged]:
+        """`replacements` gives, by an input's name, the hash of a file to take its place."""
+        for step in steps:
+            if isinstance(step, InputAdded):
+                sha256 = (replacements or {}).get(step.name, step.sha256)
+                yield Placed(step, await self._upload(step.name, sha256))
+            elif isinstance(step, KernelRestarted):
+                await self._conversation.restart(self._caller)
+            else:
+                id, found = await self._run(step) if step.repeatable else (None, _skipped(step))
+                event = CellCompared(
+                    cell=id,
+                    original=step.submitted.cell,
+                    verdict=found.verdict,
+                    detail=found.detail,
+                )
+                await self._conversation.journal.write(event)
+                yield Judged(step, found, event)
+
+    async def _upload(self, name: str, sha256: str) -> Input:
+        if (path := await asyncio.to_thread(self._locate, sha256)) is None:
+            raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
+        self._conversation.room_for_input(name)
+        async with self._gateway.record.blobs.writer() as upload:
+            try:
+                with await asyncio.to_thread(path.open, "rb") as file:
+                    while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                        await upload.write(chunk)
+            except OSError as error:
+                message = f"Cannot read the input {name!r}: {error.strerror}."
+                raise Unavailable("storage_failed", message) from error
+            if await upload.finish() != sha256:
+                message = f"The file for the input {name!r} no longer has the hash {sha256}."
+                raise Conflict("input_changed", message)
+            return await self._conversation.add_input(self._caller, name, upload)
+
+    async def _run(self, step: RecordedCell) -> tuple[str | None, Comparison]:
+        conversation, record = self._conversation, self._gateway.record
+        self._seed = self._seed if step.seed is None else step.seed
+        original = Original(step, self._locate)
+        cell = Cell(
+            step.submitted.code,
+            timeout=step.submitted.timeout,
+            model=step.submitted.model,
+            recover=False,
+            operation=step.operation,
+            rerun=Rerun(self._seed, original.reply, approved=self._trusted and step.approved),
+        )
+        try:
+            result = await conversation.execute(self._caller, cell)
+        except (Invalid, TooLarge) as refusal:
+            return None, Comparison("different", f"It did not run. {refusal.message}")
+        entries = await record.cell(conversation.id, result.id)
+        progress = Progress.of(entries)
+        if result.status == "unavailable" or not (progress and progress.finished):
+            reason = result.error.message if result.error else "It has no result."
+            raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")
+        if any(entry.event.type == "cell_started" for entry in entries):
+            self._seed = None
+
+        found = await original.compare(progress.finished, record.blobs)
+        image = await self._gateway.services.pool.image(conversation.profile_name)
+        if result.status == "denied":
+            found = replace(found, detail="This profile's policy denied it, so it did not run.")
+        elif not found.matches and step.image not in (None, image.digest):
+            found = replace(found, detail=f"{found.detail} It ran on another image.")
+        return result.id, found
+
+
+def _skipped(cell: RecordedCell) -> Comparison:
+    if cell.finished is None:
+        return Comparison("skipped", "The record holds no result for it.")
+    if not cell.started:
+        reason = "was denied" if cell.finished.status == "denied" else "never reached the kernel"
+        return Comparison("skipped", f"It {reason}.")
+    detail = f"It was stopped ({cell.finished.status})."
+    if cell.left_traces:
+        detail += " Its kernel lived on, so it may have changed variables that later cells use."
+    return Comparison("skipped", detail)
+
+
+async def fork(
+    gateway: Gateway, caller: Caller, parent: Conversation, cell: str | None, inputs_only: bool
+) -> tuple[Conversation, list[CellCompared]]:
+    """A new conversation as `parent` was just after `cell`, or as it is now."""
+    reviewer = Role.reviewer in caller.roles
+    # A fork holds the parent's inputs and code, which are part of the record.
+    if not reviewer and caller.name != parent.starter:
+        message = "Only a reviewer, or the token that started a conversation, may fork it."
+        raise Forbidden("not_the_starter", message)
+    if parent.profile_name not in gateway.settings.profiles:
+        message = f"The profile {parent.profile_name!r} is no longer in the gateway's settings."
+        raise Conflict("profile_removed", message)
+    entries = await gateway.record.entries(parent.id)
+    steps = _up_to(await asyncio.to_thread(steps_of, entries), cell)
+    if inputs_only:
+        steps = list({added.name: added for added in inputs_of(steps)}.values())
+    await gateway.record.log_read(parent.id, caller.name, "fork")
+
+    opening = entries[0].event
+    assert opening.type == "conversation_started"
+    child = await gateway.create(
+        caller,
+        profile=opening.profile,
+        model=opening.model,
+        metadata=opening.metadata,
+        parent=Parent(relation="fork", conversation=parent.id, head=entries[-1].hash, cell=cell),
+    )
+    player = Player(gateway, caller, child, stored_in(gateway.record.blobs), trusted=True)
+    try:
+        judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
+    except BaseException:
+        # Nobody would learn its id, so it would hold a sandbox for nothing.
+        with contextlib.suppress(Unavailable):
+            await child.end(None)
+        raise
+    return child, [
+        each.event if reviewer or each.original.submitted.caller == caller.name else _blank(each)
+        for each in judged
+    ]
+
+
+def _up_to(steps: list[Step], cell: str | None) -> list[Step]:
+    if cell is None:
+        return steps
+    for length, step in enumerate(steps, 1):
+        if isinstance(step, RecordedCell) and step.submitted.cell == cell:
+            if step.finished is None:
+                raise Conflict("cell_running", "The cell has not finished yet.")
+            return steps[:length]
+    raise NotFound("cell_not_found", "This conversation has no such cell.")
+
+
+def _blank(judged: Judged) -> CellCompared:
+    """A cell's id is the key to its result, and this one's belongs to somebody else."""
+    detail = "Another caller sent this cell."
+    return CellCompared(cell=None, original="", verdict=judged.event.verdict, detail=detail)

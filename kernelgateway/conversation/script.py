@@ -1,0 +1,126 @@
+"""A record as the steps that would bring it about again, in the order in which they happened."""
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from kernelgateway.audit import events
+from kernelgateway.audit.chain import Entry
+from kernelgateway.audit.events import CallFinished, CellFinished, InputAdded, KernelRestarted
+from kernelgateway.errors import Invalid
+from kernelgateway.policy.operations import Operation, code_for
+
+_OPERATION: TypeAdapter[Operation] = TypeAdapter(Operation)
+_OPERATION_CALL = re.compile(r"[^\n]*\nrun_operation\('([a-z]+)', ('(?:[^'\\\n]|\\[\\'xuU])*+')\)")
+
+
+@dataclass
+class RecordedCell:
+    """`number` is its place in the notebook. `seed` is set when it needs a new kernel.
+
+    `kernel` is equal among cells that shared their variables, and None if it never started.
+    """
+
+    number: int
+    submitted: events.CellSubmitted
+    kernel: int | None = None
+    seed: int | None = None
+    image: str | None = None
+    # Each request's hash, with its reply.
+    calls: list[tuple[str, CallFinished]] = field(default_factory=list)
+    finished: CellFinished | None = None
+    kernel_survived: bool = False
+
+    @property
+    def started(self) -> bool:
+        return self.kernel is not None
+
+    @property
+    def repeatable(self) -> bool:
+        """It came to its own end, if only with an error."""
+        finished = self.finished
+        return bool(finished and not finished.stopped and finished.status in ("ok", "error"))
+
+    @property
+    def left_traces(self) -> bool:
+        """It was stopped part of the way, and what it had done to variables stayed."""
+        return self.started and not self.repeatable and self.kernel_survived
+
+    @property
+    def approved(self) -> bool:
+        """A cell that needs approval starts only with one, its own or its original's."""
+        return self.started and any(found.action == "approve" for found in self.submitted.findings)
+
+    @property
+    def operation(self) -> str | None:
+        """The label exempts a cell from the policy, so it counts only on the gateway's own code."""
+        code = self.submitted.code
+        if not self.submitted.operation or not (call := _OPERATION_CALL.fullmatch(code)):
+            return None
+        try:
+            arguments = ast.literal_eval(call[2])
+            operation = _OPERATION.validate_json(f'{{"operation":"{call[1]}",{arguments[1:]}')
+        except (ValueError, SyntaxError):
+            return None
+        return operation.operation if code_for(operation) == code else None
+
+
+Step = RecordedCell | InputAdded | KernelRestarted
+
+
+def steps_of(entries: Iterable[Entry]) -> list[Step]:
+    """A cell stands where it ended, since one that waited for approval was overtaken."""
+    steps: list[Step] = []
+    unfinished: dict[str, RecordedCell] = {}
+    cells = kernel = recoverable = 0
+    image = request = seed = None
+    latest: RecordedCell | None = None  # in the present kernel
+    for entry in entries:
+        match event := entry.event:
+            case events.SandboxStarted():
+                image = event.image.digest
+            case InputAdded() | KernelRestarted():
+                steps.append(event)
+            case events.RecoveryFinished(recovered=True):
+                # That brought the earlier kernel back, which a replay has never lost.
+                kernel, seed, latest = recoverable, None, None
+            case events.CellSubmitted():
+                cells += 1
+                unfinished[event.cell] = RecordedCell(cells, event)
+            case events.CellStarted() if cell := unfinished.get(event.cell):
+                if event.seed is not None:
+                    kernel, seed = entry.seq, event.seed
+                elif latest:
+                    latest.kernel_survived = True
+                cell.kernel, cell.image, latest = kernel, image, cell
+            case events.CallStarted():
+                request = event.request_sha256
+            case CallFinished() if request and event.cell in unfinished:
+                unfinished[event.cell].calls.append((request, event))
+                request = None
+            case CellFinished() if cell := unfinished.pop(event.cell, None):
+                cell.finished = event
+                cell.kernel_survived = event.variables != "lost"
+                # The seed of a kernel whose first cell was stopped goes to the next that runs.
+                if cell.started and cell.repeatable:
+                    cell.seed, seed, recoverable = seed, None, kernel
+                steps.append(cell)
+    return [*steps, *unfinished.values()]
+
+
+def cells_of(steps: Iterable[Step]) -> list[RecordedCell]:
+    return [step for step in steps if isinstance(step, RecordedCell)]
+
+
+def inputs_of(steps: Iterable[Step]) -> list[InputAdded]:
+    return [step for step in steps if isinstance(step, InputAdded)]
+
+
+def check_seeds(steps: Sequence[Step]) -> None:
+    """For a record from elsewhere: anyone can sign one."""
+    for cell in cells_of(steps):
+        if cell.seed is not None and not 0 <= cell.seed < 1 << 32:
+            raise Invalid("bad_record", f"Cell {cell.number} has a seed that no gateway gives.")
