@@ -1,0 +1,54 @@
+"""The gateway's refusals as exceptions again, and the two faults that only a client can see."""
+
+import json
+
+from kernelgateway.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Refusal,
+    TooLarge,
+    TooMany,
+    Unauthenticated,
+    Unavailable,
+)
+
+_BY_STATUS = {
+    kind.status: kind
+    for kind in (Invalid, Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany)
+}
+
+
+class Unreachable(Unavailable):
+    """No answer came. Unless the code is `cannot_connect`, the request may have taken effect."""
+
+
+class BadReply(Unavailable):
+    """The answer is not a gateway's, or a file's bytes do not have their hash."""
+
+
+def refusal_from(status: int, body: bytes) -> Refusal:
+    try:
+        error = json.loads(body)["error"]
+        code, message = str(error["code"]), str(error["message"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        if status in (502, 503, 504):
+            return Unreachable("bad_gateway", f"A proxy answered {status} for the gateway.")
+        code, message = (
+            f"http_{status}",
+            f"The server answered {status}, but not as a gateway does.",
+        )
+        if status not in (TooLarge.status, TooMany.status):
+            return BadReply(code, f"{message} Check the URL.")
+    refusal = _BY_STATUS.get(status, Invalid if status < 500 else Unavailable)(code, message)
+    refusal.status = status
+    return refusal
+
+
+def refusal_in_stream(data: bytes) -> Refusal:
+    """An `error` event has no status. It tells why a cell that was queued did not run."""
+    refusal = refusal_from(Unavailable.status, data)
+    if refusal.code in ("conversation_ended", "profile_removed"):
+        return Conflict(refusal.code, refusal.message)
+    return refusal

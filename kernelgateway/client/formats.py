@@ -1,0 +1,130 @@
+"""The `execute_python` tool and its results, in the shapes that model APIs take.
+
+They are plain data, typed `Any` so that each vendor's own typed dictionaries accept them.
+"""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgateway.client.replies import Result
+
+TOOL_NAME = "execute_python"
+PICTURE_TYPES = ("image/png", "image/jpeg")
+# An API refuses the whole request, and every later turn, over one picture beyond these.
+_LONGEST_SIDE = 8000
+_LARGEST_BASE64 = 5 << 20
+
+
+@dataclass(frozen=True)
+class Picture:
+    media_type: str
+    base64: str
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+    def fits_a_model(self) -> bool:
+        from PIL import Image
+
+        if len(self.base64) > _LARGEST_BASE64:
+            return False
+        kind = self.media_type.removeprefix("image/").upper()
+        try:  # reads only the header
+            with Image.open(io.BytesIO(base64.b64decode(self.base64)), formats=[kind]) as image:
+                return max(image.size) <= _LONGEST_SIDE
+        except (OSError, ValueError, Image.DecompressionBombError):
+            return False
+
+
+def for_a_model(result: Result) -> tuple[str, list[Picture]]:
+    text, pictures = result.text, []
+    for number, display in enumerate(result.displays, 1):
+        if kind := next((kind for kind in PICTURE_TYPES if kind in display), None):
+            if (picture := Picture(kind, "".join(display[kind].split()))).fits_a_model():
+                pictures.append(picture)
+            else:
+                text += (
+                    f"\nNotice: Display {number} is too large to be shown to you. Keep a picture "
+                    f"under {_LONGEST_SIDE} pixels a side and 3 MiB."
+                )
+    return text, pictures
+
+
+def failed(result: Result) -> bool:
+    """A cell that awaits approval has not failed, and must not be sent again."""
+    return result.status not in ("ok", "pending_approval")
+
+
+def anthropic_tool(description: str) -> Any:
+    """For `tools` in Anthropic's Messages API."""
+    return {"name": TOOL_NAME, "description": description, "input_schema": _parameters()}
+
+
+def anthropic_results(results: Mapping[str, Result]) -> list[Any]:
+    """The messages that answer one turn's calls. The keys are the ids of the calls."""
+    blocks = []
+    for call, result, text, pictures in _each(results):
+        content: list[Any] = [{"type": "text", "text": text}]
+        for picture in pictures:
+            source = {"type": "base64", "media_type": picture.media_type, "data": picture.base64}
+            content.append({"type": "image", "source": source})
+        # The API takes only text in an error, and the text says that the cell failed.
+        error = failed(result) and not pictures
+        blocks.append(
+            {"type": "tool_result", "tool_use_id": call, "content": content, "is_error": error}
+        )
+    return [{"role": "user", "content": blocks}] if blocks else []
+
+
+def openai_tool(description: str) -> Any:
+    """For `tools` in OpenAI's Responses API."""
+    return {"type": "function", **_function(description)}
+
+
+def openai_results(results: Mapping[str, Result]) -> list[Any]:
+    """The input items that answer one turn's calls. The keys are their `call_id`s."""
+    items = []
+    for call, _, text, pictures in _each(results):
+        output = [{"type": "input_text", "text": text}]
+        output += [{"type": "input_image", "image_url": picture.url} for picture in pictures]
+        items.append({"type": "function_call_output", "call_id": call, "output": output})
+    return items
+
+
+def openai_chat_tool(description: str) -> Any:
+    """For `tools` in OpenAI's Chat Completions API."""
+    return {"type": "function", "function": _function(description)}
+
+
+def openai_chat_results(results: Mapping[str, Result]) -> list[Any]:
+    """A tool's message holds only text, so pictures follow the last one, in a user's message."""
+    messages: list[Any] = []
+    shown: list[Any] = []
+    for call, _, text, pictures in _each(results):
+        messages.append({"role": "tool", "tool_call_id": call, "content": text})
+        if pictures:
+            shown.append({"type": "text", "text": f"The pictures that tool call {call} displayed:"})
+            shown += [{"type": "image_url", "image_url": {"url": p.url}} for p in pictures]
+    return [*messages, {"role": "user", "content": shown}] if shown else messages
+
+
+def _each(results: Mapping[str, Result]) -> Iterator[tuple[str, Result, str, list[Picture]]]:
+    return ((call, result, *for_a_model(result)) for call, result in results.items())
+
+
+def _function(description: str) -> dict[str, Any]:
+    parameters = _parameters()
+    return {"name": TOOL_NAME, "description": description, "parameters": parameters, "strict": True}
+
+
+def _parameters() -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {"code": {"type": "string", "description": "The Python code of one cell."}},
+        "required": ["code"],
+        "additionalProperties": False,
+    }

@@ -1,0 +1,205 @@
+"""A gateway, remote or embedded, seen from a client. The blocking `Client` is made from this."""
+
+import asyncio
+import contextlib
+import hashlib
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+from kernelgateway.client import replies
+from kernelgateway.client.conversation import AsyncConversation
+from kernelgateway.client.replies import Approval, ConversationInfo, ProfileInfo
+from kernelgateway.client.wire import Wire, body_of, closed, segment
+from kernelgateway.errors import Invalid
+
+if TYPE_CHECKING:
+    from kernelgateway.client.embedded import Embedded
+
+_PAGE = 100
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of a client."""
+
+    timeout: float
+    retries: int
+    config: str | PathLike[str] | Mapping[str, Any] | None
+    data_dir: str | PathLike[str] | None
+    backend: str | None
+    progress: Callable[[str], None] | None
+
+
+def _to_stderr(step: str) -> None:
+    print(f"kernelgateway: {step}", file=sys.stderr)
+
+
+class AsyncClient:
+    """Talks to `url` or KERNELGATEWAY_URL. With neither, it starts a gateway in this process.
+
+    `timeout` is the longest silence, in seconds, and does not limit a cell. `config`, `data_dir`
+    and `backend` set up the embedded gateway, and `progress` hears of its image being built.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 120,
+        retries: int = 3,
+        config: str | PathLike[str] | Mapping[str, Any] | None = None,
+        data_dir: str | PathLike[str] | None = None,
+        backend: str | None = None,
+        progress: Callable[[str], None] | None = _to_stderr,
+    ) -> None:
+        if not 0 < timeout < math.inf or retries < 0:
+            raise Invalid("bad_settings", "`timeout` must be above 0, and `retries` at least 0.")
+        embeds = (config, data_dir, backend) != (None, None, None)
+        if url is None and not embeds:
+            url = os.environ.get("KERNELGATEWAY_URL") or None
+        if url is not None and embeds:
+            message = "config, data_dir and backend set up an embedded gateway: give no URL."
+            raise Invalid("bad_settings", message)
+        if url is None and token is not None:
+            raise Invalid("bad_settings", "A token needs a URL: pass it, or set KERNELGATEWAY_URL.")
+        self._patience = timeout, retries
+        self._setup = config, data_dir, backend, progress
+        self._embedded: Embedded | None = None
+        self._wire: Wire | None = None
+        self._opening = asyncio.Lock()
+        self._closed = False
+        if url is not None:
+            token = os.environ.get("KERNELGATEWAY_TOKEN", "") if token is None else token
+            self._wire = Wire(url, token.strip(), timeout, retries)
+
+    @property
+    def data_dir(self) -> Path | None:
+        """The folder that the embedded gateway took for its record, once it has started."""
+        return self._embedded.data_dir if self._embedded else None
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Stops an embedded gateway. Conversations that were not ended can be attached again."""
+        self._closed = True
+        async with self._opening:
+            try:
+                if self._wire:
+                    await self._wire.close()
+            finally:
+                if self._embedded:
+                    await asyncio.to_thread(self._embedded.close)
+
+    async def start(
+        self,
+        *,
+        profile: str | None = None,
+        model: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> AsyncConversation:
+        """A new conversation, with a sandbox of its own."""
+        wire = await self._open()
+        fields = {"profile": profile, "model": model, "metadata": dict(metadata or {})}
+        info = await wire.fetch(ConversationInfo, "POST", "/v1/conversations", fields=fields)
+        return AsyncConversation(wire, info)
+
+    async def attach(self, id: str) -> AsyncConversation:
+        """A conversation that was started before, also one that has ended."""
+        wire = await self._open()
+        info = await wire.fetch(ConversationInfo, "GET", f"/v1/conversations/{segment(id)}")
+        return AsyncConversation(wire, info)
+
+    async def conversations(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        model: str | None = None,
+        status: str | None = None,
+        sha256: str | None = None,
+        limit: int | None = None,
+    ) -> list[ConversationInfo]:
+        """Newest first. `status` matches any cell's, and `sha256` any input's or artifact's."""
+        wire = await self._open()
+        query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
+        for name, moment in (("since", since), ("until", until)):
+            query[name] = moment and moment.astimezone().isoformat()
+        found: list[ConversationInfo] = []
+        while limit is None or len(found) < limit:
+            query["limit"] = _PAGE if limit is None else min(_PAGE, limit - len(found))
+            page = await wire.fetch(
+                replies.ConversationPage, "GET", "/v1/conversations", query=query
+            )
+            found += page.conversations
+            if page.next is None:
+                break
+            query["cursor"] = page.next
+        return found
+
+    async def profile(self, name: str = "default") -> ProfileInfo:
+        wire = await self._open()
+        return await wire.fetch(ProfileInfo, "GET", f"/v1/profiles/{segment(name)}")
+
+    async def signing_key(self) -> bytes:
+        """The public key, as PEM, that the gateway's notebooks verify with."""
+        return await (await self._open()).send("GET", "/v1/signing-key", body_of)
+
+    async def approvals(self) -> list[Approval]:
+        """The cells that wait for a decision. Needs the approver role."""
+        wire = await self._open()
+        return (await wire.fetch(replies.Approvals, "GET", "/v1/approvals")).approvals
+
+    async def decide(self, approval: Approval, *, approve: bool, reason: str = "") -> None:
+        """The decision holds only for `approval.code`, which is what the approver has seen."""
+        cell = f"{segment(approval.conversation)}/cells/{segment(approval.cell)}"
+        seen = hashlib.sha256(approval.code.encode()).hexdigest()
+        fields = {"approve": approve, "code_sha256": seen, "reason": reason}
+        wire = await self._open()
+        await wire.send("POST", f"/v1/conversations/{cell}/approval", body_of, fields=fields)
+
+    async def _open(self) -> Wire:
+        async with self._opening:
+            if self._closed:
+                raise closed()
+            if self._wire is None:
+                embedded = await asyncio.to_thread(_new_embedded)
+                await embedded.start(*self._setup)
+                self._embedded = embedded
+                self._wire = Wire(embedded.url, embedded.token, *self._patience)
+            return self._wire
+
+
+def _new_embedded() -> "Embedded":
+    """Only now is the whole gateway imported, which takes too long for a running loop."""
+    from kernelgateway.client.embedded import Embedded
+
+    return Embedded()
+
+
+@contextlib.asynccontextmanager
+async def connect_async(
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    profile: str | None = None,
+    model: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> AsyncIterator[AsyncConversation]:
+    """One conversation on a client of its own, for `async with`."""
+    async with (
+        AsyncClient(url, token, **options) as client,
+        await client.start(profile=profile, model=model, metadata=metadata) as conversation,
+    ):
+        yield conversation
