@@ -36,7 +36,7 @@ def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> 
 
     Exits with 0 only when it holds, and otherwise names the first thing that is wrong.
     """
-    trusted = [_public_key(path) for path in keys]
+    trusted = [public_key(path) for path in keys]
     try:
         if notebook.is_file() and is_bundle(notebook):
             lines = _verify_bundle(notebook, trusted, files)
@@ -49,7 +49,7 @@ def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> 
         say(one_line(line))
 
 
-def _public_key(path: Path) -> bytes:
+def public_key(path: Path) -> bytes:
     pem = path.read_bytes()
     try:
         raw_public_key(pem)
