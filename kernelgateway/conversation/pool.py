@@ -135,6 +135,13 @@ class Pool:
             for other in self._settings.profiles:
                 self._refill(other)
 
+        def retire() -> None:
+            if supervisor in self._warm[name]:
+                supervisor.remove()
+
+        if seconds := supervisor.sandbox.warm_seconds:
+            timer = asyncio.get_running_loop().call_later(seconds, retire)
+            supervisor.removal.add_done_callback(lambda _: timer.cancel())
         self._live.add(supervisor)
         supervisor.removal.add_done_callback(gone)
 

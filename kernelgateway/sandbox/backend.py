@@ -27,6 +27,8 @@ class Sandbox(ABC):
     watched_memory_bytes: int | None = None
     # A pod has an interface and routes, so only its system-call filter keeps it off the network.
     has_routes = False
+    # A sandbox with a deadline is replaced if no conversation has taken it after this long.
+    warm_seconds: float | None = None
 
     def __init__(
         self,
