@@ -5,6 +5,9 @@ This module holds what a backend must know to start the image, and imports nothi
 
 UID = 65532
 
+# In a container only root can enter it, so what a runtime mounts there is out of a cell's reach.
+CLOSED_FOLDER = ".closed"
+
 ENTRYPOINT = ["/usr/bin/python3", "-P", "-s", "-m", "kernelgateway_supervisor"]
 
 ENVIRONMENT: dict[str, str] = {

@@ -7,7 +7,7 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelgateway_image import host, tree
+from kernelgateway_image import CLOSED_FOLDER, host, tree
 
 PACKAGES = ("kernelgateway_supervisor", "kernelgateway_ipython")
 MANIFEST = "etc/kernelgateway/image.json"
@@ -47,6 +47,7 @@ def build(folder: Path, base: Path, sources: Sources) -> None:
 def build_layer(layer: Path, base: Path, sources: Sources) -> None:
     for name, content in sources.items():
         tree.write(layer / host.SITE / name, content)
+    (layer / CLOSED_FOLDER).mkdir()
     tree.byte_compile(layer)
     tree.set_modes(layer)
 
@@ -54,6 +55,7 @@ def build_layer(layer: Path, base: Path, sources: Sources) -> None:
     digest = tree.digest(contents.pop("listing") | tree.listing(layer))
     tree.write(layer / MANIFEST, json.dumps({"digest": digest, **contents}, indent=2).encode())
     tree.set_modes(layer)
+    (layer / CLOSED_FOLDER).chmod(0o744)
 
 
 def _link_tree(source: str, target: str) -> None:

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import socket
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def _mounts() -> list[dict[str, Any]]:
         mount = {
             "path": path,
             "type": fields[fields.index("-") + 1],
-            "read_only": "ro" in fields[5].split(","),
+            "read_only": "ro" in fields[5].split(",") or _is_closed_file(path),
         }
         if path in ("/outputs", "/tmp"):
             space = os.statvfs(path)
@@ -57,6 +58,16 @@ def _mounts() -> list[dict[str, Any]]:
             mount["inodes"] = _known(space.f_files)
         mounts[path] = mount  # a later mount hides an earlier one at the same path
     return list(mounts.values())
+
+
+def _is_closed_file(path: str) -> bool:
+    """Kubernetes mounts files of the node, such as /etc/hosts, that only their modes protect."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        return error.errno == errno.EACCES
+    others = stat.S_ISREG(status.st_mode) and status.st_uid != os.geteuid()
+    return others and not os.access(path, os.W_OK)
 
 
 def _known(limit: int) -> int | None:
