@@ -1,20 +1,49 @@
-"""The entry point of a container: the link is stdin and stdout."""
+"""The entry point of a container.
+
+With no arguments the link is stdin and stdout. With `pod SECONDS TASKS` it comes from the sidecar.
+"""
 
 import contextlib
 import os
+import resource
+import sys
 import traceback
 
+from kernelgateway_supervisor import sidecar
 from kernelgateway_supervisor.meter import open_memory_events
 from kernelgateway_supervisor.preload import preload
 from kernelgateway_supervisor.supervisor import fail, supervise
 
 
-def main() -> None:
+def _link_of_a_container() -> tuple[int, int]:
     incoming, outgoing = os.dup(0), os.dup(1)
     # Under gVisor, a process of the same user can open these through /proc/1/fd.
     for descriptor in (incoming, outgoing, 2):
         with contextlib.suppress(OSError):
             os.fchmod(descriptor, 0)
+    return incoming, outgoing
+
+
+def _link_of_a_pod(seconds: float, tasks: int) -> tuple[int, int]:
+    # A pod has no task limit. This one counts a user's tasks, and each pod has a user of its own.
+    resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
+    # The kubelet always adds the API server's address.
+    for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
+        del os.environ[name]
+    link = sidecar.accept_one(sidecar.SUPERVISOR, seconds).detach()
+    return link, link
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case []:
+            incoming, outgoing = _link_of_a_container()
+        case ["pod", seconds, tasks]:
+            incoming, outgoing = _link_of_a_pod(float(seconds), int(tasks))
+        case _:
+            sys.exit(__doc__)
+    del sys.argv[1:]  # a cell's argparse would read them
+    # From here on, nothing can write to a pod's log.
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nothing, descriptor)
