@@ -212,8 +212,7 @@ class AsyncConversation:
             result = None
             async for event, data in events_of(response):
                 if event == b"output" and on_output:
-                    if inspect.isawaitable(handling := on_output(parse(Output, data))):
-                        await handling
+                    await _tell(on_output, parse(Output, data))
                 elif event == b"result":
                     result = parse(kind, data)
                 elif event == b"error":
@@ -235,9 +234,11 @@ class AsyncConversation:
                 return await self._wire.send("POST", path, read, fields=fields, headers=headers)
             except Refusal:
                 raise
-            except BaseException:
+            except BaseException as error:
                 # A task of its own, since this one may be cancelled again at its next await.
                 self._interrupting = asyncio.create_task(self._abandon())
+                if isinstance(error, _ListenerFailed):
+                    raise error.args[0] from error.args[0].__cause__
                 raise
 
     async def _abandon(self) -> None:
@@ -262,6 +263,18 @@ class AsyncConversation:
         async with whole_file(target, target.parent, replace=True) as file:
             await self._wire.send("GET", f"{self._path}/{what}", lambda got: receive(got, file))
         return target
+
+
+class _ListenerFailed(Exception):
+    """Keeps a listener's own httpx error or refusal from being taken for the request's."""
+
+
+async def _tell(listener: Callable[[Output], object], output: Output) -> None:
+    try:
+        if inspect.isawaitable(handling := listener(output)):
+            await handling
+    except Exception as error:
+        raise _ListenerFailed(error) from None
 
 
 def _name_of(artifact: str | Artifact) -> str:

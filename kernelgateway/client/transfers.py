@@ -32,7 +32,8 @@ class Upload:
             if stream.seekable():
                 self._start = stream.tell()
                 stream.seek(0, os.SEEK_END)
-                self.size = max(0, stream.tell() - self._start)
+                # A file of /proc has content, though it ends at 0.
+                self.size = max(0, stream.tell() - self._start) or None
 
     @property
     def sha256(self) -> str:

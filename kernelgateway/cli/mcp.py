@@ -1,0 +1,107 @@
+"""`kernelgateway mcp`."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from kernelgateway.cli import options
+from kernelgateway.cli.signals import on_stop
+from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.client import AsyncClient
+from kernelgateway.errors import Invalid
+from kernelgateway.mcp.folders import Folders
+from kernelgateway.settings import Settings, load_settings
+
+
+@click.command("mcp")
+@click.option(
+    "--folder",
+    "folders",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="DIR",
+    help="Over stdio, a folder where the model may read files and save new ones. Repeatable.",
+)
+@click.option("--http", is_flag=True, help="Serve streamable HTTP instead of stdio.")
+@click.option("--host", help="With --http, the address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help="With --http, the port.  [default: 8889]")
+@options.url
+@options.profile
+@options.backend
+@options.config
+@options.data_dir
+def command(
+    folders: tuple[Path, ...],
+    http: bool,
+    host: str | None,
+    port: int | None,
+    url: str | None,
+    profile: str | None,
+    backend: str | None,
+    config: Path | None,
+    data_dir: Path | None,
+) -> None:
+    """Give an MCP client a sandbox, on a running gateway or else on one of its own."""
+    if http and folders:
+        raise Invalid("bad_settings", "--folder is for stdio: HTTP clients get no host files.")
+    if not http and (host, port) != (None, None):
+        raise Invalid("bad_settings", "--host and --port need --http.")
+    if url and (backend or data_dir or (config and not http)):
+        message = "With a gateway's URL, --backend, --data-dir and --config are that gateway's."
+        raise Invalid("bad_settings", message)
+    profile = profile or "default"
+    address = {"host": host or "127.0.0.1", "port": 8889 if port is None else port}
+    settings = load_settings(config, address)
+    if not url:
+        options.chosen_profile(settings, profile)
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    logging.getLogger("kernelgateway.mcp").setLevel(logging.INFO)
+
+    if http:
+        asyncio.run(_serve_http(url, profile, settings, config, data_dir, backend))
+        return
+    from kernelgateway.mcp.session import Session
+    from kernelgateway.mcp.stdio import serve_stdio
+
+    client = AsyncClient(url, config=config, data_dir=data_dir, backend=backend, progress=_tell)
+    asyncio.run(serve_stdio(Session(client, profile, Folders(folders) if folders else None)))
+
+
+async def _serve_http(
+    url: str | None,
+    profile: str,
+    settings: Settings,
+    config: Path | None,
+    data_dir: Path | None,
+    backend: str | None,
+) -> None:
+    from kernelgateway.mcp.http import Endpoint, serve_http
+
+    def on_listening(endpoint: str, stop: Callable[[], None]) -> None:
+        on_stop(stop)
+        _tell(f"Serving MCP at {endpoint}")
+
+    async with contextlib.AsyncExitStack() as opened:
+        if not url:
+            from kernelgateway.client.embedded import Embedded
+
+            embedded = Embedded(settings.token.get_secret_value() if settings.token else None)
+            await embedded.start(config, data_dir, backend, _tell)
+            opened.push_async_callback(asyncio.to_thread, embedded.close)
+            url = embedded.url
+            _tell(f"The record is in {embedded.data_dir}")
+            if not settings.token:
+                _tell(f"The token, until this server stops: {embedded.token}")
+        await AsyncClient(url, "none").close()  # a malformed URL fails now, not at each request
+        endpoint = Endpoint(functools.partial(AsyncClient, url), profile, settings)
+        await serve_http(endpoint, settings, on_listening)
+
+
+def _tell(line: str) -> None:
+    """stdout belongs to the protocol."""
+    say(one_line(line), err=True)

@@ -1,0 +1,60 @@
+"""Results and files as MCP content."""
+
+import base64
+import codecs
+from urllib.parse import quote
+
+from mcp import types
+
+from kernelgateway.client import Artifact, Invalid, Result, TooLarge
+from kernelgateway.client.formats import PICTURE_TYPES, Picture, failed, for_a_model
+from kernelgateway.outputs.text import clean_text
+
+_PAGE_BYTES = 32 << 10
+_BINARY_BYTES = 4 << 20
+_TEXT_TYPES = ("json", "jsonl", "ndjson", "xml")
+
+
+def of_text(text: str, *, error: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=error)
+
+
+def of_result(result: Result) -> types.CallToolResult:
+    text, pictures = for_a_model(result)
+    content: list[types.ContentBlock] = [types.TextContent(text=text), *map(_image, pictures)]
+    return types.CallToolResult(content=content, is_error=failed(result))
+
+
+def of_artifact(artifact: Artifact, data: bytes, offset: int) -> types.CallToolResult:
+    kind = artifact.media_type.partition(";")[0]
+    if kind.startswith("text/") or kind.endswith(_TEXT_TYPES):
+        return _page(data, offset)
+    if len(data) > _BINARY_BYTES:
+        message = f"It has {len(data):,} bytes, and a binary file may have {_BINARY_BYTES:,} here."
+        raise TooLarge("artifact_too_large", message)
+    encoded = base64.b64encode(data).decode()
+    if kind in PICTURE_TYPES and (picture := Picture(kind, encoded)).fits_a_model():
+        return types.CallToolResult(content=[_image(picture)])
+    uri = f"kernelgateway:///outputs/{quote(artifact.name)}"
+    file = types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
+    return types.CallToolResult(content=[types.EmbeddedResource(resource=file)])
+
+
+def _image(picture: Picture) -> types.ImageContent:
+    return types.ImageContent(data=picture.base64, mime_type=picture.media_type)
+
+
+def _page(data: bytes, offset: int) -> types.CallToolResult:
+    if offset > len(data):
+        raise Invalid("invalid_offset", f"The file has only {len(data)} bytes.")
+    end = offset + _PAGE_BYTES
+    # A page ends between characters.
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    text = decoder.decode(data[offset:end], final=end >= len(data))
+    # Spelling out hidden characters makes a page longer, but never this long.
+    page = of_text(clean_text(text, 16 * _PAGE_BYTES) or "There is no text here.")
+    if end < len(data):
+        end -= len(decoder.getstate()[0])
+        more = f"Notice: The file has {len(data)} bytes. For more, set offset to {end}."
+        page.content.append(types.TextContent(text=more))
+    return page
