@@ -39,7 +39,10 @@ class Files:
     def locate(self, sha256: str) -> Path | None:
         """Only a file that has been seen to have this hash."""
         if sha256 not in self._found and _SHA256.fullmatch(sha256):
-            stored = self._data_dir / "files" / sha256[:2] / sha256
+            # The SDK's embedded gateways keep their records in folders below the data folder.
+            folders = (self._data_dir, *self._data_dir.glob("embedded/*"))
+            places = [folder / "files" / sha256[:2] / sha256 for folder in folders]
+            stored = next(filter(Path.is_file, places), places[0])
             if self._bundle and sha256 in self._bundle.hashes:
                 self._found[sha256] = self._bundle.extract(sha256, self._scratch / sha256)
             elif stored.is_file() and _hash(stored) == sha256:
