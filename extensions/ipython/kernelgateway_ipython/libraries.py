@@ -42,10 +42,11 @@ def prepare(shell: Shell) -> None:
     # Its monitor thread would outlive every cell that shows a progress bar.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
     when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
+    before = set(shell.user_ns)
     for library, code in _WARM_UPS.items():
         if importlib.util.find_spec(library) and (error := shell.run(code)):
             raise RuntimeError(f"{library} does not work: {error['traceback']}")
-    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():
+    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
         del shell.user_ns[name]
 
 
