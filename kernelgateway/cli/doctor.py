@@ -25,7 +25,7 @@ _CALLER = Caller("embedded", "default", frozenset(Role))
 # takes seconds of it on some hosts.
 _LIMITS = {
     "default": {"memory_bytes": "256MiB", "tasks": 32, "outputs_bytes": "8MiB"},
-    "cpu": {"cpu_seconds": 0.2},
+    "cpu": {"cpu_seconds": 1},
 }
 _WATCHDOG = (
     "No cgroup can be made here, so the sandbox's own watchdog and rlimits hold memory and tasks. "
@@ -146,7 +146,8 @@ async def _probe(gateway: Gateway) -> bool:
             by = f", by {enforced.limits_by}" if probe.name in ("memory", "tasks") else ""
             held.append(_report(True, probe.name, f"stopped at the limit{by}"))
         else:
-            detail = f"not stopped at the limit; the status was {result.status}. {result.text}"
+            cause = result.error.message if result.error else "The code ran to its end."
+            detail = f"not stopped at the limit. {cause}"
             held.append(_report(False, probe.name, f"{detail} Try another backend or runtime."))
         await conversation.restart(_CALLER)
     if enforced.limits_by == "watchdog":

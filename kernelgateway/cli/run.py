@@ -2,32 +2,33 @@
 
 import asyncio
 import codecs
-import contextlib
 import importlib.util
-import itertools
 import json
 import math
-from collections.abc import AsyncIterator, Sequence
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from kernelgateway.audit.events import CellFinished
-from kernelgateway.audit.tokens import Caller, Role
 from kernelgateway.cli import FAILED, INTERRUPTED, options
+from kernelgateway.cli.embedded import embedded
 from kernelgateway.cli.folder import NOTEBOOK, Folder, charts
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, plain, progress, say
-from kernelgateway.conversation.cells import Cell, check_code
-from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.gateway import Gateway, open_gateway
-from kernelgateway.errors import Conflict, Invalid, TooLarge
-from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.cli.terminal import one_line, plain, say
+from kernelgateway.client import AsyncConversation, Output, Result
+from kernelgateway.conversation.cells import check_code
+from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.files.names import check_input_name
-from kernelgateway.results import CellResult
-from kernelgateway.settings import Limits, Profile, Settings, load_settings
+from kernelgateway.settings import Limits, Profile, load_settings
 
-_CALLER = Caller("embedded", "default", frozenset(Role))
+
+@dataclass
+class _Saved:
+    notebook: Path
+    artifacts: dict[str, Path]
+    charts: list[Path]
 
 
 @click.command("run")
@@ -64,40 +65,37 @@ def command(
     Exits with 0 only when its status is ok.
     """
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
-    chosen = _for_one_cell(options.chosen_profile(settings, profile), timeout)
-    # The other profiles would have their images built and their pools filled for nothing.
-    profiles = dict.fromkeys(("default", profile or "default"), chosen)
-    settings = settings.model_copy(update={"profiles": profiles})
+    chosen = _with_timeout(options.chosen_profile(settings, profile), timeout)
     code = _read_script(script, chosen.limits)
     _check_inputs(inputs, chosen.limits)
     given = [script, *inputs, settings.data_dir, *filter(None, (config, settings.signing_key))]
     folder = Folder(out, spared=given) if out else None
 
-    async def run() -> CellResult:
-        async with _opened(settings) as gateway:
-            conversation = await gateway.create(
-                _CALLER, profile=profile, metadata={"script": one_line(script.name)}
-            )
-            try:
+    async def run() -> str:
+        async with embedded(settings, profile or "default", chosen) as client:
+            metadata = {"script": one_line(script.name)}
+            async with await client.start(profile=profile, metadata=metadata) as conversation:
                 for path in inputs:
-                    await _upload(gateway, conversation, path)
-                on_stop(conversation.interrupt)
-                result = await conversation.execute(_CALLER, Cell(code))
+                    await conversation.upload(path)
+                on_stop(lambda: asyncio.ensure_future(conversation.interrupt()))
+                result = await conversation.run(code, on_output=None if as_json else _show)
                 if not as_json:
-                    await _show(gateway, conversation, result)
-                for artifact in result.artifacts if folder else ():
-                    await conversation.download(_CALLER, artifact.name)
-            finally:
-                await conversation.end(_CALLER)
-            await _deliver(gateway, conversation, result, folder, as_json)
-            return result
+                    _explain(result)
+                saved = await _save(conversation, result, folder) if folder else None
+            if saved:
+                await conversation.notebook(saved.notebook)  # now with the downloads and the end
+        if as_json:
+            more = {"conversation": conversation.id, "saved": saved and vars(saved)}
+            say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
+        else:
+            _list_files(result, saved)
+        return result.status
 
-    status = asyncio.run(run()).status
-    if status != "ok":
+    if (status := asyncio.run(run())) != "ok":
         raise SystemExit(INTERRUPTED if status == "interrupted" else FAILED)
 
 
-def _for_one_cell(profile: Profile, timeout: float | None) -> Profile:
+def _with_timeout(profile: Profile, timeout: float | None) -> Profile:
     """Whoever runs this command owns the settings, so here a timeout may also raise the limit."""
     limits = profile.limits
     if timeout is not None:
@@ -107,7 +105,7 @@ def _for_one_cell(profile: Profile, timeout: float | None) -> Profile:
         if "cpu_seconds" not in limits.model_fields_set:
             changes["cpu_seconds"] = max(timeout, limits.cpu_seconds)
         limits = limits.model_copy(update=changes)
-    return profile.model_copy(update={"limits": limits, "pool": 0})
+    return profile.model_copy(update={"limits": limits})
 
 
 def _read_script(path: Path, limits: Limits) -> str:
@@ -140,51 +138,18 @@ def _check_inputs(inputs: Sequence[Path], limits: Limits) -> None:
             raise TooLarge("input_too_large", message)
 
 
-@contextlib.asynccontextmanager
-async def _opened(settings: Settings) -> AsyncIterator[Gateway]:
-    """One gateway uses a data folder at a time. Where the user named none, another will do."""
-    async with contextlib.AsyncExitStack() as opened:
-        here = settings
-        for number in itertools.count(2):
-            try:
-                with progress() as step:
-                    gateway = await opened.enter_async_context(open_gateway(here, step))
-                break
-            except Conflict as error:
-                if error.code != "data_folder_in_use" or "data_dir" in settings.model_fields_set:
-                    raise
-                spare = settings.data_dir.with_name(f"{settings.data_dir.name}-{number}")
-                here = settings.model_copy(update={"data_dir": spare})
-        if here is not settings:
-            say(f"{settings.data_dir} is in use, so the record goes to {here.data_dir}.", err=True)
-        yield gateway
+def _show(output: Output) -> None:
+    if not any(charts([output.content.get("data", {})])):
+        click.echo(plain(output.text), nl=False, err=output.content.get("name") == "stderr")
 
 
-async def _upload(gateway: Gateway, conversation: Conversation, path: Path) -> None:
-    room = conversation.room_for_input(path.name)
-    async with gateway.record.blobs.writer() as upload:
-        with path.open("rb") as file:
-            # One chunk beyond the limit is enough for it to be refused.
-            while upload.size <= room and (
-                chunk := await asyncio.to_thread(file.read, CHUNK_BYTES)
-            ):
-                await upload.write(chunk)
-        await conversation.add_input(_CALLER, path.name, upload)
-
-
-async def _show(gateway: Gateway, conversation: Conversation, result: CellResult) -> None:
-    """From the record, which has prints and displays in the order in which they came."""
-    entries = await gateway.record.cell(conversation.id, result.id)
-    ends = (entry.event for entry in entries if isinstance(entry.event, CellFinished))
-    for output in (output for end in ends for output in end.outputs):
-        if "text" in output:
-            click.echo(plain(output["text"]), nl=False, err=output["name"] == "stderr")
-        elif "text/plain" in (data := output.get("data", {})) and not any(charts([data])):
-            say(data["text/plain"])
+def _explain(result: Result) -> None:
+    if result.stdout and not result.stdout.endswith("\n") and sys.stdout.isatty():
+        say()
     if error := result.error:
         if error.traceback:
             say(error.traceback.strip("\n"), err=True)
-        if error.name not in error.traceback or error.message[:100].strip() not in error.traceback:
+        if f"{error.name}:" not in error.traceback:
             say(f"{error.name}: {error.message}", err=True)
     if result.status == "pending_approval":
         advice = "Send it to a running gateway, where an approver can decide."
@@ -192,36 +157,28 @@ async def _show(gateway: Gateway, conversation: Conversation, result: CellResult
     else:
         for notice in result.notices:
             say(f"Notice: {notice.message}", color="yellow", err=True)
-    if result.status != "ok":
+    if not result.ok:
         say(f"The script's status is {result.status}.", color="red", err=True)
 
 
-async def _deliver(
-    gateway: Gateway,
-    conversation: Conversation,
-    result: CellResult,
-    folder: Folder | None,
-    as_json: bool,
-) -> None:
-    pictures = list(charts(result.displays))
-    stored = [(file.name, gateway.record.blobs.path(file.sha256)) for file in result.artifacts]
-    notebook, files, drawn = None, {}, []
-    if folder:
-        # First, so that no file of the script's can pose as the notebook.
-        content = await gateway.record.notebook(conversation.id)
-        notebook = await asyncio.to_thread(folder.save, NOTEBOOK, content)
-        files = {name: await asyncio.to_thread(folder.save, name, path) for name, path in stored}
-        drawn = [await asyncio.to_thread(folder.save, *picture) for picture in pictures]
+async def _save(conversation: AsyncConversation, result: Result, folder: Folder) -> _Saved:
+    # First, so that no file of the script's can pose as the notebook.
+    saved = _Saved(await conversation.notebook(folder.save(NOTEBOOK, b"")), {}, [])
+    for artifact in result.artifacts:
+        content = await conversation.read(artifact)
+        saved.artifacts[artifact.name] = folder.save(artifact.name, content)
+    saved.charts = [folder.save(*chart) for chart in charts(result.displays)]
+    return saved
 
-    if as_json:
-        saved = {"notebook": notebook, "artifacts": files, "charts": drawn} if folder else None
-        more = {"conversation": conversation.id, "saved": saved}
-        say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
-    elif folder:
-        for name, path in files.items():
-            why = "" if path == folder.path / name else f" (the name {name} was taken)"
-            say(one_line(f"Saved {path}{why}"), err=True)
-        for path in filter(None, (*drawn, notebook)):
-            say(one_line(f"Saved {path}"), err=True)
-    elif names := [name for name, _ in (*stored, *pictures)]:
-        say(one_line(f"Add --out DIR to save: {', '.join(names)}"), err=True)
+
+def _list_files(result: Result, saved: _Saved | None) -> None:
+    if saved is None:
+        names = [file.name for file in result.artifacts]
+        if names := names + [name for name, _ in charts(result.displays)]:
+            say(one_line(f"Add --out DIR to save: {', '.join(names)}"), err=True)
+        return
+    for name, path in saved.artifacts.items():
+        why = "" if path == saved.notebook.parent / name else f" (the name {name} was taken)"
+        say(one_line(f"Saved {path}{why}"), err=True)
+    for path in (*saved.charts, saved.notebook):
+        say(one_line(f"Saved {path}"), err=True)
