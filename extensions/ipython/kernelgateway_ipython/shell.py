@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import hashlib
 import sys
+import traceback
 from typing import Any, NoReturn
 
 from ipykernel.compiler import XCachingCompiler
@@ -89,7 +90,10 @@ class Shell(ZMQInteractiveShell):
         failure = result.error_before_exec or result.error_in_exec
         if failure is not None and self.error is None:
             self.error = error_content(failure, file_of(code))
-        self.last_execution_result = None  # it holds the traceback's frames
+        if failure is not None:
+            # They are in a cycle, and would hold their variables until some later collection.
+            traceback.clear_frames(failure.__traceback__)
+        self.last_execution_result = None
         self.payload_manager.clear_payload()
         return self.error
 

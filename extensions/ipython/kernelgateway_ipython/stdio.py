@@ -62,6 +62,6 @@ class Stdio:
 
 
 def flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # a cell can put anything there
-            stream.flush()
+    for name in ("stdout", "stderr"):
+        with contextlib.suppress(Exception):  # a cell can put anything there, or nothing
+            getattr(sys, name).flush()

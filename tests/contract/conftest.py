@@ -1,0 +1,80 @@
+"""What every backend must do. `--backend` chooses which ones are held to it."""
+
+import pytest
+
+from kernelgateway.audit.verify import verify
+from kernelgateway.conversation.gateway import open_gateway
+from tests.talks import CALLER, Talk, settings_for
+
+MIB = 1 << 20
+PROFILES = {
+    "default": {"pool": 1},
+    "processes": {"allow_processes": True, "limits": {"tasks": 24}},
+    "tight": {
+        "limits": {
+            "cpu_seconds": 1,
+            "memory_bytes": 256 * MIB,
+            "tasks": 16,
+            "outputs_bytes": 8 * MIB,
+            "tmp_bytes": 4 * MIB,
+            "inodes": 64,
+            "artifact_bytes": MIB,
+            "artifacts_bytes": 2 * MIB,
+            "artifacts": 10,
+        }
+    },
+    "restless": {"limits": {"idle_seconds": 0.2}},
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend", action="append", choices=["local", "docker", "runsc", "kubernetes"]
+    )
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("backend", None) or ["local", "docker"]
+    grouped = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in chosen]
+    metafunc.parametrize("backend", grouped, scope="session")
+
+
+@pytest.fixture(scope="session")
+async def core(backend, tmp_path_factory):
+    settings = settings_for(backend, tmp_path_factory.mktemp("data"), PROFILES)
+    async with open_gateway(settings) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+async def talks(core):
+    """One conversation for each profile goes through all the tests, and its notebook must hold."""
+    started = {}
+    yield started
+    for talk in started.values():
+        await talk.conversation.end(CALLER)
+        notebook = await core.record.notebook(talk.conversation.id)
+        assert verify(notebook, keys=[core.record.public_key_pem]).ended
+
+
+def shared(profile):
+    async def fixture(core, talks):
+        if profile not in talks:
+            talks[profile] = await Talk.start(core, profile)
+        talk = talks[profile]
+        await talk.ok(
+            "import asyncio, ctypes, os, shutil, signal, sys, threading, time\n"
+            "for _entry in os.scandir('/outputs'):\n"
+            "    (shutil.rmtree if _entry.is_dir() else os.unlink)(_entry.path)\n"
+            "earlier = 42"
+        )
+        yield talk
+        following = await talk.ok("print('next')")
+        assert (following.stdout, following.stderr) == ("next\n", "")
+
+    return pytest.fixture(fixture)
+
+
+talk = shared("default")
+tight = shared("tight")
+forking = shared("processes")

@@ -1,0 +1,88 @@
+import hashlib
+
+import pytest
+
+from tests.talks import CALLER, notices
+
+NAMES = ["一月.csv", "二月.csv", "reçu 1.csv", "-rf", "a" * 200]
+
+
+async def test_names_survive_both_ways(talk):
+    for name in NAMES:
+        assert (await talk.upload(name, name.encode())).path == f"/inputs/{name}"
+    result = await talk.ok(f"for name in {NAMES}: shutil.copy(f'/inputs/{{name}}', name)")
+    assert {artifact.name for artifact in result.artifacts} == set(NAMES)
+    for name in NAMES:
+        assert await talk.download(name) == name.encode()
+
+
+async def test_an_input_is_summarized_and_can_be_replaced(talk):
+    await talk.upload("table.csv", b"a,b\n1,2\n")
+    added = await talk.upload("table.csv", b"a,b\n1,2\n3,4\n")
+    assert added.summary["rows"] == 2
+    assert (
+        await talk.value("import pandas; int(pandas.read_csv('/inputs/table.csv').b.sum())") == "6"
+    )
+    assert (await talk.events())[-1].opened == ["table.csv"]
+
+
+async def test_a_large_file_travels_unaltered_both_ways(talk):
+    data = b"".join(hashlib.sha256(bytes(n)).hexdigest().encode() for n in range(999)) * 100
+    await talk.upload("large.txt", data)
+    (artifact,) = (await talk.ok("shutil.copy('/inputs/large.txt', 'copy.txt')")).artifacts
+    assert artifact.sha256 == hashlib.sha256(data).hexdigest()
+    assert await talk.download("copy.txt") == data
+
+
+async def test_only_changes_are_reported(talk):
+    await talk.ok("os.mkdir('d')\nfor n in ('a', 'b', 'd/c'): open(n, 'w').write('1')")
+    assert (await talk.ok("open('a').read()")).artifacts == []
+    result = await talk.run("open('d/c', 'w').write('2'); os.unlink('b'); 1 / 0")
+    assert (result.status, [artifact.name for artifact in result.artifacts]) == ("error", ["d/c"])
+    assert (await talk.events())[-1].deleted == ["b"]
+    assert [artifact.name for artifact in talk.conversation.artifacts()] == ["a", "d/c"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "s = os.stat('a'); open('a', 'w').write('2'); os.utime('a', ns=(0, s.st_mtime_ns))",
+        "import mmap\nwith open('a', 'r+b') as f, mmap.mmap(f.fileno(), 1) as m: m[:] = b'2'",
+        "open('b', 'w').write('2'); os.replace('b', 'a')",
+        "open('a', 'w').write('2'); os.chmod('a', 0)",
+    ],
+    ids=["time put back", "mmap", "renamed over", "unreadable"],
+)
+async def test_a_quiet_change_is_noticed(talk, change):
+    await talk.ok("open('a', 'w').write('1'); time.sleep(0.06)")
+    await talk.ok(change)
+    assert await talk.download("a") == b"2"
+
+
+@pytest.mark.parametrize(
+    "code", ["os.symlink('/etc/passwd', 'x')", "os.symlink('/', 'x')", "os.mkfifo('x')"]
+)
+async def test_links_and_special_files_get_a_notice(talk, code):
+    result = await talk.ok(code)
+    assert (result.artifacts, notices(result)) == ([], ["not_a_regular_file"])
+
+
+@pytest.mark.parametrize("name", [b"bad\xff", b"two\nlines"])
+async def test_a_name_that_cannot_be_recorded_gets_a_notice(talk, name):
+    result = await talk.ok(f"open({name}, 'w').close()")
+    assert (result.artifacts, notices(result)) == ([], ["bad_file_name"])
+
+
+async def test_a_very_deep_tree_does_no_harm(tight):
+    result = await tight.ok(
+        "for _ in range(40): os.mkdir('d' * 200); os.chdir('d' * 200)\nos.chdir('/outputs')"
+    )
+    assert notices(result) == ["not_a_regular_file"]
+
+
+async def test_files_shadow_no_module_after_a_restart(talk):
+    await talk.ok(
+        "for name in ('random', 'json', 'csv', 'mine'): open(f'{name}.py', 'w').write('x = 7')"
+    )
+    await talk.conversation.restart(CALLER)
+    assert await talk.value("import csv, random, mine; random.randrange(1), mine.x") == "(0, 7)"

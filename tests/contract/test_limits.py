@@ -1,0 +1,102 @@
+import pytest
+
+from tests.talks import Talk
+
+WRITE = "open({!r}, 'w').write('x' * {})"
+FILL = "with open({!r}, 'wb', 0) as f:\n    while True: f.write(b'x' * 65536)"
+
+
+async def test_cpu_time_is_limited_for_each_cell(tight):
+    spin = "end = time.process_time() + 0.6\nwhile time.process_time() < end: pass"
+    for _ in range(2):
+        assert 0.55 < (await tight.ok(spin)).usage.cpu_seconds < 1
+    result = await tight.run("while True: pass")
+    assert (result.status, result.variables) == ("cpu_limit", "kept")
+    assert "CPU time limit of 1 s" in result.text
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["b'x' * (2 << 30)", "held = []\nwhile True: held.append(b'x' * (1 << 20))"],
+    ids=["at once", "bit by bit"],
+)
+async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(talk, code):
+    await talk.ok(WRITE.format("kept.txt", 3))
+    result = await talk.run(f"{WRITE.format('undone.txt', 3)}\n{code}")
+    assert (result.status, result.variables) == ("out_of_memory", "lost")
+    assert "memory limit of 512 MiB" in result.text
+    assert await talk.value("import os; os.listdir()") == "['kept.txt']"
+    assert (await talk.run("os.kill(os.getpid(), 9)")).status == "crashed"
+
+
+async def test_files_count_toward_memory(talk):
+    assert (await talk.ok("len(b'x' * (280 << 20))")).usage.peak_memory_bytes > 100 << 20
+    result = await talk.run(
+        "with open('big', 'wb') as f:\n"
+        "    for _ in range(240): f.write(b'x' * (1 << 20))\n"
+        "held = b'x' * (280 << 20); time.sleep(9)"
+    )
+    assert result.status == "out_of_memory"
+
+
+async def test_threads_are_limited(tight):
+    result = await tight.run(
+        "while True: threading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+    )
+    assert (result.status, result.error.name) == ("error", "TaskLimitError")
+    assert result.variables == "lost"
+    assert "task limit of 16" in result.text
+
+
+async def test_a_fork_bomb_ends_at_the_task_limit(forking):
+    result = await forking.run("while True:\n    try: os.fork()\n    except OSError: pass")
+    assert (result.status, result.error.name) in {
+        ("error", "TaskLimitError"),
+        ("out_of_memory", "OutOfMemoryError"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "told"),
+    [
+        (FILL.format("big"), "filled /outputs, which holds 8 MiB"),
+        (FILL.format("/tmp/big"), "filled /tmp, which holds 4 MiB"),
+        ("for n in range(10**6): os.mkdir(str(n))", "inode limit of 64"),
+        ("for n in range(10**6): os.mkdir(f'/tmp/{n}')", "inode limit of 64"),
+        (WRITE.format("big", (1 << 20) + 1), "One file may have at most 1 MiB"),
+        ("for n in 'abc': open(n, 'w').write('x' * 900_000)", "All files may have at most 2 MiB"),
+        ("for n in range(10): open(str(n), 'w').write('x')", "at most 10 files"),
+    ],
+)
+async def test_storage_is_limited_and_the_cell_is_undone(tight, code, told):
+    await tight.ok(WRITE.format("kept.txt", 3))
+    result = await tight.run(f"open('kept.txt', 'a').write('more')\n{code}")
+    assert (result.status, result.artifacts) == ("artifact_limit", [])
+    assert told in result.text
+    assert await tight.value("import os; os.listdir(), open('kept.txt').read()") == (
+        "(['kept.txt'], 'xxx')"
+    )
+
+
+async def test_all_that_a_stopped_cell_did_to_files_is_undone(talk):
+    await talk.ok(
+        "os.mkdir('d')\nfor n in ('changed', 'deleted', 'd/moved'): open(n, 'w').write(n)"
+    )
+    result = await talk.run(
+        "open('changed', 'w').write('other'); os.unlink('deleted'); os.rename('d', 'e')\n"
+        "open('d', 'w').close(); open('new', 'w').close(); time.sleep(99)",
+        timeout=0.5,
+    )
+    assert (result.status, result.artifacts) == ("timeout", [])
+    after = await talk.ok(
+        "import pathlib\n"
+        "{str(p): p.read_text() for p in sorted(pathlib.Path().rglob('*')) if p.is_file()}"
+    )
+    assert after.value == "{'changed': 'changed', 'd/moved': 'd/moved', 'deleted': 'deleted'}"
+    assert after.artifacts == []
+
+
+async def test_a_neighbour_at_its_limits_does_no_harm(core, talk):
+    async with await Talk.start(core, "tight") as neighbour:
+        assert (await neighbour.run("b'x' * (2 << 30)")).status == "out_of_memory"
+    assert await talk.value("earlier") == "42"

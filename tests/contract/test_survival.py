@@ -1,0 +1,68 @@
+import signal
+
+from kernelgateway.audit.events import SandboxEnded
+from kernelgateway.conversation.gateway import open_gateway
+from tests.talks import CALLER, Talk, engine, eventually, settings_for
+
+READ_BOTH = "open('/inputs/in.txt').read(), open('deep/out.txt').read(), 'x' in globals()"
+
+
+async def furnish(talk):
+    await talk.upload("in.txt", b"in")
+    await talk.ok("import os; x = 1; os.mkdir('deep'); open('deep/out.txt', 'w').write('out')")
+
+
+async def assert_only_variables_are_lost(talk, told="lost"):
+    result = await talk.ok(READ_BOTH)
+    assert (result.value, result.variables) == ("('in', 'out', False)", told)
+    assert result.artifacts == []
+    assert (await talk.ok("1")).variables == "kept"
+
+
+def destroy(backend, sandbox):
+    if backend == "local":
+        signal.pidfd_send_signal(sandbox._pidfd, signal.SIGKILL)
+    elif backend == "kubernetes":  # deletion and eviction have tests of their own
+        sandbox.reader.feed_eof()
+    else:
+        with engine() as client:
+            client.api.kill(f"kernelgateway-{sandbox.id}")
+
+
+async def test_a_restart(talk):
+    await furnish(talk)
+    await talk.conversation.restart(CALLER)
+    await assert_only_variables_are_lost(talk)
+
+
+async def test_the_loss_of_the_sandbox_between_cells(backend, talk):
+    await furnish(talk)
+    destroy(backend, talk.supervisor.sandbox)
+    await eventually(lambda: not talk.supervisor.alive)
+    await assert_only_variables_are_lost(talk)
+
+
+async def test_the_loss_of_the_sandbox_during_a_cell(backend, talk):
+    await furnish(talk)
+    running = await talk.running("open('deep/out.txt', 'w').close(); print('go'); time.sleep(99)")
+    destroy(backend, talk.supervisor.sandbox)
+    result = await running
+    assert (result.status, result.variables, result.stdout) == ("crashed", "lost", "go\n")
+    await assert_only_variables_are_lost(talk, told="kept")
+
+
+async def test_an_idle_release(core):
+    async with await Talk.start(core, "restless") as talk:
+        await furnish(talk)
+        await eventually(lambda: talk.supervisor is None)
+        await assert_only_variables_are_lost(talk)
+        assert (await talk.events(SandboxEnded))[0].reason == "idle"
+
+
+async def test_a_restart_of_the_gateway(backend, tmp_path):
+    settings = settings_for(backend, tmp_path)
+    async with open_gateway(settings) as gateway:
+        talk = await Talk.start(gateway)
+        await furnish(talk)
+    async with open_gateway(settings) as gateway:
+        await assert_only_variables_are_lost(await Talk.resume(gateway, talk.conversation.id))

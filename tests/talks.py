@@ -1,0 +1,136 @@
+"""Conversations on a gateway without its front ends, on any backend."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.conversation.cells import Cell
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox.docker import OWNER_LABEL, connect
+from kernelgateway.settings import Settings, load_settings
+from tests.components import missing
+
+CALLER = Caller("tester", "tests", frozenset(Role))
+
+
+def settings_for(backend, data_dir, profiles=None, **settings):
+    """`backend` may also be `runsc`. Every profile starts from the backend's own default."""
+    base = {"pool": 0, "policy": {"rules": {"subprocess": "allow"}}}
+    if backend == "kubernetes":
+        cluster = load_settings()
+        settings["kubernetes"] = cluster.kubernetes
+        base |= cluster.profiles["default"].model_dump(include={"image", "runtime"})
+    elif backend != "local":
+        with engine() as client:
+            if backend == "runsc":
+                if backend not in client.info()["Runtimes"]:
+                    missing("the Docker engine has no runsc runtime")
+                backend, base["runtime"] = "docker", "runsc"
+    profiles = {name: base | own for name, own in ({"default": {}} | (profiles or {})).items()}
+    return Settings(backend=backend, data_dir=data_dir, profiles=profiles, **settings)
+
+
+def engine():
+    try:
+        return contextlib.closing(connect())
+    except Unavailable as error:
+        missing(error.message)
+
+
+def engine_holds(owner):
+    """The containers and volumes of one data folder."""
+    ours = {"label": f"{OWNER_LABEL}={owner}"}
+    with engine() as client:
+        containers = client.api.containers(all=True, filters=ours)
+        volumes = client.api.volumes(ours)["Volumes"] or []
+    return [found["Names"][0] for found in containers] + [found["Name"] for found in volumes]
+
+
+def cgroups_of(pid):
+    from kernelgateway.sandbox.cgroups import find_parents
+
+    parents = find_parents()
+    folders = {parents.memory, parents.pids} if parents else ()
+    return [found for folder in folders for found in folder.glob(f"kernelgateway-{pid}-*")]
+
+
+def descendants(pid):
+    """Of any thread, since a gateway starts its template from a worker."""
+    children = []
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                children += map(int, listing.read_text().split())
+    return children + [found for child in children for found in descendants(child)]
+
+
+def descriptors(pid="self"):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+async def eventually(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def notices(result):
+    return [notice.code for notice in result.notices]
+
+
+class Talk:
+    def __init__(self, gateway, conversation):
+        self.gateway = gateway
+        self.conversation = conversation
+
+    @classmethod
+    async def start(cls, gateway, profile=None):
+        return cls(gateway, await gateway.create(CALLER, profile=profile))
+
+    @classmethod
+    async def resume(cls, gateway, id):
+        return cls(gateway, await gateway.find(CALLER, id))
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.conversation.end(CALLER)
+
+    @property
+    def supervisor(self):
+        return self.conversation._runner.workspace._supervisor
+
+    async def run(self, code, timeout=None, listener=None):
+        return await self.conversation.execute(CALLER, Cell(code, timeout), listener)
+
+    async def ok(self, code):
+        result = await self.run(code)
+        assert result.status == "ok", result.text
+        return result
+
+    async def value(self, code):
+        return (await self.ok(code)).value
+
+    async def running(self, code, timeout=None):
+        """Gives the cell's task once the cell has printed a line."""
+        printed = asyncio.Event()
+        task = asyncio.create_task(self.run(code, timeout, lambda _: printed.set()))
+        task.add_done_callback(lambda _: printed.set())
+        await printed.wait()
+        return task
+
+    async def upload(self, name, data):
+        upload = self.gateway.record.blobs.writer()
+        await upload.write(data)
+        return await self.conversation.add_input(CALLER, name, upload)
+
+    async def download(self, name):
+        artifact = await self.conversation.download(CALLER, name)
+        return self.gateway.record.blobs.path(artifact.sha256).read_bytes()
+
+    async def events(self, *types):
+        entries = await self.gateway.record.entries(self.conversation.id, *types)
+        return [entry.event for entry in entries]
