@@ -11,7 +11,7 @@ from tornado.web import Application
 from kernelgateway.audit.tokens import Role, Tokens
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.server import connections, openapi, routes
+from kernelgateway.server import connections, jupyter, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import BaseHandler, NoSuchRoute
 from kernelgateway.server.site import Site
@@ -39,8 +39,9 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         tokens = await asyncio.to_thread(Tokens, settings.data_dir)
         opened.callback(tokens.close)
         site = Site(settings, Access(settings, tokens))
+        kernels = jupyter.Kernels()
         listener = connections.Listener(
-            _application(site),
+            _application(site, kernels),
             ssl_options=tls,
             chunk_size=_CHUNK_BYTES,
             idle_connection_timeout=settings.client_timeout_seconds,
@@ -51,6 +52,7 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         opened.callback(listener.stop)
 
         gateway = await opened.enter_async_context(open_gateway(settings, progress))
+        opened.push_async_callback(kernels.close)
         opened.push_async_callback(_wind_down, site, listener)
         # Last, so that a start which fails does not use up the one showing of this token.
         first_token = None if settings.token else await asyncio.to_thread(_first_token, tokens)
@@ -60,9 +62,9 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         yield Server(url, gateway, first_token)
 
 
-def _application(site: Site) -> Application:
+def _application(site: Site, kernels: jupyter.Kernels) -> Application:
     return Application(
-        [*routes.rules()],
+        [*routes.rules(), *jupyter.routes(kernels)],
         default_handler_class=NoSuchRoute,
         log_function=BaseHandler.log_request,
         openapi=openapi.document,

@@ -1,0 +1,97 @@
+"""One client's WebSocket. A client that stops reading is cut off, and holds nothing up."""
+
+import asyncio
+from typing import ClassVar
+
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.errors import Invalid, Refusal, TooMany
+from kernelgateway.server.jupyter.handlers import JupyterHandler, like
+from kernelgateway.server.jupyter.kernel import Kernel
+
+_SOCKETS_FOR_A_KERNEL = 16
+# For the headers of a cell's messages, of which there can be some 3,000.
+_SPARE_BYTES = 8 << 20
+# What tornado keeps for each frame that has not left, apart from its bytes.
+_FRAME_OVERHEAD = 2 << 10
+# JSON may spend six bytes on one byte of code.
+_ESCAPE_BYTES = 6
+
+
+class Channels(JupyterHandler, WebSocketHandler):
+    rights_by_method: ClassVar = {"GET": like("POST", "/{id}/cells")}
+    # Pings keep proxies from closing the socket. Some clients answer them only while they read.
+    ping_interval = 30
+    ping_timeout = 0
+
+    conversation: Conversation
+    session: str | None
+    _kernel: Kernel
+    _unsent = 0
+
+    async def get(self, id: str) -> None:
+        self.conversation = await self.find_open(id)
+        if self.request.headers.get("Upgrade", "").lower() != "websocket":
+            raise Invalid("invalid_request", "This route is a WebSocket.")
+        self.session = self.get_query_argument("session_id", None)
+        self._limits = limits = self.conversation.profile.limits
+        # Room for all that one cell can put out, display updates included.
+        texts = limits.stdout_bytes + limits.stderr_bytes + limits.value_bytes
+        self._most_unsent = _SPARE_BYTES + 2 * limits.displays_bytes + 3 * texts
+        self._kernel = await self.kernels.open(self.conversation, self.gateway.record)
+        if len(self._kernel.clients) >= _SOCKETS_FOR_A_KERNEL:
+            message = f"A kernel may have {_SOCKETS_FOR_A_KERNEL} sockets. Close one first."
+            raise TooMany("too_many_sockets", message)
+        await super().get()
+
+    @property
+    def max_message_size(self) -> int:
+        return self.body_limit + _ESCAPE_BYTES * self._limits.code_bytes
+
+    @property
+    def gone(self) -> bool:
+        return self._stream.closed()
+
+    def open(self, *_: str, **__: str) -> None:
+        self._kernel.clients.append(self)
+
+    async def on_message(self, message: str | bytes) -> None:
+        if self.ws_connection:
+            await self._kernel.receive(self, message)
+
+    def on_close(self) -> None:
+        if hasattr(self, "_kernel") and self in self._kernel.clients:
+            self._kernel.clients.remove(self)
+
+    def deliver(self, frame: str) -> None:
+        cost = len(frame) + _FRAME_OVERHEAD
+        if self._unsent + cost > self._most_unsent:
+            self.hang_up(1008, "This client does not read its messages. Results are recorded.")
+            return
+        try:
+            sending = self.write_message(frame)
+        except WebSocketClosedError:
+            return
+
+        def sent(sending: asyncio.Future[None]) -> None:
+            self._unsent -= cost
+            if not sending.cancelled():
+                sending.exception()  # the socket closed, which `on_close` hears
+
+        self._unsent += cost
+        sending.add_done_callback(sent)
+
+    def check_token(self) -> bool:
+        in_query = self.request.query_arguments.get("token", [b""])[-1]
+        try:
+            self.site.access.authenticate(self.request.headers.get("Authorization", ""), in_query)
+        except Refusal:
+            self.hang_up(1008, "The token has been revoked.")
+            return False
+        return True
+
+    def hang_up(self, code: int, reason: str) -> None:
+        """tornado drops the connection, and its buffer, if the client does not answer in 5 s."""
+        self.close(code, reason)
+        self.on_close()

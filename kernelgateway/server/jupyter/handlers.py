@@ -1,0 +1,155 @@
+"""Jupyter's HTTP routes. Each takes its rights from the REST route that does the same."""
+
+import json
+from collections.abc import Mapping
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from kernelgateway import __version__
+from kernelgateway.audit.queries import LARGEST_PAGE
+from kernelgateway.audit.tokens import Role
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.errors import NotFound
+from kernelgateway.server.access import ANY_TOKEN, Rights
+from kernelgateway.server.handler import BaseHandler
+from kernelgateway.server.jupyter.kernels import DEFAULT_SPEC, Kernels
+from kernelgateway.server.jupyter.messages import Json
+from kernelgateway.server.parsing import parse_body
+from kernelgateway.server.routes import ROUTES
+
+_REST_RIGHTS = {(route.method, route.path): route.rights for route in ROUTES}
+
+
+def like(method: str, path: str) -> Rights | None:
+    return _REST_RIGHTS[method, f"/v1/conversations{path}"]
+
+
+class Start(BaseModel):
+    """Clients also send `env` and `path`. Nothing of the client's reaches a sandbox."""
+
+    name: str | None = None
+
+
+class JupyterHandler(BaseHandler):
+    token_in_query = True
+    rights_by_method: ClassVar[Mapping[str, Rights | None]] = {}
+
+    def initialize(self, kernels: Kernels, route_name: str) -> None:
+        self.kernels = kernels
+        self.route_name = route_name
+
+    def choose_route(self) -> None:
+        self.rights = self.rights_by_method.get(self.request.method or "", ANY_TOKEN)
+
+    async def find_open(self, id: str) -> Conversation:
+        """Clients take a 404 to mean that a kernel has been shut down."""
+        if (conversation := await self.find(id)).ended:
+            raise NotFound("conversation_ended", "This kernel's conversation has ended.")
+        return conversation
+
+    async def reply_json(self, value: object) -> None:
+        await self.reply_bytes(json.dumps(value).encode())
+
+    async def reply_model(self, conversation: Conversation) -> None:
+        if (info := await self.gateway.record.conversation(conversation.id)) is None:
+            raise NotFound("conversation_not_found", "There is no such conversation.")
+        await self.reply_json(self.kernels.model(info, conversation))
+
+    def profiles(self) -> dict[str, str]:
+        """Each kernelspec's profile."""
+        return {DEFAULT_SPEC: "default"} | {name: name for name in self.site.settings.profiles}
+
+    def profile_of(self, spec: str) -> str:
+        if spec not in (profiles := self.profiles()):
+            message = f"There is no such kernelspec. They are: {', '.join(profiles)}."
+            raise NotFound("kernelspec_not_found", message)
+        return profiles[spec]
+
+
+class Version(JupyterHandler):
+    """As in Jupyter it needs no token, and clients poll it to see that the server is up."""
+
+    rights_by_method: ClassVar = {"GET": None}
+
+    async def get(self) -> None:
+        self.gateway  # noqa: B018 (it refuses until the gateway has started)
+        await self.reply_json({"version": __version__})
+
+
+class Specs(JupyterHandler):
+    async def get(self, name: str | None = None) -> None:
+        if name is None:
+            specs = {spec: self._spec(spec) for spec in self.profiles()}
+            await self.reply_json({"default": DEFAULT_SPEC, "kernelspecs": specs})
+        else:
+            await self.reply_json(self._spec(name))
+
+    def _spec(self, name: str) -> Json:
+        profile = self.profile_of(name)
+        label = "sandbox" if name == DEFAULT_SPEC else f"{name} sandbox"
+        spec = {
+            "argv": [],
+            "env": {},
+            "display_name": f"Python 3 ({label})",
+            "language": "python",
+            "interrupt_mode": "message",
+            "metadata": {"debugger": False, "kernelgateway": {"profile": profile}},
+        }
+        return {"name": name, "spec": spec, "resources": {}}
+
+
+class AllKernels(JupyterHandler):
+    rights_by_method: ClassVar = {"GET": like("GET", ""), "POST": like("POST", "")}
+
+    async def get(self) -> None:
+        caller, infos, cursor = self.caller, [], None
+        only = caller.name if caller.roles.isdisjoint((Role.reviewer, Role.admin)) else None
+        while True:
+            page = await self.gateway.record.conversations(
+                caller.tenant, status="open", caller=only, limit=LARGEST_PAGE, cursor=cursor
+            )
+            infos += page.conversations
+            if (cursor := page.next) is None:
+                break
+        await self.reply_json(self.kernels.models(infos))
+
+    async def post(self) -> None:
+        profile = self.profile_of(parse_body(Start, self.body).name or DEFAULT_SPEC)
+        conversation = await self.gateway.create(self.caller, profile=profile)
+        self.conversation_id = conversation.id
+        self.set_status(201)
+        self.set_header("Location", f"/api/kernels/{conversation.id}")
+        await self.reply_model(conversation)
+
+
+class OneKernel(JupyterHandler):
+    rights_by_method: ClassVar = {"GET": like("GET", "/{id}"), "DELETE": like("DELETE", "/{id}")}
+
+    async def get(self, id: str) -> None:
+        await self.reply_model(await self.find_open(id))
+
+    async def delete(self, id: str) -> None:
+        conversation = await self.find(id)
+        await conversation.end(self.caller)
+        if kernel := self.kernels.get(conversation):
+            kernel.close_if_ended(conversation)
+        self.set_status(204)
+
+
+class Interrupt(JupyterHandler):
+    rights_by_method: ClassVar = {"POST": like("POST", "/{id}/interrupt")}
+
+    async def post(self, id: str) -> None:
+        (await self.find_open(id)).interrupt()
+        self.set_status(204)
+
+
+class Restart(JupyterHandler):
+    rights_by_method: ClassVar = {"POST": like("POST", "/{id}/restart")}
+
+    async def post(self, id: str) -> None:
+        conversation = await self.find_open(id)
+        kernel = await self.kernels.open(conversation, self.gateway.record)
+        await kernel.restart(conversation, self.caller)
+        await self.reply_model(conversation)

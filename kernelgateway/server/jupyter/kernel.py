@@ -1,0 +1,266 @@
+"""A conversation as Jupyter's clients see it: requests in, and messages to its sockets.
+
+Every request gets `busy`, a reply and `idle`. Those that can run code wait in one queue, and the
+rest are answered at once, without a sandbox.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from kernelgateway.audit.chain import timestamp
+from kernelgateway.audit.tokens import Caller
+from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.errors import Refusal, TooMany, Unavailable
+from kernelgateway.server.jupyter import messages, replies
+from kernelgateway.server.jupyter.fitting import Fitter, echo
+from kernelgateway.server.jupyter.messages import UNASKED, Json, Request
+
+log = logging.getLogger(__name__)
+
+# "Run all" sends a whole notebook at once, so this queue is longer than a conversation's.
+_QUEUED_REQUESTS = 1000
+_QUEUED_BYTES = 16 << 20
+_RUNS_CODE = ("execute_request", "complete_request", "inspect_request")
+_FIXED_REPLIES: dict[str, Json] = {
+    "comm_info_request": {"status": "ok", "comms": {}},
+    "is_complete_request": {"status": "unknown"},
+}
+
+
+class Client(Protocol):
+    """One WebSocket. `session` is the same when a client connects again."""
+
+    conversation: Conversation
+    session: str | None
+
+    @property
+    def caller(self) -> Caller: ...
+
+    @property
+    def gone(self) -> bool: ...
+
+    def deliver(self, frame: str) -> None:
+        """Neither blocks nor raises."""
+
+    def check_token(self) -> bool:
+        """Hangs up if the token has been revoked."""
+
+    def hang_up(self, code: int, reason: str) -> None: ...
+
+
+@dataclass
+class _Waiting:
+    client: Client
+    request: Request
+    aborted: str | None = None
+
+
+class Kernel:
+    """It reaches its conversation through its clients, so that it keeps no idle one in memory."""
+
+    def __init__(self, cells: int, python: str) -> None:
+        self.clients: list[Client] = []
+        self.last_activity = timestamp()
+        self._count = cells
+        self._python = python
+        self._session = secrets.token_hex(16)
+        self._queue: deque[_Waiting] = deque()
+        self._queued_bytes = 0
+        self._worker: asyncio.Task[None] | None = None
+        self._running: Request | None = None
+
+    @property
+    def working(self) -> bool:
+        return self._worker is not None
+
+    async def receive(self, client: Client, frame: str | bytes) -> None:
+        self.last_activity = timestamp()
+        try:
+            request = messages.parse(frame)
+        except Refusal as refused:
+            client.deliver(self._frame(UNASKED, "iopub", "error", replies.refusal(refused)))
+            return
+        full = len(self._queue) >= _QUEUED_REQUESTS or self._queued_bytes >= _QUEUED_BYTES
+        if request.kind in _RUNS_CODE and not full:
+            self._queue.append(_Waiting(client, request))
+            self._queued_bytes += request.size
+            self._worker = self._worker or asyncio.create_task(self._work())
+        elif self._admits(client):
+            with self._answering(client, request):
+                await self._answer_now(client, request)
+            if self._running:
+                self._publish(self._running, "status", {"execution_state": "busy"})
+            self.close_if_ended(client.conversation)
+
+    def abort_waiting(self, reason: str, client: Client | None = None) -> None:
+        for waiting in self._queue:
+            if waiting.request.kind == "execute_request" and client in (None, waiting.client):
+                waiting.aborted = reason
+
+    async def restart(self, conversation: Conversation, caller: Caller) -> None:
+        self.abort_waiting("the kernel was restarted")
+        await conversation.restart(caller)
+
+    def close_if_ended(self, conversation: Conversation) -> None:
+        """The worker answers what is in the queue first, and then comes here itself."""
+        if conversation.ended and not self._worker:
+            self._publish(UNASKED, "status", {"execution_state": "dead"})
+            for client in list(self.clients):
+                client.hang_up(1000, "The conversation has ended.")
+
+    def _admits(self, client: Client) -> bool:
+        """Output goes to every socket, so every token is looked at again."""
+        return client not in [c for c in {client, *self.clients} if not c.check_token()]
+
+    async def _work(self) -> None:
+        while self._queue:
+            waiting = self._queue.popleft()
+            client, request = waiting.client, waiting.request
+            self._queued_bytes -= request.size
+            if not self._admits(client):
+                continue
+            self._running = request
+            with self._answering(client, request):
+                if waiting.aborted:
+                    error = replies.failure("Aborted", f"The cell did not run: {waiting.aborted}.")
+                    self._fail(client, request, error, "aborted")
+                elif request.kind == "execute_request":
+                    await self._execute(client, request)
+                else:
+                    await self._inspect(client, request)
+            self.last_activity = timestamp()
+        self._worker = self._running = None
+        self.close_if_ended(client.conversation)
+
+    @contextlib.contextmanager
+    def _answering(self, client: Client, request: Request) -> Iterator[None]:
+        self._publish(request, "status", {"execution_state": "busy"})
+        try:
+            yield
+        except Refusal as refused:
+            self._fail(client, request, replies.refusal(refused))
+        except Exception:
+            log.exception("A request failed", extra={"conversation": client.conversation.id})
+            fault = Unavailable("internal_error", "The gateway failed. Its log has the cause.")
+            self._fail(client, request, replies.refusal(fault))
+        self._publish(request, "status", {"execution_state": "idle"})
+
+    async def _answer_now(self, client: Client, request: Request) -> None:
+        match request.kind:
+            case "kernel_info_request":
+                self._reply(client, request, replies.kernel_info(self._python))
+            case "interrupt_request":
+                client.conversation.interrupt()
+                self._reply(client, request, {"status": "ok"})
+            case "shutdown_request":
+                if restart := request.read(messages.Shutdown).restart:
+                    await self.restart(client.conversation, client.caller)
+                else:
+                    await client.conversation.end(client.caller)
+                self._reply(client, request, {"status": "ok", "restart": restart})
+            case "comm_open" | "comm_msg":
+                closed = {"comm_id": request.read(messages.Comm).comm_id, "data": {}}
+                self._publish(request, "comm_close", closed)
+            case "debug_request":
+                self._reply(client, request, replies.debugging(request.read(messages.Debug)))
+            case kind if kind in _RUNS_CODE:
+                raise TooMany("queue_full", "Too many requests are waiting for this kernel.")
+            case kind if kind in _FIXED_REPLIES:
+                self._reply(client, request, _FIXED_REPLIES[kind])
+            case kind:
+                self._fail(client, request, replies.unsupported(ascii(kind)))
+
+    async def _execute(self, client: Client, request: Request) -> None:
+        asked, fitter = request.read(messages.Execute), Fitter()
+
+        def show(event: Json) -> None:
+            kind, content = event["msg_type"], event["content"]
+            if kind == "execute_result":
+                if asked.silent:
+                    return
+                content = content | counted
+            for part in fitter.output(kind, content):
+                self._publish(request, kind, part)
+
+        # Silent cells count too, so that the numbers are those of the notebook.
+        self._count += 1
+        counted = {"execution_count": self._count}
+        if not asked.silent:
+            self._publish(request, "execute_input", {"code": echo(asked.code), **counted})
+        failed = True
+        try:
+            result = await client.conversation.execute(client.caller, Cell(asked.code), show)
+            failed = result.status != "ok"
+        except Refusal:
+            self._count -= 1
+            raise
+        finally:
+            if failed and asked.stop_on_error and not asked.silent:
+                self.abort_waiting("an earlier cell failed", client)
+
+        error, stderr, metadata = replies.ending(result, client.conversation.id, fitter)
+        if error:
+            self._fail(client, request, error, metadata=metadata)
+            return
+        show({"msg_type": "stream", "content": {"name": "stderr", "text": stderr}})
+        refused = replies.expressions(asked.user_expressions)
+        reply = {"status": "ok", **counted, "payload": [], "user_expressions": refused}
+        self._reply(client, request, reply, metadata)
+
+    async def _inspect(self, client: Client, request: Request) -> None:
+        asked = request.read(messages.Inspect)
+        kind: Literal["complete", "inspect"]
+        kind = "complete" if request.kind == "complete_request" else "inspect"
+        cursor = len(asked.code) if asked.cursor_pos is None else asked.cursor_pos
+        status, reply = await client.conversation.inspect(
+            client.caller, kind, asked.code, cursor, asked.detail_level
+        )
+        if status != "ok":
+            raise Refusal(status, f"The request ended with the status {status}.")
+        completing = kind == "complete"
+        checked = replies.completion(reply, asked.code) if completing else replies.inspection(reply)
+        if checked is None:
+            raise Refusal("invalid_reply", "The sandbox's reply was malformed, and was dropped.")
+        self._reply(client, request, {"status": "ok", **checked})
+
+    def _fail(
+        self,
+        client: Client,
+        request: Request,
+        error: Json,
+        status: str = "error",
+        metadata: Json | None = None,
+    ) -> None:
+        """Agent clients never read a reply, so a cell's failure is published as well."""
+        content = {"status": status, **error}
+        if request.kind == "execute_request":
+            self._publish(request, "error", error)
+            content["execution_count"] = self._count if metadata else None
+        self._reply(client, request, content, metadata)
+
+    def _reply(
+        self, client: Client, request: Request, content: Json, metadata: Json | None = None
+    ) -> None:
+        if not request.kind.endswith("_request"):
+            return
+        if client not in self.clients and client.session:
+            client = next((c for c in self.clients if c.session == client.session), client)
+        kind = f"{request.kind.removesuffix('_request')}_reply"
+        client.deliver(self._frame(request, request.channel, kind, content, metadata))
+
+    def _publish(self, request: Request, kind: str, content: Json) -> None:
+        frame = self._frame(request, "iopub", kind, content)
+        for client in list(self.clients):
+            client.deliver(frame)
+
+    def _frame(
+        self, request: Request, channel: str, kind: str, content: Json, metadata: Json | None = None
+    ) -> str:
+        return messages.encode(self._session, request, channel, kind, content, metadata)
