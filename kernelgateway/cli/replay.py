@@ -141,21 +141,24 @@ class _Replay:
                 parent=parent,
             )
             report = Report(self.steps, self.files, stored_in(gateway.record.blobs))
+            folder = None
             try:
                 folder = Folder(self.out or Path(f"replay-{conversation.id[:8]}"), self.spared)
                 async for remark in self._remarks(gateway, trusted):
                     report.line(one_line(remark), "yellow")
                 player = Player(gateway, caller, conversation, self.files.locate, trusted=trusted)
                 whole = await self._play(player, conversation, report)
+                report.conclude()
                 for artifact in conversation.artifacts():
                     await conversation.download(caller, artifact.name)
             finally:
                 report.flush()
                 await conversation.end(caller)
-            report.conclude()
-            await _save(gateway, conversation, folder)
+                # Also after a failure, since this may be the only record of what ran.
+                if folder:
+                    await _save(gateway, conversation, folder)
         if not whole:
-            say("Interrupted, so later cells did not run.", color="red", err=True)
+            say("Interrupted: the replay is not complete.", color="red", err=True)
             return INTERRUPTED
         return FAILED if report.verdicts["different"] else 0
 

@@ -58,6 +58,7 @@ class Report:
             self._input(outcome)
 
     def conclude(self) -> None:
+        self.flush()
         tally = ", ".join(f"{self.verdicts[v]} {v}" for v in _COLORS if self.verdicts[v])
         say(f"\n{count(self.verdicts.total(), 'cell')}{': ' * bool(tally)}{tally}.", bold=True)
         if self._changed:
@@ -111,7 +112,11 @@ def diff(difference: Difference) -> list[str]:
     old, new = _lines(difference.recorded), _lines(difference.again)
     if old == new:
         return ["[only the final line break differs]"]
-    start = max(_in_common(old, new) - 1, 0)
+    # Equal starts and ends go, but for a line: difflib loses its way in many repeated lines.
+    head = _in_common(old, new)
+    tail = max(_in_common(old[head:][::-1], new[head:][::-1]) - 1, 0)
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    start = max(head - 1, 0)
     end = start + _COMPARED_LINES
     lines = list(_hunks(old[start:end], new[start:end]))
     if len(lines) > _DIFF_LINES:
@@ -131,7 +136,7 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
                 continue
             # Line against line where they pair off, so that a long run shows both sides.
             for one, other in zip(old[a:b], new[c:d], strict=False):
-                at = _in_common(one, other)
+                at = _in_common(one, other) if max(len(one), len(other)) > _LINE_CHARACTERS else 0
                 yield from (f"- {_cut(one, at)}", f"+ {_cut(other, at)}")
             paired = min(b - a, d - c)
             yield from (f"- {_cut(line)}" for line in old[a + paired : b])
@@ -149,8 +154,6 @@ def _lines(text: str) -> list[str]:
 
 
 def _cut(line: str, around: int = 0) -> str:
-    if len(line) <= _LINE_CHARACTERS:
-        return line
     start = max(around - _LINE_CHARACTERS // 2, 0)
     end = start + _LINE_CHARACTERS
     return "…" * bool(start) + line[start:end] + "…" * (end < len(line))

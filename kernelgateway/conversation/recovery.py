@@ -122,7 +122,7 @@ class _Recovery:
         if again.stopped:
             self._check_time()
         if not found.matches:
-            raise _Failed(f"Cell {submitted.cell} did not do the same again. {found.detail}")
+            raise _Failed(f"Cell {cell.number} did not do the same again. {found.detail}")
 
     def _check_time(self) -> float:
         if self._workspace.interrupted:
@@ -142,7 +142,7 @@ class _Recovery:
             verdict = await check_cell(code, self._profile, image)
             if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
                 return verdict.code
-        raise _Failed(f"The profile's policy no longer allows cell {cell.submitted.cell}.")
+        raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
 
 
 def _begins_a_kernel(step: Step) -> bool:

@@ -116,11 +116,8 @@ class Player:
             self._seed = None
 
         found = await original.compare(progress.finished, record.blobs)
-        image = await self._gateway.services.pool.image(conversation.profile_name)
         if result.status == "denied":
             found = replace(found, detail="This profile's policy denied it, so it did not run.")
-        elif not found.matches and step.image not in (None, image.digest):
-            found = replace(found, detail=f"{found.detail} It ran on another image.")
         return result.id, found
 
 
@@ -140,9 +137,8 @@ async def fork(
     gateway: Gateway, caller: Caller, parent: Conversation, cell: str | None, inputs_only: bool
 ) -> tuple[Conversation, list[CellCompared]]:
     """A new conversation as `parent` was just after `cell`, or as it is now."""
-    reviewer = Role.reviewer in caller.roles
     # A fork holds the parent's inputs and code, which are part of the record.
-    if not reviewer and caller.name != parent.starter:
+    if Role.reviewer not in caller.roles and caller.name != parent.starter:
         message = "Only a reviewer, or the token that started a conversation, may fork it."
         raise Forbidden("not_the_starter", message)
     if parent.profile_name not in gateway.settings.profiles:
@@ -165,16 +161,14 @@ async def fork(
     )
     player = Player(gateway, caller, child, stored_in(gateway.record.blobs), trusted=True)
     try:
+        image = await gateway.services.pool.image(opening.profile)
         judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
     except BaseException:
         # Nobody would learn its id, so it would hold a sandbox for nothing.
         with contextlib.suppress(Unavailable):
             await child.end(None)
         raise
-    return child, [
-        each.event if reviewer or each.original.submitted.caller == caller.name else _blank(each)
-        for each in judged
-    ]
+    return child, [_as_told(each, caller, image.digest) for each in judged]
 
 
 def _up_to(steps: list[Step], cell: str | None) -> list[Step]:
@@ -188,7 +182,12 @@ def _up_to(steps: list[Step], cell: str | None) -> list[Step]:
     raise NotFound("cell_not_found", "This conversation has no such cell.")
 
 
-def _blank(judged: Judged) -> CellCompared:
-    """A cell's id is the key to its result, and this one's belongs to somebody else."""
-    detail = "Another caller sent this cell."
-    return CellCompared(cell=None, original="", verdict=judged.event.verdict, detail=detail)
+def _as_told(judged: Judged, caller: Caller, image: str) -> CellCompared:
+    event, original = judged.event, judged.original
+    if Role.reviewer not in caller.roles and original.submitted.caller != caller.name:
+        # A cell's id is the key to its result, and this one's is somebody else's.
+        detail = "Another caller sent this cell."
+        return CellCompared(cell=None, original="", verdict=event.verdict, detail=detail)
+    if event.verdict == "different" and original.image not in (None, image):
+        return event.model_copy(update={"detail": f"{event.detail} The image has changed since."})
+    return event

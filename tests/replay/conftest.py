@@ -1,0 +1,22 @@
+import pytest
+
+from kernelgateway.conversation.gateway import open_gateway
+from tests.talks import settings_for
+
+TOOLS = {"ticket": {"entry_point": "tests.replay.tickets:ticket"}}
+PROFILES = {
+    "tools": {
+        "tools": TOOLS,
+        "policy": {"rules": {"eval": "approve"}},
+        "limits": {"wall_seconds": 45},
+    },
+    "hasty": {"tools": TOOLS, "recover_variables": True, "limits": {"recovery_seconds": 1}},
+}
+
+
+@pytest.fixture(scope="session")
+async def core(tmp_path_factory):
+    """A gateway without its front ends. It holds the lock of its data folder throughout."""
+    settings = settings_for("local", tmp_path_factory.mktemp("replay") / "data", PROFILES)
+    async with open_gateway(settings) as gateway:
+        yield gateway

@@ -1,0 +1,207 @@
+import asyncio
+import hashlib
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kernelgateway.audit import events
+from kernelgateway.audit.record import Record
+from kernelgateway.audit.verify import verify
+from kernelgateway.cli import main
+from kernelgateway.cli.replay_files import Files
+from kernelgateway.conversation.cells import Cell
+from kernelgateway.errors import Invalid
+from kernelgateway.policy.operations import Total, code_for
+from kernelgateway.settings import Settings
+from tests.replay import tickets
+from tests.talks import CALLER, Talk
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
+TOTAL = code_for(Total(operation="total", input="invoices.csv", columns=["amount"]))
+APPROVED = "eval('total')"
+
+
+async def replay(*arguments):
+    words = ["replay", *map(str, arguments), "--backend", "local"]
+    return await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
+
+
+async def example(number, *more):
+    """Runs one of the manual's commands, whose lines must all be printed, in their order."""
+    command, *lines = re.findall(r"```console\n(.*?)\n```", MANUAL, re.DOTALL)[number].split("\n")
+    result = await replay(*shlex.split(command)[3:], *more)
+    printed = iter(result.stdout.split("\n"))
+    assert all(line in printed for line in lines), result.output
+    return result
+
+
+def events_in(path, kind, keys=()):
+    entries = verify(Path(path).read_bytes(), keys=keys).entries
+    return [entry.event for entry in entries if isinstance(entry.event, kind)]
+
+
+@pytest.fixture(scope="module")
+async def recorded(core):
+    async with await Talk.start(core, "tools") as talk:
+        await talk.ok("import pandas as pd")
+        await talk.upload("invoices.csv", b"id,amount\na,1200\nb,850\n")
+        await talk.ok(
+            "amounts = pd.read_csv('/inputs/invoices.csv').amount\n"
+            "total = int(pd.to_numeric(amounts, errors='coerce').sum())\ntotal"
+        )
+        await talk.ok(
+            "pd.Series([total]).to_excel('total.xlsx'); print(total, file=open('t', 'w'))"
+        )
+        await talk.ok("[tools.ticket()['number'] for _ in range(2)]")
+        await talk.conversation.execute(CALLER, Cell(TOTAL, operation="total"))
+        await tickets.approve(talk, await talk.run(APPROVED), APPROVED)
+    return talk.conversation.id
+
+
+@pytest.fixture
+async def desk(core, recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERNELGATEWAY_DATA_DIR", str(tmp_path / "unused"))
+    Path("notebook.ipynb").write_bytes(await core.record.notebook(recorded))
+    shutil.move(await core.record.bundle(recorded), "bundle.zip")
+    return tmp_path
+
+
+async def test_a_notebook_replays_from_the_folder_of_a_running_gateway(core, recorded, desk):
+    Path("data").symlink_to(core.settings.data_dir)
+    Path("gateway.toml").write_text(
+        '[profiles.tools]\nlimits.wall_seconds = 45\npolicy.rules.eval = "approve"'
+    )
+    issued = len(tickets.issued)
+    result = await example(0, "--config", "gateway.toml")
+    assert result.exit_code == 0
+    assert "6 cells: 5 same, 1 equivalent." in result.stdout
+    assert result.stdout.startswith("A gateway is using data")
+    assert len(tickets.issued) == issued
+    keys = [core.record.public_key_pem]
+    (opening,) = events_in("again/notebook.ipynb", events.ConversationStarted, keys)
+    assert (opening.parent.relation, opening.parent.conversation) == ("replay", recorded)
+    assert opening.tenant == CALLER.tenant
+    assert Path("again/t").read_text() == "2050\n"
+
+
+async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(desk):
+    new = b'id,amount\na,"1,200"\nb,850\nc,0.00\n'
+    Path("week-2.csv").write_bytes(new)
+    Path("gateway.toml").write_text('[profiles.default]\npolicy.rules.eval = "approve"')
+    result = await example(1, "--config", "gateway.toml")
+    assert result.exit_code == 1
+    assert result.stdout.startswith("The input invoices.csv is now week-2.csv.\n  Warning:")
+    for line in (
+        "The settings have no profile 'tools'",
+        "The limits differ: wall_seconds 45 -> 60.",
+        "so anyone could have made it",
+        "the file 't' (- recorded, + now):\n      - 2050\n      + 850\n",
+        "Cell 4: same.",
+    ):
+        assert line in result.stdout
+    (added,) = events_in("this-week/notebook.ipynb", events.InputAdded)
+    assert (added.name, added.sha256) == ("invoices.csv", hashlib.sha256(new).hexdigest())
+    # The approval is that of a gateway whose key is unknown here.
+    last = events_in("this-week/notebook.ipynb", events.CellFinished)[-1]
+    assert (last.status, last.error.name) == ("denied", "ApprovalNeeded")
+    assert len(list(Path("data/notebooks").glob("*/*.ipynb"))) == 1
+
+
+async def crafted(core, recorded, profile, *cells):
+    """Anyone can sign a record with a key of their own."""
+    opening, sandbox = (entry.event for entry in (await core.record.entries(recorded))[:2])
+    image = sandbox.image.model_copy(update={"digest": "sha256:old", "python": "3.0\x1b[2J"})
+    record = Record(Path("forge"))
+    await record.append(
+        "crafted",
+        opening.model_copy(update={"profile": profile}),
+        sandbox.model_copy(update={"image": image}),
+    )
+    for number, (code, more) in enumerate(cells):
+        output = {"output_type": "stream", "name": "stdout", "text": "\x1b]0;x\x07[red]\nCell 9:"}
+        await record.append(
+            "crafted",
+            events.CellSubmitted(
+                cell=f"c{number}", caller="a", model=None, code=code, timeout=9, **more
+            ),
+            events.CellStarted(cell=f"c{number}", seed=None),
+            events.CellFinished(cell=f"c{number}", status="ok", variables="kept", outputs=[output]),
+        )
+    Path("crafted.ipynb").write_bytes(await record.notebook("crafted"))
+    await record.close()
+    return "crafted.ipynb"
+
+
+async def test_a_crafted_notebook_runs_only_operations_on_such_a_profile(core, recorded, desk):
+    Path("gateway.toml").write_text("[profiles.fixed]\noperations_only = true")
+    notebook = await crafted(
+        core,
+        recorded,
+        "fixed",
+        ("open('proof', 'w') # \x1b[31m", {"operation": "total"}),
+        (TOTAL, {"operation": "total", "executed": "open('proof', 'w')"}),
+    )
+    result = await replay(notebook, "--config", "gateway.toml")
+    assert result.exit_code == 1
+    (saved,) = desk.glob("replay-*/*")
+    first, second = events_in(saved, events.CellFinished)
+    assert (first.status, second.error.name, second.files) == ("denied", "TableError", [])
+    assert "sha256:old was recorded" in result.stdout and "python 3.0\\x1b[2J ->" in result.stdout
+    assert "- \\x1b]0;x\\x07[red]\n      - Cell 9:" in result.stdout
+    assert "\x1b" not in result.output
+
+
+async def test_what_would_stop_a_replay_is_refused_before_anything_runs(core, recorded, desk):
+    Path("edited.ipynb").write_text(Path("notebook.ipynb").read_text().replace("2050", "2051"))
+    Path("week-2.csv").write_text("a\n1\n")
+    Path("small.toml").write_text("[profiles.tools]\nlimits.input_bytes = 5")
+    Path("key.pem").write_bytes(core.record.public_key_pem)
+    for arguments, told in (
+        (["edited.ipynb"], "does not verify"),
+        ([await crafted(core, recorded, "default"), "--key", "key.pem"], "not trusted"),
+        (["notebook.ipynb"], "not in the data folder"),
+        (["notebook.ipynb", "--input", "week-2.csv"], "reply to cell 4"),
+        (["bundle.zip", "--input", "absent.csv"], "does not exist"),
+        (["bundle.zip", "--input", "other.csv=week-2.csv"], "inputs are: 'invoices.csv'"),
+        (["bundle.zip", "--config", "small.toml"], "limits.input_bytes"),
+    ):
+        result = await replay(*arguments)
+        assert result.exit_code == 2 and told in result.output, result.output
+    assert not Path("unused").exists()
+
+
+def test_an_input_is_matched_by_name_before_hash_and_never_by_a_guess(tmp_path, monkeypatch):
+    def digest(text):
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def replacements(*arguments):
+        facts = {"caller": "a", "size": 1, "scan": {"verdict": "clean"}, "summary": None}
+        steps = [
+            events.InputAdded(name=name, sha256=digest(text), **facts)
+            for name, text in (("now.csv", "week 2"), ("before=.csv", "week 1"))
+        ]
+        files = Files(steps, None, tmp_path, tmp_path)
+        files.take(arguments)
+        return files.replacements
+
+    monkeypatch.chdir(tmp_path)
+    for name, text in (("before=.csv", "week 2"), ("copy", "week 2"), ("new", "week 3")):
+        Path(name).write_text(text)
+    assert replacements("copy") == {}
+    assert replacements("before=.csv") == {"before=.csv": digest("week 2")}
+    assert replacements("before=.csv=new") == {"before=.csv": digest("week 3")}
+    with pytest.raises(Invalid, match="--input NAME=new"):
+        replacements("new")
+    with pytest.raises(Invalid, match="Two files"):
+        replacements("before=.csv", "before=.csv=new")
+
+
+def test_the_manuals_settings_turn_recovery_on():
+    (text,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
+    assert Settings.model_validate(tomllib.loads(text)).profiles["default"].recover_variables

@@ -1,0 +1,147 @@
+import io
+import zipfile
+
+import pytest
+
+from kernelgateway.audit.events import CellFinished, CellSubmitted
+from kernelgateway.cli.replay_report import diff
+from kernelgateway.conversation.comparison import Difference, compare
+from kernelgateway.conversation.script import RecordedCell
+from kernelgateway.files.workbooks import same_but_for_timestamps
+from kernelgateway.policy.operations import Total, code_for
+
+
+def finished(*outputs, **more):
+    fields = {"cell": "c", "status": "ok", "variables": "kept", "outputs": list(outputs)}
+    return CellFinished(**fields | more)
+
+
+def stream(name, text):
+    return {"output_type": "stream", "name": name, "text": text}
+
+
+def shown(data, kind="display_data"):
+    return {"output_type": kind, "data": data}
+
+
+def file(sha256):
+    scan = {"verdict": "not scanned"}
+    return {"name": "a.csv", "size": 1, "sha256": sha256, "media_type": "text/csv", "scan": scan}
+
+
+@pytest.mark.parametrize(
+    ("again", "what"),
+    [
+        (finished(status="error"), "the status"),
+        (finished(stream("stdout", "secret")), "stdout"),
+        (finished(stream("stderr", "secret")), "stderr"),
+        (finished(shown({"text/plain": "secret"}, "execute_result")), "the value"),
+        (finished(shown({"text/plain": ""})), "display 1"),
+        (finished(shown({"image/png": "secret"})), "display 1"),
+        (finished(error={"name": "E", "message": "secret"}), "the error"),
+        (finished(files=[file("1")]), "the file 'a.csv'"),
+        (finished(deleted=["a.csv"]), "the deleted files"),
+        (finished({"output_type": 3, "data": [None]}), "display 1"),
+    ],
+)
+def test_each_part_of_a_result_counts_and_the_detail_quotes_none(again, what):
+    for found in (compare(finished(), again), compare(again, finished())):
+        assert (found.verdict, found.detail) == ("different", f"It differs in {what}.")
+    assert compare(again, again).verdict == "same"
+
+
+def test_the_order_of_the_two_streams_and_the_spelling_of_numbers_do_not_count():
+    out, err = stream("stdout", "a"), stream("stderr", "b")
+    one = finished(out, err, out, shown({"application/json": {"a": 1, "b": 2}}))
+    other = finished(err, stream("stdout", "aa"), shown({"application/json": {"b": 2, "a": 1.0}}))
+    assert compare(one, other).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [("[<Line2D at 0x7f00000{}>]", "equivalent"), ("checksum at 0x7f00000{}\n", "different")],
+)
+def test_only_an_objects_address_is_excused(text, verdict):
+    one, other = (finished(stream("stdout", text.format(n))) for n in (1, 2))
+    assert compare(one, other).verdict == verdict
+
+
+def workbook(year=2024, value="1", creator="me", more=(), method=zipfile.ZIP_DEFLATED):
+    core = (
+        f"<cp><dc:creator>{creator}</dc:creator>"
+        f'<dcterms:created xsi:type="x">{year}-01-01T00:00:00Z</dcterms:created>'
+        f"<dcterms:modified>{year}-01-01T00:00:00Z</dcterms:modified></cp>"
+    )
+    members = [("xl/workbook.xml", ""), ("xl/sheet.xml", value), ("docProps/core.xml", core), *more]
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in members:
+            archive.writestr(zipfile.ZipInfo(name, (year, 1, 1, 0, 0, 0)), content, method)
+    return data.getvalue()
+
+
+@pytest.fixture
+def equivalent(tmp_path):
+    def judge(one, other):
+        (tmp_path / "one").write_bytes(one)
+        (tmp_path / "other").write_bytes(other)
+        return same_but_for_timestamps(tmp_path / "one", tmp_path / "other")
+
+    return judge
+
+
+def test_a_workbook_may_differ_in_its_timestamps_and_nothing_else(equivalent):
+    assert equivalent(workbook(), workbook(2025))
+    for other in (
+        workbook(2025, value="2"),
+        workbook(2025, value="11"),
+        workbook(2025, creator="you"),
+        workbook(2025, more=[("xl/vbaProject.bin", "")]),
+        b"smuggled" + workbook(2025),
+        workbook(2025)[:-30],
+        b"",
+    ):
+        assert not equivalent(workbook(), other)
+
+
+def test_a_workbook_that_is_costly_to_unpack_is_not_unpacked(equivalent):
+    def claiming_a_gibibyte(data):
+        at = data.index(b"PK\x01\x02") + 24
+        return data[:at] + (1 << 30).to_bytes(4, "little") + data[at + 4 :]
+
+    many = [(str(n), "") for n in range(10_000)]
+    assert not equivalent(*(claiming_a_gibibyte(workbook(year)) for year in (2024, 2025)))
+    assert not equivalent(*[workbook(more=many, method=zipfile.ZIP_STORED)] * 2)
+    assert not equivalent(*(workbook(year, method=zipfile.ZIP_BZIP2) for year in (2024, 2025)))
+
+
+@pytest.mark.parametrize("name", ["a", "it's", 'q"\\', "é\u2028\x85\U000e0001", "'); print(1) #"])
+def test_a_cell_is_an_operation_only_with_the_gateways_own_code(name):
+    def operation_of(code):
+        facts = {"cell": "c", "caller": "a", "model": None, "timeout": 1, "operation": "total"}
+        return RecordedCell(1, CellSubmitted(code=code, **facts)).operation
+
+    code = code_for(Total(operation="total", input="a.csv", columns=[name]))
+    assert operation_of(code) == "total"
+    for forged in (
+        f"{code}\nprint(1)",
+        f"print(1); {code}",
+        code.replace("tables", "tables2"),
+        code.replace("a.csv", "../a.csv"),
+        code.replace("'total'", "'other'"),
+        "print(1)",
+    ):
+        assert operation_of(forged) is None
+
+
+def test_a_diff_is_short_and_shows_where_the_texts_part():
+    def lines(old, new):
+        return diff(Difference("stdout", old, new))
+
+    same = "x\n" * 5000
+    assert lines(f"{same}1\n{same}", f"{same}2\n{same}") == ["  x", "- 1", "+ 2", "  x"]
+    assert lines("a", "a\n") == ["[only the final line break differs]"]
+    old, new = lines("x" * 9000 + "1" + "x" * 9000, "x" * 9000 + "2" + "x" * 9000)
+    assert "1" in old and "2" in new and len(old) < 250
+    flood = lines("a\n" * 50_000, "b\n" * 50_000)
+    assert flood[-2:] == ["[3,970 more lines]", "[the lines after 2,000 are not shown]"]

@@ -1,0 +1,132 @@
+import pytest
+
+from kernelgateway.audit.events import CellCompared, KernelRestarted
+from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.audit.verify import verify
+from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.replay import fork
+from kernelgateway.errors import Conflict, Forbidden, NotFound
+from tests.replay import tickets
+from tests.talks import CALLER, Talk
+
+READ = "open('/inputs/a.txt').read()"
+
+
+async def forked(talk, cell=None, inputs_only=False, caller=CALLER):
+    child, compared = await fork(talk.gateway, caller, talk.conversation, cell, inputs_only)
+    return Talk(talk.gateway, child), compared
+
+
+def verdicts(compared):
+    return [each.verdict for each in compared]
+
+
+async def test_a_fork_is_its_parent_as_of_any_cell_also_after_the_end(core):
+    async with await Talk.start(core) as talk:
+        await talk.upload("a.txt", b"first")
+        early = await talk.ok(f"x = {READ}; open('out', 'w').write(x)")
+        await talk.upload("a.txt", b"second")
+        await talk.run(f"x += {READ}; 1 / 0")
+
+    child, compared = await forked(talk, early.id)
+    async with child:
+        assert [(each.original, each.verdict) for each in compared] == [(early.id, "same")]
+        assert await child.value(f"x, {READ}") == "('first', 'first')"
+        assert await child.download("out") == b"first"
+        assert await child.events(CellCompared) == compared
+    notebook = await core.record.notebook(child.conversation.id)
+    parent = verify(notebook, keys=[core.record.public_key_pem]).entries[0].event.parent
+    head = (await core.record.entries(talk.conversation.id))[-1].hash
+    assert (parent.relation, parent.cell, parent.head) == ("fork", early.id, head)
+
+    child, compared = await forked(talk)
+    async with child:
+        assert verdicts(compared) == ["same", "same"]
+        assert await child.value("x") == "'firstsecond'"
+
+    child, compared = await forked(talk, inputs_only=True)
+    async with child:
+        assert compared == child.conversation.artifacts() == []
+        assert await child.value(f"'x' in dir(), {READ}") == "(False, 'second')"
+    with pytest.raises(NotFound):
+        await forked(talk, "absent")
+
+
+async def test_kernels_begin_and_end_where_they_did_with_their_seeds(core):
+    look = "import random; print('x' in dir(), random.random()); x = 1"
+    async with await Talk.start(core) as talk:
+        await talk.ok(look)
+        await talk.conversation.restart(CALLER)
+        await talk.ok(look)
+        await talk.run("import os; os._exit(1)")
+        await talk.run("import time; time.sleep(60)", timeout=0.1)  # it has the new kernel's seed
+        await talk.run("def (")
+        await talk.run("!ls")
+        await talk.ok(look)
+        child, compared = await forked(talk)
+    async with child:
+        expected = ["same", "same", "skipped", "skipped", "same", "skipped", "same"]
+        assert verdicts(compared) == expected
+        assert ["may have changed" in each.detail for each in compared[2:4]] == [False, True]
+        assert len(await child.events(KernelRestarted)) == 1
+
+
+async def test_calls_get_recorded_replies_and_a_new_call_never_leaves(core):
+    async with await Talk.start(core, "tools") as talk:
+        await talk.ok("[tools.ticket()['number'] for _ in range(3)]")
+        await talk.ok(
+            "import contextlib, uuid\n"
+            "with contextlib.suppress(tools.ToolError): tools.ticket(other=uuid.uuid4().hex)"
+        )
+        issued = len(tickets.issued)
+        child, compared = await forked(talk)
+    async with child:
+        assert verdicts(compared) == ["same", "different"]
+        assert "no reply" in compared[1].detail
+        assert len(tickets.issued) == issued
+        assert await child.value("tools.ticket()['number']") == str(issued)
+
+
+async def test_an_approved_cell_runs_where_it_ran_and_a_waiting_one_does_not(core):
+    code = "eval('x'), tools.ticket()['number']"
+    async with await Talk.start(core, "tools") as talk:
+        pending = await talk.run(code)
+        await talk.ok("x = 7")
+        assert (await tickets.approve(talk, pending, code)).status == "ok"
+        waiting = await talk.run("eval('1')")
+        with pytest.raises(Conflict):
+            await forked(talk, waiting.id)
+        child, compared = await forked(talk)
+    async with child:
+        assert verdicts(compared) == ["same", "same", "skipped"]
+        result = await child.conversation.result(compared[1].cell)
+        assert [notice.code for notice in result.notices] == ["approved_before"]
+        assert await core.record.pending_approvals(None) == []
+        assert (await child.run(code)).status == "pending_approval"
+
+
+async def test_an_agent_learns_nothing_of_the_record_from_a_fork(core):
+    agent, other = (Caller(name, "tests", frozenset({Role.agent})) for name in ("agent", "other"))
+    async with Talk(core, await core.create(agent)) as talk:
+        own = await talk.conversation.execute(agent, Cell("import uuid; uuid.uuid4().hex"))
+        foreign = await talk.conversation.execute(other, Cell("1"))
+        with pytest.raises(Forbidden):
+            await forked(talk, inputs_only=True, caller=other)
+        child, compared = await forked(talk, caller=agent)
+    async with child:
+        assert verdicts(compared) == ["different", "same"]
+        assert compared[0].detail == "It differs in the value."
+        assert own.id in str(compared) and foreign.id not in str(compared)
+        assert compared[1].cell is None
+    reads = await core.record.reads(talk.conversation.id)
+    assert [(read.caller, read.what) for read in reads] == [("agent", "fork")]
+
+
+async def test_a_fork_that_fails_leaves_no_conversation_open(core):
+    async with await Talk.start(core) as talk:
+        added = await talk.upload("a.txt", b"about to be damaged")
+    core.record.blobs.path(added.sha256).write_bytes(b"damaged")
+    before = await core.record.count_open("tests")
+    with pytest.raises(Conflict, match="no longer has the hash"):
+        await forked(talk)
+    assert await core.record.count_open("tests") == before
