@@ -89,6 +89,15 @@ async def test_a_workbook_gets_its_recorded_bytes_back_and_a_stopped_cell_is_nam
         assert result.value == repr(made.artifacts[0].sha256)
 
 
+async def test_a_purge_after_a_recovery_still_deletes_the_files(core):
+    async with await Talk.start(core) as talk:
+        made = await talk.ok("import random; open('a', 'w').write(str(random.random()))")
+        await talk.run(KILL)
+        assert (await recovering(talk, "1")).variables == "replayed"
+    await core.purge(CALLER, talk.conversation.id)
+    assert not core.record.blobs.path(made.artifacts[0].sha256).exists()
+
+
 async def test_nothing_is_recovered_unasked_or_across_a_restart(core):
     async with await Talk.start(core) as talk:
         first = await recovering(talk, "x = 1")
