@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tornado.web import URLSpec
+from tornado.routing import URLSpec
 
 from kernelgateway.audit.tokens import Role
 from kernelgateway.policy.operations import Operation

@@ -2,6 +2,7 @@
 
 from kernelgateway.audit.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.replay import fork
 from kernelgateway.errors import NotFound
 from kernelgateway.server.models import (
     ConversationPage,
@@ -43,8 +44,6 @@ async def end_conversation(call: Call) -> None:
 
 async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
     """Start a conversation with this one's inputs, and run its cells again there."""
-    from kernelgateway.conversation.replay import fork
-
     parent = call.conversation
     child, comparisons = await fork(
         call.gateway, call.caller, parent, asked.cell, asked.inputs_only

@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+from tornado.iostream import StreamClosedError
+
 from kernelgateway.conversation.inputs import too_large
 from kernelgateway.errors import Invalid, Refusal, TooMany
 from kernelgateway.files.blobs import Writer
@@ -49,10 +51,11 @@ class Upload(Call):
             discarding.add_done_callback(self.site.unanswered.discard)
 
 
-async def add_input(call: Upload, name: str) -> Input | None:
+async def add_input(call: Upload, name: str) -> Input:
     """Upload a file to /inputs. The same name again replaces it between cells."""
-    writer = call.take_file()
-    return await call.conversation.add_input(call.caller, name, writer) if writer else None
+    if (writer := call.take_file()) is None:
+        raise StreamClosedError
+    return await call.conversation.add_input(call.caller, name, writer)
 
 
 async def list_inputs(call: Call) -> InputList:

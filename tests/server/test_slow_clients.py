@@ -1,0 +1,106 @@
+import contextlib
+import http.client
+import json
+import socket
+import time
+
+import pytest
+
+from tests.gateways import RunningGateway
+from tests.server.calls import (
+    EVENTS,
+    answer,
+    begin,
+    connect,
+    conversation_on,
+    events_in,
+    refusal,
+    run,
+    until,
+)
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with RunningGateway(client_timeout_seconds=0.5, max_sandboxes=1) as running:
+        # An idle connection would be closed under the client's hands.
+        running.http.headers["Connection"] = "close"
+        yield running
+
+
+@pytest.fixture(scope="module")
+def path(impatient):
+    with conversation_on(impatient.http) as path:
+        yield path
+
+
+def test_stalled_clients_are_cut_off_and_hold_nothing_up(impatient, path):
+    run(impatient.http, path, "open('large.txt', 'w').write('a line\\n' * 2_000_000)")
+    reader = begin(impatient, f"GET {path}/bundle")
+    silent, half_headers = connect(impatient), connect(impatient)
+    half_headers.sendall(b"GET /livez HTTP/1.1\r\nHo")
+    idle = begin(impatient, "GET /livez")
+    bodies = [
+        begin(impatient, line, {"Content-Length": 100}, b"{")
+        for line in (f"POST {path}/cells", f"PUT {path}/inputs/stalled")
+    ]
+    assert run(impatient.http, path, "'not held up'")["status"] == "ok"
+
+    assert [refusal(answer(body)) for body in bodies] == [(408, "body_timeout")] * 2
+    for connection, count in ((silent, 0), (half_headers, 0), (idle, 1)):
+        with connection, connection.makefile("rb") as rest:
+            assert rest.read().count(b"200 OK") == count
+    assert reader.recv(1, socket.MSG_PEEK)
+    for folder in ("bundles", "files/incoming"):
+        until(lambda folder=folder: not any((impatient.data_dir / folder).iterdir()))
+    with pytest.raises(http.client.IncompleteRead):
+        answer(reader)
+
+
+def test_a_trickle_is_cut_off_and_a_slow_steady_upload_is_not(impatient, path):
+    pieces, piece = 12, bytes(32 << 10)
+    steady, trickle = (
+        begin(impatient, f"PUT {path}/inputs/slow", {"Content-Length": pieces * size})
+        for size in (len(piece), 1)
+    )
+    for _ in range(pieces):
+        time.sleep(0.08)
+        steady.sendall(piece)
+        with contextlib.suppress(ConnectionError):
+            trickle.sendall(b"x")
+    assert answer(steady).json()["size"] == pieces * len(piece)
+    assert refusal(answer(trickle)) == (408, "body_timeout")
+
+
+def test_a_long_cell_outlasts_the_timeout_and_its_stream_is_kept_alive(impatient, path):
+    body = json.dumps({"code": "import time; time.sleep(0.6)"}).encode()
+    plain, streamed = (begin(impatient, f"POST {path}/cells", h, body) for h in ({}, EVENTS))
+    assert answer(plain).json()["status"] == "ok"
+    text = answer(streamed).text
+    assert text.count(": keep-alive\n\n") > 1
+    assert [(name, data["status"]) for name, data in events_in(text)] == [("result", "ok")]
+
+
+def test_a_gateway_with_no_sandbox_left_answers_503_with_retry_after(impatient, path):
+    reply = impatient.http.post("/v1/conversations")
+    assert (refusal(reply), reply.headers["Retry-After"]) == ((503, "too_many_sandboxes"), "1")
+
+
+def test_readiness_fails_with_the_sandboxes_and_tells_a_stranger_no_cause(impatient, path):
+    pool, stranger = impatient.server.gateway.services.pool, impatient.client()
+    assert stranger.get("/healthz").status_code == 200
+    pool.problem = "No engine answers at a private address."
+    ready, live = stranger.get("/healthz"), stranger.get("/livez")
+    pool.problem = None
+    assert (refusal(ready), live.status_code) == ((503, "not_ready"), 200)
+    assert "private" not in ready.text
+
+
+def test_a_flood_on_a_stream_that_is_not_read_is_capped_and_the_cell_goes_on(gateway, chat):
+    code, key = "for n in range(20): print('a line\\n' * 100_000)", {"Idempotency-Key": "unread"}
+    unread = begin(gateway, f"POST {chat}/cells", EVENTS | key, json.dumps({"code": code}).encode())
+    assert unread.recv(1, socket.MSG_PEEK)
+    result = run(gateway.http, chat, code, key)
+    *outputs, last = events_in(answer(unread).text)
+    assert (result["status"], last) == ("ok", ("result", result))
+    assert 0 < sum(len(data["content"]["text"]) for _, data in outputs) <= 32 << 10
