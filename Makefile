@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-kubernetes lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -15,6 +15,9 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest
+
+test-kubernetes: .venv/ready
+	.ci/test-kubernetes
 
 lint: .venv/ready
 	$(BIN)/ruff check .
