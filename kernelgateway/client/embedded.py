@@ -44,7 +44,7 @@ class Embedded:
 
         async def work() -> None:
             settings = load_settings(Path(file) if file else None, flags)
-            await self._open(_private(settings, self.token), "data_dir" in flags, progress)
+            await self._open(private(settings, self.token), "data_dir" in flags, progress)
 
         try:
             await asyncio.wrap_future(self._background.submit(work()))
@@ -79,7 +79,7 @@ class Embedded:
                 return
 
 
-def _private(settings: Settings, token: str) -> Settings:
+def private(settings: Settings, token: str) -> Settings:
     """The settings may be those of `serve`. Their limits hold here, but not their address."""
     profiles = {
         name: profile.model_copy(update={} if "pool" in profile.model_fields_set else {"pool": 0})
