@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Invalid, TooLarge
 
 _PROBLEMS_SHOWN = 5
-# Each unknown field costs a validation error, and no model has nearly this many.
-_FIELDS = 64
+# Each value costs an object, and perhaps an error, on the event loop. The largest filter fits.
+_VALUES = 12_000
 
 
 @cache
@@ -22,6 +22,8 @@ def adapter(model: Any) -> TypeAdapter[Any]:
 
 def parse_body(model: Any, body: bytes | bytearray) -> Any:
     """An empty body counts as `{}`. The parser refuses NaN, lone surrogates and deep nesting."""
+    if len(body) > _VALUES and _has_too_many_values(body):
+        raise TooLarge("body_too_large", f"A body may hold {_VALUES} JSON values.")
     try:
         value = from_json(body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=False)
     except ValueError as error:
@@ -44,9 +46,16 @@ def parse_query(model: Any, arguments: Mapping[str, list[bytes]]) -> Any:
     return _validated(model, values, "parameter")
 
 
+def _has_too_many_values(body: bytes | bytearray) -> bool:
+    """Counts the punctuation outside strings, without parsing."""
+    unescaped = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * _VALUES:
+        return True
+    outside = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(outside.count, b",[{")) > _VALUES
+
+
 def _validated(model: Any, values: dict[str, Any], kind: str) -> Any:
-    if len(values) > _FIELDS:
-        raise Invalid("invalid_request", f"There are {len(values)} {kind}s, most of them unknown.")
     try:
         return adapter(model).validate_python(values)
     except ValidationError as error:

@@ -2,13 +2,14 @@ import pytest
 
 from tests.server.calls import answer, begin, conversation_on, refusal, run
 
-DEEP = b"[" * 100_000 + b"]" * 100_000
+DEEP = b"[" * 5000 + b"]" * 5000
 
 
 @pytest.fixture(autouse=True)
 def nothing_changes(gateway, chat, caplog):
     def state():
-        return [gateway.http.get(path).json() for path in ("/v1/conversations", f"{chat}/inputs")]
+        paths = ("/v1/conversations?status=open", f"{chat}/inputs")
+        return [gateway.http.get(path).json() for path in paths]
 
     before = state()
     yield
@@ -117,6 +118,17 @@ def test_an_oversized_body_gets_413_however_it_is_sent(gateway, chat):
     for content in (body, iter([body])):
         reply = gateway.http.post(f"{chat}/cells", content=content)
         assert refusal(reply) == (413, "body_too_large")
+
+
+@pytest.mark.parametrize("value", [b"1", b"[]", b'"\\\\"'])
+def test_a_body_of_very_many_values_is_refused_unparsed(gateway, chat, value):
+    body = b'{"code": [' + b",".join([value] * 20_000) + b"]}"
+    assert refusal(gateway.http.post(f"{chat}/cells", content=body)) == (413, "body_too_large")
+
+
+def test_punctuation_in_code_counts_as_no_value(gateway):
+    with conversation_on(gateway.http) as path:
+        assert run(gateway.http, path, "#" + '",[{\\"' * 30_000 + "\n1")["value"] == "1"
 
 
 def test_the_limit_on_code_counts_its_bytes_and_not_its_escapes(strict):

@@ -50,7 +50,7 @@ def test_schemathesis_finds_no_fault(schema, token, known, route):
     def check(case):
         case.call_and_validate(
             headers={"Authorization": f"Bearer {token}"},
-            # No schema can say which profiles and cursors exist.
+            # The schema cannot say which profiles and cursors exist, or which test takes a value.
             excluded_checks=[positive_data_acceptance],
         )
 
