@@ -28,6 +28,8 @@ class Meter:
         self._total = self._at_start = 0.0
         self._kills = 0
         self.peak = 0
+        # What a new kernel spends before its first pause is no cell's CPU time.
+        self.starting = False
 
     @property
     def cpu_seconds(self) -> float:
@@ -60,12 +62,13 @@ class Meter:
             return "memory_bytes"
         if 1 + sum(process.threads for process in running) >= self._terms.tasks:
             return "tasks"
-        for name, space in (("outputs_bytes", outputs), ("tmp_bytes", temporary)):
+        for name, space in (("outputs", outputs), ("tmp", temporary)):
             if space.f_blocks and not space.f_bavail:
-                return name
-            if space.f_files and space.f_files - space.f_ffree >= self._terms.inodes:
+                return f"{name}_bytes"
+            if (space.f_files - space.f_ffree or _count(f"/{name}")) >= self._terms.inodes:
                 return "inodes"
-        return "cpu_seconds" if self.cpu_seconds >= self._terms.cpu_seconds else None
+        spent = self.cpu_seconds >= self._terms.cpu_seconds and not self.starting
+        return "cpu_seconds" if spent else None
 
     def _new_memory_kill(self) -> bool:
         if self._memory_events is None:
@@ -73,6 +76,18 @@ class Meter:
         found = re.search(rb"oom_kill (\d+)", os.pread(self._memory_events, 512, 0))
         before, self._kills = self._kills, int(found[1]) if found else 0
         return self._kills > before
+
+
+def _count(root: str) -> int:
+    """The names in a tree, the root's included, where the file system (gVisor's) counts none."""
+    count, pending = 1, [root]
+    while pending:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                count += 1
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    return count
 
 
 def _seconds(process: processes.Process) -> float:

@@ -79,7 +79,9 @@ class _Supervisor:
 
         self._selector = selectors.DefaultSelector()
         self._listen(incoming, self._read_link)
-        self._signals, wakeup = os.pipe2(os.O_NONBLOCK)
+        # Not a pipe, which a kernel under gVisor could open through /proc and empty.
+        pair = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self._signals, wakeup = (end.detach() for end in pair)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self._listen(self._signals, self._on_child_signal)
@@ -107,7 +109,7 @@ class _Supervisor:
         outputs.empty("/tmp")
         pipes = (stream.writable for stream in self._streams)
         self._kernel = children.fork_kernel(self._preloaded, self._terms, *pipes)
-        self._running = True
+        self._running = self._meter.starting = True
         self._unsent = {channel: bytearray() for channel in self._kernel.sockets}
         for channel, connection in self._kernel.sockets.items():
             connection.setblocking(False)
@@ -134,6 +136,7 @@ class _Supervisor:
     def _do_pause(self) -> dict[str, Any]:
         self._stop_everything()
         self._watch()
+        self._meter.starting = False
         for stream in self._streams:
             skipped, tail = stream.finish()
             if skipped:

@@ -135,7 +135,7 @@ async def test_exit_is_this_cells_error(talk, code):
     ],
 )
 async def test_streams_are_restored_after_each_cell(talk, code):
-    await talk.ok(f"{code}\nNone")
+    assert (await talk.run(code)).variables == "kept"
     result = await talk.ok("print('out'); print('err', file=sys.stderr)")
     assert (result.stdout, result.stderr, result.variables) == ("out\n", "err\n", "kept")
 

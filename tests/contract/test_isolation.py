@@ -90,14 +90,15 @@ async def test_the_supervisor_is_out_of_reach(talk, call):
 
 
 async def test_the_link_and_the_supervisors_memory_cannot_be_opened(talk):
-    assert await talk.value(
-        "def opens(path, mode):\n"
-        "    try: os.close(os.open(path, mode | os.O_NONBLOCK))\n"
-        "    except OSError: return False\n"
-        "    return True\n"
-        "paths = ['/proc/1/mem', *(f'/proc/1/fd/{n}' for n in range(3, 64))]\n"
-        "[p for p in paths if opens(p, os.O_WRONLY) or opens(p, os.O_RDONLY)]"
-    ) == ("[]")
+    assert (await talk.run("open('/proc/1/mem', 'r+b')")).error.name == "PermissionError"
+    # On the link, these bytes would end the sandbox.
+    result = await talk.ok(
+        "from contextlib import suppress\n"
+        "for path in (f'/proc/1/fd/{n}' for n in range(64)):\n"
+        "    with suppress(OSError): os.chmod(path, 0o666)\n"
+        "    with suppress(OSError), open(path, 'wb', 0) as file: file.write(b'garbage')"
+    )
+    assert result.variables == "kept"
 
 
 @pytest.mark.parametrize("target", [0, -1])

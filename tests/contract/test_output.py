@@ -54,6 +54,13 @@ async def test_any_bytes_become_valid_text(talk, code, stdout):
     assert (await talk.ok(code)).stdout == stdout
 
 
+async def test_a_large_picture_arrives_without_a_notice(talk):
+    result = await talk.ok(
+        "import PIL.Image; PIL.Image.frombytes('L', (600, 600), os.urandom(360_000))"
+    )
+    assert (len(result.displays), result.notices) == (1, [])
+
+
 async def test_a_progress_bar_collapses(talk):
     result = await talk.ok(
         "from tqdm.auto import tqdm\nfor _ in tqdm(range(500), mininterval=0): pass"

@@ -138,6 +138,7 @@ def make_kernel() -> SandboxKernel:
     warnings.filterwarnings("ignore", "IProgress not found")
     session = Session(username="kernel")
     session.key = b""  # the gateway does not sign
+    session.copy_threshold = sys.maxsize  # to send without a copy, pyzmq starts a thread
     session.pack, session.unpack = pack, json.loads
     # With a debugger, a kernel takes twice the time and memory to build.
     sys.modules["debugpy"] = None  # type: ignore[assignment]

@@ -1,0 +1,53 @@
+import contextlib
+
+import pytest
+
+from kernelgateway.audit.verify import verify
+from kernelgateway.errors import Unavailable
+
+# More than the room that a database keeps inside its pages.
+BULK = "x" * 30_000
+
+
+@contextlib.contextmanager
+def full(core):
+    """SQLite's own cap on its size gives the same error as a full disk."""
+
+    def cap(pages):
+        core.record._writer.submit(
+            lambda database: database.execute(f"PRAGMA max_page_count={pages}").fetchall()
+        ).result()
+
+    cap(1)
+    try:
+        yield
+    finally:
+        cap(1 << 30)
+
+
+async def test_code_that_cannot_be_recorded_does_not_run(core, talk):
+    with full(core):
+        result = await talk.run(f"ran = {BULK!r}")
+    assert (result.status, result.variables) == ("unavailable", "kept")
+    assert "did not run" in result.text
+    assert "the disk is full" in result.text
+    assert await talk.value("'ran' in globals()") == "False"
+
+
+async def test_a_result_that_cannot_be_recorded_is_not_given(core, talk):
+    running = await talk.running(
+        f"print('go'); time.sleep(0.5); open('new', 'w').close(); print('x' * {len(BULK)})"
+    )
+    with full(core):
+        result = await running
+    assert (result.status, result.variables, result.stdout) == ("unavailable", "lost", "")
+    await talk.ok("1")
+    assert await talk.conversation.result(result.id) == result
+    assert verify(await core.record.notebook(talk.conversation.id), keys=[]).entries
+
+
+async def test_an_upload_that_cannot_be_recorded_is_not_there(core, talk):
+    columns = ",".join(f"{'long name ' * 8}{number}" for number in range(200))
+    with full(core), pytest.raises(Unavailable, match="the disk is full"):
+        await talk.upload("wide.csv", f"{columns}\n{'1,' * 199}1\n".encode())
+    assert await talk.value("import os; os.listdir('/inputs')") == "[]"

@@ -1,0 +1,52 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from kernelgateway.audit.tokens import Caller
+from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.errors import TooMany, Unavailable
+from tests.talks import CALLER, Talk, settings_for
+
+
+@pytest.fixture(scope="module")
+async def small(tmp_path_factory):
+    caps = {"max_sandboxes": 3, "max_conversations": 2, "max_queued_cells": 2}
+    folder = tmp_path_factory.mktemp("data")
+    async with open_gateway(
+        settings_for("local", folder, {"default": {"pool": 2}}, **caps)
+    ) as made:
+        yield made
+
+
+async def test_a_tenant_has_a_cap_even_when_it_asks_all_at_once(small):
+    tries = await asyncio.gather(*(Talk.start(small) for _ in range(6)), return_exceptions=True)
+    assert [type(outcome) for outcome in tries] == [Talk] * 2 + [TooMany] * 4
+    for talk in tries[:2]:
+        await talk.conversation.end(CALLER)
+    async with await Talk.start(small) as talk:
+        assert await talk.value("1") == "1"
+
+
+async def test_warm_sandboxes_make_way_until_the_cap(small):
+    callers = [Caller("someone", f"tenant-{number}", CALLER.roles) for number in range(4)]
+    async with contextlib.AsyncExitStack() as stack:
+        for caller in callers[:3]:
+            last = await stack.enter_async_context(Talk(small, await small.create(caller)))
+        with pytest.raises(Unavailable, match="All 3 sandboxes are in use"):
+            await small.create(callers[3])
+        assert await small.record.count_open(callers[3].tenant) == 0
+        await last.conversation.end(CALLER)
+        await stack.enter_async_context(Talk(small, await small.create(callers[3])))
+
+
+async def test_a_full_queue_refuses_at_once(small):
+    async with await Talk.start(small) as talk:
+        first = await talk.running("import time; print('go'); time.sleep(99)")
+        waiting = [asyncio.create_task(talk.run("1")) for _ in range(2)]
+        await asyncio.sleep(0)
+        with pytest.raises(TooMany, match="2 requests waiting"):
+            await talk.run("1")
+        talk.conversation.interrupt()
+        results = await asyncio.gather(first, *waiting)
+        assert [result.status for result in results] == ["interrupted", "ok", "ok"]
