@@ -65,7 +65,7 @@ async def _demonstrate(settings: Settings, folder: Folder) -> None:
 
     say("\nChecked outside the sandbox", bold=True)
     total, repeated = demo_job.net_amount(invoices), demo_job.repeated_rows(invoices)
-    _check(f"Net amount: {total}" in printed, f"Python's csv and decimal also give {total}")
+    _check(f"Net amount: {total}" in printed, f"Python's csv and decimal give {total}")
     _check(
         demo_job.rows_of(exceptions.read_bytes()) == repeated,
         f"{exceptions.name} has just the {len(repeated)} rows whose number is repeated",
@@ -78,7 +78,7 @@ async def _demonstrate(settings: Settings, folder: Folder) -> None:
     say("\nNext: verify the notebook, run it again, or open it in JupyterLab", bold=True)
     _suggest("verify", notebook, "--key", key, "--file", exceptions)
     _suggest("replay", notebook, "--data-dir", data_dir)
-    _suggest("review", "--data-dir", data_dir)
+    _suggest("review", "--data-dir", data_dir, "--key", key)
 
 
 async def _converse(conversation: AsyncConversation) -> list[str]:

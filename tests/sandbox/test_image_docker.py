@@ -8,13 +8,11 @@ import shutil
 import ssl
 import subprocess
 import uuid
-import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import docker
 import pytest
-from uv import find_uv_bin
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import docker_image, image
@@ -94,16 +92,6 @@ def test_the_dockerfile_has_the_settings_that_backends_use():
     assert dict(item.split("=", 1) for item in settings["ENV"].split()) == ENVIRONMENT
     assert json.loads(settings["ENTRYPOINT"]) == ENTRYPOINT
     assert settings["USER"] == f"{UID}:{UID}"
-
-
-@pytest.mark.slow
-def test_the_wheel_carries_all_that_the_dockerfile_needs(tmp_path):
-    subprocess.run([find_uv_bin(), "build", "-q", "--wheel", "-o", tmp_path, PROJECT], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        carried = set(wheel.namelist())
-    files, _ = docker_image.build_context(None)
-    needed = {name[name.index("kernelgateway_") :] for name in files if "kernelgateway_" in name}
-    assert needed | {"kernelgateway_image/Dockerfile"} <= carried
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,124 @@
+import asyncio
+import codecs
+import csv
+import hashlib
+import json
+import os
+import signal
+from decimal import Decimal
+
+import pytest
+
+from kernelgateway.audit.record import Record
+from kernelgateway.audit.verify import verify
+from kernelgateway.cli import run
+from kernelgateway.results import CellResult
+from kernelgateway.settings import Limits, Profile
+from tests.cli.commands import documented, examples
+
+
+def events(notebook, kind, keys=()):
+    verified = verify(notebook.read_bytes(), keys=keys)
+    assert verified.ended
+    return [entry.event for entry in verified.entries if entry.event.type == kind]
+
+
+@pytest.mark.parametrize(("backend", "given"), [("local", "shell"), ("docker", "docker_shell")])
+def test_the_manuals_script_prints_its_total_and_its_files_are_in_the_notebook(
+    request, backend, given
+):
+    shell = request.getfixturevalue(given)
+    shell.write("total.py", examples("run", "python")[0])
+    shell.write("demo-output/invoices.csv", "quantity,unit_price\n3,1.50\n-1,0.25\n")
+    (command,) = documented("run")
+    done = shell(*command)
+
+    out = shell.folder / "results"
+    assert Decimal(done.stdout) == Decimal("4.25")
+    assert sorted(os.listdir(out)) == ["chart-1.png", "credit-notes.csv", "notebook.ipynb"]
+    assert all(f"Saved results/{name}\n" in done.stderr for name in os.listdir(out))
+    assert (out / "chart-1.png").read_bytes().startswith(b"\x89PNG")
+    notes = (out / "credit-notes.csv").read_text()
+    assert list(csv.reader(notes.splitlines()))[1:] == [["-1", "0.25"]]
+    (download,) = events(out / "notebook.ipynb", "artifact_downloaded")
+    assert download.sha256 == hashlib.sha256(notes.encode()).hexdigest()
+    assert events(out / "notebook.ipynb", "sandbox_started")[0].enforced.backend == backend
+
+
+def test_a_failing_script_keeps_its_output_and_cannot_replace_the_notebook_or_itself(shell):
+    source = """
+if __name__ == "__main__":
+    print("one \\x1b[2J\\u202e[bold]")
+    display("two")
+    print("three")
+for name in ("notebook.ipynb", "script.py"):
+    open(name, "w").write("{}")
+1 / 0
+"""
+    script = shell.write("script.py", codecs.BOM_UTF8 + source.replace("\n", "\r\n").encode())
+    before = script.read_bytes()
+    done = shell("run", "script.py", "--out", ".", code=1)
+    assert done.stdout == "one \\u202e[bold]\n'two'\nthree\n"
+    assert done.stderr.count("ZeroDivisionError") == 1
+    assert "Saved notebook-2.ipynb (the name notebook.ipynb was taken)" in done.stderr
+    assert script.read_bytes() == before
+    assert (shell.folder / "script-2.py").read_text() == "{}"
+    assert events(shell.folder / "notebook.ipynb", "cell_submitted")[0].code == source
+
+
+def test_json_gives_the_result_under_a_profile_and_beside_a_running_gateway(shell):
+    shell.write("slow.py", "import time; print('\u00e9', flush=True); time.sleep(30)")
+    shell.write("gateway.toml", "profiles.small.limits.tasks = 16")
+    arguments = ("--json", "--timeout", "0.5", "--config", "gateway.toml", "--profile", "small")
+    serving = Record(shell.data_dir)
+    try:
+        done = shell("run", "slow.py", "--out", "out", *arguments, code=1)
+    finally:
+        asyncio.run(serving.close())
+    printed = json.loads(done.stdout.encode("ascii"))
+    result = CellResult.model_validate(printed)
+    assert (result.status, result.stdout) == ("timeout", "\u00e9\n")
+    assert printed["saved"] == {"notebook": "out/notebook.ipynb", "artifacts": {}, "charts": []}
+    assert "is in use, so the record goes to" in done.stderr
+    assert list(shell.data_dir.glob(f"embedded/1/notebooks/*/{printed['conversation']}.ipynb"))
+    notebook = shell.folder / "out/notebook.ipynb"
+    (started,) = events(notebook, "conversation_started", [serving.public_key_pem])
+    assert (started.profile, started.limits["tasks"]) == ("small", 16)
+
+
+def test_output_comes_as_it_is_printed_and_ctrl_c_is_recorded(shell):
+    shell.write("wait.py", "import time; print('waiting', flush=True); time.sleep(50)")
+    with shell.process("run", "wait.py") as process:
+        assert process.stdout.readline() == "waiting\n"
+        os.killpg(process.pid, signal.SIGINT)
+        _, said = process.communicate()
+    assert process.returncode == 130
+    assert said.endswith("The script's status is interrupted.\n")
+    (notebook,) = shell.data_dir.glob("notebooks/*/*.ipynb")
+    assert events(notebook, "cell_finished")[0].status == "interrupted"
+    assert sorted(os.listdir(shell.folder)) == ["share", "wait.py"]
+
+
+@pytest.mark.parametrize(
+    ("first", "encoding"),
+    [("", "utf-8"), ("", "utf-8-sig"), ("", "utf-16"), ("# coding: latin-1\n", "latin-1")],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_script_reads_the_same_from_any_editor(shell, first, encoding, newline):
+    source = f"{first}%time x = 1\nprint('café')\n"
+    path = shell.write("script.py", source.replace("\n", newline).encode(encoding))
+    assert run._read_script(path, Limits()) == source
+
+
+@pytest.mark.parametrize(
+    ("limits", "timeout", "expected"),
+    [
+        ({}, None, (60, 50)),
+        ({}, 5, (5, 50)),
+        ({}, 300, (300, 300)),
+        ({"cpu_seconds": 9}, 300, (300, 9)),
+    ],
+)
+def test_a_timeout_raises_the_cpu_limit_unless_the_settings_give_one(limits, timeout, expected):
+    changed = run._with_timeout(Profile(limits=limits), timeout).limits
+    assert (changed.wall_seconds, changed.cpu_seconds) == expected
