@@ -65,7 +65,7 @@ class ConversationInfo(Reply):
     created: datetime
     ended: datetime | None
     cells: int
-    state: str
+    state: str | None = None  # a listing leaves it out
 
 
 class Comparison(Reply):

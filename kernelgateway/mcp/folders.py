@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from kernelgateway.errors import Forbidden, Invalid
+from kernelgateway.errors import Forbidden, Invalid, NotFound
 
 
 class Folders:
@@ -22,10 +22,11 @@ class Folders:
     def open(self, path: str) -> IO[bytes]:
         """A relative path is looked for in each folder in turn."""
         places = [self._inside(root, path) for root in self.roots]
-        allowed = [place for place in places if place]
-        if not allowed:
+        real = next((place for place in places if place and place.exists()), None)
+        if real is None and None in places:
             raise self._outside(path)
-        real = next(filter(Path.exists, allowed), allowed[0])
+        if real is None:
+            raise NotFound("file_not_found", f"The shared folders have no file {path!r}.")
         # Opening a named pipe would otherwise wait for a writer.
         more = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
         file = open(real, "rb", opener=lambda name, flags: os.open(name, flags | more))  # noqa: SIM115
@@ -39,7 +40,7 @@ class Folders:
         real = self._inside(self.roots[0], folder)
         if real is None:
             raise self._outside(folder)
-        if self._inside(real, name) is None:
+        if self._inside(real, f"./{name}") is None:
             raise self._outside(name)
         return real
 

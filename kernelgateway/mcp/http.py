@@ -45,6 +45,8 @@ class Endpoint:
         self._profile = profile
         self.sessions = StreamableHTTPSessionManager(
             make_server(self._session_of),
+            # The MCP SDK's client gives up on an event above 1 MiB, and a chart can be larger.
+            json_response=True,
             security_settings=_hosts_and_origins(settings),
             session_idle_timeout=idle_seconds,
             max_request_body_size=_BODY_BYTES,
