@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test test-kubernetes lint lock
+.PHONY: demo test test-kubernetes bench soak lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -18,6 +18,12 @@ test: .venv/ready
 
 test-kubernetes: .venv/ready
 	.ci/test-kubernetes
+
+bench: .venv/ready
+	$(BIN)/python -m tests.benchmarks speed growth limits $(BACKENDS:%=--backend %)
+
+soak: .venv/ready
+	$(BIN)/python -m tests.benchmarks soak $(BACKENDS:%=--backend %)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -1,0 +1,77 @@
+"""The same four measures of the peer and of each backend."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.benchmarks.kernels import Kernel
+from tests.benchmarks.measures import median, milliseconds, pss, row, settle, table, timed
+from tests.benchmarks.peer import Peer
+from tests.served import Served
+
+PANDAS = "import pandas as pd; print(pd.DataFrame({'a': [1, 2, 3]}).a.sum())"
+
+
+def new_conversation(server):
+    """Seconds to its first result. It is deleted afterwards."""
+    begun = time.perf_counter()
+    with Kernel(server) as kernel:
+        kernel.run(PANDAS, "6\n")
+        return time.perf_counter() - begun
+
+
+def arrivals(server):
+    with ThreadPoolExecutor(30) as users:
+        arrived = []
+        for _ in range(30):
+            arrived.append(users.submit(new_conversation, server))
+            time.sleep(1)
+    return [arrival.result() for arrival in arrived]
+
+
+def warm(server, cells=1000):
+    with Kernel(server) as kernel:
+        kernel.run("pass")
+        settle()
+        return [kernel.run("print(1)", "1\n") for _ in range(cells + 20)][20:]
+
+
+def burst(server):
+    with ThreadPoolExecutor(2) as users:
+        return [timed(lambda: list(users.map(new_conversation, [server] * 30)))[0]]
+
+
+def idle_memory(server, conversations=20):
+    before = pss(server)
+    with contextlib.ExitStack() as stack:
+        for _ in range(conversations):
+            kernel = stack.enter_context(Kernel(server))
+            kernel.run("import pandas, matplotlib.pyplot", "")
+        settle()
+        return [(pss(server) - before) / conversations]
+
+
+MEASURES = {
+    "new conversation to a first pandas result": (arrivals, milliseconds),
+    "warm `print(1)`": (warm, milliseconds),
+    "30 new conversations, two at a time": (burst, lambda seconds: f"{seconds[0]:.2f} s"),
+    "memory for each idle conversation": (idle_memory, lambda sizes: f"{sizes[0]:.1f} MiB"),
+}
+
+
+def main(backends, new_folder):
+    table("server", *MEASURES)
+    peer = None
+    for server in (Peer(new_folder()), *(Served(name, new_folder()) for name in backends)):
+        figures = []
+        with server:
+            new_conversation(server)
+            for measure, _ in MEASURES.values():
+                settle()
+                figures.append(measure(server))
+        peer = peer or figures
+        cells = [
+            show(ours) + (f", {median(theirs) / median(ours):.1f}×" if ours is not theirs else "")
+            for (_, show), ours, theirs in zip(MEASURES.values(), figures, peer, strict=True)
+        ]
+        row(server.backend, *cells)

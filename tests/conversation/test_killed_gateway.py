@@ -1,0 +1,53 @@
+import json
+import signal
+
+import pytest
+
+from kernelgateway.audit.verify import verify
+from tests.served import Served, survivors
+from tests.talks import engine
+
+IN_FLIGHT = "open('out.txt', 'w').write('partial'); print('go'); import time; time.sleep(99)"
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending", "status"),
+    [
+        ("local", signal.SIGKILL, "crashed"),
+        ("local", signal.SIGTERM, "interrupted"),
+        ("docker", signal.SIGKILL, "crashed"),
+    ],
+)
+def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backend, ending, status):
+    if backend == "docker":
+        engine().thing.close()
+    with Served(backend, tmp_path, {"pool": 0}, shutdown_seconds=0) as gateway:
+        http = gateway.client()
+        at = "/v1/conversations/" + http.post("/v1/conversations", json={}).json()["id"]
+        http.put(f"{at}/inputs/in.txt", content=b"in").raise_for_status()
+        http.post(f"{at}/cells", json={"code": "x = open('out.txt', 'w').write('out')"})
+
+        request = {"json": {"code": IN_FLIGHT}, "headers": {"Idempotency-Key": "once"}}
+        streaming = {"Accept": "text/event-stream", **request["headers"]}
+        with http.stream("POST", f"{at}/cells", json=request["json"], headers=streaming) as reply:
+            lines = reply.iter_lines()
+            assert next(line for line in lines if '"go' in line)
+            running = gateway.processes()
+            gateway.process.send_signal(ending)
+            gateway.process.communicate(timeout=60)
+        assert len(running) > 3
+        assert survivors(running) == []
+
+        gateway.start()
+        in_flight = http.post(f"{at}/cells", **request).json()
+        code = "open('/inputs/in.txt').read(), open('out.txt').read(), 'x' in globals()"
+        following = http.post(f"{at}/cells", json={"code": code}).json()
+        notebook = http.get(f"{at}/notebook").content
+
+    assert in_flight["status"] == status
+    assert following["value"] == "('in', 'out', False)"
+    assert "lost" in (in_flight["variables"], following["variables"])
+    assert verify(notebook, keys=[]).entries
+    cells = [cell for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
+    assert [cell["id"] for cell in cells[1:]] == [in_flight["id"], following["id"]]
+    assert gateway.leftovers() == []
