@@ -130,7 +130,7 @@ class AsyncClient:
         sha256: str | None = None,
         limit: int | None = None,
     ) -> list[ConversationInfo]:
-        """Newest first. `status` matches any cell's, and `sha256` any input's or artifact's."""
+        """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's."""
         wire = await self._open()
         query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
         for name, moment in (("since", since), ("until", until)):
