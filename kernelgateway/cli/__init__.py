@@ -6,6 +6,7 @@ A subcommand raises `Refusal` for what it cannot do, and this group prints it.
 import contextlib
 import importlib
 import io
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -93,6 +94,8 @@ def _explained() -> Iterator[None]:
         error.message = plain(error.message)  # type: ignore[misc]
         raise
     except KeyboardInterrupt:
+        # The exit waits for a thread that builds the image. Another Ctrl-C then ends it quietly.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         raise _failure("Interrupted.", INTERRUPTED) from None
 
 

@@ -5,6 +5,7 @@ import codecs
 import importlib.util
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,8 +80,6 @@ def command(
                     await conversation.upload(path)
                 on_stop(lambda: asyncio.ensure_future(conversation.interrupt()))
                 result = await conversation.run(code, on_output=None if as_json else _show)
-                if not as_json:
-                    _explain(result)
                 saved = await _save(conversation, result, folder) if folder else None
             if saved:
                 await conversation.notebook(saved.notebook)  # now with the downloads and the end
@@ -88,6 +87,7 @@ def command(
             more = {"conversation": conversation.id, "saved": saved and vars(saved)}
             say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
         else:
+            _explain(result)
             _list_files(result, saved)
         return result.status
 
@@ -139,8 +139,15 @@ def _check_inputs(inputs: Sequence[Path], limits: Limits) -> None:
 
 
 def _show(output: Output) -> None:
-    if not any(charts([output.content.get("data", {})])):
-        click.echo(plain(output.text), nl=False, err=output.content.get("name") == "stderr")
+    if any(charts([output.content.get("data", {})])):
+        return
+    err = output.content.get("name") == "stderr"
+    try:
+        click.echo(plain(output.text), nl=False, err=err)
+    except BrokenPipeError:
+        # A reader that has seen enough, as `head` does, must not cost the script its files.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
 
 
 def _explain(result: Result) -> None:

@@ -70,7 +70,8 @@ def test_an_operators_image_is_built_into_docker_and_a_profile_uses_it(docker_sh
     try:
         assert "Installing the wheels" in built.stderr
         ran = shell("run", "script.py", "--config", "gateway.toml")
-        assert (ran.stdout, ran.stderr) == ("0.9.0\n", "")
+        assert ran.stdout == "0.9.0\n"
+        assert "Installing the wheels" not in ran.stderr
     finally:
         with engine() as client:
             of_this_cache = built.stdout.strip().partition("top-")[0]

@@ -86,17 +86,31 @@ def test_json_gives_the_result_under_a_profile_and_beside_a_running_gateway(shel
     assert (started.profile, started.limits["tasks"]) == ("small", 16)
 
 
-def test_output_comes_as_it_is_printed_and_ctrl_c_is_recorded(shell):
-    shell.write("wait.py", "import time; print('waiting', flush=True); time.sleep(50)")
-    with shell.process("run", "wait.py") as process:
+def test_output_comes_as_it_is_printed_and_neither_ctrl_c_nor_a_closed_pipe_loses_the_notebook(
+    shell,
+):
+    source = "import time\ntry: print('waiting'); time.sleep(50)\nfinally: print('to nobody')"
+    shell.write("wait.py", source)
+    with shell.process("run", "wait.py", "--out", "out") as process:
         assert process.stdout.readline() == "waiting\n"
+        process.stdout.close()
         os.killpg(process.pid, signal.SIGINT)
-        _, said = process.communicate()
-    assert process.returncode == 130
-    assert said.endswith("The script's status is interrupted.\n")
-    (notebook,) = shell.data_dir.glob("notebooks/*/*.ipynb")
-    assert events(notebook, "cell_finished")[0].status == "interrupted"
-    assert sorted(os.listdir(shell.folder)) == ["share", "wait.py"]
+        assert process.wait() == 130
+        said = process.stderr.read()
+    assert said.endswith("The script's status is interrupted.\nSaved out/notebook.ipynb\n")
+    (end,) = events(shell.folder / "out/notebook.ipynb", "cell_finished")
+    assert (end.status, end.outputs[0]["text"]) == ("interrupted", "waiting\nto nobody\n")
+
+
+@pytest.mark.slow
+def test_a_script_that_needs_approval_does_not_run_and_unsaved_files_are_named(shell):
+    shell.write("script.py", "open('made.txt', 'w').write(eval('\"x\"'));")
+    assert "Add --out DIR to save: made.txt" in shell("run", "script.py").stderr
+    shell.write("gateway.toml", "profiles.default.policy.rules.eval = 'approve'")
+    said = shell("run", "script.py", "--config", "gateway.toml", code=1).stderr
+    assert "so it has not run" in said
+    assert "made.txt" not in said
+    assert sorted(os.listdir(shell.folder)) == ["gateway.toml", "script.py", "share"]
 
 
 @pytest.mark.parametrize(

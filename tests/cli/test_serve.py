@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import socket
+import time
 from string import Template
 from types import SimpleNamespace
 
@@ -110,6 +111,27 @@ def test_either_signal_lets_a_running_cell_finish_and_the_token_is_shown_once(sh
         assert said.startswith("Stopping.")
         assert "Cell finished" in [json.loads(line)["message"] for line in logs.splitlines()]
         assert token not in logs
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_ends_it_at_once_and_the_next_start_records_the_cell_as_crashed(shell):
+    with served(shell) as server:
+        token = first_token(server)
+        conversation = start(server, token)
+        code = "import time; print('begun'); time.sleep(50)"
+        request = {"json": {"code": code}, "headers": {"Accept": "text/event-stream"}}
+        with server.http.stream("POST", f"{conversation}/cells", **request) as reply:
+            lines = reply.iter_lines()
+            assert any("begun" in line for line in lines)
+            while server.process.poll() is None:
+                server.process.send_signal(signal.SIGINT)
+                time.sleep(0.4)
+        assert server.process.returncode == -signal.SIGINT
+    with served(shell) as server:
+        crashed = server.http.get("/v1/conversations?status=crashed", headers=bearer(token))
+        assert len(crashed.json()["conversations"]) == 1
+        server.process.terminate()
+        server.process.communicate()
 
 
 def test_a_running_gateway_sees_tokens_come_and_go(server):
