@@ -1,6 +1,8 @@
 """From a request's bytes to its model, or to a refusal that names what is wrong."""
 
 import codecs
+import contextlib
+import json
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -21,13 +23,13 @@ def adapter(model: Any) -> TypeAdapter[Any]:
 
 
 def parse_body(model: Any, body: bytes | bytearray) -> Any:
-    """An empty body counts as `{}`. The parser refuses NaN, lone surrogates and deep nesting."""
+    """An empty body counts as `{}`. NaN and deep nesting are refused."""
     if len(body) > _VALUES and _has_too_many_values(body):
         raise TooLarge("body_too_large", f"A body may hold {_VALUES} JSON values.")
     try:
-        value = from_json(body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=False)
+        value = _parsed(body.removeprefix(codecs.BOM_UTF8) or b"{}")
     except ValueError as error:
-        hint = " Text cannot hold a lone surrogate." if "hex escape" in str(error) else ""
+        hint = " Only `code` may hold a lone surrogate." if "hex escape" in str(error) else ""
         raise Invalid("invalid_json", f"The body is not valid JSON: {error}.{hint}") from None
     if not isinstance(value, dict):
         raise Invalid("invalid_request", "The body must be a JSON object.")
@@ -44,6 +46,18 @@ def parse_query(model: Any, arguments: Mapping[str, list[bytes]]) -> Any:
         except UnicodeDecodeError:
             raise Invalid("invalid_url", "The URL is not percent-encoded UTF-8.") from None
     return _validated(model, values, "parameter")
+
+
+def _parsed(body: bytes | bytearray) -> Any:
+    """Lone surrogates are refused, but in a cell's code, where the runner makes them escapes."""
+    try:
+        return from_json(body, allow_inf_nan=False)
+    except ValueError:
+        with contextlib.suppress(ValueError, RecursionError):
+            match json.loads(body.decode()):
+                case {"code": str(code), **rest}:
+                    return from_json(json.dumps(rest), allow_inf_nan=False) | {"code": code}
+        raise
 
 
 def _has_too_many_values(body: bytes | bytearray) -> bool:

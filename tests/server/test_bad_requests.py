@@ -24,8 +24,8 @@ BODIES = [
     ("cells", b'{"code": "1", "timeout": NaN}', "invalid_json", "column"),
     ("cells", b'{"code": "1", "timeout": Infinity}', "invalid_json", "column"),
     ("cells", b'{"code": ' + DEEP + b"}", "invalid_json", "recursion"),
-    ("cells", b'{"code": "\\ud800"}', "invalid_json", "surrogate"),
-    ("cells", b'{"code": "\\udc00"}', "invalid_json", "surrogate"),
+    ("cells", b'{"code": "1", "model": "\\ud800"}', "invalid_json", "surrogate"),
+    ("cells", b'{"code": "\\udc00", "model": "\\udc00"}', "invalid_json", "surrogate"),
     ("cells", b'{"code": "1", "timeout": ' + b"9" * 9000 + b"}", "invalid_json", "range"),
     ("cells", b'{"code": "1", "timeout": ' + b"9" * 400 + b"}", "invalid_request", "timeout"),
     ("cells", b'{"code": "1", "timeout": 1e999}', "invalid_request", "timeout"),
@@ -141,3 +141,10 @@ def test_the_limit_on_code_counts_its_bytes_and_not_its_escapes(strict):
 def test_the_message_about_very_many_mistakes_stays_short(gateway, chat):
     reply = gateway.http.post(f"{chat}/cells", json={f"{n}" * 100: 0 for n in range(60)})
     assert refusal(reply) == (400, "invalid_request") and len(reply.text) < 1000
+
+
+def test_a_lone_surrogate_in_code_becomes_its_escape(gateway):
+    at = "/v1/conversations/" + gateway.http.post("/v1/conversations").json()["id"]
+    result = gateway.http.post(f"{at}/cells", content=b'{"code": "print(\'a\\ud800b\')"}').json()
+    gateway.http.delete(at)
+    assert (result["stdout"], result["notices"][0]["code"]) == ("a\\ud800b\n", "code_escaped")
