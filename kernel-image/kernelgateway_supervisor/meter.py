@@ -65,7 +65,8 @@ class Meter:
         for name, space in (("outputs", outputs), ("tmp", temporary)):
             if space.f_blocks and not space.f_bavail:
                 return f"{name}_bytes"
-            if (space.f_files - space.f_ffree or _count(f"/{name}")) >= self._terms.inodes:
+            most = self._terms.inodes
+            if (space.f_files - space.f_ffree or _count(f"/{name}", most)) >= most:
                 return "inodes"
         spent = self.cpu_seconds >= self._terms.cpu_seconds and not self.starting
         return "cpu_seconds" if spent else None
@@ -78,10 +79,10 @@ class Meter:
         return self._kills > before
 
 
-def _count(root: str) -> int:
+def _count(root: str, most: int) -> int:
     """The names in a tree, the root's included, where the file system (gVisor's) counts none."""
     count, pending = 1, [root]
-    while pending:
+    while pending and count < most:
         with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 count += 1

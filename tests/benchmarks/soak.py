@@ -1,5 +1,6 @@
 """Good and bad cells in many conversations, while the gateway is killed again and again."""
 
+import contextlib
 import json
 import random
 import time
@@ -54,10 +55,11 @@ class User:
     def ask(self, method, path, **options):
         deadline = time.monotonic() + HANG_SECONDS
         while time.monotonic() < deadline:
-            try:
-                return self.http.request(method, path, **options).raise_for_status()
-            except (httpx.NetworkError, httpx.RemoteProtocolError):
-                time.sleep(0.2)
+            with contextlib.suppress(httpx.NetworkError, httpx.RemoteProtocolError):
+                if (reply := self.http.request(method, path, **options)).is_success:
+                    return reply
+                assert reply.json()["error"]["code"] == "starting", reply.text
+            time.sleep(0.2)
         raise TimeoutError(f"{path} hangs")
 
     def talk(self):
@@ -115,13 +117,14 @@ def soak(server):
         talking = [threads.submit(user.talk) for user in users]
         for moment in moments:
             while sum(len(user.results) for user in users) < moment:
-                assert not any(task.done() and task.exception() for task in talking), talking
+                for task in talking:
+                    if task.done():
+                        task.result()
                 time.sleep(0.05)
             running = server.processes()
             server.kill()
             orphans += survivors(running)
             server.start()
-        settle()
         for task in talking:
             task.result()
     key = users[0].ask("GET", "/v1/signing-key").content

@@ -1,0 +1,65 @@
+"""The manual's links, and the direction of imports."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FRONT_ENDS = {"cli", "client", "mcp", "server"}
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def links(page):
+    return re.findall(r"\[([^\]]*)\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+
+
+def imports(folder):
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{name.name}" for name in node.names)
+            elif isinstance(node, ast.Import):
+                yield from (name.name for name in node.names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for _, path, anchor in links(page):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = {path for _, path, _ in links(ROOT / "README.md")}
+    assert {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} <= listed
+
+
+def test_each_promise_names_a_test_that_exists():
+    page = ROOT / "docs/security.md"
+    promised = [(name, path) for name, path, _ in links(page) if "/test_" in path]
+    assert len(promised) > 20
+    for name, path in promised:
+        assert f"def test_{name.replace(' ', '_')}(" in (page.parent / path).read_text()
+
+
+def test_imports_point_one_way():
+    for folder in (ROOT / "kernelgateway").glob("[a-z]*/"):
+        used = {n.split(".")[1] for n in imports(folder) if n.startswith("kernelgateway.")}
+        if folder.name not in FRONT_ENDS:
+            assert not used & (FRONT_ENDS | {"conversation"}) - {folder.name}, folder.name
+        elif folder.name != "cli":
+            assert "relay" not in used, folder.name
+
+
+@pytest.mark.parametrize("folder", ["kernel-image", "extensions/ipython"])
+def test_what_runs_in_a_sandbox_imports_nothing_of_the_gateway(folder):
+    assert "kernelgateway" not in {name.split(".")[0] for name in imports(ROOT / folder)}
