@@ -2,7 +2,7 @@ import asyncio
 import json
 import threading
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -12,55 +12,13 @@ import rfc8785
 from kernelgateway.broker.broker import Broker
 from kernelgateway.settings.profile import Profile
 from kernelgateway_ipython import calls, egress
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Answers from `server.routes`, by path, and otherwise echoes the request as JSON."""
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        seen = {"method": self.command, "path": self.path, "headers": dict(self.headers)}
-        seen["body"] = body.decode("latin-1")
-        self.server.seen.append(seen)
-        echo = (200, {"Content-Type": "application/json"}, json.dumps(seen).encode())
-        route = self.server.routes.get(self.path.partition("?")[0], echo)
-        if callable(route):
-            route(self)
-            return
-        status, headers, content = route
-        self.send_response(status)
-        for name, value in {"Content-Length": len(content), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content)
-
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
-
-    def log_message(self, *_):
-        pass
+from tests.loopback import loopback_server
 
 
 @pytest.fixture
 def serve():
-    servers = []
-
-    def start(tls=None):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.seen, server.routes, server.port = [], {}, server.server_address[1]
-        server.url = f"http://127.0.0.1:{server.port}"
-        server.ending = threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.ending.set()
-        server.shutdown()
-        server.server_close()
+    with ExitStack() as servers:
+        yield lambda tls=None: servers.enter_context(loopback_server(tls))
 
 
 @pytest.fixture

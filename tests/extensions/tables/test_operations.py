@@ -47,6 +47,19 @@ def test_total_keeps_every_digit(upload, operate):
     assert operate("total", columns=["n"])["total"] == f"{10**40}.02"
 
 
+def test_spellings_that_look_alike_are_kept_apart_and_named(upload, operate):
+    upload("k,n\nAcme Inc,1\nACME INC.,2\nＡcme Inc,4\nv1.5,8\nv15,16\nv15 ,32\n")
+    note = (
+        "In column 'k', these count as different: "
+        "'Acme Inc' and 'ACME INC.'; 'Acme Inc' and 'Ａcme Inc'."
+    )
+    total = operate("total", columns=["n"], group_by=["k"])
+    assert (total["group_count"], total["notes"]) == (5, [note])
+    for value, matched, notes in [("Acme Inc", 1, [note]), ("v15", 2, [])]:
+        found = operate("filter", where=[{"column": "k", "test": "=", "value": value}])
+        assert (found["matched_rows"], found["notes"]) == (matched, notes)
+
+
 def test_two_currencies_are_not_added(upload, operate):
     upload("k,n\na,€5\nb,€6\nc,$7\n")
     result = operate("total", columns=["n"])

@@ -138,6 +138,34 @@ def test_a_key_that_first_comes_late_is_a_column(upload):
     assert (column(summary, "a")["type"], summary["ambiguities"]) == ("decimal", [])
 
 
+@pytest.mark.parametrize("gap", [[None, None, None], ["c", None, None]], ids=["row", "cells"])
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_gap_makes_no_floats_of_whole_numbers_and_booleans(upload, name, gap):
+    rows = [["k", "n", "paid"], ["a", 1, True], gap, ["b", 2, False]]
+    text = "".join(",".join("" if v is None else str(v) for v in row) + "\n" for row in rows)
+    frame = read(summarize(upload(text if name == "t.csv" else {"S": rows}, name)))
+    assert (frame["n"].dtype, frame["paid"].dtype) == ("Int64", "boolean")
+    assert (frame["n"].sum(), list(frame["paid"].dropna())) == (3, [True, False])
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("12,34,567.5", 1234567.5),
+        ("1 23,456,789", "1 23,456,789"),
+        ("2024.1.29", datetime(2024, 1, 29)),
+        ("March 5, 2024, 12:30 AM", datetime(2024, 3, 5, 0, 30)),
+        ("31.01.24 0:00", datetime(2024, 1, 31)),
+        ("31.01.2024 24:61", "31.01.2024 24:61"),
+        ("1.2.10", "1.2.10"),
+    ],
+)
+def test_a_rare_spelling_gives_its_value_or_stays_text(upload, text, value):
+    summary = summarize(upload(f"k;v\nx;{text}\n"))
+    examples = column(summary, "v").get("examples")
+    assert (examples[0]["value"] if examples else read(summary)["v"][0]) == value
+
+
 def test_a_formula_without_a_result_is_noted(upload):
     summary = summarize(upload({"S": [["a", "b"], [1, "=A2*2"], [2, 4]]}, "t.xlsx"))
     assert "no saved result" in summary["notes"][0]

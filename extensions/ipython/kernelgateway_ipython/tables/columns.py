@@ -11,7 +11,6 @@ from kernelgateway_ipython.tables.source import Cell, TableError, clip
 from kernelgateway_ipython.tables.values import EMPTY, LONGEST, MARKS, ORDERS, TEXT, Form, as_text
 
 EXAMPLES = 3
-_SHAPE = str.maketrans("23456789", "11111111")
 _NATIVE = {
     bool: Form("boolean", native=True),
     int: Form("number", MARKS, native=True),
@@ -46,9 +45,9 @@ class Column:
         counts = Counter(texts)
         if not counts:
             return
-        shapes = "\0".join(counts).translate(_SHAPE).split("\0")
+        shapes = values.shape_of("\0".join(counts)).split("\0")
         if len(shapes) != len(counts):
-            shapes = [text.translate(_SHAPE) for text in counts]
+            shapes = list(map(values.shape_of, counts))
         groups: defaultdict[Form, list[str]] = defaultdict(list)
         forms = {s: values.form_of(s) if len(s) <= LONGEST else _long_form(s) for s in set(shapes)}
         lists = {shape: groups[form] for shape, form in forms.items()}
@@ -244,25 +243,25 @@ class Column:
             raise TableError(self.ambiguity(kind))
         timed = kind == "date" and self.type == "datetime"
 
-        def value(cell: Cell) -> Cell | None:
-            found: Cell | None = None
-            if not isinstance(cell, str):
-                fits = values.kind_of(cell) == kind and (kind != "number" or "" in self.units)
-                found = cell if fits else as_text(cell)
-            elif not cell.strip():
-                return None
-            elif kind == "number":
-                found = values.number(cell, reading, self.units)
-            elif kind == "date":
-                found = values.moment(cell, reading)
-            elif kind == "boolean":
-                found = {"true": True, "false": False}.get(cell.strip().lower())
-            if timed and type(found) is date:
-                return datetime.combine(found, time())
-            return cell if found is None else found
+        parse: Callable[[str], Cell | None] = {
+            "number": lambda text: values.number(text, reading, self.units),
+            "date": lambda text: values.moment(text, reading),
+            "boolean": lambda text: values.BOOLEANS.get(text.strip().lower()),
+        }.get(kind, str)
 
-        known = {cell: value(cell) for cell in set(cells) if isinstance(cell, str)}
-        return [known[cell] if isinstance(cell, str) else value(cell) for cell in cells]
+        def native(cell: Cell) -> Cell:
+            fits = values.kind_of(cell) == kind and (kind != "number" or "" in self.units)
+            return cell if fits else as_text(cell)
+
+        known = {
+            text: found if (found := parse(text)) is not None else text
+            for text in set(cells)
+            if isinstance(text, str) and text.strip()
+        }
+        read = [known.get(cell) if isinstance(cell, str) else native(cell) for cell in cells]
+        if timed:
+            return [datetime.combine(v, time()) if type(v) is date else v for v in read]
+        return read
 
 
 def _long_form(text: str) -> Form:
@@ -287,6 +286,6 @@ def _with_real_dates(groups: dict[Form, list[str]]) -> Iterable[tuple[Form, list
             continue
         split = defaultdict(list)
         for text in group:
-            split[values.date_readings(text, form)].append(text)
+            split[values.date_readings(text)].append(text)
         for (readings, is_open), texts in split.items():
             yield form._replace(readings=readings, open=is_open), texts

@@ -129,12 +129,26 @@ def unique_names(header: Sequence[str], width: int) -> list[str]:
     return names
 
 
-def may_hold_totals(column: Sequence[Cell]) -> bool:
-    text = "\n".join([cell for cell in set(column) if isinstance(cell, str)]).lower()
-    return any(stem in text for stem in _TOTAL_STEMS)
+def totals_among(columns: Sequence[Sequence[Cell]]) -> list[int]:
+    """The places of the rows that are totals. Their label is in one of the first columns."""
+    found: list[int] = []
+    rows: Sequence[int] = range(len(columns[0]))
+    for column in columns[:4]:
+        texts = {cell for cell in map(column.__getitem__, rows) if isinstance(cell, str)}
+        if _has_stem("\n".join(texts)):
+            labels = set(filter(_has_stem, texts))
+            suspects = (n for n in rows if column[n] in labels)
+            found += [n for n in suspects if _is_totals([each[n] for each in columns])]
+        blanks = {text for text in texts if not text.strip()}
+        rows = [n for n in rows if column[n] in blanks] if blanks else ()
+    return sorted(found)
 
 
-def is_totals(row: Row) -> bool:
+def _has_stem(text: str) -> bool:
+    return any(map(text.lower().__contains__, _TOTAL_STEMS))
+
+
+def _is_totals(row: Row) -> bool:
     """Whether a row is a label such as "Total", followed by numbers alone."""
     label, *rest = filter(is_filled, row)
     text = as_text(label).strip().lower()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgateway_ipython.tables.columns import CHOICES, Column
-from kernelgateway_ipython.tables.conditions import comparable, condition
+from kernelgateway_ipython.tables.conditions import Condition, comparable, lookalikes
 from kernelgateway_ipython.tables.layout import unique_names
 from kernelgateway_ipython.tables.report import compact, fitted
 from kernelgateway_ipython.tables.source import Cell, Options, TableError, clip, listed
@@ -147,6 +147,8 @@ def _total(
                 group[1] += math.prod(row)
         if len(groups) > _MAX_GROUPS:
             raise TableError(f"there are more than {_MAX_GROUPS} groups; group by fewer columns")
+    for place, column in enumerate(keys):
+        table.notes += lookalikes(column, (key[place] for key in groups))
     ranked = sorted(groups.items(), key=lambda item: item[1][1], reverse=True)
     result = {
         "total": as_text(sum(amount for _, amount in groups.values())),
@@ -242,23 +244,23 @@ def _filter(
 ) -> Result:
     _refuse_if(table.source.encoding_doubt)
     kept = _chosen(table, columns)
-    tested = [table.column(each["column"]) for each in where]
-    tests = [condition(c, w["test"], w.get("value")) for c, w in zip(tested, where, strict=True)]
+    tests = [Condition(table.column(w["column"]), w["test"], w.get("value")) for w in where]
     left_out, matches = _LeftOut(), bytearray()
     first: list[list[str | bool | None]] = []
     for batch in table.batches():
-        verdicts = [test(batch.cells[c.place]) for test, c in zip(tests, tested, strict=True)]
+        verdicts = [test.verdicts(batch.cells[test.column.place]) for test in tests]
         keep = []
         for n, row in enumerate(zip(*verdicts, strict=True)):
             if batch.lines[n] in batch.overlong:
                 left_out.add(batch, n, None)
             elif None in row and False not in row:
-                left_out.add(batch, n, tested[row.index(None)])
+                left_out.add(batch, n, tests[row.index(None)].column)
             keep.append(all(row) and batch.lines[n] not in batch.overlong)
         matches.extend(keep)
         if len(first) < _SHOWN:
             found = islice(_rows(kept, _only(batch, keep)), _SHOWN - len(first))
             first += [list(map(_shown, row)) for row in found]
+    table.notes += [note for test in tests for note in test.notes()]
 
     def rows() -> Iterator[Values]:
         start = 0

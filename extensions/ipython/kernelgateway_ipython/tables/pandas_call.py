@@ -72,9 +72,14 @@ def _grid_call(table: Table, path: str) -> str:
         )
     if not is_sheet:
         arguments |= _number_arguments([column for column in typed if column.kind == "number"])
-        if "thousands" not in arguments:  # pandas cannot combine that with Int64
-            gapped = [c for c in typed if c.type == "integer" and len(c.good) < len(c.forms)]
-            arguments["dtype"] |= {column.name: "Int64" for column in gapped}
+    # With a gap, and an empty row is one until it is dropped, pandas would make these floats.
+    for column in typed:
+        has_gaps = found.blank.count or len(column.good) < len(column.forms)
+        if has_gaps and column.type == "boolean":
+            arguments["dtype"][column.name] = "boolean"
+        elif has_gaps and column.type == "integer" and "thousands" not in arguments:
+            arguments["dtype"][column.name] = "Int64"  # pandas cannot combine the two
+    if not is_sheet:
         dates = [column for column in typed if column.kind == "date"]
         _require(all(len(column.patterns) == 1 for column in dates))
         arguments["parse_dates"] = [column.name for column in dates]

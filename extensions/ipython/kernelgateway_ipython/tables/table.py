@@ -248,8 +248,8 @@ class Table:
                 continue
             _check_width(max(map(len, rows)))
             cells: list[Sequence[Cell]] = list(zip_longest(*rows, fillvalue=""))
-            if self._skip_totals and any(map(layout.may_hold_totals, cells[:4])):
-                lines, cells = self._without_totals(lines, cells)
+            if self._skip_totals and self._width > 1 and (totals := layout.totals_among(cells)):
+                lines, cells = self._without_totals(lines, cells, totals)
             width = max(width, len(cells))
             if lines:
                 yield Batch(lines, cells + [("",) * len(lines)] * (width - len(cells)), overlong)
@@ -295,14 +295,13 @@ class Table:
         return list(compress(lines, keep)), list(compress(rows, keep)), frozenset(overlong)
 
     def _without_totals(
-        self, lines: list[int], cells: list[Sequence[Cell]]
+        self, lines: list[int], cells: list[Sequence[Cell]], totals: list[int]
     ) -> tuple[list[int], list[Sequence[Cell]]]:
-        keep = []
-        for line, row in zip(lines, zip(*cells, strict=True), strict=True):
-            keep.append(self._width < 2 or not layout.is_totals(row))
-            if not keep[-1]:
-                self.oddities.totals.add(line)
-                self.oddities.last_totals = row
+        keep = [True] * len(lines)
+        for n in totals:
+            keep[n] = False
+            self.oddities.totals.add(lines[n])
+        self.oddities.last_totals = [column[totals[-1]] for column in cells]
         return list(compress(lines, keep)), [list(compress(column, keep)) for column in cells]
 
 

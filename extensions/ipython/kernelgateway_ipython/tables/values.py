@@ -11,6 +11,7 @@ from kernelgateway_ipython.tables.source import Cell
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 MARKS = (".", ",")
 ORDERS = ("day_first", "month_first")
+BOOLEANS = {"true": True, "false": False}
 LONGEST = 80  # a longer text is no number and no date
 UNIT = (
     r"(?:US|[ACR]|HK|NZ)?\$|[€£¥￥₹₩₽₺₪%円元]|zł|Kč|kr\.?|Fr\.|°[CF]?"
@@ -44,6 +45,9 @@ _MARKERS = re.compile(
 )
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]|[0-9]+[-/][0-9])[A-Za-z0-9_/-]+")
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−–’\xa0\u202f\u2009", "0123456789.,-+--'   ")
+_SHAPE = bytes.maketrans(b"23456789", b"11111111")
+# No number starts so, and no date but one whose month has a name and comes first.
+_WORDS = re.compile(r"(?![A-Za-z]+ [0-9]+,? [0-9]{4})[^\W\d]{4}")
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NUMBER = re.compile(
     rf"(?P<lead>[-+(]?)(?:(?P<before>{UNIT}) ?(?P<inner>[-(]?))?"
@@ -54,7 +58,7 @@ _SIGNS = {"1": "", "+1": "", "-1": "-", "1-": "-", "(1)": "-"}
 _BODY = {
     mark: re.compile(
         rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?P<by>[{other}' ])"
-        r"(?:(?:[0-9]{3}(?P=by))*|(?:[0-9]{2},)+)[0-9]{3})"
+        r"(?:(?:[0-9]{3}(?P=by))*|(?<=,)(?:[0-9]{2},)+)[0-9]{3})"
         rf"(?:[{mark}](?P<fraction>[0-9]*))?"
     )
     for mark, other in (MARKS, MARKS[::-1])
@@ -68,22 +72,23 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 9)
 }
-_CLOCK = (
-    r"(?:(?P<gap>T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>\.\d{1,9})?)?"
-    r"(?P<half> ?[AaPp][Mm])?(?P<zone>Z| UTC| ?[-+]\d\d(?::?\d\d)?)?)?"
+_CLOCK = re.compile(
+    r"(?P<gap>T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>\.\d{1,9})?)?"
+    r"(?P<half> ?[AaPp][Mm])?(?P<zone>Z| UTC| ?[-+]\d\d(?::?\d\d)?)?",
+    re.ASCII,
 )
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_DATES = [
-    re.compile(day + _CLOCK, re.ASCII)
+_DAYS = [
+    re.compile(day, re.ASCII)
     for day in (
         r"(?P<year>\d{4})(?P<by>[-/.])(?P<month>\d\d?)(?P=by)(?P<day>\d\d?)",
         r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
-        # 1.2.10 is a version.
-        rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(?P<one>\d\d?)(?P<by>[-/.])(?P<two>\d\d?)(?P=by){_YEAR}",
+        rf"(?P<one>\d\d?)(?P<by>[-/.])(?P<two>\d\d?)(?P=by){_YEAR}",
         rf"(?P<day>\d\d?)(?P<by>[- /])(?P<name>[A-Za-z]{{3,9}})(?P=by){_YEAR}",
         r"(?P<name>[A-Za-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
     )
 ]
+_VERSION = re.compile(r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d")  # 1.2.10
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?", re.ASCII
 )
@@ -93,7 +98,21 @@ _DIRECTIVES = {
 }  # fmt: skip
 
 
-def _number(text: str, mark: str) -> tuple[Decimal, Form] | None:
+class _Recipe(NamedTuple):
+    """How to read all numbers of one shape."""
+
+    form: Form
+    sign: str
+    digits: slice
+
+
+def shape_of(text: str) -> str:
+    """The digits 2 to 9 become 1, so that one analysis serves many values."""
+    return text.encode(errors="surrogatepass").translate(_SHAPE).decode(errors="surrogatepass")
+
+
+@lru_cache(maxsize=1 << 14)
+def _recipe(text: str, mark: str) -> _Recipe | None:
     outer = _NUMBER.fullmatch(text.strip().translate(_TO_ASCII))
     body = outer and _BODY[mark].fullmatch(outer["body"])
     if not outer or not body:
@@ -104,7 +123,6 @@ def _number(text: str, mark: str) -> tuple[Decimal, Form] | None:
         return None
     thousands, unit = body["by"] or "", part["before"] or part["after"]
     whole = body["whole"].replace(thousands, "")
-    value = Decimal(f"{_SIGNS[signs]}{whole}.{body['fraction'] or ''}{part['exponent']}")
     fine = body["fraction"] is not None or bool(part["exponent"]) or unit == "%"
     digits = ""
     if not (fine or thousands or unit or _SIGNS[signs]):
@@ -120,7 +138,15 @@ def _number(text: str, mark: str) -> tuple[Decimal, Form] | None:
         digits=digits,
         odd=not text.isascii() or not text.isprintable() or (len(whole) > 18 and not fine),
     )
-    return value.scaleb(-2, EXACT) if unit == "%" else value, form
+    return _Recipe(form, _SIGNS[signs], slice(outer.start("body"), outer.start("trail")))
+
+
+def _value(text: str, mark: str, recipe: _Recipe) -> Decimal:
+    digits = text.strip()[recipe.digits]
+    if not digits.isascii():
+        digits = digits.translate(_TO_ASCII)
+    value = Decimal(recipe.sign + digits.replace(recipe.form.thousands, "").replace(mark, "."))
+    return value.scaleb(-2, EXACT) if recipe.form.unit == "%" else value
 
 
 def number(text: str, mark: str, units: frozenset[str]) -> Decimal | None:
@@ -129,37 +155,50 @@ def number(text: str, mark: str, units: frozenset[str]) -> Decimal | None:
         return None
     if mark == "." and "" in units and _PLAIN.fullmatch(text):
         return Decimal(text)
-    found = _number(text, mark)
-    return found[0] if found and found[1].unit in units else None
+    recipe = _recipe(shape_of(text), mark)
+    return _value(text, mark, recipe) if recipe and recipe.form.unit in units else None
 
 
-def _match_date(text: str) -> re.Match[str] | None:
-    for layout in _DATES:
-        if match := layout.fullmatch(text):
-            return match
-    return None
+def _split(text: str) -> tuple[str, re.Match[str] | None]:
+    """The day and the time. Days repeat where whole values do not, so they are read apart."""
+    colon = text.find(":")
+    clock = _CLOCK.search(text, max(colon - 4, 0)) if colon > 0 else None
+    if clock and clock.end() == len(text):
+        return text[: clock.start()], clock
+    return "" if _VERSION.fullmatch(text) else text, None
 
 
-def _moment(part: dict[str, str], order: str) -> date | None:
+def _match_day(text: str) -> re.Match[str] | None:
+    return next(filter(None, (layout.fullmatch(text) for layout in _DAYS)), None)
+
+
+@lru_cache(maxsize=1 << 15)
+def _day(text: str, order: str) -> date | None:
+    if not (match := _match_day(text)):
+        return None
+    part = match.groupdict()
     if "one" in part:
         day, month = (part["one"], part["two"])[:: 1 if order == "day_first" else -1]
     else:
-        day, month = part["day"], part.get("month") or str(_MONTHS.get(part["name"].lower(), 0))
+        day, month = part["day"], part.get("month") or _MONTHS.get(part["name"].lower(), 0)
     year = int(part["year"])
     if len(part["year"]) == 2:
         year += 1900 if year >= 69 else 2000  # as POSIX and pandas do
     try:
-        when = date(year, int(month), int(day))
-        if not part["hour"]:
-            return when
-        hour = int(part["hour"])
-        if part["half"]:
-            if hour > 12:
-                return None
-            hour = hour % 12 + (12 if "p" in part["half"].lower() else 0)
-        zone = part["zone"].strip().replace("UTC", "Z")
-        clock = f"{hour:02}:{part['minute']}:{part['second'] or '00'}{part['part']}{zone}"
-        return datetime.combine(when, time.fromisoformat(clock))
+        return date(year, int(month), int(day))
+    except ValueError:
+        return None
+
+
+def _time(clock: re.Match[str]) -> time | None:
+    _, hour, minute, second, part, half, zone = clock.groups("")
+    if half:
+        if int(hour) > 12:
+            return None
+        hour = str(int(hour) % 12 + (12 if "p" in half.lower() else 0))
+    zone = zone and zone.strip().replace("UTC", "Z")
+    try:
+        return time.fromisoformat(f"{hour.zfill(2)}:{minute}:{second or '00'}{part}{zone}")
     except ValueError:
         return None
 
@@ -174,22 +213,28 @@ def moment(text: str, order: str) -> date | None:
             return (datetime if len(text) > 10 else date).fromisoformat(text)
         except ValueError:
             return None
-    match = _match_date(text)
-    return _moment(match.groupdict(""), order) if match else None
+    written, clock = _split(text)
+    day = _day(written, order)
+    if not (day and clock):
+        return day
+    return None if (at := _time(clock)) is None else datetime.combine(day, at)
 
 
-def _pattern(match: re.Match[str]) -> str:
-    part = match.groupdict("")
+def _pattern(day: re.Match[str], clock: re.Match[str] | None) -> str:
+    matches = [clock, day] if clock else [day]
+    part = {name: text for match in matches for name, text in match.groupdict("").items()}
+    half = part.get("half", "")
     directives = _DIRECTIVES | {
         "year": "%Y" if len(part["year"]) == 4 else "%y",
         "name": "%b" if len(part.get("name", "")) == 3 else "%B",
-        "hour": "%I" if part["half"] else "%H",
-        "half": " %p" if part["half"].startswith(" ") else "%p",
+        "hour": "%I" if half else "%H",
+        "half": " %p" if half.startswith(" ") else "%p",
     }
-    pattern = match.string
-    for name in sorted(filter(part.get, part), key=match.start, reverse=True):
+    pattern = matches[0].string
+    spans = [(*m.span(name), name) for m in matches for name in m.groupdict() if part[name]]
+    for start, end, name in sorted(spans, reverse=True):
         if name in directives:
-            pattern = pattern[: match.start(name)] + directives[name] + pattern[match.end(name) :]
+            pattern = pattern[:start] + directives[name] + pattern[end:]
     return pattern
 
 
@@ -197,42 +242,50 @@ def _pattern(match: re.Match[str]) -> str:
 def form_of(text: str) -> Form:
     """How a text of at most LONGEST characters is written. A date may yet not exist.
 
-    The answer stays the same when the digits 2 to 9 are replaced by 1, so one call can stand
-    for all the values of that shape.
+    The answer is the same for its shape, so one call can stand for all the values of that shape.
     """
     bare = text.strip()
     if not bare:
         return Form("empty", odd=bool(text))
-    if bare.lower() in ("true", "false"):
+    if bare.lower() in BOOLEANS:
         return Form("boolean", odd=text not in (bare.lower(), bare.upper(), bare.title()))
     if _MARKERS.fullmatch(bare):
         return Form("marker", odd="n" in bare.lower())  # pandas takes these for missing values
-    if _NUMBER.fullmatch(bare.translate(_TO_ASCII)):
-        found = {mark: read for mark in MARKS if (read := _number(text, mark))}
-        if found:
-            # Of two readings, one may see a thousands separator: the column decides on that.
-            form = max((form for _, form in found.values()), key=lambda form: form.thousands)
-            is_open = len({value for value, _ in found.values()}) > 1
-            return form._replace(readings=tuple(found), open=is_open)
-    match = _match_date(bare)
-    if match and match.groupdict().get("name", "may").lower() in _MONTHS:
-        odd = text != bare or bool(match["zone"])
-        return Form("date", ORDERS, fine=bool(match["hour"]), pattern=_pattern(match), odd=odd)
-    return Form("code") if _CODE.fullmatch(bare) else TEXT
+    typed = None if _WORDS.match(bare) else _number_form(text) or _date_form(text)
+    return typed or (Form("code") if _CODE.fullmatch(bare) else TEXT)
 
 
-def date_readings(text: str, form: Form) -> tuple[tuple[str, ...], bool]:
+def _number_form(text: str) -> Form | None:
+    if not _NUMBER.fullmatch(text.strip().translate(_TO_ASCII)):
+        return None
+    found = {mark: recipe for mark in MARKS if (recipe := _recipe(text, mark))}
+    if not found:
+        return None
+    # Of two readings, one may see a thousands separator: the column decides on that.
+    form = max((recipe.form for recipe in found.values()), key=lambda form: form.thousands)
+    is_open = len({_value(text, mark, recipe) for mark, recipe in found.items()}) > 1
+    return form._replace(readings=tuple(found), open=is_open)
+
+
+def _date_form(text: str) -> Form | None:
+    written, clock = _split(text.strip())
+    day = _match_day(written)
+    if not day or day.groupdict().get("name", "may").lower() not in _MONTHS:
+        return None
+    odd = text != text.strip() or bool(clock and clock["zone"])
+    return Form("date", ORDERS, fine=bool(clock), pattern=_pattern(day, clock), odd=odd)
+
+
+def date_readings(text: str) -> tuple[tuple[str, ...], bool]:
     """The orders under which this date exists, and whether they give different days."""
-    if "{0}" not in form.pattern:
-        return (ORDERS if moment(text, ORDERS[0]) else ()), False
-    match = _match_date(text.strip())
-    assert match
-    part = match.groupdict("")
-    one, two = int(part["one"]), int(part["two"])
-    orders = ORDERS[:1] if one > 12 else ORDERS[1:] if two > 12 else ORDERS
-    if not _moment(part, orders[0]):
-        return (), False
-    return orders, len(orders) == 2 and one != two
+    written, clock = _split(text.strip())
+    return ((), False) if clock and _time(clock) is None else _day_readings(written)
+
+
+@lru_cache(maxsize=1 << 15)
+def _day_readings(text: str) -> tuple[tuple[str, ...], bool]:
+    days = {order: day for order in ORDERS if (day := _day(text, order))}
+    return tuple(days), len(set(days.values())) > 1
 
 
 def kind_of(cell: Cell) -> str:

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain, islice
@@ -101,19 +101,31 @@ def _arrow_type(kinds: set[object], whole: int, places: int) -> Any:
     return simple.get(next(iter(kinds)), pa.string()) if len(kinds) == 1 else pa.string()
 
 
+def _batches(rows: Rows, width: int) -> Iterator[list[Values]]:
+    """The rows, some at a time, as columns."""
+    remaining = iter(rows())
+    while batch := list(islice(remaining, max(1, 32 * CHUNK_ROWS // width))):
+        yield list(zip(*batch, strict=True))
+
+
 def _write_parquet(path: Path, names: list[str], rows: Rows) -> list[str]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     kinds: list[set[object]] = [set() for _ in names]
     whole, places = [0] * len(names), [0] * len(names)
-    for row in rows():
-        for n, value in enumerate(row):
-            if value is not None:
-                kinds[n].add("zoned" if getattr(value, "tzinfo", None) else type(value))
-            if isinstance(value, int | Decimal):
-                before, _, after = as_text(value).lstrip("-").partition(".")
-                whole[n], places[n] = max(whole[n], len(before)), max(places[n], len(after))
+    for columns in _batches(rows, len(names)):
+        for n, column in enumerate(columns):
+            found = set[object](map(type, column)) - {type(None)}
+            if datetime in found:
+                found.remove(datetime)
+                found |= {"zoned" if v.tzinfo else datetime for v in column if type(v) is datetime}
+            kinds[n] |= found
+            if found & {int, Decimal}:
+                numbers = (as_text(v).lstrip("-") for v in column if type(v) in (int, Decimal))
+                before, _, after = zip(*(text.partition(".") for text in numbers), strict=True)
+                whole[n] = max(whole[n], *map(len, before))
+                places[n] = max(places[n], *map(len, after))
     types = list(map(_arrow_type, kinds, whole, places))
 
     def array(values: Any, kind: Any) -> Any:
@@ -126,10 +138,10 @@ def _write_parquet(path: Path, names: list[str], rows: Rows) -> list[str]:
         return pa.array(values, kind)
 
     valid = [name.encode(errors="backslashreplace").decode() for name in names]
-    schema, remaining = pa.schema(list(zip(valid, types, strict=True))), iter(rows())
+    schema = pa.schema(list(zip(valid, types, strict=True)))
     with pq.ParquetWriter(path, schema) as writer:
-        while batch := list(islice(remaining, max(1, 32 * CHUNK_ROWS // len(names)))):
-            arrays = list(map(array, zip(*batch, strict=True), types))
+        for columns in _batches(rows, len(names)):
+            arrays = list(map(array, columns, types))
             writer.write_batch(pa.record_batch(arrays, schema=schema))
     return [
         f"Column {name[:60]!r} is written as text, as no one type holds all its values."
