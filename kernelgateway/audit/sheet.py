@@ -9,16 +9,22 @@ from kernelgateway.audit.story import Json, Story
 
 _MOST = 6
 _NO_SANDBOX = "**Not shown.** No sandbox was started."
+_MAIN_LIMITS = {
+    "wall_seconds": "{} for a cell",
+    "cpu_seconds": "{} of CPU time",
+    "memory_bytes": "{} of memory",
+    "outputs_bytes": "{} of files",
+}
 
 
 def sheet(story: Story, seal: Seal) -> str:
     answers = {
         "1. Were the inputs mounted read-only?": _read_only,
-        "2. Was there no network route?": _no_route,
+        "2. Did it run without a network route?": _no_route,
         "3. Did the approved image read all the rows?": _rows,
         "4. Is the downloaded file the recorded one?": _downloads,
     }
-    blocks = ["# Evidence sheet", _opening(story, seal)]
+    blocks = ["# Evidence sheet", _opening(story)]
     for question, answer in answers.items():
         blocks += [f"#### {question}", *answer(story)]
     blocks += ["#### Setting", "\n".join(f"- {line}" for line in _setting(story, seal))]
@@ -29,12 +35,12 @@ def sheet(story: Story, seal: Seal) -> str:
     return "\n\n".join([*blocks, "---"])
 
 
-def _opening(story: Story, seal: Seal) -> str:
+def _opening(story: Story) -> str:
     first, ends = story.links[0], story.by_type["conversation_ended"]
     event = first["event"]
-    model = "no named model" if event["model"] is None else f"the model {code(event['model'])}"
+    model = "" if event["model"] is None else f", with the model {code(event['model'])}"
     end = (
-        f"It ended on {moment(ends[0]['time'])}."
+        f"It ended {_since(first, ends[0])}."
         if ends
         else f"**It has not ended**: this is its record up to {moment(story.links[-1]['time'])}."
     )
@@ -44,13 +50,17 @@ def _opening(story: Story, seal: Seal) -> str:
     )
     tally = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
     text = (
-        f"{code(event['caller'])} of the tenant {code(event['tenant'])} started the conversation "
-        f"{code(seal.head.conversation)} on {moment(first['time'])}, with {model}. {end} "
-        f"It has {count(len(story.cells), 'cell')}{': ' if tally else ''}{tally}."
+        f"The caller {code(event['caller'])} started this conversation on {moment(first['time'])}"
+        f"{model}. {end} It has {count(len(story.cells), 'cell')}{': ' if tally else ''}{tally}."
     )
     if parent := event["parent"]:
         text += f" It is a **{parent['relation']}** of {code(parent['conversation'])}."
     return text
+
+
+def _since(first: Link, later: Link) -> str:
+    day, time = moment(later["time"]).split(" ", 1)
+    return f"at {time}" if first["time"].startswith(day) else f"on {day} {time}"
 
 
 def _sandboxes(number: int, of: int) -> str:
@@ -101,7 +111,10 @@ def _no_route(story: Story) -> list[str]:
         text = f"**Yes.** Before any code ran, {_sandboxes(len(seen), len(seen))} saw no route."
     text += f" Network interfaces: {some(interfaces, _MOST) or 'none'}."
     denied = all(observed["sockets_denied"] for observed in seen)
-    text += f" The system-call filter {'denied' if denied else '**did not deny**'} network sockets."
+    text += f" Network sockets were {'denied' if denied else '**not denied**'}."
+    details = [event["enforced"].get("details", {}) for event in story.events("sandbox_started")]
+    if told := {code(one["network_policy"]) for one in details if "network_policy" in one}:
+        text += f" NetworkPolicy: {some(sorted(told), _MOST)}."
     if calls := story.events("call_started"):
         text += (
             f" Cells made **{count(len(calls), 'call')} through the gateway's broker**, "
@@ -117,20 +130,19 @@ def _rows(story: Story) -> list[str]:
         return [_NO_SANDBOX]
     images = (
         f"The {'image was' if len(digests) == 1 else '**images** were'} "
-        f"{some([code(image) for image in digests], _MOST)}: compare with the one you approved."
+        f"{some([code(image) for image in digests], _MOST)}. Compare it with the approved one."
     )
     if not inputs:
         return [f"**Not shown.** No file was uploaded. {images}"]
     read = [_row_count(link) is not None and link["seq"] in story.openers for link in inputs]
     if all(read):
-        verdict = "**The image counted the rows, and cells opened every input.**"
+        verdict = "**Every input's rows were counted, and a cell opened it.**"
     else:
         verdict = "**Not shown for every input.**" if any(read) else "**Not shown.**"
     return [
-        f"{verdict} {images}",
-        _bullets([_input(link, story) for link in inputs]),
-        "Rows were counted in the sandbox at upload, and opening is the sandbox's own report. "
-        "Whether a cell used every row shows only in its code and output.",
+        f"{verdict} Counts and openings are the sandbox's own report. Whether a cell used every "
+        "row shows only in its code and output.",
+        f"{_bullets([_input(link, story) for link in inputs])}\n- {images}",
     ]
 
 
@@ -153,7 +165,7 @@ def _downloads(story: Story) -> list[str]:
     files = dict.fromkeys(
         (event["name"], event["sha256"]) for event in story.events("artifact_downloaded")
     )
-    check = "To check a copy, add `--file PATH` to the command below."
+    check = "`verify --file PATH` checks a copy."
     if not files:
         text = "**Not shown.** No download is recorded."
         return [f"{text} {check}" if story.artifacts else f"{text} No cell made a file."]
@@ -178,8 +190,16 @@ def _setting(story: Story, seal: Seal) -> Iterator[str]:
     kinds = dict.fromkeys(map(_isolation, story.events("sandbox_started")))
     if kinds:
         yield f"Sandbox: {some(list(kinds), _MOST, '. Also ')}."
-    limits = [code(f"{name}={value}") for name, value in sorted(opening["limits"].items())]
-    yield f"Profile {code(opening['profile'])}{': ' if limits else ''}{', '.join(limits)}."
+    limits = [
+        words.format(size(value) if name.endswith("_bytes") else f"{value:g} s")
+        for name, words in _MAIN_LIMITS.items()
+        if (value := opening["limits"].get(name)) is not None
+    ]
+    yield (
+        f"Limits: {''.join(f'{limit}, ' for limit in limits)}as in the profile "
+        f"{code(opening['profile'])}. The record has all of them."
+    )
+    yield f"Conversation: {code(seal.head.conversation)} of the tenant {code(opening['tenant'])}."
     yield (
         f"Record: {count(seal.head.length, 'event')} in this notebook's metadata, begun by "
         f"kernelgateway {code(opening['gateway_version'])} and signed by the key "
@@ -196,7 +216,7 @@ def _isolation(sandbox: Json) -> str:
             "**with capabilities**" if observed["capabilities"] else "no capabilities",
             "system calls filtered" if observed["seccomp"] else "**no system-call filter**",
             f"new processes {'denied' if observed['processes_denied'] else 'allowed'}",
-            f"{size(enforced['memory_bytes'])} of memory limited by {enforced['limits_by']}",
+            f"memory held to {size(enforced['memory_bytes'])} by {enforced['limits_by']}",
             f"Python {code(image['python'])} with {count(len(image['packages']), 'package')}",
         ]
     )
