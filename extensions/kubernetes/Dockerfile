@@ -1,6 +1,6 @@
 # From the project's root:  docker build -f extensions/kubernetes/Dockerfile -t kernelgateway .
 
-# Any image with Python 3.11 or later, pip, and for backups sleep and tar.
+# Any glibc image with Python 3.11 or later, pip, libstdc++, and for backups sh, sleep and tar.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS builder

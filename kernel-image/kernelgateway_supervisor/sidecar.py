@@ -15,6 +15,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 SUPERVISOR = "\0kernelgateway-supervisor"
@@ -69,15 +70,29 @@ def _copy_and_exit(source: int, sink: int) -> None:
 def _place() -> None:
     """Reads a line `SIZE NAME` and the bytes. As an argument, the name would reach audit logs."""
     size, _, name = sys.stdin.buffer.readline()[:-1].decode().partition(" ")
-    path, left = Path("/inputs", name), int(size)
+    pieces = _pieces(int(size))
+    try:
+        _write(Path("/inputs", name), pieces)
+    except OSError as error:
+        for _ in pieces:  # the runtime reports no exit while input is unread
+            pass
+        sys.exit(error.strerror)
+
+
+def _pieces(left: int) -> Iterator[bytes]:
+    while left:
+        if not (piece := sys.stdin.buffer.read(min(left, _FLUSH_BYTES))):
+            sys.exit("the file was cut short")
+        left -= len(piece)
+        yield piece
+
+
+def _write(path: Path, pieces: Iterator[bytes]) -> None:
     # A new file, because the kernel may have the old one mapped.
     path.unlink(missing_ok=True)
     with path.open("xb") as file:
-        while left:
-            if not (piece := sys.stdin.buffer.read(min(left, _FLUSH_BYTES))):
-                sys.exit("the file was cut short")
-            left -= file.write(piece)
-            if left:
+        for piece in pieces:
+            if file.write(piece) == _FLUSH_BYTES:
                 os.fdatasync(file.fileno())
     path.chmod(0o444)
 
@@ -89,9 +104,6 @@ if __name__ == "__main__":
         case ["join"]:
             _join()
         case ["place"]:
-            try:
-                _place()
-            except OSError as error:
-                sys.exit(error.strerror)
+            _place()
         case _:
             sys.exit(__doc__)

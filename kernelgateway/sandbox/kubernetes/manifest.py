@@ -48,7 +48,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
         **_container(SIDECAR, UID, profile, settings),
         "command": [*SIDECAR_COMMAND, "wait", patience],
         "resources": {
-            "requests": {"memory": "32Mi", "cpu": "5m"},
+            "requests": {"memory": "32Mi", "cpu": "20m"},
             "limits": {"memory": "128Mi", "cpu": "1"},
         },
         "volumeMounts": [{"name": "inputs", "mountPath": "/inputs"}],
