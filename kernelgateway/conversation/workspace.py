@@ -154,7 +154,7 @@ class Workspace:
         if made.problem or not made.text:
             return {"error": self._clean(f"No summary: {made.problem or 'its worker crashed'}.")}
         summary: dict[str, Any] | None = self._clean(
-            summaries.checked(made.text.encode(errors="replace"))
+            summaries.checked(made.text.encode(errors="replace")), summaries.MAX_BYTES
         )
         return summary
 
@@ -305,5 +305,5 @@ class Workspace:
             return "ok", None
         return "error", error or CellError(name="Error", message="The kernel gave no reason.")
 
-    def _clean(self, value: object) -> Any:
-        return clean_json(value, self._profile, self._broker.secrets)
+    def _clean(self, value: object, string_bytes: int | None = None) -> Any:
+        return clean_json(value, self._profile, self._broker.secrets, string_bytes)

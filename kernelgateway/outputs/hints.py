@@ -27,6 +27,18 @@ _USEFUL_PACKAGES = (
     "pillow",
     "sympy",
 )
+_NO_ROUTE = (
+    "The sandbox opens no connections. Ask for the data to be uploaded, or use urllib or requests "
+    "for a URL that the profile allows."
+)
+# What the sandbox's filter refuses has only errno 1 to show, so the last frame must tell.
+_FILTERED = [
+    (re.compile("socket"), _NO_ROUTE),
+    (
+        re.compile("fork|subprocess|multiprocessing"),
+        "The sandbox starts no other processes. Use threads, or plain loops.",
+    ),
+]
 # Matched against "Name: message"; the first that fits wins.
 _HINTS = [
     (re.compile(pattern), hint)
@@ -39,10 +51,7 @@ _HINTS = [
             r"No space left on device",
             "Storage is full. Delete files under /outputs or /tmp, or write less.",
         ),
-        (
-            r"name resolution|Name or service not known|Network is unreachable|^gaierror",
-            "The sandbox has no network. Ask for the data to be uploaded.",
-        ),
+        (r"name resolution|Name or service not known|Network is unreachable|^gaierror", _NO_ROUTE),
         (
             r"asyncio\.run\(\) cannot be called|event loop is already running",
             "Use `await` at the top level of the cell.",
@@ -76,6 +85,9 @@ def hint_for(error: CellError, inputs: Collection[str], packages: Mapping[str, s
         return "No such column or label. Check `df.columns` for spelling, case and spaces."
     if error.name == "SyntaxError" and "```" in error.traceback:
         return "Send the code without Markdown fences."
+    if error.name == "PermissionError" and message == "[Errno 1] Operation not permitted":
+        frame = "\n".join(error.traceback.splitlines()[-3:])
+        return next((hint for pattern, hint in _FILTERED if pattern.search(frame)), None)
     text = f"{error.name}: {message}"
     return next((hint for pattern, hint in _HINTS if pattern.search(text)), None)
 

@@ -59,7 +59,9 @@ def describe(
     if stderr := _stream(finished, "stderr").rstrip("\n"):
         parts.append(f"stderr:\n{stderr}")
     if error:
-        parts.append(error.traceback.strip("\n") if explained else _error(error))
+        # The verdict has given the message already.
+        place = error.traceback.removesuffix(f"{error.name}: {error.message}")
+        parts.append(place.strip("\n") if explained else _error(error))
     files = [
         f"{f.name} ({f.media_type}, {f.size:,} bytes)" for f in finished.files if not f.withheld
     ]

@@ -21,9 +21,12 @@ def clean_text(text: str, limit: int) -> str:
     return fit(text, limit, None)[0]
 
 
-def clean_json(value: object, profile: Profile, secrets: Sequence[str]) -> object:
+def clean_json(
+    value: object, profile: Profile, secrets: Sequence[str], string_bytes: int | None = None
+) -> object:
     """A bounded copy that is canonical JSON, with every string inert and redacted."""
-    return JsonCleaner(Redactor(profile.redact, secrets), profile.limits.value_bytes).clean(value)
+    limit = string_bytes or profile.limits.value_bytes
+    return JsonCleaner(Redactor(profile.redact, secrets), limit).clean(value)
 
 
 def size_of(text: str) -> int:

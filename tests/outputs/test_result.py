@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgateway.audit.events import CellFinished, Scan, StoredFile
+from kernelgateway.conversation.stops import explain
 from kernelgateway.outputs.result import describe, result_of
 from kernelgateway.results import CellError
 from kernelgateway.settings.gateway import Settings
@@ -115,5 +116,5 @@ def test_the_manuals_examples_hold():
     settings, printed, shown, stopped = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
     profile = Settings.model_validate(tomllib.loads(settings)).profiles["default"]
     assert Cell(redact=profile.redact).print(printed).end().text + "\n" == shown
-    error = CellError(name="Timeout", message="It ran for more than 60 seconds.")
-    assert text_of("timeout", stopped="timeout", error=error, outputs=PARTIAL) + "\n" == stopped
+    status, error = explain("wall_seconds", profile.limits)
+    assert text_of(status, stopped="wall_seconds", error=error, outputs=PARTIAL) + "\n" == stopped

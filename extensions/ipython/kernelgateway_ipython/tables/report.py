@@ -5,8 +5,10 @@ from typing import Any
 
 
 def compact(value: object) -> str:
+    """The gateway would spell out an unprintable character in a way that is not JSON."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return text.encode(errors="replace").decode()
+    valid = text.encode(errors="replace").decode()
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in valid)
 
 
 def _size(value: object) -> int:
