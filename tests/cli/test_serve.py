@@ -92,25 +92,24 @@ def test_a_port_in_use_is_named(shell):
     assert f"port {port}: Address already in use" in said
 
 
-def test_either_signal_lets_a_running_cell_finish_and_the_token_is_shown_once(shell):
-    token = None
-    for number in (signal.SIGTERM, signal.SIGINT):
-        with served(shell) as server:
-            assert ("KERNELGATEWAY_TOKEN" in server.said) == (token is None)
-            token = token or first_token(server)
-            code = "import time; print('begun', flush=True); time.sleep(0.5); print('done')"
-            request = {"json": {"code": code}, "headers": {"Accept": "text/event-stream"}}
-            with server.http.stream("POST", f"{start(server, token)}/cells", **request) as reply:
-                events = (line[5:] for line in reply.iter_lines() if line.startswith("data:"))
-                assert "begun" in next(events)
-                os.killpg(server.process.pid, number)
-                result = json.loads(list(events)[-1])
-            said, logs = server.process.communicate()
-        assert (result["status"], result["stdout"]) == ("ok", "begun\ndone\n")
-        assert server.process.returncode == 0
-        assert said.startswith("Stopping.")
-        assert "Cell finished" in [json.loads(line)["message"] for line in logs.splitlines()]
-        assert token not in logs
+@pytest.mark.parametrize("name", ["SIGTERM", pytest.param("SIGINT", marks=pytest.mark.slow)])
+def test_a_signal_lets_a_running_cell_finish_and_no_token_is_shown_where_one_exists(shell, name):
+    token = shell("token", "create", "earlier", "--data-dir", "gateway").stdout.strip()
+    with served(shell) as server:
+        code = "import time; print('begun'); time.sleep(0.5); print('done')"
+        request = {"json": {"code": code}, "headers": {"Accept": "text/event-stream"}}
+        with server.http.stream("POST", f"{start(server, token)}/cells", **request) as reply:
+            events = (line[5:] for line in reply.iter_lines() if line.startswith("data:"))
+            assert "begun" in next(events)
+            os.killpg(server.process.pid, signal.Signals[name])
+            result = json.loads(list(events)[-1])
+        said, logs = server.process.communicate()
+    assert (result["status"], result["stdout"]) == ("ok", "begun\ndone\n")
+    assert server.process.returncode == 0
+    assert said.startswith("Stopping.")
+    assert "Cell finished" in [json.loads(line)["message"] for line in logs.splitlines()]
+    assert "KERNELGATEWAY_TOKEN" not in server.said
+    assert token not in logs
 
 
 @pytest.mark.slow
@@ -128,6 +127,7 @@ def test_a_second_ctrl_c_ends_it_at_once_and_the_next_start_records_the_cell_as_
                 time.sleep(0.4)
         assert server.process.returncode == -signal.SIGINT
     with served(shell) as server:
+        assert "KERNELGATEWAY_TOKEN" not in server.said
         crashed = server.http.get("/v1/conversations?status=crashed", headers=bearer(token))
         assert len(crashed.json()["conversations"]) == 1
         server.process.terminate()
