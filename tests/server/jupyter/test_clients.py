@@ -52,7 +52,9 @@ async def test_autogen(hasty, tmp_path):
 
 
 def test_jupyter_kernel_client(hasty):
-    with JupyterKernelClient(server_url=hasty.url, token=hasty.token) as kernel:
+    # On closing, it can wait this long for a thread of its own.
+    patience = {"client_kwargs": {"timeout": 2}}
+    with JupyterKernelClient(server_url=hasty.url, token=hasty.token, **patience) as kernel:
         kernel.execute("x = 41")
         assert kernel.execute("print(x + 1)")["outputs"][0]["text"] == "42\n"
         failed = kernel.execute("1 / 0")

@@ -1,0 +1,211 @@
+"""Jupyter's contents API on the tree of `places`. It serves no path of this machine."""
+
+import asyncio
+import base64
+import contextlib
+import io
+import json
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import IO, Any, cast
+
+from jupyter_server.services.contents.checkpoints import AsyncCheckpoints
+from jupyter_server.services.contents.manager import AsyncContentsManager
+
+from kernelgateway.client.replies import ConversationInfo
+from kernelgateway.errors import Forbidden, Invalid, NotFound, TooLarge
+from kernelgateway_review import pages, refusals
+from kernelgateway_review.copies import Copies, read_only
+from kernelgateway_review.pages import Json
+from kernelgateway_review.places import COPY, INDEX, RECORD, Place, folder_of, missing
+from kernelgateway_review.records import Records
+
+_LARGEST_SHOWN = 64 << 20
+
+
+class NoCheckpoints(AsyncCheckpoints):
+    """JupyterLab asks for one whenever it opens or saves a notebook."""
+
+    async def create_checkpoint(self, contents_mgr: object, path: str) -> Json:
+        return {"id": "none", "last_modified": datetime.now(UTC)}
+
+    async def list_checkpoints(self, path: str) -> list[Json]:
+        return []
+
+    async def restore_checkpoint(self, contents_mgr: object, checkpoint_id: str, path: str) -> None:
+        raise refusals.Refused(404, "No checkpoints are kept.")
+
+
+class RecordContents(AsyncContentsManager):
+    records: Records
+    copies: Copies
+
+    # Without `require_hash`, Jupyter tells changes by their time.
+    async def get(  # type: ignore[override]
+        self, path: str, content: bool = True, type: str | None = None, format: str | None = None
+    ) -> Json:
+        with refusals.shown():
+            place = Place.of(path)
+            model = await self._describe(place)
+            if type and (type == "directory") != (model["type"] == "directory"):
+                raise Invalid("wrong_type", f"This is not a {type}.")
+            if not content:
+                return model
+            if model["type"] == "directory":
+                return model | {"format": "json", "content": await self._listing(place)}
+            if model["type"] == "notebook" and type != "file":
+                return model | {"format": "json", "content": await self._notebook(place)}
+            return model | await self._file(place, model, type, format)
+
+    @contextlib.asynccontextmanager
+    async def opened(self, place: Place) -> AsyncIterator[IO[bytes]]:
+        """A file's bytes. The record's are as they were signed, without the verdict."""
+        if (await self._describe(place))["type"] == "directory":
+            raise Invalid("wrong_type", "This is a folder.")
+        if not place.conversation or place.is_own:
+            yield io.BytesIO(json.dumps(await self._notebook(place)).encode())
+            return
+        record = await self.records.open(await self._info(place))
+        if place.rest == RECORD:
+            yield io.BytesIO(record.notebook)
+            return
+        if place.rest not in record.files:
+            raise missing()
+        async with self.records.fetch(record.info.id, record.files[place.rest]) as path:
+            with path.open("rb") as file:
+                yield file
+
+    async def save(self, model: Json, path: str) -> Json:
+        with refusals.shown():
+            place = Place.of(path)
+            if not place.is_own or model.get("type") != "notebook" or model.get("chunk"):
+                raise read_only()
+            info, notebook = await self._info(place), model.get("content")
+            if pages.is_record(notebook):  # Duplicate, or Save As
+                notebook = pages.fresh_copy(await self.records.open(info))
+            await asyncio.to_thread(self.copies.save, place, cast(Json, notebook))
+            return await self._describe(place)
+
+    async def delete_file(self, path: str) -> None:
+        with refusals.shown():
+            await asyncio.to_thread(self.copies.delete, Place.of(path))
+
+    async def rename_file(self, old_path: str, new_path: str) -> None:
+        with refusals.shown():
+            await asyncio.to_thread(self.copies.rename, Place.of(old_path), Place.of(new_path))
+
+    async def trust_notebook(self, path: str) -> None:
+        raise refusals.Refused(403, "No notebook is trusted here: their scripts never run.")
+
+    async def is_hidden(self, path: str) -> bool:
+        return False
+
+    async def dir_exists(self, path: str) -> bool:
+        return await self._type(path) == "directory"
+
+    async def file_exists(self, path: str) -> bool:
+        return await self._type(path) in ("file", "notebook")
+
+    async def _type(self, path: str) -> str | None:
+        with refusals.shown(), contextlib.suppress(NotFound):
+            return str((await self._describe(Place.of(path)))["type"])
+        return None
+
+    async def _info(self, place: Place) -> ConversationInfo:
+        """A made-up day or model in a path must not come to label a record."""
+        assert place.conversation
+        info = await self.records.info(place.conversation)
+        if not f"{place.path}/".startswith(f"{folder_of(info)}/"):
+            raise missing()
+        return info
+
+    async def _describe(self, place: Place) -> Json:
+        if not place.conversation:
+            if place.rest not in ("", INDEX):
+                raise missing()
+            return _model(place.path, "notebook" if place.rest else "directory", datetime.now(UTC))
+        info = await self._info(place)
+        if not place.rest:
+            return _model(place.path, "directory", info.created)
+        parent = Place.of(place.path.rpartition("/")[0])
+        for model in await self._conversation_listing(parent, info):
+            if model["path"] == place.path:
+                return model
+        raise missing()
+
+    async def _listing(self, place: Place) -> list[Json]:
+        if place.conversation:
+            return await self._conversation_listing(place, await self._info(place))
+        if place.day:
+            folders = {folder_of(info): info.created for info in await self.records.on(place.day)}
+        else:
+            days = await self.records.days()
+            folders = {str(day): datetime(day.year, day.month, day.day, tzinfo=UTC) for day in days}
+        index = _model(place.below(INDEX), "notebook", datetime.now(UTC))
+        return [index, *(_model(path, "directory", time) for path, time in folders.items())]
+
+    async def _conversation_listing(self, place: Place, info: ConversationInfo) -> list[Json]:
+        time = info.ended or info.created
+        if not place.rest:
+            own = {COPY: time} | await asyncio.to_thread(self.copies.listed, info.id)
+            return [
+                _model(place.below(RECORD), "notebook", time),
+                *(_model(place.below(name), "directory", time) for name in ("inputs", "outputs")),
+                *(
+                    _model(place.below(n), "notebook", t) | {"writable": True}
+                    for n, t in own.items()
+                ),
+            ]
+        models = {}
+        for path, file in (await self.records.open(info)).files.items():
+            if path.startswith(f"{place.rest}/"):
+                name, deeper, _ = path.removeprefix(f"{place.rest}/").partition("/")
+                kind, size = ("directory", None) if deeper else ("file", file.size)
+                models[name] = _model(place.below(name), kind, time) | {"size": size}
+        return list(models.values())
+
+    async def _notebook(self, place: Place) -> Json:
+        if not place.conversation:
+            if place.day:
+                infos = await self.records.on(place.day)
+                return pages.index(f"Conversations of {place.day}", infos, "../")
+            return pages.index("Newest conversations", await self.records.newest(), "")
+        info = await self._info(place)
+        if place.rest == RECORD:
+            record = await self.records.open(info, anew=True)
+            return pages.distrusted(await asyncio.to_thread(pages.with_verdict, record))
+        if saved := await asyncio.to_thread(self.copies.read, place):
+            return pages.distrusted(await asyncio.to_thread(json.loads, saved))
+        return await asyncio.to_thread(pages.fresh_copy, await self.records.open(info))
+
+    async def _file(self, place: Place, model: Json, type: str | None, format: str | None) -> Json:
+        if type == "notebook":
+            message = "An input or artifact could imitate a record. Use Open With ▸ Editor."
+            raise Forbidden("not_a_record", message)
+        if (model["size"] or 0) > _LARGEST_SHOWN:
+            raise TooLarge("too_large", "This file is too large to show. Download it.")
+        async with self.opened(place) as file:
+            data = await asyncio.to_thread(file.read)
+        # JupyterLab gives this type to a blob of its own origin, so it is never HTML's or SVG's.
+        if format != "base64":
+            try:
+                text = data.decode()
+                return {"type": "file", "format": "text", "mimetype": "text/plain", "content": text}
+            except UnicodeDecodeError:
+                if format == "text":
+                    raise Invalid("not_text", "This file is not UTF-8 text. Download it.") from None
+        encoded = (await asyncio.to_thread(base64.b64encode, data)).decode()
+        binary = "application/octet-stream"
+        return {"type": "file", "format": "base64", "mimetype": binary, "content": encoded}
+
+
+def _model(path: str, type: str, time: datetime) -> dict[str, Any]:
+    return {
+        "name": path.rpartition("/")[2],
+        "path": path,
+        "type": type,
+        "writable": False,
+        "created": time,
+        "last_modified": time,
+        **dict.fromkeys(("size", "mimetype", "format", "content")),
+    }

@@ -1,0 +1,118 @@
+"""The notebooks that a reviewer is shown. No I/O. Users' text goes through `code` or `prose`."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any
+from urllib.parse import quote
+
+from kernelgateway.audit.markdown import code, count, prose, some
+from kernelgateway.audit.verify import VerificationError, Verified
+from kernelgateway.client.replies import ConversationInfo
+from kernelgateway.errors import Conflict
+from kernelgateway_review.places import COPY, RECORD, folder_of
+from kernelgateway_review.records import Record
+
+Json = dict[str, Any]
+
+KERNELSPEC = {"name": "python3", "display_name": "Python 3 (sandbox)", "language": "python"}
+_LINKED_FILES = 12
+_MARK = "kernelgateway_verdict"
+_COPY_NOTE = (
+    f"**This is your own copy.** The evidence is in [the record]({RECORD}). The first cell that "
+    "you run starts a new sandbox on the gateway, with the same `/inputs`, an empty `/outputs` "
+    "and no variables. What you run is recorded under your token's name."
+)
+
+
+def index(title: str, infos: Sequence[ConversationInfo], to_root: str) -> Json:
+    rows = ["| started (UTC) | model | caller | cells | state |", "| :-- | :-- | :-- | --: | :-- |"]
+    for info in infos:
+        started = f"{info.created.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+        link = _link(started, f"{to_root}{folder_of(info)}/{RECORD}")
+        model, state = code(info.model) if info.model else "", "ended" if info.ended else "open"
+        rows.append(f"| {link} | {model} | {code(info.caller)} | {info.cells:,} | {state} |")
+    table = "\n".join(rows) if infos else "No conversation is recorded."
+    text = f"# {title}\n\nOpen one to verify and read it. The file browser has them all, by day."
+    return _notebook([_markdown("index", f"{text}\n\n{table}")])
+
+
+def with_verdict(record: Record) -> Json:
+    """Nothing is shown of a notebook that does not verify: it could imitate a verdict."""
+    if isinstance(record.verdict, VerificationError):
+        text = (
+            f"**Not verified.** {prose(str(record.verdict))}\n\nSo its cells and files are not "
+            "shown. **File ▸ Download** gives the notebook as the gateway sent it."
+        )
+        return _notebook([_markdown("verdict", _box("danger", text))])
+    cells = json.loads(record.notebook)["cells"]
+    id = "verdict"
+    while any(cell["id"] == id for cell in cells):
+        id += "_"
+    notebook = _notebook([_markdown(id, _verdict(record, record.verdict)), *cells])
+    notebook["metadata"][_MARK] = True
+    return notebook
+
+
+def is_record(notebook: object) -> bool:
+    """Whether `with_verdict` made it. A verdict is never saved, where it could be edited."""
+    metadata = notebook.get("metadata") if isinstance(notebook, dict) else None
+    return isinstance(metadata, dict) and _MARK in metadata
+
+
+def fresh_copy(record: Record) -> Json:
+    """The record's code, without its outputs or anything that could pass for evidence."""
+    if isinstance(record.verdict, VerificationError):
+        raise Conflict("not_verified", f"The record does not verify. {record.verdict}")
+    cells = [
+        cell | {"metadata": {}, "outputs": [], "execution_count": None}
+        for cell in json.loads(record.notebook)["cells"]
+        if cell["cell_type"] == "code"
+    ]
+    note: Json = _markdown("about-this-copy", _box("info", _COPY_NOTE)) | {"metadata": {}}
+    return _notebook([note, *cells])
+
+
+def distrusted(notebook: Json) -> Json:
+    """JupyterLab runs the scripts in a trusted cell's outputs."""
+    for cell in notebook["cells"]:
+        cell["metadata"].pop("trusted", None)
+    return notebook
+
+
+def _verdict(record: Record, verified: Verified) -> str:
+    whole = (
+        f"The page below and its {count(len(verified.entries), 'event')} are as they were signed"
+    )
+    key = code(f"{verified.key_fingerprint[:16]}…")
+    if verified.trusted:
+        text = f"**Verified.** {whole}, by your trusted key {key}."
+    else:
+        text = (
+            f"**Consistent only.** {whole}, but anyone could have made the key {key}. Start "
+            "`kernelgateway review` with `--key` and the gateway's public key."
+        )
+    if not verified.ended:
+        text += " **The conversation has not ended**: reload to see what has happened since."
+    links = [_link(code(path.partition("/")[2]), path) for path in sorted(record.files)]
+    files = f" · Files: {some(links, _LINKED_FILES)}" if links else ""
+    actions = f"{_link('**Take a copy and run cells**', COPY)}{files}"
+    return _box("success" if verified.trusted else "warning", f"{text}\n\n{actions}")
+
+
+def _link(text: str, path: str) -> str:
+    return f"[{text}]({quote(path)})"
+
+
+def _box(kind: str, text: str) -> str:
+    return f'<div class="alert alert-{kind}">\n\n{text}\n\n</div>'
+
+
+def _markdown(id: str, source: str) -> Json:
+    locked = {"editable": False, "deletable": False}
+    return {"cell_type": "markdown", "id": id, "metadata": locked, "source": source}
+
+
+def _notebook(cells: list[Json]) -> Json:
+    metadata = {"kernelspec": KERNELSPEC, "language_info": {"name": "python"}}
+    return {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}

@@ -1,0 +1,119 @@
+"""The Jupyter server of one review. Jupyter keeps state in globals, so a process has only one."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from jupyter_server.serverapp import ServerApp
+from tornado.httpserver import HTTPServer
+from traitlets.config import Config
+
+from kernelgateway.errors import Unavailable
+from kernelgateway_review.contents import NoCheckpoints, RecordContents
+from kernelgateway_review.copies import Copies
+from kernelgateway_review.downloads import Downloads
+from kernelgateway_review.lab import SETTINGS
+from kernelgateway_review.places import INDEX
+from kernelgateway_review.records import Records
+from kernelgateway_review.sandboxes import Forks, OneKernelspec, Sessions
+
+_CLOSING_SECONDS = 10
+
+
+class _Server(ServerApp):
+    # Not nbconvert, which runs programs, nor the routes that render a file.
+    default_services = (  # type: ignore[assignment]
+        *("api", "auth", "config", "contents", "events", "kernels", "kernelspecs", "sessions"),
+    )
+
+    def init_signal(self) -> None:
+        """The command handles them."""
+
+
+@dataclass(frozen=True)
+class Lab:
+    url: str
+    # A private file that leads to `url`. On a browser's command line, others could read its token.
+    opener: Path
+
+
+@contextlib.asynccontextmanager
+async def serving_lab(
+    records: Records, copies: Path, gateway: str, token: str, listening: socket.socket
+) -> AsyncIterator[Lab]:
+    """Leaving ends the conversations that the reviewer's copies started."""
+    (host, port), secret = listening.getsockname(), secrets.token_hex(24)
+    with tempfile.TemporaryDirectory(prefix="kernelgateway-review-") as home:
+        _leave_out_the_users_jupyter(home)
+        config = _config(gateway, token, home)
+        config.merge(
+            Config(ServerApp={"ip": host, "port": port}, IdentityProvider={"token": secret})
+        )
+        app = _Server.instance(config=config, jpserver_extensions={__package__: True})
+        app.initialize([], find_extensions=False, new_httpserver=False)
+        # Not in the configuration, whose values Jupyter copies.
+        contents, forks = (
+            cast(RecordContents, app.contents_manager),
+            cast(Forks, app.kernel_manager),
+        )
+        contents.records, contents.copies, forks.records = records, Copies(copies), records
+        listener = HTTPServer(app.web_app)
+        listener.add_sockets([listening])
+        url = f"http://{host}:{port}/lab/tree/{INDEX}?token={secret}"
+        opener = Path(home, "open.html")
+        opener.write_text(f'<meta http-equiv="refresh" content="0;url={url}">')
+        try:
+            yield Lab(url, opener)
+        finally:
+            listener.stop()
+            try:
+                await asyncio.wait_for(app.cleanup_kernels(), _CLOSING_SECONDS)
+            except Exception as error:
+                message = f"The conversations of your copies may still be open: {error}"
+                raise Unavailable("not_ended", message) from None
+
+
+def _leave_out_the_users_jupyter(home: str) -> None:
+    """Its settings and extensions could bring back kernels, terminals and installers."""
+    for name in [name for name in os.environ if name.startswith("JUPYTER")]:
+        del os.environ[name]
+    os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_DATA_DIR=home, JUPYTER_RUNTIME_DIR=home)
+
+
+def _config(gateway: str, token: str, home: str) -> Config:
+    return Config(
+        ServerApp={
+            "root_dir": home,
+            "log_level": "ERROR",
+            "default_url": f"/lab/tree/{INDEX}",
+            "reraise_server_extension_failures": True,
+            "terminals_enabled": False,
+            "contents_manager_class": RecordContents,
+            "kernel_manager_class": Forks,
+            "kernel_spec_manager_class": OneKernelspec,
+            "session_manager_class": Sessions,
+            # JupyterLab shows a refusal, and a failure still logs its traceback.
+            "tornado_settings": {"log_function": lambda handler: None},
+        },
+        GatewayClient={"url": gateway, "auth_token": token},
+        RecordContents={
+            "allow_hidden": True,
+            "checkpoints_class": NoCheckpoints,
+            "files_handler_class": Downloads,
+        },
+        ReviewLab={
+            "app_settings_dir": str(SETTINGS),
+            "user_settings_dir": os.path.join(home, "settings"),
+            "workspaces_dir": os.path.join(home, "workspaces"),
+            "labextensions_path": [],
+            "custom_css": True,
+            "notebook_starts_kernel": False,
+        },
+    )
