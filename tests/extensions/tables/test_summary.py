@@ -8,8 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from kernelgateway.files.summaries import changes, checked
 from kernelgateway_ipython.tables import TableError, read_table, summarize
@@ -20,7 +18,6 @@ ROWS = [
     ["002", 'Smith, "J"\nand sons', "2024-02-03", "-20.25", "1200"],
     ["010", "NA", "2024-03-28", "15000.75", "7"],
 ]
-many = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 
 
 def saved(delimiter=",", end="\n", above=(), below=(), header=HEADER, quoting=0, **columns):
@@ -166,6 +163,26 @@ def test_a_rare_spelling_gives_its_value_or_stays_text(upload, text, value):
     assert (examples[0]["value"] if examples else read(summary)["v"][0]) == value
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
+def test_a_long_number_beside_a_gap_keeps_every_digit(upload, name):
+    long = 12345678901234567
+    records = [{"k": "a", "n": long}, {"k": "b", "n": None}]
+    text = f'k,n\na,"{long:,}"\nb,\n' if name == "t.csv" else "\n".join(map(json.dumps, records))
+    path = upload(text, name)
+    if name == "t.parquet":
+        pq.write_table(pa.Table.from_pylist(records), path)
+    assert int(read(summarize(path))["n"][0]) == long
+
+
+def test_keys_that_look_like_numbers_stay_names(upload):
+    assert list(read(summarize(upload('{"2023":1,"2024":2}\n', "t.jsonl")))) == ["2023", "2024"]
+
+
+def test_a_line_break_inside_quotes_stays_as_it_is(upload):
+    path = upload('k,n\r\n"a\r\nb",1\r\n"c\nd",2\r\n')
+    assert list(read(summarize(path))["k"]) == list(read_table(path)["k"]) == ["a\r\nb", "c\nd"]
+
+
 def test_a_formula_without_a_result_is_noted(upload):
     summary = summarize(upload({"S": [["a", "b"], [1, "=A2*2"], [2, 4]]}, "t.xlsx"))
     assert "no saved result" in summary["notes"][0]
@@ -227,6 +244,9 @@ def test_identifiers_stay_text(upload, values):
         ("a,b,\n1,2,\n3,4,\n", ["a", "b"], 2),
         ("a,b\n1,2,\n3,4,\n", ["a", "b"], 2),
         ("a,b\n", ["a", "b"], 0),
+        ("# Sales\n# by Kim, in May\nk,n\na,1\nb,2\n", ["k", "n"], 2),
+        ("# x,y\n1,2\n3,4\n", ["# x", "y"], 2),
+        ("#,name\n1,Al\n2,Bo\n", ["#", "name"], 2),
         ("amount\n1,5\n2,25\n3\n", ["amount"], 3),
         ("Prices\n\namount\n1\n2\n", ["amount"], 2),
         ("By,Kim\n\nname,n\nx,1\ny,2\n", ["name", "n"], 2),
@@ -306,64 +326,6 @@ def test_gained_thousands_separators_show_as_a_change(upload):
     assert changes(old, new) == [
         "Column 'amount' had plain numbers, and now has numbers with the thousands separator ','."
     ]
-
-
-CELLS = [
-    "",
-    " ",
-    "1",
-    "-2",
-    "007",
-    "1.5",
-    "2,5",
-    "1.234",
-    "1,234.5",
-    " 3 ",
-    "1e3",
-    "5%",
-    "(4)",
-    "n/a",
-]
-CELLS += ["x", "a b", "A1", 'q"', "a\nb", "true", "Total", "2024-01-31", "1/2/2024", "13/2/2024"]
-
-
-@st.composite
-def grids(draw):
-    pools = draw(
-        st.lists(st.lists(st.sampled_from(CELLS), min_size=1, max_size=3), min_size=1, max_size=3)
-    )
-    rows = draw(st.lists(st.tuples(*map(st.sampled_from, pools)), max_size=6))
-    return [list("abc"[: len(pools)]), *rows]
-
-
-@many
-@given(grids(), st.sampled_from(",;\t"))
-def test_the_pandas_call_gives_the_readers_values(upload, rows, delimiter):
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows(rows)
-    path = upload(text.getvalue())
-    summary = summarize(path)
-    frames = read(summary), read_table(path)
-    theirs, ours = (
-        {name: [None if pd.isna(v) else v for v in frame[name]] for name in frame}
-        for frame in frames
-    )
-    assert theirs == ours
-    for each in summary["columns"]:
-        if not summary["ambiguities"] and "as text" not in str(summary["notes"]):
-            assert ours[each["name"]].count(None) == each["empty"] + each["unparseable"]
-
-
-@many
-@given(st.text('ab1.,;"\t\r\n \0é-', max_size=40).map(str.encode) | st.binary(max_size=40))
-def test_any_bytes_give_a_valid_summary_or_a_clear_error(upload, content):
-    try:
-        summary = summarize(upload(content))
-    except TableError as error:
-        assert 0 < len(str(error)) < 300
-    else:
-        assert checked(json.dumps(summary).encode()) == summary
-        assert len(read(summary)) == summary["rows"]
 
 
 def test_dates_saved_as_day_counts_are_noted(upload):

@@ -19,6 +19,7 @@ _NATIVE = {
     datetime: Form("date", ORDERS, fine=True, native=True),
 }
 _MANY_DIGITS = Form("number", MARKS, digits="many", native=True)
+_LONG = _MANY_DIGITS._replace(long=True)
 CHOICES = {"number": MARKS, "date": ORDERS}
 OPTION = {"number": "decimal", "date": "date_order"}
 
@@ -64,11 +65,10 @@ class Column:
         self, lines: Sequence[int], cells: Sequence[Any], types: Counter[Any]
     ) -> None:
         for kind in types.keys() - {str}:
-            found = {_NATIVE[kind]: [n for n, cell in enumerate(cells) if type(cell) is kind]}
-            if kind is int:
-                places = found[_NATIVE[int]]
-                found[_MANY_DIGITS] = [n for n in places if cells[n] > 999]
-                found[_NATIVE[int]] = [n for n in places if cells[n] <= 999]
+            found = defaultdict(list)
+            for n, cell in enumerate(cells):
+                if type(cell) is kind:
+                    found[_integer_form(cell) if kind is int else _NATIVE[kind]].append(n)
             for form, places in found.items():
                 self.forms[form] += len(places)
                 for n in places[: EXAMPLES - len(self.samples[form])]:
@@ -179,6 +179,10 @@ class Column:
         return [form for form in self.forms if form.kind != "empty" and not self.parses(form)]
 
     @property
+    def has_gaps(self) -> bool:
+        return len(self.good) < len(self.forms)
+
+    @property
     def is_mixed(self) -> bool:
         """So much of a typed column is words that a DataFrame should not lose them."""
         words = sum(self.forms[form] for form in self.bad if form.kind in ("text", "code"))
@@ -262,6 +266,12 @@ class Column:
         if timed:
             return [datetime.combine(v, time()) if type(v) is date else v for v in read]
         return read
+
+
+def _integer_form(value: int) -> Form:
+    if abs(value) >= 10**values.FLOAT_DIGITS:
+        return _LONG
+    return _MANY_DIGITS if value > 999 else _NATIVE[int]
 
 
 def _long_form(text: str) -> Form:

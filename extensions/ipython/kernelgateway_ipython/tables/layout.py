@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from kernelgateway_ipython.tables.source import Cell, Row
 from kernelgateway_ipython.tables.values import UNIT, as_text, kind_of
@@ -62,6 +63,12 @@ class Head:
         is_words = all(kind in ("text", "code") for kind in kinds.values())
         return is_words and any(place in kinds for place in self.typed)
 
+    def _is_header(self, index: int) -> bool:
+        """Whether a row has words above every column of values."""
+        kinds = self.kinds[index]
+        covers = self.typed.keys() <= kinds.keys() and len(kinds) >= self.reach
+        return covers and self._names_values(index) and not self.is_units(index)
+
     def _is_data(self, index: int) -> bool:
         kinds = self.kinds[index]
         fits = [kinds[place] == kind for place, kind in self.typed.items() if place in kinds]
@@ -70,6 +77,10 @@ class Head:
     def find(self) -> tuple[int, bool]:
         """Where the table starts, and whether that row is a header."""
         order = list(self.kinds)
+        # A comment may have as many commas as the table. But a header, too, may start with "#".
+        rest = list(dropwhile(lambda index: as_text(self.rows[index][0]).startswith("#"), order))
+        if rest and self._is_header(rest[0]):
+            order = rest
         at = next(n for n, index in enumerate(order) if len(self.kinds[index]) >= self.reach)
         first = order[at]
         size = len(self.kinds[first])

@@ -39,6 +39,10 @@ def _missing(column: Column) -> list[str]:
     return texts
 
 
+def _needs_integers(column: Column) -> bool:
+    return column.type == "integer" and any(form.long for form in column.good)
+
+
 def _grid_call(table: Table, path: str) -> str:
     source, found = table.source, table.oddities
     is_sheet = source.format == "xlsx"
@@ -74,11 +78,13 @@ def _grid_call(table: Table, path: str) -> str:
         arguments |= _number_arguments([column for column in typed if column.kind == "number"])
     # With a gap, and an empty row is one until it is dropped, pandas would make these floats.
     for column in typed:
-        has_gaps = found.blank.count or len(column.good) < len(column.forms)
+        has_gaps = found.blank.count or column.has_gaps
         if has_gaps and column.type == "boolean":
             arguments["dtype"][column.name] = "boolean"
         elif has_gaps and column.type == "integer" and "thousands" not in arguments:
             arguments["dtype"][column.name] = "Int64"  # pandas cannot combine the two
+        elif has_gaps:
+            _require(not _needs_integers(column))
     if not is_sheet:
         dates = [column for column in typed if column.kind == "date"]
         _require(all(len(column.patterns) == 1 for column in dates))
@@ -120,6 +126,7 @@ def _number_arguments(columns: list[Column]) -> dict[str, str]:
 def _records_call(table: Table, path: str) -> str:
     _require(table.names == table.source.names and not any(column.bad for column in table.columns))
     typed = [column for column in table.columns if not column.stays_text and column.kind != "empty"]
+    _require(not any(column.has_gaps and _needs_integers(column) for column in typed))
     as_text = [column for column in typed if not all(form.native for form in column.good)]
     if table.source.format == "parquet":
         _require(not as_text)
@@ -130,7 +137,7 @@ def _records_call(table: Table, path: str) -> str:
         _require(min(column.patterns).startswith("%Y-%m-%d"))
         _require(not any(form.odd for form in column.good))
     dates = [column.name for column in as_text]
-    arguments = {"lines": True, "dtype": False, "precise_float": True}
+    arguments = {"lines": True, "dtype": False, "convert_axes": False, "precise_float": True}
     call = _call("read_json", path, arguments)
     return call + (f".astype({dict.fromkeys(dates, 'datetime64[us]')!r})" if dates else "")
 

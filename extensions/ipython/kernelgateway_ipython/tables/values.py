@@ -12,6 +12,7 @@ EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 MARKS = (".", ",")
 ORDERS = ("day_first", "month_first")
 BOOLEANS = {"true": True, "false": False}
+FLOAT_DIGITS = 15
 LONGEST = 80  # a longer text is no number and no date
 UNIT = (
     r"(?:US|[ACR]|HK|NZ)?\$|[€£¥￥₹₩₽₺₪%円元]|zł|Kč|kr\.?|Fr\.|°[CF]?"
@@ -31,6 +32,7 @@ class Form(NamedTuple):
     unit: str = ""
     negative: str = ""
     digits: str = ""  # of a bare whole number: "many", or "name" where a number would lose some
+    long: bool = False  # a whole number with more digits than a float is sure to hold
     pattern: str = ""  # of a date: for strptime, with {0} and {1} where the order is open
     odd: bool = False  # pandas does not read it
     native: bool = False
@@ -136,6 +138,7 @@ def _recipe(text: str, mark: str) -> _Recipe | None:
         unit=unit,
         negative=signs if signs in ("1-", "(1)") else "",
         digits=digits,
+        long=len(whole) > FLOAT_DIGITS,
         odd=not text.isascii() or not text.isprintable() or (len(whole) > 18 and not fine),
     )
     return _Recipe(form, _SIGNS[signs], slice(outer.start("body"), outer.start("trail")))
