@@ -8,6 +8,8 @@ from kernelgateway.settings import Profile
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # The runtime's own mounts. They hold devices and the kernel's views, not the host's files.
 _SYSTEM = ("/dev", "/proc", "/sys")
+# Under gVisor, a pod's tmpfs is the node's: it shows as 9p, with the size that the node gave it.
+_TMPFS = ("tmpfs", "9p")
 _PAGE_BYTES = 1 << 16
 
 
@@ -35,7 +37,7 @@ def mismatches(started: SandboxStarted, profile: Profile, *, may_have_routes: bo
     for path, size in sizes.items():
         mount = mounts.get(path)
         faults[f"{path} is not a tmpfs of at most {size:d} bytes"] = not (
-            mount and mount.type == "tmpfs" and mount.size and mount.size < size + _PAGE_BYTES
+            mount and mount.type in _TMPFS and mount.size and mount.size < size + _PAGE_BYTES
         )
     for path, mount in mounts.items():
         expected = path in sizes or any(PurePosixPath(path).is_relative_to(s) for s in _SYSTEM)
