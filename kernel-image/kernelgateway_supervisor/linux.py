@@ -3,10 +3,12 @@
 import ctypes
 import os
 import platform
+import signal
 
 CLONE_THREAD = 0x10000
 CLONE_NEWNS = 0x20000
 CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
 # Mount, cgroup, uts, ipc, user, pid and net.
 CLONE_ALL_NAMESPACES = 0x7E020000
 
@@ -23,12 +25,12 @@ _PR_SET_DUMPABLE = 4
 _PR_GET_SECCOMP = 21
 _PR_SET_SECCOMP = 22
 _PR_CAPBSET_DROP = 24
-_PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _PR_GET_NO_NEW_PRIVS = 39
 _SECCOMP_MODE_FILTER = 2
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
+_SYS_CLONE = {"x86_64": 56, "aarch64": 220}
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -54,6 +56,17 @@ def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags), "creating namespaces")
 
 
+def fork_into(namespaces: int) -> int:
+    """Like `os.fork`, which would need a second fork to enter a new pid namespace.
+
+    It runs no at-fork handlers, so the caller must have one thread.
+    """
+    arguments = map(ctypes.c_ulong, (namespaces | signal.SIGCHLD, 0, 0, 0, 0))
+    return _checked(
+        _libc.syscall(_SYS_CLONE[platform.machine()], *arguments), "creating namespaces"
+    )
+
+
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     paths = os.fsencode(source), os.fsencode(target)
     result = _libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), options.encode())
@@ -77,10 +90,6 @@ def drop_capabilities(last: int) -> None:
 
 def set_dumpable(dumpable: bool) -> None:
     _prctl(_PR_SET_DUMPABLE, dumpable)
-
-
-def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def load_filter(instructions: bytes) -> None:

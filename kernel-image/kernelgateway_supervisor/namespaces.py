@@ -14,6 +14,7 @@ from kernelgateway_supervisor.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSU
 
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
+_AT_THE_FORK = linux.CLONE_NEWUSER | linux.CLONE_NEWPID
 # What the template keeps for building sandboxes. No sandbox sees it.
 _IMAGE, _INPUTS = "/.host/image", "/.host/inputs"
 
@@ -24,7 +25,9 @@ def enter_image(root: str, inputs: str, uid: int) -> None:
     if privileged:
         linux.unshare(linux.CLONE_NEWNS)
     else:
-        _unshare_as(uid, linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
+        outside = os.geteuid(), os.getegid()
+        linux.unshare(linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
+        _map_user(uid, *outside)
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
 
     _bind_read_only(root, root)
@@ -44,12 +47,14 @@ def enter_image(root: str, inputs: str, uid: int) -> None:
         os.setresuid(uid, uid, uid)
 
 
-def leave_template() -> None:
-    """New namespaces of every kind. The next fork is pid 1."""
-    _unshare_as(os.geteuid(), linux.CLONE_ALL_NAMESPACES)
+def fork_pid_1() -> int:
+    return linux.fork_into(_AT_THE_FORK)
 
 
-def build_sandbox(request: dict[str, Any]) -> None:
+def build_sandbox(request: dict[str, Any], uid: int) -> None:
+    """In the child of `fork_pid_1`, once it is in its cgroup. `uid` is the template's."""
+    _map_user(uid, uid, uid)
+    linux.unshare(linux.CLONE_ALL_NAMESPACES & ~_AT_THE_FORK)
     root = _IMAGE
     # The template's mounts came over locked, and only a mount of our own can become the root.
     _bind_read_only(root, root)
@@ -73,9 +78,7 @@ def build_sandbox(request: dict[str, Any]) -> None:
     linux.drop_capabilities(last_capability)
 
 
-def _unshare_as(inner: int, flags: int) -> None:
-    uid, gid = os.geteuid(), os.getegid()
-    linux.unshare(flags)
+def _map_user(inner: int, uid: int, gid: int) -> None:
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{inner} {uid} 1")
     Path("/proc/self/gid_map").write_text(f"{inner} {gid} 1")

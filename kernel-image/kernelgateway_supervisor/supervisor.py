@@ -35,9 +35,13 @@ def send(descriptor: int, channel: Channel, data: bytes) -> None:
         view = view[os.write(descriptor, view) :]
 
 
-def fail(descriptor: int, reason: str) -> NoReturn:
+def report_failure(descriptor: int, reason: str) -> None:
     with contextlib.suppress(OSError):
         send(descriptor, Channel.CONTROL, link.message({"event": "failed", "reason": reason}))
+
+
+def fail(descriptor: int, reason: str) -> NoReturn:
+    report_failure(descriptor, reason)
     os._exit(1)
 
 
@@ -121,7 +125,7 @@ class _Supervisor:
         self._limit = None
         self._running = True
         self._next_watch = time.monotonic() + _WATCH_SECONDS
-        processes.signal_all(signal.SIGCONT)
+        self._signal_all(signal.SIGCONT)
 
     def _do_interrupt(self) -> None:
         if self._kernel:
@@ -264,9 +268,16 @@ class _Supervisor:
         if limit == "memory_bytes":
             self._kill()
 
+    def _signal_all(self, number: int) -> None:
+        """Linux finds "all" by a walk over every process of the host, so spare it where we can."""
+        if self._kernel and not self._terms.allow_processes:
+            os.kill(self._kernel.pid, number)
+        else:
+            processes.signal_all(number)
+
     def _stop_everything(self) -> None:
         self._running = False
-        processes.signal_all(signal.SIGSTOP)
+        self._signal_all(signal.SIGSTOP)
         if self._terms.allow_processes:
             processes.stop_all()
         if self._kernel:

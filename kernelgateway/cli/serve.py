@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import sys
 from pathlib import Path
 
@@ -44,6 +45,7 @@ async def _serve(settings: Settings) -> None:
             # Away from a terminal, the steps of a build are lines of the log.
             starting = serving(settings, step if sys.stderr.isatty() else None)
             server = await opened.enter_async_context(starting)
+        gc.freeze()  # or each full collection would walk every imported module, during some cell
         on_stop(stopping.set)
         _announce(server, settings)
         await stopping.wait()

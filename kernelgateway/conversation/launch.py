@@ -60,8 +60,10 @@ async def start_kernel(supervisor: Supervisor, profile: Profile) -> Observed:
     observed = await supervisor.start_kernel()
     output = Collector(profile)
     exchange = Exchange(supervisor, Request(output, None))
-    if (await exchange.run("kernel_info_request", {}, _READY_SECONDS)).stopped:
+    ending = await exchange.run("kernel_info_request", {}, _READY_SECONDS)
+    if ending.stopped:
         said = "".join(part.get("text", "") for part in output.finish().outputs)
-        supervisor.remove(f"its kernel did not come up. {said[-1000:]}".strip())
+        cause = ending.detail or f"it reached the limit `{ending.stopped}`"
+        supervisor.remove(f"its kernel did not come up, because {cause} {said[-1000:]}".strip())
         raise SandboxLost
     return observed

@@ -1,11 +1,15 @@
 """Joins one ZeroMQ socket of the gateway to its peer in the kernel, through the link."""
 
 import asyncio
+import contextlib
 import functools
+import os
+import secrets
 import socket
+import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import zmq
 
@@ -22,6 +26,23 @@ def _context() -> "zmq.Context[zmq.Socket[bytes]]":
     context = zmq.Context()
     context.max_sockets = context.socket_limit
     return context
+
+
+@contextlib.contextmanager
+def _new_address() -> Iterator[str]:
+    if sys.platform == "linux":  # an abstract one, since a file would make the loop wait for a disk
+        yield f"\0kernelgateway-{secrets.token_hex(16)}"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield f"{folder}/s"
+
+
+def _is_ours(connection: socket.socket) -> bool:
+    """Any process can connect to an abstract address. Elsewhere the folder is private."""
+    if sys.platform == "linux":
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int.from_bytes(credentials[:4], sys.byteorder) == os.getpid()
+    return True
 
 
 class Tunnel:
@@ -48,13 +69,18 @@ class Tunnel:
 
     async def connect(self) -> None:
         """The address exists only until our own socket has connected to it."""
-        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(f"{folder}/s")
+        with _new_address() as address, socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(address)
             listener.listen(1)
             listener.setblocking(False)
-            self.socket.connect(f"ipc://{folder}/s")
+            self.socket.connect("ipc://" + address.replace("\0", "@"))
             async with asyncio.timeout(_ACCEPT_SECONDS):
-                self._pipe, _ = await self._loop.sock_accept(listener)
+                while self._pipe is None:
+                    connection, _ = await self._loop.sock_accept(listener)
+                    if _is_ours(connection):
+                        self._pipe = connection
+                    else:
+                        connection.close()
 
     def listen(self) -> None:
         assert self._pipe

@@ -77,26 +77,20 @@ class User:
 
     def judge(self, number, status, result):
         killed = (result["error"] or {}).get("name") == "GatewayStopped"
-        stopped = "did not finish" in result["text"]
-        lost, had, found = (
-            result["variables"] == "lost",
-            self.has_variables,
-            result["stdout"].split(),
-        )
-        file_before = self.file
+        stopped, lost = "did not finish" in result["text"], result["variables"] == "lost"
+        found, had, file = result["stdout"].split(), self.has_variables, self.file
         if found and not stopped:
-            self.file = number
-        self.has_variables = not lost if stopped or not found else True
+            self.has_variables, self.file = True, number
+        elif lost:
+            self.has_variables = False
         if result["status"] != ("crashed" if killed else status):
             return f"expected {status}"
-        if found[1:3] not in ([], [str(file_before), self.at]):
-            return f"expected the file of cell {file_before}"
+        if found and found[1:3] != [str(file), self.at]:
+            return f"expected the file of cell {file}"
         if found and had and not lost and found[0] != "True":
             return "variables were lost in silence"
         if found and lost and not stopped and found[0] != "False":
             return "variables were not lost"
-        if stopped and not found and not lost:
-            self.has_variables = had  # it was stopped before its first line
         return None
 
     def missing(self, key):

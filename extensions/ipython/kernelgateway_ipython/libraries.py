@@ -46,6 +46,9 @@ def prepare(shell: Shell) -> None:
     for library, code in _WARM_UPS.items():
         if importlib.util.find_spec(library) and (error := shell.run(code)):
             raise RuntimeError(f"{library} does not work: {error['traceback']}")
+    if fonts := sys.modules.get("matplotlib.font_manager"):
+        # Each cached font holds a descriptor, whose number would mean another file after a fork.
+        fonts._get_font.cache_clear()
     for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
         del shell.user_ns[name]
 
