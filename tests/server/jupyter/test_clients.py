@@ -1,6 +1,7 @@
 """Real clients, unmodified. Each shows kept state, an error, a chart and a timeout."""
 
 import base64
+import functools
 import os
 import re
 import subprocess
@@ -20,6 +21,8 @@ from tests.gateways import RunningGateway
 from tests.server.jupyter.sockets import CHART, ENDLESS, PNG, Socket
 
 MANUAL = Path(__file__).parents[3] / "docs" / "jupyter.md"
+# On closing, it often waits this long for a thread of its own.
+KernelClient = functools.partial(JupyterKernelClient, client_kwargs={"timeout": 2})
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +55,7 @@ async def test_autogen(hasty, tmp_path):
 
 
 def test_jupyter_kernel_client(hasty):
-    # On closing, it can wait this long for a thread of its own.
-    patience = {"client_kwargs": {"timeout": 2}}
-    with JupyterKernelClient(server_url=hasty.url, token=hasty.token, **patience) as kernel:
+    with KernelClient(server_url=hasty.url, token=hasty.token) as kernel:
         kernel.execute("x = 41")
         assert kernel.execute("print(x + 1)")["outputs"][0]["text"] == "42\n"
         failed = kernel.execute("1 / 0")
@@ -121,5 +122,6 @@ def test_the_manuals_example_runs(hasty, monkeypatch, capsys):
     ).groups()
     monkeypatch.setenv("KERNELGATEWAY_URL", hasty.url)
     monkeypatch.setenv("KERNELGATEWAY_TOKEN", hasty.token)
+    monkeypatch.setattr("jupyter_kernel_client.JupyterKernelClient", KernelClient)
     exec(code, {})
     assert capsys.readouterr().out == printed
