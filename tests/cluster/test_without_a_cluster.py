@@ -70,10 +70,20 @@ def test_a_nodes_own_reason_is_passed_on(reason, told):
     assert (loss.status, loss.detail) == ("unavailable", f"{told}: Low ({reason})")
 
 
-def test_exit_code_137_is_no_evidence_of_a_memory_kill():
-    state = {"terminated": {"exitCode": 137, "reason": "Error"}}
+@pytest.mark.parametrize(
+    ("code", "reason", "link_failure", "told"),
+    [
+        (137, "Error", None, "crashed"),
+        (137, "Error", "the sidecar went too", "crashed"),
+        (137, "OOMKilled", "the sidecar went too", "out_of_memory"),
+        (0, "Completed", "the sidecar went first", "unavailable"),
+        (1, "Error", None, "crashed"),
+    ],
+)
+def test_an_ending_is_blamed_only_on_evidence(code, reason, link_failure, told):
+    state = {"terminated": {"exitCode": code, "reason": reason}}
     pod = {"status": {"containerStatuses": [{"name": "sandbox", "state": state}]}}
-    assert status.ending(pod).status == "crashed"
+    assert status.ending(pod, link_failure).status == told
 
 
 async def test_only_a_warm_sandbox_is_replaced_as_its_deadline_nears(tmp_path, monkeypatch):

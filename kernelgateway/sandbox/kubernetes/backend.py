@@ -151,12 +151,9 @@ class _PodSandbox(Sandbox):
             async for pod in self._pods.follow(_name(self.id), _VERDICT_SECONDS):
                 if pod is None:
                     return Loss("unavailable", "the pod was deleted")
-                if taken := status.disruption(pod):
-                    return taken
-                # A supervisor whose link has failed exits, and that is not its own doing.
-                if (ended := status.ending(pod)) and not failure:
-                    return ended
-                if ended or self._join.cut:
+                if loss := status.disruption(pod) or status.ending(pod, failure):
+                    return loss
+                if self._join.cut:
                     break
         return Loss("unavailable", failure or "the link closed, and the cluster did not say why")
 

@@ -121,7 +121,8 @@ def enforced(running: Json, profile: Profile, network: dict[str, str]) -> Enforc
             "pod": f"{running['metadata']['namespace']}/{running['metadata']['name']}",
             "node": spec["nodeName"],
             "cgroup_memory_bytes": str(memory),
-            "tasks_by": "rlimit and watchdog",
+            # Not every runtime applies the rlimit.
+            "tasks_by": "watchdog" if profile.runtime else "rlimit and watchdog",
             "deadline_seconds": str(spec["activeDeadlineSeconds"]),
             **network,
         },

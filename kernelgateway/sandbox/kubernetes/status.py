@@ -50,12 +50,15 @@ def disruption(pod: Json) -> Loss | None:
     return None
 
 
-def ending(pod: Json) -> Loss | None:
+def ending(pod: Json, link_failure: str | None) -> Loss | None:
     """How the sandbox's own container ended, if it has."""
     if not (ended := _states(pod).get(SANDBOX, {}).get("terminated")):
         return None
     if ended.get("reason") == "OOMKilled":
         return Loss("out_of_memory", "the container was killed for its memory")
+    # A supervisor whose link has failed exits with one of these, and that is not its own doing.
+    if link_failure and ended["exitCode"] in (0, 1):
+        return Loss("unavailable", link_failure)
     return Loss("crashed", f"the container ended with code {ended['exitCode']}")
 
 

@@ -42,7 +42,7 @@ asyncio.run(main())
 @pytest.fixture(scope="module")
 def settings(sandbox_image, tmp_path_factory):
     namespace = restricted_namespace("pods")
-    apply("RuntimeClass", "other", api="node.k8s.io/v1", handler="runc")
+    apply("RuntimeClass", "gvisor", api="node.k8s.io/v1", handler="runsc")
     profile = {"image": sandbox_image, "pool": 0}
     return Settings(
         backend="kubernetes",
@@ -50,8 +50,8 @@ def settings(sandbox_image, tmp_path_factory):
         kubernetes={"namespace": namespace, "tolerations": [{"key": "sandboxes"}]},
         profiles={
             "default": profile,
-            "classy": profile | {"runtime": "other"},
-            "classless": profile | {"runtime": "absent"},
+            "gvisor": profile | {"runtime": "gvisor"},
+            "absent": profile | {"runtime": "absent"},
         },
     )
 
@@ -128,16 +128,19 @@ async def test_nothing_of_the_users_reaches_the_clusters_logs(cluster, talk):
 async def test_the_record_names_the_runtime_class_and_what_denies_the_network(core, talk):
     spec = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
     apply("NetworkPolicy", "closed", api="networking.k8s.io/v1", namespace="pods", spec=spec)
-    async with await Talk.start(core, "classy") as later:
+    async with await Talk.start(core, "gvisor") as later:
         (before,), (after,) = await talk.events(SandboxStarted), await later.events(SandboxStarted)
-        assert pods("pods")[pod_of(later)]["spec"]["runtimeClassName"] == "other"
-    assert (before.enforced.runtime, after.enforced.runtime) == ("default", "other")
+        await later.upload("in.txt", b"in")
+        result = await later.ok("open('out.txt', 'w').write(open('/inputs/in.txt').read())")
+        assert await later.download(result.artifacts[0].name) == b"in"
+        assert await later.value("import os; os.uname().release") != repr(os.uname().release)
+    assert (before.enforced.runtime, after.enforced.runtime) == ("default", "gvisor")
     assert before.enforced.details["network_denied_by"] == "filter"
     assert after.enforced.details["network_denied_by"] == "filter and NetworkPolicy"
     assert before.observed.routes
     assert before.observed.uid != after.observed.uid
     with pytest.raises(Unavailable, match='RuntimeClass "absent" not found'):
-        await Talk.start(core, "classless")
+        await Talk.start(core, "absent")
 
 
 async def test_a_pod_takes_no_thread(settings):
