@@ -65,7 +65,7 @@ class ConversationInfo(Reply):
     created: datetime
     ended: datetime | None
     cells: int
-    state: str | None = None  # a listing leaves it out
+    state: str
 
 
 class Comparison(Reply):

@@ -108,6 +108,10 @@ class Gateway:
                 return conversation
         raise NotFound("conversation_not_found", "There is no such conversation.")
 
+    def is_busy(self, id: str) -> bool:
+        """One that is not loaded has nothing to do."""
+        return (conversation := self._conversations.get(id)) is not None and conversation.busy
+
     async def purge(self, caller: Caller, id: str) -> None:
         """End a conversation, and delete its record with the files that nothing else uses."""
         await (await self.find(caller, id)).end(caller)

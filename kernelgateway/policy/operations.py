@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic.config import JsonValue
 
 _NAME_PART = r"[^/\\\x00-\x1f\x7f]"
 _FILE_NAME = rf"^{_NAME_PART}+$"
@@ -102,8 +103,24 @@ class Duplicates(_OnTable):
     )
 
 
+# What Condition's validator demands, in the words of JSON Schema.
+_VALUE_FITS_TEST: list[JsonValue] = [
+    {"properties": {"test": {"enum": ["empty", "not_empty"]}, "value": {"type": "null"}}},
+    {"properties": {"test": {"const": "in"}, "value": {"type": "array"}}, "required": ["value"]},
+    {
+        "properties": {
+            "test": {"enum": ["=", "!=", "<", "<=", ">", ">=", "contains"]},
+            "value": {"type": ["string", "number", "boolean"]},
+        },
+        "required": ["value"],
+    },
+]
+
+
 class Condition(_Strict):
     """A test of one column. Numbers and dates are compared as such, and text exactly."""
+
+    model_config = ConfigDict(json_schema_extra={"anyOf": _VALUE_FITS_TEST})
 
     column: ColumnName = Field(description="The column to test.")
     test: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "empty", "not_empty"] = Field(

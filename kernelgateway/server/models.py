@@ -1,4 +1,4 @@
-"""What the REST routes take and give. These models are public: fields are added, never changed."""
+"""What the REST routes take and give. Their JSON is public: fields are added, never changed."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -6,13 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from kernelgateway.audit.events import CellCompared
-from kernelgateway.audit.queries import (
-    LARGEST_PAGE,
-    ConversationInfo,
-    ConversationPage,
-    PendingApproval,
-    Read,
-)
+from kernelgateway.audit.queries import LARGEST_PAGE, ConversationInfo, PendingApproval, Read
 from kernelgateway.results import Artifact, Input, Status
 from kernelgateway.settings.broker import Argument
 
@@ -25,7 +19,9 @@ def _moment(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Label = Annotated[str, Field(max_length=256)]
+# The conversation enforces this, and refuses what else cannot be printed.
+NO_CONTROLS = r"^[^\x00-\x1f\x7f-\xa0]*$"
+Label = Annotated[str, Field(max_length=256, json_schema_extra={"pattern": NO_CONTROLS})]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 
@@ -77,7 +73,7 @@ class ListQuery(Query):
     )
     sha256: Sha256 | None = Field(None, description="Holding an input or artifact with this hash.")
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
-    cursor: str | None = Field(None, description="The `next` of the page before.")
+    cursor: str | None = Field(None, min_length=1, description="The `next` of the page before.")
 
 
 class ResultQuery(Query):
@@ -92,6 +88,11 @@ class DownloadQuery(Query):
 
 class ConversationState(ConversationInfo):
     state: Literal["idle", "busy", "ended"]
+
+
+class ConversationList(BaseModel):
+    conversations: list[ConversationState] = Field(description="Newest first.")
+    next: str | None = Field(description="The cursor of the next page, if there is one.")
 
 
 class Fork(ConversationState):
@@ -152,30 +153,3 @@ class Problem(BaseModel):
 
 class ErrorReply(BaseModel):
     error: Problem
-
-
-__all__ = [
-    "ApprovalList",
-    "ApprovalRequest",
-    "ArtifactList",
-    "CellRequest",
-    "ConversationInfo",
-    "ConversationPage",
-    "ConversationRequest",
-    "ConversationState",
-    "Done",
-    "DownloadQuery",
-    "EgressInfo",
-    "ErrorReply",
-    "Fork",
-    "ForkRequest",
-    "InputList",
-    "ListQuery",
-    "PendingApproval",
-    "Problem",
-    "ProfileInfo",
-    "Read",
-    "ReadList",
-    "ResultQuery",
-    "ToolInfo",
-]

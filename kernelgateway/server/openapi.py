@@ -13,7 +13,7 @@ from kernelgateway import __version__
 from kernelgateway.server import streaming
 from kernelgateway.server.access import ANY_TOKEN, Rights
 from kernelgateway.server.endpoints.files import Upload
-from kernelgateway.server.models import ErrorReply
+from kernelgateway.server.models import NO_CONTROLS, ErrorReply
 from kernelgateway.server.parsing import adapter
 from kernelgateway.server.rest import Route
 from kernelgateway.server.routes import ROUTES
@@ -39,7 +39,7 @@ _IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "A repeated key gives the first result, and runs nothing.",
-    "schema": {"type": "string", "minLength": 1, "maxLength": 256},
+    "schema": {"type": "string", "minLength": 1, "maxLength": 256, "pattern": NO_CONTROLS},
 }
 _EVENT = {
     "type": "object",

@@ -34,7 +34,7 @@ ROUTES = (
     Route("POST", _ALL, _AGENT_OR_REVIEWER, conversations.create_conversation,
           models.ConversationState, 201, body=models.ConversationRequest),
     Route("GET", _ALL, _ALL_BUT_APPROVER, conversations.list_conversations,
-          models.ConversationPage, query=models.ListQuery),
+          models.ConversationList, query=models.ListQuery),
     Route("GET", _ONE, _ALL_BUT_APPROVER, conversations.get_conversation, models.ConversationState),
     Route("DELETE", _ONE, _AGENT_OR_ADMIN, conversations.end_conversation, None, 204),
     Route("POST", f"{_ONE}/fork", _AGENT_OR_REVIEWER, conversations.fork_conversation,

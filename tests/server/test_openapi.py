@@ -1,13 +1,24 @@
+import itertools
+import re
+from typing import get_args
+
+import jsonschema_rs
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
+from pydantic import ValidationError
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import positive_data_acceptance
 
+from kernelgateway.policy.operations import Condition
 from kernelgateway.server.routes import ROUTES
 from tests.server.calls import conversation_on, run
 
 FEW = settings(max_examples=4, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+# The manual lists these. Any other 400 for a request that fits the schema is a fault.
+BEYOND_A_SCHEMA = re.compile(
+    '"(unknown_profile|bad_cursor|bad_time|invalid_metadata)"|must be printable'
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +49,20 @@ def test_the_document_is_valid_openapi(schema):
     assert {*described, "GET /openapi.json"} == {f"{r.method} {r.path}" for r in ROUTES}
 
 
+def test_the_schema_of_a_condition_takes_exactly_what_the_gateway_does(schema):
+    described = schema.raw_schema["components"]["schemas"]["Condition"]
+    validator = jsonschema_rs.Draft202012Validator(described)
+    values = [{}, *({"value": value} for value in (None, "a", 1, 0.5, True, [], ["a", 1], {}))]
+    tests = get_args(Condition.model_fields["test"].annotation)
+    for test, value in itertools.product(tests, values):
+        condition = {"column": "a", "test": test, **value}
+        try:
+            taken = bool(Condition.model_validate(condition))
+        except ValidationError:
+            taken = False
+        assert validator.is_valid(condition) == taken, condition
+
+
 @pytest.mark.parametrize(
     "route",
     sorted(ROUTES, key=lambda route: route.method == "DELETE"),
@@ -48,11 +73,9 @@ def test_schemathesis_finds_no_fault(schema, token, known, route):
     parameters = {name: value for name, value in known.items() if f"{{{name}}}" in route.path}
 
     def check(case):
-        case.call_and_validate(
-            headers={"Authorization": f"Bearer {token}"},
-            # The schema cannot say which profiles and cursors exist, or which test takes a value.
-            excluded_checks=[positive_data_acceptance],
-        )
+        reply = case.call(headers={"Authorization": f"Bearer {token}"})
+        excused = reply.status_code == 400 and BEYOND_A_SCHEMA.search(reply.text)
+        case.validate_response(reply, excluded_checks=[positive_data_acceptance] if excused else [])
 
     for mode in GenerationMode if route.body or route.query else [GenerationMode.POSITIVE]:
         cases = operation.as_strategy(generation_mode=mode, path_parameters=parameters)

@@ -36,6 +36,8 @@ def test_listing_is_newest_first_filtered_and_paged(team, past):
         return [ids.index(info["id"]) for info in page["conversations"]], page["next"]
 
     assert past[0]["metadata"] == {"ticket": 7}
+    assert team["admin"].get("/v1/conversations").json()["conversations"] == past[::-1]
+    assert [info["state"] for info in past] == ["ended", "ended", "idle"]
     assert listed() == listed("admin") == listed(since="2020-01-01") == ([2, 1, 0], None)
     assert listed("agent") == listed(status="ended") == ([1, 0], None)
     assert listed(model="old") == listed(sha256=TABLE_SHA256) == ([0], None)

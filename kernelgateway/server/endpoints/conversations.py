@@ -1,11 +1,12 @@
 """Routes that start, find and end conversations."""
 
+from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.audit.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.replay import fork
 from kernelgateway.errors import NotFound
 from kernelgateway.server.models import (
-    ConversationPage,
+    ConversationList,
     ConversationRequest,
     ConversationState,
     Fork,
@@ -24,12 +25,14 @@ async def create_conversation(call: Call, asked: ConversationRequest) -> Convers
     return await _state(call, conversation)
 
 
-async def list_conversations(call: Call, asked: ListQuery) -> ConversationPage:
+async def list_conversations(call: Call, asked: ListQuery) -> ConversationList:
     """The tenant's conversations, newest first. An agent sees those that it started."""
     only_own = call.caller.roles.isdisjoint((Role.reviewer, Role.admin))
-    return await call.gateway.record.conversations(
+    page = await call.gateway.record.conversations(
         call.caller.tenant, caller=call.caller.name if only_own else None, **dict(asked)
     )
+    listed = [_with_state(call, info) for info in page.conversations]
+    return ConversationList(conversations=listed, next=page.next)
 
 
 async def get_conversation(call: Call) -> ConversationState:
@@ -54,6 +57,11 @@ async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
 async def _state(call: Call, conversation: Conversation) -> ConversationState:
     if (info := await call.gateway.record.conversation(conversation.id)) is None:
         raise NotFound("conversation_not_found", "There is no such conversation.")
+    return _with_state(call, info)
+
+
+def _with_state(call: Call, info: ConversationInfo) -> ConversationState:
+    busy = call.gateway.is_busy(info.id)
     return ConversationState(
-        **dict(info), state="ended" if info.ended else "busy" if conversation.busy else "idle"
+        **dict(info), state="ended" if info.ended else "busy" if busy else "idle"
     )
