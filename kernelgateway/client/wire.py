@@ -1,28 +1,28 @@
-"""One request to a gateway: its address, its time limit, and when it may be sent again."""
+"""One request to a gateway: its address, its time limit and its reply."""
 
 import asyncio
 import functools
 import json
-import random
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 
 from kernelgateway import __version__
 from kernelgateway.client.errors import BadReply, Unreachable, refusal_from
 from kernelgateway.client.replies import Model, parse
+from kernelgateway.client.retries import Retries
 from kernelgateway.errors import Conflict, Invalid, Refusal, Unauthenticated
 
 T = TypeVar("T")
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 10
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 60
+# Above any name that a gateway takes, and below what makes it drop the connection.
+_TARGET_BYTES = 32 << 10
 # A result is a few MiB under the default limits; this only stops a server that never ends.
 _REPLY_BYTES = 256 << 20
 
@@ -35,6 +35,8 @@ class Wire:
             raise Unauthenticated("no_token", message)
         self.timeout = timeout
         self._retries = retries
+        # Whether the last request got an answer. A gateway that stays away is waited for once.
+        self._known = False
         self._http = httpx.AsyncClient(
             base_url=address,
             headers={
@@ -71,39 +73,39 @@ class Wire:
 
         `patience` is how much longer than usual the gateway may be silent.
         """
-        seconds = self.timeout + patience
+        seconds, target = self.timeout + patience, _target(path, query or {})
         headers = dict(headers or {})
         repeatable = method != "POST" or "Idempotency-Key" in headers
         body = None
         if fields is not None:
             body, headers["Content-Type"] = _encoded(fields), "application/json"
-        tries = 0
+        retries = Retries(
+            0 if once else self._retries, self.timeout, repeatable=repeatable, known=self._known
+        )
         while True:
             if self._http.is_closed:
                 raise closed()
-            pause = _FIRST_PAUSE_SECONDS * 2 ** min(tries, 6) * random.uniform(0.5, 1)
+            asked = ""
             try:
                 async with self._http.stream(
                     method,
-                    path,
-                    params=_given(query or {}),
+                    target,
                     headers=headers,
                     content=content() if content else body,
                     timeout=httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
                 ) as response:
                     if response.is_success:
+                        self._known = True
                         return await read(response)
                     error = refusal_from(response.status_code, await body_of(response))
                     asked = response.headers.get("Retry-After", "")
-                    pause += float(asked) if asked.isdecimal() else 0
             except httpx.HTTPError as failure:
                 error = self._unreachable(failure, seconds)
             except Refusal as refusal:
                 error = refusal
-            tries += 1
-            if once or tries > self._retries or pause > _LONGEST_PAUSE_SECONDS:
-                raise error
-            if not _worth_another_try(error, repeatable):
+            pause = retries.pause_after(error, float(asked) if asked.isdecimal() else 0)
+            if pause is None:
+                self._known &= not isinstance(error, Unreachable)
                 raise error
             await asyncio.sleep(pause)
 
@@ -160,15 +162,16 @@ def _check_size(size: int) -> None:
         raise BadReply("reply_too_large", f"The answer has more than {_REPLY_BYTES} bytes.")
 
 
-def _worth_another_try(error: Refusal, repeatable: bool) -> bool:
-    if isinstance(error, Unreachable):
-        return repeatable or error.code == "cannot_connect"
-    # With these two the gateway says that it did nothing.
-    return error.status in (429, 503) and not isinstance(error, BadReply)
-
-
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _target(path: str, query: Mapping[str, Any]) -> str:
+    if encoded := urlencode(_given(query), errors="surrogatepass"):
+        path += f"?{encoded}"
+    if len(path) > _TARGET_BYTES:
+        raise Invalid("invalid_url", "A name, an id or a filter is too long for a URL.")
+    return path
 
 
 def _encoded(fields: Mapping[str, Any]) -> bytes:

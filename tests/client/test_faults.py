@@ -12,10 +12,13 @@ import httpx
 import pytest
 
 from kernelgateway import client as sdk
-from kernelgateway.client import wire
+from kernelgateway.client import retries, wire
 from tests.client.proxy import Proxy, answer, listening, lose_reply, rewrite
 
-BUSY = json.dumps({"error": {"code": "queue_full", "message": "Busy."}}).encode()
+BUSY, STOPPING, STARTING = (
+    json.dumps({"error": {"code": code, "message": "Busy."}}).encode()
+    for code in ("queue_full", "shutting_down", "starting")
+)
 
 
 @pytest.fixture
@@ -70,6 +73,35 @@ def test_retry_after_is_honoured_and_tries_are_bounded(proxy, pauses):
         with pytest.raises(sdk.TooMany, match="Busy"):
             proxy.conversation.run("1")
         assert len(proxy.requests) == tries
+
+
+def test_a_restart_uses_up_no_retries_and_the_cell_runs_once(proxy, conversation):
+    conversation.run("restarts = 0")
+    restart = [answer(503, STOPPING)] * 5 + [answer(502)] * 5 + [answer(503, STARTING)] * 5
+    proxy.faults += [lose_reply, *restart]
+    assert proxy.conversation.run("restarts += 1; restarts").value == "1"
+    assert len(proxy.requests) == 17
+
+
+def test_a_gateway_that_stays_away_is_waited_for_once(proxy, profiled, pauses, monkeypatch):
+    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: 1 + sum(pauses)))
+
+    def seconds_waited(client, fault=None):
+        pauses.clear()
+        proxy.faults[:] = [fault] * 1000
+        with pytest.raises(sdk.Unavailable):
+            client.profile()
+        return sum(pauses)
+
+    assert 120 < seconds_waited(proxy.client, answer(503, STARTING)) < 123
+    with listening(proxy.handler) as url:
+        patient, hasty = (sdk.Client(url, profiled.token, retries=number) for number in (3, 0))
+        proxy.faults.clear()
+        assert patient.profile() == hasty.profile()
+    with patient, hasty:
+        assert 30 < seconds_waited(patient) < 33
+        assert seconds_waited(patient) < 2
+        assert seconds_waited(hasty) == 0
 
 
 def test_an_upload_is_sent_again_whole_or_not_at_all(proxy):

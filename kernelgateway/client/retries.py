@@ -1,0 +1,56 @@
+"""Whether a request that failed is sent again, and after how long."""
+
+import random
+import time
+
+from kernelgateway.client.errors import BadReply, Unreachable
+from kernelgateway.errors import Refusal
+
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 60
+# Between the old process's last answer and the new one's first.
+_RESTART_SECONDS = 30
+
+
+class Retries:
+    """The tries of one request. Those made while the gateway restarts are not counted.
+
+    `known` says that a gateway has answered at this address, so a wrong URL fails quickly.
+    """
+
+    def __init__(self, retries: int, timeout: float, *, repeatable: bool, known: bool) -> None:
+        self._retries = retries
+        self._timeout = timeout
+        self._repeatable = repeatable
+        self._known = known
+        self._counted = 0
+        self._first_failure = self._last_answer = 0.0
+
+    def pause_after(self, error: Refusal, retry_after: float) -> float | None:
+        """None gives up."""
+        if self._counted >= self._retries or not self._is_safe_after(error):
+            return None
+        if self._may_be_restarting(error):
+            pause = 1.0
+        else:
+            pause = _FIRST_PAUSE_SECONDS * 2 ** min(self._counted, 6)
+            self._counted += 1
+        pause = retry_after + pause * random.uniform(0.5, 1)
+        return pause if pause <= _LONGEST_PAUSE_SECONDS else None
+
+    def _is_safe_after(self, error: Refusal) -> bool:
+        if isinstance(error, Unreachable):
+            return self._repeatable or error.code == "cannot_connect"
+        # With these two the gateway says that it did nothing.
+        return error.status in (429, 503) and not isinstance(error, BadReply)
+
+    def _may_be_restarting(self, error: Refusal) -> bool:
+        now = time.monotonic()
+        if not self._first_failure:
+            self._first_failure = self._last_answer = now
+        if error.code in ("shutting_down", "starting"):
+            self._known, self._last_answer = True, now
+        elif not (self._known and error.code in ("cannot_connect", "bad_gateway")):
+            return False
+        lately = now - self._last_answer < _RESTART_SECONDS
+        return lately and now - self._first_failure < self._timeout
