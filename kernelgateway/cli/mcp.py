@@ -15,6 +15,7 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Invalid
 from kernelgateway.mcp.folders import Folders
+from kernelgateway.server.logs import configure_logging
 from kernelgateway.settings import Settings, load_settings
 
 
@@ -59,7 +60,7 @@ def command(
     settings = load_settings(config, address)
     if not url:
         options.chosen_profile(settings, profile)
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    configure_logging(logging.WARNING)
     logging.getLogger("kernelgateway.mcp").setLevel(logging.INFO)
 
     if http:

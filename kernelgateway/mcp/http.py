@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import ipaddress
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ from mcp import types
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -22,6 +20,7 @@ from kernelgateway.client import AsyncClient, NotFound, Refusal, Unauthenticated
 from kernelgateway.mcp.server import Context, make_server
 from kernelgateway.mcp.session import Session
 from kernelgateway.server import connections
+from kernelgateway.server.hosts import Hosts
 from kernelgateway.settings import Settings
 
 PATH = "/mcp"
@@ -43,11 +42,11 @@ class Endpoint:
     ) -> None:
         self._client_for = client_for
         self._profile = profile
+        self._hosts = Hosts(settings)
         self.sessions = StreamableHTTPSessionManager(
             make_server(self._session_of),
             # The MCP SDK's client gives up on an event above 1 MiB, and a chart can be larger.
             json_response=True,
-            security_settings=_hosts_and_origins(settings),
             session_idle_timeout=idle_seconds,
             max_request_body_size=_BODY_BYTES,
             max_sessions=settings.max_conversations,
@@ -56,6 +55,7 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         try:
+            self._hosts.check(request.headers.get("Host", ""), request.headers.get("Origin"))
             if scope["path"].rstrip("/") != PATH:
                 raise NotFound("no_such_route", f"The MCP endpoint is {PATH}.")
             scope["user"] = await self._authenticate(request.headers.get("Authorization", ""))
@@ -148,18 +148,3 @@ def _needs_a_session(version: str) -> Response:
 
 def _error(error: dict[str, Any]) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": None, "error": error}
-
-
-def _hosts_and_origins(settings: Settings) -> TransportSecuritySettings:
-    """On a loopback address, a foreign name in Host is a page that has rebound its own name."""
-    try:
-        on_loopback = ipaddress.ip_address(settings.host).is_loopback
-    except ValueError:
-        on_loopback = settings.host == "localhost"
-    names = ("localhost", "127.0.0.1", "[::1]", settings.host, *settings.allowed_hosts)
-    return TransportSecuritySettings(
-        validate_host=on_loopback and "*" not in names,
-        allowed_hosts=[name.strip() + port for name in names for port in ("", ":*")],
-        validate_origin="*" not in settings.allowed_origins,
-        allowed_origins=[origin.strip().rstrip("/") for origin in settings.allowed_origins],
-    )

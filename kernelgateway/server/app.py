@@ -14,6 +14,7 @@ from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, jupyter, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import BaseHandler, NoSuchRoute
+from kernelgateway.server.hosts import Hosts
 from kernelgateway.server.site import Site
 from kernelgateway.settings import Settings
 
@@ -38,7 +39,7 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
     async with contextlib.AsyncExitStack() as opened:
         tokens = await asyncio.to_thread(Tokens, settings.data_dir)
         opened.callback(tokens.close)
-        site = Site(settings, Access(settings, tokens))
+        site = Site(settings, Hosts(settings), Access(settings, tokens))
         kernels = jupyter.Kernels()
         listener = connections.Listener(
             _application(site, kernels),

@@ -97,9 +97,9 @@ class BaseHandler(RequestHandler):
     async def prepare(self) -> None:
         request, access = self.request, self.site.access
         self.site.unanswered.add(self)
-        access.check_host(request.host_name)
-        if (origin := request.headers.get("Origin")) is not None:
-            access.check_origin(origin, request.host)
+        origin = request.headers.get("Origin")
+        self.site.hosts.check(request.host, origin)
+        if origin is not None:
             self._allowed_origin = origin
             self.set_default_headers()
             if request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Unavailable
 from kernelgateway.server.access import Access
+from kernelgateway.server.hosts import Hosts
 from kernelgateway.settings import Settings
 
 
 @dataclass
 class Site:
     settings: Settings
+    hosts: Hosts
     access: Access
     # The server listens before its gateway is open, so that probes get an answer.
     opened: Gateway | None = None

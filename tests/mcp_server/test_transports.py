@@ -180,7 +180,8 @@ async def test_the_documented_command_and_client_work_over_http(no_gateway, monk
     finally:
         server.terminate()
     _, log = await server.communicate()
-    assert (server.returncode, b"Traceback" in log) == (0, False)
+    levels = {json.loads(line)["level"] for line in log.splitlines()}
+    assert (server.returncode, levels, token.encode() in log) == (0, {"info"}, False)
     assert ended_notebooks(no_gateway) == [True, True]
 
 
@@ -217,7 +218,8 @@ async def test_http_refuses_strangers_other_tokens_and_foreign_pages(profiled):
         assert await status(profiled.token) == 200
         assert (await status(None), await status("wrong"), await status(other)) == (401, 401, 404)
         assert await status(profiled.token, Origin="https://page.example") == 403
-        assert await status(profiled.token, Host="page.example") == 421
+        assert await status(profiled.token, Host="page.example") == 403
+        assert await status(None, Host="page.example") == 403  # before the token is looked at
 
 
 @pytest.mark.parametrize(
@@ -231,7 +233,8 @@ async def test_http_refuses_strangers_other_tokens_and_foreign_pages(profiled):
         (["--url", "http://127.0.0.1:9", "--backend", "local"], "that gateway's"),
     ],
 )
-def test_wrong_options_are_explained(no_gateway, arguments, words):
+def test_wrong_options_are_explained(no_gateway, monkeypatch, arguments, words):
+    monkeypatch.setattr("kernelgateway.cli.mcp.configure_logging", lambda level: None)
     outcome = CliRunner().invoke(main, ["mcp", *arguments])
     assert outcome.exit_code == 2
     assert words in outcome.output

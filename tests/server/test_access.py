@@ -4,7 +4,7 @@ import pytest
 
 from kernelgateway.audit.tokens import Role, Tokens
 from kernelgateway.errors import Forbidden
-from kernelgateway.server.access import Access
+from kernelgateway.server.hosts import Hosts
 from kernelgateway.server.routes import ROUTES
 from kernelgateway.settings import Settings
 from tests.server.calls import answer, begin, conversation_on, refusal, run
@@ -111,13 +111,13 @@ def test_only_loopback_and_allowed_names_pass_as_the_host(strict, host, status):
     assert strict.http.get("/v1/signing-key", headers={"Host": host}).status_code == status
 
 
-def test_beyond_loopback_any_address_passes_as_the_host_but_no_unlisted_name(tmp_path):
-    with closing(Tokens(tmp_path)) as tokens:
-        access = Access(Settings(host="0.0.0.0"), tokens)
-        access.check_host("192.0.2.1")
-        with pytest.raises(Forbidden, match="allowed_hosts"):
-            access.check_host("other.example")
-        Access(Settings(allowed_hosts="*"), tokens).check_host("other.example")
+def test_beyond_loopback_any_address_passes_as_the_host_but_no_unlisted_name():
+    hosts = Hosts(Settings(host="0.0.0.0"))
+    hosts.check("192.0.2.1:8888")
+    hosts.check("[2001:db8::1]")
+    with pytest.raises(Forbidden, match="allowed_hosts"):
+        hosts.check("other.example")
+    Hosts(Settings(allowed_hosts="*")).check("other.example")
 
 
 @pytest.mark.parametrize("origin", ["https://other.example", "null", "http://127.0.0.1:1", ""])
