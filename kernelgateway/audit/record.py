@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -31,6 +32,7 @@ from kernelgateway.errors import Conflict, NotFound, Unavailable
 __all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
 
 T = TypeVar("T")
+_TRIES_TO_EMPTY_THE_LOG = 100
 
 
 class Record:
@@ -200,12 +202,14 @@ class Record:
         self._erase()
 
     async def expire(self, days: float) -> list[str]:
-        """Purge the conversations that ended more than `days` ago, and give their ids."""
+        """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids."""
         return await self._run(self._long, partial(self._expire, _ago(days)))
 
     def _expire(self, before: str) -> list[str]:
         with self._readers.snapshot() as database:
             old = queries.ended_before(database, before)
+            idle = queries.idle_before(database, before)
+            old += [each for each in idle if not self._shelf.can_grow(database, each)]
         expired = []
         for conversation in old:
             if self._closing:
@@ -221,10 +225,14 @@ class Record:
         with self._readers.connection() as database:
             self.blobs.delete_unrecorded(partial(queries.uses_file, database))
             # Deleted rows linger in the write-ahead log. Emptying it stalls the writer while it
-            # waits for readers, so it does not wait, and a busy log is overwritten in time.
+            # waits for readers, so each try gives way at once.
             database.execute("PRAGMA busy_timeout=0")
             try:
-                database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                for _ in range(_TRIES_TO_EMPTY_THE_LOG):
+                    [(busy, _, _)] = database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    if not busy or self._closing:
+                        break
+                    time.sleep(0.05)
             finally:
                 database.execute("PRAGMA busy_timeout=5000")
 

@@ -88,11 +88,16 @@ class Shelf:
         with self._placing:
             with self._readers.snapshot() as database:
                 path = self._path(database, conversation)
-                if not queries.head(database, conversation)["ended"]:
+                ended = queries.head(database, conversation)["ended"]
+                if not ended and self.can_grow(database, conversation):
                     message = f"End the conversation {conversation} before you purge it."
                     raise Conflict("conversation_open", message)
             path.unlink(missing_ok=True)
             self._writer.submit(partial(tables.delete, conversation=conversation)).result()
+
+    def can_grow(self, database: Connection, conversation: str) -> bool:
+        """A chain whose head no key of ours signed takes no event, not even its end."""
+        return self._keys.made(tables.seal_of(queries.head(database, conversation)))
 
     def close(self) -> None:
         self._closing.set()

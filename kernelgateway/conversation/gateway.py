@@ -114,7 +114,9 @@ class Gateway:
 
     async def purge(self, caller: Caller, id: str) -> None:
         """End a conversation, and delete its record with the files that nothing else uses."""
-        await (await self.find(caller, id)).end(caller)
+        conversation = await self.find(caller, id)
+        with contextlib.suppress(Unavailable):  # an altered record cannot end, but can go
+            await conversation.end(caller)
         await self.record.log_read(id, caller.name, "purge")
         await self.record.purge(id)
         self._conversations.pop(id, None)
@@ -122,10 +124,12 @@ class Gateway:
     async def upkeep(self) -> None:
         """Expire approvals, and apply the retention setting."""
         for pending in await self.record.pending_approvals(None):
-            await (await self._load(pending.conversation)).expire_approval(pending.cell)
+            with contextlib.suppress(Unavailable):  # one altered record must not stop the rest
+                await (await self._load(pending.conversation)).expire_approval(pending.cell)
         if days := self.settings.retention_days:
             for id in await self.record.idle_since(days):
-                await (await self._load(id)).end(None)
+                with contextlib.suppress(Unavailable):
+                    await (await self._load(id)).end(None)
             for id in await self.record.expire(days):
                 self._conversations.pop(id, None)
 

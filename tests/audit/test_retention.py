@@ -1,8 +1,17 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from kernelgateway.audit import holds
+from kernelgateway.audit.record import Record
+from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, NotFound
+from kernelgateway.settings import Settings
 from tests.audit import sample as s
+from tests.talks import CALLER, eventually
 
 
 def is_stored(record, content):
@@ -26,6 +35,17 @@ async def test_a_purge_leaves_no_content_but_the_files_that_others_use(record, f
     for again in (record.purge, record.notebook, record.history):
         with pytest.raises(NotFound):
             await again("sample")
+
+
+async def test_a_purge_empties_the_log_also_when_a_reader_is_in_its_way(record, folder):
+    await s.record_everything(record)
+    with closing(sqlite3.connect(folder / "record.db")) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM events").fetchone()
+        purging = asyncio.create_task(record.purge("sample"))
+        await eventually(lambda: not is_stored(record, s.EXCEPTIONS))
+        await asyncio.wait([purging], timeout=0.2)
+    await purging
+    assert b"duplicated()" not in (folder / "record.db-wal").read_bytes()
 
 
 async def test_an_open_conversation_is_not_purged(record):
@@ -65,3 +85,25 @@ async def test_only_what_ended_long_enough_ago_expires(record):
     assert await record.expire(0) == ["sample"]
     assert not is_stored(record, s.INVOICES)
     assert [len(await record.reads(name)) for name in ("sample", "open")] == [0, 1]
+
+
+async def test_records_of_a_withdrawn_key_can_be_deleted_and_hold_up_no_other(record, folder):
+    opening = s.started(tenant=CALLER.tenant, profile="gone")
+    expired = s.held(1).model_copy(update={"expires": "2020-01-01T00:00:00+00:00"})
+    await record.append("purged", opening)
+    await record.append("idle", opening, s.submitted(1), expired)
+    await record.append("ended", opening, s.ended())
+    await record.close()
+    for key in (folder / "signing-key.pem", *(folder / "public-keys").iterdir()):
+        key.unlink()
+
+    later = Record(folder)
+    try:
+        await later.append("new", opening)
+        settings = Settings(data_dir=folder).model_copy(update={"retention_days": 1e-12})
+        gateway = Gateway(Services(settings, later, None, {}), "local")
+        await gateway.purge(CALLER, "purged")
+        await gateway.upkeep()
+        assert (await later.conversations(CALLER.tenant)).conversations == []
+    finally:
+        await later.close()
