@@ -80,7 +80,7 @@ def revoke(name: str, data_dir: Path | None, config: Path | None) -> None:
 def _existing(data_dir: Path | None, config: Path | None) -> Tokens:
     """A mistyped folder must not pass for a gateway that has no tokens."""
     folder = load_settings(config, {"data_dir": data_dir}).data_dir
-    if not folder.exists():
+    if not any((folder / name).exists() for name in ("tokens.db", "record.db")):
         raise NotFound("no_data_folder", f"There is no data folder {folder}.")
     return Tokens(folder)
 

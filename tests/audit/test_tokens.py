@@ -3,8 +3,10 @@ import sys
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 
 from kernelgateway.audit.tokens import Caller, Role, Tokens
+from kernelgateway.cli import main
 from kernelgateway.errors import Conflict, Invalid, NotFound
 
 
@@ -61,3 +63,9 @@ def test_bad_names_and_roles_are_refused(tokens):
     with pytest.raises(NotFound):
         tokens.revoke("ana")
     assert tokens.list() == []
+
+
+def test_some_other_folder_does_not_pass_for_one_without_tokens(tmp_path):
+    result = CliRunner().invoke(main, ["token", "list", "--data-dir", str(tmp_path)])
+    assert result.exit_code == 2 and "no data folder" in result.output
+    assert list(tmp_path.iterdir()) == []
