@@ -13,12 +13,17 @@ from kernelgateway.results import Artifact, CellError, Notice, Status, Usage, Va
 
 
 class Parent(BaseModel):
-    """The conversation that this one replays or forks, and the last event it knew of."""
+    """The conversation that this one replays or forks, and the last event it knew of.
+
+    `cells` counts the parent's cells that are to be compared, and `images` are those they ran on.
+    """
 
     relation: Literal["replay", "fork"]
     conversation: str
     head: str
     cell: str | None = None
+    cells: int = 0
+    images: list[str] = Field(default_factory=list)
 
 
 class ConversationStarted(BaseModel):
@@ -249,7 +254,7 @@ class KernelRestarted(BaseModel):
 
 
 class RecoveryStarted(BaseModel):
-    """These recorded cells run again next, in a new kernel, to bring variables back."""
+    """These recorded cells are to run again, in a new kernel. A failure stops them early."""
 
     type: Literal["recovery_started"] = "recovery_started"
     cells: list[str]
@@ -259,6 +264,18 @@ class RecoveryFinished(BaseModel):
     type: Literal["recovery_finished"] = "recovery_finished"
     recovered: bool
     detail: str
+
+
+class InputCompared(BaseModel):
+    """In a replay: the input just added takes the place of the parent's, whose hash is `original`.
+
+    `changes` are the warnings that their summaries give.
+    """
+
+    type: Literal["input_compared"] = "input_compared"
+    name: str
+    original: str
+    changes: list[str]
 
 
 class CellCompared(BaseModel):
@@ -303,6 +320,7 @@ Event = Annotated[
     | KernelRestarted
     | RecoveryStarted
     | RecoveryFinished
+    | InputCompared
     | CellCompared
     | ArtifactDownloaded
     | ConversationEnded,

@@ -28,8 +28,10 @@ _VARIABLES = {
 def under(cell: Cell, story: Story) -> str:
     details = list(_before(cell.submitted["event"], story))
     details += (_line(link, story) for link in cell.during)
+    if cell.after:
+        details.append(f"It ran out of order, after cell {cell.after}.")
     if cell.finished:
-        details += _after(cell.finished["event"])
+        details += _after(cell.finished["event"], bool(cell.started))
     lines = [_headline(cell), *([""] if details else []), *(f"- {line}" for line in details)]
     return "\n".join(f"> {line}".rstrip(" ") for line in lines)
 
@@ -50,7 +52,10 @@ def _headline(cell: Cell) -> str:
     if not cell.started:
         return f"**Cell {cell.number} {ending} and did not run** · {when}"
     usage = event["usage"]
-    facts = [when, f"took {usage['wall_seconds']:.2f} s", f"CPU {usage['cpu_seconds']:.2f} s"]
+    facts = [when]
+    for words, seconds in (("took", usage["wall_seconds"]), ("CPU", usage["cpu_seconds"])):
+        if seconds:  # Zero stands for a time that nobody could measure.
+            facts.append(f"{words} {seconds:.2f} s")
     if usage["peak_memory_bytes"] is not None:
         facts.append(f"peak memory {size(usage['peak_memory_bytes'])}")
     return " · ".join([f"**Cell {cell.number} {ending}**", *facts])
@@ -72,8 +77,8 @@ def _before(submitted: Json, story: Story) -> Iterator[str]:
         yield f"The policy rule {rule} matched{line}: {prose(finding['message'])}"
 
 
-def _after(finished: Json) -> Iterator[str]:
-    if finished["stopped"]:
+def _after(finished: Json, ran: bool) -> Iterator[str]:
+    if finished["stopped"] and ran:
         yield (
             f"Stopped by {code(finished['stopped'])}. Its output is partial, and what it wrote "
             "was undone."
@@ -150,10 +155,14 @@ def _line(link: Link, story: Story) -> str:
         case "kernel_restarted":
             return f"{_who(event['caller'])} restarted the kernel."
         case "recovery_started":
-            return f"To bring variables back, {count(len(event['cells']), 'cell')} ran again."
+            return f"A recovery began, with {count(len(event['cells']), 'cell')} to run again."
         case "recovery_finished":
             outcome = "recovered" if event["recovered"] else "**not** recovered"
             return f"The variables were {outcome}{_why(event['detail'])}"
+        case "input_compared":
+            name, original = code(event["name"]), code(event["original"])
+            warnings = "".join(f" **Warning**: {prose(change)}" for change in event["changes"])
+            return f"{name} replaces the parent's file, whose SHA-256 was {original}.{warnings}"
         case "cell_compared":
             verdict = f"**{event['verdict']}**{_why(event['detail'])}"
             return f"Against the parent's cell {code(event['original'])}: {verdict}"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kernelgateway.audit.chain import Link, Seal, digest
-from kernelgateway.audit.markdown import code, count, moment, size, some
+from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.story import Json, Story
 
 _MOST = 6
@@ -24,7 +24,7 @@ def sheet(story: Story, seal: Seal) -> str:
         "3. Did the approved image read all the rows?": _rows,
         "4. Is the downloaded file the recorded one?": _downloads,
     }
-    blocks = ["# Evidence sheet", _opening(story)]
+    blocks = ["# Evidence sheet", _opening(story), *_against_the_parent(story)]
     for question, answer in answers.items():
         blocks += [f"#### {question}", *answer(story)]
     blocks += ["#### Setting", "\n".join(f"- {line}" for line in _setting(story, seal))]
@@ -49,13 +49,39 @@ def _opening(story: Story) -> str:
         for cell in story.cells.values()
     )
     tally = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
-    text = (
+    return (
         f"The caller {code(event['caller'])} started this conversation on {moment(first['time'])}"
         f"{model}. {end} It has {count(len(story.cells), 'cell')}{': ' if tally else ''}{tally}."
     )
-    if parent := event["parent"]:
-        text += f" It is a **{parent['relation']}** of {code(parent['conversation'])}."
-    return text
+
+
+def _against_the_parent(story: Story) -> Iterator[str]:
+    if not (parent := story.links[0]["event"]["parent"]):
+        return
+    verdicts = Counter(event["verdict"] for event in story.events("cell_compared"))
+    verdicts["not reached"] = parent["cells"] - verdicts.total()
+    tally = ", ".join(
+        f"**{n:,} {verdict}**" if verdict in ("different", "not reached") else f"{n:,} {verdict}"
+        for verdict, n in verdicts.items()
+        if n > 0
+    )
+    text = f"It is a **{parent['relation']}** of {code(parent['conversation'])}"
+    text += f" as of its cell {code(parent['cell'])}" if parent["cell"] else ""
+    text += f". That record's last hash was then {code(parent['head'])}."
+    text += f" Against the parent's cells: {tally}." if tally else ""
+    ours = {event["image"]["digest"] for event in story.events("sandbox_started")}
+    if others := [code(digest) for digest in parent["images"] if digest not in ours]:
+        text += f" The parent ran on **another image**: {some(others, _MOST)}."
+    replaced = story.events("input_compared")
+    if names := list(dict.fromkeys(code(event["name"]) for event in replaced)):
+        text += f" It has **new files** for {some(names, _MOST)}."
+    yield text
+    if warnings := dict.fromkeys(
+        f"**Warning** on {code(event['name'])}: {prose(change)}"
+        for event in replaced
+        for change in event["changes"]
+    ):
+        yield _bullets(list(warnings))
 
 
 def _since(first: Link, later: Link) -> str:
@@ -134,11 +160,12 @@ def _rows(story: Story) -> list[str]:
     )
     if not inputs:
         return [f"**Not shown.** No file was uploaded. {images}"]
-    read = [_row_count(link) is not None and link["seq"] in story.openers for link in inputs]
-    if all(read):
+    read = {link["seq"]: _all_counted(link) and link["seq"] in story.openers for link in inputs}
+    inputs = sorted(inputs, key=lambda link: read[link["seq"]])  # the list may be cut
+    if all(read.values()):
         verdict = "**Every input's rows were counted, and a cell opened it.**"
     else:
-        verdict = "**Not shown for every input.**" if any(read) else "**Not shown.**"
+        verdict = "**Not shown for every input.**" if any(read.values()) else "**Not shown.**"
     return [
         f"{verdict} Counts and openings are the sandbox's own report. Whether a cell used every "
         "row shows only in its code and output.",
@@ -151,9 +178,21 @@ def _row_count(link: Link) -> int | None:
     return rows if type(rows) is int else None
 
 
+def has_other_sheets(summary: Json | None) -> bool:
+    """A workbook's summary covers one sheet."""
+    notes = (summary or {}).get("notes")
+    return isinstance(notes, list) and any(str(note).startswith("Other sheets") for note in notes)
+
+
+def _all_counted(link: Link) -> bool:
+    return _row_count(link) is not None and not has_other_sheets(link["event"]["summary"])
+
+
 def _input(link: Link, story: Story) -> str:
     event, rows = link["event"], _row_count(link)
     counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
+    if has_other_sheets(event["summary"]):
+        counted += " in one sheet, **other sheets not counted**"
     cells = [str(number) for number in story.openers.get(link["seq"], [])]
     openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
     opened = f"opened by {openers}" if cells else "**no cell reported opening it**"
@@ -197,7 +236,7 @@ def _setting(story: Story, seal: Seal) -> Iterator[str]:
     ]
     yield (
         f"Limits: {''.join(f'{limit}, ' for limit in limits)}as in the profile "
-        f"{code(opening['profile'])}. The record has all of them."
+        f"{code(opening['profile'])} at the start. The record has all of them."
     )
     yield f"Conversation: {code(seal.head.conversation)} of the tenant {code(opening['tenant'])}."
     yield (

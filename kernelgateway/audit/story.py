@@ -13,13 +13,17 @@ _LINES_IN_AN_INTERLUDE = 50
 
 @dataclass
 class Cell:
-    """`during` is what happened to the cell apart from its arrival, start and end."""
+    """`during` is what happened to the cell apart from its arrival, start and end.
+
+    `after` is the number of a later cell that ran before it, as when it waited for approval.
+    """
 
     number: int
     submitted: Link
     started: Link | None = None
     finished: Link | None = None
     during: list[Link] = field(default_factory=list)
+    after: int | None = None
 
 
 class Story:
@@ -33,6 +37,7 @@ class Story:
         self.artifacts: dict[tuple[str, str], int] = {}
         self.inputs: dict[str, Link] = {}
         self.openers: defaultdict[int, list[int]] = defaultdict(list)
+        self._furthest = 0
         for link in links:
             self.links.append(link)
             self.by_type[link["event"]["type"]].append(link)
@@ -54,6 +59,8 @@ class Story:
             return False
         elif kind == "cell_started" and not cell.started:
             cell.started = link
+            cell.after = self._furthest if self._furthest > cell.number else None
+            self._furthest = max(self._furthest, cell.number)
         elif kind == "cell_finished":
             cell.finished = link
             self._note_files(cell, event)

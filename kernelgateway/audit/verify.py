@@ -41,10 +41,13 @@ class VerificationError(Exception):
 
 @dataclass(frozen=True)
 class MatchedFile:
+    """`latest` is false when the conversation went on to replace or delete the file."""
+
     path: Path
     sha256: str
     name: str
     kind: Literal["artifact", "input"]
+    latest: bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Verified:
             lines.append(
                 f"{str(file.path)!r} is the recorded {file.kind} {file.name!r} "
                 f"(SHA-256 {file.sha256})."
+                + ("" if file.latest else " It is an earlier version: it was replaced or deleted.")
             )
         return lines
 
@@ -331,18 +335,29 @@ def _match(path: Path, entries: list[Entry]) -> MatchedFile:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise VerificationError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
-    matches = []
-    for event in (entry.event for entry in entries):
-        if isinstance(event, InputAdded) and event.sha256 == sha256:
-            matches.append(MatchedFile(path, sha256, event.name, "input"))
-        elif isinstance(event, CellFinished):
-            made = (file.name for file in event.files if file.sha256 == sha256)
-            matches += (MatchedFile(path, sha256, name, "artifact") for name in made)
+    # Each name that had these bytes, and whether it still has them.
+    held: dict[tuple[Literal["artifact", "input"], str], bool] = {}
+    for kind, name, version in _versions(entries):
+        if version == sha256 or (kind, name) in held:
+            held[kind, name] = version == sha256
+    matches = [MatchedFile(path, sha256, name, kind, last) for (kind, name), last in held.items()]
     if not matches:
         raise VerificationError(f"{str(path)!r} is not a recorded file: its SHA-256 is {sha256}.")
     return max(
-        matches, key=lambda match: (Path(match.name).name == path.name, match.kind != "input")
+        matches,
+        key=lambda match: (Path(match.name).name == path.name, match.latest, match.kind != "input"),
     )
+
+
+def _versions(
+    entries: list[Entry],
+) -> Iterator[tuple[Literal["artifact", "input"], str, str | None]]:
+    for event in (entry.event for entry in entries):
+        if isinstance(event, InputAdded):
+            yield "input", event.name, event.sha256
+        elif isinstance(event, CellFinished):
+            yield from (("artifact", name, None) for name in event.deleted)
+            yield from (("artifact", file.name, file.sha256) for file in event.files)
 
 
 def _quoted(value: object) -> str:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from kernelgateway.audit.bundle import is_bundle, open_bundle
-from kernelgateway.audit.events import CallStarted, ConversationStarted, Parent, SandboxStarted
+from kernelgateway.audit.events import CallStarted, ConversationStarted, SandboxStarted
 from kernelgateway.audit.tokens import Caller, Role
 from kernelgateway.audit.verify import VerificationError, Verified, verify
 from kernelgateway.cli import FAILED, INTERRUPTED, options
@@ -25,7 +25,7 @@ from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.conversation.originals import stored_in
 from kernelgateway.conversation.replay import Player
-from kernelgateway.conversation.script import Step, cells_of, check_seeds, steps_of
+from kernelgateway.conversation.script import Step, cells_of, check_seeds, parent_of, steps_of
 from kernelgateway.errors import Conflict, Invalid
 from kernelgateway.settings import Settings, load_settings
 from kernelgateway.settings.broker import Tool
@@ -129,9 +129,7 @@ class _Replay:
         trusted = ours or verified.trusted
         # The replay holds the same data as its parent, so it is for the same eyes.
         caller = Caller("embedded", opening.tenant if ours else "default", frozenset(Role))
-        parent = Parent(
-            relation="replay", conversation=verified.conversation, head=verified.entries[-1].hash
-        )
+        parent = parent_of(verified.entries, self.steps, verified.conversation, "replay")
         async with self._opened(scratch) as gateway:
             conversation = await gateway.create(
                 caller,

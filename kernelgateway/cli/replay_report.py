@@ -12,9 +12,8 @@ from kernelgateway.cli.replay_files import Files
 from kernelgateway.cli.terminal import exact, one_line, say
 from kernelgateway.conversation.comparison import Difference
 from kernelgateway.conversation.originals import Locate
-from kernelgateway.conversation.replay import Judged, Placed
+from kernelgateway.conversation.replay import Judged, Replaced
 from kernelgateway.conversation.script import Step, inputs_of
-from kernelgateway.files import summaries
 from kernelgateway.settings import Limits
 
 _COLORS = {"same": "green", "equivalent": "green", "different": "red", "skipped": "yellow"}
@@ -50,11 +49,11 @@ class Report:
         while self._held:
             self.line(*self._held.pop(0))
 
-    def add(self, outcome: Placed | Judged) -> None:
+    def add(self, outcome: Replaced | Judged) -> None:
         """Blocks."""
         if isinstance(outcome, Judged):
             self._cell(outcome)
-        elif outcome.recorded.name in self._files.replacements:
+        else:
             self._input(outcome)
 
     def conclude(self) -> None:
@@ -65,9 +64,8 @@ class Report:
             names = one_line(some([*self._changed], _DIFFERENCES))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
 
-    def _input(self, placed: Placed) -> None:
-        old, new = placed.recorded, placed.input
-        changes = summaries.changes(old.summary, new.summary)
+    def _input(self, replaced: Replaced) -> None:
+        old, new, changes = replaced.recorded, replaced.input, replaced.changes
         say(one_line(f"The input {old.name} is now {self._files.given[new.sha256]}."), bold=True)
         for change in changes:
             self._changed[old.name] = None

@@ -75,6 +75,8 @@ def _verify_bundle(path: Path, keys: Sequence[bytes], files: Sequence[Path]) -> 
     held = (
         f"The bundle holds {count(len(bundle.hashes), 'recorded file')}, none changed or missing."
     )
+    if absent := len(withheld - bundle.hashes):
+        held += f" It leaves out {count(absent, 'file')} that the gateway withheld."
     return [*verified.lines(), held]
 
 

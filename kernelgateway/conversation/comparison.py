@@ -11,6 +11,8 @@ from kernelgateway.audit.events import CellFinished, StoredFile
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{8,16}(?=[>,;])")
 _NAMED = 10
+# With these notices, the record holds less than the cell put out.
+_INCOMPLETE = re.compile(r"\w+_truncated|message_too_large|output_invalid|output_removed|redacted")
 
 
 @dataclass(frozen=True)
@@ -61,19 +63,27 @@ def compare(
             addresses = True
     differences += _file_differences(recorded, again, restamped)
 
-    excuses = [f"Only embedded timestamps differ in {_listed(map(repr, restamped))}."]
-    excuses = excuses * bool(restamped) + ["Only objects' memory addresses differ."] * addresses
     if differences:
         detail = f"It differs in {_listed(difference.what for difference in differences)}."
         return Comparison("different", detail, differences)
+
+    erased = _parts(recorded.cleared) != _parts(again.cleared)
+    unequal = [
+        *[f"embedded timestamps differ in {_listed(map(repr, restamped))}"] * bool(restamped),
+        *["objects' memory addresses differ"] * addresses,
+        *["outputs that the cell erased differ"] * erased,
+    ]
+    excuses = [f"Only {', and '.join(unequal)}."] * bool(unequal)
+    if any(_INCOMPLETE.fullmatch(each.code) for each in (*recorded.notices, *again.notices)):
+        excuses.append("Output that was cut, removed or masked could not be compared.")
     return Comparison("equivalent", " ".join(excuses)) if excuses else Comparison("same")
 
 
-def _shown(finished: CellFinished) -> dict[str, str]:
+def _parts(outputs: list[dict[str, Any]]) -> dict[str, str]:
     """Each stream is taken whole, since the order of the two is a race."""
-    parts = {"the status": finished.status, "stdout": "", "stderr": ""}
+    parts = {"stdout": "", "stderr": ""}
     displays = 0
-    for output in finished.outputs:
+    for output in outputs:
         kind = output.get("output_type")
         if kind == "stream":
             parts["stdout" if output.get("name") == "stdout" else "stderr"] += _text(
@@ -84,6 +94,11 @@ def _shown(finished: CellFinished) -> dict[str, str]:
         elif kind != "error":
             displays += 1
             parts[f"display {displays}"] = _bundle(output.get("data"))
+    return parts
+
+
+def _shown(finished: CellFinished) -> dict[str, str]:
+    parts = {"the status": finished.status, **_parts(finished.outputs)}
     if error := finished.error:
         summary = f"{error.name}: {error.message}"
         told = error.traceback if summary in error.traceback else f"{error.traceback}\n{summary}"

@@ -72,8 +72,14 @@ class Original:
             elif same_but_for_timestamps(path, blobs.path(new.sha256)):
                 restamped.append(new.name)
         found = comparison.compare(self._finished, again, restamped)
-        if self._unanswered:
+        # A call that was denied for the limit on calls never asks for its reply.
+        unasked = any(call.outcome != "denied" for left in self._replies.values() for call in left)
+        if self._unanswered or unasked:
             # The cell may have caught the error, and look the same with other variables.
             found = found if not found.matches else Comparison("different")
-            remarks.append("It made a call to which the record holds no reply.")
+            remarks.append(
+                "It made a call to which the record holds no reply."
+                if self._unanswered
+                else "It left out a call to the broker that it had made before."
+            )
         return replace(found, detail=" ".join([found.detail, *remarks]).strip())

@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernelgateway.audit.events import CellCompared, InputAdded, KernelRestarted, Parent
+from kernelgateway.audit.events import CellCompared, InputAdded, InputCompared, KernelRestarted
+from kernelgateway.audit.sheet import has_other_sheets
 from kernelgateway.audit.tokens import Caller, Role
 from kernelgateway.conversation.approvals import Progress
 from kernelgateway.conversation.cells import Cell, Rerun
@@ -13,16 +14,20 @@ from kernelgateway.conversation.comparison import Comparison
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.originals import Locate, Original, stored_in
-from kernelgateway.conversation.script import RecordedCell, Step, inputs_of, steps_of
+from kernelgateway.conversation.script import RecordedCell, Step, inputs_of, parent_of, steps_of
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
+from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.results import Input
 
 
 @dataclass(frozen=True)
-class Placed:
+class Replaced:
+    """A new file took a recorded input's place. `changes` are in the new record too."""
+
     recorded: InputAdded
     input: Input
+    changes: list[str]
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,14 @@ class Player:
 
     async def play(
         self, steps: Sequence[Step], replacements: Mapping[str, str] | None = None
-    ) -> AsyncIterator[Placed | Judged]:
+    ) -> AsyncIterator[Replaced | Judged]:
         """`replacements` gives, by an input's name, the hash of a file to take its place."""
         for step in steps:
             if isinstance(step, InputAdded):
                 sha256 = (replacements or {}).get(step.name, step.sha256)
-                yield Placed(step, await self._upload(step.name, sha256))
+                placed = await self._upload(step.name, sha256)
+                if sha256 != step.sha256:
+                    yield await self._compare_input(step, placed)
             elif isinstance(step, KernelRestarted):
                 await self._conversation.restart(self._caller)
             else:
@@ -90,6 +97,14 @@ class Player:
                 message = f"The file for the input {name!r} no longer has the hash {sha256}."
                 raise Conflict("input_changed", message)
             return await self._conversation.add_input(self._caller, name, upload)
+
+    async def _compare_input(self, old: InputAdded, new: Input) -> Replaced:
+        changes = summaries.changes(old.summary, new.summary)
+        if has_other_sheets(old.summary) or has_other_sheets(new.summary):
+            changes.append("Only one sheet of the workbook was compared.")
+        event = InputCompared(name=old.name, original=old.sha256, changes=changes)
+        await self._conversation.journal.write(event)
+        return Replaced(old, new, changes)
 
     async def _run(self, step: RecordedCell) -> tuple[str | None, Comparison]:
         conversation, record = self._conversation, self._gateway.record
@@ -157,7 +172,7 @@ async def fork(
         profile=opening.profile,
         model=opening.model,
         metadata=opening.metadata,
-        parent=Parent(relation="fork", conversation=parent.id, head=entries[-1].hash, cell=cell),
+        parent=parent_of(entries, steps, parent.id, "fork", cell),
     )
     player = Player(gateway, caller, child, stored_in(gateway.record.blobs), trusted=True)
     try:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pydantic import TypeAdapter
 
@@ -117,6 +118,24 @@ def cells_of(steps: Iterable[Step]) -> list[RecordedCell]:
 
 def inputs_of(steps: Iterable[Step]) -> list[InputAdded]:
     return [step for step in steps if isinstance(step, InputAdded)]
+
+
+def parent_of(
+    entries: Sequence[Entry],
+    steps: Sequence[Step],
+    conversation: str,
+    relation: Literal["replay", "fork"],
+    cell: str | None = None,
+) -> events.Parent:
+    cells = cells_of(steps)
+    return events.Parent(
+        relation=relation,
+        conversation=conversation,
+        head=entries[-1].hash,
+        cell=cell,
+        cells=len(cells),
+        images=list(dict.fromkeys(each.image for each in cells if each.image)),
+    )
 
 
 def check_seeds(steps: Sequence[Step]) -> None:

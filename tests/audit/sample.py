@@ -45,6 +45,11 @@ def started(**changes):
     return e.ConversationStarted(**fields | changes)
 
 
+def parent(**changes):
+    fields = {"relation": "replay", "conversation": "earlier", "head": sha(b"head"), "cells": 2}
+    return e.Parent(**fields | {"images": ["sha256:" + "cd" * 32]} | changes)
+
+
 def sandbox(digest="sha256:" + "ab" * 32, **changes):
     observed = {
         "uid": 1000,
@@ -131,9 +136,10 @@ def everything():
     numbers = {"one": 1.0, "huge": 1e20, "tiny": 1e-7, "\U0001f600": True, "\uff61": ["a", "b"]}
     rule = e.Finding(rule="network", action="approve", line=1, message="It calls the broker.")
     return [
-        started(metadata={"ticket": "請求書", "weight": 2.0}),
+        started(metadata={"ticket": "請求書", "weight": 2.0}, parent=parent(cell=cell_id(9))),
         sandbox(),
         uploaded(),
+        e.InputCompared(name="invoices.csv", original=sha(b""), changes=["Column 'a' is gone."]),
         *ran(
             1,
             "import pandas as pd\r\ndf = pd.read_csv('/inputs/invoices.csv')\r\ndf['Amount']",

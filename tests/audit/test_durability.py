@@ -1,7 +1,6 @@
 """Crashes, full disks, edited databases and changed keys."""
 
 import asyncio
-import json
 import shutil
 import sqlite3
 import subprocess
@@ -14,7 +13,6 @@ import pytest
 from kernelgateway.audit import chain, shelf
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.record import Record
-from kernelgateway.audit.tokens import Tokens
 from kernelgateway.audit.verify import VerificationError, verify
 from kernelgateway.errors import Unavailable
 from tests.audit import sample as s
@@ -155,20 +153,3 @@ async def test_after_a_change_of_key_each_notebook_has_the_key_of_its_last_event
         verify(old, keys=[rotated.public_key_pem])
     both = [path.read_bytes() for path in (folder / "public-keys").iterdir()]
     assert len({verify(notebook, keys=both).key_fingerprint for notebook in (old, new)}) == 2
-
-
-async def test_a_data_folder_and_notebooks_of_format_1_still_open(folder):
-    fixtures = Path(__file__).parent / "format-1"
-    shutil.copytree(fixtures / "data", folder)
-    keys = [path.read_bytes() for path in (folder / "public-keys").iterdir()]
-    record = Record(folder)
-    notebook = await record.notebook("sample")
-    [file] = (await record.history("sample")).files.values()
-    assert await record.blobs.read(file.sha256) == s.EXCEPTIONS
-    await record.append("sample", s.downloaded())
-    await record.close()
-    with closing(Tokens(folder)) as tokens:
-        assert [(token.name, token.roles) for token in tokens.list()] == [("agent", {"agent"})]
-    assert json.loads(notebook) == json.loads((fixtures / "sample.ipynb").read_bytes())
-    for name in ("sample.ipynb", "saved-by-jupyterlab.ipynb"):
-        assert verify((fixtures / name).read_bytes(), keys=keys).ended

@@ -1,4 +1,5 @@
 import json
+import re
 from html.parser import HTMLParser
 
 import mistune
@@ -71,6 +72,43 @@ async def test_cells_without_a_result_and_an_open_conversation_are_shown_as_such
     assert "has not ended" in verify(await record.notebook("c"), keys=[]).lines()[2]
 
 
+async def test_a_note_claims_no_run_order_or_time_that_the_record_lacks(record):
+    killed = {"status": "unavailable", "stopped": "gateway", "usage": {}}
+    shown = await cells(
+        record,
+        s.submitted(1),
+        *s.ran(2, **killed),
+        *s.ran(1)[1:],
+        s.submitted(3),
+        s.finished(3, **killed),
+        e.RecoveryStarted(cells=[s.cell_id(1), s.cell_id(2)]),
+        e.RecoveryFinished(recovered=False, detail="Cell 1 did not do the same again."),
+    )
+    overtaken, unmeasured, unstarted, recovery = (shown[n]["source"] for n in (2, 4, 6, 7))
+    assert "out of order, after cell 2" in overtaken and "took 0.25 s · CPU" in overtaken
+    assert "partial" in unmeasured and not re.search("took|CPU|order", unmeasured)
+    assert "did not run" in unstarted and "partial" not in unstarted
+    assert "2 cells to run again" in recovery and "ran again" not in recovery
+
+
+@pytest.mark.parametrize("whole", [True, False])
+async def test_a_replays_sheet_tells_of_cells_not_reached_and_of_another_image(record, whole):
+    parent = s.parent(cells=1, images=[s.sandbox().image.digest]) if whole else s.parent(cells=3)
+    compared = e.CellCompared(cell=s.cell_id(1), original="a", verdict="same")
+    await record.append("c", s.started(parent=parent), s.sandbox(), *s.ran(1), compared)
+    sheet = json.loads(await record.notebook("c"))["cells"][0]["source"]
+    assert parent.head in sheet
+    assert ("cells: 1 same." if whole else "cells: 1 same, **2 not reached**.") in sheet
+    assert ("another image" in sheet) != whole
+
+
+async def test_an_input_that_nothing_opened_is_named_however_many_there_are(record):
+    names = [f"{n}.csv" for n in range(9)]
+    job = s.ran(1, opened=names[:-1])
+    rows = (await answers(record, s.sandbox(), *map(s.uploaded, names), *job))[2]
+    assert "`8.csv`: **3 rows**, **no cell reported opening it**" in rows
+
+
 async def test_the_four_answers_of_a_good_job(record):
     job = s.ran(1, opened=["invoices.csv"], files=[s.stored()])
     found = await answers(record, s.sandbox(), s.uploaded(rows=10_000), *job, s.downloaded())
@@ -140,7 +178,7 @@ def marked(value, fixed):
 
 async def test_no_text_in_any_event_becomes_markup(record):
     fixed = {"type", "cell", "status", "variables", "verdict", "action", "decision", "outcome"}
-    fixed |= {"kind", "limits_by", "outputs", "mounts"}
+    fixed |= {"kind", "relation", "limits_by", "outputs", "mounts"}
     await record.append(
         "c", *(type(event)(**marked(event.model_dump(), fixed)) for event in s.everything())
     )

@@ -21,7 +21,7 @@ async def test_every_kind_of_event_comes_back_as_it_went_in(record):
     assert [(entry.seq, entry.event) for entry in entries] == list(enumerate(events, 1))
     some = (e.CellFinished, e.InputAdded)
     assert await record.entries("c", *some) == [x for x in entries if isinstance(x.event, some)]
-    assert await record.cell("c", s.cell_id(1)) == entries[3:6]
+    assert await record.cell("c", s.cell_id(1)) == entries[4:7]
 
 
 async def test_the_folder_is_private_and_keeps_its_owner_and_key(record, folder):

@@ -64,6 +64,23 @@ def test_a_file_must_be_one_that_was_recorded(signed, tmp_path):
             verify(signed[0], keys=[], files=[tmp_path / name])
 
 
+async def test_a_file_that_was_replaced_or_deleted_since_is_said_to_be(record, tmp_path):
+    path = tmp_path / "copy"
+    path.write_bytes(s.EXCEPTIONS)
+    await record.append("c", s.started())
+    for number, (change, earlier) in enumerate(
+        [
+            ({"files": [s.stored()]}, False),
+            ({"files": [s.stored(content=b"corrected")]}, True),
+            ({"files": [s.stored()]}, False),
+            ({"deleted": ["exceptions.csv"]}, True),
+        ]
+    ):
+        await record.append("c", *s.ran(number, **change))
+        said = verify(await record.notebook("c"), keys=[], files=[path]).lines()[-1]
+        assert ("an earlier version" in said) == earlier
+
+
 def viewed(document):
     document["metadata"]["kernelspec"] = {"name": "other", "display_name": "Other"}
     del document["metadata"]["language_info"]
@@ -122,7 +139,7 @@ IN_CODE_OR_EVENTS = {
     "moved cell": (lambda d: d["cells"].insert(2, d["cells"].pop(CHART)), "Position 3"),
     "event": (lambda d: signed_part(d)["entries"][0]["event"].update(model="x"), "Event 1 "),
     "removed event": (lambda d: signed_part(d)["entries"].pop(1), "where event 2 belongs"),
-    "cut-off end": (lambda d: signed_part(d)["entries"].pop(), "27 events, but its head"),
+    "cut-off end": (lambda d: signed_part(d)["entries"].pop(), "28 events, but its head"),
     "cut-off end, new head": (cut_short, "signature does not match"),
     "reopened": (lambda d: signed_part(d).update(ended=False), "signature does not match"),
     "later format": (lambda d: signed_part(d).update(format=2), "format 2"),

@@ -1,11 +1,14 @@
 import asyncio
 import hashlib
+import io
+import json
 import re
 import shlex
 import shutil
 import tomllib
 from pathlib import Path
 
+import openpyxl
 import pytest
 from click.testing import CliRunner
 
@@ -43,6 +46,10 @@ async def example(number, *more):
 def events_in(path, kind, keys=()):
     entries = verify(Path(path).read_bytes(), keys=keys).entries
     return [entry.event for entry in entries if isinstance(entry.event, kind)]
+
+
+def sheet_of(path):
+    return json.loads(Path(path).read_bytes())["cells"][0]["source"]
 
 
 @pytest.fixture(scope="module")
@@ -107,10 +114,36 @@ async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(de
         assert line in result.stdout
     (added,) = events_in("this-week/notebook.ipynb", events.InputAdded)
     assert (added.name, added.sha256) == ("invoices.csv", hashlib.sha256(new).hexdigest())
+    (compared,) = events_in("this-week/notebook.ipynb", events.InputCompared)
+    printed = re.findall(r"^  Warning: (.*)", result.stdout, re.MULTILINE)
+    assert compared.changes == printed
+    sheet = sheet_of("this-week/notebook.ipynb")
+    assert "**Warning** on `invoices.csv`: Column 'amount' had plain numbers" in sheet
+    assert "different**" in sheet and "not reached" not in sheet and "another image" not in sheet
     # The approval is that of a gateway whose key is unknown here.
     last = events_in("this-week/notebook.ipynb", events.CellFinished)[-1]
     assert (last.status, last.error.name) == ("denied", "ApprovalNeeded")
     assert len(list(Path("data/notebooks").glob("*/*.ipynb"))) == 1
+
+
+async def test_a_workbooks_other_sheets_pass_neither_for_counted_nor_for_unchanged(core, desk):
+    def workbook(february):
+        book, file = openpyxl.Workbook(), io.BytesIO()
+        for sheet, amount in ((book.active, 1), (book.create_sheet("February"), february)):
+            for row in (["id", "amount"], ["a", amount]):
+                sheet.append(row)
+        book.save(file)
+        return file.getvalue()
+
+    async with await Talk.start(core) as talk:
+        await talk.upload("year.xlsx", workbook(2))
+        await talk.ok("open('/inputs/year.xlsx', 'rb').close()")
+    Path("year.ipynb").write_bytes(await core.record.notebook(talk.conversation.id))
+    assert "other sheets not counted" in sheet_of("year.ipynb")
+    assert "Every input's rows" not in sheet_of("year.ipynb")
+    Path("year.xlsx").write_bytes(workbook("1,200"))
+    result = await replay("year.ipynb", "--input", "year.xlsx")
+    assert "Warning: Only one sheet of the workbook was compared." in result.stdout
 
 
 async def crafted(core, recorded, profile, *cells):

@@ -66,6 +66,18 @@ def test_only_an_objects_address_is_excused(text, verdict):
     assert compare(one, other).verdict == verdict
 
 
+def test_a_cell_is_not_the_same_when_unseen_output_differs_or_may_differ():
+    one, other = (finished(cleared=[stream("stdout", text)]) for text in "12")
+    assert compare(one, one).verdict == "same"
+    assert compare(one, other).detail == "Only outputs that the cell erased differ."
+    for code in ("stdout_truncated", "message_too_large", "output_removed", "redacted"):
+        cut = finished(notices=[{"code": code, "message": ""}])
+        assert compare(cut, cut).verdict == "equivalent"
+        assert "could not be compared" in compare(cut, cut).detail
+    other = finished(notices=[{"code": "approved_before", "message": ""}])
+    assert compare(finished(), other).verdict == "same"
+
+
 def workbook(year=2024, value="1", creator="me", more=(), method=zipfile.ZIP_DEFLATED):
     core = (
         f"<cp><dc:creator>{creator}</dc:creator>"

@@ -4,7 +4,9 @@ from kernelgateway.audit.events import CellCompared, KernelRestarted
 from kernelgateway.audit.tokens import Caller, Role
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cells import Cell
-from kernelgateway.conversation.replay import fork
+from kernelgateway.conversation.originals import stored_in
+from kernelgateway.conversation.replay import Player, fork
+from kernelgateway.conversation.script import steps_of
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
@@ -38,6 +40,7 @@ async def test_a_fork_is_its_parent_as_of_any_cell_also_after_the_end(core):
     parent = verify(notebook, keys=[core.record.public_key_pem]).entries[0].event.parent
     head = (await core.record.entries(talk.conversation.id))[-1].hash
     assert (parent.relation, parent.cell, parent.head) == ("fork", early.id, head)
+    assert parent.cells == 1
 
     child, compared = await forked(talk)
     async with child:
@@ -85,6 +88,21 @@ async def test_calls_get_recorded_replies_and_a_new_call_never_leaves(core):
         assert "no reply" in compared[1].detail
         assert len(tickets.issued) == issued
         assert await child.value("tools.ticket()['number']") == str(issued)
+
+
+async def test_a_call_that_is_left_out_is_a_difference_and_cut_output_is_no_sameness(core):
+    async with await Talk.start(core, "tools") as talk:
+        await talk.ok("import time; print('x' * 40_000, time.time_ns(), 'x' * 40_000)")
+        await talk.upload("a.txt", b"call")
+        await talk.ok(f"if {READ}: ticket = tools.ticket()")
+    steps = steps_of(await core.record.entries(talk.conversation.id))
+    empty = {"a.txt": await core.record.blobs.put(b"")}
+    async with await Talk.start(core, "tools") as again:
+        locate = stored_in(core.record.blobs)
+        player = Player(core, CALLER, again.conversation, locate, trusted=True)
+        cut, _, silent = [each async for each in player.play(steps, empty)]
+    assert verdicts([cut.event, silent.event]) == ["equivalent", "different"]
+    assert silent.event.detail == "It left out a call to the broker that it had made before."
 
 
 async def test_an_approved_cell_runs_where_it_ran_and_a_waiting_one_does_not(core):
