@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.client.profiled", "tests.gateways"]
+pytest_plugins = ["tests.client.users", "tests.gateways"]
 
 settings.register_profile(
     "seeded",

@@ -15,6 +15,24 @@ from kernelgateway.audit.tokens import Tokens
 from kernelgateway.server.app import serving
 from kernelgateway.settings import Settings
 
+_PROFILES = {
+    "default": {"pool": 2},
+    "small": {"limits": {"wall_seconds": 7, "memory_bytes": "300MiB", "input_bytes": 1000}},
+    "careful": {"policy": {"rules": {"every_cell": "approve"}}},
+    "tables": {"operations_only": True},
+    "open": {
+        "allow_processes": True,
+        "egress": {"allow": ["http://127.0.0.1:9/public/"]},
+        "tools": {
+            "shorten": {
+                "description": "Shortens a text.",
+                "entry_point": "textwrap:shorten",
+                "arguments": {"text": "string", "width": "integer"},
+            }
+        },
+    },
+}
+
 
 class RunningGateway:
     """`with RunningGateway({"max_queued_cells": 1}) as gateway`; settings may be keywords too.
@@ -97,5 +115,5 @@ class RunningGateway:
 @pytest.fixture(scope="session")
 def gateway():
     """Shared by all tests: end the conversations that you start, and give tokens unique names."""
-    with RunningGateway(profiles={"default": {"pool": 2}}) as running:
+    with RunningGateway(profiles=_PROFILES) as running:
         yield running

@@ -4,8 +4,8 @@ from kernelgateway import Client
 
 
 @pytest.fixture(scope="session")
-def client(profiled):
-    with Client(profiled.url, profiled.token) as client:
+def client(gateway):
+    with Client(gateway.url, gateway.token) as client:
         yield client
 
 

@@ -18,7 +18,8 @@ import pytest
 import kernelgateway
 from kernelgateway import client as sdk
 from kernelgateway.audit.verify import verify
-from kernelgateway.client import gateway, operations
+from kernelgateway.client import operations
+from kernelgateway.client.gateway import Options
 from kernelgateway.policy import operations as models
 
 ENDLESS = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
@@ -40,7 +41,7 @@ def test_the_blocking_and_the_async_api_are_the_same():
     assert public(sdk.Conversation) == public(sdk.AsyncConversation) | {"close"}
     assert inspect.signature(sdk.Conversation.run) == inspect.signature(sdk.AsyncConversation.run)
     arguments = set(inspect.signature(sdk.AsyncClient).parameters)
-    assert set(gateway.Options.__annotations__) == arguments - {"url", "token"}
+    assert set(Options.__annotations__) == arguments - {"url", "token"}
 
 
 def test_variables_stay_until_a_restart(conversation):
@@ -115,8 +116,8 @@ def press_ctrl_c():
     signal.default_int_handler(signal.SIGINT, None)
 
 
-async def test_cancelling_stops_a_running_cell_and_never_sends_a_waiting_one(profiled):
-    async with sdk.connect_async(profiled.url, profiled.token) as conversation:
+async def test_cancelling_stops_a_running_cell_and_never_sends_a_waiting_one(gateway):
+    async with sdk.connect_async(gateway.url, gateway.token) as conversation:
         begun = asyncio.Event()
         running = asyncio.create_task(
             conversation.run(ENDLESS + "\nlate = 1", on_output=lambda _: begun.set())
@@ -176,10 +177,10 @@ def test_an_artifacts_name_never_leads_out_of_the_folder(conversation, tmp_path)
     assert (list(outside.iterdir()), canary.read_text()) == ([canary], "untouched")
 
 
-def test_a_conversation_is_attached_forked_ended_and_exported(client, profiled, tmp_path):
+def test_a_conversation_is_attached_forked_ended_and_exported(client, gateway, tmp_path):
     with client.start(model="first-model", metadata={"job": 7}) as conversation:
         cell = conversation.run("n = 1; open('n.txt', 'w').write('1')")
-        with sdk.Client(profiled.url, profiled.token) as other:
+        with sdk.Client(gateway.url, gateway.token) as other:
             assert other.attach(conversation.id).run("n += 1; n").value == "2"
         with conversation.fork(cell.id) as fork:
             assert [(c.original, c.verdict) for c in fork.comparisons] == [(cell.id, "same")]
@@ -196,7 +197,7 @@ def test_a_conversation_is_attached_forked_ended_and_exported(client, profiled, 
 
 
 def test_a_listing_follows_pages_and_filters(client, monkeypatch):
-    monkeypatch.setattr(gateway, "_PAGE", 2)
+    monkeypatch.setattr("kernelgateway.client.gateway._PAGE", 2)
     ids = []
     for _ in range(3):
         with client.start(model="listed") as conversation:
@@ -207,9 +208,9 @@ def test_a_listing_follows_pages_and_filters(client, monkeypatch):
     assert client.conversations(model="listed", since=soon) == []
 
 
-def test_a_pending_cell_is_decided_and_awaited(client, profiled):
-    token = profiled.make_token("sdk-approver", ["approver"])
-    with client.start(profile="careful") as careful, sdk.Client(profiled.url, token) as approver:
+def test_a_pending_cell_is_decided_and_awaited(client, gateway):
+    token = gateway.make_token("sdk-approver", ["approver"])
+    with client.start(profile="careful") as careful, sdk.Client(gateway.url, token) as approver:
         good, bad = careful.run("6 * 7"), careful.run("1 / 0")
         assert careful.result(good.id, wait=0.05).status == "pending_approval"
         waiting = {approval.cell: approval for approval in approver.approvals()}
@@ -249,8 +250,8 @@ def test_the_typed_arguments_are_those_of_the_operations():
     assert operations.Condition.__annotations__["test"] == tests
 
 
-def test_mistakes_are_refusals_that_name_their_cause(client, conversation, profiled, no_gateway):
-    url, token = profiled.url, profiled.token
+def test_mistakes_are_refusals_that_name_their_cause(client, conversation, gateway, no_gateway):
+    url, token = gateway.url, gateway.token
     for kind, words, mistake in [
         (sdk.Unauthenticated, "wrong", lambda: sdk.connect(url, "not-the-token")),
         (sdk.Unauthenticated, "KERNELGATEWAY_TOKEN", lambda: sdk.Client(url)),

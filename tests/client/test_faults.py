@@ -34,9 +34,9 @@ def pauses(monkeypatch):
 
 
 @pytest.fixture
-def proxy(profiled, conversation, pauses):
-    proxy = Proxy(profiled)
-    with listening(proxy.handler) as proxy.url, sdk.Client(proxy.url, profiled.token) as client:
+def proxy(gateway, conversation, pauses):
+    proxy = Proxy(gateway)
+    with listening(proxy.handler) as proxy.url, sdk.Client(proxy.url, gateway.token) as client:
         proxy.client, proxy.conversation = client, client.attach(conversation.id)
         proxy.requests.clear()
         yield proxy
@@ -83,7 +83,7 @@ def test_a_restart_uses_up_no_retries_and_the_cell_runs_once(proxy, conversation
     assert len(proxy.requests) == 17
 
 
-def test_a_gateway_that_stays_away_is_waited_for_once(proxy, profiled, pauses, monkeypatch):
+def test_a_gateway_that_stays_away_is_waited_for_once(proxy, gateway, pauses, monkeypatch):
     monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: 1 + sum(pauses)))
 
     def seconds_waited(client, fault=None):
@@ -95,7 +95,7 @@ def test_a_gateway_that_stays_away_is_waited_for_once(proxy, profiled, pauses, m
 
     assert 120 < seconds_waited(proxy.client, answer(503, STARTING)) < 123
     with listening(proxy.handler) as url:
-        patient, hasty = (sdk.Client(url, profiled.token, retries=number) for number in (3, 0))
+        patient, hasty = (sdk.Client(url, gateway.token, retries=number) for number in (3, 0))
         proxy.faults.clear()
         assert patient.profile() == hasty.profile()
     with patient, hasty:
@@ -170,11 +170,11 @@ def test_another_kind_of_server_is_a_bad_reply(proxy, status, body):
     assert len(proxy.requests) == 1
 
 
-def test_silence_times_out(proxy, profiled):
+def test_silence_times_out(proxy, gateway):
     released = threading.Event()
     proxy.faults.append(lambda _: released.wait(30) and None)
     with (
-        sdk.Client(proxy.url, profiled.token, timeout=0.1, retries=0) as client,
+        sdk.Client(proxy.url, gateway.token, timeout=0.1, retries=0) as client,
         pytest.raises(sdk.Unreachable, match=r"for 0\.1 s"),
     ):
         client.profile()
@@ -189,18 +189,18 @@ def test_a_closed_port_is_tried_again_and_then_unreachable(pauses):
     assert len(pauses) == 2
 
 
-def test_a_proxy_variable_does_not_get_a_loopback_gateways_token(proxy, profiled, monkeypatch):
+def test_a_proxy_variable_does_not_get_a_loopback_gateways_token(proxy, gateway, monkeypatch):
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", proxy.url)
     proxy.faults.append(answer(403))
-    with sdk.Client(profiled.url, profiled.token) as client:
+    with sdk.Client(gateway.url, gateway.token) as client:
         assert client.profile().name == "default"
     assert proxy.requests == []
 
 
-async def test_a_cell_queued_behind_the_end_is_a_conflict(profiled):
-    async with sdk.AsyncClient(profiled.url, profiled.token) as client:
+async def test_a_cell_queued_behind_the_end_is_a_conflict(gateway):
+    async with sdk.AsyncClient(gateway.url, gateway.token) as client:
         first = await client.start()
         second, begun = await client.attach(first.id), asyncio.Event()
         code = "import time; print(flush=True); time.sleep(50)"

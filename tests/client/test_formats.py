@@ -4,7 +4,7 @@ import base64
 import re
 
 from kernelgateway import client as sdk
-from tests.client.profiled import picture
+from tests.client.users import picture
 
 
 def test_the_description_tells_what_the_sandbox_really_has(conversation):

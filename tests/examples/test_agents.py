@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from tests.client.profiled import CHART
 from tests.client.proxy import listening
+from tests.client.users import CHART
 
 # The cells of each turn. The first is a model's usual slip.
 TURNS = [

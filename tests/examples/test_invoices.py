@@ -5,6 +5,7 @@ import runpy
 import secrets
 import subprocess
 import sys
+import threading
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
@@ -51,6 +52,7 @@ def test_the_invoice_job_takes_eight_lines(remote, example):
 
 def test_fixed_operations_alone_give_the_same_figures(no_gateway, example):
     invoices = Counter(line[0] for line in LINES)
+    threads = set(threading.enumerate())
     extra = len(LINES) - len(set(map(tuple, LINES)))
     assert example("invoice_operations.py").splitlines() == [
         f"Rows: {len(LINES)}, of which unreadable: 0",
@@ -60,6 +62,10 @@ def test_fixed_operations_alone_give_the_same_figures(no_gateway, example):
         f"Rows with an identical twin: {len(TWINS)}, extra: {extra}",
     ]
     assert len(saved_twins()) == len(TWINS)
+    # The embedded gateway left the data folder itself for a `serve`, and no thread behind.
+    assert [path.parent for path in no_gateway.rglob("record.db")] == [no_gateway / "embedded/1"]
+    left = set(threading.enumerate()) - threads
+    assert [thread for thread in left if thread.name.startswith("kernelgateway")] == []
 
 
 def test_a_brokered_rate_keeps_its_key_secret_and_replays_without_its_server(

@@ -42,8 +42,8 @@ async def model_on(gateway, profile="default", folders=None):
         await session.close()
 
 
-async def test_files_go_in_and_come_back_by_their_kind(profiled):
-    async with model_on(profiled) as model:
+async def test_files_go_in_and_come_back_by_their_kind(gateway):
+    async with model_on(gateway) as model:
         added = json.loads(await model.text("add_input", name="t.csv", text="n\n1\n"))
         assert (added["path"], added["summary"]["rows"]) == ("/inputs/t.csv", 1)
         await model.get("add_input", name="b.gz", base64="H4sIAAAAAAAAAwMAAAAAAAAAAAA=")
@@ -74,8 +74,8 @@ async def test_files_go_in_and_come_back_by_their_kind(profiled):
         assert "code: Field required" in await model.error("execute_python", source="1")
 
 
-async def test_a_profile_for_operations_offers_no_way_to_run_code(profiled):
-    async with model_on(profiled, "tables") as model:
+async def test_a_profile_for_operations_offers_no_way_to_run_code(gateway):
+    async with model_on(gateway, "tables") as model:
         assert {tool.name for tool in (await model.client.list_tools()).tools} == {
             *("describe", "total", "duplicates", "filter", "convert"),
             *("add_input", "list_artifacts", "read_artifact"),
@@ -90,9 +90,9 @@ async def test_a_profile_for_operations_offers_no_way_to_run_code(profiled):
         assert "cost" in await model.error("total", input="t.csv", columns=["cost"])
 
 
-async def test_a_model_awaits_an_approval_and_outlives_an_ended_conversation(profiled):
-    token = profiled.make_token("mcp-approver", ["approver", "agent", "reviewer"])
-    async with model_on(profiled, "careful") as model, AsyncClient(profiled.url, token) as person:
+async def test_a_model_awaits_an_approval_and_outlives_an_ended_conversation(gateway):
+    token = gateway.make_token("mcp-approver", ["approver", "agent", "reviewer"])
+    async with model_on(gateway, "careful") as model, AsyncClient(gateway.url, token) as person:
         cell = re.search(r"of cell (\w+)", await model.text("execute_python", code="6 * 7"))[1]
         [approval] = [waiting for waiting in await person.approvals() if waiting.cell == cell]
         await person.decide(approval, approve=True)
@@ -103,7 +103,7 @@ async def test_a_model_awaits_an_approval_and_outlives_an_ended_conversation(pro
         await model.get("restart")
 
 
-async def test_host_files_are_reached_only_inside_the_named_folders(profiled, tmp_path):
+async def test_host_files_are_reached_only_inside_the_named_folders(gateway, tmp_path):
     shared, second, outside = (tmp_path / name for name in ("shared", "second", "shared-not"))
     for folder in (shared, second, outside):
         folder.mkdir()
@@ -115,7 +115,7 @@ async def test_host_files_are_reached_only_inside_the_named_folders(profiled, tm
     (shared / "inner").symlink_to(shared / "mine.txt")
     os.mkfifo(shared / "pipe")
 
-    async with model_on(profiled, folders=Folders([shared, second])) as model:
+    async with model_on(gateway, folders=Folders([shared, second])) as model:
         for path in ("mine.txt", "two.txt", "inner", f"{outside}/../shared/mine.txt"):
             assert json.loads(await model.text("add_input", path=path))["size"] == 10
         for path in (f"{outside}/canary", f"{outside}/none", "../shared-not/canary", "a\0"):

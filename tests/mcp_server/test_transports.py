@@ -24,7 +24,7 @@ from kernelgateway.client import AsyncClient
 from kernelgateway.mcp.http import Endpoint, serve_http
 from kernelgateway.sandbox.image import cache_folder
 from kernelgateway.settings import Settings
-from tests.client.profiled import CHART, picture
+from tests.client.users import CHART, picture, set_up_nothing
 
 PAGE = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
 COMMAND = str(Path(sys.executable).with_name("kernelgateway"))
@@ -119,6 +119,23 @@ async def until_ended(gateway, caller):
             await asyncio.sleep(0.02)
 
 
+@pytest.fixture(scope="module")
+async def documented_server(tmp_path_factory):
+    """The manual's HTTP server, and its data folder. It starts while the test of stdio runs."""
+    data_dir = tmp_path_factory.mktemp("mcp") / "data"
+    arguments = shlex.split(block("sh").replace("8889", "0"))[1:]
+    with pytest.MonkeyPatch.context() as patch:
+        set_up_nothing(patch, data_dir)
+        server = await asyncio.create_subprocess_exec(
+            COMMAND, *arguments, stderr=asyncio.subprocess.PIPE
+        )
+    yield server, data_dir
+    if server.returncode is None:
+        server.terminate()
+        await server.communicate()
+
+
+@pytest.mark.usefixtures("documented_server")
 async def test_the_documented_desktop_configuration_works_over_stdio(no_gateway, tmp_path):
     configured = json.loads(block("json"))["mcpServers"]["kernelgateway"]
     (reports := tmp_path / "reports").mkdir()
@@ -165,11 +182,8 @@ async def test_a_signal_ends_the_conversation_of_a_stdio_server(remote, monkeypa
     assert len(await until_ended(remote, "mcp-stdio")) == 1
 
 
-async def test_the_documented_command_and_client_work_over_http(no_gateway, monkeypatch):
-    arguments = shlex.split(block("sh").replace("8889", "0"))[1:]
-    server = await asyncio.create_subprocess_exec(
-        COMMAND, *arguments, stderr=asyncio.subprocess.PIPE
-    )
+async def test_the_documented_command_and_client_work_over_http(documented_server, monkeypatch):
+    server, data_dir = documented_server
     try:
         told = (await server.stderr.readuntil(b"/mcp\n")).decode()
         token, url = re.search(r"stops: (\S+)\nServing MCP at (\S+)", told).groups()
@@ -182,43 +196,43 @@ async def test_the_documented_command_and_client_work_over_http(no_gateway, monk
     _, log = await server.communicate()
     levels = {json.loads(line)["level"] for line in log.splitlines()}
     assert (server.returncode, levels, token.encode() in log) == (0, {"info"}, False)
-    assert ended_notebooks(no_gateway) == [True, True]
+    assert ended_notebooks(data_dir) == [True, True]
 
 
-async def test_each_http_session_has_a_sandbox_that_goes_with_it(profiled):
-    token = profiled.make_token("mcp-http", ["agent"])
-    async with endpoint(profiled) as url:
+async def test_each_http_session_has_a_sandbox_that_goes_with_it(gateway):
+    token = gateway.make_token("mcp-http", ["agent"])
+    async with endpoint(gateway) as url:
         async with over_http(url, token) as first, over_http(url, token) as second:
             await show_state_an_error_a_chart_and_a_timeout(first)
             assert "NameError" in (await run(second, "kept")).content[0].text
             assert "save_artifact" not in {tool.name for tool in (await first.list_tools()).tools}
             assert (await first.call_tool("add_input", {"path": __file__})).is_error
-        assert len(await until_ended(profiled, "mcp-http")) == 2
+        assert len(await until_ended(gateway, "mcp-http")) == 2
 
 
-async def test_the_conversation_of_a_client_that_vanished_is_ended(profiled):
+async def test_the_conversation_of_a_client_that_vanished_is_ended(gateway):
     async with (
-        endpoint(profiled, idle_seconds=1) as url,
-        plain_http(profiled.make_token("mcp-vanished", ["agent"])) as http,
+        endpoint(gateway, idle_seconds=1) as url,
+        plain_http(gateway.make_token("mcp-vanished", ["agent"])) as http,
     ):
         await open_session(http, url)
-        assert len(await until_ended(profiled, "mcp-vanished")) == 1
+        assert len(await until_ended(gateway, "mcp-vanished")) == 1
 
 
-async def test_http_refuses_strangers_other_tokens_and_foreign_pages(profiled):
-    other = profiled.make_token("mcp-other", ["agent"])
-    async with endpoint(profiled) as url, plain_http(None) as http:
+async def test_http_refuses_strangers_other_tokens_and_foreign_pages(gateway):
+    other = gateway.make_token("mcp-other", ["agent"])
+    async with endpoint(gateway) as url, plain_http(None) as http:
 
         async def status(token, **headers):
             headers |= {"Authorization": f"Bearer {token}"} if token else {}
             return (await http.post(url, json=CALL, headers=session | headers)).status_code
 
-        async with plain_http(profiled.token) as owner:
+        async with plain_http(gateway.token) as owner:
             session = await open_session(owner, url)
-        assert await status(profiled.token) == 200
+        assert await status(gateway.token) == 200
         assert (await status(None), await status("wrong"), await status(other)) == (401, 401, 404)
-        assert await status(profiled.token, Origin="https://page.example") == 403
-        assert await status(profiled.token, Host="page.example") == 403
+        assert await status(gateway.token, Origin="https://page.example") == 403
+        assert await status(gateway.token, Host="page.example") == 403
         assert await status(None, Host="page.example") == 403  # before the token is looked at
 
 
