@@ -37,7 +37,7 @@ def fork_kernel(preloaded: Preloaded, terms: Terms, stdout: int, stderr: int) ->
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
         rules = filters.kernel_with_processes if terms.allow_processes else filters.kernel
-        _confine(rules, {*inside, report_inside}, oom_score=999)
+        _confine(rules, {*inside, report_inside}, oom_score=20)
         with open(report_inside, "w") as file:
             json.dump(observe(), file)
         preloaded.kernel.serve(*inside, terms)
@@ -56,7 +56,7 @@ def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
     readable, writable = os.pipe()
 
     def run() -> None:
-        # Under memory pressure the worker goes before the kernel does.
+        # The scores are so far apart that the worker goes before a kernel of any size.
         _confine(preloaded.filters.kernel, {writable}, oom_score=1000)
         try:
             from kernelgateway_ipython.tables import summarize
@@ -104,7 +104,8 @@ def _confine(rules: bytes, kept: Collection[int], oom_score: int) -> None:
     processes.close_descriptors_but({0, 1, 2, *kept})
     os.setsid()
     linux.set_dumpable(True)  # pid 1 reads this process's memory map
-    Path("/proc/self/oom_score_adj").write_text(str(oom_score))
+    score = Path("/proc/self/oom_score_adj")
+    score.write_text(str(max(oom_score, int(score.read_text()))))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     descriptors = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))

@@ -46,10 +46,14 @@ def message(header: Mapping[str, Any], body: bytes = b"") -> bytes:
     return _MESSAGE.pack(len(text), len(body)) + text + body
 
 
-def has_too_many_values(text: bytes) -> bool:
-    if len(text) <= MAX_JSON_VALUES:
+def has_too_many_values(text: bytes, most: int = MAX_JSON_VALUES) -> bool:
+    """Counts the punctuation outside strings, without parsing."""
+    if len(text) <= most or sum(map(text.count, b",[{")) <= most:
         return False
-    return sum(map(text.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * most:
+        return True
+    return sum(map(b"".join(unescaped.split(b'"')[::2]).count, b",[{")) > most
 
 
 def json_object(text: bytes) -> dict[str, Any]:

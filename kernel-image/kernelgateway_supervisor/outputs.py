@@ -44,11 +44,11 @@ class Outputs:
     def __init__(self, root: str) -> None:
         self._root = root
         self._tree = self._before = _Tree()
-        self._changed: list[str] = []
+        self.changed: set[str] = set()
 
     def scan(self, max_files: int, max_entries: int) -> dict[str, Any]:
         """What changed since the last scan. Removes what cannot be an artifact."""
-        self._before, self._tree, self._changed = self._tree, _Tree(), []
+        self._before, self._tree, self.changed = self._tree, _Tree(), set()
         discarded = []
         touched = []
         entries = 0
@@ -65,7 +65,7 @@ class Outputs:
                 if known is None or known.doubtful or known.stamp != stamp:
                     touched.append(name)
                     if not self._same(name, known, stamp):
-                        self._changed.append(name)
+                        self.changed.add(name)
                         known = None
                     known = _Known(stamp, known.sha256 if known else "")
                 self._tree.files[name] = known
@@ -78,7 +78,7 @@ class Outputs:
             for name in touched:
                 self._settle(name, mapped)
         return {
-            "changed": {name: self._tree.files[name].stamp[1] for name in sorted(self._changed)},
+            "changed": {name: self._tree.files[name].stamp[1] for name in sorted(self.changed)},
             "deleted": sorted(self._before.files.keys() - self._tree.files.keys()),
             "discarded": discarded[:_MAX_LISTED],
             "discarded_count": len(discarded),
@@ -87,22 +87,19 @@ class Outputs:
     def undo(self) -> list[str]:
         """Take back the last scan's changes. Gives the files that the gateway must send again."""
         before, after = self._before, self._tree
-        for name in self._changed:
-            # Emptied in place where it can be, because the kernel may hold it open.
-            if name in before.files and os.lstat(self._path(name)).st_nlink == 1:
-                os.truncate(self._path(name), 0)
-            else:
-                remove(self._path(name))
+        for name in self.changed:
+            remove(self._path(name))
             del after.files[name]
         for name in sorted(after.folders - before.folders, reverse=True):
             remove(self._path(name))
         for name in sorted(before.folders - after.folders):
             os.mkdir(self._path(name))
-        after.folders, self._before, self._changed = before.folders, after, []
+        after.folders, self._before, self.changed = before.folders, after, set()
         return sorted(before.files.keys() - after.files.keys())
 
     def discard(self, name: str) -> None:
         self._tree.files.pop(name, None)
+        self.changed.discard(name)
         remove(self._path(name))
 
     def read(self, name: str, size: int) -> Iterator[bytes]:

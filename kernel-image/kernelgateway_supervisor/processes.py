@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -44,6 +45,19 @@ def read(pid: int) -> Process | None:
 def others() -> list[Process]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
     return [process for pid in pids if (process := read(pid))]
+
+
+def writing(pid: int, folder: str) -> set[str]:
+    """The files under `folder` that a stopped process has open for writing."""
+    names = set()
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            path = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+            if path.startswith(f"{folder}/"):
+                flags = Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text().split("flags:")[1]
+                if int(flags.split()[0], 8) & os.O_ACCMODE:
+                    names.add(path.removeprefix(f"{folder}/"))
+    return names
 
 
 def signal_all(number: int) -> None:

@@ -25,19 +25,22 @@ from kernelgateway_supervisor.streams import Stream
 from kernelgateway_supervisor.terms import Terms
 
 _WATCH_SECONDS = 0.01
+# Most cells are over by then, and all that they put out crosses the link in one write.
+_QUICK_CELL_SECONDS = 0.003
 _READ_BYTES = 1 << 16
 _SUMMARY_BYTES = 1 << 17
 
 
-def send(descriptor: int, channel: Channel, data: bytes) -> None:
-    view = memoryview(link.frames(channel, data))
+def _write(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]
 
 
 def report_failure(descriptor: int, reason: str) -> None:
+    failed = link.message({"event": "failed", "reason": reason})
     with contextlib.suppress(OSError):
-        send(descriptor, Channel.CONTROL, link.message({"event": "failed", "reason": reason}))
+        _write(descriptor, link.frames(Channel.CONTROL, failed))
 
 
 def fail(descriptor: int, reason: str) -> NoReturn:
@@ -69,7 +72,7 @@ class _Supervisor:
     ) -> None:
         self._preloaded = preloaded
         self._incoming = incoming
-        self._send = partial(send, outgoing)
+        self._outgoing, self._outbox = outgoing, b""
         self._memory_events = memory_events
         self._frames = link.FrameReader()
         self._commands = link.MessageReader()
@@ -77,7 +80,7 @@ class _Supervisor:
         self._streams: list[Stream] = []
         self._kernel: children.KernelProcess | None = None
         self._unsent: dict[Channel, bytearray] = {}
-        self._running = False
+        self._running = self._just_resumed = False
         self._limit: str | None = None
         self._next_watch = 0.0
 
@@ -92,6 +95,11 @@ class _Supervisor:
 
     def run(self) -> NoReturn:
         while True:
+            self._empty_outbox()
+            if self._just_resumed and self._kernel:
+                urgent = self._incoming, self._kernel.sockets[Channel.SHELL].fileno()
+                select.select(urgent, [], [], _QUICK_CELL_SECONDS)
+            self._just_resumed = False
             for key, _ in self._selector.select(_WATCH_SECONDS if self._running else None):
                 key.data()
             if self._running and time.monotonic() >= self._next_watch:
@@ -123,7 +131,7 @@ class _Supervisor:
     def _do_resume(self) -> None:
         self._meter.begin()
         self._limit = None
-        self._running = True
+        self._running = self._just_resumed = True
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         self._signal_all(signal.SIGCONT)
 
@@ -150,10 +158,18 @@ class _Supervisor:
             "cpu_seconds": self._meter.cpu_seconds,
             "peak_memory_bytes": self._meter.peak or None,
             **self._outputs.scan(self._terms.artifacts, self._terms.inodes),
+            "still_open": self._changed_and_open()[:10],
         }
 
+    def _changed_and_open(self) -> list[str]:
+        if not (self._kernel and self._outputs.changed):
+            return []
+        return sorted(processes.writing(self._kernel.pid, "/outputs") & self._outputs.changed)
+
     def _do_undo(self) -> dict[str, Any]:
-        if self._kernel:
+        if self._changed_and_open():
+            self._kill()  # its next write would go to a file that is gone, or to the wrong place
+        elif self._kernel:
             processes.kill_all_but(self._kernel.pid)
         missing = self._outputs.undo()
         if self._limit in ("tmp_bytes", "inodes"):
@@ -198,6 +214,7 @@ class _Supervisor:
         os.close(pipe)
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
+        self._reap()
         if self._meter.sample(None) == "memory_bytes" and not text:
             problem = "it needed more memory than the sandbox has left"
         return {"text": "" if problem else text.decode(errors="replace"), "problem": problem}
@@ -206,6 +223,15 @@ class _Supervisor:
 
     def _listen(self, source: int | socket.socket, ready: Callable[[], object]) -> None:
         self._selector.register(source, selectors.EVENT_READ, ready)
+
+    def _send(self, channel: Channel, data: bytes) -> None:
+        self._outbox += link.frames(channel, data)
+        if len(self._outbox) >= _READ_BYTES:
+            self._empty_outbox()
+
+    def _empty_outbox(self) -> None:
+        _write(self._outgoing, self._outbox)
+        self._outbox = b""
 
     def _emit(self, event: str, **fields: Any) -> None:
         self._send(Channel.CONTROL, link.message({"event": event, **fields}))
@@ -265,6 +291,7 @@ class _Supervisor:
         if limit and (self._limit is None or limit == "memory_bytes" != self._limit):
             self._limit = limit
             self._emit("limit", limit=limit)
+            self._empty_outbox()
         if limit == "memory_bytes":
             self._kill()
 

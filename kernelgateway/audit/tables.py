@@ -173,7 +173,8 @@ def _store(database: Connection, head: Head, time: str, event: Event) -> Head:
 
 def _has_variables(before: bool, event: Event) -> bool:
     if isinstance(event, events.CellFinished) and event.variables == "lost" and event.stopped:
-        return False
+        # The result that a new gateway makes for a cell in flight has reached nobody.
+        return before and event.stopped == "gateway"
     return before or isinstance(event, events.CellStarted | events.RecoveryStarted)
 
 

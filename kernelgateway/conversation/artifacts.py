@@ -30,6 +30,12 @@ def discard_unfit(supervisor: Supervisor, paused: Paused, output: Collector) -> 
             output.notice("bad_file_name", message)
 
 
+def note_open(paused: Paused, output: Collector) -> None:
+    if paused.still_open:
+        names = ", ".join(map(_shown, paused.still_open))
+        output.notice("file_still_open", f"Still open, so perhaps incomplete: {names}. Close it.")
+
+
 def exceeded(
     paused: Paused, files: Mapping[str, StoredFile], limits: Limits
 ) -> tuple[str, str] | None:

@@ -70,11 +70,14 @@ class Conversation:
 
         async def work(runner: Runner) -> None:
             self.journal.owe(started)
-            await runner.workspace.prepare()
             try:
+                await runner.workspace.prepare()
                 await self.journal.write()
-            except Unavailable:
-                runner.workspace.release("the record failed")
+            except Exception:
+                # Nobody has its id, so it must never reach the record.
+                self.ended = True
+                self._turns.never_idle()
+                runner.workspace.release("it did not start")
                 raise
 
         await self._take(work)
@@ -84,6 +87,12 @@ class Conversation:
     ) -> CellResult:
         """`listener` gets cleaned output as it comes. It must not block or raise."""
         key = cell.idempotency_key
+        if key is not None and (self.ended or self._services.stopping):
+            # Nothing new may run, but a retry still learns how its cell ended.
+            if running := self._by_key.get(key):
+                return await asyncio.shield(running)
+            if first := await self._record.cell_for_key(self.id, escaped(key)):
+                return await self.result(first)
         cell.check(self.profile.limits)
 
         async def work(runner: Runner) -> CellResult:

@@ -10,8 +10,16 @@ _STOPS: dict[str, tuple[Status, str, str]] = {
     "memory_bytes": ("out_of_memory", "OutOfMemoryError", "It reached the memory limit of {}."),
     "tasks": ("error", "TaskLimitError", "It reached the task limit of {} threads and processes."),
     "outputs_bytes": ("artifact_limit", "StorageLimitError", "It filled /outputs, which holds {}."),
-    "tmp_bytes": ("artifact_limit", "StorageLimitError", "It filled /tmp, which holds {}."),
-    "inodes": ("artifact_limit", "StorageLimitError", "It reached the inode limit of {} names."),
+    "tmp_bytes": (
+        "artifact_limit",
+        "StorageLimitError",
+        "It filled /tmp, which holds {}. /tmp was emptied.",
+    ),
+    "inodes": (
+        "artifact_limit",
+        "StorageLimitError",
+        "It reached the inode limit of {} names. /tmp was emptied.",
+    ),
     "artifact_bytes": ("artifact_limit", "ArtifactLimitError", "One file may have at most {}."),
     "artifacts_bytes": ("artifact_limit", "ArtifactLimitError", "All files may have at most {}."),
     "artifacts": ("artifact_limit", "ArtifactLimitError", "/outputs may hold at most {} files."),

@@ -16,6 +16,7 @@ class Turns:
         self._limit = limit
         self._idle_seconds = idle_seconds
         self._on_idle = on_idle
+        self._idles = True
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -23,6 +24,9 @@ class Turns:
     @property
     def busy(self) -> bool:
         return bool(self._tasks)
+
+    def never_idle(self) -> None:
+        self._idles = False
 
     def check_room(self) -> None:
         if len(self._tasks) > self._limit:
@@ -38,7 +42,7 @@ class Turns:
             self._tasks.discard(task)
             if not task.cancelled():
                 task.exception()  # whoever still waits gets it; nobody else need hear
-            if then_idle and not self._tasks:
+            if then_idle and self._idles and not self._tasks:
                 self._timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._idle)
 
         if self._timer:

@@ -43,6 +43,7 @@ class Workspace:
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()
         self._exchange: Exchange | None = None
+        self._threads = 0
         self._present: dict[str, StoredFile] | None = None
 
     @property
@@ -180,10 +181,11 @@ class Workspace:
         files, deleted = await self._take_files(ending, output)
         self._after(ending)
 
-        if not ending.stopped and (threads := claimed_count(request.report.get("threads"))):
+        self._threads = claimed_count(request.report.get("threads"))
+        if self._threads and not ending.stopped:
             message = (
-                f"{threads} thread(s) that this cell started have not ended. They run only while"
-                " a cell runs, and their output and files belong to that cell."
+                f"{self._threads} thread(s) have not ended. They run only while a cell runs, and"
+                " their output and files belong to that cell."
             )
             output.notice("threads_paused", message)
         collected = output.finish()
@@ -216,6 +218,8 @@ class Workspace:
         self, msg_type: str, content: dict[str, Any], seconds: float
     ) -> tuple[Status, dict[str, Any]]:
         """Completion or help, after `prepare`. Whatever it writes is undone."""
+        if self._threads and self.has_variables:
+            return "denied", {}  # they would run too, and their work would be lost
         request = Request(Collector(self._profile), None)
         ending = await self._run(request, msg_type, content, seconds, None)
         if (
@@ -261,6 +265,7 @@ class Workspace:
             ending.stopped, ending.detail = over
             await self._undo(ending)
             return [], []
+        artifacts.note_open(paused, output)
         scanner = self._services.settings.scanner
         try:
             files = await artifacts.collect(

@@ -1,7 +1,7 @@
 """One request to the kernel, from resume to pause, under the gateway's own clock.
 
     running --reply and idle-------------------------------------> paused
-       |--limit or interrupt--> SIGINT --reply, no new threads---> paused
+       |--limit or interrupt--> SIGINT --reply, no threads-------> paused
        |                           '--one second--> kernel killed -> paused
        '--kernel or sandbox dies---------------------------------> paused, or gone
 
@@ -97,9 +97,10 @@ class Exchange:
             return stopped_at + seconds - time.monotonic()
 
         if ending.stopped and supervisor.kernel:
-            # Before `busy`, the kernel would ignore the signal.
-            await link.until(lambda: request.busy or self._over(), left(_GRACE_SECONDS))
             supervisor.interrupt()
+            if not request.busy:  # the kernel may not have begun, and then ignored the signal
+                await link.until(lambda: request.busy or self._over(), left(_GRACE_SECONDS))
+                supervisor.interrupt()
             await link.until(self._over, left(_GRACE_SECONDS))
             if not request.done or claimed_count(request.report.get("threads")):
                 await supervisor.kill(left(_STOP_SECONDS))

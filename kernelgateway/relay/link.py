@@ -23,6 +23,7 @@ class Link:
         self._sandbox = sandbox
         self._receive = receive
         self._changed = asyncio.Event()
+        self._held = b""
         self._debt = 0.0
         self._debt_time = time.monotonic()
         self.closed = False
@@ -30,9 +31,13 @@ class Link:
         self.fault: str | None = None
         self.reading = asyncio.create_task(self._read())
 
-    def send(self, channel: Channel, data: bytes) -> None:
-        if not self.closed:
-            self._sandbox.writer.write(link.frames(channel, data))
+    def send(self, channel: Channel, data: bytes, *, with_next: bool = False) -> None:
+        """Each write wakes the supervisor, so what is of no use alone can wait for the next."""
+        self._held += link.frames(channel, data)
+        if not with_next:
+            if not self.closed:
+                self._sandbox.writer.write(self._held)
+            self._held = b""
 
     async def drain(self) -> None:
         with contextlib.suppress(OSError):  # the reader finds out, and closes the link

@@ -67,6 +67,7 @@ class Paused(BaseModel):
     deleted: list[str] = []
     discarded: list[str] = Field([], max_length=10)
     discarded_count: Count = 0
+    still_open: list[str] = Field([], max_length=10)
 
 
 class Supervisor:
@@ -123,7 +124,7 @@ class Supervisor:
     def resume(self, output: Collector) -> None:
         self.limit = self.exit_code = None
         self._output, self._stray_bytes = output, 0
-        self._tell("resume")
+        self.link.send(Channel.CONTROL, message({"do": "resume"}), with_next=True)
 
     def interrupt(self) -> None:
         self._tell("interrupt")

@@ -129,6 +129,7 @@ async def test_exit_is_this_cells_error(talk, code):
         "sys.stdout.close(); sys.stderr.close()",
         "sys.stdout = sys.stderr = None",
         "del sys.stdout",
+        "sys.stdout.reconfigure(encoding='utf-16')",
         "os.close(1); os.close(2)",
         "os.dup2(os.open('/dev/null', os.O_WRONLY), 1)",
         "import io; sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
@@ -189,3 +190,14 @@ async def test_a_timeout_ends_the_whole_tree(forking):
     result = await forking.run("time.sleep(99)", timeout=0.3)
     assert (result.status, result.variables) == ("timeout", "kept")
     assert await forking.value(others) == "[]"
+
+
+async def test_a_stopped_cells_work_does_not_go_on_in_an_earlier_pool(talk):
+    ready = await talk.ok(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "pool = ThreadPoolExecutor(1); pool.submit(int).result(); time.sleep(0.05)"
+    )
+    assert ready.notices == []
+    assert (await talk.run("time.sleep(99)", timeout=0.3)).variables == "kept"
+    result = await talk.run("pool.submit(time.sleep, 99).result()", timeout=0.3)
+    assert (result.status, result.variables) == ("timeout", "lost")

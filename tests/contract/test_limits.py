@@ -1,6 +1,6 @@
 import pytest
 
-from tests.talks import Talk
+from tests.talks import Talk, notices
 
 WRITE = "open({!r}, 'w').write('x' * {})"
 FILL = "with open({!r}, 'wb', 0) as f:\n    while True: f.write(b'x' * 65536)"
@@ -100,3 +100,22 @@ async def test_a_neighbour_at_its_limits_does_no_harm(core, talk):
     async with await Talk.start(core, "tight") as neighbour:
         assert (await neighbour.run("b'x' * (2 << 30)")).status == "out_of_memory"
     assert await talk.value("earlier") == "42"
+
+
+async def test_a_kernel_that_holds_an_undone_file_is_killed(talk):
+    opened = await talk.ok("f = open('log.txt', 'w'); f.write('a'); f.flush()")
+    assert notices(opened) == ["file_still_open"]
+    assert (await talk.run("time.sleep(99)", timeout=0.3)).variables == "kept"
+    result = await talk.run("f.write('partial'); f.flush(); time.sleep(99)", timeout=0.3)
+    assert (result.status, result.variables) == ("timeout", "lost")
+    assert await talk.value("open('log.txt').read()") == "'a'"
+
+
+async def test_an_undone_working_folder_is_left(talk):
+    await talk.run("os.mkdir('w'); os.chdir('w'); time.sleep(99)", timeout=0.3)
+    assert await talk.value("os.getcwd()") == "'/outputs'"
+
+
+async def test_a_bad_name_and_a_limit_together_keep_the_variables(tight):
+    result = await tight.run(f"open('a\\nb', 'w').close(); {WRITE.format('big', 2 << 20)}")
+    assert (result.status, result.variables) == ("artifact_limit", "kept")

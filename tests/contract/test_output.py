@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.talks import notices
+from tests.talks import CALLER, notices
 
 
 async def test_a_flood_keeps_head_and_tail_and_tells_its_size(talk):
@@ -76,6 +76,7 @@ async def test_late_output_belongs_to_the_cell_that_is_running(talk):
         "late = threading.Thread(target=lambda: go.wait() and print('late')); late.start()"
     )
     assert (first.stdout, notices(first)) == ("", ["threads_paused"])
+    assert await talk.conversation.inspect(CALLER, "complete", "pri", 3) == ("denied", {})
     assert (await talk.ok("go.set(); late.join()")).stdout == "late\n"
 
 
@@ -97,6 +98,14 @@ async def test_a_traceback_is_plain_and_short(talk):
     assert "KeyError: 'no_such_column'" in result.text
     assert "\x1b" not in result.text
     assert len(result.text) < 600
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%%capture"])
+async def test_an_error_under_a_magic_is_this_cells(talk, magic):
+    text = (await talk.run(f"{magic}\nx = 1\n1 / 0")).text
+    assert "line 2" in text
+    assert "earlier cell" not in text
+    assert "get_ipython" not in text
 
 
 async def test_clearing_and_updating_act_as_in_a_notebook(talk):
@@ -149,6 +158,7 @@ async def test_rich_output_leaves_a_text_and_a_notice(talk, code, told):
         "plt.plot([1, 2])",
         "import matplotlib; matplotlib.use('Agg'); plt.plot([1, 2]); plt.show()",
         "%matplotlib inline\nplt.plot([1, 2]); plt.show()",
+        "%config InlineBackend.figure_format = 'svg'\nplt.plot([1, 2]); plt.show()",
         "plt.figure().gca().plot([1]); plt.gcf().show()",
         "plt.title('请求书 合計 청구서');",
     ],

@@ -46,7 +46,7 @@ def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backe
 
     assert in_flight["status"] == status
     assert following["value"] == "('in', 'out', False)"
-    assert "lost" in (in_flight["variables"], following["variables"])
+    assert following["variables"] == "lost"
     assert verify(notebook, keys=[]).entries
     cells = [cell for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
     assert [cell["id"] for cell in cells[1:]] == [in_flight["id"], following["id"]]

@@ -35,6 +35,13 @@ async def test_warm_sandboxes_make_way_until_the_cap(small):
             last = await stack.enter_async_context(Talk(small, await small.create(caller)))
         with pytest.raises(Unavailable, match="All 3 sandboxes are in use"):
             await small.create(callers[3])
+        await asyncio.gather(
+            *(
+                held.suspend()
+                for held in list(small._conversations.values())
+                if held.tenant == callers[3].tenant
+            )
+        )
         assert await small.record.count_open(callers[3].tenant) == 0
         await last.conversation.end(CALLER)
         await stack.enter_async_context(Talk(small, await small.create(callers[3])))

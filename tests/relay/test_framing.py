@@ -60,3 +60,8 @@ def test_a_long_message_is_refused_at_its_header():
 def test_costly_or_malformed_json_is_refused(text):
     with pytest.raises(ProtocolError):
         link.json_object(text)
+
+
+def test_punctuation_in_a_string_is_no_value():
+    header = {"text": '\\",[{' * 100_000}
+    assert list(MessageReader().feed(link.message(header))) == [(header, b"")]

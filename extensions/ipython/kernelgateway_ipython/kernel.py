@@ -5,14 +5,15 @@ sandbox refuses (stdin, comms, debugging, subshells). This one reads a request, 
 replies. With no loop running, `asyncio.run` works and SIGINT always reaches the cell.
 """
 
-import _thread
 import asyncio
 import builtins
+import concurrent.futures.thread
 import contextlib
 import json
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from traitlets.config import Config
 
 from kernelgateway_ipython import calls, egress, libraries, tools
 from kernelgateway_ipython.publisher import Publisher, pack
-from kernelgateway_ipython.shell import Compiler, Shell, file_of
+from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 # Half of the grace that the gateway gives an interrupted cell.
 _THREAD_GRACE_SECONDS = 0.5
 _MAX_MATCHES = 1000
+_IDLE_WORKER = concurrent.futures.thread._worker.__code__
 
 
 class SandboxKernel(IPythonKernel):
@@ -72,20 +74,21 @@ class SandboxKernel(IPythonKernel):
             request = self.session.deserialize(frames)
             reply, report = self._answer(request)
             reply_type = request["msg_type"].replace("_request", "_reply")
+            self._publisher.end()  # first, since the supervisor takes the reply as its cue
             self.session.send(requests, reply_type, reply, request, identities, metadata=report)
-            self._publisher.end()
 
     def _answer(self, request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         if (seed := request["metadata"].get("seed")) is not None:
             libraries.seed(seed)
-        threads = _thread._count()
         self._opened.clear()
+        if not _has_a_folder():
+            os.chdir("/outputs")
         try:
             with self._open_to_interrupts():
                 self._publisher.begin(request["header"])
                 reply = self._run(request["msg_type"], request["content"])
         except BaseException as error:
-            reply = {"status": "error", **error_content(error, file_of(self.shell.code))}
+            reply = {"status": "error", **error_content(error, cell_files)}
         if os.getpid() != self._pid:
             os._exit(0)  # a fork ran to the end of the cell
         self._stdio.restore()
@@ -94,8 +97,8 @@ class SandboxKernel(IPythonKernel):
             self._publisher.output("error", reply)
             reply = {"status": "error"}
         if self._interrupted:
-            _wind_down(threads)
-        return reply, {"opened": sorted(self._opened)[:100], "threads": _thread._count() - threads}
+            _wind_down()
+        return reply, {"opened": sorted(self._opened)[:100], "threads": _working_threads()}
 
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
@@ -173,7 +176,22 @@ def _note_inputs(opened: set[str]) -> Any:
     return hook
 
 
-def _wind_down(threads_before: int) -> None:
+def _has_a_folder() -> bool:
+    """The working folder may be one that a stopped cell made."""
+    try:
+        return bool(os.getcwd())
+    except OSError:
+        return False
+
+
+def _working_threads() -> int:
+    """All other threads, but for those of a pool that wait for work."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return sum(frame.f_code is not _IDLE_WORKER for frame in frames.values())
+
+
+def _wind_down() -> None:
     """After an interrupt: cancel what the cell awaited, and give its threads a moment to end."""
     deadline = time.monotonic() + _THREAD_GRACE_SECONDS
     loop = get_asyncio_loop()
@@ -181,5 +199,5 @@ def _wind_down(threads_before: int) -> None:
         for task in tasks:
             task.cancel()
         loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
-    while _thread._count() > threads_before and time.monotonic() < deadline:
+    while _working_threads() and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from IPython.core.pylabtools import print_figure
 from IPython.display import display
 
 from kernelgateway_ipython.imports import when_imported
@@ -36,7 +37,7 @@ plt.xticks([0]), plt.yticks([])
 def prepare(shell: Shell) -> None:
     os.environ["MPLBACKEND"] = _INLINE
     when_imported("pandas", lambda pandas: _adjust_pandas(pandas, shell))
-    when_imported("matplotlib.pyplot", _adjust_pyplot)
+    when_imported("matplotlib.pyplot", lambda pyplot: _adjust_pyplot(pyplot, shell))
     when_imported("plotly.basedatatypes", _adjust_plotly_figures)
     when_imported("plotly.io", lambda io: setattr(io, "show", _show_plotly))
     # Its monitor thread would outlive every cell that shows a progress bar.
@@ -83,11 +84,14 @@ def _show_styler(styler: Any, printer: Any, cycle: bool) -> None:
     _show_frame(styler.data, printer, cycle)
 
 
-def _adjust_pyplot(pyplot: Any) -> None:
+def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     """Every backend is the inline one: another would make `show` an empty success."""
     switch = pyplot.switch_backend
     switch(_INLINE)
     pyplot.switch_backend = lambda _: switch(_INLINE)
+    # Choosing another format, such as SVG, replaces only what is registered for Figure itself.
+    png = shell.display_formatter.formatters["image/png"]
+    png.for_type(pyplot.Figure.__base__, lambda figure: print_figure(figure.figure, base64=True))
     # seaborn's themes replace the font list, and with it the image's fallback for other scripts.
     fallbacks = list(pyplot.rcParams["font.family"])[1:]
     validators = pyplot.rcParams.validate

@@ -108,7 +108,7 @@ class Publisher:
         room = self._terms.message_bytes - _ENVELOPE_BYTES
         data = content.get("data")
         text = data.get("text/plain") if isinstance(data, dict) else None
-        half = min(room // _BYTES_PER_CHARACTER // 2, 45_000)
+        half = room // _BYTES_PER_CHARACTER // 2
         if isinstance(text, str) and len(text) > 2 * half:
             size = len(text.encode(errors="backslashreplace"))
             content["data"] = {**content["data"], "text/plain": f"{text[:half]}\n…\n{text[-half:]}"}

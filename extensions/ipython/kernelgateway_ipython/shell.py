@@ -17,15 +17,16 @@ from kernelgateway_ipython.formatters import Formatter
 from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.tracebacks import CELL_PREFIX, error_content
 
-
-def file_of(code: str) -> str:
-    """Depends on the code alone, so that a warning reads the same in a replay."""
-    return f"{CELL_PREFIX}{hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
+# The running cell's code, and what its magics run for it.
+cell_files: set[str] = set()
 
 
 class Compiler(XCachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        return file_of(raw_code)
+        """Depends on the code alone, so that a warning reads the same in a replay."""
+        name = f"{CELL_PREFIX}{hashlib.sha256(raw_code.encode(errors='replace')).hexdigest()[:8]}>"
+        cell_files.add(name)
+        return name
 
 
 class _Value(DisplayHook):
@@ -86,10 +87,11 @@ class Shell(ZMQInteractiveShell):
     def run(self, code: str) -> dict[str, Any] | None:
         """Run one cell. Gives its error, if it has one."""
         self.code, self.error = code, None
+        cell_files.clear()
         result = self.run_cell(code)
         failure = result.error_before_exec or result.error_in_exec
         if failure is not None and self.error is None:
-            self.error = error_content(failure, file_of(code))
+            self.error = error_content(failure, cell_files)
         if failure is not None:
             # They are in a cycle, and would hold their variables until some later collection.
             traceback.clear_frames(failure.__traceback__)
@@ -118,7 +120,7 @@ class Shell(ZMQInteractiveShell):
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
         if (error := (exc_tuple or sys.exc_info())[1]) is None:
             return
-        content = error_content(error, file_of(self.code))
+        content = error_content(error, cell_files)
         if self.display_formatter.depth:
             if isinstance(error, KeyboardInterrupt):
                 raise error

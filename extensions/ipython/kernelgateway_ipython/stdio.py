@@ -14,6 +14,7 @@ from IPython.core.error import StdinNotImplementedError
 
 _libc = ctypes.CDLL(None)
 _LINE_BUFFERED = 1
+_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "line_buffering": True}
 
 
 def _no_stdin(*_: Any, **__: Any) -> NoReturn:
@@ -35,7 +36,7 @@ class _Lasting(io.BufferedWriter):
 
 def _open(descriptor: int) -> io.TextIOWrapper:
     raw = io.FileIO(descriptor, "w", closefd=False)
-    return io.TextIOWrapper(_Lasting(raw), "utf-8", "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(_Lasting(raw), **_TEXT)
 
 
 class Stdio:
@@ -53,7 +54,7 @@ class Stdio:
         for descriptor, spare in self._spares.items():
             os.dup2(spare, descriptor)
             try:
-                self._streams[descriptor].flush()
+                self._streams[descriptor].reconfigure(**_TEXT)
             except (ValueError, OSError):
                 self._streams[descriptor] = _open(descriptor)
         sys.stdin = _NoStdin()

@@ -5,16 +5,17 @@ import traceback
 from typing import Any
 
 CELL_PREFIX = "<cell-"
+_TIMED = "<timed "
 _MAX_FRAMES = 8
 _MAX_LINE = 200
 _MAX_MESSAGE = 60_000
 _OURS = ("/IPython/", "/ipykernel/", "/kernelgateway_", "/asyncio/", "/selectors.py")
 
 
-def error_content(error: BaseException, cell_file: str) -> dict[str, Any]:
+def error_content(error: BaseException, cell_files: set[str]) -> dict[str, Any]:
     """The content of an `error` message."""
     name, message = type(error).__name__, _message(error)
-    lines = _frames(error, cell_file)
+    lines = _frames(error, cell_files)
     if isinstance(error, SyntaxError) and error.text:
         lines += [line.rstrip() for line in traceback.format_exception_only(error)[1:-1]]
     lines.append(f"{name}: {message}" if message else name)
@@ -42,26 +43,30 @@ def _message(error: BaseException) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
 
 
-def _frames(error: BaseException, cell_file: str) -> list[str]:
+def _frames(error: BaseException, cell_files: set[str]) -> list[str]:
     frames = [
         (frame.f_code.co_filename, number, frame.f_code.co_name)
         for frame, number in traceback.walk_tb(error.__traceback__)
         if not any(part in frame.f_code.co_filename for part in _OURS)
     ]
-    users = (CELL_PREFIX, "/outputs/", "/inputs/")
+    users = (CELL_PREFIX, _TIMED, "/outputs/", "/inputs/")
     shown = [frame for frame in frames[:-1] if frame[0].startswith(users)] + frames[-1:]
-    lines = [_frame(*frame, cell_file) for frame in shown[: _MAX_FRAMES // 2]]
+    lines = [_frame(*frame, cell_files) for frame in shown[: _MAX_FRAMES // 2]]
     if len(shown) > _MAX_FRAMES:
         lines.append(f"[{len(shown) - _MAX_FRAMES} more frames]")
     rest = shown[_MAX_FRAMES // 2 :][-_MAX_FRAMES // 2 :]
-    return lines + [_frame(*frame, cell_file) for frame in rest]
+    return lines + [_frame(*frame, cell_files) for frame in rest]
 
 
-def _frame(file: str, number: int | None, function: str, cell_file: str) -> str:
+def _frame(file: str, number: int | None, function: str, cell_files: set[str]) -> str:
     if file.startswith(CELL_PREFIX):
-        place = "This cell" if file == cell_file else "An earlier cell"
+        place = "This cell" if file in cell_files else "An earlier cell"
+    elif file.startswith(_TIMED):
+        place = "The timed code"
     else:
         place = file.rpartition("-packages/")[2]
     inside = "" if function == "<module>" else f", in {function}"
     source = linecache.getline(file, number or 0).strip()[:_MAX_LINE]
+    if source.startswith("get_ipython().run_"):
+        source = ""  # IPython's translation of a magic, which the user never wrote
     return f"{place}, line {number}{inside}" + (f"\n    {source}" if source else "")
