@@ -15,7 +15,7 @@ def describe(policies: list[Json], labels: dict[str, str]) -> dict[str, str]:
     if all(_closes([one["spec"] for one in chosen], way) for way in ("Ingress", "Egress")):
         return {
             "network_denied_by": "filter and NetworkPolicy",
-            "network_policy": f"all traffic is denied by {names}; enforcement was not tested",
+            "network_policy": f"all traffic is denied by {names} (enforcement was not tested)",
         }
     found = f"some traffic is allowed under {names}" if chosen else "none selects the pod"
     return {"network_denied_by": "filter", "network_policy": found}

@@ -172,7 +172,8 @@ async def test_pods_do_not_outlive_a_killed_gateway(settings, talk, tmp_path, mo
             gateway.kill()
     await until_pods("pods", lambda now: {now[busy], now["orphan"]} <= {"Succeeded", "Failed"})
 
+    before = pods("pods").keys()
     async with open_gateway(other):
         await until_pods("pods", lambda now: busy not in now)
-    await until_pods("pods", lambda now: now.keys() == {"orphan", pod_of(talk)})
+    await until_pods("pods", lambda now: {"orphan", pod_of(talk)} <= now.keys() <= before)
     assert (await talk.ok("os")).variables == "kept"

@@ -123,7 +123,7 @@ def test_the_invoice_job_runs_and_its_notebook_verifies_offline(release):
     (enforced,) = (started["enforced"] for started in events(notebook, "sandbox_started"))
     assert enforced["backend"] == "kubernetes"
     assert enforced["details"]["network_denied_by"] == "filter and NetworkPolicy"
-    assert "NetworkPolicy: `all traffic is denied by deny-all;" in notebook
+    assert "NetworkPolicy: `all traffic is denied by deny-all (enforcement" in notebook
     assert enforced["details"]["deadline_seconds"] == "43200"
 
 
