@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import queue
+import re
 import sys
 import threading
 import traceback
@@ -62,14 +63,22 @@ class _JsonLines(logging.Handler):
                 self._stream.flush()
 
 
+def _message(record: logging.LogRecord) -> str:
+    """What goes into a library's message, a warning or an exception may be a client's text."""
+    if record.name.partition(".")[0] == "kernelgateway":
+        return record.getMessage()
+    if record.name == "py.warnings":
+        place_and_kind = re.match(r".*?:\d+: \w+", record.getMessage())
+        return place_and_kind[0] if place_and_kind else "A warning"
+    return str(record.msg).partition("\n")[0]
+
+
 def _line(record: logging.LogRecord) -> dict[str, Any]:
-    # What a library puts into a message, or anything into an exception, may be a client's text.
-    ours = record.name.partition(".")[0] in ("kernelgateway", "py")
     line = {
         "time": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "level": record.levelname.lower(),
         "logger": record.name,
-        "message": record.getMessage() if ours else str(record.msg).partition("\n")[0],
+        "message": _message(record),
         **{name: fact for name in _FACTS if (fact := getattr(record, name, None)) is not None},
     }
     if record.exc_info and record.exc_info[0]:

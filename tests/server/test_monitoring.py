@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import threading
+import warnings
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -92,6 +93,14 @@ def test_a_fault_is_a_plain_500_and_its_log_line_has_frames_but_no_text(gateway,
     lines = map(json.loads, stream.getvalue().splitlines())
     fault = next(line for line in lines if line.get("exception") == "KeyError")
     assert fault["traceback"][-1].endswith("in broken")
+
+
+def test_a_warning_is_logged_by_its_place_and_kind_alone():
+    with logging_to(stream := io.StringIO()):
+        warnings.warn_explicit("about private text", UserWarning, "library.py", 7)
+    lines = map(json.loads, stream.getvalue().splitlines())
+    messages = [line["message"] for line in lines if line["logger"] == "py.warnings"]
+    assert messages == ["library.py:7: UserWarning"]
 
 
 def test_a_log_that_nobody_reads_blocks_nothing_and_counts_what_it_drops():
