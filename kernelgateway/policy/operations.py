@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 from pydantic.config import JsonValue
 
 _NAME_PART = r"[^/\\\x00-\x1f\x7f]"
@@ -18,6 +18,12 @@ Value = (
     | Annotated[int, Field(gt=-(10**38), lt=10**38)]
     | FiniteFloat
 )
+# In JSON Schema, 2.0 is an integer too.
+_LineNumber = Annotated[
+    int,
+    Field(ge=0, le=200),
+    BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n),
+]
 
 
 class _Strict(BaseModel):
@@ -43,10 +49,8 @@ class _OnTable(_Strict):
     delimiter: Literal[",", ";", "\t", "|"] | None = Field(
         default=None, description="What separates the fields of a text file. Detected by default."
     )
-    header_line: int | None = Field(
+    header_line: _LineNumber | None = Field(
         default=None,
-        ge=0,
-        le=200,
         description="The line with the column names, from 1, or 0 for none. Detected by default.",
     )
     decimal: Literal[".", ","] | None = Field(

@@ -49,7 +49,8 @@ def test_output_streams_while_the_cell_runs_and_an_interrupt_ends_it(gateway, ch
         pieces, text = sse.iter_text(), ""
         while "begun" not in text:
             text += next(pieces)
-        assert gateway.http.get(chat).json()["state"] == "busy"
+        assert (info := gateway.http.get(chat).json())["state"] == "busy"
+        assert info in gateway.http.get("/v1/conversations").json()["conversations"]
         assert gateway.http.post(f"{chat}/interrupt").status_code == 200
         first, *_, (name, result) = events_in(text + "".join(pieces))
     content = {"name": "stdout", "text": "begun\n"}
@@ -86,6 +87,14 @@ def test_a_refusal_after_a_stream_has_opened_is_an_error_event(gateway):
         assert http.delete(path).status_code == 204
 
 
+def test_a_repeated_key_gives_its_result_after_the_end_and_a_new_one_is_refused(gateway):
+    with conversation_on(gateway.http) as path:
+        first = run(gateway.http, path, "1", {"Idempotency-Key": "old"})
+    assert run(gateway.http, path, "1", {"Idempotency-Key": "old"}) == first
+    new = gateway.http.post(f"{path}/cells", json={"code": "1"}, headers={"Idempotency-Key": "new"})
+    assert refusal(new) == (409, "conversation_ended")
+
+
 def test_a_restart_loses_variables_and_says_so(gateway, chat):
     run(gateway.http, chat, "before = 1")
     assert gateway.http.post(f"{chat}/restart").status_code == 200
@@ -95,7 +104,7 @@ def test_a_restart_loses_variables_and_says_so(gateway, chat):
 
 def test_an_operation_runs_as_a_cell(gateway, chat):
     gateway.http.put(f"{chat}/inputs/sums.csv", content=b"amount\n0.1\n0.2\n")
-    asked = {"operation": "total", "input": "sums.csv", "columns": ["amount"]}
+    asked = {"operation": "total", "input": "sums.csv", "columns": ["amount"], "header_line": 1.0}
     key = {"Idempotency-Key": "total"}
     first, again = (gateway.http.post(f"{chat}/operations", json=asked, headers=key) for _ in "12")
     assert json.loads(first.json()["stdout"])["total"] == "0.3"

@@ -30,7 +30,8 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
         one, other = create(running), create(running)
         waiting = f"{one}/cells/{run(running.http, one, 'import shutil')['id']}"
         body = json.dumps({"code": "import time; time.sleep(1); open('kept', 'w').write('a')"})
-        plain = begin(running, f"POST {one}/cells", {}, body.encode())
+        key = {"Idempotency-Key": "before the shutdown"}
+        plain = begin(running, f"POST {one}/cells", key, body.encode())
         streamed = begin(running, f"POST {other}/cells", EVENTS, body.encode())
         until(lambda: [running.http.get(p).json()["cells"] for p in (one, other)] == [2, 1])
 
@@ -38,7 +39,8 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
         until(lambda: running.http.get("/healthz").status_code == 503)
         assert running.http.get("/livez").status_code == 200
         assert refusal(running.http.post("/v1/conversations")) == (503, "shutting_down")
-        assert answer(plain).json()["status"] == "ok"
+        retried = run(running.http, one, "", key)
+        assert (answer(plain).json(), retried["status"]) == (retried, "ok")
         assert events_in(answer(streamed).text)[-1][1]["status"] == "ok"
         running.stop()
 
@@ -46,6 +48,7 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
         assert running.server.first_token is None
         result = run(running.http, other, "open('kept').read()")
         assert (result["value"], result["variables"]) == ("'a'", "lost")
+        assert run(running.http, one, "", key) == retried
         approver = running.client(running.make_token("approver", ["approver"]))
         decision = {"approve": True, "code_sha256": hashlib.sha256(b"import shutil").hexdigest()}
         assert approver.post(f"{waiting}/approval", json=decision).status_code == 200
