@@ -210,6 +210,14 @@ def pending_approvals(database: Connection, tenant: str | None) -> list[PendingA
     return pending
 
 
+def count_waiting(database: Connection, conversation: str) -> int:
+    query = (
+        "SELECT count(*) FROM open_cells CROSS JOIN conversations ON id = conversation"
+        " WHERE waiting AND tenant = (SELECT tenant FROM conversations WHERE id = ?)"
+    )
+    return int(database.execute(query, (conversation,)).fetchone()[0])
+
+
 def count_open(database: Connection, tenant: str) -> int:
     query = (
         "SELECT count(*) FROM conversations INDEXED BY conversations_open"

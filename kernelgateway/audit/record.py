@@ -136,6 +136,10 @@ class Record:
         """Of one tenant, or of all."""
         return await self._ask(queries.pending_approvals, tenant)
 
+    async def count_waiting(self, conversation: str) -> int:
+        """The cells that wait for an approver, in the whole tenant of this conversation."""
+        return await self._ask(queries.count_waiting, conversation)
+
     async def count_open(self, tenant: str) -> int:
         return await self._ask(queries.count_open, tenant)
 

@@ -12,7 +12,7 @@ from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.pool import Full
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace import Listener, Workspace
-from kernelgateway.errors import Unavailable
+from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.outputs.result import describe
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
@@ -76,6 +76,9 @@ class Runner:
             )
             return await self.conclude(finished, begun, [submitted])
         if verdict.action == "approve":
+            most = self._services.settings.max_pending_approvals
+            if await self._services.record.count_waiting(self._conversation) >= most:
+                raise TooMany("too_many_approvals", f"{most} cells already wait for an approver.")
             requested = approvals.request(submitted, self.profile.policy.approval_seconds)
             try:
                 await self._journal.write(submitted, requested)

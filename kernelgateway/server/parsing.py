@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from kernelgateway.errors import Invalid, TooLarge
+from kernelgateway_supervisor.link import has_too_many_values
 
 _PROBLEMS_SHOWN = 5
 # Each value costs an object, and perhaps an error, on the event loop. The largest filter fits.
@@ -24,7 +25,7 @@ def adapter(model: Any) -> TypeAdapter[Any]:
 
 def parse_body(model: Any, body: bytes | bytearray) -> Any:
     """An empty body counts as `{}`. NaN and deep nesting are refused."""
-    if len(body) > _VALUES and _has_too_many_values(body):
+    if has_too_many_values(bytes(body), _VALUES):
         raise TooLarge("body_too_large", f"A body may hold {_VALUES} JSON values.")
     try:
         value = _parsed(body.removeprefix(codecs.BOM_UTF8) or b"{}")
@@ -58,15 +59,6 @@ def _parsed(body: bytes | bytearray) -> Any:
                 case {"code": str(code), **rest}:
                     return from_json(json.dumps(rest), allow_inf_nan=False) | {"code": code}
         raise
-
-
-def _has_too_many_values(body: bytes | bytearray) -> bool:
-    """Counts the punctuation outside strings, without parsing."""
-    unescaped = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * _VALUES:
-        return True
-    outside = b"".join(unescaped.split(b'"')[::2])
-    return sum(map(outside.count, b",[{")) > _VALUES
 
 
 def _validated(model: Any, values: dict[str, Any], kind: str) -> Any:

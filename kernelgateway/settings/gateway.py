@@ -52,6 +52,7 @@ class Settings(Section):
     max_sandboxes: PositiveInt = 600
     max_conversations: PositiveInt = 1000
     max_queued_cells: PositiveInt = 16
+    max_pending_approvals: PositiveInt = 200
     shutdown_seconds: float = Field(70, ge=0)
 
     scanner: Scanner | None = None

@@ -12,10 +12,10 @@ from tests.talks import CALLER, Talk, settings_for
 @pytest.fixture(scope="module")
 async def small(tmp_path_factory):
     caps = {"max_sandboxes": 3, "max_conversations": 2, "max_queued_cells": 2}
+    caps["max_pending_approvals"] = 1
+    profile = {"pool": 2, "policy": {"names": {"shutil": "approve"}}}
     folder = tmp_path_factory.mktemp("data")
-    async with open_gateway(
-        settings_for("local", folder, {"default": {"pool": 2}}, **caps)
-    ) as made:
+    async with open_gateway(settings_for("local", folder, {"default": profile}, **caps)) as made:
         yield made
 
 
@@ -57,3 +57,12 @@ async def test_a_full_queue_refuses_at_once(small):
         talk.conversation.interrupt()
         results = await asyncio.gather(first, *waiting)
         assert [result.status for result in results] == ["interrupted", "ok", "ok"]
+
+
+async def test_a_tenants_pending_approvals_have_a_cap(small):
+    async with await Talk.start(small) as second:
+        async with await Talk.start(small) as first:
+            assert (await first.run("import shutil")).status == "pending_approval"
+            with pytest.raises(TooMany, match="wait for an approver"):
+                await second.run("import shutil")
+        assert (await second.run("import shutil")).status == "pending_approval"
