@@ -29,7 +29,7 @@ def arrivals(server):
     return [arrival.result() for arrival in arrived]
 
 
-def warm(server, cells=1000):
+def warm(server, cells=200):
     with Kernel(server) as kernel:
         kernel.run("pass")
         settle()
@@ -51,27 +51,25 @@ def idle_memory(server, conversations=20):
         return [(pss(server) - before) / conversations]
 
 
+# The servers take turns in each round, so that a change in the machine's speed touches them all.
 MEASURES = {
-    "new conversation to a first pandas result": (arrivals, milliseconds),
-    "warm `print(1)`": (warm, milliseconds),
-    "30 new conversations, two at a time": (burst, lambda seconds: f"{seconds[0]:.2f} s"),
-    "memory for each idle conversation": (idle_memory, lambda sizes: f"{sizes[0]:.1f} MiB"),
+    "new conversation to a first pandas result": (arrivals, 1, milliseconds),
+    "warm `print(1)`": (warm, 10, milliseconds),
+    "30 new conversations, two at a time": (burst, 1, lambda seconds: f"{seconds[0]:.2f} s"),
+    "memory for each idle conversation": (idle_memory, 1, lambda sizes: f"{sizes[0]:.1f} MiB"),
 }
 
 
 def main(backends, new_folder):
-    table("server", *MEASURES)
-    peer = None
-    for server in (Peer(new_folder()), *(Served(name, new_folder()) for name in backends)):
-        figures = []
-        with server:
-            new_conversation(server)
-            for measure, _ in MEASURES.values():
+    table("measure", "peer", *backends)
+    with contextlib.ExitStack() as stack:
+        servers = [Peer(new_folder()), *(Served(name, new_folder()) for name in backends)]
+        for server in servers:
+            new_conversation(stack.enter_context(server))
+        for name, (measure, rounds, show) in MEASURES.items():
+            figures = {server: [] for server in servers}
+            for server in servers * rounds:
                 settle()
-                figures.append(measure(server))
-        peer = peer or figures
-        cells = [
-            show(ours) + (f", {median(theirs) / median(ours):.1f}×" if ours is not theirs else "")
-            for (_, show), ours, theirs in zip(MEASURES.values(), figures, peer, strict=True)
-        ]
-        row(server.backend, *cells)
+                figures[server] += measure(server)
+            peer, *ours = figures.values()
+            row(name, show(peer), *(f"{show(f)}, {median(peer) / median(f):.2f}×" for f in ours))
