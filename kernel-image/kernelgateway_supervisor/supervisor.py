@@ -1,8 +1,8 @@
 """Pid 1: one thread that relays the link, obeys the gateway's commands and watches the kernel.
 
-Invariants: outside `resume` … `pause`, and the start of a new kernel, every other process is
-stopped. Nothing here waits for the kernel to read or write. When the link closes this process
-exits, and the sandbox with it.
+Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied.
+Outside that span, and the start of a new kernel, every other process is stopped. Nothing here waits
+for the kernel to read or write. When the link closes this process exits, and the sandbox with it.
 """
 
 import contextlib
@@ -27,6 +27,11 @@ from kernelgateway_supervisor.terms import Terms
 _WATCH_SECONDS = 0.01
 # Most cells are over by then, and all that they put out crosses the link in one write.
 _QUICK_CELL_SECONDS = 0.003
+# The last ZeroMQ frames of a request that went well. Forging them only stops the kernel early.
+_ENDINGS = {
+    Channel.SHELL: b'\0\x0f{"status":"ok"}',
+    Channel.IOPUB: b'\0\x1a{"execution_state":"idle"}',
+}
 _READ_BYTES = 1 << 16
 _SUMMARY_BYTES = 1 << 17
 
@@ -81,6 +86,7 @@ class _Supervisor:
         self._kernel: children.KernelProcess | None = None
         self._unsent: dict[Channel, bytearray] = {}
         self._running = self._just_resumed = False
+        self._ended: dict[Channel, bool] = {}
         self._limit: str | None = None
         self._next_watch = 0.0
 
@@ -102,6 +108,8 @@ class _Supervisor:
             self._just_resumed = False
             for key, _ in self._selector.select(_WATCH_SECONDS if self._running else None):
                 key.data()
+            if self._running and all(map(self._ended.get, _ENDINGS)):
+                self._do_pause()
             if self._running and time.monotonic() >= self._next_watch:
                 self._watch()
 
@@ -122,6 +130,7 @@ class _Supervisor:
         pipes = (stream.writable for stream in self._streams)
         self._kernel = children.fork_kernel(self._preloaded, self._terms, *pipes)
         self._running = self._meter.starting = True
+        self._ended = {}
         self._unsent = {channel: bytearray() for channel in self._kernel.sockets}
         for channel, connection in self._kernel.sockets.items():
             connection.setblocking(False)
@@ -130,13 +139,13 @@ class _Supervisor:
 
     def _do_resume(self) -> None:
         self._meter.begin()
-        self._limit = None
+        self._limit, self._ended = None, {}
         self._running = self._just_resumed = True
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         self._signal_all(signal.SIGCONT)
 
     def _do_interrupt(self) -> None:
-        if self._kernel:
+        if self._kernel and self._running:
             processes.kill_all_but(self._kernel.pid)
             os.kill(self._kernel.pid, signal.SIGINT)
             os.kill(self._kernel.pid, signal.SIGCONT)
@@ -145,8 +154,11 @@ class _Supervisor:
         self._kill()
         return {}
 
-    def _do_pause(self) -> dict[str, Any]:
+    def _do_pause(self) -> None:
+        if not self._running:
+            return
         self._stop_everything()
+        self._empty_outbox()  # the gateway reads the reply while we measure
         self._watch()
         self._meter.starting = False
         for stream in self._streams:
@@ -154,12 +166,13 @@ class _Supervisor:
             if skipped:
                 self._emit("skipped", stream=stream.channel.name.lower(), size=skipped)
             self._send(stream.channel, tail)
-        return {
-            "cpu_seconds": self._meter.cpu_seconds,
-            "peak_memory_bytes": self._meter.peak or None,
+        self._emit(
+            "paused",
+            cpu_seconds=self._meter.cpu_seconds,
+            peak_memory_bytes=self._meter.peak or None,
             **self._outputs.scan(self._terms.artifacts, self._terms.inodes),
-            "still_open": self._changed_and_open()[:10],
-        }
+            still_open=self._changed_and_open()[:10],
+        )
 
     def _changed_and_open(self) -> list[str]:
         if not (self._kernel and self._outputs.changed):
@@ -270,6 +283,7 @@ class _Supervisor:
             for stream in self._streams:
                 stream.drain()
         self._send(channel, data)
+        self._ended[channel] = data.endswith(_ENDINGS.get(channel, b""))
 
     def _flush(self, channel: Channel) -> None:
         assert self._kernel

@@ -39,11 +39,12 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> Supervisor:
     return Supervisor(sandbox, terms, unanswered)
 
 
-async def make_ready(supervisor: Supervisor, profile: Profile) -> None:
+async def make_ready(supervisor: Supervisor, profile: Profile, *, rehearse: bool) -> None:
+    """With `rehearse` it takes longer, and its first cell is quicker."""
     sandbox = supervisor.sandbox
     try:
         image = await supervisor.configure()
-        observed = await start_kernel(supervisor, profile)
+        observed = await start_kernel(supervisor, profile, rehearse=rehearse)
     except SandboxLost:
         message = f"The sandbox did not start: {(await supervisor.loss()).detail}."
         raise Unavailable("sandbox_failed", message) from None
@@ -55,12 +56,14 @@ async def make_ready(supervisor: Supervisor, profile: Profile) -> None:
         raise Unavailable("sandbox_refused", message)
 
 
-async def start_kernel(supervisor: Supervisor, profile: Profile) -> Observed:
+async def start_kernel(
+    supervisor: Supervisor, profile: Profile, *, rehearse: bool = False
+) -> Observed:
     """Ready means that a request was answered on both channels, so no first output is lost."""
     observed = await supervisor.start_kernel()
     output = Collector(profile)
     exchange = Exchange(supervisor, Request(output, None))
-    ending = await exchange.run("kernel_info_request", {}, _READY_SECONDS)
+    ending = await exchange.run("kernel_info_request", {"rehearse": rehearse}, _READY_SECONDS)
     if ending.stopped:
         said = "".join(part.get("text", "") for part in output.finish().outputs)
         cause = ending.detail or f"it reached the limit `{ending.stopped}`"

@@ -70,7 +70,7 @@ class Pool:
                 if (supervisor := self._warm[name].popleft()).alive:
                     return supervisor
             await self._make_room()
-            starting = self._spawn(self._start(name))
+            starting = self._spawn(self._start(name, awaited=True))
             try:
                 return await asyncio.shield(starting)
             except asyncio.CancelledError:
@@ -101,7 +101,7 @@ class Pool:
             await asyncio.sleep(0.01)
         self._count += 1
 
-    async def _start(self, name: str) -> Supervisor:
+    async def _start(self, name: str, *, awaited: bool) -> Supervisor:
         """The caller has reserved a place."""
         profile = self._settings.profiles[name]
         supervisor = None
@@ -112,7 +112,7 @@ class Pool:
                 sandbox = await self._backend.start(profile)
                 supervisor = launch.supervise(sandbox, profile, self._brokers[name])
                 self._watch(name, supervisor)
-                await launch.make_ready(supervisor, profile)
+                await launch.make_ready(supervisor, profile, rehearse=not awaited)
         except BaseException as error:
             self.problem = str(error)
             metrics.STARTS.labels(name, "failed").inc()
@@ -169,7 +169,7 @@ class Pool:
                 await asyncio.wait_for(self._closing.wait(), delay)
             if self._count < self._settings.max_sandboxes and not self._closing.is_set():
                 self._count += 1
-                self._warm[name].append(await self._start(name))
+                self._warm[name].append(await self._start(name, awaited=False))
         except Unavailable as error:
             if not self._closing.is_set():
                 log.warning("A sandbox for profile %s did not start: %s", name, error)

@@ -49,8 +49,8 @@ class Exchange:
         supervisor, request, kernel = self._supervisor, self._request, self._supervisor.kernel
         begun = time.monotonic()
         ending = Ending(None)
+        supervisor.resume(request.output)
         if kernel:
-            supervisor.resume(request.output)
             kernel.send(request, msg_type, content, seed)
         try:
             ending.stopped = await self._wait(seconds)

@@ -52,11 +52,14 @@ class Link:
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Wait for `condition`, the end of the link or the time. Tells whether it holds."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not (condition() or self.closed):
-                    self._changed.clear()
-                    await self._changed.wait()
+        deadline = time.monotonic() + seconds
+        while not (condition() or self.closed) and (left := deadline - time.monotonic()) > 0:
+            self._changed.clear()
+            timer = asyncio.get_running_loop().call_later(left, self.changed)
+            try:
+                await self._changed.wait()
+            finally:
+                timer.cancel()
         return bool(condition())
 
     def charge(self, since: float) -> None:

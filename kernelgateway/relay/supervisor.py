@@ -84,6 +84,7 @@ class Supervisor:
         self._unanswered = unanswered
         self._events = MessageReader((1 << 20) + terms.artifacts * 8192)
         self._answers: list[dict[str, Any]] | None = None
+        self._paused: dict[str, Any] | None = None
         self._output: Collector | None = None
         self._receive_file: Callable[[bytes], Awaitable[None]] | None = None
         self._stray_bytes = 0
@@ -122,8 +123,9 @@ class Supervisor:
         return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
 
     def resume(self, output: Collector) -> None:
-        self.limit = self.exit_code = None
-        self._output, self._stray_bytes = output, 0
+        if self.kernel:
+            self.limit = self.exit_code = None
+        self._output, self._paused, self._stray_bytes = output, None, 0
         self.link.send(Channel.CONTROL, message({"do": "resume"}), with_next=True)
 
     def interrupt(self) -> None:
@@ -134,10 +136,12 @@ class Supervisor:
         self._drop_kernel()
 
     async def pause(self, seconds: float = COMMAND_SECONDS) -> Paused:
-        try:
-            return await self._ask(Paused, "pause", seconds)
-        finally:
-            self._output = None
+        """After a good reply the supervisor pauses by itself, which spares a round trip."""
+        if self._paused is None:
+            self._tell("pause")
+            await self.link.until(lambda: self._paused, seconds)
+        self._output = None
+        return self._checked(Paused, "pause", self._paused)
 
     async def undo(self, seconds: float = COMMAND_SECONDS) -> list[str]:
         """Gives the names of the files that must be restored."""
@@ -194,9 +198,12 @@ class Supervisor:
         self._tell(command, **arguments)
         await self.link.until(lambda: answers, seconds)
         self._answers = None
+        return self._checked(shape, command, answers[0] if answers else None)
+
+    def _checked(self, shape: type[M], command: str, answer: dict[str, Any] | None) -> M:
         try:
-            if answers:
-                return shape.model_validate(answers[0])
+            if answer:
+                return shape.model_validate(answer)
             self.remove(f"the sandbox did not answer `{command}` in time")
         except ValidationError:
             self.remove(f"the sandbox sent a malformed answer to `{command}`")
@@ -225,6 +232,8 @@ class Supervisor:
         match event:
             case {"event": "done"} if self._answers == []:
                 self._answers.append(event)
+            case {"event": "paused"} if self._paused is None:
+                self._paused = event
             case {"event": "limit", "limit": str(limit)} if limit in _LIMITS:
                 self.limit = limit
             case {"event": "exited", "code": int(code)} if abs(code) < 256:

@@ -95,3 +95,25 @@ async def test_cycles_leave_nothing_behind(backend, tmp_path, monkeypatch):
             assert len(talks.engine_holds(owner)) <= 2
     if backend in ("docker", "runsc"):
         assert talks.engine_holds(owner) == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "where = %pwd\nwhere == '/outputs'",
+        "pass\n  \n/bool 1",
+        "pass\n,bool a",
+        "len?\nTrue",
+        "async def one(): yield True\nasync for found in one(): pass\nfound",
+    ],
+)
+async def test_ipythons_own_syntax_works(talk, code):
+    assert await talk.value(code) == "True"
+
+
+async def test_a_warm_kernel_starts_with_no_names(core):
+    warm = core.services.pool._warm["default"]
+    for _ in range(2):  # the first sandbox of all was started for a caller
+        await eventually(lambda: warm)
+        async with await Talk.start(core) as talk:
+            assert (await talk.ok("%who_ls")).value == "[]"

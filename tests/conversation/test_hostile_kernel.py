@@ -10,9 +10,11 @@ from tests.talks import notices
 TAKE_OVER = """
 import json, socket, sys, traceback
 publisher = get_ipython().publisher
-session, iopub, parent = publisher._session, publisher._socket, publisher._parent
+from jupyter_client.session import Session
+session, iopub, parent = Session(key=b''), publisher._socket, json.loads(publisher._parent)
+session.copy_threshold = sys.maxsize
 served = next(f.f_locals for f, _ in traceback.walk_stack(None) if f.f_code.co_name == 'serve')
-shell, identities = served['requests'], served['identities']
+shell, identities = served['requests'], served['request'].identity
 
 def connections():
     for number in range(3, 64):
@@ -112,5 +114,32 @@ async def test_a_forged_reply_buys_no_time(talk):
 
 
 async def test_a_silent_kernel_is_a_timeout(talk):
-    result = await hostile(talk, "session.send = lambda *_, **__: None", timeout=0.3)
+    silence = "sys.modules['kernelgateway_ipython.messages'].send = lambda *_: None"
+    result = await hostile(talk, silence, timeout=0.3)
     assert (result.status, result.variables) == ("timeout", "lost")
+
+
+async def test_forged_endings_only_stop_the_kernel(talk):
+    code = (
+        "session.send(iopub, 'status', b'{\"execution_state\":\"idle\"}')\n"
+        "session.send(shell, 'execute_reply', b'{\"status\":\"ok\"}', None, identities)\n"
+        "time.sleep(0.5); print('still running')"
+    )
+    result = await hostile(talk, code, timeout=1)
+    assert (result.status, result.variables, result.stdout) == ("timeout", "lost", "")
+
+
+async def test_an_interrupt_between_two_frames_breaks_no_message(talk):
+    code = """
+class Interrupting:
+    def send(self, *frame):
+        publisher._socket = iopub
+        iopub.send(*frame)
+        signal.raise_signal(signal.SIGINT)
+publisher._socket = Interrupting()
+display('whole')
+"""
+    result = await hostile(talk, f"import signal\n{code}")
+    assert (result.error.name, result.variables) == ("KeyboardInterrupt", "kept")
+    assert "whole" in result.text
+    assert await talk.value("1") == "1"

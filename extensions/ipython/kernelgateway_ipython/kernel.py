@@ -9,7 +9,6 @@ import asyncio
 import builtins
 import concurrent.futures.thread
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -26,8 +25,8 @@ from IPython.core.profiledir import ProfileDir
 from jupyter_client.session import Session
 from traitlets.config import Config
 
-from kernelgateway_ipython import calls, egress, libraries, tools
-from kernelgateway_ipython.publisher import Publisher, pack
+from kernelgateway_ipython import calls, egress, libraries, messages, tools
+from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
@@ -49,15 +48,14 @@ class SandboxKernel(IPythonKernel):
     _interrupted = False
 
     def serve(self, shell_fd: int, iopub_fd: int, calls_fd: int, terms: "Terms") -> NoReturn:
-        assert self.session
-        self.session.pid = self._pid = os.getpid()
+        self._pid = os.getpid()
         context = zmq.Context()
         context.max_sockets = 8
         requests = _adopt(context.socket(zmq.ROUTER), shell_fd)
         iopub = context.socket(zmq.XPUB)
         iopub.xpub_nodrop = 1
         _adopt(iopub, iopub_fd)
-        self._publisher = self.shell.publisher = Publisher(self.session, iopub, terms)
+        self._publisher = self.shell.publisher = Publisher(iopub, terms)
         self._stdio = Stdio()
         self._opened: set[str] = set()
         calls.connect(calls_fd, terms.call_bytes)
@@ -70,23 +68,21 @@ class SandboxKernel(IPythonKernel):
 
         iopub.recv()  # the gateway's subscription: from here on, nothing is lost
         while True:
-            identities, frames = self.session.feed_identities(requests.recv_multipart())
-            request = self.session.deserialize(frames)
+            request = messages.receive(requests)
             reply, report = self._answer(request)
-            reply_type = request["msg_type"].replace("_request", "_reply")
             self._publisher.end()  # first, since the supervisor takes the reply as its cue
-            self.session.send(requests, reply_type, reply, request, identities, metadata=report)
+            messages.reply(requests, request, reply, report)
 
-    def _answer(self, request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        if (seed := request["metadata"].get("seed")) is not None:
+    def _answer(self, request: messages.Request) -> tuple[dict[str, Any], dict[str, Any]]:
+        if (seed := request.metadata.get("seed")) is not None:
             libraries.seed(seed)
         self._opened.clear()
         if not _has_a_folder():
             os.chdir("/outputs")
         try:
             with self._open_to_interrupts():
-                self._publisher.begin(request["header"])
-                reply = self._run(request["msg_type"], request["content"])
+                self._publisher.begin(request.header)
+                reply = self._run(request.kind, request.content)
         except BaseException as error:
             reply = {"status": "error", **error_content(error, cell_files)}
         if os.getpid() != self._pid:
@@ -111,6 +107,8 @@ class SandboxKernel(IPythonKernel):
         if msg_type == "inspect_request":
             reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])
             return reply
+        if content.get("rehearse"):
+            libraries.rehearse(self.shell)
         return {"status": "ok"}
 
     @contextlib.contextmanager
@@ -139,15 +137,11 @@ def make_kernel() -> SandboxKernel:
     config.IPCompleter.use_jedi = False
     warnings.filterwarnings("ignore", "To exit: use")
     warnings.filterwarnings("ignore", "IProgress not found")
-    session = Session(username="kernel")
-    session.key = b""  # the gateway does not sign
-    session.copy_threshold = sys.maxsize  # to send without a copy, pyzmq starts a thread
-    session.pack, session.unpack = pack, json.loads
     # With a debugger, a kernel takes twice the time and memory to build.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
     kernel = SandboxKernel(
         config=config,
-        session=session,
+        session=Session(),
         shell_class=Shell,
         compiler_class=Compiler,
         profile_dir=ProfileDir.create_profile_dir("/tmp/ipython"),

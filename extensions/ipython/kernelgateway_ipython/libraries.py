@@ -32,6 +32,7 @@ plt.plot([1])
 plt.xticks([0]), plt.yticks([])
 """,
 }
+_REHEARSAL = """import io, pandas as pd; pd.read_csv(io.StringIO("a,b\\nx,1")).b.sum();"""
 
 
 def prepare(shell: Shell) -> None:
@@ -43,13 +44,24 @@ def prepare(shell: Shell) -> None:
     # Its monitor thread would outlive every cell that shows a progress bar.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
     when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
-    before = set(shell.user_ns)
     for library, code in _WARM_UPS.items():
-        if importlib.util.find_spec(library) and (error := shell.run(code)):
-            raise RuntimeError(f"{library} does not work: {error['traceback']}")
+        if importlib.util.find_spec(library):
+            _run_without_a_trace(shell, code)
     if fonts := sys.modules.get("matplotlib.font_manager"):
         # Each cached font holds a descriptor, whose number would mean another file after a fork.
         fonts._get_font.cache_clear()
+
+
+def rehearse(shell: Shell) -> None:
+    """A fork copies each page at its first write. One that waits in a pool has time for that."""
+    if "pandas" in sys.modules:
+        _run_without_a_trace(shell, _REHEARSAL)
+
+
+def _run_without_a_trace(shell: Shell, code: str) -> None:
+    before = set(shell.user_ns)
+    if error := shell.run(code):
+        raise RuntimeError(f"a library does not work: {error['traceback']}")
     for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
         del shell.user_ns[name]
 

@@ -4,8 +4,6 @@ The gateway enforces every cap itself. Cutting here keeps the head and tail of w
 to drop whole, and keeps a flood off the link.
 """
 
-import base64
-import json
 import os
 import sys
 import threading
@@ -13,9 +11,9 @@ from collections import deque
 from typing import Any
 
 import zmq
-from jupyter_client.session import Session
 
-from kernelgateway_ipython import calls, stdio
+from kernelgateway_ipython import calls, messages, stdio
+from kernelgateway_ipython.messages import pack
 from kernelgateway_supervisor.link import has_too_many_values
 from kernelgateway_supervisor.terms import Terms
 
@@ -24,44 +22,28 @@ _BYTES_PER_CHARACTER = 12
 _ENVELOPE_BYTES = 2048
 
 
-def pack(value: Any) -> bytes:
-    """ASCII JSON, so that a lone surrogate arrives and the gateway can show it."""
-    return json.dumps(value, default=_plain, skipkeys=True, separators=(",", ":")).encode()
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-
 class Publisher:
-    def __init__(self, session: Session, socket: "zmq.Socket[bytes]", terms: Terms) -> None:
-        self._session = session
+    def __init__(self, socket: "zmq.Socket[bytes]", terms: Terms) -> None:
         self._socket = socket
         self._terms = terms
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._parent: dict[str, Any] = {}
+        self._parent = b"{}"
         self._shown = 0
         self._skipped = 0
         self._tail: deque[tuple[bool, bytes]] = deque()
         self._clear_next = False
 
-    def begin(self, parent: dict[str, Any]) -> None:
+    def begin(self, parent: bytes) -> None:
         self._parent = parent
-        self.send("status", pack({"execution_state": "busy"}))
+        self.send("status", b'{"execution_state":"busy"}')
 
     def end(self) -> None:
-        self.send("status", pack({"execution_state": "idle"}))
+        self.send("status", b'{"execution_state":"idle"}')
 
     def send(self, msg_type: str, content: bytes) -> str:
         with self._lock:
-            header = self._session.msg_header(msg_type)
-            self._session.send(self._socket, msg_type, content, self._parent, header=header)  # type: ignore[arg-type]
-        return str(header["msg_id"])
+            return messages.send(self._socket, msg_type, self._parent, content)
 
     def output(self, msg_type: str, content: dict[str, Any]) -> None:
         if os.getpid() != self._pid:

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import hashlib
+import re
 import sys
 import traceback
 from typing import Any, NoReturn
@@ -11,7 +12,8 @@ from ipykernel.compiler import XCachingCompiler
 from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
-from traitlets import Type
+from IPython.core.inputtransformer2 import TransformerManager
+from traitlets import Instance, Type
 
 from kernelgateway_ipython.formatters import Formatter
 from kernelgateway_ipython.publisher import Publisher
@@ -27,6 +29,16 @@ class Compiler(XCachingCompiler):
         name = f"{CELL_PREFIX}{hashlib.sha256(raw_code.encode(errors='replace')).hexdigest()[:8]}>"
         cell_files.add(name)
         return name
+
+
+class _Transformer(TransformerManager):
+    """Tokenising is slow, and most cells have nothing that could be IPython's own syntax."""
+
+    _MAYBE_SPECIAL = re.compile(r"[%!?]|^\s*[,;/]")
+
+    def do_token_transforms(self, lines: list[str]) -> Any:
+        special = any(map(self._MAYBE_SPECIAL.search, lines))
+        return super().do_token_transforms(lines) if special else lines
 
 
 class _Value(DisplayHook):
@@ -71,6 +83,8 @@ class Shell(ZMQInteractiveShell):
     displayhook_class = Type(_Value)  # type: ignore[assignment]
     display_pub_class = Type(_Displays)  # type: ignore[assignment]
 
+    input_transformer_manager = Instance(_Transformer, ())
+
     configurables: list[Any]
     display_formatter: Formatter
     payload_manager: Any
@@ -98,6 +112,13 @@ class Shell(ZMQInteractiveShell):
         self.last_execution_result = None
         self.payload_manager.clear_payload()
         return self.error
+
+    def should_run_async(self, raw_cell: str, **options: Any) -> bool:
+        """The stock shell compiles every cell once more to find out."""
+        code = options.get("transformed_cell") or raw_cell
+        return ("await" in code or "async" in code) and super().should_run_async(
+            raw_cell, **options
+        )
 
     def init_display_formatter(self) -> None:
         self.display_formatter = Formatter(parent=self)

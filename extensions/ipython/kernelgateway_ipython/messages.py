@@ -1,0 +1,77 @@
+"""Jupyter messages as ZeroMQ frames, unsigned like the gateway's.
+
+jupyter_client's `Session` parses and writes the dates of every header, which takes longer than
+running a small cell. Here a parent's header stays the bytes that it came as.
+"""
+
+import base64
+import itertools
+import json
+import os
+import signal
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import zmq
+
+_DELIMITER = b"<IDS|MSG>"
+_MORE = int(zmq.SNDMORE)
+_HEADER = (
+    '{"msg_id":"%s","msg_type":"%s","username":"kernel","session":"%d","date":"%s","version":"5.3"}'
+)
+_numbers = itertools.count()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+_encode = json.JSONEncoder(default=_plain, skipkeys=True, separators=(",", ":")).encode
+
+
+def pack(value: Any) -> bytes:
+    """ASCII JSON, so that a lone surrogate arrives and the gateway can show it."""
+    return _encode(value).encode()
+
+
+@dataclass
+class Request:
+    identity: bytes
+    header: bytes
+    kind: str
+    metadata: dict[str, Any]
+    content: dict[str, Any]
+
+
+def receive(socket: "zmq.Socket[bytes]") -> Request:
+    identity, _, _, header, _, metadata, content = socket.recv_multipart()
+    parts = json.loads(b"[%b,%b,%b]" % (header, metadata, content))
+    return Request(identity, header, parts[0]["msg_type"], parts[1], parts[2])
+
+
+def send(
+    socket: "zmq.Socket[bytes]", kind: str, parent: bytes, content: bytes, metadata: bytes = b"{}"
+) -> str:
+    """Gives the message's id."""
+    id = f"{os.getpid()}_{next(_numbers)}"
+    header = _HEADER % (id, kind, os.getpid(), datetime.now(UTC).isoformat())
+    try:
+        # An interrupt between two frames would join half of this message to the next.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        for frame in (_DELIMITER, b"", header.encode(), parent, metadata):
+            socket.send(frame, _MORE)
+        socket.send(content)
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    return id
+
+
+def reply(socket: "zmq.Socket[bytes]", request: Request, content: Any, metadata: Any) -> None:
+    packed = pack(content), pack(metadata)
+    socket.send(request.identity, _MORE)
+    send(socket, request.kind.replace("_request", "_reply"), request.header, *packed)
