@@ -14,7 +14,7 @@ demo: .venv/ready
 	$(BIN)/kernelgateway demo
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-kubernetes: .venv/ready
 	.ci/test-kubernetes
