@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from kernelgateway.audit.tokens import Tokens
-from kernelgateway.server.app import serving
+from kernelgateway.server.app import new_loop, serving
 from kernelgateway.settings import Settings
 
 _PROFILES = {
@@ -75,7 +75,9 @@ class RunningGateway:
 
         def run():
             try:
-                self._stopped.set_result(asyncio.run(serve()))
+                with asyncio.Runner(loop_factory=new_loop) as runner:
+                    runner.run(serve())
+                self._stopped.set_result(None)
             except BaseException as error:
                 (self._stopped if started.done() else started).set_exception(error)
 

@@ -8,6 +8,7 @@ import rfc8785
 
 _LARGEST_INTEGER = 2**53 - 1
 _DEEPEST = 200
+_USUAL_DEPTH = 32
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, check_circular=False, sort_keys=True, separators=(",", ":")
 ).encode
@@ -23,11 +24,11 @@ def dumps(value: Any) -> bytes:
     The standard encoder is many times faster than rfc8785 on long text, and writes the same
     bytes for nearly all values.
     """
-    if _depth_exceeds(value, _DEEPEST):
-        raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
     try:
-        return _encode(_usual(value)).encode()
+        return _encode(_usual(value, _USUAL_DEPTH)).encode()
     except _Unusual:
+        if _depth_exceeds(value, _DEEPEST):
+            raise ValueError(f"it is nested more than {_DEEPEST} levels deep") from None
         return rfc8785.dumps(value)
 
 
@@ -45,16 +46,18 @@ def _depth_exceeds(value: Any, room: int) -> bool:
     return True
 
 
-def _usual(value: Any) -> Any:
+def _usual(value: Any, room: int) -> Any:
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
+    if not room:
+        raise _Unusual
     if kind is dict:
         # Keys sort by UTF-16 units, which is Python's order only below the surrogates.
         if all(type(key) is str and (key.isascii() or max(key) < "\ud800") for key in value):
-            return {key: _usual(inner) for key, inner in value.items()}
+            return {key: _usual(inner, room - 1) for key, inner in value.items()}
     elif kind is list:
-        return [_usual(inner) for inner in value]
+        return [_usual(inner, room - 1) for inner in value]
     elif (kind is int or kind is float) and abs(value) <= _LARGEST_INTEGER:
         if value == int(value):
             return int(value)

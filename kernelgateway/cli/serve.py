@@ -11,7 +11,7 @@ import click
 from kernelgateway.cli import options
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, progress, say
-from kernelgateway.server.app import Server, serving
+from kernelgateway.server.app import Server, new_loop, serving
 from kernelgateway.server.logs import configure_logging
 from kernelgateway.settings import Settings, load_settings
 
@@ -35,7 +35,8 @@ def command(config: Path | None, log_level: str, **flags: object) -> None:
     """Start the gateway. SIGTERM and Ctrl-C stop it once running cells have finished."""
     settings = load_settings(config, flags)
     configure_logging(log_level)
-    asyncio.run(_serve(settings))
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(_serve(settings))
 
 
 async def _serve(settings: Settings) -> None:
@@ -46,6 +47,7 @@ async def _serve(settings: Settings) -> None:
             starting = serving(settings, step if sys.stderr.isatty() else None)
             server = await opened.enter_async_context(starting)
         gc.freeze()  # or each full collection would walk every imported module, during some cell
+        gc.set_threshold(10_000)
         on_stop(stopping.set)
         _announce(server, settings)
         await stopping.wait()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
@@ -30,6 +31,15 @@ class Server:
     gateway: Gateway
     # Made at a first start that has no other token. It cannot be had again.
     first_token: str | None = field(repr=False)
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """The quickest event loop that this platform has."""
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
 
 
 @contextlib.asynccontextmanager

@@ -17,7 +17,10 @@ _FACTS = (
     *("caller", "tenant", "address"),
 )
 _BACKLOG_LINES = 10_000
+_BATCH_LINES = 50
 _FLUSH_SECONDS = 2
+# A line waits this long, so that writing it does not delay the reply that it tells of.
+_GATHER_SECONDS = 0.05
 
 
 def configure_logging(level: int | str = logging.INFO, stream: TextIO | None = None) -> None:
@@ -33,34 +36,50 @@ class _JsonLines(logging.Handler):
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._stream = stream
-        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._dropped = 0
+        # Each with the number that were dropped before it.
+        self._records: queue.SimpleQueue[tuple[logging.LogRecord, int] | None] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._taken = self._written = self._dropped = 0
         self._thread = threading.Thread(target=self._write, name="logs", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._lines.qsize() >= _BACKLOG_LINES:
+        if self._taken - self._written >= _BACKLOG_LINES:
             self._dropped += 1
-            return
-        try:
-            line = _line(record)
-        except Exception:
-            line = {"level": "error", "logger": record.name, "message": "A log call is malformed"}
-        if self._dropped:
-            line["lines_dropped"], self._dropped = self._dropped, 0
-        self._lines.put(json.dumps(line, default=str) + "\n")
+        else:
+            self._records.put((record, self._dropped))
+            self._taken, self._dropped = self._taken + 1, 0
 
     def close(self) -> None:
-        self._lines.put(None)
+        self._records.put(None)
+        self._closing.set()
         self._thread.join(_FLUSH_SECONDS)
         super().close()
 
     def _write(self) -> None:
-        while (line := self._lines.get()) is not None:
+        while True:
+            gathered = [self._records.get()]
+            if self._records.qsize() < _BATCH_LINES:
+                self._closing.wait(_GATHER_SECONDS)
+            while len(gathered) < _BATCH_LINES and not self._records.empty():
+                gathered.append(self._records.get())
             with contextlib.suppress(OSError, ValueError):
-                self._stream.write(line)
+                self._stream.write("".join(_text(*each) for each in gathered if each))
                 self._stream.flush()
+            self._written += len(gathered)
+            if None in gathered:
+                return
+
+
+def _text(record: logging.LogRecord, dropped: int) -> str:
+    try:
+        line = _line(record)
+    except Exception:
+        line = {"level": "error", "logger": record.name, "message": "A log call is malformed"}
+    if dropped:
+        line["lines_dropped"] = dropped
+    return json.dumps(line, default=str) + "\n"
 
 
 def _message(record: logging.LogRecord) -> str:

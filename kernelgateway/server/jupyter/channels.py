@@ -1,9 +1,10 @@
 """One client's WebSocket. A client that stops reading is cut off, and holds nothing up."""
 
 import asyncio
+import struct
 from typing import ClassVar
 
-from tornado.websocket import WebSocketClosedError, WebSocketHandler
+from tornado.websocket import WebSocketHandler
 
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, Refusal, TooMany
@@ -13,8 +14,8 @@ from kernelgateway.server.jupyter.kernel import Kernel
 _SOCKETS_FOR_A_KERNEL = 16
 # For the headers of a cell's messages, of which there can be some 3,000.
 _SPARE_BYTES = 8 << 20
-# What tornado keeps for each frame that has not left, apart from its bytes.
-_FRAME_OVERHEAD = 2 << 10
+# What tornado keeps for each write that has not left, apart from its bytes.
+_WRITE_OVERHEAD = 2 << 10
 # JSON may spend six bytes on one byte of code.
 _ESCAPE_BYTES = 6
 
@@ -29,6 +30,7 @@ class Channels(JupyterHandler, WebSocketHandler):
     session: str | None
     _kernel: Kernel
     _unsent = 0
+    _outbox: list[bytes]
 
     async def get(self, id: str) -> None:
         self.conversation = await self.find_open(id)
@@ -54,6 +56,7 @@ class Channels(JupyterHandler, WebSocketHandler):
         return self._stream.closed()
 
     def open(self, *_: str, **__: str) -> None:
+        self._outbox = []
         self._kernel.clients.append(self)
 
     async def on_message(self, message: str | bytes) -> None:
@@ -65,22 +68,28 @@ class Channels(JupyterHandler, WebSocketHandler):
             self._kernel.clients.remove(self)
 
     def deliver(self, frame: str) -> None:
-        cost = len(frame) + _FRAME_OVERHEAD
-        if self._unsent + cost > self._most_unsent:
+        """The frames of one turn of the loop leave in one write, which tornado has no call for."""
+        if self._unsent + len(frame) > self._most_unsent:
             self.hang_up(1008, "This client does not read its messages. Results are recorded.")
             return
-        try:
-            sending = self.write_message(frame)
-        except WebSocketClosedError:
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self._empty_outbox)
+        self._outbox.append(_text_frame(frame.encode()))
+        self._unsent += len(self._outbox[-1])
+
+    def _empty_outbox(self) -> None:
+        data, self._outbox = b"".join(self._outbox), []
+        if not data or self.ws_connection is None or self.ws_connection.is_closing():
             return
+        cost = len(data) + _WRITE_OVERHEAD
 
         def sent(sending: asyncio.Future[None]) -> None:
             self._unsent -= cost
             if not sending.cancelled():
                 sending.exception()  # the socket closed, which `on_close` hears
 
-        self._unsent += cost
-        sending.add_done_callback(sent)
+        self._unsent += _WRITE_OVERHEAD
+        self._stream.write(data).add_done_callback(sent)
 
     def check_token(self) -> bool:
         in_query = self.request.query_arguments.get("token", [b""])[-1]
@@ -93,5 +102,15 @@ class Channels(JupyterHandler, WebSocketHandler):
 
     def hang_up(self, code: int, reason: str) -> None:
         """tornado drops the connection, and its buffer, if the client does not answer in 5 s."""
+        self._empty_outbox()
         self.close(code, reason)
         self.on_close()
+
+
+def _text_frame(text: bytes) -> bytes:
+    """RFC 6455, 5.2: final, unmasked, and with the shortest form of the length."""
+    if len(text) < 126:
+        return struct.pack("!BB", 0x81, len(text)) + text
+    if len(text) < 1 << 16:
+        return struct.pack("!BBH", 0x81, 126, len(text)) + text
+    return struct.pack("!BBQ", 0x81, 127, len(text)) + text

@@ -54,7 +54,7 @@ class JupyterHandler(BaseHandler):
     async def reply_model(self, conversation: Conversation) -> None:
         if (info := await self.gateway.record.conversation(conversation.id)) is None:
             raise NotFound("conversation_not_found", "There is no such conversation.")
-        await self.reply_json(self.kernels.model(info, conversation))
+        await self.reply_json(self.kernels.model(info.id, info.profile, info.created, conversation))
 
     def profiles(self) -> dict[str, str]:
         """Each kernelspec's profile."""
@@ -120,7 +120,9 @@ class AllKernels(JupyterHandler):
         self.conversation_id = conversation.id
         self.set_status(201)
         self.set_header("Location", f"/api/kernels/{conversation.id}")
-        await self.reply_model(conversation)
+        image = await self.gateway.services.pool.image(profile)
+        created = self.kernels.add(conversation, 0, image.python).last_activity
+        await self.reply_json(self.kernels.model(conversation.id, profile, created, conversation))
 
 
 class OneKernel(JupyterHandler):

@@ -31,18 +31,21 @@ class Kernels:
         )
         last = sandboxes[-1].event if sandboxes else None
         python = last.image.python if isinstance(last, SandboxStarted) else "3"
-        return self._kernels.setdefault(conversation, Kernel(info.cells if info else 0, python))
+        return self.add(conversation, info.cells if info else 0, python)
+
+    def add(self, conversation: Conversation, cells: int, python: str) -> Kernel:
+        return self._kernels.setdefault(conversation, Kernel(cells, python))
 
     def models(self, infos: list[ConversationInfo]) -> list[Json]:
         known = {conversation.id: conversation for conversation in self._kernels}
-        return [self.model(info, known.get(info.id)) for info in infos]
+        return [self.model(i.id, i.profile, i.created, known.get(i.id)) for i in infos]
 
-    def model(self, info: ConversationInfo, conversation: Conversation | None) -> Json:
+    def model(self, id: str, profile: str, created: str, conversation: Conversation | None) -> Json:
         kernel = self.get(conversation) if conversation else None
         return {
-            "id": info.id,
-            "name": DEFAULT_SPEC if info.profile == "default" else info.profile,
-            "last_activity": kernel.last_activity if kernel else info.created,
+            "id": id,
+            "name": DEFAULT_SPEC if profile == "default" else profile,
+            "last_activity": kernel.last_activity if kernel else created,
             "execution_state": "busy" if conversation and conversation.busy else "idle",
             "connections": len(kernel.clients) if kernel else 0,
         }
