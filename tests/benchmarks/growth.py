@@ -51,7 +51,7 @@ def long_conversation(server):
     """The two take turns, so that a change in the machine's speed touches both."""
     for files in (0, 100):
         with Kernel(server) as old, Kernel(server) as young:
-            old.run(f"for n in range({files}): open(f'{{n}}.txt', 'w').write('x' * 9999)")
+            old.run(f"for n in range({files}): open(f'{{n}}.txt', 'w').write('x' * 9999)", "")
             prints(old, 1980)
             settle()
             late, early = zip(*(prints(old, 1) + prints(young, 1) for _ in range(40)), strict=True)

@@ -36,6 +36,13 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
+def run_command(line):
+    name, *arguments = line.split()
+    command = [Path(sys.executable).with_name(name), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def saved_twins():
     return list(csv.reader(Path("out/duplicates.csv").read_text().splitlines()))[1:]
 
@@ -48,6 +55,15 @@ def test_the_invoice_job_takes_eight_lines(remote, example):
     assert saved_twins() == TWINS
     key = remote.http.get("/v1/signing-key").content
     verify(Path("out/audit.ipynb").read_bytes(), keys=[key], files=[Path("out/duplicates.csv")])
+
+
+def test_the_readmes_example_runs_verifies_and_replays(no_gateway, example):
+    Path("readme.py").write_text(blocks("../README.md", "python")[0])
+    assert str(len(LINES)) in example("readme.py")
+    copies = Path("out/copies.csv").read_text().splitlines()[1:]
+    assert len(copies) == len(LINES) - len(set(map(tuple, LINES)))
+    for line in blocks("../README.md", "sh")[1].splitlines():
+        run_command(line)
 
 
 def test_fixed_operations_alone_give_the_same_figures(no_gateway, example):
@@ -92,10 +108,7 @@ def test_a_brokered_rate_keeps_its_key_secret_and_replays_without_its_server(
         assert key.encode() not in content
 
     monkeypatch.delenv("RATES_KEY")
-    command, *arguments = blocks("examples/README.md", "sh")[0].splitlines()[-1].split()
-    replay = [Path(sys.executable).with_name(command), *arguments]
-    done = subprocess.run(replay, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_command(blocks("examples/README.md", "sh")[0].splitlines()[-1])
     [notebook] = Path("out/replay").glob("*.ipynb")
     assert f"euros: {NET * Decimal('1.1625'):.2f}" in notebook.read_text()
 
