@@ -53,7 +53,7 @@ class Gateway:
         return (
             "The gateway is shutting down."
             if self.services.stopping
-            else self.services.pool.problem
+            else self.services.pool.problems.get("default")
         )
 
     async def create(
@@ -139,6 +139,7 @@ class Gateway:
         conversations = list(self._conversations.values())
         suspending = asyncio.gather(*(conversation.suspend() for conversation in conversations))
         await asyncio.wait([suspending], timeout=self.settings.shutdown_seconds)
+        self.services.pool.stop_starting()
         while not suspending.done():
             for conversation in conversations:
                 conversation.interrupt()

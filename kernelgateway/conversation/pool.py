@@ -39,11 +39,12 @@ class Pool:
         self._images: dict[str, Image] = {}
         self._live: set[Supervisor] = set()
         self._count = 0
-        self._starting = asyncio.Semaphore(4 * _CORES)
+        # For each profile, or one whose pods cannot be scheduled would hold up the rest.
+        self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = asyncio.Event()
-        # Why the latest start failed, until one succeeds.
-        self.problem: str | None = None
+        # Why each profile's latest start failed, until one succeeds.
+        self.problems: dict[str, str] = {}
 
     async def open(self) -> None:
         """Returns once the default profile has shown that it can start a sandbox."""
@@ -79,8 +80,12 @@ class Pool:
         finally:
             self._refill(name)
 
-    async def close(self) -> None:
+    def stop_starting(self) -> None:
         self._closing.set()
+        self._backend.stop_starting()
+
+    async def close(self) -> None:
+        self.stop_starting()
         while self._live or self._tasks:
             for supervisor in self._live:
                 supervisor.remove("the gateway stopped")
@@ -106,7 +111,7 @@ class Pool:
         profile = self._settings.profiles[name]
         supervisor = None
         try:
-            async with self._starting:
+            async with self._starting[name]:
                 if self._closing.is_set():
                     raise Unavailable("shutting_down", "The gateway is shutting down.")
                 sandbox = await self._backend.start(profile)
@@ -114,14 +119,16 @@ class Pool:
                 self._watch(name, supervisor)
                 await launch.make_ready(supervisor, profile, rehearse=not awaited)
         except BaseException as error:
-            self.problem = str(error)
+            self.problems[name] = str(error)
+            if not self._closing.is_set():
+                log.warning("A sandbox for profile %s did not start: %s", name, error)
             metrics.STARTS.labels(name, "failed").inc()
             if supervisor:
                 supervisor.remove("it failed to start")
             else:
                 self._count -= 1
             raise
-        self.problem = None
+        self.problems.pop(name, None)
         self._images[name] = supervisor.started.image
         metrics.STARTS.labels(name, "ok").inc()
         return supervisor
@@ -152,8 +159,10 @@ class Pool:
     def _refill(self, name: str) -> None:
         metrics.SANDBOXES.set(self._count)
         metrics.WARM.labels(name).set(len(self._warm[name]))
-        # After a failure one sandbox is always tried, so that `problem` clears by itself.
-        size = max(self._settings.profiles[name].pool, bool(self.problem and name == "default"))
+        size = self._settings.profiles[name].pool
+        if name == "default" and name in self.problems:
+            # One more is always tried, so that the gateway becomes ready again by itself.
+            size = max(size, len(self._warm[name]) + 1)
         while (
             not self._closing.is_set()
             and self._refilling[name] < min(size - len(self._warm[name]), _CORES)
@@ -165,14 +174,13 @@ class Pool:
     async def _add_one(self, name: str) -> None:
         try:
             with contextlib.suppress(TimeoutError):
-                delay = _RETRY_SECONDS if self.problem else _REFILL_DELAY_SECONDS
+                delay = _RETRY_SECONDS if name in self.problems else _REFILL_DELAY_SECONDS
                 await asyncio.wait_for(self._closing.wait(), delay)
             if self._count < self._settings.max_sandboxes and not self._closing.is_set():
                 self._count += 1
                 self._warm[name].append(await self._start(name, awaited=False))
-        except Unavailable as error:
-            if not self._closing.is_set():
-                log.warning("A sandbox for profile %s did not start: %s", name, error)
+        except Unavailable:
+            pass  # it is logged, and tried again
         finally:
             self._refilling[name] -= 1
             self._refill(name)

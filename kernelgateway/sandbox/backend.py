@@ -76,6 +76,9 @@ class Backend(ABC):
     async def start(self, profile: Profile) -> Sandbox:
         """Start a sandbox. A start that fails leaves nothing behind."""
 
+    def stop_starting(self) -> None:  # noqa: B027 (most starts are over in a moment)
+        """Called at shutdown. A start that could still wait for long should fail instead."""
+
     @abstractmethod
     async def close(self) -> None:
         """Called once, after the last sandbox has been removed."""

@@ -4,9 +4,10 @@ import contextlib
 import pytest
 
 from kernelgateway.audit.tokens import Caller
+from kernelgateway.conversation import launch
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import TooMany, Unavailable
-from tests.talks import CALLER, Talk, settings_for
+from tests.talks import CALLER, Talk, eventually, settings_for
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +67,19 @@ async def test_a_tenants_pending_approvals_have_a_cap(small):
             with pytest.raises(TooMany, match="wait for an approver"):
                 await second.run("import shutil")
         assert (await second.run("import shutil")).status == "pending_approval"
+
+
+async def test_only_the_default_profile_decides_readiness(tmp_path, monkeypatch, caplog):
+    async with open_gateway(settings_for("local", tmp_path, {"other": {}})) as gateway:
+        pool = gateway.services.pool
+        with monkeypatch.context() as patch:
+            patch.setattr(launch, "mismatches", lambda *_, **__: ["it is made to fail"])
+            with pytest.raises(Unavailable):
+                await Talk.start(gateway, "other")
+            assert gateway.problem is None
+            assert "profile other did not start" in caplog.text
+            pool._count += 1
+            with pytest.raises(Unavailable):  # while a warm one waits
+                await pool._start("default", awaited=True)
+            assert "made to fail" in gateway.problem
+        await eventually(lambda: gateway.problem is None)

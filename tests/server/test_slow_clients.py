@@ -89,9 +89,9 @@ def test_a_gateway_with_no_sandbox_left_answers_503_with_retry_after(impatient, 
 def test_readiness_fails_with_the_sandboxes_and_tells_a_stranger_no_cause(impatient, path):
     pool, stranger = impatient.server.gateway.services.pool, impatient.client()
     assert stranger.get("/healthz").status_code == 200
-    pool.problem = "No engine answers at a private address."
+    pool.problems["default"] = "No engine answers at a private address."
     ready, live = stranger.get("/healthz"), stranger.get("/livez")
-    pool.problem = None
+    pool.problems.clear()
     assert (refusal(ready), live.status_code) == ((503, "not_ready"), 200)
     assert "private" not in ready.text
 

@@ -64,6 +64,9 @@ class KubernetesBackend(Backend):
         sandbox.warm_seconds = settings.deadline_seconds / 2
         return sandbox
 
+    def stop_starting(self) -> None:
+        self._pods.stopping = True
+
     async def close(self) -> None:
         if self._api:
             try:
@@ -98,7 +101,7 @@ async def _carry(join: Command, reader: asyncio.StreamReader, writer: asyncio.St
     sending = asyncio.create_task(down())
     try:
         with contextlib.suppress(OSError):
-            while data := await join.read():
+            while (data := await join.read()) and not writer.is_closing():
                 writer.write(data)
                 await writer.drain()
     finally:

@@ -16,6 +16,7 @@ _RETRY_SECONDS = 2
 
 class Pods:
     def __init__(self, api: Api, owner: str) -> None:
+        self.stopping = False
         self._api = api
         self._ours = [("labelSelector", f"{manifest.OWNER_LABEL}={owner}")]
         self._leftovers: set[str] = set()
@@ -31,6 +32,8 @@ class Pods:
                 raise Unavailable("sandbox_failed", f"The sandbox's pod did not start: {problem}.")
             if pod and status.is_running(pod):
                 return pod
+            if self.stopping:
+                raise Unavailable("shutting_down", "The gateway is shutting down.")
         assert pod
         message = f"The sandbox's pod did not start in {seconds:g} s: {status.why_it_waits(pod)}."
         raise Unavailable("sandbox_failed", message)

@@ -10,6 +10,7 @@ import pytest
 
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox.kubernetes import api
 from kernelgateway.settings import Settings
 from tests.cluster.commands import pod_of, pods, restricted_namespace, shell, until_pods
@@ -171,6 +172,21 @@ async def test_a_pod_that_cannot_be_scheduled(core, talk, change):
     shell("kubectl label nodes --all room=yes")
     await goes_on(talk)
     assert core.problem is None
+
+
+async def test_a_shutdown_does_not_wait_for_a_pod_that_cannot_be_scheduled(core, tmp_path):
+    cluster = core.settings.kubernetes.model_copy(update={"start_seconds": 600})
+    settings = core.settings.model_copy(
+        update={"data_dir": tmp_path, "kubernetes": cluster, "shutdown_seconds": 0}
+    )
+    async with open_gateway(settings) as gateway:
+        await Talk.start(gateway)
+        vars(cluster)["node_selector"] = {"no": "such-node"}
+        waiting = asyncio.ensure_future(Talk.start(gateway))
+        await until_pods("faults", lambda now: "Pending" in now.values())
+    with pytest.raises(Unavailable, match="shutting down"):
+        await waiting
+    await until_pods("faults", lambda now: "Pending" not in now.values())
 
 
 async def test_a_missing_image(core, talk, sandbox_image, tag_image):
