@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from kernelgateway.server.app import new_loop
+
 pytest_plugins = ["tests.client.users", "tests.gateways"]
 
 settings.register_profile(
@@ -11,6 +13,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    """The loop of `serve`. The tests of the other commands and of the SDK use asyncio's own."""
+    return {"loop": new_loop}
 
 
 @pytest.hookimpl(tryfirst=True)

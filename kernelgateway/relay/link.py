@@ -35,7 +35,7 @@ class Link:
         """Each write wakes the supervisor, so what is of no use alone can wait for the next."""
         self._held += link.frames(channel, data)
         if not with_next:
-            if not self.closed:
+            if not (self.closed or self._sandbox.writer.is_closing()):  # or uvloop would raise
                 self._sandbox.writer.write(self._held)
             self._held = b""
 

@@ -135,7 +135,7 @@ class Interrupting:
     def send(self, *frame):
         publisher._socket = iopub
         iopub.send(*frame)
-        signal.raise_signal(signal.SIGINT)
+        signal.getsignal(signal.SIGINT)()  # as when another thread has taken the signal
 publisher._socket = Interrupting()
 display('whole')
 """

@@ -86,6 +86,13 @@ async def test_silence_or_a_flood_ends_on_time(talk, piece):
     assert len(result.text) < 60_000
 
 
+async def test_a_link_that_breaks_before_its_reader_knows_is_a_lost_sandbox(talk):
+    supervisor = talk.supervisor
+    supervisor.sandbox.writer.transport.abort()
+    with pytest.raises(handle.SandboxLost):
+        await supervisor.kill()
+
+
 async def test_a_flood_between_cells_ends_the_sandbox(talk):
     supervisor = talk.supervisor
     flood = itertools.repeat(frames(Channel.STDOUT, b"x" * 60_000))
@@ -112,7 +119,8 @@ async def test_a_flood_between_cells_ends_the_sandbox(talk):
 async def test_false_claims_about_a_cell_are_not_recorded(talk, claim, status):
     lies = [claim]
     forge(talk.supervisor.sandbox, lambda said: said | (lies.pop() if lies else {}))
-    result = await talk.run("open('new.txt', 'w').write('new')")
+    # The gateway is in an honest read already, which the display uses up.
+    result = await talk.run("display(1); open('new.txt', 'w').write('new')")
     assert (result.status, result.artifacts) == (status, [])
 
 
@@ -121,7 +129,8 @@ async def test_a_path_that_escapes_is_no_artifact(talk, name):
     lies = [{"changed": {name: 3}}]
     forge(talk.supervisor.sandbox, lambda said: said | (lies.pop() if lies else {}))
     talk.supervisor.discard = lambda _: None
-    assert (await talk.run("1")).artifacts == []
+    assert (await talk.run("display(1)")).artifacts == []
+    assert not lies
     assert [artifact.name for artifact in talk.conversation.artifacts()] == ["kept.txt"]
 
 

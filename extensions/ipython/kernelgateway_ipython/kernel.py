@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 # Half of the grace that the gateway gives an interrupted cell.
 _THREAD_GRACE_SECONDS = 0.5
 _MAX_MATCHES = 1000
+# Half of what the gateway keeps of a reply.
+_MATCHES_BYTES = 64 << 10
 _IDLE_WORKER = concurrent.futures.thread._worker.__code__
 
 
@@ -103,7 +105,10 @@ class SandboxKernel(IPythonKernel):
             return {"status": "error", **error} if error else {"status": "ok"}
         if msg_type == "complete_request":
             reply = self.do_complete(content["code"], content["cursor_pos"])
-            return {**reply, "matches": reply["matches"][:_MAX_MATCHES]}
+            matches = reply["matches"][:_MAX_MATCHES]
+            while len(messages.pack(matches)) > _MATCHES_BYTES:
+                del matches[len(matches) // 2 :]
+            return {**reply, "matches": matches}
         if msg_type == "inspect_request":
             reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])
             return reply
@@ -126,7 +131,7 @@ class SandboxKernel(IPythonKernel):
     def _on_interrupt(self, *_: object) -> None:
         if self._interruptible:
             self._interrupted = True
-            raise KeyboardInterrupt
+            messages.interrupt()
 
 
 def make_kernel() -> SandboxKernel:

@@ -8,7 +8,7 @@ import base64
 import itertools
 import json
 import os
-import signal
+import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -21,6 +21,13 @@ _HEADER = (
     '{"msg_id":"%s","msg_type":"%s","username":"kernel","session":"%d","date":"%s","version":"5.3"}'
 )
 _numbers = itertools.count()
+
+
+class _Thread(threading.local):
+    sending = interrupted = False
+
+
+_thread = _Thread()
 
 
 def _plain(value: Any) -> Any:
@@ -61,14 +68,22 @@ def send(
     id = f"{os.getpid()}_{next(_numbers)}"
     header = _HEADER % (id, kind, os.getpid(), datetime.now(UTC).isoformat())
     try:
-        # An interrupt between two frames would join half of this message to the next.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        _thread.sending = True
         for frame in (_DELIMITER, b"", header.encode(), parent, metadata):
             socket.send(frame, _MORE)
         socket.send(content)
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        _thread.sending = False
+        if _thread.interrupted:
+            interrupt()
     return id
+
+
+def interrupt() -> None:
+    """Raises now, or once the message is whole: half of one would be joined to the next."""
+    _thread.interrupted = _thread.sending
+    if not _thread.sending:
+        raise KeyboardInterrupt
 
 
 def reply(socket: "zmq.Socket[bytes]", request: Request, content: Any, metadata: Any) -> None:

@@ -209,6 +209,14 @@ def test_completion_and_help_work_and_are_recorded(jupyter, socket):
     ]
 
 
+def test_too_many_completions_are_a_shorter_list(start):
+    socket = start()
+    socket.run("d = {f'{n:0140}': n for n in range(1000)}")
+    reply = socket.ask("complete_request", {"code": "d['", "cursor_pos": 3}).content
+    assert reply["status"] == "ok"
+    assert 100 < len(reply["matches"]) < 1000
+
+
 def test_a_completion_that_never_ends_is_stopped(start):
     socket = start("brief")
     socket.run("import time\nclass Slow:\n    def __dir__(self): time.sleep(60)\nslow = Slow()")
