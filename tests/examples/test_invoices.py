@@ -58,6 +58,7 @@ def test_the_invoice_job_takes_eight_lines(remote, example):
 
 
 def test_the_readmes_example_runs_verifies_and_replays(no_gateway, example):
+    Path("docs").symlink_to(DOCS)
     Path("readme.py").write_text(blocks("../README.md", "python")[0])
     assert str(len(LINES)) in example("readme.py")
     copies = Path("out/copies.csv").read_text().splitlines()[1:]
