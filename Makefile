@@ -20,7 +20,7 @@ test-kubernetes: .venv/ready
 	.ci/test-kubernetes
 
 bench: .venv/ready
-	$(BIN)/python -m tests.benchmarks speed growth limits $(BACKENDS:%=--backend %)
+	$(BIN)/python -m tests.benchmarks speed growth limits tables $(BACKENDS:%=--backend %)
 
 soak: .venv/ready
 	$(BIN)/python -m tests.benchmarks soak $(BACKENDS:%=--backend %)

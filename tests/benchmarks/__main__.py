@@ -1,13 +1,13 @@
-"""Prints the tables of docs/performance.md."""
+"""Prints the tables of docs/performance.md and docs/tables.md."""
 
 import tempfile
 from pathlib import Path
 
 import click
 
-from tests.benchmarks import growth, limits, soak, speed
+from tests.benchmarks import growth, limits, soak, speed, tables
 
-PARTS = {"speed": speed, "growth": growth, "limits": limits, "soak": soak}
+PARTS = {"speed": speed, "growth": growth, "limits": limits, "tables": tables, "soak": soak}
 BACKENDS = ("local", "docker", "runsc")
 
 
