@@ -22,6 +22,7 @@ test-kubernetes: .venv/ready
 bench: .venv/ready
 	$(BIN)/python -m tests.benchmarks speed growth limits tables $(BACKENDS:%=--backend %)
 
+soak: BACKENDS ?= local docker
 soak: .venv/ready
 	$(BIN)/python -m tests.benchmarks soak $(BACKENDS:%=--backend %)
 

@@ -52,6 +52,8 @@ class _Engine:
     def __init__(self, client: docker.DockerClient) -> None:
         self.client = client
         self.api: Any = client.api
+        # docker-py keeps idle connections for each URL, and most URLs name one container.
+        self.api.headers["Connection"] = "close"
         self.threads = ThreadPoolExecutor(_THREADS, "docker")
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
