@@ -47,7 +47,7 @@ async def _serve(settings: Settings) -> None:
             starting = serving(settings, step if sys.stderr.isatty() else None)
             server = await opened.enter_async_context(starting)
         gc.freeze()  # or each full collection would walk every imported module, during some cell
-        gc.set_threshold(10_000)
+        gc.set_threshold(10_000)  # fewer young collections within a cell
         on_stop(stopping.set)
         _announce(server, settings)
         await stopping.wait()

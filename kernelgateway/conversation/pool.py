@@ -71,7 +71,7 @@ class Pool:
                 if (supervisor := self._warm[name].popleft()).alive:
                     return supervisor
             await self._make_room()
-            starting = self._spawn(self._start(name, awaited=True))
+            starting = self._spawn(self._start(name, rehearse=False))
             try:
                 return await asyncio.shield(starting)
             except asyncio.CancelledError:
@@ -106,7 +106,7 @@ class Pool:
             await asyncio.sleep(0.01)
         self._count += 1
 
-    async def _start(self, name: str, *, awaited: bool) -> Supervisor:
+    async def _start(self, name: str, *, rehearse: bool) -> Supervisor:
         """The caller has reserved a place."""
         profile = self._settings.profiles[name]
         supervisor = None
@@ -117,7 +117,7 @@ class Pool:
                 sandbox = await self._backend.start(profile)
                 supervisor = launch.supervise(sandbox, profile, self._brokers[name])
                 self._watch(name, supervisor)
-                await launch.make_ready(supervisor, profile, rehearse=not awaited)
+                await launch.make_ready(supervisor, profile, rehearse=rehearse)
         except BaseException as error:
             self.problems[name] = str(error)
             if not self._closing.is_set():
@@ -178,7 +178,7 @@ class Pool:
                 await asyncio.wait_for(self._closing.wait(), delay)
             if self._count < self._settings.max_sandboxes and not self._closing.is_set():
                 self._count += 1
-                self._warm[name].append(await self._start(name, awaited=False))
+                self._warm[name].append(await self._start(name, rehearse=True))
         except Unavailable:
             pass  # it is logged, and tried again
         finally:

@@ -104,21 +104,21 @@ async def test_a_model_awaits_an_approval_and_outlives_an_ended_conversation(gat
 
 
 async def test_host_files_are_reached_only_inside_the_named_folders(gateway, tmp_path):
-    shared, second, outside = (tmp_path / name for name in ("shared", "second", "shared-not"))
-    for folder in (shared, second, outside):
+    first, second, outside = (tmp_path / name for name in ("first", "second", "first-not"))
+    for folder in (first, second, outside):
         folder.mkdir()
-    for file in (outside / "canary", shared / ".env", shared / "mine.txt", second / "two.txt"):
+    for file in (outside / "canary", first / ".env", first / "mine.txt", second / "two.txt"):
         file.write_text("the user's")
-    (shared / "link").symlink_to(outside / "canary")
-    (shared / "door").symlink_to(outside)
-    (shared / "new.txt").symlink_to(outside / "new.txt")
-    (shared / "inner").symlink_to(shared / "mine.txt")
-    os.mkfifo(shared / "pipe")
+    (first / "link").symlink_to(outside / "canary")
+    (first / "door").symlink_to(outside)
+    (first / "new.txt").symlink_to(outside / "new.txt")
+    (first / "inner").symlink_to(first / "mine.txt")
+    os.mkfifo(first / "pipe")
 
-    async with model_on(gateway, folders=Folders([shared, second])) as model:
-        for path in ("mine.txt", "two.txt", "inner", f"{outside}/../shared/mine.txt"):
+    async with model_on(gateway, folders=Folders([first, second])) as model:
+        for path in ("mine.txt", "two.txt", "inner", f"{outside}/../first/mine.txt"):
             assert json.loads(await model.text("add_input", path=path))["size"] == 10
-        for path in (f"{outside}/canary", f"{outside}/none", "../shared-not/canary", "a\0"):
+        for path in (f"{outside}/canary", f"{outside}/none", "../first-not/canary", "a\0"):
             assert "outside the folders" in await model.error("add_input", path=path)
         for path in ("link", "door/canary", ".env"):
             assert "outside the folders" in await model.error("add_input", path=path)
@@ -136,7 +136,7 @@ async def test_host_files_are_reached_only_inside_the_named_folders(gateway, tmp
         for folder in ("..", "door", str(outside), ".git"):
             assert "outside" in await model.error("save_artifact", name="ok.txt", folder=folder)
         await model.get("save_artifact", name="mine.txt", folder="results")
-    assert (shared / "results/mine.txt").read_text() == "the model"
-    assert (shared / "mine.txt").read_text() == "the user's"
+    assert (first / "results/mine.txt").read_text() == "the model"
+    assert (first / "mine.txt").read_text() == "the user's"
     assert os.listdir(outside) == ["canary"]
-    assert not (shared / ".git").exists()
+    assert not (first / ".git").exists()

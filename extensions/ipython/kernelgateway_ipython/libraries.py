@@ -32,6 +32,7 @@ plt.plot([1])
 plt.xticks([0]), plt.yticks([])
 """,
 }
+# The whole pandas warm-up would cost each sandbox 2 MiB more, and gain nothing.
 _REHEARSAL = """import io, pandas as pd; pd.read_csv(io.StringIO("a,b\\nx,1")).b.sum();"""
 
 
