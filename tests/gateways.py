@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from kernelgateway.audit.tokens import Tokens
+from kernelgateway.access.tokens import Tokens
 from kernelgateway.server.app import new_loop, serving
 from kernelgateway.settings import Settings
 

@@ -5,8 +5,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from kernelgateway.audit.tokens import Caller, Role
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox.docker import OWNER_LABEL, connect
 from kernelgateway.settings import Settings, load_settings

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kernelgateway_supervisor import linux, processes
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.observation import observe
 from kernelgateway_supervisor.preload import Preloaded
-from kernelgateway_supervisor.terms import Terms
 
 
 @dataclass
@@ -25,7 +25,9 @@ class KernelProcess:
     observed: dict[str, Any]
 
 
-def fork_kernel(preloaded: Preloaded, terms: Terms, stdout: int, stderr: int) -> KernelProcess:
+def fork_kernel(
+    preloaded: Preloaded, limits: SandboxLimits, stdout: int, stderr: int
+) -> KernelProcess:
     shell, shell_listener = _connected_listener()
     iopub, iopub_listener = _connected_listener()
     calls, calls_inside = socket.socketpair()
@@ -36,11 +38,11 @@ def fork_kernel(preloaded: Preloaded, terms: Terms, stdout: int, stderr: int) ->
     def run() -> None:
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
-        rules = filters.kernel_with_processes if terms.allow_processes else filters.kernel
+        rules = filters.kernel_with_processes if limits.allow_processes else filters.kernel
         _confine(rules, {*inside, report_inside}, oom_score=20)
         with open(report_inside, "w") as file:
             json.dump(observe(), file)
-        preloaded.kernel.serve(*inside, terms)
+        preloaded.kernel.serve(*inside, limits)
 
     pid = _fork(run)
     for descriptor in (*inside, report_inside):

@@ -7,7 +7,7 @@ import resource
 import time
 
 from kernelgateway_supervisor import processes
-from kernelgateway_supervisor.terms import Terms
+from kernelgateway_supervisor.limits import SandboxLimits
 
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
@@ -21,8 +21,8 @@ def open_memory_events() -> int | None:
 
 
 class Meter:
-    def __init__(self, terms: Terms, memory_events: int | None) -> None:
-        self._terms = terms
+    def __init__(self, limits: SandboxLimits, memory_events: int | None) -> None:
+        self._limits = limits
         self._memory_events = memory_events
         self._shared = own.resident if (own := processes.read(1)) else 0
         self._total = self._at_start = 0.0
@@ -42,7 +42,7 @@ class Meter:
 
     def sample(self, kernel: int | None) -> str | None:
         """Measure now. Gives the name of a limit that is reached."""
-        if self._terms.allow_processes or kernel is None:
+        if self._limits.allow_processes or kernel is None:
             running = processes.others()
         else:
             running = [process] if (process := processes.read(kernel)) else []
@@ -57,18 +57,18 @@ class Meter:
         memory += sum((s.f_blocks - s.f_bfree) * s.f_frsize for s in (outputs, temporary))
         self.peak = max(self.peak, memory)
 
-        watched = self._terms.watched_memory_bytes
+        watched = self._limits.watched_memory_bytes
         if self._new_memory_kill() or (watched is not None and memory > watched):
             return "memory_bytes"
-        if 1 + sum(process.threads for process in running) >= self._terms.tasks:
+        if 1 + sum(process.threads for process in running) >= self._limits.tasks:
             return "tasks"
         for name, space in (("outputs", outputs), ("tmp", temporary)):
             if space.f_blocks and not space.f_bavail:
                 return f"{name}_bytes"
-            most = self._terms.inodes
+            most = self._limits.inodes
             if (space.f_files - space.f_ffree or _count(f"/{name}", most)) >= most:
                 return "inodes"
-        spent = self.cpu_seconds >= self._terms.cpu_seconds and not self.starting
+        spent = self.cpu_seconds >= self._limits.cpu_seconds and not self.starting
         return "cpu_seconds" if spent else None
 
     def _new_memory_kill(self) -> bool:

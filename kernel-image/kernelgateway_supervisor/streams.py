@@ -3,18 +3,20 @@
 import os
 from collections.abc import Callable
 
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import MAX_PAYLOAD, Channel
-from kernelgateway_supervisor.terms import Terms
 
 
 class Stream:
     """A pipe that outlives kernels. Of a flood, only the head and the tail cross the link."""
 
-    def __init__(self, channel: Channel, terms: Terms, send: Callable[[Channel, bytes], None]):
+    def __init__(
+        self, channel: Channel, limits: SandboxLimits, send: Callable[[Channel, bytes], None]
+    ):
         self.channel = channel
         self.readable, self.writable = os.pipe()
         os.set_blocking(self.readable, False)
-        self._terms = terms
+        self._limits = limits
         self._send = send
         self._seen = 0
         self._tail = bytearray()
@@ -25,18 +27,18 @@ class Stream:
             data = os.read(self.readable, 4 * MAX_PAYLOAD)
         except BlockingIOError:
             return False
-        room = max(0, self._terms.stream_head_bytes - self._seen)
+        room = max(0, self._limits.stream_head_bytes - self._seen)
         self._seen += len(data)
         self._send(self.channel, data[:room])
         self._tail += data[room:]
-        del self._tail[: -self._terms.stream_tail_bytes]
+        del self._tail[: -self._limits.stream_tail_bytes]
         return True
 
     def finish(self) -> tuple[int, bytes]:
         """End a cell: the number of bytes skipped, and the tail that follows them."""
         while self.drain():
             pass
-        skipped = max(0, self._seen - self._terms.stream_head_bytes - len(self._tail))
+        skipped = max(0, self._seen - self._limits.stream_head_bytes - len(self._tail))
         tail = bytes(self._tail)
         self._seen = 0
         self._tail.clear()

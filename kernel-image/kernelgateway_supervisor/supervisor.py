@@ -18,11 +18,11 @@ from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
 from kernelgateway_supervisor import children, link, linux, outputs, processes
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.meter import Meter
 from kernelgateway_supervisor.preload import Preloaded
 from kernelgateway_supervisor.streams import Stream
-from kernelgateway_supervisor.terms import Terms
 
 _WATCH_SECONDS = 0.01
 # Most cells are over by then, and all that they put out crosses the link in one write.
@@ -68,7 +68,7 @@ def supervise(
 
 
 class _Supervisor:
-    _terms: Terms
+    _limits: SandboxLimits
     _meter: Meter
     _restoring: BinaryIO
 
@@ -115,11 +115,12 @@ class _Supervisor:
 
     # Commands. Each `_do_…` answers with the fields of a `done` event, or not at all.
 
-    def _do_configure(self, terms: dict[str, Any]) -> dict[str, Any]:
-        self._terms = Terms(**terms)
-        self._meter = Meter(self._terms, self._memory_events)
+    def _do_configure(self, limits: dict[str, Any]) -> dict[str, Any]:
+        self._limits = SandboxLimits(**limits)
+        self._meter = Meter(self._limits, self._memory_events)
         self._streams = [
-            Stream(channel, self._terms, self._send) for channel in (Channel.STDOUT, Channel.STDERR)
+            Stream(channel, self._limits, self._send)
+            for channel in (Channel.STDOUT, Channel.STDERR)
         ]
         for stream in self._streams:
             self._listen(stream.readable, stream.drain)
@@ -128,7 +129,7 @@ class _Supervisor:
     def _do_start_kernel(self) -> dict[str, Any]:
         outputs.empty("/tmp")
         pipes = (stream.writable for stream in self._streams)
-        self._kernel = children.fork_kernel(self._preloaded, self._terms, *pipes)
+        self._kernel = children.fork_kernel(self._preloaded, self._limits, *pipes)
         self._running = self._meter.starting = True
         self._ended = {}
         self._unsent = {channel: bytearray() for channel in self._kernel.sockets}
@@ -170,7 +171,7 @@ class _Supervisor:
             "paused",
             cpu_seconds=self._meter.cpu_seconds,
             peak_memory_bytes=self._meter.peak or None,
-            **self._outputs.scan(self._terms.artifacts, self._terms.inodes),
+            **self._outputs.scan(self._limits.artifacts, self._limits.inodes),
             still_open=self._changed_and_open()[:10],
         )
 
@@ -311,7 +312,7 @@ class _Supervisor:
 
     def _signal_all(self, number: int) -> None:
         """Linux finds "all" by a walk over every process of the host, so spare it where we can."""
-        if self._kernel and not self._terms.allow_processes:
+        if self._kernel and not self._limits.allow_processes:
             os.kill(self._kernel.pid, number)
         else:
             processes.signal_all(number)
@@ -319,7 +320,7 @@ class _Supervisor:
     def _stop_everything(self) -> None:
         self._running = False
         self._signal_all(signal.SIGSTOP)
-        if self._terms.allow_processes:
+        if self._limits.allow_processes:
             processes.stop_all()
         if self._kernel:
             os.waitid(os.P_PID, self._kernel.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)

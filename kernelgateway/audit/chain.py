@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import TypeAdapter
 
 from kernelgateway.audit import canonical
-from kernelgateway.audit.events import Event
+from kernelgateway.events import Event
 
 FORMAT = 1
 NO_HASH = "0" * 64

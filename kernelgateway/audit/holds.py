@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from kernelgateway.audit.events import CallFinished, CellFinished, Event, InputAdded
+from kernelgateway.events import CallFinished, CellFinished, Event, InputAdded
 from kernelgateway.files.blobs import Blobs
 
 # A file that was kept and then never recorded becomes garbage after this long.

@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field
 
 from kernelgateway.audit import canonical, chain, tables
 from kernelgateway.audit.chain import Entry, Link, Seal
-from kernelgateway.audit.events import ConversationStarted, Finding, InputAdded, StoredFile
 from kernelgateway.audit.keys import Keys
 from kernelgateway.errors import Invalid
+from kernelgateway.events import ConversationStarted, Finding, InputAdded, StoredFile
 from kernelgateway.results import Status
 
 LARGEST_PAGE = 1000

@@ -15,7 +15,6 @@ import filelock
 
 from kernelgateway.audit import bundle, chain, disk, queries, tables, writer
 from kernelgateway.audit.chain import Entry
-from kernelgateway.audit.events import ConversationEnded, Event, StoredFile
 from kernelgateway.audit.holds import HeldBlobs
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.queries import (
@@ -28,6 +27,7 @@ from kernelgateway.audit.queries import (
 from kernelgateway.audit.readers import Readers
 from kernelgateway.audit.shelf import Shelf
 from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.events import ConversationEnded, Event, StoredFile
 
 __all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
 

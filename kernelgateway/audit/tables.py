@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from sqlite3 import Connection, Row
 
-from kernelgateway.audit import canonical, chain, events
+from kernelgateway import events
+from kernelgateway.audit import canonical, chain
 from kernelgateway.audit.chain import Head, Seal
-from kernelgateway.audit.events import Event
 from kernelgateway.audit.keys import Keys
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+from kernelgateway.events import Event
 
 VERSION = 1
 SCHEMA = """

@@ -12,7 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kernelgateway.audit import canonical, chain
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
-from kernelgateway.audit.events import (
+from kernelgateway.audit.keys import raw_public_key
+from kernelgateway.audit.markdown import count
+from kernelgateway.audit.notebook import Notebook, joined
+from kernelgateway.audit.story import Json
+from kernelgateway.events import (
     ArtifactDownloaded,
     CellFinished,
     CellSubmitted,
@@ -20,10 +24,6 @@ from kernelgateway.audit.events import (
     ConversationStarted,
     InputAdded,
 )
-from kernelgateway.audit.keys import raw_public_key
-from kernelgateway.audit.markdown import count
-from kernelgateway.audit.notebook import Notebook, joined
-from kernelgateway.audit.story import Json
 
 # Cell metadata that viewers write by themselves, with the values that they may give it.
 _VIEW_STATE: dict[str, list[Any]] = {

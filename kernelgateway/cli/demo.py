@@ -11,13 +11,13 @@ from pathlib import Path
 
 import click
 
-from kernelgateway.audit.events import SandboxStarted
 from kernelgateway.audit.verify import VerificationError, verify
 from kernelgateway.cli import FAILED, demo_job, options
 from kernelgateway.cli.embedded import embedded
 from kernelgateway.cli.folder import NOTEBOOK, Folder
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncConversation
+from kernelgateway.events import SandboxStarted
 from kernelgateway.settings import Settings, load_settings
 
 # Someone who watches gets time to read each turn.

@@ -10,13 +10,13 @@ from pathlib import Path
 import click
 
 from kernelgateway import __version__
-from kernelgateway.audit.events import CellFinished, SandboxStarted
-from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, progress, say
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.errors import Refusal, Unavailable
+from kernelgateway.events import CellFinished, SandboxStarted
 from kernelgateway.sandbox.docker import connect
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
 

@@ -10,9 +10,8 @@ from typing import NoReturn
 
 import click
 
+from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.bundle import is_bundle, open_bundle
-from kernelgateway.audit.events import CallStarted, ConversationStarted, SandboxStarted
-from kernelgateway.audit.tokens import Caller, Role
 from kernelgateway.audit.verify import VerificationError, Verified, verify
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.folder import NOTEBOOK, Folder
@@ -23,10 +22,11 @@ from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.cli.verify import public_key
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway, open_gateway
-from kernelgateway.conversation.originals import stored_in
-from kernelgateway.conversation.replay import Player
-from kernelgateway.conversation.script import Step, cells_of, check_seeds, parent_of, steps_of
 from kernelgateway.errors import Conflict, Invalid
+from kernelgateway.events import CallStarted, ConversationStarted, SandboxStarted
+from kernelgateway.replay.originals import stored_in
+from kernelgateway.replay.player import Player
+from kernelgateway.replay.steps import Step, cells_of, check_seeds, parent_of, steps_of
 from kernelgateway.settings import Settings, load_settings
 from kernelgateway.settings.broker import Tool
 

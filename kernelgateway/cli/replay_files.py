@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernelgateway.audit.bundle import Bundle
 from kernelgateway.audit.markdown import some
-from kernelgateway.conversation.originals import reply_of
-from kernelgateway.conversation.script import Step, cells_of, inputs_of
 from kernelgateway.errors import Invalid, NotFound, TooLarge
 from kernelgateway.files.names import check_input_name
+from kernelgateway.replay.originals import reply_of
+from kernelgateway.replay.steps import Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")

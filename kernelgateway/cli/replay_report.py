@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgateway.audit.events import Image
 from kernelgateway.audit.markdown import count, some
 from kernelgateway.cli.replay_files import Files
 from kernelgateway.cli.terminal import exact, one_line, say
-from kernelgateway.conversation.comparison import Difference
-from kernelgateway.conversation.originals import Locate
-from kernelgateway.conversation.replay import Judged, Replaced
-from kernelgateway.conversation.script import Step, inputs_of
+from kernelgateway.events import Image
+from kernelgateway.replay.comparison import Difference
+from kernelgateway.replay.originals import Locate
+from kernelgateway.replay.player import Judged, Replaced
+from kernelgateway.replay.steps import Step, inputs_of
 from kernelgateway.settings import Limits
 
 _COLORS = {"same": "green", "equivalent": "green", "different": "red", "skipped": "yellow"}

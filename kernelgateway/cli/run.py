@@ -19,7 +19,7 @@ from kernelgateway.cli.folder import NOTEBOOK, Folder, charts
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, plain, say
 from kernelgateway.client import AsyncConversation, Output, Result
-from kernelgateway.conversation.cells import check_code
+from kernelgateway.conversation.cell import check_code
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.files.names import check_input_name
 from kernelgateway.settings import Limits, Profile, load_settings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kernelgateway.audit.tokens import Role, Tokens
+from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.cli import options
 from kernelgateway.cli.terminal import say, table
 from kernelgateway.errors import NotFound

@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from kernelgateway.audit.bundle import is_bundle, open_bundle
-from kernelgateway.audit.events import CallFinished, CellFinished, InputAdded
 from kernelgateway.audit.keys import raw_public_key
 from kernelgateway.audit.markdown import count
 from kernelgateway.audit.verify import VerificationError, Verified, verify
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.errors import Invalid
+from kernelgateway.events import CallFinished, CellFinished, InputAdded
 
 
 @click.command("verify")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from kernelgateway.audit.chain import Entry, timestamp
-from kernelgateway.audit.events import (
+from kernelgateway.events import (
     ApprovalDecided,
     ApprovalRequested,
     CellFinished,
@@ -19,7 +19,7 @@ E = TypeVar("E")
 
 
 @dataclass
-class Progress:
+class CellHistory:
     """How far one cell has come."""
 
     submitted: CellSubmitted
@@ -28,7 +28,7 @@ class Progress:
     finished: CellFinished | None
 
     @classmethod
-    def of(cls, entries: list[Entry]) -> "Progress | None":
+    def of(cls, entries: list[Entry]) -> "CellHistory | None":
         def find(kind: type[E]) -> E | None:
             return next((entry.event for entry in entries if isinstance(entry.event, kind)), None)
 

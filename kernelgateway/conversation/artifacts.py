@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
-from kernelgateway.audit.events import StoredFile
+from kernelgateway.events import StoredFile
 from kernelgateway.files.artifacts import admit
 from kernelgateway.files.blobs import Blobs
 from kernelgateway.files.names import artifact_name_problem
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_text
-from kernelgateway.relay.supervisor import Paused, Supervisor
+from kernelgateway.relay.supervisor import Paused, SupervisorClient
 from kernelgateway.settings import Limits, Profile
 from kernelgateway.settings.files import Scanner
 
 
-def discard_unfit(supervisor: Supervisor, paused: Paused, output: Collector) -> None:
+def discard_unfit(supervisor: SupervisorClient, paused: Paused, output: Collector) -> None:
     """Whatever the record cannot hold is deleted, so that /outputs and the record agree."""
     if paused.discarded_count:
         names = ", ".join(map(_shown, paused.discarded))
@@ -52,7 +52,7 @@ def exceeded(
 
 
 async def collect(
-    supervisor: Supervisor,
+    supervisor: SupervisorClient,
     changed: Mapping[str, int],
     blobs: Blobs,
     profile: Profile,

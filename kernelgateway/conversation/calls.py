@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from kernelgateway.audit.events import CallFinished, CallStarted
+from kernelgateway import metrics
 from kernelgateway.broker.broker import Broker
-from kernelgateway.conversation import metrics
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import CallFinished, CallStarted
 from kernelgateway.files.blobs import Blobs
 from kernelgateway.outputs.collector import Collector
 from kernelgateway_supervisor.link import MessageReader, message

@@ -7,12 +7,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
-from kernelgateway.audit import events
+from kernelgateway import events
+from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History
-from kernelgateway.audit.tokens import Caller
 from kernelgateway.conversation import approvals
-from kernelgateway.conversation.approvals import Progress
-from kernelgateway.conversation.cells import Cell, check_code, check_label, escaped
+from kernelgateway.conversation.approvals import CellHistory
+from kernelgateway.conversation.cell import Cell, check_code, check_label, escaped
 from kernelgateway.conversation.inputs import Inputs
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
@@ -50,7 +50,7 @@ class Conversation:
             self._runner = Runner(
                 services, id, self.profile_name, self.journal, history.had_variables
             )
-            self._runner.workspace.match(self._inputs.hashes(), history.files)
+            self._runner.workspace.set_target_files(self._inputs.hashes(), history.files)
         idle = self._runner.profile.limits.idle_seconds if self._runner else 0
         self._turns = Turns(services.settings.max_queued_cells, idle, lambda: self._release("idle"))
         self._by_key: dict[str, asyncio.Task[CellResult]] = {}
@@ -69,7 +69,7 @@ class Conversation:
         """Take a sandbox, and only then enter the record."""
 
         async def work(runner: Runner) -> None:
-            self.journal.owe(started)
+            self.journal.defer(started)
             try:
                 await runner.workspace.prepare()
                 await self.journal.write()
@@ -129,7 +129,7 @@ class Conversation:
         if progress.requested is None or self._runner is None:
             raise Conflict("cell_running", "The cell has not finished yet.")
         pending = approvals.pending(progress.submitted, progress.requested, not progress.waiting)
-        return result_of(self._runner.described(pending))
+        return result_of(self._runner.fill_text(pending))
 
     async def decide(
         self, caller: Caller, cell: str, approve: bool, code_sha256: str, reason: str = ""
@@ -229,7 +229,7 @@ class Conversation:
             content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
             seconds = min(_INSPECTION_SECONDS, runner.profile.limits.wall_seconds)
             status, reply = await runner.workspace.inspect(f"{kind}_request", content, seconds)
-            self.journal.owe(events.InspectionFinished(status=status, reply=reply))
+            self.journal.defer(events.InspectionFinished(status=status, reply=reply))
             await self.journal.write()
             return status, reply
 
@@ -320,12 +320,12 @@ class Conversation:
         decided = events.ApprovalDecided(cell=cell, decision=decision, caller=caller, reason=reason)
         finished = approvals.refused(decided)
         await self.journal.write(
-            decided, self._runner.described(finished) if self._runner else finished
+            decided, self._runner.fill_text(finished) if self._runner else finished
         )
         self._wake_waiters()
 
-    async def _progress(self, cell: str) -> Progress:
-        if progress := Progress.of(await self._record.cell(self.id, escaped(cell))):
+    async def _progress(self, cell: str) -> CellHistory:
+        if progress := CellHistory.of(await self._record.cell(self.id, escaped(cell))):
             return progress
         raise NotFound("cell_not_found", "This conversation has no such cell.")
 

@@ -13,17 +13,17 @@ from typing import Any
 import rfc8785
 
 from kernelgateway import __version__
-from kernelgateway.audit.events import CellFinished, CellStarted, ConversationStarted, Parent
+from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History, Record
-from kernelgateway.audit.tokens import Caller
 from kernelgateway.broker.broker import Broker
 from kernelgateway.conversation import stops
-from kernelgateway.conversation.cells import check_label, escaped
+from kernelgateway.conversation.cell import check_label, escaped
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.pool import Pool
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
+from kernelgateway.events import CellFinished, CellStarted, ConversationStarted, Parent
 from kernelgateway.outputs.result import describe
+from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.image import Progress

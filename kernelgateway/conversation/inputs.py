@@ -1,9 +1,9 @@
 """A conversation's uploads: their limits, their scan, and their way into the sandbox."""
 
-from kernelgateway.audit.events import InputAdded, InputRefused
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.errors import Invalid, TooLarge, Unavailable
+from kernelgateway.events import InputAdded, InputRefused
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.scanner import scan

@@ -1,8 +1,8 @@
-"""One conversation's pen on the record."""
+"""Appends one conversation's events to the record."""
 
-from kernelgateway.audit.events import Event
 from kernelgateway.audit.record import Record
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Event
 
 
 class Journal:
@@ -15,7 +15,7 @@ class Journal:
         self._conversation = conversation
         self._owed: list[Event] = []
 
-    def owe(self, event: Event) -> None:
+    def defer(self, event: Event) -> None:
         self._owed.append(event)
 
     async def write(self, *events: Event) -> None:

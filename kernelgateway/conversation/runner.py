@@ -5,17 +5,19 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from kernelgateway.audit.events import CellFinished, CellStarted, CellSubmitted, Event, Finding
-from kernelgateway.conversation import approvals, metrics, recovery, stops
-from kernelgateway.conversation.cells import Cell, escaped
+from kernelgateway import metrics
+from kernelgateway.conversation import approvals, stops
+from kernelgateway.conversation.cell import Cell, escaped
 from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.pool import Full
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace import Listener, Workspace
 from kernelgateway.errors import TooMany, Unavailable
+from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, Event, Finding
 from kernelgateway.outputs.result import describe
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
+from kernelgateway.pool.pool import Full
+from kernelgateway.replay import recovery
 from kernelgateway.results import CellError, Notice, Variables
 
 log = logging.getLogger(__name__)
@@ -83,8 +85,8 @@ class Runner:
             try:
                 await self._journal.write(submitted, requested)
             except Unavailable as error:
-                return self.described(self._not_run(submitted.cell, error))
-            return self.described(approvals.pending(submitted, requested, approved=False))
+                return self.fill_text(self._not_run(submitted.cell, error))
+            return self.fill_text(approvals.pending(submitted, requested, approved=False))
         return await self.run(submitted, cell, listener, notices, [submitted], begun)
 
     async def run(
@@ -143,13 +145,13 @@ class Runner:
         self, finished: CellFinished, begun: float, unwritten: Sequence[Event] = ()
     ) -> CellFinished:
         try:
-            await self._journal.write(*unwritten, self.described(finished))
+            await self._journal.write(*unwritten, self.fill_text(finished))
         except Unavailable as error:
             if unwritten:
-                return self.described(self._not_run(finished.cell, error))
+                return self.fill_text(self._not_run(finished.cell, error))
             # What it did is not on the record, so none of that may stay.
-            finished = self.described(self._abandoned(finished.cell, error.message))
-            self._journal.owe(finished)
+            finished = self.fill_text(self._abandoned(finished.cell, error.message))
+            self._journal.defer(finished)
         self.workspace.accept(finished)
         self._expected = self.workspace.has_variables
         metrics.count_cell(self._name, finished, time.monotonic() - begun)
@@ -161,7 +163,7 @@ class Runner:
         log.info("Cell finished", extra=facts)
         return finished
 
-    def described(self, finished: CellFinished) -> CellFinished:
+    def fill_text(self, finished: CellFinished) -> CellFinished:
         if self._expected and not self.workspace.has_variables:
             finished.variables = "lost"
         finished.text = describe(finished, inputs=self.workspace.inputs, packages=self._packages)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelgateway.audit.record import Record
 from kernelgateway.broker.broker import Broker
-from kernelgateway.conversation.pool import Pool
+from kernelgateway.pool.pool import Pool
 from kernelgateway.settings import Settings
 
 

@@ -9,18 +9,19 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kernelgateway.audit.events import CellFinished, SandboxEnded, StoredFile
-from kernelgateway.conversation import artifacts, launch, stops
+from kernelgateway.conversation import artifacts, stops
 from kernelgateway.conversation.calls import Calls, RecordedReplies
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.events import CellFinished, SandboxEnded, StoredFile
 from kernelgateway.files import summaries
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_json
+from kernelgateway.pool import launch
 from kernelgateway.relay.exchange import Ending, Exchange, explain_loss
 from kernelgateway.relay.kernel import Request, claimed_count
-from kernelgateway.relay.supervisor import SandboxLost, Supervisor
+from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.results import CellError, Status, Usage
 
 Listener = Callable[[dict[str, Any]], None]
@@ -39,7 +40,7 @@ class Workspace:
         self._broker = services.brokers[profile]
         self._blobs = services.record.blobs
         self._journal = journal
-        self._supervisor: Supervisor | None = None
+        self._supervisor: SupervisorClient | None = None
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()
         self._exchange: Exchange | None = None
@@ -84,7 +85,7 @@ class Workspace:
         if self._supervisor is None:
             self._supervisor = await self._services.pool.take(self._name)
             self._placed, self._missing = {}, set(self.files)
-            self._journal.owe(self._supervisor.started)
+            self._journal.defer(self._supervisor.started)
         supervisor = self._supervisor
         if not supervisor.alive or self._placed.keys() - self.inputs.keys():
             supervisor.remove("it held an input that the record does not")
@@ -104,7 +105,7 @@ class Workspace:
         if supervisor := self._supervisor:
             self._supervisor = None
             supervisor.remove()
-            self._journal.owe(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
+            self._journal.defer(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
 
     async def restart(self) -> None:
         if self._supervisor and self.has_variables:
@@ -125,7 +126,7 @@ class Workspace:
             del self.files[name]
         self.files.update((file.name, file) for file in finished.files)
 
-    def match(self, inputs: Mapping[str, str], files: Mapping[str, StoredFile]) -> None:
+    def set_target_files(self, inputs: Mapping[str, str], files: Mapping[str, StoredFile]) -> None:
         """Take another recorded state; the next `prepare` brings the sandbox to it."""
         for name, file in self.files.items():
             if name not in files and self._supervisor:
@@ -144,7 +145,7 @@ class Workspace:
             yield
         finally:
             self._present = None
-            self.match(inputs, files)
+            self.set_target_files(inputs, files)
 
     async def summarize(self, name: str) -> dict[str, Any] | None:
         assert self._supervisor

@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kernelgateway.audit.events import StoredFile
+from kernelgateway.events import StoredFile
 from kernelgateway.files.media import encoding_of, media_type_of
 from kernelgateway.files.scanner import scan
 from kernelgateway.results import Notice

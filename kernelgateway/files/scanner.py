@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from kernelgateway.audit.events import Scan
+from kernelgateway.events import Scan
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.settings.files import Scanner
 

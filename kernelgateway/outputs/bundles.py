@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from kernelgateway.audit.events import Removed
+from kernelgateway.events import Removed
 from kernelgateway.outputs.images import BadImage, checked_image
 from kernelgateway.outputs.notices import Notices
 from kernelgateway.outputs.redaction import Redactor

@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal
 
-from kernelgateway.audit.events import Removed
+from kernelgateway.events import Removed
 from kernelgateway.outputs.bundles import Bundle, BundleFilter, truncation
 from kernelgateway.outputs.displays import Display, Displays
 from kernelgateway.outputs.notices import Notices

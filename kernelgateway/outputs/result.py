@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from kernelgateway.audit.events import CellFinished
+from kernelgateway.events import CellFinished
 from kernelgateway.outputs.bundles import IMAGE_TYPES
 from kernelgateway.outputs.hints import hint_for
 from kernelgateway.outputs.text import clean_text

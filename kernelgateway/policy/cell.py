@@ -8,7 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from kernelgateway.audit.events import Image
+from kernelgateway.events import Image
 from kernelgateway.policy import worker
 from kernelgateway.policy.check import Verdict, check_within, too_complex
 from kernelgateway.policy.source import TooComplex

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeGuard
 
-from kernelgateway.audit.events import Finding, Image
+from kernelgateway.events import Finding, Image
 from kernelgateway.policy import installs, rules
 from kernelgateway.policy.analysis import Analysis, InstallCall, Match
 from kernelgateway.policy.names import imports

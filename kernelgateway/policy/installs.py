@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kernelgateway.audit.events import Image
+from kernelgateway.events import Image
 from kernelgateway.policy.pieces import literal
 
 # Stands for a word that is only known when the cell runs.

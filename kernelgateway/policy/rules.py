@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from kernelgateway.audit.events import Image
+from kernelgateway.events import Image
 from kernelgateway.policy.names import Name
 from kernelgateway.settings.policy import Action
 from kernelgateway.settings.profile import Profile

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from kernelgateway.audit.events import Image
+from kernelgateway.events import Image
 from kernelgateway.policy.check import Verdict, check
 from kernelgateway.settings.profile import Profile
 

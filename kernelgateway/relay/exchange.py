@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgateway.relay.kernel import Request, claimed_count
-from kernelgateway.relay.supervisor import COMMAND_SECONDS, Paused, SandboxLost, Supervisor
+from kernelgateway.relay.supervisor import COMMAND_SECONDS, Paused, SandboxLost, SupervisorClient
 
 _GRACE_SECONDS = 1.0
 # From a limit to the status. A sandbox that needs longer is removed instead.
@@ -34,7 +34,7 @@ class Ending:
 
 
 class Exchange:
-    def __init__(self, supervisor: Supervisor, request: Request) -> None:
+    def __init__(self, supervisor: SupervisorClient, request: Request) -> None:
         self._supervisor = supervisor
         self._request = request
         self._interrupted = False
@@ -117,7 +117,7 @@ class Exchange:
             ending.missing = await supervisor.undo(left(patience))
 
 
-async def explain_loss(supervisor: Supervisor, wall_seconds: float) -> Ending:
+async def explain_loss(supervisor: SupervisorClient, wall_seconds: float) -> Ending:
     loss = await supervisor.loss()
     stopped = {"crashed": "crash", "out_of_memory": "memory_bytes"}.get(loss.status, loss.status)
     return Ending(stopped, loss.detail, wall_seconds)

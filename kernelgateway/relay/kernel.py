@@ -12,6 +12,7 @@ from jupyter_client.session import Session
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.relay.link import Link
 from kernelgateway.relay.tunnel import Tunnel
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import (
     Channel,
     MessageReader,
@@ -20,7 +21,6 @@ from kernelgateway_supervisor.link import (
     json_object,
     message,
 )
-from kernelgateway_supervisor.terms import Terms
 
 # The kernel waits for a receipt of each of these, which keeps them in order with printed text.
 _RECEIPTED = ("display_data", "update_display_data", "clear_output")
@@ -49,7 +49,7 @@ class Request:
 
 
 class Kernel:
-    def __init__(self, link: Link, terms: Terms, unanswered: dict[str, Any]) -> None:
+    def __init__(self, link: Link, limits: SandboxLimits, unanswered: dict[str, Any]) -> None:
         """`unanswered` is the reply to a broker call that no running cell is there for."""
         self._link = link
         self._unanswered = unanswered
@@ -57,13 +57,13 @@ class Kernel:
         # The link is private, and the kernel would know any key, so messages are not signed.
         self._session.key = b""
         self._tunnels = {
-            channel: Tunnel(link, channel, terms.message_bytes, receive, self._on_dropped)
+            channel: Tunnel(link, channel, limits.message_bytes, receive, self._on_dropped)
             for channel, receive in (
                 (Channel.SHELL, self._on_shell),
                 (Channel.IOPUB, self._on_iopub),
             )
         }
-        self._call_reader = MessageReader(terms.call_bytes)
+        self._call_reader = MessageReader(limits.call_bytes)
         self._calls: set[asyncio.Task[None]] = set()
         self._one_call = asyncio.Lock()
         self._unread_answers = 0

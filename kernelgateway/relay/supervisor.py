@@ -13,15 +13,15 @@ from typing import Annotated, Any, Literal, TypeVar
 import zmq
 from pydantic import BaseModel, Field, ValidationError
 
-from kernelgateway.audit.events import Image, Observed, SandboxStarted
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Image, Observed, SandboxStarted
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.relay.kernel import Kernel, claimed_count
 from kernelgateway.relay.link import Link
 from kernelgateway.sandbox.backend import Loss, Sandbox
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel, MessageReader, ProtocolError, message
-from kernelgateway_supervisor.terms import Terms
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class SandboxLost(Exception):
-    """The sandbox is gone. `Supervisor.loss` tells why."""
+    """The sandbox is gone. `SupervisorClient.loss` tells why."""
 
 
 class _Done(BaseModel):
@@ -70,19 +70,19 @@ class Paused(BaseModel):
     still_open: list[str] = Field([], max_length=10)
 
 
-class Supervisor:
+class SupervisorClient:
     started: SandboxStarted
 
-    def __init__(self, sandbox: Sandbox, terms: Terms, unanswered: dict[str, Any]) -> None:
+    def __init__(self, sandbox: Sandbox, limits: SandboxLimits, unanswered: dict[str, Any]) -> None:
         self.sandbox = sandbox
         self.kernel: Kernel | None = None
         # Since the last `resume`: a limit that was reached, and the kernel's exit code.
         self.limit: str | None = None
         self.exit_code: int | None = None
 
-        self._terms = terms
+        self._limits = limits
         self._unanswered = unanswered
-        self._events = MessageReader((1 << 20) + terms.artifacts * 8192)
+        self._events = MessageReader((1 << 20) + limits.artifacts * 8192)
         self._answers: list[dict[str, Any]] | None = None
         self._paused: dict[str, Any] | None = None
         self._output: Collector | None = None
@@ -104,12 +104,12 @@ class Supervisor:
         return await asyncio.shield(self._loss)
 
     async def configure(self) -> Image:
-        terms = dataclasses.asdict(self._terms)
-        return (await self._ask(_Configured, "configure", _START_SECONDS, terms=terms)).image
+        limits = dataclasses.asdict(self._limits)
+        return (await self._ask(_Configured, "configure", _START_SECONDS, limits=limits)).image
 
     async def start_kernel(self) -> Observed:
         """The new kernel runs until the first `pause`."""
-        kernel = Kernel(self.link, self._terms, self._unanswered)
+        kernel = Kernel(self.link, self._limits, self._unanswered)
         try:
             await kernel.connect()
         except (OSError, zmq.ZMQError) as error:
@@ -216,7 +216,7 @@ class Supervisor:
             return self._receive_file(payload)
         if self._output is None and self._answers is None:
             self._stray_bytes += len(payload)
-            if self._stray_bytes > 2 * self._terms.message_bytes:
+            if self._stray_bytes > 2 * self._limits.message_bytes:
                 raise ProtocolError("a flood between cells")
         if channel is Channel.CONTROL:
             for event, _ in self._events.feed(payload):

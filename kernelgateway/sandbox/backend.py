@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kernelgateway.audit.events import Enforced
+from kernelgateway.events import Enforced
 from kernelgateway.settings import Profile
 
 READ_BYTES = 1 << 16

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import docker
 from docker.errors import DockerException, NotFound
 
-from kernelgateway.audit.events import Enforced
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Enforced
 from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image

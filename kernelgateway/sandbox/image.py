@@ -19,8 +19,8 @@ from pathlib import Path
 import platformdirs
 from pydantic import ValidationError
 
-from kernelgateway.audit.events import Image
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Image
 from kernelgateway_image import base, host, top
 
 if sys.platform != "win32":

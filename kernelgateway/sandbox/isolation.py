@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from kernelgateway.audit.events import SandboxStarted
+from kernelgateway.events import SandboxStarted
 from kernelgateway.settings import Profile
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}

@@ -9,8 +9,8 @@ import signal
 import socket
 from pathlib import Path
 
-from kernelgateway.audit.events import Enforced
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.image import Progress, ensure_image

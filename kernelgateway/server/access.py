@@ -4,7 +4,7 @@ import hashlib
 import hmac
 from dataclasses import dataclass
 
-from kernelgateway.audit.tokens import Caller, Role, Tokens
+from kernelgateway.access.tokens import Caller, Role, Tokens
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Forbidden, Unauthenticated
 from kernelgateway.settings import Settings

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from tornado.web import Application
 
-from kernelgateway.audit.tokens import Role, Tokens
+from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, jupyter, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import BaseHandler, NoSuchRoute
 from kernelgateway.server.hosts import Hosts
-from kernelgateway.server.site import Site
+from kernelgateway.server.state import ServerState
 from kernelgateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -49,10 +49,10 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
     async with contextlib.AsyncExitStack() as opened:
         tokens = await asyncio.to_thread(Tokens, settings.data_dir)
         opened.callback(tokens.close)
-        site = Site(settings, Hosts(settings), Access(settings, tokens))
+        state = ServerState(settings, Hosts(settings), Access(settings, tokens))
         kernels = jupyter.Kernels()
         listener = connections.Listener(
-            _application(site, kernels),
+            _application(state, kernels),
             ssl_options=tls,
             chunk_size=_CHUNK_BYTES,
             idle_connection_timeout=settings.client_timeout_seconds,
@@ -64,22 +64,22 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
 
         gateway = await opened.enter_async_context(open_gateway(settings, progress))
         opened.push_async_callback(kernels.close)
-        opened.push_async_callback(_wind_down, site, listener)
+        opened.push_async_callback(_wind_down, state, listener)
         # Last, so that a start which fails does not use up the one showing of this token.
         first_token = None if settings.token else await asyncio.to_thread(_first_token, tokens)
-        site.opened = gateway
+        state.opened = gateway
         url = connections.url_of(settings, sockets[0])
         log.info("Serving at %s, with the %s backend", url, gateway.backend)
         yield Server(url, gateway, first_token)
 
 
-def _application(site: Site, kernels: jupyter.Kernels) -> Application:
+def _application(state: ServerState, kernels: jupyter.Kernels) -> Application:
     return Application(
         [*routes.rules(), *jupyter.routes(kernels)],
         default_handler_class=NoSuchRoute,
         log_function=BaseHandler.log_request,
         openapi=openapi.document,
-        site=site,
+        state=state,
     )
 
 
@@ -87,13 +87,13 @@ def _first_token(tokens: Tokens) -> str | None:
     return None if tokens.list() else tokens.create("first", "default", Role)
 
 
-async def _wind_down(site: Site, listener: connections.Listener) -> None:
+async def _wind_down(state: ServerState, listener: connections.Listener) -> None:
     """The port stays open while cells finish, so that probes and new callers get a 503."""
     log.info("Shutting down")
-    await site.gateway.drain()
+    await state.gateway.drain()
     listener.stop()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LAST_REPLIES_SECONDS):
-            while site.unanswered:
+            while state.unanswered:
                 await asyncio.sleep(0.005)
     await listener.close_all_connections()

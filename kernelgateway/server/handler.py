@@ -18,15 +18,15 @@ from tornado.http1connection import HTTP1Connection
 from tornado.iostream import StreamClosedError
 from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
 
-from kernelgateway.audit.tokens import Caller
-from kernelgateway.conversation.cells import escaped
+from kernelgateway.access.tokens import Caller
+from kernelgateway.conversation.cell import escaped
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
 from kernelgateway.server.models import ErrorReply, Problem
-from kernelgateway.server.site import Site
+from kernelgateway.server.state import ServerState
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class BaseHandler(RequestHandler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._allowed_origin: str | None = None
         super().__init__(*arguments, **options)
-        self.site: Site = self.settings["site"]
+        self.state: ServerState = self.settings["state"]
         self.body = bytearray()
         self.conversation_id: str | None = None
         connection = cast(HTTP1Connection, self.request.connection)
@@ -92,13 +92,13 @@ class BaseHandler(RequestHandler):
 
     @property
     def gateway(self) -> Gateway:
-        return self.site.gateway
+        return self.state.gateway
 
     async def prepare(self) -> None:
-        request, access = self.request, self.site.access
-        self.site.unanswered.add(self)
+        request, access = self.request, self.state.access
+        self.state.unanswered.add(self)
         origin = request.headers.get("Origin")
-        self.site.hosts.check(request.host, origin)
+        self.state.hosts.check(request.host, origin)
         if origin is not None:
             self._allowed_origin = origin
             self.set_default_headers()
@@ -284,7 +284,7 @@ class BaseHandler(RequestHandler):
             raise self.too_large()
 
     def _watch_body(self, owed: int) -> None:
-        seconds = self.site.settings.client_timeout_seconds
+        seconds = self.state.settings.client_timeout_seconds
         # The stream reads only while the body is awaited: not during a disk write, nor a cell.
         if self._received < owed and self._stream.reading():
             message = f"Less than {_PROGRESS_BYTES} bytes of the body came in {seconds:g} s."
@@ -301,7 +301,7 @@ class BaseHandler(RequestHandler):
 
     def _written(self) -> "asyncio.Future[None]":
         """Done when all that was written has left. A client that stops reading is cut off."""
-        seconds = self.site.settings.client_timeout_seconds
+        seconds = self.state.settings.client_timeout_seconds
         timer = asyncio.get_running_loop().call_later(seconds, self._stream.close)
         written = self._stream.write(b"")
         written.add_done_callback(lambda _: timer.cancel())
@@ -311,9 +311,9 @@ class BaseHandler(RequestHandler):
         if self._body_timer:
             self._body_timer.cancel()
         if not self._stream.closed() and self._stream.writing():
-            self._written().add_done_callback(lambda _: self.site.unanswered.discard(self))
+            self._written().add_done_callback(lambda _: self.state.unanswered.discard(self))
         else:
-            self.site.unanswered.discard(self)
+            self.state.unanswered.discard(self)
         self.on_ended()
 
 

@@ -36,7 +36,7 @@ class Call(BaseHandler):
         self._route = route
         self.rights = route.rights
         if route.runs_cell:
-            profiles = self.site.settings.profiles.values()
+            profiles = self.state.settings.profiles.values()
             self.body_limit += _ESCAPE_BYTES * max(each.limits.code_bytes for each in profiles)
 
     async def get(self, **path: str) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from tornado.routing import URLSpec
 
-from kernelgateway.audit.tokens import Role
+from kernelgateway.access.tokens import Role
 from kernelgateway.policy.operations import Operation
 from kernelgateway.results import CellResult, Input
 from kernelgateway.server import models

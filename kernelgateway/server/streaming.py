@@ -4,7 +4,7 @@ import asyncio
 import json
 from typing import Any
 
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.server.handler import error_json, refusal_for
 from kernelgateway.server.rest import Call
 
@@ -45,7 +45,7 @@ async def stream_cell(call: Call, cell: Cell) -> None:
     call.set_header("Content-Type", MEDIA_TYPE)
     call.set_header("X-Accel-Buffering", "no")
     # A proxy in front is likely to be about as patient as the gateway itself.
-    quiet = min(_KEEP_ALIVE_SECONDS, call.site.settings.client_timeout_seconds / 4)
+    quiet = min(_KEEP_ALIVE_SECONDS, call.state.settings.client_timeout_seconds / 4)
     opened = False
     while not running.done():
         seconds = quiet if opened else _OPENING_SECONDS

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from PIL import Image, ImageDraw
 
-from kernelgateway.audit import events as e
+from kernelgateway import events as e
 from kernelgateway.results import CellError, Notice, Usage
 
 INVOICES = b"invoice,amount\n1,10.00\n1,10.00\n2,5.50\n"

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kernelgateway.audit import events as e
+from kernelgateway import events as e
 from kernelgateway.audit import markdown
 from kernelgateway.audit.verify import verify
 from tests.audit import sample as s

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from kernelgateway.audit import events as e
+from kernelgateway import events as e
 from kernelgateway.audit.record import Record
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from tests.audit import sample as s

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway.audit import events as e
+from kernelgateway import events as e
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.verify import VerificationError, verify
 from tests.audit import independent_verifier

@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from kernelgateway.conversation import launch
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.pool import launch
 from tests import talks
 from tests.talks import CALLER, Talk, eventually
 

@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from kernelgateway.audit.events import SandboxStarted
+from kernelgateway.events import SandboxStarted
 from kernelgateway_image import ENVIRONMENT
 from tests.talks import Talk
 

@@ -1,7 +1,7 @@
 import signal
 
-from kernelgateway.audit.events import SandboxEnded
 from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.events import SandboxEnded
 from tests.talks import CALLER, Talk, engine, eventually, settings_for
 
 READ_BOTH = "open('/inputs/in.txt').read(), open('deep/out.txt').read(), 'x' in globals()"

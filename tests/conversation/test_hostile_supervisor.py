@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from kernelgateway.audit.events import SandboxEnded
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import SandboxEnded
 from kernelgateway.relay import supervisor as handle
 from kernelgateway_supervisor.link import Channel, FrameReader, MessageReader, frames, message
 from tests.talks import Talk

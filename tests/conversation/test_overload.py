@@ -3,10 +3,10 @@ import contextlib
 
 import pytest
 
-from kernelgateway.audit.tokens import Caller
-from kernelgateway.conversation import launch
+from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import TooMany, Unavailable
+from kernelgateway.pool import launch
 from tests.talks import CALLER, Talk, eventually, settings_for
 
 

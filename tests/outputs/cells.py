@@ -9,7 +9,7 @@ import nbformat
 import rfc8785
 from PIL import Image
 
-from kernelgateway.audit.events import CellFinished
+from kernelgateway.events import CellFinished
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.result import describe, result_of
 from kernelgateway.settings.profile import Profile

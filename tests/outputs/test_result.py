@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit.events import CellFinished, Scan, StoredFile
 from kernelgateway.conversation.stops import explain
+from kernelgateway.events import CellFinished, Scan, StoredFile
 from kernelgateway.outputs.result import describe, result_of
 from kernelgateway.results import CellError
 from kernelgateway.settings.gateway import Settings

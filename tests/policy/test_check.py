@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from IPython.core.inputtransformer2 import TransformerManager
 from pydantic import ValidationError
 
-from kernelgateway.audit.events import Image
+from kernelgateway.events import Image
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import MAX_FINDINGS, check, check_within
 from kernelgateway.policy.source import TooComplex

@@ -12,12 +12,12 @@ import openpyxl
 import pytest
 from click.testing import CliRunner
 
-from kernelgateway.audit import events
+from kernelgateway import events
 from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.cli.replay_files import Files
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid
 from kernelgateway.policy.operations import Total, code_for
 from kernelgateway.settings import Settings

@@ -3,12 +3,12 @@ import zipfile
 
 import pytest
 
-from kernelgateway.audit.events import CellFinished, CellSubmitted
 from kernelgateway.cli.replay_report import diff
-from kernelgateway.conversation.comparison import Difference, compare
-from kernelgateway.conversation.script import RecordedCell
+from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.files.workbooks import same_but_for_timestamps
 from kernelgateway.policy.operations import Total, code_for
+from kernelgateway.replay.comparison import Difference, compare
+from kernelgateway.replay.steps import RecordedCell
 
 
 def finished(*outputs, **more):

@@ -1,13 +1,13 @@
 import pytest
 
-from kernelgateway.audit.events import CellCompared, KernelRestarted
-from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.verify import verify
-from kernelgateway.conversation.cells import Cell
-from kernelgateway.conversation.originals import stored_in
-from kernelgateway.conversation.replay import Player, fork
-from kernelgateway.conversation.script import steps_of
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Conflict, Forbidden, NotFound
+from kernelgateway.events import CellCompared, KernelRestarted
+from kernelgateway.replay.originals import stored_in
+from kernelgateway.replay.player import Player, fork
+from kernelgateway.replay.steps import steps_of
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
 

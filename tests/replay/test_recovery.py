@@ -1,11 +1,11 @@
 import asyncio
 
-from kernelgateway.audit.events import RecoveryFinished, RecoveryStarted
 from kernelgateway.audit.verify import verify
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.gateway import Gateway
-from kernelgateway.conversation.replay import fork
 from kernelgateway.conversation.services import Services
+from kernelgateway.events import RecoveryFinished, RecoveryStarted
+from kernelgateway.replay.player import fork
 from kernelgateway.settings import Profile
 from tests.replay import tickets
 from tests.talks import CALLER, Talk, eventually, notices

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from kernelgateway.audit.tokens import Caller, Role
+from kernelgateway.access.tokens import Caller, Role
 
 APPROVER = Caller("boss", "tests", frozenset({Role.approver}))
 issued = []

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from kernelgateway.audit.tokens import Role, Tokens
+from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.errors import Forbidden
 from kernelgateway.server.hosts import Hosts
 from kernelgateway.server.routes import ROUTES

@@ -5,7 +5,7 @@ import zipfile
 import nbformat
 import pytest
 
-from kernelgateway.audit.tokens import Role
+from kernelgateway.access.tokens import Role
 from tests.server.calls import conversation_on, refusal, run, until
 
 TABLE = b"item,amount\nonly in the tests of the record,1\n"

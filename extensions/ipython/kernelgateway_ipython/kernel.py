@@ -32,7 +32,7 @@ from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
 
 if TYPE_CHECKING:
-    from kernelgateway_supervisor.terms import Terms
+    from kernelgateway_supervisor.limits import SandboxLimits
 
 # Half of the grace that the gateway gives an interrupted cell.
 _THREAD_GRACE_SECONDS = 0.5
@@ -49,7 +49,9 @@ class SandboxKernel(IPythonKernel):
     _interruptible = False
     _interrupted = False
 
-    def serve(self, shell_fd: int, iopub_fd: int, calls_fd: int, terms: "Terms") -> NoReturn:
+    def serve(
+        self, shell_fd: int, iopub_fd: int, calls_fd: int, limits: "SandboxLimits"
+    ) -> NoReturn:
         self._pid = os.getpid()
         context = zmq.Context()
         context.max_sockets = 8
@@ -57,11 +59,11 @@ class SandboxKernel(IPythonKernel):
         iopub = context.socket(zmq.XPUB)
         iopub.xpub_nodrop = 1
         _adopt(iopub, iopub_fd)
-        self._publisher = self.shell.publisher = Publisher(iopub, terms)
+        self._publisher = self.shell.publisher = Publisher(iopub, limits)
         self._stdio = Stdio()
         self._opened: set[str] = set()
-        calls.connect(calls_fd, terms.call_bytes)
-        if terms.has_tools:
+        calls.connect(calls_fd, limits.call_bytes)
+        if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
         sys.addaudithook(_note_inputs(self._opened))
         # Last on the path, so that a random.py there shadows nothing.

@@ -14,8 +14,8 @@ import zmq
 
 from kernelgateway_ipython import calls, messages, stdio
 from kernelgateway_ipython.messages import pack
+from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import has_too_many_values
-from kernelgateway_supervisor.terms import Terms
 
 # A character takes up to twelve bytes as a JSON escape.
 _BYTES_PER_CHARACTER = 12
@@ -23,9 +23,9 @@ _ENVELOPE_BYTES = 2048
 
 
 class Publisher:
-    def __init__(self, socket: "zmq.Socket[bytes]", terms: Terms) -> None:
+    def __init__(self, socket: "zmq.Socket[bytes]", limits: SandboxLimits) -> None:
         self._socket = socket
-        self._terms = terms
+        self._limits = limits
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._parent = b"{}"
@@ -50,7 +50,7 @@ class Publisher:
             print("[a display from a child process cannot be shown]", file=sys.stderr)
             return
         stdio.flush()
-        past_head = self._shown >= self._terms.displays
+        past_head = self._shown >= self._limits.displays
         if msg_type == "clear_output" and past_head and content["wait"]:
             self._clear_next = True
         elif (packed := self._fit(content)) is None:
@@ -77,7 +77,7 @@ class Publisher:
     def _hold(self, packed: bytes) -> None:
         self._tail.append((self._clear_next, packed))
         self._clear_next = False
-        if len(self._tail) > self._terms.displays:
+        if len(self._tail) > self._limits.displays:
             self._tail.popleft()
             self._skipped += 1
 
@@ -87,7 +87,7 @@ class Publisher:
             calls.await_receipt(self.send(msg_type, packed))
 
     def _fit(self, content: dict[str, Any]) -> bytes | None:
-        room = self._terms.message_bytes - _ENVELOPE_BYTES
+        room = self._limits.message_bytes - _ENVELOPE_BYTES
         data = content.get("data")
         text = data.get("text/plain") if isinstance(data, dict) else None
         half = room // _BYTES_PER_CHARACTER // 2

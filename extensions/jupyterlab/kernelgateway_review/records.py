@@ -10,10 +10,10 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from kernelgateway.audit.bundle import open_bundle
-from kernelgateway.audit.events import CellFinished, InputAdded, StoredFile
 from kernelgateway.audit.verify import VerificationError, Verified, verify
 from kernelgateway.client import AsyncClient
 from kernelgateway.client.replies import ConversationInfo
+from kernelgateway.events import CellFinished, InputAdded, StoredFile
 
 File = InputAdded | StoredFile
 

@@ -7,8 +7,8 @@ import secrets
 import socket
 from pathlib import Path
 
-from kernelgateway.audit.events import Enforced
 from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.events import Enforced
 from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.kubernetes import manifest, network, status
 from kernelgateway.sandbox.kubernetes.api import Api, Json, Refused

@@ -2,8 +2,8 @@
 
 from kubernetes.utils.quantity import parse_quantity
 
-from kernelgateway.audit.events import Enforced
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Enforced
 from kernelgateway.sandbox.kubernetes.api import Json
 from kernelgateway.settings import Profile
 from kernelgateway.settings.kubernetes import Kubernetes

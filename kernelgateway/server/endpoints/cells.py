@@ -1,6 +1,6 @@
 """Routes that run cells, and that decide on those which wait for an approver."""
 
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid
 from kernelgateway.policy.operations import Operation, code_for
 from kernelgateway.results import CellResult

@@ -1,10 +1,10 @@
 """Routes that start, find and end conversations."""
 
+from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import ConversationInfo
-from kernelgateway.audit.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.replay import fork
 from kernelgateway.errors import NotFound
+from kernelgateway.replay.player import fork
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,

@@ -26,10 +26,12 @@ class Upload(Call):
         self.body_limit = self.conversation.room_for_input(self.path_kwargs["name"])
         if self.request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
             raise Unsupported("unsupported_form", "Send the file's own bytes, not a form.")
-        if self.site.uploads[self.conversation.id] > (most := self.site.settings.max_queued_cells):
+        if self.state.uploads[self.conversation.id] > (
+            most := self.state.settings.max_queued_cells
+        ):
             raise TooMany("queue_full", f"This conversation already has {most} uploads waiting.")
         self._writer = self.gateway.record.blobs.writer()
-        self.site.uploads[self.conversation.id] += 1
+        self.state.uploads[self.conversation.id] += 1
 
     async def take_body(self, chunk: bytes) -> None:
         if self._writer:
@@ -41,14 +43,14 @@ class Upload(Call):
     def take_file(self) -> Writer | None:
         writer, self._writer = self._writer, None
         if writer:
-            self.site.uploads -= Counter([self.conversation.id])
+            self.state.uploads -= Counter([self.conversation.id])
         return writer
 
     def on_ended(self) -> None:
         if writer := self.take_file():
             discarding = asyncio.create_task(writer.discard())
-            self.site.unanswered.add(discarding)
-            discarding.add_done_callback(self.site.unanswered.discard)
+            self.state.unanswered.add(discarding)
+            discarding.add_done_callback(self.state.unanswered.discard)
 
 
 async def add_input(call: Upload, name: str) -> Input:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kernelgateway.audit.tokens import Role
+from kernelgateway.access.tokens import Role
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact

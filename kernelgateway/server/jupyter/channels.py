@@ -94,7 +94,7 @@ class Channels(JupyterHandler, WebSocketHandler):
     def check_token(self) -> bool:
         in_query = self.request.query_arguments.get("token", [b""])[-1]
         try:
-            self.site.access.authenticate(self.request.headers.get("Authorization", ""), in_query)
+            self.state.access.authenticate(self.request.headers.get("Authorization", ""), in_query)
         except Refusal:
             self.hang_up(1008, "The token has been revoked.")
             return False

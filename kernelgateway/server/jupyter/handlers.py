@@ -7,8 +7,8 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from kernelgateway import __version__
+from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import LARGEST_PAGE
-from kernelgateway.audit.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import NotFound
 from kernelgateway.server.access import ANY_TOKEN, Rights
@@ -58,7 +58,7 @@ class JupyterHandler(BaseHandler):
 
     def profiles(self) -> dict[str, str]:
         """Each kernelspec's profile."""
-        return {DEFAULT_SPEC: "default"} | {name: name for name in self.site.settings.profiles}
+        return {DEFAULT_SPEC: "default"} | {name: name for name in self.state.settings.profiles}
 
     def profile_of(self, spec: str) -> str:
         if spec not in (profiles := self.profiles()):

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.chain import timestamp
-from kernelgateway.audit.tokens import Caller
-from kernelgateway.conversation.cells import Cell
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.server.jupyter import messages, replies

@@ -5,10 +5,10 @@ import contextlib
 import weakref
 from collections.abc import Callable
 
-from kernelgateway.audit.events import SandboxStarted
 from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.audit.record import Record
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.events import SandboxStarted
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.jupyter.messages import Json
 

@@ -11,9 +11,9 @@ import threading
 
 import pytest
 
-from kernelgateway.audit.events import SandboxStarted
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import SandboxStarted
 from kernelgateway.sandbox.kubernetes import manifest
 from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend
 from kernelgateway.settings import Settings

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from kernelgateway.audit.tokens import Tokens
+from kernelgateway.access.tokens import Tokens
 from tests.server.jupyter.sockets import Socket
 
 

@@ -8,11 +8,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
-from kernelgateway.audit.events import Image
+from kernelgateway import metrics
 from kernelgateway.broker.broker import Broker
-from kernelgateway.conversation import launch, metrics
 from kernelgateway.errors import Unavailable
-from kernelgateway.relay.supervisor import Supervisor
+from kernelgateway.events import Image
+from kernelgateway.pool import launch
+from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.settings import Settings
 
@@ -34,10 +35,10 @@ class Pool:
         self._backend = backend
         self._settings = settings
         self._brokers = brokers
-        self._warm: dict[str, deque[Supervisor]] = defaultdict(deque)
+        self._warm: dict[str, deque[SupervisorClient]] = defaultdict(deque)
         self._refilling: Counter[str] = Counter()
         self._images: dict[str, Image] = {}
-        self._live: set[Supervisor] = set()
+        self._live: set[SupervisorClient] = set()
         self._count = 0
         # For each profile, or one whose pods cannot be scheduled would hold up the rest.
         self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
@@ -59,10 +60,10 @@ class Pool:
             self._keep(name, await self.take(name))
         return self._images[name]
 
-    async def take(self, name: str) -> Supervisor:
+    async def take(self, name: str) -> SupervisorClient:
         """A sandbox that has never run user code. The taker removes it."""
 
-        def keep(started: asyncio.Task[Supervisor]) -> None:
+        def keep(started: asyncio.Task[SupervisorClient]) -> None:
             if started.exception() is None:
                 self._keep(name, started.result())
 
@@ -106,7 +107,7 @@ class Pool:
             await asyncio.sleep(0.01)
         self._count += 1
 
-    async def _start(self, name: str, *, rehearse: bool) -> Supervisor:
+    async def _start(self, name: str, *, rehearse: bool) -> SupervisorClient:
         """The caller has reserved a place."""
         profile = self._settings.profiles[name]
         supervisor = None
@@ -133,7 +134,7 @@ class Pool:
         metrics.STARTS.labels(name, "ok").inc()
         return supervisor
 
-    def _watch(self, name: str, supervisor: Supervisor) -> None:
+    def _watch(self, name: str, supervisor: SupervisorClient) -> None:
         def gone(_: object) -> None:
             self._live.discard(supervisor)
             self._count -= 1
@@ -152,7 +153,7 @@ class Pool:
         self._live.add(supervisor)
         supervisor.removal.add_done_callback(gone)
 
-    def _keep(self, name: str, supervisor: Supervisor) -> None:
+    def _keep(self, name: str, supervisor: SupervisorClient) -> None:
         self._warm[name].append(supervisor)
         self._refill(name)
 

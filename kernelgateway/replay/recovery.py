@@ -8,7 +8,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from kernelgateway.audit.events import (
+from kernelgateway.audit.markdown import count
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.workspace import Workspace
+from kernelgateway.errors import Unavailable
+from kernelgateway.events import (
     ConversationStarted,
     InputAdded,
     KernelRestarted,
@@ -16,14 +21,9 @@ from kernelgateway.audit.events import (
     RecoveryStarted,
     StoredFile,
 )
-from kernelgateway.audit.markdown import count
-from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.originals import Original, stored_in
-from kernelgateway.conversation.script import RecordedCell, Step, cells_of, steps_of
-from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.workspace import Workspace
-from kernelgateway.errors import Unavailable
 from kernelgateway.policy.cell import check_cell
+from kernelgateway.replay.originals import Original, stored_in
+from kernelgateway.replay.steps import RecordedCell, Step, cells_of, steps_of
 from kernelgateway.results import Notice
 
 
@@ -58,7 +58,7 @@ async def recover(
     except (_Failed, Unavailable) as failure:
         outcome.detail = str(failure)
     finally:
-        journal.owe(outcome)
+        journal.defer(outcome)
         if not outcome.recovered:
             # Half of the variables would be worse than none, and /outputs may hold anything.
             workspace.release("its variables were not recovered")
@@ -90,7 +90,7 @@ class _Recovery:
                     inputs[step.name] = step.sha256
                 elif isinstance(step, RecordedCell) and step.finished:
                     if step.number in wanted:
-                        workspace.match(inputs, files)
+                        workspace.set_target_files(inputs, files)
                         await self._repeat(step)
                     for name in step.finished.deleted:
                         del files[name]

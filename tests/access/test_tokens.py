@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from kernelgateway.audit.tokens import Caller, Role, Tokens
+from kernelgateway.access.tokens import Caller, Role, Tokens
 from kernelgateway.cli import main
 from kernelgateway.errors import Conflict, Invalid, NotFound
 
@@ -33,7 +33,7 @@ def test_another_process_revokes_at_once_while_a_gateway_has_the_folder(record, 
     secret = tokens.create("ana", "acme", [Role.agent])
     assert tokens.authenticate(secret)
     program = (
-        "import sys, pathlib; from kernelgateway.audit.tokens import Tokens;"
+        "import sys, pathlib; from kernelgateway.access.tokens import Tokens;"
         "Tokens(pathlib.Path(sys.argv[1])).revoke('ana')"
     )
     subprocess.run([sys.executable, "-c", program, folder], check=True)

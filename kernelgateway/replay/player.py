@@ -5,19 +5,19 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernelgateway.audit.events import CellCompared, InputAdded, InputCompared, KernelRestarted
+from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.sheet import has_other_sheets
-from kernelgateway.audit.tokens import Caller, Role
-from kernelgateway.conversation.approvals import Progress
-from kernelgateway.conversation.cells import Cell, Rerun
-from kernelgateway.conversation.comparison import Comparison
+from kernelgateway.conversation.approvals import CellHistory
+from kernelgateway.conversation.cell import Cell, Rerun
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
-from kernelgateway.conversation.originals import Locate, Original, stored_in
-from kernelgateway.conversation.script import RecordedCell, Step, inputs_of, parent_of, steps_of
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
+from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
 from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.replay.comparison import Comparison
+from kernelgateway.replay.originals import Locate, Original, stored_in
+from kernelgateway.replay.steps import RecordedCell, Step, inputs_of, parent_of, steps_of
 from kernelgateway.results import Input
 
 
@@ -123,7 +123,7 @@ class Player:
         except (Invalid, TooLarge) as refusal:
             return None, Comparison("different", f"It did not run. {refusal.message}")
         entries = await record.cell(conversation.id, result.id)
-        progress = Progress.of(entries)
+        progress = CellHistory.of(entries)
         if result.status == "unavailable" or not (progress and progress.finished):
             reason = result.error.message if result.error else "It has no result."
             raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")

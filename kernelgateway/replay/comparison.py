@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kernelgateway.audit.events import CellFinished, StoredFile
+from kernelgateway.events import CellFinished, StoredFile
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{8,16}(?=[>,;])")
 _NAMED = 10

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Terms:
+class SandboxLimits:
     allow_processes: bool
     cpu_seconds: float
     tasks: int

@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from kernelgateway.audit import events
+from kernelgateway import events
 from kernelgateway.audit.chain import Entry
-from kernelgateway.audit.events import CallFinished, CellFinished, InputAdded, KernelRestarted
 from kernelgateway.errors import Invalid
+from kernelgateway.events import CallFinished, CellFinished, InputAdded, KernelRestarted
 from kernelgateway.policy.operations import Operation, code_for
 
 _OPERATION: TypeAdapter[Operation] = TypeAdapter(Operation)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgateway.audit.events import CallFinished, CellFinished
-from kernelgateway.conversation import comparison
-from kernelgateway.conversation.comparison import Comparison
-from kernelgateway.conversation.script import RecordedCell
 from kernelgateway.errors import Invalid
+from kernelgateway.events import CallFinished, CellFinished
 from kernelgateway.files.blobs import Blobs
 from kernelgateway.files.workbooks import same_but_for_timestamps
+from kernelgateway.replay import comparison
+from kernelgateway.replay.comparison import Comparison
+from kernelgateway.replay.steps import RecordedCell
 from kernelgateway_supervisor.link import MessageReader, ProtocolError
 
 # Gives the file with this hash, if it is at hand. Blocks.

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from kernelgateway.audit.events import CellFinished
+from kernelgateway.events import CellFinished
 
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
 _BYTES = tuple(mebibytes << 20 for mebibytes in (128, 192, 256, 384, 512, 1024, 2048, 4096))

@@ -11,7 +11,7 @@ from kernelgateway.settings import Settings
 
 
 @dataclass
-class Site:
+class ServerState:
     settings: Settings
     hosts: Hosts
     access: Access

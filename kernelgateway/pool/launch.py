@@ -1,26 +1,26 @@
 """From a backend's bare sandbox to one that is checked, with a kernel that waits for a cell."""
 
-from kernelgateway.audit.events import Observed, SandboxStarted
 from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import Observed, SandboxStarted
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.relay.exchange import Exchange
 from kernelgateway.relay.kernel import Request
-from kernelgateway.relay.supervisor import SandboxLost, Supervisor
+from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.sandbox.backend import Sandbox
 from kernelgateway.sandbox.isolation import mismatches
 from kernelgateway.settings import Profile
-from kernelgateway_supervisor.terms import Terms
+from kernelgateway_supervisor.limits import SandboxLimits
 
 _READY_SECONDS = 60
 # Room for a call's URL and headers, beside its body.
 _CALL_HEADER_BYTES = 256 << 10
 
 
-def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> Supervisor:
+def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorClient:
     limits = profile.limits
     stream_cap = max(limits.stdout_bytes, limits.stderr_bytes)
-    terms = Terms(
+    sandbox_limits = SandboxLimits(
         allow_processes=profile.allow_processes,
         cpu_seconds=limits.cpu_seconds,
         tasks=limits.tasks,
@@ -36,10 +36,10 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> Supervisor:
         has_tools=bool(profile.tools),
     )
     unanswered = broker.refusal("The cell that made this call has ended.").header
-    return Supervisor(sandbox, terms, unanswered)
+    return SupervisorClient(sandbox, sandbox_limits, unanswered)
 
 
-async def make_ready(supervisor: Supervisor, profile: Profile, *, rehearse: bool) -> None:
+async def make_ready(supervisor: SupervisorClient, profile: Profile, *, rehearse: bool) -> None:
     """With `rehearse` it takes longer, and its first cell is quicker."""
     sandbox = supervisor.sandbox
     try:
@@ -57,7 +57,7 @@ async def make_ready(supervisor: Supervisor, profile: Profile, *, rehearse: bool
 
 
 async def start_kernel(
-    supervisor: Supervisor, profile: Profile, *, rehearse: bool = False
+    supervisor: SupervisorClient, profile: Profile, *, rehearse: bool = False
 ) -> Observed:
     """Ready means that a request was answered on both channels, so no first output is lost."""
     observed = await supervisor.start_kernel()

@@ -1,0 +1,1 @@
+"""Live sandboxes: starting them, keeping some warm, and the cap on their number."""
