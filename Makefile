@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test test-kubernetes bench soak lint lock
+# Each agent framework has an environment of its own, since their requirements conflict.
+PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard requirements/frameworks/*.in)))
+NODE_FRAMEWORKS := $(patsubst requirements/frameworks/%/package.json,%,$(wildcard requirements/frameworks/*/package.json))
+
+.PHONY: demo test test-frameworks lock-frameworks test-kubernetes bench soak lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -10,11 +14,25 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
 	touch $@
 
+.venv-frameworks/%/ready: requirements/frameworks/%.txt | .venv/ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --require-hashes -r $<
+	touch $@
+
+.venv-frameworks/%/ready: requirements/frameworks/%/package-lock.json
+	mkdir -p $(@D) && cp $(<D)/package*.json $(@D)
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
+	touch $@
+
 demo: .venv/ready
 	$(BIN)/kernelgateway demo
 
 test: .venv/ready
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-frameworks: .venv/ready
+	$(MAKE) -j 4 $(patsubst %,.venv-frameworks/%/ready,$(PYTHON_FRAMEWORKS) $(NODE_FRAMEWORKS))
+	$(BIN)/pytest -m frameworks
 
 test-kubernetes: .venv/ready
 	.ci/test-kubernetes
@@ -31,6 +49,12 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-lock:
+lock: lock-frameworks
 	$(LOCK) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt
 	cd kernel-image/kernelgateway_image && ../../$(LOCK) requirements.in -o requirements.txt
+
+lock-frameworks:
+	for name in $(PYTHON_FRAMEWORKS:%=requirements/frameworks/%); do \
+	  $(LOCK) --no-emit-package kernelgateway $$name.in -o $$name.txt || exit; done
+	for name in $(NODE_FRAMEWORKS:%=requirements/frameworks/%); do \
+	  (cd $$name && npm install --package-lock-only --omit-lockfile-registry-resolved --no-audit --loglevel error) || exit; done
