@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from urllib.parse import quote
 
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Conflict, Invalid
 from kernelgateway.results import Artifact
 
 NAME_BYTES = 255
 PATH_BYTES = 1024
+INPUT_DEPTH = 16  # folders above an input
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
@@ -17,10 +19,36 @@ _UNSAFE_WHEN_QUOTED = re.compile(r"[^A-Za-z0-9 ._()+,@=-]")
 
 
 def check_input_name(name: str) -> None:
-    """Raise `Invalid` unless `name` can be one file directly under /inputs."""
-    problem = "it holds a slash" if "/" in name else _part_problem(name)
+    """Raise `Invalid` unless `name` can be the path of a file under /inputs."""
+    problem = artifact_name_problem(name)
+    if not problem and name.count("/") > INPUT_DEPTH:
+        problem = f"it is more than {INPUT_DEPTH} folders deep"
     if problem:
         raise Invalid("invalid_name", f"{name[:80]!r} cannot name an input: {problem}.")
+
+
+def check_no_clash(name: str, others: Iterable[str]) -> None:
+    """Raise `Conflict` unless the input `name` can stand beside `others`, or replace one."""
+    for other in others:
+        if problem := _clash(name.split("/"), other.split("/")):
+            message = f"{name[:200]!r} cannot stand beside the input {other[:200]!r}: {problem}."
+            raise Conflict("name_conflict", message)
+
+
+def _clash(one: list[str], other: list[str]) -> str | None:
+    if len(one) == len(other) == 1:
+        return None  # callers and stored records rely on a.csv and A.csv being two files
+    for mine, theirs in zip(one, other, strict=False):
+        if mine != theirs:
+            # A folder that is sent again from another system would otherwise be there twice.
+            if _folded(mine) == _folded(theirs):
+                return f"{mine!r} and {theirs!r} differ only in case or in Unicode form"
+            return None
+    return "one name would be both a file and a folder" if len(one) != len(other) else None
+
+
+def _folded(part: str) -> str:
+    return unicodedata.normalize("NFD", part).casefold()
 
 
 def artifact_name_problem(name: str) -> str | None:

@@ -48,7 +48,10 @@ class Sandbox(ABC):
 
     @abstractmethod
     async def place_input(self, name: str, source: Path) -> None:
-        """Make /inputs/`name` a copy of `source`. Called while the kernel is stopped."""
+        """Make /inputs/`name` a copy of `source`, and make the folders that `name` has in it.
+
+        Called while the kernel is stopped, with a name that clashes with no other input's.
+        """
 
     @abstractmethod
     async def loss(self) -> Loss:

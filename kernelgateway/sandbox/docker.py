@@ -9,7 +9,7 @@ import tarfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import docker
@@ -273,6 +273,11 @@ class _DockerSandbox(Sandbox):
 
 
 def _archive(name: str, source: Path) -> Iterator[bytes]:
+    # Engines differ in the mode that they give to a folder which the archive only implies.
+    for path in reversed(PurePosixPath(name).parents[:-1]):
+        folder = tarfile.TarInfo(str(path))
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        yield folder.tobuf(encoding="utf-8")
     member = tarfile.TarInfo(name)
     member.size, member.mode = source.stat().st_size, 0o444
     yield member.tobuf(encoding="utf-8")

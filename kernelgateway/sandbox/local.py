@@ -156,6 +156,9 @@ class _LocalSandbox(Sandbox):
             try:
                 shutil.copyfile(source, staged)
                 staged.chmod(0o444)
+                for folder in reversed(Path(name).parents):
+                    (self._inputs / folder).mkdir(exist_ok=True)
+                    (self._inputs / folder).chmod(0o755)  # whatever the umask is
                 staged.replace(self._inputs / name)
             except OSError as error:
                 staged.unlink(missing_ok=True)

@@ -76,7 +76,7 @@ def test_a_path_bytes_and_streams_are_uploaded(conversation, tmp_path):
     assert all(file in conversation.inputs() for file in added)
 
 
-@pytest.mark.parametrize("name", [None, "", ".", "..", "../../x", "a/b", "a\n", "\udc80"])
+@pytest.mark.parametrize("name", [None, "", ".", "..", "../../x", "a/../b", "a\n", "\udc80"])
 def test_a_bad_name_for_an_input_is_invalid(conversation, name):
     with pytest.raises(sdk.Invalid):
         conversation.upload(b"x", name)

@@ -16,6 +16,20 @@ async def test_names_survive_both_ways(talk):
         assert await talk.download(name) == name.encode()
 
 
+async def test_inputs_in_folders_are_read_replaced_and_never_written(talk):
+    names = ["2024/jan.csv", "2024/reçus/二月.csv", "2024/" + f"{'d' * 60}/" * 15 + "deep.csv"]
+    for name in [names[0], *names]:
+        added = await talk.upload(name, b"n\n1\n")
+        assert (added.path, added.summary["rows"]) == (f"/inputs/{name}", 1)
+    await talk.upload(names[0], b"n\n2\n")
+    found = "sorted(str(p)[8:] for p in pathlib.Path('/inputs/2024').rglob('*.csv'))"
+    assert await talk.value(f"import pathlib; {found} == {sorted(names)}") == "True"
+    assert await talk.value("open('/inputs/2024/jan.csv').read()") == repr("n\n2\n")
+    assert (await talk.events())[-1].opened == ["2024/jan.csv"]
+    refused = await talk.run("open('/inputs/2024/reçus/new', 'w')")
+    assert refused.error.name in ("OSError", "PermissionError")
+
+
 async def test_an_input_is_summarized_and_can_be_replaced(talk):
     await talk.upload("table.csv", b"a,b\n1,2\n")
     added = await talk.upload("table.csv", b"a,b\n1,2\n3,4\n")

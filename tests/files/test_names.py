@@ -5,8 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway.errors import Invalid
-from kernelgateway.files.names import artifact_name_problem, check_input_name, download_headers
+from kernelgateway.errors import Conflict, Invalid
+from kernelgateway.files.names import (
+    artifact_name_problem,
+    check_input_name,
+    check_no_clash,
+    download_headers,
+)
 from kernelgateway.results import Artifact
 
 
@@ -32,10 +37,35 @@ def test_unsafe_names_are_refused_in_printable_words(name):
     assert artifact_name_problem(name)
 
 
-def test_only_an_artifact_may_be_in_a_folder():
-    with pytest.raises(Invalid, match="slash"):
-        check_input_name("a/b")
+def test_a_path_has_a_greatest_depth_and_length():
+    check_input_name("a/" * 16 + "b")
+    with pytest.raises(Invalid, match="16 folders deep"):
+        check_input_name("a/" * 17 + "b")
+    with pytest.raises(Invalid, match="1024"):
+        check_input_name("/".join(["a" * 250] * 5))
     assert "1024" in artifact_name_problem("a/" * 512 + "b")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "cause"),
+    [
+        ("2024", "2024/jan.csv", "both a file and a folder"),
+        ("a/b", "a/b/c/d", "both a file and a folder"),
+        ("a/Jan.csv", "a/jan.csv", "only in case"),
+        ("Q1/a", "q1/b", "only in case"),
+        ("data", "Data/a", "only in case"),
+        ("a/re\xe7u", "a/rec\u0327u", "Unicode form"),
+    ],
+)
+def test_names_that_clash_are_refused_in_either_order(one, other, cause):
+    for name, earlier in ((one, other), (other, one)):
+        with pytest.raises(Conflict, match=cause):
+            check_no_clash(name, ["x", earlier])
+
+
+def test_neighbours_and_a_replacement_do_not_clash():
+    check_no_clash("a/b", ["a/b", "a/bc", "ab", "a/c/b", "b", "c/B"])
+    check_no_clash("a.csv", ["A.csv"])
 
 
 def test_a_download_is_an_attachment_that_cannot_run():

@@ -4,6 +4,7 @@ from kubernetes.utils.quantity import parse_quantity
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
+from kernelgateway.files.names import INPUT_DEPTH
 from kernelgateway.sandbox.kubernetes.api import Json
 from kernelgateway.settings import Profile
 from kernelgateway.settings.kubernetes import Kubernetes
@@ -19,6 +20,7 @@ _MIB = 1 << 20
 _HEADROOM_BYTES, _RUNTIME_HEADROOM_BYTES = 64 * _MIB, 256 * _MIB
 # Each file takes whole blocks, and the kubelet evicts a pod whose volume is over its limit.
 _BLOCK_BYTES = 1 << 16
+_FOLDER_BYTES = 1 << 12
 # Beyond `start_seconds`, for the gateway to see that the pod runs and to open its stream.
 _JOIN_SECONDS = 15
 
@@ -27,7 +29,9 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
     limits = profile.limits
     patience = str(settings.start_seconds + _JOIN_SECONDS)
     memory = limits.memory_bytes + _headroom(profile)
-    inputs = limits.inputs_bytes + (limits.inputs + 1) * _BLOCK_BYTES
+    inputs = limits.inputs_bytes + (limits.inputs + 1) * (
+        _BLOCK_BYTES + INPUT_DEPTH * _FOLDER_BYTES
+    )
     sandbox = {
         **_container(SANDBOX, uid, profile, settings),
         "command": [*ENTRYPOINT, "pod", patience, str(limits.tasks)],
