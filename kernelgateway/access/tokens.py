@@ -15,7 +15,6 @@ from kernelgateway.audit.chain import timestamp
 from kernelgateway.audit.disk import connect, open_database
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 
-_VERSION = 1
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tokens (
     name TEXT PRIMARY KEY COLLATE NOCASE, tenant TEXT NOT NULL, roles TEXT NOT NULL,
@@ -113,7 +112,7 @@ class Tokens:
     def _database(self) -> Iterator[sqlite3.Connection]:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with closing(open_database(self._path, _VERSION, _SCHEMA)) as database:
+            with closing(open_database(self._path, _SCHEMA)) as database:
                 yield database
         except (OSError, sqlite3.Error) as error:
             raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {error}") from error

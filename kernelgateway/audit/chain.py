@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from kernelgateway.audit import canonical
 from kernelgateway.events import Event
 
-FORMAT = 1
+FORMAT = 2
 NO_HASH = "0" * 64
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
@@ -46,24 +46,31 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """What is signed: how long a chain is, its last hash, and whether it is over."""
+    """What is signed: how long a chain is, its last hash, and whether it is over.
+
+    From format 2 on, a notebook's head also has `outline`, the hash that covers its sheet and
+    notes. The head in the database has none, so its signature is valid in no notebook.
+    """
 
     conversation: str
     length: int
     hash: str
     ended: bool
+    format: int = FORMAT
+    outline: str | None = None
 
     def statement(self) -> bytes:
-        return canonical.dumps(
-            {
-                "conversation": self.conversation,
-                "ended": self.ended,
-                "format": FORMAT,
-                "head": self.hash,
-                "length": self.length,
-                "purpose": "kernelgateway record",
-            }
-        )
+        statement = {
+            "conversation": self.conversation,
+            "ended": self.ended,
+            "format": self.format,
+            "head": self.hash,
+            "length": self.length,
+            "purpose": "kernelgateway record",
+        }
+        if self.outline is not None:
+            statement["outline"] = self.outline
+        return canonical.dumps(statement)
 
 
 @dataclass(frozen=True, slots=True)

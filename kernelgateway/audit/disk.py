@@ -46,8 +46,13 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
-    """A connection for durable writes, to a database that is made if it is missing."""
+def open_database(path: Path, *steps: str) -> sqlite3.Connection:
+    """A connection for durable writes, to a database that is made if it is missing.
+
+    The nth of `steps` is the SQL that makes version n of the one before. Those that the database
+    lacks run in one transaction, so a crash leaves it as it was.
+    """
+    version = len(steps)
     if not path.exists():
         # Closing any descriptor of a file drops this process's locks on it, so only when new.
         path.touch(mode=0o600)
@@ -62,10 +67,9 @@ def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
             )
         for setting in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
             database.execute(f"PRAGMA {setting}")
-        if not found:
-            database.executescript(
-                f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version={version}; COMMIT"
-            )
+        if found < version:
+            script = ";\n".join(["BEGIN IMMEDIATE", *steps[found:]])
+            database.executescript(f"{script};\nPRAGMA user_version={version}; COMMIT")
     except BaseException:
         database.close()
         raise

@@ -28,9 +28,10 @@ class Keys:
         folder = data_dir / "public-keys"
         folder.mkdir(mode=0o700, exist_ok=True)
         self._known = {path.stem for path in folder.glob("*.pem")}
-        if (name := digest(self._public)) not in self._known:
-            write_whole(folder / f"{name}.pem", self.public_pem)
-            self._known.add(name)
+        self.fingerprint = digest(self._public)
+        if self.fingerprint not in self._known:
+            write_whole(folder / f"{self.fingerprint}.pem", self.public_pem)
+            self._known.add(self.fingerprint)
 
     def seal(self, head: Head) -> Seal:
         return Seal(head, self._public, self._private.sign(head.statement()))

@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text. Part of notebook format 1: see `notebook`."""
+"""Markdown in which users' text stays text."""
 
 import re
 import string

@@ -1,19 +1,19 @@
-"""Notebook format 1: a pure function of a chain and its seal.
+"""A notebook file: its layout, its code cells, and the signed record in its metadata.
 
-A notebook is verified by making it again from the entries inside it. So for the events that exist
-today, what this module, `story`, `sheet`, `notes` and `markdown` make must never change by a
-character. Other wording needs another format number, with this code kept beside the new.
+Verifiers make the code cells again from the entries. So what this module makes of an entry is
+part of the format, as docs/record.md states it, and must not change.
 """
 
 import base64
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from kernelgateway.audit import notes
-from kernelgateway.audit.chain import FORMAT, Link, Seal
-from kernelgateway.audit.sheet import sheet
-from kernelgateway.audit.story import Cell, Json, Story
+from kernelgateway.audit import canonical
+from kernelgateway.audit.chain import Link, Seal, digest
 
+Json = dict[str, Any]
 _KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _LOCKED = {"deletable": False, "editable": False}
 # JupyterLab acts on these when it opens a stream, and would save something else.
@@ -21,60 +21,105 @@ _REDRAWING = str.maketrans({"\r": "␍", "\b": "␈"})
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
-class Notebook:
-    def __init__(self, links: Iterable[Link], seal: Seal) -> None:
-        self._story = Story(links)
-        self._seal = seal
+class Part(NamedTuple):
+    """One cell in a notebook's outline. `text` is a Markdown cell's, and None for a code cell."""
 
-    def cells(self) -> Iterator[Json]:
-        story = self._story
-        yield _markdown(self._free_id("evidence"), sheet(story, self._seal))
-        for part in story.parts:
-            if isinstance(part, Cell):
-                yield _code(part)
-                seq, text = part.submitted["seq"], notes.under(part, story)
-            else:
-                seq, text = part[0]["seq"], notes.between(part, story)
-            yield _markdown(self._free_id(f"note-{seq}"), text)
+    id: str
+    text: str | None
 
-    def chunks(self) -> Iterator[bytes]:
-        """The file, with a line for each cell and entry."""
-        head = self._seal.head
-        signed = {
-            "format": FORMAT,
-            "conversation": head.conversation,
-            "length": head.length,
-            "head": head.hash,
-            "ended": head.ended,
-            "key": base64.b64encode(self._seal.key).decode(),
-            "signature": base64.b64encode(self._seal.signature).decode(),
+
+@dataclass
+class CodeCell:
+    number: int
+    submitted: Link
+    started: bool = False
+    finished: Link | None = None
+
+    def shown(self, whole: Callable[[Link], Link] = lambda link: link) -> Json:
+        submitted = whole(self.submitted)["event"]
+        count = self.number if self.started else None
+        outputs = whole(self.finished)["event"]["outputs"] if self.finished else []
+        return {
+            "cell_type": "code",
+            "id": submitted["cell"],
+            "metadata": _LOCKED,
+            "execution_count": count,
+            "source": submitted["code"].replace("\r\n", "\n").replace("\r", "\n"),
+            "outputs": _shown(outputs, count),
         }
-        yield b'{"nbformat": 4, "nbformat_minor": 5,\n"cells": ['
-        yield from _array(self.cells())
-        yield (
-            f'],\n"metadata": {{"kernelspec": {_encode(_KERNELSPEC)}, '
-            f'"language_info": {{"name": "python"}},\n'
-            f'"kernelgateway": {_encode(signed)[:-1]}, "entries": ['
-        ).encode()
-        yield from _array(map(self._without_images, self._story.links))
-        yield b"]}}}\n"
 
-    def _free_id(self, wanted: str) -> str:
-        while wanted in self._story.cells:
-            wanted += "_"
-        return wanted
 
-    def _without_images(self, link: Link) -> Link:
-        """An image that a cell shows is null in its entry."""
-        event = link["event"]
-        cell = self._story.cells.get(event.get("cell", ""))
-        if cell is None or cell.finished is not link:
-            return link
-        outputs = [
-            output | {"data": _blanked(output["data"])} if "data" in output else output
-            for output in event["outputs"]
-        ]
-        return {**link, "event": event | {"outputs": outputs}}
+def code_cells(links: Iterable[Link]) -> dict[str, CodeCell]:
+    """By id, in order of arrival."""
+    cells: dict[str, CodeCell] = {}
+    for link in links:
+        kind, id = link["event"]["type"], link["event"].get("cell")
+        if kind == "cell_submitted":
+            cells.setdefault(id or "", CodeCell(len(cells) + 1, link))
+        elif id in cells and not (cell := cells[id]).finished:
+            if kind == "cell_started":
+                cell.started = True
+            elif kind == "cell_finished":
+                cell.finished = link
+    return cells
+
+
+def markdown_cell(id: str, source: object) -> Json:
+    return {"cell_type": "markdown", "id": id, "metadata": _LOCKED, "source": source}
+
+
+def listing(outline: Iterable[Part]) -> list[Json]:
+    """An outline as the notebook's metadata holds it: each text is replaced by its hash."""
+    return [
+        {"id": id, "sha256": None if text is None else digest(text.encode())}
+        for id, text in outline
+    ]
+
+
+def outline_hash(outline: Iterable[Part]) -> str:
+    return digest(canonical.dumps(listing(outline)))
+
+
+def chunks(
+    seal: Seal, outline: Sequence[Part], links: Sequence[Link], whole: Callable[[Link], Link]
+) -> Iterator[bytes]:
+    """The file, with a line for each cell and entry. `whole` gives a link with all its fields."""
+    head, cells = seal.head, code_cells(links)
+    signed: Json = {
+        "format": head.format,
+        "conversation": head.conversation,
+        "length": head.length,
+        "head": head.hash,
+        "ended": head.ended,
+        "key": base64.b64encode(seal.key).decode(),
+        "signature": base64.b64encode(seal.signature).decode(),
+    }
+    if head.format > 1:
+        signed["outline"] = listing(outline)
+    results = {cell.finished["seq"] for cell in cells.values() if cell.finished}
+    yield b'{"nbformat": 4, "nbformat_minor": 5,\n"cells": ['
+    yield from _array(
+        cells[id].shown(whole) if text is None else markdown_cell(id, text) for id, text in outline
+    )
+    yield (
+        f'],\n"metadata": {{"kernelspec": {_encode(_KERNELSPEC)}, '
+        f'"language_info": {{"name": "python"}},\n'
+        f'"kernelgateway": {_encode(signed)[:-1]}, "entries": ['
+    ).encode()
+    yield from _array(
+        _without_images(whole(link)) if link["seq"] in results else whole(link) for link in links
+    )
+    yield b"]}}}\n"
+
+
+def _without_images(finished: Link) -> Link:
+    """An image that a cell shows is null in its entry."""
+    event = finished["event"]
+    outputs = [
+        output | {"data": _blanked(output["data"])} if "data" in output else output
+        for output in event["outputs"]
+    ]
+    return {**finished, "event": event | {"outputs": outputs}}
 
 
 def _blanked(data: Json) -> Json:
@@ -97,23 +142,6 @@ def joined(text: object) -> object:
     if isinstance(text, list) and all(isinstance(line, str) for line in text):
         return "".join(text)
     return text
-
-
-def _markdown(cell_id: str, source: str) -> Json:
-    return {"cell_type": "markdown", "id": cell_id, "metadata": _LOCKED, "source": source}
-
-
-def _code(cell: Cell) -> Json:
-    submitted = cell.submitted["event"]
-    count = cell.number if cell.started else None
-    return {
-        "cell_type": "code",
-        "id": submitted["cell"],
-        "metadata": _LOCKED,
-        "execution_count": count,
-        "source": submitted["code"].replace("\r\n", "\n").replace("\r", "\n"),
-        "outputs": _shown(cell.finished["event"]["outputs"], count) if cell.finished else [],
-    }
 
 
 def _shown(outputs: list[Json], count: int | None) -> list[Json]:

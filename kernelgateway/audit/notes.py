@@ -1,10 +1,11 @@
-"""What the gateway says under and between cells. Part of notebook format 1: see `notebook`."""
+"""What the gateway says under and between cells."""
 
 from collections.abc import Iterator
 
 from kernelgateway.audit.chain import Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
-from kernelgateway.audit.story import Cell, Json, Story
+from kernelgateway.audit.notebook import Json
+from kernelgateway.audit.timeline import Cell, Timeline
 
 _ENDINGS = {
     "ok": "finished",
@@ -25,9 +26,9 @@ _VARIABLES = {
 }
 
 
-def under(cell: Cell, story: Story) -> str:
-    details = list(_before(cell.submitted["event"], story))
-    details += (_line(link, story) for link in cell.during)
+def under(cell: Cell, timeline: Timeline) -> str:
+    details = list(_before(cell.submitted["event"], timeline))
+    details += (_line(link, timeline) for link in cell.during)
     if cell.after:
         details.append(f"It ran out of order, after cell {cell.after}.")
     if cell.finished:
@@ -36,8 +37,8 @@ def under(cell: Cell, story: Story) -> str:
     return "\n".join(f"> {line}".rstrip(" ") for line in lines)
 
 
-def between(links: list[Link], story: Story) -> str:
-    return "\n".join(f"- {moment(link['time'])} · {_line(link, story)}" for link in links)
+def between(links: list[Link], timeline: Timeline) -> str:
+    return "\n".join(f"- {moment(link['time'])} · {_line(link, timeline)}" for link in links)
 
 
 def _headline(cell: Cell) -> str:
@@ -61,8 +62,8 @@ def _headline(cell: Cell) -> str:
     return " · ".join([f"**Cell {cell.number} {ending}**", *facts])
 
 
-def _before(submitted: Json, story: Story) -> Iterator[str]:
-    opening = story.links[0]["event"]
+def _before(submitted: Json, timeline: Timeline) -> Iterator[str]:
+    opening = timeline.links[0]["event"]
     if submitted["caller"] != opening["caller"]:
         yield f"Sent by {code(submitted['caller'])}."
     if submitted["model"] not in (None, opening["model"]):
@@ -120,7 +121,8 @@ def _why(reason: str) -> str:
     return f": {prose(reason)}" if reason else "."
 
 
-def _line(link: Link, story: Story) -> str:
+def _line(link: Link, timeline: Timeline) -> str:
+    """One event. It stands under its `cell` if it came before the result, or else between cells."""
     event = link["event"]
     match event["type"]:
         case "sandbox_started":
@@ -168,5 +170,5 @@ def _line(link: Link, story: Story) -> str:
             return f"Against the parent's cell {code(event['original'])}: {verdict}"
         case "conversation_ended":
             return f"{_who(event['caller'])} **ended the conversation**."
-    cell = story.cells.get(event.get("cell", ""))
+    cell = timeline.cells.get(event.get("cell", ""))
     return f"Recorded {code(event['type'])}{f' for cell {cell.number}' if cell else ''}."

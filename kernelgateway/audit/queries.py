@@ -3,16 +3,18 @@
 import base64
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection, Row
 from typing import Any, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from kernelgateway.audit import canonical, chain, tables
-from kernelgateway.audit.chain import Entry, Link, Seal
+from kernelgateway.audit import canonical, chain, changes
+from kernelgateway.audit.chain import Entry, Head, Link, Seal
 from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.notebook import Part
 from kernelgateway.errors import Invalid
 from kernelgateway.events import ConversationStarted, Finding, InputAdded, StoredFile
 from kernelgateway.results import Status
@@ -20,6 +22,7 @@ from kernelgateway.results import Status
 LARGEST_PAGE = 1000
 _STATUSES = ("open", "ended", *get_args(Status))
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
+_OUTLINE = TypeAdapter(list[Part])
 _INFO = """
 SELECT id, tenant, caller, profile, model, metadata, created, c.ended, cells
 FROM conversations c JOIN heads ON conversation = id
@@ -88,14 +91,14 @@ def head(database: Connection, conversation: str) -> Row:
     query = "SELECT * FROM heads WHERE conversation = ?"
     row: Row | None = database.execute(query, (conversation,)).fetchone()
     if row is None:
-        raise tables.missing(conversation)
+        raise changes.missing(conversation)
     return row
 
 
 def seal(database: Connection, conversation: str, keys: Keys) -> Seal:
-    found = tables.seal_of(head(database, conversation))
+    found = changes.seal_of(head(database, conversation))
     if not keys.made(found):
-        raise tables.altered(conversation, "its head is not one that this gateway signed")
+        raise changes.altered(conversation, "its head is not one that this gateway signed")
     return found
 
 
@@ -109,13 +112,38 @@ def links(database: Connection, sealed: Seal) -> Iterator[Link]:
             follows = stored["previous"] == previous
             link = _link(body, stored)
         except (ValueError, LookupError, TypeError):
-            raise tables.altered(conversation, f"entry {seq} cannot be read") from None
+            raise changes.altered(conversation, f"entry {seq} cannot be read") from None
         if not follows:
-            raise tables.altered(conversation, f"entry {seq} does not follow the one before")
+            raise changes.altered(conversation, f"entry {seq} does not follow the one before")
         previous = link["hash"]
         yield link
     if previous != sealed.head.hash:
-        raise tables.altered(conversation, "its last entry is not the one that was signed")
+        raise changes.altered(conversation, "its last entry is not the one that was signed")
+
+
+def link(database: Connection, conversation: str, seq: int, hash: str) -> Link:
+    """One entry again, after `links` has given its hash."""
+    query = "SELECT CAST(body AS BLOB) FROM events WHERE conversation = ? AND seq = ?"
+    rows = database.execute(query, (conversation, seq)).fetchall()
+    if not rows:
+        raise changes.missing(conversation)
+    [(body,)] = rows
+    if chain.digest(body) != hash:
+        raise changes.altered(conversation, f"entry {seq} changed while it was read")
+    stored = canonical.loads(body)
+    return Link(seq=seq, time=stored["time"], hash=hash, event=stored["event"])
+
+
+def saved_outline(database: Connection, head: Head) -> tuple[list[Part], bytes, bytes] | None:
+    """With its key and signature, which the caller checks."""
+    query = (
+        "SELECT CAST(parts AS BLOB), key, signature FROM outlines"
+        " WHERE conversation = ? AND length = ?"
+    )
+    for parts, key, signature in database.execute(query, (head.conversation, head.length)):
+        with suppress(ValidationError):
+            return _OUTLINE.validate_json(parts), key, signature
+    return None
 
 
 def _link(body: bytes, stored: dict[str, Any]) -> Link:

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 
 import filelock
 
-from kernelgateway.audit import bundle, chain, disk, queries, tables, writer
+from kernelgateway.audit import bundle, chain, changes, disk, queries, schema, writer
 from kernelgateway.audit.chain import Entry
+from kernelgateway.audit.export import Exporter
 from kernelgateway.audit.holds import HeldBlobs
 from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.notebook_files import NotebookFiles
 from kernelgateway.audit.queries import (
     ConversationInfo,
     ConversationPage,
@@ -25,7 +27,6 @@ from kernelgateway.audit.queries import (
     Read,
 )
 from kernelgateway.audit.readers import Readers
-from kernelgateway.audit.shelf import Shelf
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.events import ConversationEnded, Event, StoredFile
 
@@ -60,7 +61,7 @@ class Record:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = data_dir / "gateway.lock"
         opened.enter_context(filelock.FileLock(lock, timeout=0, mode=0o600, thread_local=False))
-        database = disk.open_database(self._path, tables.VERSION, tables.SCHEMA)
+        database = disk.open_database(self._path, *schema.STEPS)
         self.owner: str = database.execute("SELECT owner FROM folder").fetchone()[0]
         self._writer = writer.Writer(database)
         opened.callback(self._writer.close)
@@ -69,14 +70,17 @@ class Record:
 
         keys = Keys(data_dir, signing_key)
         self.public_key_pem = keys.public_pem
-        self._appender = tables.Appender(keys)
+        self._appender = changes.Appender(keys)
         self.blobs = HeldBlobs(data_dir / "files")
         self.blobs.sweep()
         self._bundles.mkdir(mode=0o700, exist_ok=True)
         for abandoned in self._bundles.iterdir():
             abandoned.unlink()
-        self._shelf = Shelf(data_dir / "notebooks", keys, self._readers, self._writer)
-        opened.callback(self._shelf.close)
+        self._exporter = Exporter(keys, self._readers)
+        self._notebook_files = NotebookFiles(
+            data_dir / "notebooks", keys, self._readers, self._writer, self._exporter
+        )
+        opened.callback(self._notebook_files.close)
 
         # Apart, so that exports never take the threads that a cell's look-ups need.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
@@ -98,7 +102,7 @@ class Record:
         def committed(appended: Future[int]) -> None:
             if appended.exception() is None:
                 self.blobs.release(events)
-                self._shelf.changed(conversation, appended.result())
+                self._notebook_files.changed(conversation, appended.result())
 
         appended = self._writer.submit(
             lambda database: self._appender.append(database, conversation, events)
@@ -106,14 +110,14 @@ class Record:
         appended.add_done_callback(committed)
         await asyncio.wrap_future(appended)
         if not self._closing and any(isinstance(event, ConversationEnded) for event in events):
-            await self._run(self._long, partial(self._shelf.save, conversation))
+            await self._run(self._long, partial(self._notebook_files.save, conversation))
 
     async def entries(self, conversation: str, *types: Any) -> list[Entry]:
         """Those of the given event classes, or else all, checked against the signed head."""
         if types:
             names = [kind.model_fields["type"].default for kind in types]
             return await self._ask(queries.of_types, conversation, names)
-        return await self._ask(self._shelf.entries, conversation, pool=self._long)
+        return await self._ask(self._exporter.entries, conversation, pool=self._long)
 
     async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
         return await self._ask(queries.cell, conversation, cell_id)
@@ -167,7 +171,7 @@ class Record:
         return await self._ask(self._notebook, conversation, pool=self._long)
 
     def _notebook(self, database: sqlite3.Connection, conversation: str) -> bytes:
-        _, chunks = self._shelf.render(database, conversation)
+        chunks = self._exporter.export(database, conversation).chunks
         return b"".join(chunks)
 
     async def bundle(self, conversation: str) -> Path:
@@ -181,7 +185,7 @@ class Record:
 
     def _bundle(self, conversation: str) -> Path:
         with self._readers.snapshot() as database:
-            _, chunks = self._shelf.render(database, conversation)
+            chunks = self._exporter.export(database, conversation).chunks
             hashes = queries.exportable_files(database, conversation)
         return bundle.write(self._bundles, chunks, map(self.blobs.path, hashes))
 
@@ -190,7 +194,7 @@ class Record:
             making.get_loop().run_in_executor(None, making.result().unlink, True)
 
     async def log_read(self, conversation: str, caller: str, what: str) -> None:
-        change = partial(tables.log_read, conversation=conversation, caller=caller, what=what)
+        change = partial(changes.log_read, conversation=conversation, caller=caller, what=what)
         await asyncio.wrap_future(self._writer.submit(change))
 
     async def reads(self, conversation: str) -> list[Read]:
@@ -202,7 +206,7 @@ class Record:
         await self._run(self._long, partial(self._purge, conversation))
 
     def _purge(self, conversation: str) -> None:
-        self._shelf.purge(conversation)
+        self._notebook_files.purge(conversation)
         self._erase()
 
     async def expire(self, days: float) -> list[str]:
@@ -213,15 +217,15 @@ class Record:
         with self._readers.snapshot() as database:
             old = queries.ended_before(database, before)
             idle = queries.idle_before(database, before)
-            old += [each for each in idle if not self._shelf.can_grow(database, each)]
+            old += [each for each in idle if not self._notebook_files.can_grow(database, each)]
         expired = []
         for conversation in old:
             if self._closing:
                 break
             with suppress(NotFound):
-                self._shelf.purge(conversation)
+                self._notebook_files.purge(conversation)
                 expired.append(conversation)
-        self._writer.submit(partial(tables.forget_reads, before=before)).result()
+        self._writer.submit(partial(changes.forget_reads, before=before)).result()
         self._erase()
         return expired
 

@@ -1,11 +1,12 @@
-"""The evidence sheet that opens a notebook. Part of notebook format 1: see `notebook`."""
+"""The evidence sheet that opens a notebook."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from kernelgateway.audit.chain import Link, Seal, digest
+from kernelgateway.audit.chain import Head, Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
-from kernelgateway.audit.story import Json, Story
+from kernelgateway.audit.notebook import Json
+from kernelgateway.audit.timeline import Timeline
 
 _MOST = 6
 _NO_SANDBOX = "**Not shown.** No sandbox was started."
@@ -17,17 +18,20 @@ _MAIN_LIMITS = {
 }
 
 
-def sheet(story: Story, seal: Seal) -> str:
+def sheet(timeline: Timeline, head: Head, fingerprint: str) -> str:
     answers = {
         "1. Were the inputs mounted read-only?": _read_only,
         "2. Did it run without a network route?": _no_route,
         "3. Did the approved image read all the rows?": _rows,
         "4. Is the downloaded file the recorded one?": _downloads,
     }
-    blocks = ["# Evidence sheet", _opening(story), *_against_the_parent(story)]
+    blocks = ["# Evidence sheet", _opening(timeline), *_against_the_parent(timeline)]
     for question, answer in answers.items():
-        blocks += [f"#### {question}", *answer(story)]
-    blocks += ["#### Setting", "\n".join(f"- {line}" for line in _setting(story, seal))]
+        blocks += [f"#### {question}", *answer(timeline)]
+    blocks += [
+        "#### Setting",
+        "\n".join(f"- {line}" for line in _setting(timeline, head, fingerprint)),
+    ]
     blocks.append(
         "Anyone can edit a page like this. Rely on it once "
         "`kernelgateway verify NOTEBOOK.ipynb --key PUBLIC.pem` passes with the gateway's key."
@@ -35,30 +39,30 @@ def sheet(story: Story, seal: Seal) -> str:
     return "\n\n".join([*blocks, "---"])
 
 
-def _opening(story: Story) -> str:
-    first, ends = story.links[0], story.by_type["conversation_ended"]
+def _opening(timeline: Timeline) -> str:
+    first, ends = timeline.links[0], timeline.by_type["conversation_ended"]
     event = first["event"]
     model = "" if event["model"] is None else f", with the model {code(event['model'])}"
     end = (
         f"It ended {_since(first, ends[0])}."
         if ends
-        else f"**It has not ended**: this is its record up to {moment(story.links[-1]['time'])}."
+        else f"**It has not ended**: this is its record up to {moment(timeline.links[-1]['time'])}."
     )
     statuses = Counter(
         cell.finished["event"]["status"] if cell.finished else "without a result"
-        for cell in story.cells.values()
+        for cell in timeline.cells.values()
     )
     tally = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
     return (
         f"The caller {code(event['caller'])} started this conversation on {moment(first['time'])}"
-        f"{model}. {end} It has {count(len(story.cells), 'cell')}{': ' if tally else ''}{tally}."
+        f"{model}. {end} It has {count(len(timeline.cells), 'cell')}{': ' if tally else ''}{tally}."
     )
 
 
-def _against_the_parent(story: Story) -> Iterator[str]:
-    if not (parent := story.links[0]["event"]["parent"]):
+def _against_the_parent(timeline: Timeline) -> Iterator[str]:
+    if not (parent := timeline.links[0]["event"]["parent"]):
         return
-    verdicts = Counter(event["verdict"] for event in story.events("cell_compared"))
+    verdicts = Counter(event["verdict"] for event in timeline.events("cell_compared"))
     verdicts["not reached"] = parent["cells"] - verdicts.total()
     tally = ", ".join(
         f"**{n:,} {verdict}**" if verdict in ("different", "not reached") else f"{n:,} {verdict}"
@@ -69,10 +73,10 @@ def _against_the_parent(story: Story) -> Iterator[str]:
     text += f" as of its cell {code(parent['cell'])}" if parent["cell"] else ""
     text += f". That record's last hash was then {code(parent['head'])}."
     text += f" Against the parent's cells: {tally}." if tally else ""
-    ours = {event["image"]["digest"] for event in story.events("sandbox_started")}
+    ours = {event["image"]["digest"] for event in timeline.events("sandbox_started")}
     if others := [code(digest) for digest in parent["images"] if digest not in ours]:
         text += f" The parent ran on **another image**: {some(others, _MOST)}."
-    replaced = story.events("input_compared")
+    replaced = timeline.events("input_compared")
     if names := list(dict.fromkeys(code(event["name"]) for event in replaced)):
         text += f" It has **new files** for {some(names, _MOST)}."
     yield text
@@ -104,10 +108,10 @@ def _inputs_are_read_only(mounts: list[Json]) -> bool | None:
     return found
 
 
-def _read_only(story: Story) -> list[str]:
+def _read_only(timeline: Timeline) -> list[str]:
     found = [
         _inputs_are_read_only(event["observed"]["mounts"])
-        for event in story.events("sandbox_started")
+        for event in timeline.events("sandbox_started")
     ]
     if not found:
         return [_NO_SANDBOX]
@@ -116,15 +120,15 @@ def _read_only(story: Story) -> list[str]:
     if None in found:
         where = _sandboxes(found.count(None), len(found))
         return [f"**Not shown.** No mount at `/inputs` was seen in {where}."]
-    names = some([code(name) for name in story.inputs], _MOST)
+    names = some([code(name) for name in timeline.inputs], _MOST)
     return [
         f"**Yes.** Before any code ran, {_sandboxes(len(found), len(found))} saw `/inputs` "
         f"mounted read-only. {f'Uploaded: {names}.' if names else 'No file was uploaded.'}"
     ]
 
 
-def _no_route(story: Story) -> list[str]:
-    seen = [event["observed"] for event in story.events("sandbox_started")]
+def _no_route(timeline: Timeline) -> list[str]:
+    seen = [event["observed"] for event in timeline.events("sandbox_started")]
     if not seen:
         return [_NO_SANDBOX]
     routed = [observed for observed in seen if observed["routes"]]
@@ -138,10 +142,10 @@ def _no_route(story: Story) -> list[str]:
     text += f" Network interfaces: {some(interfaces, _MOST) or 'none'}."
     denied = all(observed["sockets_denied"] for observed in seen)
     text += f" Network sockets were {'denied' if denied else '**not denied**'}."
-    details = [event["enforced"].get("details", {}) for event in story.events("sandbox_started")]
+    details = [event["enforced"].get("details", {}) for event in timeline.events("sandbox_started")]
     if told := {code(one["network_policy"]) for one in details if "network_policy" in one}:
         text += f" NetworkPolicy: {some(sorted(told), _MOST)}."
-    if calls := story.events("call_started"):
+    if calls := timeline.events("call_started"):
         text += (
             f" Cells made **{count(len(calls), 'call')} through the gateway's broker**, "
             "each shown under its cell."
@@ -149,9 +153,11 @@ def _no_route(story: Story) -> list[str]:
     return [text]
 
 
-def _rows(story: Story) -> list[str]:
-    digests = dict.fromkeys(event["image"]["digest"] for event in story.events("sandbox_started"))
-    inputs = story.by_type["input_added"]
+def _rows(timeline: Timeline) -> list[str]:
+    digests = dict.fromkeys(
+        event["image"]["digest"] for event in timeline.events("sandbox_started")
+    )
+    inputs = timeline.by_type["input_added"]
     if not digests:
         return [_NO_SANDBOX]
     images = (
@@ -160,7 +166,7 @@ def _rows(story: Story) -> list[str]:
     )
     if not inputs:
         return [f"**Not shown.** No file was uploaded. {images}"]
-    read = {link["seq"]: _all_counted(link) and link["seq"] in story.openers for link in inputs}
+    read = {link["seq"]: _all_counted(link) and link["seq"] in timeline.openers for link in inputs}
     inputs = sorted(inputs, key=lambda link: read[link["seq"]])  # the list may be cut
     if all(read.values()):
         verdict = "**Every input's rows were counted, and a cell opened it.**"
@@ -169,7 +175,7 @@ def _rows(story: Story) -> list[str]:
     return [
         f"{verdict} Counts and openings are the sandbox's own report. Whether a cell used every "
         "row shows only in its code and output.",
-        f"{_bullets([_input(link, story) for link in inputs])}\n- {images}",
+        f"{_bullets([_input(link, timeline) for link in inputs])}\n- {images}",
     ]
 
 
@@ -188,32 +194,32 @@ def _all_counted(link: Link) -> bool:
     return _row_count(link) is not None and not has_other_sheets(link["event"]["summary"])
 
 
-def _input(link: Link, story: Story) -> str:
+def _input(link: Link, timeline: Timeline) -> str:
     event, rows = link["event"], _row_count(link)
     counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
     if has_other_sheets(event["summary"]):
         counted += " in one sheet, **other sheets not counted**"
-    cells = [str(number) for number in story.openers.get(link["seq"], [])]
+    cells = [str(number) for number in timeline.openers.get(link["seq"], [])]
     openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
     opened = f"opened by {openers}" if cells else "**no cell reported opening it**"
-    replaced = "" if story.inputs[event["name"]] is link else " (replaced later)"
+    replaced = "" if timeline.inputs[event["name"]] is link else " (replaced later)"
     return f"{code(event['name'])}{replaced}: {counted}, {opened}. SHA-256 {code(event['sha256'])}"
 
 
-def _downloads(story: Story) -> list[str]:
+def _downloads(timeline: Timeline) -> list[str]:
     files = dict.fromkeys(
-        (event["name"], event["sha256"]) for event in story.events("artifact_downloaded")
+        (event["name"], event["sha256"]) for event in timeline.events("artifact_downloaded")
     )
     check = "`verify --file PATH` checks a copy."
     if not files:
         text = "**Not shown.** No download is recorded."
-        return [f"{text} {check}" if story.artifacts else f"{text} No cell made a file."]
+        return [f"{text} {check}" if timeline.artifacts else f"{text} No cell made a file."]
     lines = []
-    for name, sha256 in sorted(files, key=story.artifacts.__contains__):
-        number = story.artifacts.get((name, sha256))
+    for name, sha256 in sorted(files, key=timeline.artifacts.__contains__):
+        number = timeline.artifacts.get((name, sha256))
         maker = f"cell {number}" if number else "**no cell**"
         lines.append(f"{code(name)}: made by {maker}. SHA-256 {code(sha256)}")
-    if all(file in story.artifacts for file in files):
+    if all(file in timeline.artifacts for file in files):
         verdict = "**Yes.** Each download has the hash of a file that a cell made."
     else:
         verdict = "**No.** A download has a hash that no cell here recorded."
@@ -224,9 +230,9 @@ def _bullets(lines: list[str]) -> str:
     return "- " + some(lines, _MOST, "\n- ")
 
 
-def _setting(story: Story, seal: Seal) -> Iterator[str]:
-    opening = story.links[0]["event"]
-    kinds = dict.fromkeys(map(_isolation, story.events("sandbox_started")))
+def _setting(timeline: Timeline, head: Head, fingerprint: str) -> Iterator[str]:
+    opening = timeline.links[0]["event"]
+    kinds = dict.fromkeys(map(_isolation, timeline.events("sandbox_started")))
     if kinds:
         yield f"Sandbox: {some(list(kinds), _MOST, '. Also ')}."
     limits = [
@@ -238,11 +244,11 @@ def _setting(story: Story, seal: Seal) -> Iterator[str]:
         f"Limits: {''.join(f'{limit}, ' for limit in limits)}as in the profile "
         f"{code(opening['profile'])} at the start. The record has all of them."
     )
-    yield f"Conversation: {code(seal.head.conversation)} of the tenant {code(opening['tenant'])}."
+    yield f"Conversation: {code(head.conversation)} of the tenant {code(opening['tenant'])}."
     yield (
-        f"Record: {count(seal.head.length, 'event')} in this notebook's metadata, begun by "
+        f"Record: {count(head.length, 'event')} in this notebook's metadata, begun by "
         f"kernelgateway {code(opening['gateway_version'])} and signed by the key "
-        f"{code(digest(seal.key))}."
+        f"{code(fingerprint)}."
     )
 
 

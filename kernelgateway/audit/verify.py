@@ -10,12 +10,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kernelgateway.audit import canonical, chain
+from kernelgateway.audit import canonical, chain, format_1
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
 from kernelgateway.audit.keys import raw_public_key
 from kernelgateway.audit.markdown import count
-from kernelgateway.audit.notebook import Notebook, joined
-from kernelgateway.audit.story import Json
+from kernelgateway.audit.notebook import Json, code_cells, joined, listing, markdown_cell
 from kernelgateway.events import (
     ArtifactDownloaded,
     CellFinished,
@@ -100,6 +99,11 @@ class _Link(_Strict):
     event: Json
 
 
+class _Part(_Strict):
+    id: str
+    sha256: str | None
+
+
 class _Signed(_Strict):
     format: int
     conversation: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
@@ -108,6 +112,7 @@ class _Signed(_Strict):
     ended: bool
     key: str
     signature: str
+    outline: list[_Part] = Field(default_factory=list)
     entries: list[_Link] = Field(min_length=1)
 
 
@@ -143,8 +148,11 @@ def verify(notebook: bytes, *, keys: Sequence[bytes], files: Sequence[Path] = ()
             raise VerificationError(f"It is signed by the key {fingerprint}, which is not trusted.")
         # 4. The events make a conversation.
         entries = _entries(links, seal.head)
-        # 5. The cells are those that the events give.
-        _check_cells(cells, Notebook(links, seal))
+        # 5. The code cells are those that the events give, and the others those that were signed.
+        if seal.head.format == 1:
+            _check_cells(cells, listing(format_1.outline(links, seal)), links)
+        else:
+            _check_cells(cells, signed["outline"], links)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise VerificationError(f"The notebook is malformed: {ascii(error)[:200]}.") from error
     except RecursionError:
@@ -177,15 +185,18 @@ def _parse(notebook: bytes) -> tuple[list[Json], Json]:
         version = signed["format"]
     except (LookupError, TypeError):
         raise VerificationError("The file is not a notebook with a kernelgateway record.") from None
-    if version != chain.FORMAT:
+    if version not in range(1, chain.FORMAT + 1):
         raise VerificationError(
-            f"The record has format {ascii(version)[:20]}, and this release knows format "
-            f"{chain.FORMAT}. A newer kernelgateway may verify it."
+            f"The record has format {ascii(version)[:20]}, and this release knows formats "
+            f"1 to {chain.FORMAT}. A newer kernelgateway may verify it."
         )
     try:
         _File.model_validate(document)
     except ValidationError as error:
         raise VerificationError(f"The notebook is malformed at {_problem(error)}.") from None
+    if ("outline" in signed) != (version > 1):
+        has = "has no" if version == 1 else "needs an"
+        raise VerificationError(f"The notebook is malformed: format {version} {has} outline.")
     return document["cells"], signed
 
 
@@ -205,7 +216,15 @@ def _seal(signed: Json) -> Seal:
             raise VerificationError(f"The record's {name} is not base64.")
         return raw
 
-    head = Head(signed["conversation"], signed["length"], signed["head"], signed["ended"])
+    outline = chain.digest(canonical.dumps(signed["outline"])) if "outline" in signed else None
+    head = Head(
+        signed["conversation"],
+        signed["length"],
+        signed["head"],
+        signed["ended"],
+        signed["format"],
+        outline,
+    )
     return Seal(head, decoded("key"), decoded("signature"))
 
 
@@ -270,20 +289,32 @@ def _entries(links: list[Link], head: Head) -> list[Entry]:
     return entries
 
 
-def _check_cells(cells: list[Json], notebook: Notebook) -> None:
-    for position, (found, expected) in enumerate(zip_longest(cells, notebook.cells()), 1):
-        if expected is None:
+def _check_cells(cells: list[Json], outline: list[Json], links: list[Link]) -> None:
+    code = code_cells(links)
+    if [part["id"] for part in outline if part["sha256"] is None] != list(code):
+        raise VerificationError("The outline does not list each recorded cell once, in order.")
+    if len({part["id"] for part in outline}) < len(outline):
+        raise VerificationError("The outline has one id twice.")
+    for position, (found, part) in enumerate(zip_longest(cells, outline), 1):
+        if part is None:
             raise VerificationError(f"The cell {_quoted(found.get('id'))} was added at the end.")
-        name = "the evidence sheet" if position == 1 else f"cell {_quoted(expected['id'])}"
+        name = "the evidence sheet" if position == 1 else f"cell {_quoted(part['id'])}"
         if found is None:
             raise VerificationError(f"The notebook ends early: {name} is missing.")
-        if found.get("id") != expected["id"]:
+        if found.get("id") != part["id"]:
             raise VerificationError(
                 f"Position {position} should hold {name}, but holds {_quoted(found.get('id'))}: "
                 "cells were added, removed or moved."
             )
-        for part in _differences(_comparable(found), _comparable(expected)):
-            raise VerificationError(f"In {name}, {part} differs from the record.")
+        if part["sha256"] is None:
+            expected = code[part["id"]].shown()
+        else:
+            source = joined(found.get("source"))
+            if not isinstance(source, str) or chain.digest(source.encode()) != part["sha256"]:
+                raise VerificationError(f"In {name}, 'source' differs from the record.")
+            expected = markdown_cell(part["id"], source)
+        for difference in _differences(_comparable(found), _comparable(expected)):
+            raise VerificationError(f"In {name}, {difference} differs from the record.")
 
 
 def _differences(found: Json, expected: Json) -> Iterator[str]:

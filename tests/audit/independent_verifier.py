@@ -41,11 +41,19 @@ def as_shown(outputs, count):
     return shown
 
 
+def outlined(cell):
+    if cell["cell_type"] == "code":
+        return {"id": cell["id"], "sha256": None}
+    assert cell["cell_type"] == "markdown"
+    return {"id": cell["id"], "sha256": hashlib.sha256(text(cell["source"]).encode()).hexdigest()}
+
+
 def check(notebook, public_pem):
     """Give the events, or raise."""
     document = json.loads(notebook, parse_int=float)
     record = document["metadata"]["kernelgateway"]
-    assert record["format"] == 1
+    assert record["format"] in (1, 2)
+    assert ("outline" in record) == (record["format"] == 2)
     code_cells = [cell for cell in document["cells"] if cell["cell_type"] == "code"]
     by_id = {cell["id"]: cell for cell in code_cells}
 
@@ -70,6 +78,9 @@ def check(notebook, public_pem):
     assert (record["length"], record["head"]) == (len(record["entries"]), previous)
 
     statement = {key: record[key] for key in ("conversation", "ended", "format", "head", "length")}
+    if record["format"] == 2:
+        statement["outline"] = hashlib.sha256(rfc8785.dumps(record["outline"])).hexdigest()
+        assert [outlined(cell) for cell in document["cells"]] == record["outline"]
     load_pem_public_key(public_pem).verify(
         base64.b64decode(record["signature"]),
         rfc8785.dumps(statement | {"purpose": "kernelgateway record"}),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit import chain, shelf
+from kernelgateway.audit import chain, notebook_files
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import VerificationError, verify
@@ -92,7 +92,7 @@ async def test_the_notebook_file_is_current_at_the_end_and_at_close(record, fold
 
 
 async def test_the_notebook_file_follows_once_a_conversation_is_quiet(record, folder, monkeypatch):
-    monkeypatch.setattr(shelf, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(notebook_files, "_QUIET_SECONDS", 0)
     await record.append("c", s.started())
     assert await appears(folder) == await record.notebook("c")
 

@@ -54,6 +54,9 @@ def test_a_gateway_continues_a_conversation_with_its_inputs_files_and_variables(
 
     # The folder comes without its private key, so the gateway has made another.
     key = http.get("/v1/signing-key").content
-    now = verify(http.get(f"{route('open')}/notebook").content, keys=[key])
+    notebook = http.get(f"{route('open')}/notebook").content
+    now = verify(notebook, keys=[key])
+    assert json.loads(notebook)["metadata"]["kernelgateway"]["format"] == 2
+    assert len(independent_verifier.check(notebook, key)) == len(now.entries)
     before = verify(kept("open"), keys=[KEY]).entries
     assert now.ended and now.entries[: len(before)] == before

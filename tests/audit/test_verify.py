@@ -125,7 +125,17 @@ def cut_short(document):
     record.update(length=len(record["entries"]), head=record["entries"][-1]["hash"])
 
 
-IN_CODE_OR_EVENTS = {
+def downgraded(document):
+    signed_part(document).update(format=1)
+    del signed_part(document)["outline"]
+
+
+def reworded(document):
+    document["cells"][0]["source"] = "Yes"
+    signed_part(document)["outline"][0]["sha256"] = s.sha(b"Yes")
+
+
+IN_THE_CONTENT = {
     "code": (lambda d: chart(d).update(source="1"), "0002', 'source' differs"),
     "output": (lambda d: chart(d)["outputs"][0].update(text="x"), "output 1 differs"),
     "added output": (lambda d: chart(d)["outputs"].append(s.stream("x")), "output 5 differs"),
@@ -139,15 +149,20 @@ IN_CODE_OR_EVENTS = {
     "moved cell": (lambda d: d["cells"].insert(2, d["cells"].pop(CHART)), "Position 3"),
     "event": (lambda d: signed_part(d)["entries"][0]["event"].update(model="x"), "Event 1 "),
     "removed event": (lambda d: signed_part(d)["entries"].pop(1), "where event 2 belongs"),
-    "cut-off end": (lambda d: signed_part(d)["entries"].pop(), "28 events, but its head"),
+    "cut-off end": (lambda d: signed_part(d)["entries"].pop(), "events, but its head"),
     "cut-off end, new head": (cut_short, "signature does not match"),
     "reopened": (lambda d: signed_part(d).update(ended=False), "signature does not match"),
-    "later format": (lambda d: signed_part(d).update(format=2), "format 2"),
-}
-IN_THE_PAGE = {
+    "later format": (lambda d: signed_part(d).update(format=3), "format 3"),
+    "earlier format": (lambda d: signed_part(d).update(format=1), "format 1 has no outline"),
+    "downgrade": (downgraded, "signature does not match"),
+    "no outline": (lambda d: signed_part(d).pop("outline"), "needs an outline"),
+    "sheet and its hash": (reworded, "signature does not match"),
     "sheet": (lambda d: d["cells"][0].update(source="Yes"), "the evidence sheet, 'source'"),
     "added cell": (lambda d: d["cells"].append(d["cells"][1]), "added at the end"),
     "last cell": (lambda d: d["cells"].pop(), "ends early"),
+    "note as raw text": (lambda d: d["cells"][1].update(cell_type="raw"), "'cell_type'"),
+}
+IN_THE_VIEW = {
     "attachment": (lambda d: d["cells"][0].update(attachments={"a": {}}), "'attachments'"),
     "hidden source": (hidden(jupyter={"source_hidden": True}), "'metadata'"),
     "hidden outputs": (hidden(jupyter={"outputs_hidden": True}), "'metadata'"),
@@ -159,13 +174,13 @@ IN_THE_PAGE = {
 }
 
 
-@pytest.mark.parametrize("name", IN_CODE_OR_EVENTS | IN_THE_PAGE)
+@pytest.mark.parametrize("name", IN_THE_CONTENT | IN_THE_VIEW)
 def test_a_change_is_caught_and_named(signed, name):
-    change, cause = (IN_CODE_OR_EVENTS | IN_THE_PAGE)[name]
+    change, cause = (IN_THE_CONTENT | IN_THE_VIEW)[name]
     notebook = changed(signed[0], change)
     with pytest.raises(VerificationError, match=cause):
         verify(notebook, keys=[signed[1]])
-    if name in IN_CODE_OR_EVENTS:
+    if name in IN_THE_CONTENT:
         with pytest.raises((AssertionError, LookupError, InvalidSignature)):
             independent_verifier.check(notebook, signed[1])
 

@@ -1,4 +1,4 @@
-"""A chain, sorted into what a notebook shows. Part of notebook format 1: see `notebook`."""
+"""A chain, sorted into what a notebook shows. Frozen: see the package."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class Cell:
     after: int | None = None
 
 
-class Story:
+class Timeline:
     """`parts` are the cells in order of arrival, and between them lists of other entries."""
 
     def __init__(self, links: Iterable[Link]) -> None:

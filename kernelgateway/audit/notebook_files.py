@@ -3,15 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 
-from kernelgateway.audit import disk, notebook, queries, tables
-from kernelgateway.audit.chain import Entry, Seal
+from kernelgateway.audit import changes, disk, queries
+from kernelgateway.audit.export import FOREGROUND_REST, Exporter
 from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.readers import Readers, paced
+from kernelgateway.audit.readers import Readers
 from kernelgateway.audit.writer import Writer
 from kernelgateway.errors import Conflict, NotFound, Refusal
 
@@ -25,13 +24,15 @@ _RETRY_SECONDS = 30.0
 _POLL_SECONDS = 0.25
 _BETWEEN_SAVES_SECONDS = 0.05
 _BACKGROUND_REST = 0.003
-_FOREGROUND_REST = 0.00005
 
 
-class Shelf:
+class NotebookFiles:
     """The files are copies: the database is the record, and any of them can be made again."""
 
-    def __init__(self, folder: Path, keys: Keys, readers: Readers, writer: Writer) -> None:
+    def __init__(
+        self, folder: Path, keys: Keys, readers: Readers, writer: Writer, exporter: Exporter
+    ) -> None:
+        self._exporter = exporter
         self._folder, self._keys, self._readers, self._writer = folder, keys, readers, writer
         folder.mkdir(mode=0o700, exist_ok=True)
         for abandoned in folder.glob(".draft-*"):
@@ -44,36 +45,25 @@ class Shelf:
         self._thread = threading.Thread(target=self._run, name="record-notebooks", daemon=True)
         self._thread.start()
 
-    def entries(self, database: Connection, conversation: str) -> list[Entry]:
-        links = queries.links(database, queries.seal(database, conversation, self._keys))
-        return [Entry.of(link) for link in paced(links, _FOREGROUND_REST, self._closing)]
-
-    def render(
-        self, database: Connection, conversation: str, rest: float = _FOREGROUND_REST
-    ) -> tuple[Seal, Iterator[bytes]]:
-        """The chain is checked before this returns, and the chunks need the database no more."""
-        seal = queries.seal(database, conversation, self._keys)
-        book = notebook.Notebook(paced(queries.links(database, seal), rest, self._closing), seal)
-        return seal, paced(book.chunks(), rest, self._closing)
-
     def changed(self, conversation: str, length: int) -> None:
         quiet = _QUIET_SECONDS + length * _QUIET_SECONDS_PER_ENTRY
         self._due[conversation] = time.monotonic() + quiet
 
-    def save(self, conversation: str, rest: float = _FOREGROUND_REST) -> None:
+    def save(self, conversation: str, rest: float = FOREGROUND_REST) -> None:
         """Blocks. A failure is logged, and the file is tried again later."""
         self._due.pop(conversation, None)
         try:
             with self._readers.snapshot() as database:
-                seal, chunks = self.render(database, conversation, rest)
-            with disk.draft(self._folder, chunks) as written, self._placing:
+                export = self._exporter.export(database, conversation, rest)
+            with disk.draft(self._folder, export.chunks) as written, self._placing:
                 with self._readers.snapshot() as database:
-                    if queries.head(database, conversation)["length"] != seal.head.length:
+                    if queries.head(database, conversation)["length"] != export.seal.head.length:
                         return  # The newer event has set its own time for a save.
                     target = self._path(database, conversation)
                 target.parent.mkdir(mode=0o700, exist_ok=True)
                 disk.rename(written, target)
-            self._writer.submit(partial(tables.notebook_saved, head=seal.head)).result()
+            saved = partial(changes.notebook_saved, seal=export.seal, outline=export.outline)
+            self._writer.submit(saved).result()
         except NotFound:
             return  # It was purged meanwhile.
         except Exception as error:
@@ -93,14 +83,15 @@ class Shelf:
                     message = f"End the conversation {conversation} before you purge it."
                     raise Conflict("conversation_open", message)
             path.unlink(missing_ok=True)
-            self._writer.submit(partial(tables.delete, conversation=conversation)).result()
+            self._writer.submit(partial(changes.delete, conversation=conversation)).result()
 
     def can_grow(self, database: Connection, conversation: str) -> bool:
         """A chain whose head no key of ours signed takes no event, not even its end."""
-        return self._keys.made(tables.seal_of(queries.head(database, conversation)))
+        return self._keys.made(changes.seal_of(queries.head(database, conversation)))
 
     def close(self) -> None:
         self._closing.set()
+        self._exporter.hurry.set()
         self._thread.join()
         # Through the writer, in order to come after every append that is still queued.
         try:
@@ -114,7 +105,7 @@ class Shelf:
     def _path(self, database: Connection, conversation: str) -> Path:
         info = queries.conversation(database, conversation)
         if info is None:
-            raise tables.missing(conversation)
+            raise changes.missing(conversation)
         return self._folder / info.created[:10] / f"{conversation}.ipynb"
 
     def _run(self) -> None:

@@ -1,87 +1,17 @@
-"""The record's tables, and all that changes them.
-
-`events` and each conversation's seal are the record. All else is an index, kept in the same
-transaction, so that no question needs a pass over a conversation.
-"""
+"""All that changes the record's tables. Each change runs in the writer's transaction."""
 
 import re
 from collections.abc import Sequence
 from sqlite3 import Connection, Row
 
 from kernelgateway import events
-from kernelgateway.audit import canonical, chain
+from kernelgateway.audit import canonical, chain, schema
 from kernelgateway.audit.chain import Head, Seal
 from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.notebook import Part
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.events import Event
 
-VERSION = 1
-SCHEMA = """
-CREATE TABLE folder (owner TEXT NOT NULL);
-INSERT INTO folder VALUES (lower(hex(randomblob(16))));
-
-CREATE TABLE conversations (
-    id TEXT PRIMARY KEY, tenant TEXT NOT NULL, caller TEXT NOT NULL, profile TEXT NOT NULL,
-    model TEXT, created TEXT NOT NULL, ended TEXT, metadata BLOB NOT NULL
-);
-CREATE INDEX conversations_by_time ON conversations (tenant, created, id);
-CREATE INDEX conversations_open ON conversations (tenant) WHERE ended IS NULL;
-CREATE INDEX conversations_by_end ON conversations (ended);
-
--- Rewritten by each append, so it is small and has no other index.
-CREATE TABLE heads (
-    conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, hash TEXT NOT NULL,
-    ended INTEGER NOT NULL, key BLOB NOT NULL, signature BLOB NOT NULL, updated TEXT NOT NULL,
-    cells INTEGER NOT NULL, had_variables INTEGER NOT NULL
-) WITHOUT ROWID;
-
-CREATE TABLE events (
-    conversation TEXT NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL, cell TEXT,
-    body BLOB NOT NULL, UNIQUE (conversation, seq)
-);
-CREATE INDEX events_by_type ON events (conversation, type, seq);
-CREATE INDEX events_by_cell ON events (conversation, cell, seq) WHERE cell IS NOT NULL;
-
-CREATE TABLE open_cells (
-    conversation TEXT, cell TEXT, seq INTEGER NOT NULL, waiting INTEGER NOT NULL,
-    PRIMARY KEY (conversation, cell)
-) WITHOUT ROWID;
-
-CREATE TABLE idempotency_keys (
-    conversation TEXT, key TEXT, cell TEXT NOT NULL, PRIMARY KEY (conversation, key)
-) WITHOUT ROWID;
-
--- What a listing can filter by: a model, or a cell's status.
-CREATE TABLE facets (
-    conversation TEXT, kind TEXT, value TEXT, PRIMARY KEY (conversation, kind, value)
-) WITHOUT ROWID;
-
--- Every version of every input, artifact and broker reply.
-CREATE TABLE files (
-    conversation TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, sha256 TEXT NOT NULL,
-    current INTEGER NOT NULL, withheld INTEGER NOT NULL, description TEXT,
-    UNIQUE (conversation, kind, name, sha256)
-);
-CREATE INDEX files_by_hash ON files (sha256);
-CREATE INDEX files_current ON files (conversation, kind, name) WHERE current;
-
--- Conversations whose notebook file lags behind their events.
-CREATE TABLE stale_notebooks (conversation TEXT PRIMARY KEY) WITHOUT ROWID;
-
-CREATE TABLE reads (
-    conversation TEXT NOT NULL, time TEXT NOT NULL, caller TEXT NOT NULL, what TEXT NOT NULL
-);
-CREATE INDEX reads_by_conversation ON reads (conversation)
-"""
-_OF_A_CONVERSATION = (
-    "heads",
-    "events",
-    "open_cells",
-    "idempotency_keys",
-    "facets",
-    "files",
-    "stale_notebooks",
-)
 # An id names a file, and a cell's id is also its id in the notebook.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -97,7 +27,7 @@ def altered(conversation: str, how: str) -> Unavailable:
 
 
 def seal_of(row: Row) -> Seal:
-    head = Head(row["conversation"], row["length"], row["hash"], bool(row["ended"]))
+    head = Head(row["conversation"], row["length"], row["hash"], bool(row["ended"]), row["format"])
     return Seal(head, row["key"], row["signature"])
 
 
@@ -128,17 +58,30 @@ class Appender:
             cells += isinstance(event, events.CellSubmitted)
             had_variables = _has_variables(had_variables, event)
         seal = self._keys.seal(head)
-        signed = (head.length, head.hash, head.ended, seal.key, seal.signature)
-        database.execute(
-            "REPLACE INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (conversation, *signed, time, cells, had_variables),
-        )
+        columns = dict(row or {}) | {
+            "conversation": conversation,
+            "length": head.length,
+            "hash": head.hash,
+            "ended": head.ended,
+            "format": head.format,
+            "key": seal.key,
+            "signature": seal.signature,
+            "updated": time,
+            "cells": cells,
+            "had_variables": had_variables,
+        }
+        _put(database, "REPLACE INTO heads", columns)
         database.execute("INSERT OR IGNORE INTO stale_notebooks VALUES (?)", (conversation,))
         if head.ended:
             self._sealed.pop(conversation, None)
         else:
             self._sealed[conversation] = seal
         return head.length
+
+
+def _put(database: Connection, statement: str, columns: dict[str, object]) -> None:
+    places = ", ".join("?" * len(columns))
+    database.execute(f"{statement} ({', '.join(columns)}) VALUES ({places})", [*columns.values()])
 
 
 def _check_order(head: Head, event: Event) -> None:
@@ -226,11 +169,16 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
         case events.CallFinished(reply=None):
             run("REPLACE INTO files VALUES (?, 'reply', '', ?, 0, 0, NULL)", event.reply_sha256)
         case events.ConversationStarted():
-            who = (event.tenant, event.caller, event.profile, event.model)
-            metadata = canonical.dumps(event.metadata)
-            run(
-                "INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", *who, time, metadata
-            )
+            columns: dict[str, object] = {
+                "id": conversation,
+                "tenant": event.tenant,
+                "caller": event.caller,
+                "profile": event.profile,
+                "model": event.model,
+                "created": time,
+                "metadata": canonical.dumps(event.metadata),
+            }
+            _put(database, "INSERT INTO conversations", columns)
             facet("model", event.model)
         case events.ConversationEnded():
             run("UPDATE conversations SET ended = ?2 WHERE id = ?1", time)
@@ -242,18 +190,22 @@ def log_read(database: Connection, conversation: str, caller: str, what: str) ->
     database.execute("INSERT INTO reads VALUES (?, ?, ?, ?)", values)
 
 
-def notebook_saved(database: Connection, head: Head) -> None:
-    database.execute(
-        "DELETE FROM stale_notebooks WHERE conversation = ?1"
-        " AND (SELECT length FROM heads WHERE conversation = ?1) = ?2",
-        (head.conversation, head.length),
-    )
+def notebook_saved(database: Connection, seal: Seal, outline: Sequence[Part]) -> None:
+    conversation, length = seal.head.conversation, seal.head.length
+    query = "SELECT 1 FROM heads WHERE conversation = ? AND length = ?"
+    if not database.execute(query, (conversation, length)).fetchone():
+        return  # It has grown since, or was purged.
+    database.execute("DELETE FROM stale_notebooks WHERE conversation = ?", (conversation,))
+    if seal.head.outline is not None:
+        parts = canonical.dumps([list(part) for part in outline])
+        values = (conversation, length, seal.key, seal.signature, parts)
+        database.execute("REPLACE INTO outlines VALUES (?, ?, ?, ?, ?)", values)
 
 
 def delete(database: Connection, conversation: str) -> None:
     """The log of reads stays: it holds no content, and a purge must not hide who looked."""
     database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
-    for table in _OF_A_CONVERSATION:
+    for table in schema.OF_A_CONVERSATION:
         database.execute(f"DELETE FROM {table} WHERE conversation = ?", (conversation,))
 
 

@@ -1,0 +1,89 @@
+"""The tables of record.db. A new database and an old one go through the same steps.
+
+`events` and each conversation's signed head are the record. The indexes beside them are kept in
+the same transaction, so that no question needs a pass over a conversation.
+"""
+
+# As released. It never changes.
+_VERSION_1 = """
+CREATE TABLE folder (owner TEXT NOT NULL);
+INSERT INTO folder VALUES (lower(hex(randomblob(16))));
+
+CREATE TABLE conversations (
+    id TEXT PRIMARY KEY, tenant TEXT NOT NULL, caller TEXT NOT NULL, profile TEXT NOT NULL,
+    model TEXT, created TEXT NOT NULL, ended TEXT, metadata BLOB NOT NULL
+);
+CREATE INDEX conversations_by_time ON conversations (tenant, created, id);
+CREATE INDEX conversations_open ON conversations (tenant) WHERE ended IS NULL;
+CREATE INDEX conversations_by_end ON conversations (ended);
+
+-- Rewritten by each append, so it is small and has no other index.
+CREATE TABLE heads (
+    conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, hash TEXT NOT NULL,
+    ended INTEGER NOT NULL, key BLOB NOT NULL, signature BLOB NOT NULL, updated TEXT NOT NULL,
+    cells INTEGER NOT NULL, had_variables INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    conversation TEXT NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL, cell TEXT,
+    body BLOB NOT NULL, UNIQUE (conversation, seq)
+);
+CREATE INDEX events_by_type ON events (conversation, type, seq);
+CREATE INDEX events_by_cell ON events (conversation, cell, seq) WHERE cell IS NOT NULL;
+
+CREATE TABLE open_cells (
+    conversation TEXT, cell TEXT, seq INTEGER NOT NULL, waiting INTEGER NOT NULL,
+    PRIMARY KEY (conversation, cell)
+) WITHOUT ROWID;
+
+CREATE TABLE idempotency_keys (
+    conversation TEXT, key TEXT, cell TEXT NOT NULL, PRIMARY KEY (conversation, key)
+) WITHOUT ROWID;
+
+-- What a listing can filter by: a model, or a cell's status.
+CREATE TABLE facets (
+    conversation TEXT, kind TEXT, value TEXT, PRIMARY KEY (conversation, kind, value)
+) WITHOUT ROWID;
+
+-- Every version of every input, artifact and broker reply.
+CREATE TABLE files (
+    conversation TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, sha256 TEXT NOT NULL,
+    current INTEGER NOT NULL, withheld INTEGER NOT NULL, description TEXT,
+    UNIQUE (conversation, kind, name, sha256)
+);
+CREATE INDEX files_by_hash ON files (sha256);
+CREATE INDEX files_current ON files (conversation, kind, name) WHERE current;
+
+-- Conversations whose notebook file lags behind their events.
+CREATE TABLE stale_notebooks (conversation TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE reads (
+    conversation TEXT NOT NULL, time TEXT NOT NULL, caller TEXT NOT NULL, what TEXT NOT NULL
+);
+CREATE INDEX reads_by_conversation ON reads (conversation)
+"""
+
+_VERSION_2 = """
+-- The format of the signed statement. It becomes 2 with a conversation's next event.
+ALTER TABLE heads ADD COLUMN format INTEGER NOT NULL DEFAULT 1;
+
+-- The sheet and notes as they were last saved and signed, when the chain had `length` entries.
+CREATE TABLE outlines (
+    conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, key BLOB NOT NULL,
+    signature BLOB NOT NULL, parts BLOB NOT NULL
+);
+"""
+
+STEPS = (_VERSION_1, _VERSION_2)
+
+# The tables from which a purge deletes a conversation's rows.
+OF_A_CONVERSATION = (
+    "heads",
+    "events",
+    "open_cells",
+    "idempotency_keys",
+    "facets",
+    "files",
+    "stale_notebooks",
+    "outlines",
+)
