@@ -3,53 +3,25 @@
 They are plain data, typed `Any` so that each vendor's own typed dictionaries accept them.
 """
 
-import base64
-import io
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from kernelgateway.client.pictures import MOST_PIXELS, PICTURE_TYPES, Picture
 from kernelgateway.client.replies import Result
 
 TOOL_NAME = "execute_python"
-PICTURE_TYPES = ("image/png", "image/jpeg")
-# An API refuses the whole request, and every later turn, over one picture beyond these.
-_LONGEST_SIDE = 8000
-_LARGEST_BASE64 = 5 << 20
-
-
-@dataclass(frozen=True)
-class Picture:
-    media_type: str
-    base64: str
-
-    @property
-    def url(self) -> str:
-        return f"data:{self.media_type};base64,{self.base64}"
-
-    def fits_a_model(self) -> bool:
-        from PIL import Image
-
-        if len(self.base64) > _LARGEST_BASE64:
-            return False
-        kind = self.media_type.removeprefix("image/").upper()
-        try:  # reads only the header
-            with Image.open(io.BytesIO(base64.b64decode(self.base64)), formats=[kind]) as image:
-                return max(image.size) <= _LONGEST_SIDE
-        except (OSError, ValueError, Image.DecompressionBombError):
-            return False
 
 
 def for_a_model(result: Result) -> tuple[str, list[Picture]]:
     text, pictures = result.text, []
     for number, display in enumerate(result.displays, 1):
         if kind := next((kind for kind in PICTURE_TYPES if kind in display), None):
-            if (picture := Picture(kind, "".join(display[kind].split()))).fits_a_model():
+            if picture := Picture(kind, "".join(display[kind].split())).for_a_model():
                 pictures.append(picture)
             else:
                 text += (
-                    f"\nNotice: Display {number} is too large to be shown to you. Keep a picture "
-                    f"under {_LONGEST_SIDE} pixels a side and 3 MiB."
+                    f"\nNotice: Display {number} cannot be shown to you: it is damaged, or has "
+                    f"more than {MOST_PIXELS:,} pixels."
                 )
     return text, pictures
 

@@ -7,7 +7,8 @@ from urllib.parse import quote
 from mcp import types
 
 from kernelgateway.client import Artifact, Invalid, Result, TooLarge
-from kernelgateway.client.formats import PICTURE_TYPES, Picture, failed, for_a_model
+from kernelgateway.client.formats import failed, for_a_model
+from kernelgateway.client.pictures import PICTURE_TYPES, Picture
 from kernelgateway.outputs.text import clean_text
 
 _PAGE_BYTES = 32 << 10
@@ -29,12 +30,12 @@ def of_artifact(artifact: Artifact, data: bytes, offset: int) -> types.CallToolR
     kind = artifact.media_type.partition(";")[0]
     if kind.startswith("text/") or kind.endswith(_TEXT_TYPES):
         return _page(data, offset)
+    encoded = base64.b64encode(data).decode()
+    if kind in PICTURE_TYPES and (picture := Picture(kind, encoded).for_a_model()):
+        return types.CallToolResult(content=[_image(picture)])
     if len(data) > _BINARY_BYTES:
         message = f"It has {len(data):,} bytes, and a binary file may have {_BINARY_BYTES:,} here."
         raise TooLarge("artifact_too_large", message)
-    encoded = base64.b64encode(data).decode()
-    if kind in PICTURE_TYPES and (picture := Picture(kind, encoded)).fits_a_model():
-        return types.CallToolResult(content=[_image(picture)])
     uri = f"kernelgateway:///outputs/{quote(artifact.name)}"
     file = types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
     return types.CallToolResult(content=[types.EmbeddedResource(resource=file)])

@@ -1,9 +1,15 @@
 """The shapes themselves are checked against each vendor's types in tests/examples."""
 
 import base64
+import io
+import random
 import re
 
+import pytest
+from PIL import Image
+
 from kernelgateway import client as sdk
+from kernelgateway.client.pictures import Picture
 from tests.client.users import picture
 
 
@@ -45,9 +51,50 @@ def test_pictures_follow_all_tool_messages_in_the_chat_format(conversation):
     assert sdk.anthropic_results({}) == sdk.openai_results({}) == sdk.openai_chat_results({}) == []
 
 
-def test_a_picture_that_an_api_would_refuse_becomes_a_notice(conversation):
-    result = conversation.run(picture(8001, 1))
-    assert "image/png" in result.displays[0]
+def opened(encoded):
+    return Image.open(io.BytesIO(base64.b64decode(encoded)))
+
+
+def saved(image, kind="PNG"):
+    image.save(file := io.BytesIO(), kind)
+    return Picture(f"image/{kind.lower()}", base64.b64encode(file.getvalue()).decode())
+
+
+def test_a_model_gets_a_smaller_copy_of_a_wide_picture(conversation):
+    result = conversation.run(picture(8000, 40))
+    [turn] = sdk.anthropic_results({"a": result})
+    _, shown = turn["content"][0]["content"]
+    assert opened(shown["source"]["data"]).size == (2000, 10)
+    assert opened(result.displays[0]["image/png"]).size == (8000, 40)
+
+    result.displays[0]["image/png"] = result.displays[0]["image/png"][:400]
     [item] = sdk.openai_results({"a": result})
     [text] = item["output"]
-    assert "Display 1 is too large" in text["text"]
+    assert "Display 1 cannot be shown" in text["text"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "grey"),
+    [
+        ("L", "PNG", 128),
+        ("P", "PNG", (128,) * 3),
+        ("LA", "PNG", (128, 255)),
+        ("I;16", "PNG", 128 << 8),
+        ("CMYK", "JPEG", (127, 127, 127, 0)),
+    ],
+)
+def test_a_smaller_copy_keeps_its_type_and_colour(mode, kind, grey):
+    copy = opened(saved(Image.new(mode, (1, 4001), grey), kind).for_a_model().base64)
+    assert (copy.format, copy.size) == (kind, (1, 2000))
+    assert copy.convert("L").getpixel((0, 9)) == pytest.approx(128, abs=2)
+
+
+def test_a_picture_is_decoded_only_if_it_must_be_and_can_be():
+    fits = saved(Image.new("1", (2000, 2000)))
+    assert fits.for_a_model() is fits
+    assert saved(Image.new("1", (5001, 5000))).for_a_model() is None
+
+
+def test_a_heavy_picture_shrinks_until_an_api_takes_it():
+    noise = Image.frombytes("RGB", (1200, 1200), random.Random(0).randbytes(3 * 1200**2))
+    assert len(saved(noise).for_a_model().base64) <= 5 << 20 < len(saved(noise).base64)
