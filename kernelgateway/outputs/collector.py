@@ -56,7 +56,8 @@ class Collector:
         self._position = 0
         self._last_stream: str | None = None
         self._clear_waits = False
-        self._sent_since_clear = False
+        # Of several clears with nothing between them, a listener gets only the first.
+        self._just_cleared = False
         self._live_updates = _LIVE_UPDATES
         self._live_update_bytes = int(self._limits.displays_bytes)
         self._collected: Collected | None = None
@@ -166,9 +167,9 @@ class Collector:
         self._displays.clear()
         if self._value:
             self._value.cleared = True
-        if self._sent_since_clear:
+        if not self._just_cleared:
             self._send({"msg_type": "clear_output", "content": {"wait": wait}})
-        self._clear_waits = self._sent_since_clear = False
+        self._clear_waits, self._just_cleared = False, True
 
     def _next_position(self, stream: str | None = None) -> int:
         """Something new appears. Writes that follow each other on one stream share a position."""
@@ -204,7 +205,7 @@ class Collector:
 
     def _send(self, event: Json) -> None:
         if self._listener:
-            self._sent_since_clear = True
+            self._just_cleared = False
             self._listener(event)
 
     def _invalid(self, msg_type: str) -> None:

@@ -124,3 +124,9 @@ def test_clearing_resets_no_cap_and_the_last_frame_shows(ending):
     assert cell.cleared[0]["text"].startswith("frame 0")
     assert cell.live().endswith(f"frame 1999{ending}")
     assert cell.codes == ["stdout_truncated"]
+
+
+def test_a_lone_clear_reaches_the_listener_once():
+    cell = Cell().clear().clear()
+    cell.end()
+    assert cell.events == [{"msg_type": "clear_output", "content": {"wait": False}}]

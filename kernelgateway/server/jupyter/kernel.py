@@ -19,6 +19,7 @@ from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.server.jupyter import messages, replies
+from kernelgateway.server.jupyter.completeness import is_complete
 from kernelgateway.server.jupyter.fitting import Fitter, echo
 from kernelgateway.server.jupyter.messages import UNASKED, Json, Request
 
@@ -28,10 +29,6 @@ log = logging.getLogger(__name__)
 _QUEUED_REQUESTS = 1000
 _QUEUED_BYTES = 16 << 20
 _RUNS_CODE = ("execute_request", "complete_request", "inspect_request")
-_FIXED_REPLIES: dict[str, Json] = {
-    "comm_info_request": {"status": "ok", "comms": {}},
-    "is_complete_request": {"status": "unknown"},
-}
 
 
 class Client(Protocol):
@@ -165,6 +162,11 @@ class Kernel:
                 else:
                     await client.conversation.end(client.caller)
                 self._reply(client, request, {"status": "ok", "restart": restart})
+            case "is_complete_request":
+                code = request.read(messages.Inspect).code
+                self._reply(client, request, await asyncio.to_thread(is_complete, code))
+            case "comm_info_request":
+                self._reply(client, request, {"status": "ok", "comms": {}})
             case "comm_open" | "comm_msg":
                 closed = {"comm_id": request.read(messages.Comm).comm_id, "data": {}}
                 self._publish(request, "comm_close", closed)
@@ -172,8 +174,6 @@ class Kernel:
                 self._reply(client, request, replies.debugging(request.read(messages.Debug)))
             case kind if kind in _RUNS_CODE:
                 raise TooMany("queue_full", "Too many requests are waiting for this kernel.")
-            case kind if kind in _FIXED_REPLIES:
-                self._reply(client, request, _FIXED_REPLIES[kind])
             case kind:
                 self._fail(client, request, replies.unsupported(ascii(kind)))
 
