@@ -132,7 +132,11 @@ class Finding(BaseModel):
 
 
 class CellSubmitted(BaseModel):
-    """`code` is as it was sent; `executed` is set when what runs differs from it."""
+    """`code` is as it was sent; `executed` is set when what runs differs from it.
+
+    For a fixed operation, `operation` is its name and `operation_json` the whole request.
+    `notices` are those known before the cell runs. Its result repeats them.
+    """
 
     type: Literal["cell_submitted"] = "cell_submitted"
     cell: str
@@ -142,8 +146,11 @@ class CellSubmitted(BaseModel):
     executed: str | None = None
     timeout: float
     idempotency_key: str | None = None
+    recover: bool | None = None
     operation: str | None = None
+    operation_json: str | None = None
     findings: list[Finding] = Field(default_factory=list)
+    notices: list[Notice] = Field(default_factory=list)
 
 
 class ApprovalRequested(BaseModel):
@@ -218,7 +225,7 @@ class CellFinished(BaseModel):
     type: Literal["cell_finished"] = "cell_finished"
     cell: str
     status: Status
-    variables: Variables
+    variables: Variables = "kept"
     stopped: str | None = None
     error: CellError | None = None
     outputs: list[dict[str, Any]] = Field(default_factory=list)

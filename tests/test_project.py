@@ -9,6 +9,23 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FRONT_ENDS = {"cli", "client", "mcp", "server"}
+# A package may import only those on later lines. A new package must be given its line.
+LAYERS = [
+    "cli",
+    "mcp",
+    "client",
+    "server",
+    "conversation",
+    "replay pool",
+    "relay sandbox",
+    "access broker policy",
+    "audit",
+    "outputs",
+    "files",
+    "metrics settings",
+    "events",
+    "results errors",
+]
 
 
 def prose(page):
@@ -19,8 +36,8 @@ def links(page):
     return re.findall(r"\[([^\]]*)\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
 
 
-def imports(folder):
-    for path in folder.rglob("*.py"):
+def imports(place):
+    for path in place.rglob("*.py") if place.is_dir() else [place]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{name.name}" for name in node.names)
@@ -52,12 +69,15 @@ def test_each_promise_names_a_test_that_exists():
 
 
 def test_imports_point_one_way():
-    for folder in (ROOT / "kernelgateway").glob("[a-z]*/"):
-        used = {n.split(".")[1] for n in imports(folder) if n.startswith("kernelgateway.")}
-        if folder.name not in FRONT_ENDS:
-            assert not used & (FRONT_ENDS | {"conversation"}) - {folder.name}, folder.name
-        elif folder.name != "cli":
-            assert "relay" not in used, folder.name
+    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer.split()}
+    for path in (ROOT / "kernelgateway").glob("[a-z]*"):
+        if path.name == "py.typed":
+            continue
+        used = {n.split(".")[1] for n in imports(path) if n.startswith("kernelgateway.")}
+        for name in used - {path.stem, "__version__"}:
+            assert rank[name] > rank[path.stem], f"{path.stem} imports {name}"
+        if path.stem in FRONT_ENDS - {"cli"}:
+            assert "relay" not in used, path.stem
 
 
 @pytest.mark.parametrize("folder", ["kernel-image", "extensions/ipython"])

@@ -22,10 +22,10 @@ from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.cli.verify import public_key
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway, open_gateway
+from kernelgateway.conversation.player import Player
 from kernelgateway.errors import Conflict, Invalid
 from kernelgateway.events import CallStarted, ConversationStarted, SandboxStarted
 from kernelgateway.replay.originals import stored_in
-from kernelgateway.replay.player import Player
 from kernelgateway.replay.steps import Step, cells_of, check_seeds, parent_of, steps_of
 from kernelgateway.settings import Settings, load_settings
 from kernelgateway.settings.broker import Tool

@@ -9,10 +9,10 @@ from pathlib import Path
 from kernelgateway.audit.markdown import count, some
 from kernelgateway.cli.replay_files import Files
 from kernelgateway.cli.terminal import exact, one_line, say
+from kernelgateway.conversation.player import Judged, Replaced
 from kernelgateway.events import Image
 from kernelgateway.replay.comparison import Difference
 from kernelgateway.replay.originals import Locate
-from kernelgateway.replay.player import Judged, Replaced
 from kernelgateway.replay.steps import Step, inputs_of
 from kernelgateway.settings import Limits
 

@@ -1,78 +1,51 @@
-"""Cells that wait for an approver. Their state is in the record alone, so it survives a restart."""
+"""The events and results of a cell that needs an approver."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
 
-from kernelgateway.audit.chain import Entry, timestamp
-from kernelgateway.events import (
-    ApprovalDecided,
-    ApprovalRequested,
-    CellFinished,
-    CellSubmitted,
-)
+from kernelgateway.audit.chain import timestamp
+from kernelgateway.conversation.cell import CellState, Phase
+from kernelgateway.errors import Conflict, Forbidden
+from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished
 from kernelgateway.policy.check import Verdict
 from kernelgateway.results import CellError, Notice
 
-E = TypeVar("E")
 
-
-@dataclass
-class CellHistory:
-    """How far one cell has come."""
-
-    submitted: CellSubmitted
-    requested: ApprovalRequested | None
-    decided: ApprovalDecided | None
-    finished: CellFinished | None
-
-    @classmethod
-    def of(cls, entries: list[Entry]) -> "CellHistory | None":
-        def find(kind: type[E]) -> E | None:
-            return next((entry.event for entry in entries if isinstance(entry.event, kind)), None)
-
-        if (submitted := find(CellSubmitted)) is None:
-            return None
-        return cls(submitted, find(ApprovalRequested), find(ApprovalDecided), find(CellFinished))
-
-    @property
-    def waiting(self) -> bool:
-        return bool(self.requested and not self.decided and not self.finished)
-
-    @property
-    def seconds_left(self) -> float:
-        assert self.requested
-        return (datetime.fromisoformat(self.requested.expires) - datetime.now(UTC)).total_seconds()
-
-
-def request(submitted: CellSubmitted, seconds: float) -> ApprovalRequested:
+def request(cell: CellState, seconds: float) -> ApprovalRequested:
     return ApprovalRequested(
-        cell=submitted.cell,
-        code_sha256=hashlib.sha256(submitted.code.encode()).hexdigest(),
+        cell=cell.id,
+        code_sha256=hashlib.sha256(cell.submitted.code.encode()).hexdigest(),
         expires=timestamp(datetime.now(UTC) + timedelta(seconds=seconds)),
     )
 
 
-def pending(submitted: CellSubmitted, requested: ApprovalRequested, approved: bool) -> CellFinished:
+def check_decision(cell: CellState, approver: str, code_sha256: str) -> None:
+    if cell.phase is not Phase.waiting or cell.requested is None:
+        raise Conflict("not_pending", "This cell does not wait for an approval.")
+    if cell.submitted.caller == approver:
+        raise Forbidden("own_request", "Nobody can decide on their own cell.")
+    if cell.requested.code_sha256 != code_sha256:
+        raise Conflict("other_code", "code_sha256 is not the hash of this cell's code.")
+
+
+def pending(cell: CellState) -> CellFinished:
     """Stands in for the result until there is one. It is never recorded."""
-    reasons = " ".join(found.message for found in submitted.findings if found.action == "approve")
-    message = (
-        "It is approved, and has not finished yet."
-        if approved
-        else f"{reasons} It has not run, and waits for an approver until {requested.expires}."
-    )
+    assert cell.requested
+    message = "It is approved, and has not finished yet."
+    if cell.phase is Phase.waiting:
+        reasons = " ".join(f.message for f in cell.submitted.findings if f.action == "approve")
+        until = cell.requested.expires
+        message = f"{reasons} It has not run, and waits for an approver until {until}."
     notice = Notice(
         code="pending_approval",
-        message=f"{message} Do not send it again: fetch the result of cell {submitted.cell}.",
+        message=f"{message} Do not send it again: fetch the result of cell {cell.id}.",
     )
-    return CellFinished(
-        cell=submitted.cell, status="pending_approval", variables="kept", notices=[notice]
-    )
+    return CellFinished(cell=cell.id, status="pending_approval", notices=[notice])
 
 
 def in_a_rerun(verdict: Verdict, approved: bool) -> Verdict:
-    """A cell that runs again never waits: later, it would miss its place and its replies."""
+    """A replayed cell never waits for an approver, or the cells behind it would overtake it."""
     if approved:
         notice = Notice(code="approved_before", message="It ran on its original's approval.")
         return replace(verdict, action="run", notices=[*verdict.notices, notice])
@@ -87,4 +60,4 @@ def refused(decided: ApprovalDecided) -> CellFinished:
         )
     else:
         error = CellError(name="ApprovalExpired", message="Nobody approved it in time.")
-    return CellFinished(cell=decided.cell, status="denied", variables="kept", error=error)
+    return CellFinished(cell=decided.cell, status="denied", error=error)

@@ -2,11 +2,11 @@
 
 import base64
 import hashlib
-from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from kernelgateway import metrics
 from kernelgateway.broker.broker import Broker
+from kernelgateway.conversation.cell import RecordedReplies
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CallFinished, CallStarted
@@ -15,9 +15,6 @@ from kernelgateway.outputs.collector import Collector
 from kernelgateway_supervisor.link import MessageReader, message
 
 _INLINE_BYTES = 64 << 10
-
-# Gives the stored reply to the request with this hash, or None if the record has no more of them.
-RecordedReplies = Callable[[str], Awaitable[bytes | None]]
 
 
 class Calls:

@@ -1,27 +1,33 @@
-"""One conversation, as the front ends see it. They check roles; this checks everything else."""
+"""One conversation, as the front ends see it. They check roles; this checks everything else.
+
+    starting --> open --> ending --> ended
+       |          ^---------'          ^      (back to open if the record fails)
+       '-------------------------------'      (it got no sandbox)
+
+Only work that went through `_queue` can take a sandbox, and `_queue` runs none once the
+conversation is ending. The turn that ends it releases the sandbox, so none outlives it.
+"""
 
 import asyncio
 import contextlib
+import enum
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History
-from kernelgateway.conversation import approvals
-from kernelgateway.conversation.approvals import CellHistory
-from kernelgateway.conversation.cell import Cell, check_code, check_label, escaped
+from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label, escaped
+from kernelgateway.conversation.cells import Cells
 from kernelgateway.conversation.inputs import Inputs
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.turns import Turns
 from kernelgateway.conversation.workspace import Listener
-from kernelgateway.errors import Conflict, Forbidden, NotFound, Unavailable
+from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from kernelgateway.files.blobs import Writer
-from kernelgateway.outputs.result import result_of
 from kernelgateway.results import Artifact, CellResult, Input, Status
 from kernelgateway.settings import Profile
 
@@ -31,14 +37,23 @@ T = TypeVar("T")
 _INSPECTION_SECONDS = 5
 
 
+class State(enum.Enum):
+    starting = enum.auto()  # not on the record yet
+    open = enum.auto()
+    ending = enum.auto()  # it takes no more work, and its end is not on the record yet
+    ended = enum.auto()
+
+
 class Conversation:
-    def __init__(self, services: Services, id: str, history: History) -> None:
+    def __init__(
+        self, services: Services, id: str, history: History, state: State = State.open
+    ) -> None:
         self.id = id
         self.tenant = history.started.tenant
         self.starter = history.started.caller
         self.profile_name = history.started.profile
         self.model = history.started.model
-        self.ended = history.ended
+        self.state = State.ended if history.ended else state
         self.journal = Journal(services.record, id)
         self._services = services
         self._record = services.record
@@ -47,19 +62,19 @@ class Conversation:
         self._runner: Runner | None = None
         # An old record stays readable when its profile has left the settings.
         if self.profile_name in services.settings.profiles:
-            self._runner = Runner(
-                services, id, self.profile_name, self.journal, history.had_variables
-            )
+            self._runner = Runner(services, id, history, self.journal)
             self._runner.workspace.set_target_files(self._inputs.hashes(), history.files)
-        idle = self._runner.profile.limits.idle_seconds if self._runner else 0
-        self._turns = Turns(services.settings.max_queued_cells, idle, lambda: self._release("idle"))
-        self._by_key: dict[str, asyncio.Task[CellResult]] = {}
-        self._deciding = asyncio.Lock()
-        self._cell_ended = asyncio.Event()
+        self._turns = Turns(services.settings.max_queued_cells, self._on_empty_queue)
+        self._cells = Cells(services, id, self.journal, self._runner, self._queue)
+
+    @property
+    def ended(self) -> bool:
+        """It takes no more work."""
+        return self.state in (State.ending, State.ended)
 
     @property
     def profile(self) -> Profile:
-        return self._open().profile
+        return self._check_open().profile
 
     @property
     def busy(self) -> bool:
@@ -75,10 +90,11 @@ class Conversation:
                 await self.journal.write()
             except Exception:
                 # Nobody has its id, so it must never reach the record.
-                self.ended = True
-                self._turns.never_idle()
+                self.state = State.ended
                 runner.workspace.release("it did not start")
                 raise
+            if self.state is State.starting:
+                self.state = State.open
 
         await self._take(work)
 
@@ -86,85 +102,44 @@ class Conversation:
         self, caller: Caller, cell: Cell, listener: Listener | None = None
     ) -> CellResult:
         """`listener` gets cleaned output as it comes. It must not block or raise."""
-        key = cell.idempotency_key
-        if key is not None and (self.ended or self._services.stopping):
+        if task := self._cells.in_flight(cell.idempotency_key):
+            return await asyncio.shield(task)
+        try:
+            limits = self.profile.limits
+        except Refusal:
             # Nothing new may run, but a retry still learns how its cell ended.
-            if running := self._by_key.get(key):
-                return await asyncio.shield(running)
-            if first := await self._record.cell_for_key(self.id, escaped(key)):
-                return await self.result(first)
-        cell.check(self.profile.limits)
-
-        async def work(runner: Runner) -> CellResult:
-            if key is not None and (first := await self._record.cell_for_key(self.id, key)):
-                await self.journal.write()
-                return await self.result(first)
-            return result_of(await runner.submit(caller.name, cell, listener))
-
-        if key is None:
-            return await self._take(work)
-        if (task := self._by_key.get(key)) is None:
-            self._turns.check_room()
-            task = self._by_key[key] = self._start(work)
-            task.add_done_callback(lambda _: self._by_key.pop(key))
+            if result := await self._cells.first_result(cell.idempotency_key):
+                return result
+            raise
+        cell.check(limits)
+        self._turns.check_room()
+        task = self._cells.submit(CellState.new(caller.name, cell, limits), listener)
         return await asyncio.shield(task)
+
+    async def cell(self, id: str) -> CellState:
+        """A cell as the record has it now."""
+        return await self._cells.recorded(id)
 
     async def result(self, cell: str, wait: float = 0) -> CellResult:
         """A cell's result, waiting up to `wait` seconds for one that is pending or running."""
-        deadline = time.monotonic() + wait
-        while True:
-            ended = self._cell_ended
-            progress = await self._progress(cell)
-            if progress.finished:
-                return result_of(progress.finished)
-            left = deadline - time.monotonic()
-            if progress.waiting and progress.seconds_left <= 0:
-                await self.expire_approval(cell)
-                continue
-            if left <= 0 or self._services.stopping:
-                break
-            with contextlib.suppress(TimeoutError):
-                soon = min(left, progress.seconds_left) if progress.waiting else left
-                await asyncio.wait_for(ended.wait(), soon)
-        if progress.requested is None or self._runner is None:
-            raise Conflict("cell_running", "The cell has not finished yet.")
-        pending = approvals.pending(progress.submitted, progress.requested, not progress.waiting)
-        return result_of(self._runner.fill_text(pending))
+        return await self._cells.result(cell, wait)
 
     async def decide(
         self, caller: Caller, cell: str, approve: bool, code_sha256: str, reason: str = ""
     ) -> None:
         """Returns once the decision is recorded. An approved cell then takes its turn."""
         check_label("reason", reason)
-        self._open()
-        await self.expire_approval(cell)
+        self._check_open()
+        decided = events.ApprovalDecided(
+            cell=escaped(cell),
+            decision="approved" if approve else "rejected",
+            caller=caller.name,
+            reason=reason,
+        )
+        await asyncio.shield(self._cells.decide(decided, code_sha256))
 
-        async def work() -> None:
-            async with self._deciding:
-                progress = await self._progress(cell)
-                if not (progress.requested and progress.waiting):
-                    raise Conflict("not_pending", "This cell does not wait for an approval.")
-                if progress.submitted.caller == caller.name:
-                    raise Forbidden("own_request", "Nobody can decide on their own cell.")
-                if progress.requested.code_sha256 != code_sha256:
-                    raise Conflict("other_code", "code_sha256 is not the hash of this cell's code.")
-                if not approve:
-                    await self._refuse(cell, "rejected", caller.name, reason)
-                    return
-                await self.journal.write(
-                    events.ApprovalDecided(
-                        cell=cell, decision="approved", caller=caller.name, reason=reason
-                    )
-                )
-                self._run_approved(progress.submitted)
-
-        await asyncio.shield(work())
-
-    async def expire_approval(self, cell: str, *, now: bool = False) -> None:
-        async with self._deciding:
-            progress = await self._progress(cell)
-            if progress.waiting and (now or progress.seconds_left <= 0):
-                await self._refuse(cell, "expired", None, "")
+    async def expire_approval(self, cell: str) -> None:
+        await asyncio.shield(self._cells.expire(cell))
 
     def room_for_input(self, name: str) -> int:
         """The most bytes that an upload under this name may have. Call it before reading any."""
@@ -179,7 +154,7 @@ class Conversation:
 
         try:
             self._turns.check_room()
-            task = self._start(work)
+            task = self._queue(work)
         except Exception:
             await upload.discard()
             raise
@@ -240,6 +215,12 @@ class Conversation:
         if self._runner:
             self._runner.workspace.interrupt()
 
+    async def interrupt_cell(
+        self, cell: str | None = None, *, idempotency_key: str | None = None
+    ) -> None:
+        """Stops the cell with this id or key, and no other. If it has not begun, it never will."""
+        await asyncio.shield(self._cells.interrupt(cell, idempotency_key))
+
     async def restart(self, caller: Caller) -> None:
         async def work(runner: Runner) -> None:
             await self.journal.write(events.KernelRestarted(caller=caller.name))
@@ -253,32 +234,34 @@ class Conversation:
         """Ending twice is no error. The record stays."""
 
         async def work() -> None:
+            if self.state is State.ended:
+                return
+            self.state = State.ending  # an earlier try may have failed since this one was asked for
             try:
-                for pending in await self._record.pending_approvals(self.tenant):
-                    if pending.conversation == self.id:
-                        await self.expire_approval(pending.cell, now=True)
                 if self._runner:
                     self._runner.workspace.release("the conversation ended")
+                await self._cells.close(self.tenant)
                 name = caller.name if caller else None
                 await self.journal.write(events.ConversationEnded(caller=name))
-            except Unavailable:
-                self.ended = False
+            except BaseException:
+                self.state = State.open
                 raise
+            finally:
+                self._cells.wake_waiters()
+            self.state = State.ended
             log.info("Conversation ended", extra={"conversation": self.id})
 
-        if self.ended:
-            await self._turns.take(lambda: asyncio.sleep(0), then_idle=False)
-            return
-        self.ended = True
-        self.interrupt()
-        await self._turns.take(work, then_idle=False)
+        if self.state is not State.ended:
+            self.state = State.ending
+            self.interrupt()
+            await asyncio.shield(self._turns.start(work))
 
     async def suspend(self) -> None:
         """At shutdown: let the running cell finish, then give up the sandbox."""
-        self._cell_ended.set()
-        await self._turns.take(lambda: self._release("the gateway stopped"), then_idle=False)
+        self._cells.wake_waiters()
+        await asyncio.shield(self._turns.start(lambda: self._release("the gateway stopped")))
 
-    def _open(self) -> Runner:
+    def _check_open(self) -> Runner:
         if self.ended:
             raise Conflict("conversation_ended", "This conversation has ended.")
         if self._services.stopping:
@@ -288,56 +271,50 @@ class Conversation:
             raise Conflict("profile_removed", message)
         return self._runner
 
-    def _start(self, work: Callable[[Runner], Awaitable[T]]) -> asyncio.Task[T]:
-        async def if_still_open() -> T:
-            runner = self._open()
-            runner.workspace.interrupted = False
-            try:
-                return await work(runner)
-            finally:
-                self._wake_waiters()
+    def _queue(
+        self,
+        work: Callable[[Runner], Awaitable[T]],
+        on_refusal: Callable[[Refusal], None] | None = None,
+    ) -> asyncio.Task[T]:
+        """The conversation must be open now, and again when the work's turn comes.
 
-        self._open()
-        return self._turns.start(if_still_open)
+        If it is not, `on_refusal` hears why, and the call or the task raises.
+        """
+
+        def checked() -> Runner:
+            try:
+                return self._check_open()
+            except Refusal as refusal:
+                if on_refusal:
+                    on_refusal(refusal)
+                raise
+
+        async def in_turn() -> T:
+            runner = checked()
+            runner.workspace.interrupted = False
+            return await work(runner)
+
+        checked()
+        return self._turns.start(in_turn)
 
     async def _take(self, work: Callable[[Runner], Awaitable[T]]) -> T:
         self._turns.check_room()
-        return await asyncio.shield(self._start(work))
+        return await asyncio.shield(self._queue(work))
 
-    def _run_approved(self, submitted: events.CellSubmitted) -> None:
-        async def work() -> None:
-            assert self._runner
-            # If the conversation is ending, the cell is recorded as interrupted without running.
-            self._runner.workspace.interrupted = self.ended
-            await self._runner.run(submitted, Cell(submitted.code), None, [], [], time.monotonic())
-            self._wake_waiters()
-
-        self._turns.start(work)
-
-    async def _refuse(
-        self, cell: str, decision: Literal["rejected", "expired"], caller: str | None, reason: str
-    ) -> None:
-        decided = events.ApprovalDecided(cell=cell, decision=decision, caller=caller, reason=reason)
-        finished = approvals.refused(decided)
-        await self.journal.write(
-            decided, self._runner.fill_text(finished) if self._runner else finished
-        )
-        self._wake_waiters()
-
-    async def _progress(self, cell: str) -> CellHistory:
-        if progress := CellHistory.of(await self._record.cell(self.id, escaped(cell))):
-            return progress
-        raise NotFound("cell_not_found", "This conversation has no such cell.")
+    def _on_empty_queue(self) -> None:
+        """The timer also keeps this object in memory for as long as it has something to lose."""
+        runner = self._runner
+        if runner is None or self.state is not State.open or self._services.stopping:
+            return
+        if runner.workspace.has_sandbox or self.journal.has_deferred:
+            seconds = runner.profile.limits.idle_seconds
+            self._turns.start_after(seconds, lambda: self._release("idle"))
 
     async def _release(self, reason: str) -> None:
-        if self._runner and not self.ended:
+        if self._runner and self.state is not State.ended:
             self._runner.workspace.release(reason)
             with contextlib.suppress(Unavailable):
                 await self.journal.write()
 
     def _current_files(self) -> dict[str, events.StoredFile]:
         return self._runner.workspace.current_files if self._runner else self._files
-
-    def _wake_waiters(self) -> None:
-        self._cell_ended.set()
-        self._cell_ended = asyncio.Event()

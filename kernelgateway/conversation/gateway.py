@@ -7,7 +7,7 @@ import sys
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import rfc8785
@@ -16,18 +16,18 @@ from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History, Record
 from kernelgateway.broker.broker import Broker
-from kernelgateway.conversation import stops
+from kernelgateway.conversation import stops, variables
 from kernelgateway.conversation.cell import check_label, escaped
-from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
-from kernelgateway.events import CellFinished, CellStarted, ConversationStarted, Parent
+from kernelgateway.events import CellStarted, ConversationStarted, Parent
 from kernelgateway.outputs.result import describe
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.settings import Limits, Settings
+from kernelgateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,8 @@ class Gateway:
         # A conversation with a sandbox is held by its idle timer. Any other can be read again.
         self._conversations: weakref.WeakValueDictionary[str, Conversation]
         self._conversations = weakref.WeakValueDictionary()
+        self._loading: weakref.WeakValueDictionary[str, asyncio.Lock]
+        self._loading = weakref.WeakValueDictionary()
         self._beginning: Counter[str] = Counter()
 
     @property
@@ -93,7 +95,7 @@ class Gateway:
                 started=started, inputs={}, files={}, cells=0, had_variables=False, ended=False
             )
             # Jupyter's server routes only kernel ids that look like a UUID.
-            conversation = Conversation(self.services, str(uuid.uuid4()), history)
+            conversation = Conversation(self.services, str(uuid.uuid4()), history, State.starting)
             self._conversations[conversation.id] = conversation
             await conversation.begin(started)
         finally:
@@ -109,7 +111,7 @@ class Gateway:
         raise NotFound("conversation_not_found", "There is no such conversation.")
 
     def is_busy(self, id: str) -> bool:
-        """One that is not loaded has nothing to do."""
+        """A conversation that is not in memory has no work."""
         return (conversation := self._conversations.get(id)) is not None and conversation.busy
 
     async def purge(self, caller: Caller, id: str) -> None:
@@ -122,16 +124,19 @@ class Gateway:
         self._conversations.pop(id, None)
 
     async def upkeep(self) -> None:
-        """Expire approvals, and apply the retention setting."""
-        for pending in await self.record.pending_approvals(None):
-            with contextlib.suppress(Unavailable):  # one altered record must not stop the rest
-                await (await self._load(pending.conversation)).expire_approval(pending.cell)
+        """Expire approvals, and apply the retention setting. No failure stops the other steps."""
+        with _logging_failure("expire approvals"):
+            for pending in await self.record.pending_approvals(None):
+                with _logging_failure("expire an approval"):
+                    await (await self._load(pending.conversation)).expire_approval(pending.cell)
         if days := self.settings.retention_days:
-            for id in await self.record.idle_since(days):
-                with contextlib.suppress(Unavailable):
-                    await (await self._load(id)).end(None)
-            for id in await self.record.expire(days):
-                self._conversations.pop(id, None)
+            with _logging_failure("end old conversations"):
+                for id in await self.record.idle_since(days):
+                    with _logging_failure("end an old conversation"):
+                        await (await self._load(id)).end(None)
+            with _logging_failure("delete old records"):
+                for id in await self.record.expire(days):
+                    self._conversations.pop(id, None)
 
     async def drain(self) -> None:
         """Refuse new work, give running cells `shutdown_seconds`, then interrupt them."""
@@ -146,10 +151,12 @@ class Gateway:
             await asyncio.wait([suspending], timeout=0.5)
 
     async def _load(self, id: str) -> Conversation:
-        if (conversation := self._conversations.get(id)) is None:
-            loaded = Conversation(self.services, id, await self.record.history(id))
-            conversation = self._conversations.setdefault(id, loaded)
-        return conversation
+        # One load at a time, or a slow one could bring back a state that has changed since.
+        async with self._loading.setdefault(id, asyncio.Lock()):
+            if (conversation := self._conversations.get(id)) is None:
+                conversation = Conversation(self.services, id, await self.record.history(id))
+                self._conversations[id] = conversation
+            return conversation
 
 
 @contextlib.asynccontextmanager
@@ -181,11 +188,18 @@ async def open_gateway(
 
 async def _keep_up(gateway: Gateway) -> None:
     while True:
-        try:
-            await gateway.upkeep()
-        except Refusal as error:
-            log.warning("Upkeep failed, and will be tried again: %s", error)
+        await gateway.upkeep()
         await asyncio.sleep(_UPKEEP_SECONDS)
+
+
+@contextlib.contextmanager
+def _logging_failure(step: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        log.warning("Upkeep could not %s, and will try again: %s", step, error)
+    except Exception:
+        log.exception("Upkeep could not %s, and will try again", step)
 
 
 async def _close_unfinished_cells(record: Record) -> None:
@@ -193,11 +207,9 @@ async def _close_unfinished_cells(record: Record) -> None:
     for conversation, cell in await record.unfinished():
         entries = await record.cell(conversation, cell)
         ran = any(isinstance(entry.event, CellStarted) for entry in entries)
-        status, error = stops.explain("gateway", Limits(), "" if ran else "It had not begun")
-        finished = CellFinished(
-            cell=cell, status=status, variables="lost", stopped="gateway", error=error
-        )
-        finished.text = describe(finished, inputs=(), packages={})
+        finished = stops.stopped_cell(cell, "gateway")
+        finished.variables = variables.AFTER_A_KILLED_GATEWAY
+        finished.text = describe(finished, inputs=(), packages={}, started=ran)
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await record.append(conversation, finished)
 

@@ -1,194 +1,162 @@
 """The one path for a cell: check it, record it, run it, record its result, and only then reply."""
 
 import logging
-import secrets
 import time
-from collections.abc import Sequence
 
 from kernelgateway import metrics
+from kernelgateway.audit.record import History
 from kernelgateway.conversation import approvals, stops
-from kernelgateway.conversation.cell import Cell, escaped
+from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.variables import Variables
 from kernelgateway.conversation.workspace import Listener, Workspace
-from kernelgateway.errors import TooMany, Unavailable
-from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, Event, Finding
+from kernelgateway.errors import Refusal, TooMany, Unavailable
+from kernelgateway.events import CellFinished, CellStarted, Finding
 from kernelgateway.outputs.result import describe
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
-from kernelgateway.replay import recovery
-from kernelgateway.results import CellError, Notice, Variables
+from kernelgateway.results import CellError
 
 log = logging.getLogger(__name__)
 
 _OPERATIONS_ONLY = "This profile runs no code. Use describe, total, duplicates, filter or convert."
-_ESCAPED = Notice(code="code_escaped", message="Lone surrogates in the code were made escapes.")
 
 
 class Runner:
-    """Its caller holds the conversation's turn."""
+    """Its caller holds the conversation's turn. Only `fill_text` may be called without it."""
 
     def __init__(
-        self, services: Services, conversation: str, profile: str, journal: Journal, ran: bool
+        self, services: Services, conversation: str, history: History, journal: Journal
     ) -> None:
-        self.workspace = Workspace(services, profile, journal)
-        self.profile = services.settings.profiles[profile]
+        self._profile_name = history.started.profile
+        self.profile = services.settings.profiles[self._profile_name]
+        self.workspace = Workspace(services, self._profile_name, journal)
+        self.variables = Variables(
+            services,
+            conversation,
+            self.profile,
+            self.workspace,
+            journal,
+            expected=history.had_variables,
+        )
         self._services = services
         self._conversation = conversation
-        self._name = profile
         self._journal = journal
         self._packages: dict[str, str] = {}
-        # Whether, going by the last result, the caller counts on variables being there.
-        self._expected = ran
 
-    async def submit(self, caller: str, cell: Cell, listener: Listener | None) -> CellFinished:
+    async def take(self, cell: CellState, listener: Listener | None = None) -> CellFinished:
+        """Take a new or an approved cell as far as it can go: to its result, or to an approver."""
         begun = time.monotonic()
-        limit = self.profile.limits.wall_seconds
-        submitted = CellSubmitted(
-            cell=secrets.token_hex(8),
-            caller=caller,
-            model=cell.model,
-            code=escaped(cell.code),
-            timeout=min(cell.timeout or limit, limit),
-            idempotency_key=cell.idempotency_key,
-            operation=cell.operation,
-        )
         try:
-            verdict = await self._check(submitted)
-        except Full:
-            raise
-        except Unavailable as error:
-            return await self.conclude(self._not_run(submitted.cell, error), begun, [submitted])
+            finished = await self._check(cell) if cell.phase is Phase.new else None
+            finished = finished or await self._run(cell, listener)
+        except Exception as error:
+            finished = self._failed(cell, error)
+        if cell.phase is Phase.waiting:
+            return self.fill_text(cell, finished)
+        finished = await self._record_result(cell, finished)
+        if cell.phase is Phase.finished:
+            self.workspace.accept(finished)
+            self.variables.mark_told()
+            metrics.count_cell(self._profile_name, finished, time.monotonic() - begun)
+            facts = {"conversation": self._conversation, "cell": cell.id, "status": finished.status}
+            log.info("Cell finished", extra=facts)
+        return finished
+
+    def fill_text(self, cell: CellState, finished: CellFinished) -> CellFinished:
+        """Add what became of the variables, and the text for a model."""
+        started = cell.started is not None
+        finished.variables = self.variables.outcome(cell_started=started)
+        finished.text = describe(
+            finished, inputs=self.workspace.inputs, packages=self._packages, started=started
+        )
+        return finished
+
+    async def _check(self, cell: CellState) -> CellFinished | None:
+        """Apply the policy. None if the cell may run now."""
+        verdict = await self._verdict(cell)
         if cell.rerun and verdict.action == "approve":
             verdict = approvals.in_a_rerun(verdict, cell.rerun.approved)
-        submitted.findings = verdict.findings
-        submitted.executed = verdict.code if verdict.code != submitted.code else None
-        notices = [*verdict.notices, *[_ESCAPED] * (submitted.code != cell.code)]
-
+        cell.take_verdict(verdict)
         if verdict.action in ("deny", "syntax_error"):
             for rule in {found.rule for found in verdict.findings if found.action == "deny"}:
                 metrics.DENIALS.labels(rule).inc()
-            finished = CellFinished(
-                cell=submitted.cell,
+            return CellFinished(
+                cell=cell.id,
                 status="denied" if verdict.action == "deny" else "error",
-                variables="kept",
                 error=verdict.error,
-                notices=notices,
+                notices=cell.submitted.notices,
             )
-            return await self.conclude(finished, begun, [submitted])
-        if verdict.action == "approve":
+        if verdict.action == "approve" and not cell.interrupted:
             most = self._services.settings.max_pending_approvals
             if await self._services.record.count_waiting(self._conversation) >= most:
                 raise TooMany("too_many_approvals", f"{most} cells already wait for an approver.")
-            requested = approvals.request(submitted, self.profile.policy.approval_seconds)
-            try:
-                await self._journal.write(submitted, requested)
-            except Unavailable as error:
-                return self.fill_text(self._not_run(submitted.cell, error))
-            return self.fill_text(approvals.pending(submitted, requested, approved=False))
-        return await self.run(submitted, cell, listener, notices, [submitted], begun)
+            requested = approvals.request(cell, self.profile.policy.approval_seconds)
+            await self._journal.advance(cell, requested)
+            return approvals.pending(cell)
+        return None
 
-    async def run(
-        self,
-        submitted: CellSubmitted,
-        cell: Cell,
-        listener: Listener | None,
-        notices: Sequence[Notice],
-        unwritten: Sequence[Event],
-        begun: float,
-    ) -> CellFinished:
-        """`unwritten` goes into the record with the cell's start, in one transaction."""
-        id, rerun = submitted.cell, cell.rerun
-        recover = self.profile.recover_variables if cell.recover is None else cell.recover
-        variables: Variables = "kept"
-        try:
-            if rerun and rerun.seed is not None:
-                await self.workspace.restart()
-            elif recover and not self.workspace.has_variables:
-                recovered, told = await recovery.recover(
-                    self._services, self._conversation, self.workspace, self._journal
-                )
-                variables = "replayed" if recovered else "lost" if told else "kept"
-                notices = [*told, *notices]
-            await self.workspace.prepare()
-            if (self._expected or variables == "replayed") and not self.workspace.has_variables:
-                variables = "lost"
-            seed = rerun.seed if rerun and rerun.seed is not None else self.workspace.new_seed()
-            await self._journal.write(*unwritten, CellStarted(cell=id, seed=seed))
-        except Unavailable as error:
-            if isinstance(error, Full) and unwritten:
-                raise
-            return await self.conclude(self._not_run(id, error), begun, unwritten)
-
-        code = submitted.code if submitted.executed is None else submitted.executed
-        try:
-            finished = await self.workspace.execute(
-                id,
-                code,
-                submitted.timeout,
-                seed,
-                listener=listener,
-                recorded=rerun.replies if rerun else None,
-            )
-        except Exception:
-            log.exception(
-                "A cell failed in the gateway", extra={"conversation": self._conversation}
-            )
-            return await self.conclude(self._abandoned(id, "the gateway failed"), begun)
-        if finished.variables == "kept":
-            finished.variables = variables
-        finished.notices[:0] = notices
-        return await self.conclude(finished, begun)
-
-    async def conclude(
-        self, finished: CellFinished, begun: float, unwritten: Sequence[Event] = ()
-    ) -> CellFinished:
-        try:
-            await self._journal.write(*unwritten, self.fill_text(finished))
-        except Unavailable as error:
-            if unwritten:
-                return self.fill_text(self._not_run(finished.cell, error))
-            # What it did is not on the record, so none of that may stay.
-            finished = self.fill_text(self._abandoned(finished.cell, error.message))
-            self._journal.defer(finished)
-        self.workspace.accept(finished)
-        self._expected = self.workspace.has_variables
-        metrics.count_cell(self._name, finished, time.monotonic() - begun)
-        facts = {
-            "conversation": self._conversation,
-            "cell": finished.cell,
-            "status": finished.status,
-        }
-        log.info("Cell finished", extra=facts)
-        return finished
-
-    def fill_text(self, finished: CellFinished) -> CellFinished:
-        if self._expected and not self.workspace.has_variables:
-            finished.variables = "lost"
-        finished.text = describe(finished, inputs=self.workspace.inputs, packages=self._packages)
-        return finished
-
-    async def _check(self, submitted: CellSubmitted) -> Verdict:
-        image = await self._services.pool.image(self._name)
+    async def _verdict(self, cell: CellState) -> Verdict:
+        code = cell.submitted.code
+        image = await self._services.pool.image(self._profile_name)
         self._packages = image.packages
-        if submitted.operation:
-            return Verdict("run", submitted.code, [], [], None)
+        if cell.submitted.operation:
+            return Verdict("run", code)
         if self.profile.operations_only:
             found = Finding(
                 rule="operations_only", action="deny", line=None, message=_OPERATIONS_ONLY
             )
             error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
-            return Verdict("deny", submitted.code, [found], [], error)
-        return await check_cell(submitted.code, self.profile, image)
+            return Verdict("deny", code, [found], [], error)
+        return await check_cell(code, self.profile, image)
 
-    def _not_run(self, cell: str, cause: Unavailable) -> CellFinished:
-        error = CellError(name="Unavailable", message=f"The cell did not run. {cause.message}")
-        return CellFinished(cell=cell, status="unavailable", variables="kept", error=error)
-
-    def _abandoned(self, cell: str, detail: str) -> CellFinished:
-        self.workspace.release("a cell's result could not be recorded")
-        status, error = stops.explain("unavailable", self.profile.limits, detail)
-        return CellFinished(
-            cell=cell, status=status, variables="lost", stopped="unavailable", error=error
+    async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:
+        if cell.interrupted:
+            return stops.stopped_cell(cell.id, "interrupt")
+        seed, notices = await self.variables.prepare_for(cell)
+        self._packages = (await self._services.pool.image(self._profile_name)).packages
+        await self._journal.advance(cell, CellStarted(cell=cell.id, seed=seed))
+        finished = await self.workspace.execute(
+            cell.id,
+            cell.code_to_run,
+            cell.submitted.timeout,
+            seed,
+            listener=listener,
+            recorded=cell.rerun.replies if cell.rerun else None,
         )
+        finished.notices[:0] = [*notices, *cell.submitted.notices]
+        return finished
+
+    def _failed(self, cell: CellState, error: Exception) -> CellFinished:
+        """The result after a failure of ours. A cell that is on the record must get one."""
+        if cell.phase is Phase.new and (
+            isinstance(error, Full) or not isinstance(error, Unavailable)
+        ):
+            raise error
+        if cell.phase is not Phase.running and isinstance(error, Refusal):
+            return stops.not_run(cell.id, error.message)
+        facts = {"conversation": self._conversation}
+        log.error("A cell failed in the gateway", exc_info=error, extra=facts)
+        return self._abandon(cell, "the gateway failed")
+
+    async def _record_result(self, cell: CellState, finished: CellFinished) -> CellFinished:
+        """Gives the result that stands, which is `unavailable` if the record failed."""
+        try:
+            await self._journal.advance(cell, self.fill_text(cell, finished))
+        except Unavailable as error:
+            if cell.phase is Phase.running:
+                finished = self._abandon(cell, error.message)
+            else:
+                finished = stops.not_run(cell.id, error.message)
+            self.fill_text(cell, finished)
+            if cell.phase is not Phase.new:
+                self._journal.defer(finished)
+                cell.advance([finished])
+        return finished
+
+    def _abandon(self, cell: CellState, detail: str) -> CellFinished:
+        """What the cell did is not on the record, so none of it may stay."""
+        self.workspace.release("a cell's result could not be recorded")
+        return stops.stopped_cell(cell.id, "unavailable", detail)

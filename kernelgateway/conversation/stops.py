@@ -1,5 +1,6 @@
 """What can cut a cell short, and the status and the words for each."""
 
+from kernelgateway.events import CellFinished
 from kernelgateway.results import CellError, Status
 from kernelgateway.settings import Limits
 
@@ -25,7 +26,7 @@ _STOPS: dict[str, tuple[Status, str, str]] = {
     "artifacts": ("artifact_limit", "ArtifactLimitError", "/outputs may hold at most {} files."),
     "interrupt": ("interrupted", "KeyboardInterrupt", "It was interrupted on request."),
     "crash": ("crashed", "KernelCrashed", "The kernel was lost while it ran."),
-    "gateway": ("crashed", "GatewayStopped", "The gateway stopped while it was in flight."),
+    "gateway": ("crashed", "GatewayStopped", "The gateway stopped before it had a result."),
     "unavailable": ("unavailable", "Unavailable", "The fault is the gateway's, not the code's."),
 }
 
@@ -36,6 +37,18 @@ def explain(stopped: str, limits: Limits, detail: str = "") -> tuple[Status, Cel
     if detail:
         message += f" {detail[0].upper()}{detail[1:].rstrip('.')}."
     return status, CellError(name=name, message=message)
+
+
+def stopped_cell(cell: str, stopped: str, detail: str = "") -> CellFinished:
+    """The result of a cell that was stopped by something other than a limit, with no output."""
+    status, error = explain(stopped, Limits(), detail)
+    return CellFinished(cell=cell, status=status, stopped=stopped, error=error)
+
+
+def not_run(cell: str, cause: str) -> CellFinished:
+    """The result of a cell that the gateway could not start. `cause` is a sentence."""
+    error = CellError(name="Unavailable", message=f"The cell did not run. {cause}")
+    return CellFinished(cell=cell, status="unavailable", error=error)
 
 
 def _amount(limit: str, value: float) -> str:

@@ -5,12 +5,12 @@ is new or has had a cell undone, so losing a sandbox loses variables and nothing
 """
 
 import contextlib
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernelgateway.conversation import artifacts, stops
-from kernelgateway.conversation.calls import Calls, RecordedReplies
+from kernelgateway.conversation.calls import Calls
+from kernelgateway.conversation.cell import RecordedReplies
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import NotFound, Unavailable
@@ -28,7 +28,7 @@ Listener = Callable[[dict[str, Any]], None]
 
 
 class Workspace:
-    """One caller at a time, but for `interrupt`."""
+    """Only the holder of the conversation's turn may use it. Anyone may call `interrupt`."""
 
     def __init__(self, services: Services, profile: str, journal: Journal) -> None:
         self.inputs: dict[str, str] = {}  # each name's SHA-256
@@ -53,15 +53,16 @@ class Workspace:
         return self.files if self._present is None else self._present
 
     @property
-    def has_variables(self) -> bool:
+    def has_sandbox(self) -> bool:
+        return self._supervisor is not None
+
+    @property
+    def has_used_kernel(self) -> bool:
+        """A live kernel has run a cell. What that means to a caller is for `variables` to say."""
         supervisor = self._supervisor
         return bool(
             supervisor and supervisor.alive and supervisor.kernel and supervisor.kernel.seeded
         )
-
-    def new_seed(self) -> int | None:
-        """For the next cell, if it will be its kernel's first."""
-        return None if self.has_variables else secrets.randbits(32)
 
     async def prepare(self) -> None:
         """Raises `Unavailable` if no sandbox can be made ready."""
@@ -108,7 +109,7 @@ class Workspace:
             self._journal.defer(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
 
     async def restart(self) -> None:
-        if self._supervisor and self.has_variables:
+        if self._supervisor and self.has_used_kernel:
             try:
                 await self._supervisor.kill()
             except SandboxLost:
@@ -127,7 +128,7 @@ class Workspace:
         self.files.update((file.name, file) for file in finished.files)
 
     def set_target_files(self, inputs: Mapping[str, str], files: Mapping[str, StoredFile]) -> None:
-        """Take another recorded state; the next `prepare` brings the sandbox to it."""
+        """The next `prepare` makes the sandbox hold exactly these inputs and files."""
         for name, file in self.files.items():
             if name not in files and self._supervisor:
                 self._supervisor.discard(name)
@@ -138,7 +139,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[None]:
-        """Whatever states are matched inside, the present one is matched afterwards."""
+        """The block may set earlier files as the target. Afterwards the present ones are back."""
         inputs, files = dict(self.inputs), dict(self.files)
         self._present = files
         try:
@@ -196,7 +197,6 @@ class Workspace:
         return CellFinished(
             cell=cell,
             status=status,
-            variables="kept" if self.has_variables else "lost",
             stopped=ending.stopped,
             error=error,
             outputs=collected.outputs,
@@ -219,7 +219,7 @@ class Workspace:
         self, msg_type: str, content: dict[str, Any], seconds: float
     ) -> tuple[Status, dict[str, Any]]:
         """Completion or help, after `prepare`. Whatever it writes is undone."""
-        if self._threads and self.has_variables:
+        if self._threads and self.has_used_kernel:
             return "denied", {}  # they would run too, and their work would be lost
         request = Request(Collector(self._profile), None)
         ending = await self._run(request, msg_type, content, seconds, None)

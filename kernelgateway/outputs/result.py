@@ -48,12 +48,16 @@ def result_of(finished: CellFinished) -> CellResult:
 
 
 def describe(
-    finished: CellFinished, *, inputs: Collection[str], packages: Mapping[str, str]
+    finished: CellFinished,
+    *,
+    inputs: Collection[str],
+    packages: Mapping[str, str],
+    started: bool = True,
 ) -> str:
     """What the gateway has to say comes before anything that the cell wrote."""
     error = finished.error
     explained = bool(finished.stopped) or finished.status not in ("ok", "error")
-    parts = [" ".join(_verdict(finished, explained))]
+    parts = [" ".join(_verdict(finished, explained, started))]
     if output := "".join(_output(finished)).rstrip("\n"):
         parts.append(f"Partial output:\n{output}" if finished.stopped else output)
     if stderr := _stream(finished, "stderr").rstrip("\n"):
@@ -73,10 +77,13 @@ def describe(
     return "\n".join(filter(None, parts)) or nothing
 
 
-def _verdict(finished: CellFinished, explained: bool) -> Iterator[str]:
+def _verdict(finished: CellFinished, explained: bool, started: bool) -> Iterator[str]:
     status, error = finished.status, finished.error
     stopped = bool(finished.stopped) or (explained and status not in (*_NOT_RUN, "artifact_limit"))
-    if stopped:
+    if stopped and not started:
+        stopped = False
+        yield "The cell did not run."
+    elif stopped:
         yield "The cell did not finish."
     elif status == "artifact_limit":
         yield "The cell's files are over a limit, so all its changes to files were undone."

@@ -1,1 +1,1 @@
-"""Running recorded cells again: replay, fork and recovery."""
+"""A record as steps that can run again, and how a second run compares with the first."""

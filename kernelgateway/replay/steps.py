@@ -1,7 +1,5 @@
 """A record as the steps that would bring it about again, in the order in which they happened."""
 
-import ast
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,9 +11,9 @@ from kernelgateway.audit.chain import Entry
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished, CellFinished, InputAdded, KernelRestarted
 from kernelgateway.policy.operations import Operation, code_for
+from kernelgateway.replay import format_1_operations
 
 _OPERATION: TypeAdapter[Operation] = TypeAdapter(Operation)
-_OPERATION_CALL = re.compile(r"[^\n]*\nrun_operation\('([a-z]+)', ('(?:[^'\\\n]|\\[\\'xuU])*+')\)")
 
 
 @dataclass
@@ -56,17 +54,17 @@ class RecordedCell:
         return self.started and any(found.action == "approve" for found in self.submitted.findings)
 
     @property
-    def operation(self) -> str | None:
-        """The label exempts a cell from the policy, so it counts only on the gateway's own code."""
-        code = self.submitted.code
-        if not self.submitted.operation or not (call := _OPERATION_CALL.fullmatch(code)):
+    def operation(self) -> Operation | None:
+        """An operation skips the policy, so a cell is one only if its code is the gateway's own."""
+        submitted = self.submitted
+        if not submitted.operation:
             return None
+        recorded = submitted.operation_json or format_1_operations.operation_json(submitted.code)
         try:
-            arguments = ast.literal_eval(call[2])
-            operation = _OPERATION.validate_json(f'{{"operation":"{call[1]}",{arguments[1:]}')
-        except (ValueError, SyntaxError):
+            operation = _OPERATION.validate_json(recorded or "")
+        except ValueError:
             return None
-        return operation.operation if code_for(operation) == code else None
+        return operation if code_for(operation) == submitted.code else None
 
 
 Step = RecordedCell | InputAdded | KernelRestarted

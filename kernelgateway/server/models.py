@@ -82,6 +82,11 @@ class ResultQuery(Query):
     )
 
 
+class InterruptQuery(Query):
+    cell: str | None = Field(None, description="Stop only the cell with this id.")
+    idempotency_key: str | None = Field(None, description="Stop only the cell sent with this key.")
+
+
 class DownloadQuery(Query):
     sha256: Sha256 | None = Field(None, description="This version. By default, the newest.")
 

@@ -54,7 +54,8 @@ ROUTES = (
           body=Operation, runs_cell=True),
     Route("GET", f"{_ONE}/cells/{{cell}}", _AGENT_OR_REVIEWER, cells.get_cell, CellResult,
           query=models.ResultQuery),
-    Route("POST", f"{_ONE}/interrupt", AGENT, cells.interrupt, models.Done),
+    Route("POST", f"{_ONE}/interrupt", AGENT, cells.interrupt, models.Done,
+          query=models.InterruptQuery),
     Route("POST", f"{_ONE}/restart", AGENT, cells.restart, models.Done),
 
     Route("GET", "/v1/approvals", _APPROVER, cells.list_approvals, models.ApprovalList),

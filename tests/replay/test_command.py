@@ -25,7 +25,8 @@ from tests.replay import tickets
 from tests.talks import CALLER, Talk
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
-TOTAL = code_for(Total(operation="total", input="invoices.csv", columns=["amount"]))
+OPERATION = Total(operation="total", input="invoices.csv", columns=["amount"])
+TOTAL = code_for(OPERATION)
 APPROVED = "eval('total')"
 
 
@@ -65,7 +66,7 @@ async def recorded(core):
             "pd.Series([total]).to_excel('total.xlsx'); print(total, file=open('t', 'w'))"
         )
         await talk.ok("[tools.ticket()['number'] for _ in range(2)]")
-        await talk.conversation.execute(CALLER, Cell(TOTAL, operation="total"))
+        await talk.conversation.execute(CALLER, Cell(TOTAL, operation=OPERATION))
         await tickets.approve(talk, await talk.run(APPROVED), APPROVED)
     return talk.conversation.id
 

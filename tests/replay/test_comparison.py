@@ -128,13 +128,17 @@ def test_a_workbook_that_is_costly_to_unpack_is_not_unpacked(equivalent):
 
 
 @pytest.mark.parametrize("name", ["a", "it's", 'q"\\', "é\u2028\x85\U000e0001", "'); print(1) #"])
-def test_a_cell_is_an_operation_only_with_the_gateways_own_code(name):
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_cell_is_an_operation_only_with_the_gateways_own_code(name, format):
+    total = Total(operation="total", input="a.csv", columns=[name])
+
     def operation_of(code):
         facts = {"cell": "c", "caller": "a", "model": None, "timeout": 1, "operation": "total"}
-        return RecordedCell(1, CellSubmitted(code=code, **facts)).operation
+        recorded = total.model_dump_json() if format == 2 else None
+        return RecordedCell(1, CellSubmitted(code=code, operation_json=recorded, **facts)).operation
 
-    code = code_for(Total(operation="total", input="a.csv", columns=[name]))
-    assert operation_of(code) == "total"
+    code = code_for(total)
+    assert operation_of(code) == total
     for forged in (
         f"{code}\nprint(1)",
         f"print(1); {code}",

@@ -3,10 +3,10 @@ import pytest
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.player import Player, fork
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.events import CellCompared, KernelRestarted
 from kernelgateway.replay.originals import stored_in
-from kernelgateway.replay.player import Player, fork
 from kernelgateway.replay.steps import steps_of
 from tests.replay import tickets
 from tests.talks import CALLER, Talk

@@ -2,10 +2,11 @@ import asyncio
 
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.conversation import State
 from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.conversation.player import fork
 from kernelgateway.conversation.services import Services
 from kernelgateway.events import RecoveryFinished, RecoveryStarted
-from kernelgateway.replay.player import fork
 from kernelgateway.settings import Profile
 from tests.replay import tickets
 from tests.talks import CALLER, Talk, eventually, notices
@@ -144,6 +145,6 @@ async def test_a_policy_that_has_changed_since_is_obeyed(core):
             Gateway(services, core.backend), talk.conversation.id
         ) as later:
             result = await recovering(later, "'x' in dir()")
-        talk.conversation.ended = True
+        talk.conversation.state = State.ended
     assert (result.value, result.variables) == ("False", "lost")
     assert "no longer allows" in result.notices[0].message

@@ -11,6 +11,7 @@ from kernelgateway.server.models import (
     ApprovalRequest,
     CellRequest,
     Done,
+    InterruptQuery,
     ResultQuery,
 )
 from kernelgateway.server.rest import Call
@@ -23,7 +24,7 @@ async def run_cell(call: Call, asked: CellRequest) -> CellResult | None:
 
 async def run_operation(call: Call, asked: Operation) -> CellResult | None:
     """Run a fixed operation on an uploaded table, as a cell."""
-    cell = Cell(code_for(asked), idempotency_key=_key(call), operation=asked.operation)
+    cell = Cell(code_for(asked), idempotency_key=_key(call), operation=asked)
     return await _run(call, cell)
 
 
@@ -34,9 +35,14 @@ async def get_cell(call: Call, asked: ResultQuery, cell: str) -> CellResult:
     return result
 
 
-async def interrupt(call: Call) -> Done:
-    """Stop the cell that runs now, if one does."""
-    call.conversation.interrupt()
+async def interrupt(call: Call, asked: InterruptQuery) -> Done:
+    """Stop the named cell, or else the one that runs now. A cell that has not begun never will."""
+    if asked.cell is None and asked.idempotency_key is None:
+        call.conversation.interrupt()
+    elif asked.cell is None or asked.idempotency_key is None:
+        await call.conversation.interrupt_cell(asked.cell, idempotency_key=asked.idempotency_key)
+    else:
+        raise Invalid("invalid_request", "Give `cell` or `idempotency_key`, not both.")
     return Done()
 
 

@@ -3,8 +3,8 @@
 from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.player import fork
 from kernelgateway.errors import NotFound
-from kernelgateway.replay.player import fork
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,

@@ -99,7 +99,7 @@ class _Recovery:
 
     async def _prepare(self, *, with_variables: bool) -> None:
         await self._workspace.prepare()
-        if with_variables and not self._workspace.has_variables:
+        if with_variables and not self._workspace.has_used_kernel:
             raise _Failed("The new kernel was lost too.")
 
     async def _repeat(self, cell: RecordedCell) -> None:

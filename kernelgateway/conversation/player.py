@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.sheet import has_other_sheets
-from kernelgateway.conversation.approvals import CellHistory
 from kernelgateway.conversation.cell import Cell, Rerun
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
@@ -122,15 +121,14 @@ class Player:
             result = await conversation.execute(self._caller, cell)
         except (Invalid, TooLarge) as refusal:
             return None, Comparison("different", f"It did not run. {refusal.message}")
-        entries = await record.cell(conversation.id, result.id)
-        progress = CellHistory.of(entries)
-        if result.status == "unavailable" or not (progress and progress.finished):
+        again = None if result.status == "unavailable" else await conversation.cell(result.id)
+        if again is None or again.finished is None:
             reason = result.error.message if result.error else "It has no result."
             raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")
-        if any(entry.event.type == "cell_started" for entry in entries):
+        if again.started:
             self._seed = None
 
-        found = await original.compare(progress.finished, record.blobs)
+        found = await original.compare(again.finished, record.blobs)
         if result.status == "denied":
             found = replace(found, detail="This profile's policy denied it, so it did not run.")
         return result.id, found
