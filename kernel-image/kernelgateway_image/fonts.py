@@ -1,24 +1,28 @@
-"""Prepares matplotlib for a read-only root: its settings, its fallback font, its font cache."""
+"""Prepares matplotlib for a read-only root: its settings, its fallback fonts, its font cache."""
 
 import json
+import os
 from pathlib import Path
 
 from kernelgateway_image import ENVIRONMENT, host
 
 _WRITABLE = "os.access(str(configdir), os.W_OK)"
 _FAMILY = "Noto Sans CJK JP"
-# Themes, seaborn's among them, replace font.family and so would lose the fallback.
-_KEEP_FALLBACK = f"""
+_OWN_FONTS = "matplotlib/mpl-data/fonts/ttf"
+_CJK_FONTS = "noto_cjk_sans_jp_*/*.otf"
+_SCRIPT_FONTS = ("fontpkg_noto_*/files/*.ttf", "fontpkg_hind_*/files/*-Regular.ttf")
+# Themes, seaborn's among them, replace font.family and so would lose the fallbacks.
+_KEEP_FALLBACKS = """
 
-def _find_with_fallback(self, prop, *args, _find=FontManager._find_fonts_by_props, **kwargs):
-    fallback = FontProperties._from_any(prop).copy()
-    fallback.set_family({_FAMILY!r})
-    fallback.set_weight(700 if weight_dict.get(w := fallback.get_weight(), w) >= 600 else 400)
+def _find_with_fallbacks(self, prop, *args, _find=FontManager._find_fonts_by_props, **kwargs):
+    weight = FontProperties._from_any(prop).get_weight()
+    names = {bold!r} if weight_dict.get(weight, weight) >= 600 else {regular!r}
     found = _find(self, prop, *args, **kwargs)
-    return found + [path for path in _find(self, fallback, *args, **kwargs) if path not in found]
+    fallbacks = (os.path.realpath(cbook._get_data_path("fonts/ttf", name)) for name in names)
+    return found + [path for path in fallbacks if path not in map(str, found)]
 
 
-FontManager._find_fonts_by_props = _find_with_fallback
+FontManager._find_fonts_by_props = _find_with_fallbacks
 """
 
 
@@ -31,16 +35,21 @@ def prepare(root: Path) -> None:
     folder.mkdir(parents=True)
     _accept_read_only_folder(package / "__init__.py")
 
+    cjk = sorted(site.glob(_CJK_FONTS))
+    scripts = sorted(font for pattern in _SCRIPT_FONTS for font in site.glob(pattern))
+    # Cells name these by Debian's paths, and Pillow and ReportLab search there.
+    _link(sorted(site.glob(f"{_OWN_FONTS}/DejaVu*.ttf")), root / "usr/share/fonts/truetype/dejavu")
+    _link([*cjk, *scripts], root / "usr/share/fonts/truetype/noto")
     # The cache names fonts among matplotlib's own by relative paths, which hold in the image too.
-    fallbacks = sorted(site.glob("noto_cjk_sans_jp_*/*.otf"))
-    for font in fallbacks:
-        (package / "mpl-data/fonts/ttf" / font.name).symlink_to(
-            Path("../../../..", font.relative_to(site))
-        )
-    if fallbacks:
+    _link([*cjk, *scripts], site / _OWN_FONTS)
+    if cjk:
         (folder / "matplotlibrc").write_text(f"font.family: sans-serif, {_FAMILY}\n")
-        with (package / "font_manager.py").open("a") as module:
-            module.write(_KEEP_FALLBACK)
+    cjk_names = [font.name for font in cjk]  # bold sorts before regular
+    script_names = [font.name for font in scripts]
+    regular = ["DejaVuSans.ttf", *cjk_names[-1:], *script_names]
+    bold = ["DejaVuSans-Bold.ttf", *cjk_names[:1], *script_names]
+    with (package / "font_manager.py").open("a") as module:
+        module.write(_KEEP_FALLBACKS.format(regular=regular, bold=bold))
 
     host.run_python(
         "Building matplotlib's font cache",
@@ -58,6 +67,12 @@ def prepare(root: Path) -> None:
         own = [font for font in fonts[kind] if not font["fname"].startswith("/")]
         fonts[kind] = sorted(own, key=lambda font: font["fname"])
     cache.write_text(json.dumps(fonts))
+
+
+def _link(fonts: list[Path], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for font in fonts:
+        (folder / font.name).symlink_to(os.path.relpath(font, folder))
 
 
 def _accept_read_only_folder(module: Path) -> None:

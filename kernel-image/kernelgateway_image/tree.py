@@ -17,7 +17,8 @@ Listing = dict[str, str]
 # does not follow the host's number of cores.
 _SHARDS = 4
 _COMPILE = """
-import json, py_compile, sys
+import gc, json, py_compile, sys
+gc.disable()
 for path in json.load(sys.stdin):
     try:
         py_compile.compile(path, dfile="/" + path, doraise=True,

@@ -14,8 +14,11 @@ LOCK = Path(__file__).with_name("requirements.txt")
 _BULK = (
     *(f"{name}/**/tests" for name in ("matplotlib", "mpl_toolkits", "numpy", "pandas", "pyarrow")),
     *(f"{name}/**/tests" for name in ("certifi", "psutil", "scipy", "sklearn", "zmq")),
+    *(f"{name}/**/tests" for name in ("mpmath", "statsmodels", "sympy")),
+    *("sympy/**/benchmarks", "statsmodels/examples", "statsmodels/sandbox/examples"),
     *("joblib/test", "tornado/test", "pyarrow/include", "pyarrow/src", "share/jupyter"),
-    "debugpy/_vendored/pydevd/pydevd_attach_to_process",
+    # The kernel has no debugger, and completes names without Jedi's stubs.
+    *("debugpy/_vendored", "jedi/third_party"),
 )
 _INSTALLERS = ("bin", "pip", "pip-*.dist-info", "uv", "uv-*.dist-info")
 # These name the host's paths, or the time of the build.
@@ -25,18 +28,23 @@ _NOT_FOR_PYTHON = {".a", ".bat", ".cmd", ".exe", ".sh"}
 
 def install(root: Path, requirements: Path | None) -> None:
     site = root / host.SITE
-    command: list[str | Path] = [_uv(), "pip", "install", "--quiet", "--color", "never"]
-    command += ["--python", host.interpreter(), "--target", site, "--only-binary", ":all:"]
-    # The build changes modes and contents, which must not reach uv's cache through a hard link.
-    command += ["--link-mode", "copy"]
+    command = uv_pip("install", "--target", site)
     if requirements is None:
         command += ["--require-hashes", "-r", LOCK]
         host.run("Installing the wheels", command, root, os.environ)
     else:
         command += ["-r", requirements, "-r", "-"]
-        added = f"{_locked('ipykernel')}\n{_locked('pyseccomp')}\ntzdata\n"
+        added = f"{_locked('ipykernel')}\n{_locked('pyseccomp')}\ncloudpickle\ntzdata\n"
         host.run(f"Installing {requirements}", command, requirements.parent, os.environ, added)
-    _trim(site)
+    trim(site)
+
+
+def uv_pip(*arguments: str | Path) -> list[str | Path]:
+    """A `uv pip` command that takes only wheels for the image's interpreter."""
+    command = [_uv(), "pip", *arguments, "--quiet", "--color", "never"]
+    command += ["--python", host.interpreter(), "--only-binary", ":all:"]
+    # The build changes modes and contents, which must not reach uv's cache through a hard link.
+    return [*command, "--link-mode", "copy"]
 
 
 def versions(root: Path) -> dict[str, str]:
@@ -58,7 +66,7 @@ def _locked(name: str) -> str:
     return next(line for line in lines if line.startswith(f"{name}=="))
 
 
-def _trim(site: Path) -> None:
+def trim(site: Path) -> None:
     for pattern in (*_BULK, *_INSTALLERS, *_TRACES):
         for path in list(site.glob(pattern)):
             if path.is_dir():

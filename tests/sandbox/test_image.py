@@ -8,9 +8,11 @@ import stat
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import image
@@ -68,10 +70,25 @@ def test_the_manifest_lists_the_locked_packages(rootfs):
     manifest = image.read_manifest(rootfs)
     locked = set(re.findall(r"(?m)^([\w-]+)==(\S+)", wheels.LOCK.read_text()))
     wanted = re.findall(r"(?m)^[\w-]+$", wheels.LOCK.with_suffix(".in").read_text())
-    assert set(manifest.packages.items()) <= locked
+    assert {(name, str(Version(text))) for name, text in manifest.packages.items()} <= locked
     assert set(manifest.packages) >= {"pandas", *wanted}
     assert manifest.python == sys.version.split()[0]
     assert manifest.programs == []
+
+
+def test_no_package_is_under_the_agpl_and_each_states_its_licence(rootfs):
+    licences = {}
+    for package in distributions(path=[str(rootfs / host.SITE)]):
+        fields = ("License-Expression", "License", "Classifier")
+        values = [value for field in fields for value in package.metadata.get_all(field, [])]
+        stated = [value for value in values if "::" not in value or value.startswith("License")]
+        files = [file for file in package.files if re.match("LICEN[SC]E|COPYING", file.name)]
+        # The start only: the texts of the GPL and the MPL mention the AGPL further down.
+        texts = stated or [file.read_text() for file in files]
+        licences[package.name] = " ".join(text[:200] for text in texts)
+    assert "LGPL" in licences["fpdf2"]
+    assert [name for name, text in licences.items() if not text] == []
+    assert [name for name, text in licences.items() if re.search("(?i)agpl|affero", text)] == []
 
 
 def test_only_python_and_its_loader_are_programs(rootfs, listing):
@@ -107,7 +124,7 @@ print([name for name in absent if importlib.util.find_spec(name)])
     assert run_inside(rootfs, code) == "[]"
 
 
-def test_libraries_work_in_one_thread_and_draw_cjk_with_no_process_or_warning(rootfs):
+def test_libraries_work_in_one_thread_and_draw_other_scripts_with_no_process_or_warning(rootfs):
     code = """
 import io, os, sys
 events = []
@@ -123,7 +140,7 @@ for theme in (plt.rcdefaults, seaborn.set_theme):
     theme()
     plt.figure()
     plt.title("请求书 合計 한국어 ひらがな", fontweight="bold")
-    plt.xlabel("请求书 合計 한국어 ひらがな")
+    plt.xlabel("请求书 合計 한국어 ひらがな बिक्री ยอดขาย বিক্রয় விற்பனை అమ్మకాలు")
     plt.savefig(io.BytesIO())
 """
     assert run_inside(rootfs, code, proc=True).splitlines() == ["1 []", "14 14"]
