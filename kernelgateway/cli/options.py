@@ -28,9 +28,9 @@ profile = click.option(
 inputs = click.option(
     "--input",
     "inputs",
-    type=EXISTING_FILE,
+    type=click.Path(exists=True, path_type=Path),
     multiple=True,
-    help="A file for /inputs, under its own name. Repeatable.",
+    help="A file or a folder for /inputs, under its own name. Repeatable.",
 )
 url = click.option(
     "--url",

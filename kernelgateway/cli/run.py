@@ -21,7 +21,8 @@ from kernelgateway.cli.terminal import one_line, plain, say
 from kernelgateway.client import AsyncConversation, Output, Result
 from kernelgateway.conversation.cell import check_code
 from kernelgateway.errors import Invalid, TooLarge
-from kernelgateway.files.names import check_input_name
+from kernelgateway.files.folders import files_in, sizes_of
+from kernelgateway.files.room import check_room
 from kernelgateway.settings import Limits, Profile, load_settings
 
 
@@ -68,16 +69,17 @@ def command(
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
     chosen = _with_timeout(options.chosen_profile(settings, profile), timeout)
     code = _read_script(script, chosen.limits)
-    _check_inputs(inputs, chosen.limits)
+    files = _named(inputs)
+    check_room(sizes_of(files), {}, dict(chosen.limits))  # before anything is recorded
     given = [script, *inputs, settings.data_dir, *filter(None, (config, settings.signing_key))]
-    folder = Folder(out, spared=given) if out else None
+    folder = Folder(out, spared=[*given, *files.values()]) if out else None
 
     async def run() -> str:
         async with embedded(settings, profile or "default", chosen) as client:
             metadata = {"script": one_line(script.name)}
             async with await client.start(profile=profile, metadata=metadata) as conversation:
-                for path in inputs:
-                    await conversation.upload(path)
+                for name, path in files.items():
+                    await conversation.upload(path, name)
                 on_stop(lambda: asyncio.ensure_future(conversation.interrupt()))
                 result = await conversation.run(code, on_output=None if as_json else _show)
                 saved = await _save(conversation, result, folder) if folder else None
@@ -126,16 +128,20 @@ def _read_script(path: Path, limits: Limits) -> str:
     return code
 
 
-def _check_inputs(inputs: Sequence[Path], limits: Limits) -> None:
-    """Before a sandbox starts, and so before anything is recorded."""
-    by_name: dict[str, Path] = {}
-    for path in inputs:
-        check_input_name(path.name)
-        if not (other := by_name.setdefault(path.name, path)).samefile(path):
-            raise Invalid("same_name", f"{other} and {path} would both be /inputs/{path.name}.")
-        if (size := path.stat().st_size) > limits.input_bytes:
-            message = f"{path} has {size} bytes, and an input may have {limits.input_bytes:d}."
-            raise TooLarge("input_too_large", message)
+def _named(inputs: Sequence[Path]) -> dict[str, Path]:
+    """Each file of the --input options, by its name under /inputs."""
+    named: dict[str, Path] = {}
+    for given in inputs:
+        files = {given.name: given}
+        if given.is_dir():
+            found = files_in(given)
+            files = found.files
+            if found.left_out:
+                say(one_line(found.left_out), color="yellow", err=True)
+        for name, path in files.items():
+            if not (other := named.setdefault(name, path)).samefile(path):
+                raise Invalid("same_name", f"{other} and {path} would both be /inputs/{name}.")
+    return named
 
 
 def _show(output: Output) -> None:

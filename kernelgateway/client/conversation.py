@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import io
+import logging
 import math
 import re
 import secrets
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import IO, Self, Unpack
+from typing import IO, Any, Self, Unpack
 
 import httpx
 
@@ -32,10 +33,16 @@ from kernelgateway.client.replies import (
 from kernelgateway.client.transfers import Upload, check_hash, place_in, receive, whole_file
 from kernelgateway.client.wire import Wire, body_of, events_of, segment
 from kernelgateway.errors import Conflict, Invalid, Refusal
+from kernelgateway.files.folders import files_in, sizes_of
+from kernelgateway.files.room import check_room
 from kernelgateway.results import Artifact, Input
+
+log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 30
 _INTERRUPT_SECONDS = 5
+# A refusal is read only once the whole body has been sent. Above this size, it pays to ask first.
+_ASK_FIRST_BYTES = 32 << 20
 
 
 class AsyncConversation:
@@ -70,8 +77,13 @@ class AsyncConversation:
 
     async def upload(
         self, source: str | PathLike[str] | bytes | IO[bytes], name: str | None = None
-    ) -> Input:
-        """Put a file under /inputs. Bytes and streams need a `name`."""
+    ) -> Input | Any:
+        """Put a file under /inputs. Bytes and streams need a `name`.
+
+        A folder goes with all that is in it but hidden names, and gives a list of `Input`.
+        """
+        if isinstance(source, str | PathLike) and await asyncio.to_thread(Path(source).is_dir):
+            return await self._upload_folder(Path(source), name)
         with contextlib.ExitStack() as opened:
             if isinstance(source, str | PathLike):
                 name = Path(source).name if name is None else name
@@ -82,6 +94,8 @@ class AsyncConversation:
                 raise Invalid("invalid_name", "Bytes and streams need a name, such as 'sales.csv'.")
             upload = await asyncio.to_thread(Upload, source)
             async with self._turn:
+                if upload.size and upload.size > _ASK_FIRST_BYTES:
+                    await self._check_room({name: upload.size})
                 added = await self._wire.fetch(
                     Input,
                     "PUT",
@@ -92,6 +106,18 @@ class AsyncConversation:
                 )
         check_hash(name, added.sha256, upload.sha256)
         return added
+
+    async def _upload_folder(self, folder: Path, name: str | None) -> list[Input]:
+        found = await asyncio.to_thread(files_in, folder, name)
+        await self._check_room(await asyncio.to_thread(sizes_of, found.files))
+        if found.left_out:
+            log.warning("%s", found.left_out)
+        return [await self.upload(path, name) for name, path in found.files.items()]
+
+    async def _check_room(self, new: Mapping[str, int]) -> None:
+        sizes = {added.name: added.size for added in await self.inputs()}
+        limits = (await self._profile_info()).limits
+        await asyncio.to_thread(check_room, new, sizes, limits)
 
     async def run(
         self,

@@ -1,12 +1,17 @@
 """What a model is told about its sandbox. Every figure and name comes from the gateway."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from kernelgateway.client.replies import ProfileInfo
 from kernelgateway.errors import Forbidden
 from kernelgateway.results import Input
 
 _LISTED_INPUTS = 50
+_LISTED_COLUMNS = 60
+_LISTED_REMARKS = 5
+# The description goes to the model with every turn, so only so much of it is about tables.
+_TABLES_CHARACTERS = 8000
 
 
 def describe_tool(profile: ProfileInfo, inputs: Sequence[Input]) -> str:
@@ -27,10 +32,7 @@ def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
         "Uploaded files are in /inputs, which is read-only: open them by their full path. Write "
         "files for the user in /outputs, the working folder. /tmp is scratch space."
     )
-    if inputs:
-        listed = [f"{file.path!r} ({_size(file.size)})" for file in inputs[:_LISTED_INPUTS]]
-        more = len(inputs) - len(listed)
-        yield f"The inputs are: {', '.join(listed)}{f', and {more} more' if more else ''}."
+    yield from describe_inputs(inputs)
     yield (
         f"A cell may take {limits['wall_seconds']:g} s, and {limits['cpu_seconds']:g} s of CPU "
         f"time. Memory is {_size(limits['memory_bytes'])}. Printed output is cut at "
@@ -49,6 +51,51 @@ def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
         yield "There is no network."
     packages = ", ".join(f"{name} {version}" for name, version in sorted(profile.packages.items()))
     yield f"Nothing can be installed. Beside the standard library, there are: {packages}."
+
+
+def describe_inputs(inputs: Sequence[Input]) -> Iterator[str]:
+    """The files by name, and then as many of the tables among them as there is room for."""
+    if not inputs:
+        return
+    listed = [f"{file.path!r} ({_size(file.size)})" for file in inputs]
+    yield f"The inputs are: {_some(listed, _LISTED_INPUTS)}."
+    room, left_out = _TABLES_CHARACTERS, 0
+    first_with: dict[str, str] = {}  # monthly files have the same columns, which are given once
+    for file in inputs:
+        if not file.summary:
+            continue
+        text, columns = _table(file.path, file.summary, first_with)
+        if len(text) > room:
+            left_out += 1
+            continue
+        room -= len(text)
+        first_with.setdefault(columns, file.path)
+        yield text
+    if left_out:
+        yield (
+            f"Tables that are not described here: {left_out}. For the columns of one, call "
+            "kernelgateway_ipython.tables.summarize(path)."
+        )
+
+
+def _table(path: str, summary: Mapping[str, Any], first_with: Mapping[str, str]) -> tuple[str, str]:
+    """A table's description, and the part of it that lists the columns."""
+    if "error" in summary:
+        return f"{path!r} could not be read as a table: {summary['error']!r}", ""
+    named = [f"{column['name']!r} ({column['type']})" for column in summary["columns"]]
+    columns = _some(named, _LISTED_COLUMNS, summary.get("left_out", {}).get("columns", 0))
+    which = f"as in {first_with[columns]!r}" if columns in first_with else columns
+    lines = [f"{path!r} is a table. Rows: {summary['rows']}. Columns: {which}."]
+    if read := summary.get("read"):
+        lines.append(f"  With pandas as pd, read it with: {read}")
+    if remarks := [*summary.get("ambiguities", ()), *summary.get("notes", ())]:
+        lines.append(f"  Notes: {_some(list(map(repr, remarks)), _LISTED_REMARKS)}")
+    return "\n".join(lines), columns
+
+
+def _some(items: Sequence[str], most: int, unseen: int = 0) -> str:
+    more = max(0, len(items) - most) + unseen
+    return ", ".join(items[:most]) + (f", and {more} more" if more else "")
 
 
 def _size(size: int) -> str:

@@ -24,16 +24,16 @@ class GetResult(Arguments):
 class AddInput(Arguments):
     """Put a file into the sandbox, as /inputs/NAME. A table gets a summary of its columns."""
 
-    name: str | None = Field(default=None, description="The file's name, such as sales.csv.")
+    name: str | None = Field(default=None, description="Such as sales.csv or 2024/jan.csv.")
     text: str | None = Field(default=None, description="The content of a text file.")
     base64: str | None = Field(default=None, description="The content of a binary file.")
 
 
 class AddInputOrPath(AddInput):
     """Put a file into the sandbox, as /inputs/NAME. A table gets a summary of its columns.
-    Give `path` for a file of the user's, or else `name` with its content."""
+    Give `path` for a file or a folder of the user's, or else `name` with its content."""
 
-    path: str | None = Field(default=None, description="A file in a shared folder.")
+    path: str | None = Field(default=None, description="A file or a folder, in a shared folder.")
 
 
 class ListArtifacts(Arguments):

@@ -19,14 +19,18 @@ class Folders:
             if not root.is_dir():
                 raise Invalid("bad_settings", f"{root} is not a folder.")
 
-    def open(self, path: str) -> IO[bytes]:
-        """A relative path is looked for in each folder in turn."""
+    def find(self, path: str) -> Path:
+        """The real path. A relative one is looked for in each folder in turn."""
         places = [self._inside(root, path) for root in self.roots]
         real = next((place for place in places if place and place.exists()), None)
         if real is None and None in places:
             raise self._outside(path)
         if real is None:
             raise NotFound("file_not_found", f"The shared folders have no file {path!r}.")
+        return real
+
+    def open(self, path: str) -> IO[bytes]:
+        real = self.find(path)
         # Opening a named pipe would otherwise wait for a writer.
         more = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
         file = open(real, "rb", opener=lambda name, flags: os.open(name, flags | more))  # noqa: SIM115

@@ -24,7 +24,7 @@ from kernelgateway.client import (
     Output,
     Refusal,
 )
-from kernelgateway.client.description import describe_tool
+from kernelgateway.client.description import describe_inputs, describe_tool
 from kernelgateway.client.formats import TOOL_NAME
 from kernelgateway.mcp import arguments, contents
 from kernelgateway.mcp.folders import Folders
@@ -162,6 +162,10 @@ class Session:
             raise Invalid("invalid_request", f"Give exactly one of: {', '.join(sources)}.")
         conversation = await self._conversation()
         if self._folders and (path := sources["path"]) is not None:
+            real = await asyncio.to_thread(self._folders.find, path)
+            if await asyncio.to_thread(real.is_dir):
+                lines = describe_inputs(await conversation.upload(real, given.name))
+                return contents.of_text("\n".join([*lines, "Hidden names are never added."]))
             with await asyncio.to_thread(self._folders.open, path) as file:
                 added = await conversation.upload(file, given.name or PurePath(path).name)
         else:

@@ -12,7 +12,11 @@ from tornado.netutil import bind_sockets
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.settings import Settings
 
+# How long a refused body is discarded: in all, and while nothing arrives. A caller with a token
+# could keep a connection busy with an upload anyway, so it gets time to send all of a large one.
 _LINGER_SECONDS = 1
+_PATIENT_LINGER_SECONDS = 600
+_QUIET_SECONDS = 10
 
 
 class Listener(HTTPServer):
@@ -60,7 +64,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def linger(stream: IOStream) -> None:
+def linger(stream: IOStream, *, patiently: bool) -> None:
     """Keep a connection that is about to close open a little longer, and discard what arrives.
 
     Closing on unread data sends a reset, and a client that is still sending its body would see
@@ -78,15 +82,16 @@ def linger(stream: IOStream) -> None:
         while not stream.closed():  # until then the socket is tornado's to read
             await asyncio.sleep(0.001)
         twin.shutdown(socket.SHUT_WR)
-        while await loop.sock_recv_into(twin, buffer):
+        while await asyncio.wait_for(loop.sock_recv_into(twin, buffer), _QUIET_SECONDS):
             await asyncio.sleep(0)
 
     def close(task: asyncio.Task[None]) -> None:
         timer.cancel()
         if not task.cancelled():
-            task.exception()  # a reset ends it just as well
+            task.exception()  # a reset or silence ends it just as well
         twin.close()
 
     discarding = loop.create_task(discard())
-    timer = loop.call_later(_LINGER_SECONDS, discarding.cancel)
+    seconds = _PATIENT_LINGER_SECONDS if patiently else _LINGER_SECONDS
+    timer = loop.call_later(seconds, discarding.cancel)
     discarding.add_done_callback(close)

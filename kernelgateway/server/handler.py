@@ -221,7 +221,9 @@ class BaseHandler(RequestHandler):
             # tornado closes a connection that is answered before its body, and does not say so.
             self.set_header("Connection", "close")
             if self._has_body() and not self._stream.closed():
-                linger(self._stream)
+                # A client that was refused for its slowness gets no more time.
+                is_welcome = hasattr(self, "caller") and self.get_status() != TooSlow.status
+                linger(self._stream, patiently=is_welcome)
         return super().finish(chunk)
 
     def on_finish(self) -> None:

@@ -45,6 +45,17 @@ def test_the_manuals_script_prints_its_total_and_its_files_are_in_the_notebook(
     assert events(out / "notebook.ipynb", "sandbox_started")[0].enforced.backend == backend
 
 
+def test_a_folder_of_inputs_keeps_its_shape_and_is_not_overwritten(shell):
+    for name in ("2024/jan.csv", "2024/q2/apr.csv", "2024/.env"):
+        shell.write(name, "the user's")
+    script = "import glob, os; print(sorted(glob.glob('/inputs/**/*.csv', recursive=True)))\n"
+    shell.write("job.py", script + "size = open('jan.csv', 'w').write('new')")
+    done = shell("run", "job.py", "--input", "2024/", "--out", "2024")
+    assert done.stdout == "['/inputs/2024/jan.csv', '/inputs/2024/q2/apr.csv']\n"
+    assert "left out: '2024/.env'" in done.stderr
+    assert (shell.folder / "2024/jan.csv").read_text() == "the user's"
+
+
 def test_a_failing_script_keeps_its_output_and_cannot_replace_the_notebook_or_itself(shell):
     source = """
 if __name__ == "__main__":

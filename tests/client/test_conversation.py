@@ -3,10 +3,12 @@ import hashlib
 import inspect
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 import typing
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +94,76 @@ def test_a_text_stream_and_a_missing_file_are_named_as_the_cause(conversation, t
 def test_a_file_far_over_the_limit_gets_the_gateways_refusal(client):
     with client.start(profile="small") as small, pytest.raises(sdk.TooLarge, match="1000 bytes"):
         small.upload(bytes(30 << 20), "large.bin")
+
+
+def test_a_302_mb_file_is_refused_by_its_setting_before_a_byte_is_read(conversation, tmp_path):
+    class Unread(io.FileIO):
+        def read(self, size=-1):
+            assert size == 0
+            return b""
+
+    with open(tmp_path / "large.csv", "wb") as file:
+        file.truncate(302_000_000)
+    with Unread(file.name) as file, pytest.raises(sdk.TooLarge, match=r"limits\.input_bytes"):
+        conversation.upload(file, "large.csv")
+
+
+def test_a_slow_stream_of_unknown_size_gets_the_refusal_too(client):
+    class Slow:
+        pieces = 6
+
+        def read(self, size):
+            if not (size and self.pieces):
+                return b""
+            self.pieces -= 1
+            time.sleep(0.3)  # in all, longer than a stranger's refused body is awaited
+            return bytes(size)
+
+    with client.start(profile="small") as small, pytest.raises(sdk.TooLarge, match="1000 bytes"):
+        small.upload(Slow(), "large.bin")
+
+
+@pytest.fixture
+def year(tmp_path):
+    for name in ("jan.csv", "q2/apr.csv", ".env", ".git/config"):
+        (path := tmp_path / "2024" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("day,amount\n2024-01-15,1.50\n")
+    return tmp_path / "2024"
+
+
+def test_a_folder_is_uploaded_under_its_name_without_what_is_hidden(client, year, caplog):
+    with client.start() as talk:
+        assert [file.name for file in talk.upload(year)] == ["2024/jan.csv", "2024/q2/apr.csv"]
+        assert "left out: '2024/.env', '2024/.git'." in caplog.text
+        assert [file.name for file in talk.upload(year / "q2", "")] == ["apr.csv"]
+        assert [file.name for file in talk.upload(f"{year}/q2/", "a/b/")] == ["a/b/apr.csv"]
+
+        description = talk.tool_description()
+        assert "Rows: 1. Columns: 'day' (date), 'amount' (decimal)." in description
+        assert description.count("Columns: as in '/inputs/2024/jan.csv'.") == 3
+        read = re.search("read it with: (.*q2/apr.*)", description)[1]
+        assert talk.run(f"import pandas as pd; float({read}.amount.sum())").value == "1.5"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda folder: (folder / "z.csv").symlink_to(folder / "jan.csv"), "z.csv is a link"),
+        (lambda folder: (folder / "z").symlink_to(folder), "z is a link"),
+        (lambda folder: os.mkfifo(folder / "z"), "not a regular file"),
+        (lambda folder: (folder / "z\n").touch(), "control character"),
+        (lambda folder: (folder / "JAN.csv").touch(), "only in case"),
+        (lambda folder: (folder / ("z/" * 17)).mkdir(parents=True), "16 folders deep"),
+        (lambda folder: os.truncate(folder / "q2/apr.csv", 302_000_000), "limits.input_bytes"),
+        (lambda folder: [path.unlink() for path in folder.rglob("*.csv")], "holds no file"),
+    ],
+)
+def test_a_folder_with_one_fault_is_not_uploaded_in_part(conversation, year, spoil, cause):
+    spoil(year)
+    before = conversation.inputs()
+    with pytest.raises(sdk.Refusal, match=cause):
+        conversation.upload(year)
+    assert conversation.inputs() == before
 
 
 def test_output_arrives_in_the_calling_thread_while_the_cell_runs(conversation):
