@@ -11,6 +11,17 @@ from kernelgateway_image import CLOSED_FOLDER, host, tree
 
 PACKAGES = ("kernelgateway_supervisor", "kernelgateway_ipython")
 MANIFEST = "etc/kernelgateway/image.json"
+# Where models have learnt to save files in other sandboxes, and to find uploads in one of them.
+OTHER_SANDBOXES_FOLDERS = {
+    "content": "outputs",
+    "home/sandbox": "outputs",
+    "home/user": "outputs",
+    "mnt/data": "outputs",
+    "mnt/outputs": "outputs",
+    "mnt/user-data/outputs": "outputs",
+    "mnt/user-data/uploads": "inputs",
+    "workspace": "outputs",
+}
 
 # Maps paths under site-packages to their contents.
 Sources = dict[str, bytes]
@@ -48,6 +59,10 @@ def build_layer(layer: Path, base: Path, sources: Sources) -> None:
     for name, content in sources.items():
         tree.write(layer / host.SITE / name, content)
     (layer / CLOSED_FOLDER).mkdir()
+    for name, folder in OTHER_SANDBOXES_FOLDERS.items():
+        link = layer / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(layer / folder, link.parent))
     tree.byte_compile(layer)
     tree.set_modes(layer)
 
