@@ -27,6 +27,8 @@ class Parent(BaseModel):
 
 
 class ConversationStarted(BaseModel):
+    """`key` is the application's id of the chat. `user` is the caller's claim, and unchecked."""
+
     type: Literal["conversation_started"] = "conversation_started"
     tenant: str
     caller: str
@@ -36,6 +38,8 @@ class ConversationStarted(BaseModel):
     limits: dict[str, int | float]
     gateway_version: str
     parent: Parent | None = None
+    key: str | None = None
+    user: str | None = None
 
 
 class Image(BaseModel):

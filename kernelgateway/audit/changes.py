@@ -175,6 +175,8 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
                 "caller": event.caller,
                 "profile": event.profile,
                 "model": event.model,
+                "chat_key": event.key,
+                "claimed_user": event.user,
                 "created": time,
                 "metadata": canonical.dumps(event.metadata),
             }

@@ -3,9 +3,10 @@
 import base64
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from sqlite3 import Connection, Row
 from typing import Any, get_args
 
@@ -24,7 +25,8 @@ _STATUSES = ("open", "ended", *get_args(Status))
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _OUTLINE = TypeAdapter(list[Part])
 _INFO = """
-SELECT id, tenant, caller, profile, model, metadata, created, c.ended, cells
+SELECT id, tenant, caller, profile, model, metadata, created, c.ended, cells,
+    chat_key AS key, claimed_user AS user
 FROM conversations c JOIN heads ON conversation = id
 """
 _FACET = "EXISTS (SELECT 1 FROM facets f WHERE f.conversation = id AND kind = '{}' AND value = ?)"
@@ -40,6 +42,8 @@ class ConversationInfo(BaseModel):
     created: str = Field(description="RFC 3339, in UTC.")
     ended: str | None = Field(description="RFC 3339, in UTC; null while it is open.")
     cells: int
+    key: str | None = Field(description="The application's id of the chat.")
+    user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
 
 
 class ConversationPage(BaseModel):
@@ -85,6 +89,9 @@ class Filters:
     status: str | None
     sha256: str | None
     caller: str | None
+    user: str | None
+    key: str | None
+    metadata: dict[str, Any]
 
 
 def head(database: Connection, conversation: str) -> Row:
@@ -259,6 +266,15 @@ def conversation(database: Connection, conversation: str) -> ConversationInfo | 
     return _info(row) if row else None
 
 
+def open_with_key(database: Connection, tenant: str, user: str | None, key: str) -> str | None:
+    query = (
+        "SELECT id FROM conversations INDEXED BY conversations_open_by_key"
+        " WHERE tenant = ? AND chat_key = ? AND coalesce(claimed_user, '') = ? AND ended IS NULL"
+    )
+    row = database.execute(query, (tenant, key, user or "")).fetchone()
+    return row[0] if row else None
+
+
 def _info(row: Row) -> ConversationInfo:
     return ConversationInfo(**dict(row) | {"metadata": canonical.loads(row["metadata"])})
 
@@ -271,9 +287,14 @@ def conversations(
     if filters.status is not None and filters.status not in _STATUSES:
         raise Invalid("bad_status", f"A status is one of: {', '.join(_STATUSES)}.")
     state = {"open": "c.ended IS NULL", "ended": "c.ended IS NOT NULL"}.get(filters.status or "")
-    tests = {
+    wanted = _fields(filters.metadata)
+    tests: dict[str, str | bytes | None] = {
         "tenant = ?": tenant,
         "caller = ?": filters.caller,
+        "claimed_user = ?": filters.user,
+        "chat_key = ?": filters.key,
+        # Only a quick first test: the same bytes may stand in a nested object.
+        "instr(metadata, ?)": max(wanted, key=len, default=None),
         "created >= ?": _bound(filters.since),
         "created < ?": _bound(filters.until),
         _FACET.format("model"): filters.model,
@@ -289,10 +310,20 @@ def conversations(
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
         values += _position(cursor)
-    query = f"{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC LIMIT ?"
-    found = [_info(row) for row in database.execute(query, (*values, limit + 1))]
+    query = f"{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC"
+    with closing(database.execute(query, values)) as rows:
+        matching = (i for i in map(_info, rows) if not wanted or wanted <= _fields(i.metadata))
+        found = list(islice(matching, limit + 1))
     following = _cursor(found[limit - 1]) if len(found) > limit else None
     return ConversationPage(conversations=found[:limit], next=following)
+
+
+def _fields(metadata: dict[str, Any]) -> set[bytes]:
+    """Each field as it is stored, such as `"team":"sales"`. So 1 equals 1.0, but not true."""
+    try:
+        return {canonical.dumps({name: value})[1:-1] for name, value in metadata.items()}
+    except (ValueError, RecursionError) as error:
+        raise Invalid("invalid_metadata", f"No metadata can hold this: {error}.") from None
 
 
 def _bound(moment: datetime | None) -> str | None:

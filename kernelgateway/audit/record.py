@@ -160,12 +160,24 @@ class Record:
         status: str | None = None,
         sha256: str | None = None,
         caller: str | None = None,
+        user: str | None = None,
+        key: str | None = None,
+        metadata: dict[str, Any] | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> ConversationPage:
-        """Those created from `since` and before `until`. `model` also matches a cell's model."""
-        filters = queries.Filters(since, until, model, status, sha256, caller)
+        """Those created from `since` and before `until`. `model` also matches a cell's model.
+
+        Each field of `metadata` must equal the conversation's field of that name.
+        """
+        filters = queries.Filters(
+            since, until, model, status, sha256, caller, user, key, metadata or {}
+        )
         return await self._ask(queries.conversations, tenant, filters, limit, cursor)
+
+    async def open_with_key(self, tenant: str, user: str | None, key: str) -> str | None:
+        """The id of the open conversation that has all three. There is at most one."""
+        return await self._ask(queries.open_with_key, tenant, user, key)
 
     async def notebook(self, conversation: str) -> bytes:
         return await self._ask(self._notebook, conversation, pool=self._long)

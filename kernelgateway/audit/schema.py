@@ -72,6 +72,17 @@ CREATE TABLE outlines (
     conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, key BLOB NOT NULL,
     signature BLOB NOT NULL, parts BLOB NOT NULL
 );
+
+-- The `key` and `user` that a conversation was started with. Neither is ever empty.
+ALTER TABLE conversations ADD COLUMN chat_key TEXT;
+ALTER TABLE conversations ADD COLUMN claimed_user TEXT;
+CREATE UNIQUE INDEX conversations_open_by_key
+    ON conversations (tenant, chat_key, coalesce(claimed_user, ''))
+    WHERE chat_key IS NOT NULL AND ended IS NULL;
+CREATE INDEX conversations_by_key ON conversations (tenant, chat_key, created, id)
+    WHERE chat_key IS NOT NULL;
+CREATE INDEX conversations_by_user ON conversations (tenant, claimed_user, created, id)
+    WHERE claimed_user IS NOT NULL;
 """
 
 STEPS = (_VERSION_1, _VERSION_2)

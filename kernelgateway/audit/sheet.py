@@ -25,7 +25,8 @@ def sheet(timeline: Timeline, head: Head, fingerprint: str) -> str:
         "3. Did the approved image read all the rows?": _rows,
         "4. Is the downloaded file the recorded one?": _downloads,
     }
-    blocks = ["# Evidence sheet", _opening(timeline), *_against_the_parent(timeline)]
+    blocks = ["# Evidence sheet", _opening(timeline), *_whose(timeline)]
+    blocks += _against_the_parent(timeline)
     for question, answer in answers.items():
         blocks += [f"#### {question}", *answer(timeline)]
     blocks += [
@@ -57,6 +58,20 @@ def _opening(timeline: Timeline) -> str:
         f"The caller {code(event['caller'])} started this conversation on {moment(first['time'])}"
         f"{model}. {end} It has {count(len(timeline.cells), 'cell')}{': ' if tally else ''}{tally}."
     )
+
+
+def _whose(timeline: Timeline) -> Iterator[str]:
+    event = timeline.links[0]["event"]
+    sentences = []
+    if user := event.get("user"):
+        sentences.append(
+            f"The user is {code(user)}. That is **the caller's claim**: the gateway checked the "
+            "caller's token, not who the user is."
+        )
+    if key := event.get("key"):
+        sentences.append(f"The caller's key for this chat is {code(key)}.")
+    if sentences:
+        yield " ".join(sentences)
 
 
 def _against_the_parent(timeline: Timeline) -> Iterator[str]:
