@@ -17,14 +17,15 @@ LAYERS = [
     "server",
     "conversation",
     "replay pool",
-    "relay sandbox",
+    "relay",
+    "sandbox",
     "access broker policy",
     "audit",
     "outputs",
     "files",
     "metrics settings",
-    "events",
-    "results errors",
+    "events statuses",
+    "results errors characters",
 ]
 
 

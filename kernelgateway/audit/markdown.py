@@ -4,11 +4,8 @@ import re
 import string
 from collections.abc import Sequence
 
-# Spelled out, since what Unicode calls invisible changes with Python's version.
-_INVISIBLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff"
-    "\ufff9-\ufffb\U000e0000-\U000e007f]"
-)
+from kernelgateway.characters import spell_out
+
 _TAME_CODE = re.compile(r"[A-Za-z0-9_./:,=+()\- \x80-\U0010ffff]+")
 _TAME_PROSE = re.compile(r"[A-Za-z](?:[A-Za-z0-9 ,;'()%/-]|[.:](?![^ 0-9]))*")
 _ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in string.punctuation}
@@ -19,7 +16,7 @@ _UNITS = ("KiB", "MiB", "GiB", "TiB")
 def code(text: str) -> str:
     """Fixed-width text that no viewer reads as Markdown, HTML, mathematics or a link."""
     more = f" … ({len(text) - _LONGEST:,} more characters)" if len(text) > _LONGEST else ""
-    shown = _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text[:_LONGEST])
+    shown = spell_out(text[:_LONGEST])
     if _TAME_CODE.fullmatch(shown) and shown == shown.strip(" "):
         return f"`{shown}`{more}"
     # Jupyter cuts out mathematics before it parses backticks, and a table splits at | before

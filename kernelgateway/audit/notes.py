@@ -6,24 +6,7 @@ from kernelgateway.audit.chain import Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
 from kernelgateway.audit.timeline import Cell, Timeline
-
-_ENDINGS = {
-    "ok": "finished",
-    "error": "raised an error",
-    "denied": "was denied",
-    "timeout": "ran out of time",
-    "cpu_limit": "ran out of CPU time",
-    "out_of_memory": "ran out of memory",
-    "crashed": "crashed",
-    "interrupted": "was interrupted",
-    "artifact_limit": "wrote more than the limit on files",
-    "pending_approval": "waits for approval",
-    "unavailable": "failed through a fault of the gateway",
-}
-_VARIABLES = {
-    "lost": "Earlier variables were lost.",
-    "replayed": "Earlier variables were brought back by running recorded cells again.",
-}
+from kernelgateway.statuses import ENDINGS, VARIABLES
 
 
 def under(cell: Cell, timeline: Timeline) -> str:
@@ -49,7 +32,7 @@ def _headline(cell: Cell) -> str:
         state = "waits for approval" if waiting else "has no recorded result"
         return f"**Cell {cell.number} {state}** · {when}"
     event = cell.finished["event"]
-    ending = _ENDINGS[event["status"]]
+    ending = ENDINGS[event["status"]]
     if not cell.started:
         return f"**Cell {cell.number} {ending} and did not run** · {when}"
     usage = event["usage"]
@@ -87,8 +70,8 @@ def _after(finished: Json, ran: bool) -> Iterator[str]:
     error = finished["error"]
     if error and not any(output["output_type"] == "error" for output in finished["outputs"]):
         yield f"{code(error['name'])}: {prose(error['message'])}"
-    if finished["variables"] in _VARIABLES:
-        yield _VARIABLES[finished["variables"]]
+    if finished["variables"] in VARIABLES:
+        yield VARIABLES[finished["variables"]]
     if finished["opened"]:
         names = some([code(name) for name in finished["opened"]], 20)
         yield f"Opened {names}, by the sandbox's own report."
@@ -153,7 +136,7 @@ def _line(link: Link, timeline: Timeline) -> str:
             wish = "completions" if event["kind"] == "complete" else "help"
             return f"{_who(event['caller'])} asked for {wish} on {code(event['code'])}."
         case "inspection_finished":
-            return f"That request {_ENDINGS[event['status']]}."
+            return f"That request {ENDINGS[event['status']]}."
         case "kernel_restarted":
             return f"{_who(event['caller'])} restarted the kernel."
         case "recovery_started":

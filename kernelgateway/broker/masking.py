@@ -6,6 +6,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
+from kernelgateway.characters import excerpt
+
 MASK = b"[masked]"
 # A search holds the GIL, so a large body is searched a window at a time.
 _WINDOW = 64 << 10
@@ -36,9 +38,8 @@ class Mask:
 
     def text(self, text: str, limit: int = 500) -> str:
         """Valid, printable and short. It is cut after masking, so no half of a secret is left."""
-        text = self.data(text[:_WINDOW].encode(errors="backslashreplace")).decode(errors="replace")
-        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
-        return shown + ("..." if len(text) > limit else "")
+        masked = self.data(text[:_WINDOW].encode(errors="backslashreplace"))
+        return excerpt(masked.decode(errors="replace"), limit)
 
 
 def _spellings(character: str) -> bytes:

@@ -4,36 +4,28 @@ Nothing is dropped: a character that a terminal would obey or hide is spelled ou
 """
 
 import contextlib
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-_BEYOND_ASCII = re.compile(r"[^\t\n -~]")
-# Python calls these printable, but they show as nothing: fillers and variation selectors.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
-# Running text needs these: fixed spaces, joiners, and the choice of a glyph or an emoji.
-_TYPOGRAPHY = frozenset("\xa0\u2009\u202f\u3000\u200c\u200d\ufe0e\ufe0f")
+from kernelgateway.characters import TYPOGRAPHY, spell_out
 
 
 def plain(text: str) -> str:
     """Running text, with its tabs and newlines."""
-    return _BEYOND_ASCII.sub(lambda c: c[0] if c[0] in _TYPOGRAPHY else _seen(c[0]), text)
+    return spell_out(text, keep=f"\t\n{TYPOGRAPHY}")
 
 
 def exact(text: str) -> str:
     """Code that somebody must judge: every character of it can be seen."""
-    return _BEYOND_ASCII.sub(lambda c: _seen(c[0]), text)
+    return spell_out(text, keep="\t\n")
 
 
 def one_line(text: object) -> str:
     """A name or a label, which must not pass for a line of ours."""
-    return exact(str(text)).replace("\n", "\\n").replace("\t", "\\t")
+    return spell_out(str(text))
 
 
 def say(text: str = "", *, color: str | None = None, bold: bool = False, err: bool = False) -> None:
@@ -78,9 +70,3 @@ def progress() -> Iterator[Callable[[str], None]]:
             yield step
         finally:
             spins = False
-
-
-def _seen(character: str) -> str:
-    if character.isprintable() and not _BLANK.match(character):
-        return character
-    return ascii(character)[1:-1]

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.events import (
     ApprovalDecided,
@@ -107,7 +108,7 @@ class CellState:
 
     @classmethod
     def new(cls, caller: str, asked: Cell, limits: Limits) -> "CellState":
-        code, operation = escaped(asked.code), asked.operation
+        code, operation = spell_out_surrogates(asked.code), asked.operation
         submitted = CellSubmitted(
             cell=secrets.token_hex(8),
             caller=caller,
@@ -192,8 +193,3 @@ def check_label(what: str, label: str | None) -> None:
     if label is not None and (len(label) > _MAX_LABEL or not label.isprintable()):
         message = f"The {what} must be printable text of at most {_MAX_LABEL} characters."
         raise Invalid("invalid_request", message)
-
-
-def escaped(text: str) -> str:
-    """A lone surrogate is not text, and becomes its escape."""
-    return text.encode(errors="backslashreplace").decode()

@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import approvals, stops
-from kernelgateway.conversation.cell import CellState, Phase, escaped
+from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
@@ -62,7 +63,9 @@ class Cells:
         """The result of the recorded cell that has this key, if there is one."""
         if idempotency_key is None:
             return None
-        first = await self._record.cell_for_key(self._conversation, escaped(idempotency_key))
+        first = await self._record.cell_for_key(
+            self._conversation, spell_out_surrogates(idempotency_key)
+        )
         if first is None:
             return None
         if self._journal.has_deferred:  # its result may be among them
@@ -83,7 +86,7 @@ class Cells:
         return task
 
     async def recorded(self, id: str) -> CellState:
-        entries = await self._record.cell(self._conversation, escaped(id))
+        entries = await self._record.cell(self._conversation, spell_out_surrogates(id))
         if cell := CellState.from_record([entry.event for entry in entries]):
             return cell
         raise _no_such_cell()
@@ -139,7 +142,9 @@ class Cells:
                     if cell is self._running and self._runner:
                         self._runner.workspace.interrupt()
             if id is None and idempotency_key is not None:
-                id = await self._record.cell_for_key(self._conversation, escaped(idempotency_key))
+                id = await self._record.cell_for_key(
+                    self._conversation, spell_out_surrogates(idempotency_key)
+                )
             if id is None:
                 if not self.in_flight(idempotency_key):
                     raise _no_such_cell()

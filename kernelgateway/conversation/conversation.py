@@ -18,7 +18,8 @@ from typing import Any, Literal, TypeVar
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History
-from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label, escaped
+from kernelgateway.characters import spell_out_surrogates
+from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells import Cells
 from kernelgateway.conversation.inputs import Inputs
 from kernelgateway.conversation.journal import Journal
@@ -131,7 +132,7 @@ class Conversation:
         check_label("reason", reason)
         self._check_open()
         decided = events.ApprovalDecided(
-            cell=escaped(cell),
+            cell=spell_out_surrogates(cell),
             decision="approved" if approve else "rejected",
             caller=caller.name,
             reason=reason,
@@ -173,7 +174,7 @@ class Conversation:
         if sha256 is None:
             file = self._current_files().get(name)
         else:
-            file = await self._record.find_file(self.id, escaped(name), sha256)
+            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
         if file is None:
             raise NotFound("artifact_not_found", "This conversation has no such artifact.")
         if file.withheld:
@@ -194,7 +195,7 @@ class Conversation:
         check_code(code, self.profile.limits)
         if self.profile.operations_only:
             return "denied", {}
-        code, cursor = escaped(code), min(max(cursor, 0), len(code))
+        code, cursor = spell_out_surrogates(code), min(max(cursor, 0), len(code))
 
         async def work(runner: Runner) -> tuple[Status, dict[str, Any]]:
             await runner.workspace.prepare()

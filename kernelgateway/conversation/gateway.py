@@ -16,8 +16,9 @@ from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import History, Record
 from kernelgateway.broker.broker import Broker
+from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import stops, variables
-from kernelgateway.conversation.cell import check_label, escaped
+from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
@@ -106,7 +107,7 @@ class Gateway:
     async def find(self, caller: Caller, id: str) -> Conversation:
         """Another tenant's conversation looks missing."""
         with contextlib.suppress(NotFound):
-            if (conversation := await self._load(escaped(id))).tenant == caller.tenant:
+            if (conversation := await self._load(spell_out_surrogates(id))).tenant == caller.tenant:
                 return conversation
         raise NotFound("conversation_not_found", "There is no such conversation.")
 
@@ -228,7 +229,7 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
             raise ValueError(f"it may have {_METADATA_BYTES} bytes and {_METADATA_DEPTH} levels")
     except ValueError as error:
         raise Invalid(
-            "invalid_metadata", escaped(f"The metadata cannot be recorded: {error}.")
+            "invalid_metadata", spell_out_surrogates(f"The metadata cannot be recorded: {error}.")
         ) from None
 
 

@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from kernelgateway.characters import spell_out
 from kernelgateway.events import Scan
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.settings.files import Scanner
@@ -75,7 +76,7 @@ async def _reply(connection: socket.socket) -> str:
             break
         reply += part
     line = reply.partition(b"\0")[0][:200].decode("ascii", "replace")
-    return "".join(filter(str.isprintable, line))
+    return spell_out(line.rstrip())
 
 
 def _verdict(reply: str, *, sent_whole: bool) -> Scan:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from kernelgateway.characters import excerpt, spell_out_surrogates
+
 MAX_BYTES = 64 * 1024
 _MAX_ERROR = 1000
 
@@ -57,7 +59,7 @@ def checked(raw: bytes) -> Summary | None:
         if value is None:
             return None
         if isinstance(value, dict) and isinstance(value.get("error"), str):
-            message = value["error"].encode(errors="backslashreplace").decode()
+            message = spell_out_surrogates(value["error"])
             return {"error": message[:_MAX_ERROR] + "…" * (len(message) > _MAX_ERROR)}
         # From the bytes again: pydantic's parser refuses the lone surrogates that json lets in.
         return _Summary.model_validate_json(raw).model_dump(exclude_unset=True)
@@ -113,8 +115,7 @@ def _parsed(summary: Summary | None) -> _Summary | None:
 
 def _safe(text: str, limit: int = 200) -> str:
     """Fit for a terminal."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
-    return shown + "…" * (len(text) > limit)
+    return excerpt(text, limit)
 
 
 def _why_not(summary: Summary | None) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from kernelgateway import statuses
 from kernelgateway.events import CellFinished
 from kernelgateway.outputs.bundles import IMAGE_TYPES
 from kernelgateway.outputs.hints import hint_for
@@ -12,17 +13,6 @@ from kernelgateway.results import Artifact, CellError, CellResult
 
 _DISPLAYS_TEXT_BYTES = 32 << 10
 _LISTED_FILES = 30
-_NOT_RUN = {
-    "denied": "The cell was denied and did not run.",
-    "pending_approval": "The cell has not run: it waits for a person's approval.",
-    "unavailable": "The service could not run this cell to its end; the code is not at fault.",
-}
-_ADVICE = {
-    "timeout": "Do less in one cell, or find a faster way.",
-    "cpu_limit": "Do less in one cell, or find a faster way.",
-    "out_of_memory": "Read fewer columns, use smaller types, or work in chunks.",
-    "artifact_limit": "Narrow the request, so that it makes fewer or smaller files.",
-}
 
 
 def result_of(finished: CellFinished) -> CellResult:
@@ -57,7 +47,14 @@ def describe(
     """What the gateway has to say comes before anything that the cell wrote."""
     error = finished.error
     explained = bool(finished.stopped) or finished.status not in ("ok", "error")
-    parts = [" ".join(_verdict(finished, explained, started))]
+    verdict = statuses.verdict(
+        finished.status,
+        finished.variables,
+        reason=error.message.strip() or error.name if error and explained else "",
+        stopped=bool(finished.stopped),
+        started=started,
+    )
+    parts = [" ".join(verdict)]
     if output := "".join(_output(finished)).rstrip("\n"):
         parts.append(f"Partial output:\n{output}" if finished.stopped else output)
     if stderr := _stream(finished, "stderr").rstrip("\n"):
@@ -75,36 +72,6 @@ def describe(
         parts.append(f"Hint: {clean_text(hint, 1000)}")
     nothing = "The cell ran and showed nothing." if finished.status == "ok" else "The cell failed."
     return "\n".join(filter(None, parts)) or nothing
-
-
-def _verdict(finished: CellFinished, explained: bool, started: bool) -> Iterator[str]:
-    status, error = finished.status, finished.error
-    stopped = bool(finished.stopped) or (explained and status not in (*_NOT_RUN, "artifact_limit"))
-    if stopped and not started:
-        stopped = False
-        yield "The cell did not run."
-    elif stopped:
-        yield "The cell did not finish."
-    elif status == "artifact_limit":
-        yield "The cell's files are over a limit, so all its changes to files were undone."
-    elif explained:
-        yield _NOT_RUN[status]
-    if error and explained:
-        reason = error.message.strip() or error.name
-        yield reason if reason.endswith((".", "?", "!")) else f"{reason}."
-    if stopped:
-        yield "Its output is partial and is no result. Its changes to files were undone."
-
-    if finished.variables == "replayed":
-        yield "Variables were lost, and rebuilt by running earlier cells again."
-    elif finished.variables == "lost" and explained:
-        yield "All variables and imports are lost: define them again. Earlier files remain."
-    elif finished.variables == "lost":
-        yield "Variables and imports from earlier cells are lost. Earlier files remain."
-    elif stopped:
-        yield "Variables survive, though the cell may have changed some before it stopped."
-    if status in _ADVICE:
-        yield _ADVICE[status]
 
 
 def _output(finished: CellFinished) -> Iterator[str]:

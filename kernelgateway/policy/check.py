@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeGuard
 
+from kernelgateway.characters import excerpt
 from kernelgateway.events import Finding, Image
 from kernelgateway.policy import installs, rules
 from kernelgateway.policy.analysis import Analysis, InstallCall, Match
@@ -185,8 +186,7 @@ def _listed(items: Iterable[str]) -> str:
 
 def _short(text: str, limit: int = _SHOWN) -> str:
     """Literals can spell control characters and lone surrogates, which must not be stored."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
-    return shown + ("..." if len(text) > limit else "")
+    return excerpt(text, limit)
 
 
 def _pointer(line: int, text: str, column: int | None) -> str:

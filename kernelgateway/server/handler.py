@@ -19,7 +19,7 @@ from tornado.iostream import StreamClosedError
 from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
 
 from kernelgateway.access.tokens import Caller
-from kernelgateway.conversation.cell import escaped
+from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
@@ -338,5 +338,5 @@ def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
 
 
 def error_json(refusal: Refusal) -> bytes:
-    problem = Problem(code=refusal.code, message=escaped(refusal.message))
+    problem = Problem(code=refusal.code, message=spell_out_surrogates(refusal.message))
     return ErrorReply(error=problem).model_dump_json().encode()

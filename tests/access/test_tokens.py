@@ -6,8 +6,21 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway.access.tokens import Caller, Role, Tokens
+from kernelgateway.audit.record import Record
 from kernelgateway.cli import main
 from kernelgateway.errors import Conflict, Invalid, NotFound
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+async def record(folder):
+    record = Record(folder)
+    yield record
+    await record.close()
 
 
 @pytest.fixture

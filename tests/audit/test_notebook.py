@@ -59,7 +59,7 @@ def test_under_each_cell_stands_how_it_ended_and_what_it_made(signed):
     notes = [shown[at + 1]["source"] for at, cell in enumerate(shown) if "outputs" in cell]
     assert "Cell 1 raised an error" in notes[0]
     assert f"Made `exceptions.csv` (23 bytes), SHA-256 `{s.sha(s.EXCEPTIONS)}`" in notes[1]
-    for fact in ("ran out of time", "partial", "variables were lost", "`approver` **approved**"):
+    for fact in ("ran out of time", "partial", "cells are lost", "`approver` **approved**"):
         assert fact in notes[2]
     assert "was denied and did not run" in notes[3]
 

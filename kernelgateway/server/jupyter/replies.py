@@ -1,21 +1,11 @@
 """What a result or a refusal looks like in the kernel protocol. No I/O."""
 
-from kernelgateway import __version__
+from kernelgateway import __version__, statuses
 from kernelgateway.errors import Refusal
 from kernelgateway.results import CellError, CellResult, Notice
 from kernelgateway.server.jupyter.fitting import Fitter
 from kernelgateway.server.jupyter.messages import PROTOCOL, Debug, Json
 
-_STOPPED = "The cell did not finish. Its output is partial, and its changes to files were undone."
-_ENDINGS = {
-    "denied": "The cell was denied and did not run.",
-    "artifact_limit": "All of the cell's changes to files were undone.",
-    **dict.fromkeys(("timeout", "cpu_limit", "out_of_memory", "crashed", "interrupted"), _STOPPED),
-}
-_VARIABLES = {
-    "lost": "Variables and imports from earlier cells are lost. Earlier files remain.",
-    "replayed": "Variables were lost, and rebuilt by running earlier cells again.",
-}
 _NAME_CHARACTERS = 256
 
 
@@ -78,9 +68,7 @@ def ending(result: CellResult, conversation: str, fitter: Fitter) -> tuple[Json 
             f"smaller, or GET /v1/conversations/{conversation}/cells/{result.id}."
         )
         notices.append(Notice(code="frame_too_large", message=message))
-    remarks = [
-        told for told in (_ENDINGS.get(result.status), _VARIABLES.get(result.variables)) if told
-    ]
+    remarks = list(statuses.verdict(result.status, result.variables))
     remarks += (f"Notice: {notice.message}" for notice in notices)
     metadata = {
         "cell": result.id,
