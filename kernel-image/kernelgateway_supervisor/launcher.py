@@ -1,17 +1,24 @@
-"""Run by the host's Python for the `local` backend: enters the image and becomes the template."""
+"""Run by the host's Python for the `local` backend.
+
+With `UID ROOT INPUTS` it enters the image and becomes the template. With `UID` alone it finds out
+whether this host allows sandboxes, and exits with 0 if so.
+"""
 
 import os
 import sys
 
-from kernelgateway_supervisor.namespaces import enter_image
+from kernelgateway_supervisor import namespaces
 
 
 def main() -> None:
-    root, inputs, uid = sys.argv[1:]
+    uid, *folders = sys.argv[1:]
     os.umask(0o022)
     try:
-        enter_image(root, inputs, int(uid))
+        if not folders:
+            sys.exit(namespaces.probe(int(uid)))
+        root, inputs = folders
+        namespaces.enter_image(root, inputs, int(uid))
+        python = "/usr/bin/python3"
+        os.execv(python, [python, "-P", "-s", "-m", "kernelgateway_supervisor.template"])
     except OSError as error:
         sys.exit(str(error))
-    python = "/usr/bin/python3"
-    os.execv(python, [python, "-P", "-s", "-m", "kernelgateway_supervisor.template"])

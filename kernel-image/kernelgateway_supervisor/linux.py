@@ -5,6 +5,7 @@ import os
 import platform
 import signal
 
+_CLONE_PIDFD = 0x1000
 CLONE_THREAD = 0x10000
 CLONE_NEWNS = 0x20000
 CLONE_NEWUSER = 0x10000000
@@ -25,13 +26,19 @@ _PR_SET_DUMPABLE = 4
 _PR_GET_SECCOMP = 21
 _PR_SET_SECCOMP = 22
 _PR_CAPBSET_DROP = 24
+_PR_SET_SECUREBITS = 28
 _PR_SET_NO_NEW_PRIVS = 38
 _PR_GET_NO_NEW_PRIVS = 39
+_PR_CAP_AMBIENT = 47
+_PR_CAP_AMBIENT_RAISE = 2
+_SECBIT_NO_SETUID_FIXUP = 4
+_CAP_SYS_ADMIN = 21
 _SECCOMP_MODE_FILTER = 2
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220}
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
+_SYS_PIDFD_SEND_SIGNAL = 424
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,15 +63,23 @@ def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags), "creating namespaces")
 
 
-def fork_into(namespaces: int) -> int:
+def fork_into(namespaces: int) -> tuple[int, int]:
     """Like `os.fork`, which would need a second fork to enter a new pid namespace.
 
-    It runs no at-fork handlers, so the caller must have one thread.
+    The parent gets the child's pid and a pidfd of it, and the child gets the pid 0. It runs no
+    at-fork handlers, so the caller must have one thread.
     """
-    arguments = map(ctypes.c_ulong, (namespaces | signal.SIGCHLD, 0, 0, 0, 0))
-    return _checked(
-        _libc.syscall(_SYS_CLONE[platform.machine()], *arguments), "creating namespaces"
-    )
+    pidfd = ctypes.c_int(-1)
+    flags = namespaces | _CLONE_PIDFD | signal.SIGCHLD
+    arguments = map(ctypes.c_ulong, (flags, 0, ctypes.addressof(pidfd), 0, 0))
+    pid = _libc.syscall(_SYS_CLONE[platform.machine()], *arguments)
+    return _checked(pid, "creating namespaces"), pidfd.value
+
+
+def kill_by_pidfd(pidfd: int) -> None:
+    """A Python that was built for an old Linux, as conda's is, lacks `pidfd_send_signal`."""
+    arguments = map(ctypes.c_ulong, (pidfd, signal.SIGKILL, 0, 0))
+    _checked(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, *arguments), "killing a process")
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -84,8 +99,24 @@ def pivot_into(root: str) -> None:
 def drop_capabilities(last: int) -> None:
     for capability in range(last + 1):
         _prctl(_PR_CAPBSET_DROP, capability)
+    _set_capabilities(0)
+
+
+def keep_capabilities_across_setuid() -> None:
+    """Until this process enters a new user namespace."""
+    _prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP)
+
+
+def keep_only_sys_admin_across_exec() -> None:
+    _set_capabilities(1 << _CAP_SYS_ADMIN)
+    _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_SYS_ADMIN)
+
+
+def _set_capabilities(mask: int) -> None:
+    """Sets the effective, permitted and inheritable sets alike, to some of the first 32."""
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)()), "dropping capabilities")
+    sets = (ctypes.c_uint32 * 6)(mask, mask, mask)
+    _checked(_libc.capset(header, sets), "dropping capabilities")
 
 
 def set_dumpable(dumpable: bool) -> None:

@@ -21,15 +21,7 @@ _IMAGE, _INPUTS = "/.host/image", "/.host/inputs"
 
 def enter_image(root: str, inputs: str, uid: int) -> None:
     """Leave the host's files behind, and become an unprivileged user."""
-    privileged = os.geteuid() == 0
-    if privileged:
-        linux.unshare(linux.CLONE_NEWNS)
-    else:
-        outside = os.geteuid(), os.getegid()
-        linux.unshare(linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
-        _map_user(uid, *outside)
-    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
-
+    _take_own_mounts(uid)
     _bind_read_only(root, root)
     linux.mount("tmpfs", f"{root}/.host", "tmpfs", _INERT, "size=64k,nr_inodes=8,mode=755")
     for source, target in ((root, _IMAGE), (inputs, _INPUTS)):
@@ -40,21 +32,30 @@ def enter_image(root: str, inputs: str, uid: int) -> None:
     linux.mount("tmpfs", f"{root}/tmp", "tmpfs", _INERT, "size=16m,nr_inodes=256")
     _make_dev(root)
     linux.pivot_into(root)
-
-    if privileged:
-        os.setgroups([])
-        os.setresgid(uid, uid, uid)
-        os.setresuid(uid, uid, uid)
+    if os.geteuid() == 0:
+        _give_up_root(uid)
 
 
-def fork_pid_1() -> int:
+def probe(uid: int) -> int:
+    """Takes the steps that a host may forbid, without an image. Gives an exit code."""
+    _take_own_mounts(uid)
+    if os.geteuid() == 0:
+        _give_up_root(uid)
+    pid, _ = fork_pid_1()
+    if pid:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _take_own_namespaces(uid)
+    _mount_proc("/proc")
+    return 0
+
+
+def fork_pid_1() -> tuple[int, int]:
     return linux.fork_into(_AT_THE_FORK)
 
 
 def build_sandbox(request: dict[str, Any], uid: int) -> None:
     """In the child of `fork_pid_1`, once it is in its cgroup. `uid` is the template's."""
-    _map_user(uid, uid, uid)
-    linux.unshare(linux.CLONE_ALL_NAMESPACES & ~_AT_THE_FORK)
+    _take_own_namespaces(uid)
     root = _IMAGE
     # The template's mounts came over locked, and only a mount of our own can become the root.
     _bind_read_only(root, root)
@@ -63,8 +64,7 @@ def build_sandbox(request: dict[str, Any], uid: int) -> None:
         options = f"size={request[f'{name}_bytes']},nr_inodes={request['inodes']},mode=700"
         linux.mount("tmpfs", f"{root}/{name}", "tmpfs", _INERT, options)
     _make_dev(root)
-    # With subset=pid there is nothing of the host in it to mask.
-    linux.mount("proc", f"{root}/proc", "proc", _INERT, "subset=pid")
+    _mount_proc(f"{root}/proc")
     # /proc/sys answers for the reader's own user namespace.
     Path("/proc/sys/user/max_user_namespaces").write_text("0")
     last_capability = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
@@ -76,6 +76,43 @@ def build_sandbox(request: dict[str, Any], uid: int) -> None:
         resource.setrlimit(getattr(resource, name), (value, value))
     # A fork keeps every capability that the new user namespace gave.
     linux.drop_capabilities(last_capability)
+
+
+def _take_own_mounts(uid: int) -> None:
+    if os.geteuid() == 0:
+        linux.unshare(linux.CLONE_NEWNS)
+    else:
+        outside = os.geteuid(), os.getegid()
+        linux.unshare(linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
+        _map_user(uid, *outside)
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+
+
+def _give_up_root(uid: int) -> None:
+    """Become `uid`, with no capability over anything of the host's.
+
+    Ubuntu's AppArmor lets only a process with CAP_SYS_ADMIN make a usable user namespace. So this
+    makes one while it still has root's capabilities, and keeps CAP_SYS_ADMIN in there, for making
+    those of the sandboxes. That namespace owns nothing, not even this process's mounts.
+    """
+    linux.keep_capabilities_across_setuid()
+    os.setgroups([])
+    os.setresgid(uid, uid, uid)
+    os.setresuid(uid, uid, uid)
+    linux.unshare(linux.CLONE_NEWUSER)
+    linux.set_dumpable(True)  # since the change of user, /proc/self has been root's
+    _map_user(uid, uid, uid)
+    linux.keep_only_sys_admin_across_exec()
+
+
+def _take_own_namespaces(uid: int) -> None:
+    _map_user(uid, uid, uid)
+    linux.unshare(linux.CLONE_ALL_NAMESPACES & ~_AT_THE_FORK)
+
+
+def _mount_proc(target: str) -> None:
+    """With subset=pid there is nothing of the host in it to mask."""
+    linux.mount("proc", target, "proc", _INERT, "subset=pid")
 
 
 def _map_user(inner: int, uid: int, gid: int) -> None:

@@ -18,6 +18,7 @@ from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.errors import Refusal, Unavailable
 from kernelgateway.events import CellFinished, SandboxStarted
 from kernelgateway.sandbox.docker import connect
+from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
 
 _CALLER = Caller("embedded", "default", frozenset(Role))
@@ -29,9 +30,7 @@ _LIMITS = {
 }
 _WATCHDOG = (
     "No cgroup can be made here, so the sandbox's own watchdog and rlimits hold memory and tasks. "
-    "For limits that the host's kernel holds, start the gateway in a delegated cgroup (with "
-    "systemd: `systemd-run --user --scope kernelgateway serve`, or Delegate=yes in its unit), or "
-    "use the docker backend."
+    f"The host's kernel would hold them better. {HOW_TO_GET_A_CGROUP}"
 )
 
 
@@ -124,7 +123,12 @@ async def _examine(settings: Settings) -> bool:
                     gateway = await opened.enter_async_context(open_gateway(apart, step))
                 return await _probe(gateway)
         except Refusal as refusal:
-            return _report(False, "sandbox", refusal.message)
+            # What follows an empty line is to be copied as it stands.
+            cause, _, commands = refusal.message.partition("\n\n")
+            _report(False, "sandbox", cause)
+            if commands:
+                say(f"\n{commands}")
+            return False
 
 
 async def _probe(gateway: Gateway) -> bool:

@@ -1,14 +1,28 @@
-"""Cgroups of our own making, for the `local` backend. No other cgroup is ever changed."""
+"""Cgroups of our own making, for the `local` backend.
+
+They lie within the gateway's own cgroup, or for a login within its slice, so the limits that were
+set on the gateway cover its sandboxes too. No cgroup is changed that was not delegated to us.
+"""
 
 import contextlib
+import errno
+import logging
 import os
 import re
+import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgateway.sandbox import systemd
+
+log = logging.getLogger(__name__)
+
 _PREFIX = "kernelgateway"
 _CONTROLLERS = ("memory", "pids")
+# Under version 2, a cgroup that limits its children holds no process. Ours move to this child.
+_LEAF = "gateway"
+_MOVE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -20,35 +34,98 @@ class Parents:
     pids: Path
 
 
-def find_parents(proc: Path = Path("/proc/self")) -> Parents | None:
-    """Our own cgroups under version 1; under version 2, the nearest that is delegated to us."""
-    own = _own_cgroups(proc)
-    if all(name in own and os.access(own[name][0], os.W_OK) for name in _CONTROLLERS):
-        return Parents(1, own["memory"][0], own["pids"][0])
-    if "" in own:
-        folder, mount = own[""]
-        for parent in (p for p in (folder, *folder.parents) if p.is_relative_to(mount)):
-            with contextlib.suppress(OSError):
-                enabled = (parent / "cgroup.subtree_control").read_text().split()
-                if set(_CONTROLLERS) <= set(enabled) and os.access(
-                    parent / "cgroup.procs", os.W_OK
-                ):
-                    return Parents(2, parent, parent)
+def find_parents() -> Parents | None:
+    """Our own cgroups, if we may make others in them. Under version 2 this makes ours ready."""
+    own = _cgroups_of()
+    if all(name in own and os.access(own[name], os.W_OK) for name in _CONTROLLERS):
+        return Parents(1, own["memory"], own["pids"])
+    if not _has_version_2(own):
+        return None
+    home = own[""].parent if own[""].name == _LEAF else own[""]
+    if not systemd.is_running():
+        return _make_ready(home, delegated=home)
+    unit = systemd.unit_of(home)
+    return _make_ready(home, delegated=unit) if unit and systemd.is_delegated(unit) else None
+
+
+def login_scope() -> Path | None:
+    """The cgroup of the login or terminal that we run in, under systemd and version 2.
+
+    Not a service, or a scope that was given limits: sandboxes beside it would escape those.
+    """
+    own = _cgroups_of()
+    unit = systemd.unit_of(own[""]) if _has_version_2(own) and systemd.is_running() else None
+    if unit is None or unit.suffix != ".scope":
+        return None
+    limits = (unit / name for name in ("memory.max", "memory.high", "cpu.max"))
+    limited = any(file.exists() and not file.read_text().startswith("max") for file in limits)
+    return None if limited else unit
+
+
+def parents_in_new_scope(pid: int) -> Parents | None:
+    """A login's cgroup is never delegated, so this has systemd move a template to one that is.
+
+    The gateway stays where it is: it may be embedded in somebody else's program.
+    """
+    name, login = f"{_PREFIX}-{secrets.token_hex(8)}.scope", login_scope()
+    if login is None or not systemd.start_scope(name, pid, beside=login):
+        return None
+    deadline = time.monotonic() + _MOVE_SECONDS
+    while time.monotonic() < deadline:
+        if (scope := _cgroups_of(pid)[""]).name == name:
+            return _make_ready(scope, delegated=scope)
+        time.sleep(0.01)
     return None
 
 
-def _own_cgroups(proc: Path) -> dict[str, tuple[Path, Path]]:
-    """This process's cgroup folder and its mount point, by controller; "" is version 2."""
+def _has_version_2(own: dict[str, Path]) -> bool:
+    """A host can mount both versions, with the controllers under version 1."""
+    return "" in own and "memory" not in own
+
+
+def _make_ready(home: Path, delegated: Path) -> Parents | None:
+    """Turns the controllers on, from the cgroup that was delegated down to `home`."""
+    try:
+        available = (delegated / "cgroup.controllers").read_text().split()
+        if not set(_CONTROLLERS) <= set(available):
+            return None
+        # With cpu, sandboxes share the processors evenly, however many threads each has.
+        change = " ".join(f"+{name}" for name in (*_CONTROLLERS, "cpu") if name in available)
+        # The root of all cgroups has no type, and alone may hold processes beside children.
+        if (home / "cgroup.type").exists():
+            _move_processes(home, home / _LEAF)
+        for folder in (*reversed(home.parents), home):
+            if folder.is_relative_to(delegated):
+                (folder / "cgroup.subtree_control").write_text(change)
+    except OSError as error:
+        log.info("No cgroup can be made in %s: %s", home, error)
+        return None
+    return Parents(2, home, home)
+
+
+def _move_processes(source: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for _ in range(100):  # one may fork while we move the others
+        if not (pids := (source / "cgroup.procs").read_text().split()):
+            return
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                (target / "cgroup.procs").write_text(pid)
+    raise OSError(errno.EBUSY, "its processes could not be moved")
+
+
+def _cgroups_of(pid: int | str = "self") -> dict[str, Path]:
+    """A process's cgroup folders as we see them, by controller; "" is version 2."""
     paths = {}
-    for line in (proc / "cgroup").read_text().splitlines():
+    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         paths.update(dict.fromkeys(controllers.split(","), Path(path)))
     own = {}
-    for fields in map(str.split, (proc / "mountinfo").read_text().splitlines()):
+    for fields in map(str.split, Path("/proc/self/mountinfo").read_text().splitlines()):
         root, mount, kind = fields[3], Path(fields[4]), fields[fields.index("-") + 1]
         for name in {"cgroup": fields[-1].split(","), "cgroup2": [""]}.get(kind, []):
             if name in paths and paths[name].is_relative_to(root):
-                own[name] = mount / paths[name].relative_to(root), mount
+                own[name] = mount / paths[name].relative_to(root)
     return own
 
 

@@ -33,4 +33,5 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
         raise Unavailable("backend_unavailable", message)
     from kernelgateway.sandbox.local import LocalBackend
 
-    return LocalBackend(settings.data_dir / "sandboxes", progress)
+    folder = settings.data_dir / "sandboxes"
+    return LocalBackend(folder, progress, require_cgroup=settings.require_cgroup)

@@ -5,8 +5,8 @@ import contextlib
 import os
 import secrets
 import shutil
-import signal
 import socket
+from collections import defaultdict
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
@@ -14,8 +14,12 @@ from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.image import Progress, ensure_image
-from kernelgateway.sandbox.template import Template, readable, refusal
+from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
+from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
+from kernelgateway_image.top import MANIFEST
+from kernelgateway_supervisor.linux import kill_by_pidfd
 
 _FORK_SECONDS = 30
 _EXIT_SECONDS = 10
@@ -23,44 +27,85 @@ _EXIT_SECONDS = 10
 _SPARE_ADDRESSES = 8 << 30
 
 
+class _Source:
+    """An image, the template that runs in it, and the sandboxes that were forked from that."""
+
+    def __init__(self, rootfs: Path, inputs: Path, parents: cgroups.Parents | None) -> None:
+        """Blocks."""
+        self._manifest = rootfs / MANIFEST
+        self._stamp_at_start = self._stamp()
+        self.template = Template(rootfs, inputs)
+        self.parents = parents or cgroups.parents_in_new_scope(self.template.pid)
+        self.sandboxes: set[_LocalSandbox] = set()
+
+    @property
+    def deleted(self) -> bool:
+        """Even if the image has been built again since, the template has the old folder mounted."""
+        return self._stamp() != self._stamp_at_start
+
+    def _stamp(self) -> tuple[int, int] | None:
+        try:
+            status = os.stat(self._manifest)
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def kill_sandboxes(self) -> None:
+        for sandbox in self.sandboxes:
+            sandbox.kill()
+
+
 class LocalBackend(Backend):
     name = "local"
 
-    def __init__(self, folder: Path, progress: Progress | None) -> None:
+    def __init__(
+        self, folder: Path, progress: Progress | None, *, require_cgroup: bool = False
+    ) -> None:
         self._folder = folder
         self._progress = progress
+        self._require_cgroup = require_cgroup
         self._parents: cgroups.Parents | None = None
-        self._templates: dict[str, tuple[Path, Template]] = {}
-        self._launching = asyncio.Lock()
+        self._sources: dict[str, _Source] = {}
+        self._launching: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._rebuilds = Rebuilds()
 
     async def open(self) -> None:
-        await asyncio.to_thread(self._sweep)
+        await asyncio.to_thread(self._open)
 
-    def _sweep(self) -> None:
+    def _open(self) -> None:
+        """What this host cannot do is refused here, before minutes are spent on the image."""
+        probe_host()
+        self._parents = cgroups.find_parents()
+        if self._require_cgroup and not (self._parents or cgroups.login_scope()):
+            raise _no_cgroup()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         self._folder.chmod(0o711)  # the data folder above it keeps the host's users out
-        if parents := cgroups.find_parents():
-            self._parents = parents
-            cgroups.sweep(parents)
+        if self._parents:
+            cgroups.sweep(self._parents)
 
     async def prepare(self, profile: Profile) -> None:
         if profile.runtime:
             message = f"runtime = {profile.runtime!r} needs the docker or kubernetes backend."
             raise Unavailable("backend_unavailable", message)
-        await self._template(profile)
+        await self._source(profile)
 
-    async def _template(self, profile: Profile) -> Template:
-        key = str(profile.image or profile.requirements)
-        async with self._launching:
-            rootfs, template = self._templates.get(key, (None, None))
-            if template is None or not template.alive:
-                if template:
-                    template.close()
-                rootfs = rootfs or await asyncio.to_thread(self._rootfs, profile)
-                template = await asyncio.to_thread(Template, rootfs, self._folder)
-                self._templates[key] = rootfs, template
-            return template
+    async def _source(self, profile: Profile) -> _Source:
+        key = _image_key(profile)
+        async with self._launching[key]:
+            source = self._sources.get(key)
+            if source is None or source.deleted or not source.template.alive:
+                if source:
+                    await asyncio.to_thread(source.template.close)
+                source = self._sources[key] = await asyncio.to_thread(self._launch, profile)
+            return source
+
+    def _launch(self, profile: Profile) -> _Source:
+        source = _Source(self._rootfs(profile), self._folder, self._parents)
+        if self._require_cgroup and source.parents is None:
+            source.template.close()
+            raise _no_cgroup()
+        return source
 
     def _rootfs(self, profile: Profile) -> Path:
         if profile.image is None:
@@ -71,34 +116,49 @@ class LocalBackend(Backend):
         return Path(profile.image)
 
     async def start(self, profile: Profile) -> Sandbox:
-        template = await self._template(profile)
+        key = _image_key(profile)
+        if (last := self._sources.get(key)) and last.deleted:
+            last.kill_sandboxes()
+            raise self._rebuilds.start(key, lambda: self._source(profile))
+        source = await self._source(profile)
         limits, id = profile.limits, secrets.token_hex(8)
         enforced = Enforced(
             backend=self.name,
             runtime="namespaces",
             image_reference=profile.image or "built on this host",
-            limits_by="cgroup" if self._parents else "watchdog",
+            limits_by="cgroup" if source.parents else "watchdog",
             memory_bytes=limits.memory_bytes,
             tasks=limits.tasks,
         )
         ours, theirs = socket.socketpair()
-        cgroup = cgroups.Cgroup(self._parents, id) if self._parents else None
+        cgroup = cgroups.Cgroup(source.parents, id) if source.parents else None
         streams = await asyncio.open_connection(sock=ours)
-        sandbox = _LocalSandbox(id, enforced, *streams, self._folder / id, cgroup)
+        sandbox = _LocalSandbox(id, enforced, *streams, source, self._folder / id, cgroup)
         try:
             with theirs:
-                await sandbox.launch(template, limits, theirs.fileno())
+                await sandbox.launch(limits, theirs.fileno())
         except BaseException as error:
             await sandbox.remove()
             if isinstance(error, OSError):
-                raise refusal(str(error) or "the template did not answer") from error
+                cause = str(error) or f"the template did not answer in {_FORK_SECONDS} s"
+                raise start_failure(cause) from error
             raise
         return sandbox
 
     async def close(self) -> None:
-        for _, template in self._templates.values():
-            await asyncio.to_thread(template.close)
+        self._rebuilds.cancel()
+        for source in list(self._sources.values()):
+            await asyncio.to_thread(source.template.close)
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+
+
+def _image_key(profile: Profile) -> str:
+    return str(profile.image or profile.requirements)
+
+
+def _no_cgroup() -> Unavailable:
+    message = f"require_cgroup is set, and no cgroup can be made here. {HOW_TO_GET_A_CGROUP}"
+    return Unavailable("backend_unavailable", message)
 
 
 class _LocalSandbox(Sandbox):
@@ -108,17 +168,19 @@ class _LocalSandbox(Sandbox):
         enforced: Enforced,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
+        source: _Source,
         inputs: Path,
         cgroup: cgroups.Cgroup | None,
     ) -> None:
         super().__init__(id, enforced, reader, writer)
+        self._source = source
         self._inputs = inputs
         self._cgroup = cgroup
         self._pidfd: int | None = None
         if cgroup is None:
             self.watched_memory_bytes = enforced.memory_bytes
 
-    async def launch(self, template: Template, limits: Limits, link: int) -> None:
+    async def launch(self, limits: Limits, link: int) -> None:
         rlimits = {
             "RLIMIT_NPROC": limits.tasks,
             "RLIMIT_AS": limits.memory_bytes + _SPARE_ADDRESSES,
@@ -133,10 +195,8 @@ class _LocalSandbox(Sandbox):
         files = await asyncio.to_thread(self._make, limits)
         try:
             async with asyncio.timeout(_FORK_SECONDS):
-                self._pidfd = await template.fork(request, link, files)
-                if self._pidfd is None:
-                    said = await self.read()
-                    raise refusal(said.partition(b'"reason":')[2].decode().strip('"}'))
+                self._pidfd = await self._source.template.fork(request, link, files)
+            self._source.sandboxes.add(self)
         finally:
             for descriptor in files:
                 os.close(descriptor)
@@ -148,6 +208,14 @@ class _LocalSandbox(Sandbox):
             return []
         self._cgroup.create(limits.memory_bytes, limits.tasks)
         return self._cgroup.open_files()
+
+    async def read(self) -> bytes:
+        """Without its image a cell's imports fail, and the cell must not get the blame."""
+        data = await super().read()
+        if self._source.deleted:
+            self._source.kill_sandboxes()
+            return b""
+        return data
 
     async def place_input(self, name: str, source: Path) -> None:
         def place() -> None:
@@ -168,15 +236,23 @@ class _LocalSandbox(Sandbox):
         await asyncio.to_thread(place)
 
     async def loss(self) -> Loss:
+        if self._source.deleted:
+            return Loss("unavailable", "the sandbox's image was deleted from the host")
         if self._cgroup is not None and await asyncio.to_thread(self._cgroup.memory_kills) > 0:
             return Loss("out_of_memory", "the sandbox was killed for its memory")
         return Loss("crashed", "the sandbox's first process ended")
 
+    def kill(self) -> None:
+        if self._pidfd is not None:
+            with contextlib.suppress(ProcessLookupError):
+                kill_by_pidfd(self._pidfd)
+
     async def remove(self) -> None:
         self.writer.transport.abort()
+        self._source.sandboxes.discard(self)
+        self.kill()
         if self._pidfd is not None:
-            with contextlib.suppress(ProcessLookupError, TimeoutError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+            with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(readable(self._pidfd), _EXIT_SECONDS)
             os.close(self._pidfd)
         await asyncio.to_thread(self._delete)

@@ -49,6 +49,7 @@ class Settings(Section):
     retention_days: PositiveFloat | None = None
 
     backend: Literal["auto", "local", "docker", "kubernetes"] = "auto"
+    require_cgroup: bool = False
     max_sandboxes: PositiveInt = 600
     max_conversations: PositiveInt = 1000
     max_queued_cells: PositiveInt = 16

@@ -34,7 +34,7 @@ def test_doctor_fails_on_a_limit_that_does_not_hold_and_advises_on_cgroups(shell
     monkeypatch.setattr(doctor, "_LIMITS", {"default": {}})
     printed = shell("doctor", "--backend", "local", code=1).stdout
     assert verdicts(printed)[2:] == [("FAIL", "/outputs")]
-    assert "delegated cgroup" in printed
+    assert "Delegate=yes" in printed
 
 
 def test_doctor_fails_when_the_chosen_backend_cannot_start(shell):

@@ -1,5 +1,3 @@
-import signal
-
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.events import SandboxEnded
 from tests.talks import CALLER, Talk, engine, eventually, settings_for
@@ -21,7 +19,7 @@ async def assert_only_variables_are_lost(talk, told="lost"):
 
 def destroy(backend, sandbox):
     if backend == "local":
-        signal.pidfd_send_signal(sandbox._pidfd, signal.SIGKILL)
+        sandbox.kill()
     elif backend == "kubernetes":  # deletion and eviction have tests of their own
         sandbox.reader.feed_eof()
     else:
