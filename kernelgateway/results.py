@@ -58,6 +58,17 @@ class Input(BaseModel):
     summary: dict[str, Any] | None
 
 
+class Table(BaseModel):
+    """The first rows and columns of a DataFrame. The totals show whether there are more."""
+
+    columns: list[str]
+    types: list[str] = Field(description="Each column's pandas dtype.")
+    index_columns: int = Field(description="How many of the first columns hold the index.")
+    rows: list[list[bool | int | float | str | None]]
+    total_rows: int
+    total_columns: int
+
+
 class CellResult(BaseModel):
     """How a cell ended, and what it made."""
 

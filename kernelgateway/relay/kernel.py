@@ -24,7 +24,7 @@ from kernelgateway_supervisor.link import (
 
 # The kernel waits for a receipt of each of these, which keeps them in order with printed text.
 _RECEIPTED = ("display_data", "update_display_data", "clear_output")
-_OUTPUTS = (*_RECEIPTED, "stream", "execute_result", "error")
+_OUTPUTS = (*_RECEIPTED, "stream", "execute_result", "table", "error")
 _MAX_UNREAD_ANSWERS = 1000
 _MAX_OPEN_CALLS = 4
 _MAX_CLAIM = 1 << 53

@@ -25,7 +25,15 @@ from IPython.core.profiledir import ProfileDir
 from jupyter_client.session import Session
 from traitlets.config import Config
 
-from kernelgateway_ipython import calls, egress, libraries, messages, tools
+from kernelgateway_ipython import (
+    calls,
+    egress,
+    environment,
+    input_links,
+    libraries,
+    messages,
+    tools,
+)
 from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.stdio import Stdio
@@ -103,7 +111,9 @@ class SandboxKernel(IPythonKernel):
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
         if msg_type == "execute_request":
-            error = self.shell.run(content["code"])
+            environment.apply(content.get("environment", {}))
+            with input_links.linked():
+                error = self.shell.run(content["code"])
             return {"status": "error", **error} if error else {"status": "ok"}
         if msg_type == "complete_request":
             reply = self.do_complete(content["code"], content["cursor_pos"])
@@ -168,9 +178,10 @@ def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":
 
 def _note_inputs(opened: set[str]) -> Any:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        input_links.copy_on_write(event, arguments)
         if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
             with contextlib.suppress(OSError):
-                path = os.path.abspath(os.fsdecode(arguments[0]))
+                path = input_links.followed(os.path.abspath(os.fsdecode(arguments[0])))
                 if path.startswith("/inputs/") and os.path.isfile(path):
                     opened.add(path.removeprefix("/inputs/"))
 

@@ -14,6 +14,7 @@ import zmq
 
 from kernelgateway_ipython import calls, messages, stdio
 from kernelgateway_ipython.messages import pack
+from kernelgateway_ipython.value_table import table_of
 from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import has_too_many_values
 
@@ -62,6 +63,11 @@ class Publisher:
         else:
             self._shown += msg_type == "display_data"
             self._send_in_order(msg_type, packed)
+
+    def table(self, value: object) -> None:
+        """Follows the `execute_result` of a DataFrame."""
+        if os.getpid() == self._pid and (packed := table_of(value, self._limits.message_bytes)):
+            self.send("table", packed)
 
     def release_tail(self) -> None:
         if self._skipped:

@@ -52,6 +52,8 @@ class _Value(DisplayHook):
         data, metadata = self.compute_format_data(result)
         if data:
             self.shell.publish("execute_result", {"data": data, "metadata": metadata})
+            if self.shell.publisher:
+                self.shell.publisher.table(result)
         elif shown := self.shell.formatter_error:
             self.shell.error = shown
 

@@ -1,0 +1,78 @@
+"""Shows inputs at the paths where E2B's SDKs wrote them.
+
+The input `home/user/a.csv` is linked as /outputs/a.csv, and `tmp/a.csv` as /tmp/a.csv. Links exist
+only while a cell runs, so the supervisor never takes one for an artifact.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_PLACES = {"/inputs/home/user": "/outputs", "/inputs/tmp": "/tmp"}
+# Each link's path, with the input that it leads to.
+_links: dict[str, str] = {}
+
+
+@contextlib.contextmanager
+def linked() -> Iterator[None]:
+    try:
+        for folder, place in _PLACES.items():
+            for parent, _, names in os.walk(folder):
+                for name in names:
+                    target = f"{parent}/{name}"
+                    _link(place + target.removeprefix(folder), target)
+        yield
+    finally:
+        while _links:
+            path, target = _links.popitem()
+            if os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+            elif not os.path.exists(path):
+                _tell(f"{path} will be back in the next cell: {target} cannot be deleted.")
+
+
+def followed(path: str) -> str:
+    """The input that an absolute path leads to, or else that path."""
+    return _links.get(_location(path), path) if _links else path
+
+
+def copy_on_write(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. A link in /outputs becomes a real file before code changes or moves it."""
+    if not _links or event not in ("open", "os.rename") or isinstance(arguments[0], int):
+        return
+    flags = arguments[2] if event == "open" else os.O_RDWR
+    if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_EXCL:
+        path = _location(os.fsdecode(arguments[0]))
+        if path.startswith("/outputs/") and path in _links and os.path.islink(path):
+            os.unlink(path)
+            if not flags & os.O_TRUNC:
+                shutil.copyfile(_links[path], path)
+
+
+def _link(path: str, target: str) -> None:
+    try:
+        if os.path.lexists(path):
+            # An artifact is newer than the input, because an upload removes the older artifact.
+            if path.startswith("/outputs/") and not os.path.islink(path):
+                return
+            os.unlink(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(target, path)
+        _links[path] = target
+    except OSError as error:
+        _tell(f"{target} cannot be shown at {path}: {error.strerror}.")
+
+
+def _location(path: str) -> str:
+    """Resolves the folders, such as /home/user, and leaves the last name as it is."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _tell(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # the cell may have closed it
+        print(f"Notice: {message}", file=sys.stderr)
