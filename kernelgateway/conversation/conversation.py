@@ -54,6 +54,7 @@ class Conversation:
         self.starter = history.started.caller
         self.profile_name = history.started.profile
         self.model = history.started.model
+        self.key = history.started.key
         self.state = State.ended if history.ended else state
         self.journal = Journal(services.record, id)
         self._services = services
@@ -256,6 +257,12 @@ class Conversation:
             self.state = State.ending
             self.interrupt()
             await asyncio.shield(self._turns.start(work))
+
+    async def stays_open(self) -> bool:
+        """Waits for an end that is under way, which may yet fail."""
+        while self.state is State.ending:
+            await asyncio.shield(self._turns.start(lambda: asyncio.sleep(0)))
+        return not self.ended
 
     async def suspend(self) -> None:
         """At shutdown: let the running cell finish, then give up the sandbox."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import sys
 import uuid
@@ -13,7 +14,7 @@ from typing import Any
 import rfc8785
 
 from kernelgateway import __version__
-from kernelgateway.access.tokens import Caller
+from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.record import History, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates
@@ -21,7 +22,15 @@ from kernelgateway.conversation import stops, variables
 from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.conversation.services import Services
-from kernelgateway.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
+from kernelgateway.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Refusal,
+    TooMany,
+    Unavailable,
+)
 from kernelgateway.events import CellStarted, ConversationStarted, Parent
 from kernelgateway.outputs.result import describe
 from kernelgateway.pool.pool import Pool
@@ -48,6 +57,8 @@ class Gateway:
         self._conversations = weakref.WeakValueDictionary()
         self._loading: weakref.WeakValueDictionary[str, asyncio.Lock]
         self._loading = weakref.WeakValueDictionary()
+        self._opening: weakref.WeakValueDictionary[tuple[str, str | None, str], asyncio.Lock]
+        self._opening = weakref.WeakValueDictionary()
         self._beginning: Counter[str] = Counter()
 
     @property
@@ -59,6 +70,44 @@ class Gateway:
             else self.services.pool.problems.get("default")
         )
 
+    async def find_or_create(
+        self,
+        caller: Caller,
+        *,
+        key: str | None,
+        user: str | None,
+        profile: str | None = None,
+        model: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> tuple[Conversation, bool]:
+        """The open conversation of this tenant, user and key, or else a new one, and whether it
+        is new. One that is found keeps its model and metadata.
+        """
+        create = functools.partial(
+            self.create, caller, key=key, user=user, profile=profile, model=model, metadata=metadata
+        )
+        if key is None:
+            return await create(), True
+        # A reviewer may run code in a conversation that it started. With a key, it could start
+        # one that an application would then find and take for its own.
+        if Role.agent not in caller.roles:
+            raise Forbidden("forbidden", "A key needs a token with the role agent.")
+        _check_claims(key, user)
+        async with self._opening.setdefault((caller.tenant, user, key), asyncio.Lock()):
+            found = None
+            if id := await self.record.open_with_key(caller.tenant, user, key):
+                with contextlib.suppress(NotFound):  # it was purged meanwhile
+                    found = await self._load(id)
+            if found is None or not await found.stays_open():
+                return await create(), True
+        if profile not in (None, found.profile_name):
+            message = (
+                f"The conversation with this key has the profile {found.profile_name!r}. Ask for "
+                "that profile, use another key, or end that conversation first."
+            )
+            raise Conflict("other_profile", message)
+        return found, False
+
     async def create(
         self,
         caller: Caller,
@@ -67,6 +116,8 @@ class Gateway:
         model: str | None = None,
         metadata: dict[str, Any] | None = None,
         parent: Parent | None = None,
+        key: str | None = None,
+        user: str | None = None,
     ) -> Conversation:
         profile = "default" if profile is None else profile
         if profile not in self.settings.profiles:
@@ -75,6 +126,7 @@ class Gateway:
                 "unknown_profile", f"There is no such profile. The profiles are: {known}."
             )
         check_label("model", model)
+        _check_claims(key, user)
         _check_metadata(metadata or {})
         started = ConversationStarted(
             tenant=caller.tenant,
@@ -85,6 +137,8 @@ class Gateway:
             limits=self.settings.profiles[profile].limits.model_dump(),
             gateway_version=__version__,
             parent=parent,
+            key=key,
+            user=user,
         )
         limit, ahead = self.settings.max_conversations, self._beginning[caller.tenant]
         self._beginning[caller.tenant] += 1
@@ -213,6 +267,14 @@ async def _close_unfinished_cells(record: Record) -> None:
         finished.text = describe(finished, inputs=(), packages={}, started=ran)
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await record.append(conversation, finished)
+
+
+def _check_claims(key: str | None, user: str | None) -> None:
+    for what, claim in (("key", key), ("user", user)):
+        check_label(what, claim)
+        # An application that lacks a value would otherwise give all its chats one conversation.
+        if claim == "":
+            raise Invalid("invalid_request", f"The {what} cannot be empty. Leave it out instead.")
 
 
 def _check_metadata(metadata: dict[str, Any]) -> None:

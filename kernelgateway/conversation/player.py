@@ -170,6 +170,8 @@ async def fork(
         profile=opening.profile,
         model=opening.model,
         metadata=opening.metadata,
+        # The user is the claim of the caller that made it, and of no other.
+        user=opening.user if caller.name == opening.caller else None,
         parent=parent_of(entries, steps, parent.id, "fork", cell),
     )
     player = Player(gateway, caller, child, stored_in(gateway.record.blobs), trusted=True)

@@ -22,6 +22,7 @@ def _moment(text: str) -> datetime:
 # The conversation enforces this, and refuses what else cannot be printed.
 NO_CONTROLS = r"^[^\x00-\x1f\x7f-\xa0]*$"
 Label = Annotated[str, Field(max_length=256, json_schema_extra={"pattern": NO_CONTROLS})]
+Claim = Annotated[Label, Field(min_length=1)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 
@@ -40,6 +41,11 @@ class ConversationRequest(Body):
     metadata: dict[str, Any] | None = Field(
         None, description="Goes into the record. At most 16 KiB and 16 levels."
     )
+    key: Claim | None = Field(
+        None,
+        description="Your id of the chat. It finds the open conversation of this user and key.",
+    )
+    user: Claim | None = Field(None, description="Whom you act for. Recorded as your claim.")
 
 
 class CellRequest(Body):
@@ -72,6 +78,14 @@ class ListQuery(Query):
         None, description="Open, ended, or holding a cell that ended so."
     )
     sha256: Sha256 | None = Field(None, description="Holding an input or artifact with this hash.")
+    user: str | None = Field(None, description="Started for this user.")
+    key: str | None = Field(None, description="Started with this key.")
+    caller: str | None = Field(None, description="Started by the token of this name.")
+    metadata: str | None = Field(
+        None,
+        description="A JSON object. Each field must equal the metadata's field of that name.",
+        examples=['{"team": "sales"}'],
+    )
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
     cursor: str | None = Field(None, min_length=1, description="The `next` of the page before.")
 

@@ -98,6 +98,8 @@ def _operation(route: Route, schemas: Schemas) -> Json:
             **{str(code): {"$ref": f"#/components/responses/{code}"} for code in _refusals(route)},
         },
     }
+    if route.may_find:
+        operation["responses"]["200"] = _success(route, schemas) | {"description": "Found."}
     if route.body:
         fields = getattr(route.body, "model_fields", None)
         operation["requestBody"] = {

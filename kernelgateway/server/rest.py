@@ -80,6 +80,8 @@ class Route:
     # It takes code, an Idempotency-Key, and `Accept: text/event-stream`.
     runs_cell: bool = False
     handler: type[Call] = Call
+    # It answers 200 in place of `status` when what it would make exists already.
+    may_find: bool = False
 
     @property
     def pattern(self) -> str:

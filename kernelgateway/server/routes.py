@@ -32,7 +32,7 @@ ROUTES = (
     Route("GET", "/v1/profiles/{name}", ANY_TOKEN, service.get_profile, models.ProfileInfo),
 
     Route("POST", _ALL, _AGENT_OR_REVIEWER, conversations.create_conversation,
-          models.ConversationState, 201, body=models.ConversationRequest),
+          models.ConversationState, 201, body=models.ConversationRequest, may_find=True),
     Route("GET", _ALL, _ALL_BUT_APPROVER, conversations.list_conversations,
           models.ConversationList, query=models.ListQuery),
     Route("GET", _ONE, _ALL_BUT_APPROVER, conversations.get_conversation, models.ConversationState),

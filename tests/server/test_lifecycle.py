@@ -27,7 +27,9 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
     with RunningGateway(token=None, profiles=profiles) as running:
         assert running.server.first_token.startswith("kg_")
         assert running.token not in repr(running.server)
-        one, other = create(running), create(running)
+        keyed = {"key": "chat", "user": "u"}
+        id = running.http.post("/v1/conversations", json=keyed).json()["id"]
+        one, other = create(running), f"/v1/conversations/{id}"
         waiting = f"{one}/cells/{run(running.http, one, 'import shutil')['id']}"
         body = json.dumps({"code": "import time; time.sleep(1); open('kept', 'w').write('a')"})
         key = {"Idempotency-Key": "before the shutdown"}
@@ -46,6 +48,8 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
 
         running.start()
         assert running.server.first_token is None
+        found = running.http.post("/v1/conversations", json=keyed)
+        assert (found.status_code, found.json()["id"]) == (200, id)
         result = run(running.http, other, "open('kept').read()")
         assert (result["value"], result["variables"]) == ("'a'", "lost")
         assert run(running.http, one, "", key) == retried

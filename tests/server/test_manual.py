@@ -52,7 +52,10 @@ def test_the_first_conversation_runs(gateway, tmp_path):
         "KERNELGATEWAY_URL": gateway.url,
         "KERNELGATEWAY_TOKEN": gateway.token,
     }
-    script = re.search(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[1]
+    shown = section("A first conversation") + section("A conversation by key")
+    script = "".join(re.findall(r"```sh\n(.*?)```", shown, re.DOTALL))
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "large.csv").read_text() == "item,amount\nb,3\n"
     assert "large.csv" in (tmp_path / "conversation.ipynb").read_text()
+    [keyed] = gateway.http.get("/v1/conversations?key=chat-42&user=u-7").json()["conversations"]
+    gateway.http.delete(f"/v1/conversations/{keyed['id']}")

@@ -1,10 +1,15 @@
 """Routes that start, find and end conversations."""
 
+import contextlib
+from typing import Any
+
+from pydantic_core import from_json
+
 from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.player import fork
-from kernelgateway.errors import NotFound
+from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,
@@ -17,20 +22,21 @@ from kernelgateway.server.rest import Call
 
 
 async def create_conversation(call: Call, asked: ConversationRequest) -> ConversationState:
-    """Start a conversation in a sandbox of its own."""
-    conversation = await call.gateway.create(
-        call.caller, profile=asked.profile, model=asked.model, metadata=asked.metadata
-    )
+    """Start a conversation in a sandbox of its own, or find the open one that has this key."""
+    conversation, is_new = await call.gateway.find_or_create(call.caller, **dict(asked))
+    call.set_status(201 if is_new else 200)
     call.conversation_id = conversation.id
     return await _state(call, conversation)
 
 
 async def list_conversations(call: Call, asked: ListQuery) -> ConversationList:
     """The tenant's conversations, newest first. An agent sees those that it started."""
-    only_own = call.caller.roles.isdisjoint((Role.reviewer, Role.admin))
-    page = await call.gateway.record.conversations(
-        call.caller.tenant, caller=call.caller.name if only_own else None, **dict(asked)
-    )
+    filters = dict(asked) | {"metadata": _metadata_filter(asked.metadata)}
+    if call.caller.roles.isdisjoint((Role.reviewer, Role.admin)):
+        if asked.caller not in (None, call.caller.name):
+            return ConversationList(conversations=[], next=None)
+        filters["caller"] = call.caller.name
+    page = await call.gateway.record.conversations(call.caller.tenant, **filters)
     listed = [_with_state(call, info) for info in page.conversations]
     return ConversationList(conversations=listed, next=page.next)
 
@@ -52,6 +58,14 @@ async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
         call.gateway, call.caller, parent, asked.cell, asked.inputs_only
     )
     return Fork(**dict(await _state(call, child)), comparisons=comparisons)
+
+
+def _metadata_filter(text: str | None) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(fields := from_json("{}" if text is None else text), dict):
+            return fields
+    message = 'The metadata filter must be a JSON object, such as {"team": "sales"}.'
+    raise Invalid("invalid_metadata", message)
 
 
 async def _state(call: Call, conversation: Conversation) -> ConversationState:

@@ -10,7 +10,8 @@ from kernelgateway import __version__
 from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import LARGEST_PAGE
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.errors import NotFound
+from kernelgateway.errors import Invalid, NotFound
+from kernelgateway.server import claims
 from kernelgateway.server.access import ANY_TOKEN, Rights
 from kernelgateway.server.handler import BaseHandler
 from kernelgateway.server.jupyter.kernels import DEFAULT_SPEC, Kernels
@@ -29,6 +30,8 @@ class Start(BaseModel):
     """Clients also send `env` and `path`. Nothing of the client's reaches a sandbox."""
 
     name: str | None = None
+    key: str | None = None
+    user: str | None = None
 
 
 class JupyterHandler(BaseHandler):
@@ -115,14 +118,22 @@ class AllKernels(JupyterHandler):
         await self.reply_json(self.kernels.models(infos))
 
     async def post(self) -> None:
-        profile = self.profile_of(parse_body(Start, self.body).name or DEFAULT_SPEC)
-        conversation = await self.gateway.create(self.caller, profile=profile)
+        asked = parse_body(Start, self.body)
+        # Most clients can add a header, but not a field.
+        key, user = claims.in_headers(self.request.headers.get_list)
+        if len({key, asked.key} - {None}) > 1 or len({user, asked.user} - {None}) > 1:
+            raise Invalid("invalid_request", "The body and a header differ on the key or the user.")
+        conversation, _ = await self.gateway.find_or_create(
+            self.caller,
+            key=key or asked.key,
+            user=user or asked.user,
+            profile=self.profile_of(asked.name) if asked.name else None,
+        )
         self.conversation_id = conversation.id
-        self.set_status(201)
+        self.set_status(201)  # also for one that was found, since some clients take nothing else
         self.set_header("Location", f"/api/kernels/{conversation.id}")
-        image = await self.gateway.services.pool.image(profile)
-        created = self.kernels.add(conversation, 0, image.python).last_activity
-        await self.reply_json(self.kernels.model(conversation.id, profile, created, conversation))
+        await self.kernels.open(conversation, self.gateway.record)
+        await self.reply_model(conversation)
 
 
 class OneKernel(JupyterHandler):
@@ -133,9 +144,12 @@ class OneKernel(JupyterHandler):
 
     async def delete(self, id: str) -> None:
         conversation = await self.find(id)
-        await conversation.end(self.caller)
-        if kernel := self.kernels.get(conversation):
-            kernel.close_if_ended(conversation)
+        key, _ = claims.in_headers(self.request.headers.get_list)
+        # Clients delete their kernel when they close. One that names the key means to come back.
+        if key is None or key != conversation.key:
+            await conversation.end(self.caller)
+            if kernel := self.kernels.get(conversation):
+                kernel.close_if_ended(conversation)
         self.set_status(204)
 
 
