@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from kernelgateway.server.app import new_loop
 
-pytest_plugins = ["tests.client.users", "tests.gateways"]
+pytest_plugins = ["tests.client.users", "tests.gateways", "tests.loopback"]
 
 settings.register_profile(
     "seeded",

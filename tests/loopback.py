@@ -5,6 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 
 class Handler(BaseHTTPRequestHandler):
     """Answers from `server.routes`, by path, and otherwise echoes the request as JSON."""
@@ -47,3 +49,22 @@ def loopback_server(tls=None):
         finally:
             server.ending.set()
             server.shutdown()
+
+
+@pytest.fixture
+def gate():
+    """A cell that runs `gate.code` waits there until the test calls `gate.open()`.
+
+    Its profile must allow `gate.url`. `gate.seen` has an entry for each cell that has arrived.
+    """
+
+    def hold(handler):
+        server.ending.wait()
+        handler.send_response(204)
+        handler.end_headers()
+
+    with loopback_server() as server:
+        server.routes["/"] = hold
+        server.code = f"import urllib.request; urllib.request.urlopen('{server.url}/')"
+        server.open = server.ending.set
+        yield server

@@ -87,6 +87,7 @@ class BaseHandler(RequestHandler):
         self._stream = connection.stream
         self._admitted = False
         self._received = 0
+        self._expected = 0  # by the next check of progress
         self._refusal_code: str | None = None
         self._body_timer: asyncio.TimerHandle | None = None
 
@@ -113,7 +114,7 @@ class BaseHandler(RequestHandler):
         await self.before_body()
         if self._has_body():
             self._check_body()
-            self._watch_body(0)
+            self._check_progress()
         self._admitted = True
 
     def choose_route(self) -> None:
@@ -285,16 +286,16 @@ class BaseHandler(RequestHandler):
         if len(length) > 20 or int(length) > self.body_limit:
             raise self.too_large()
 
-    def _watch_body(self, owed: int) -> None:
+    def _check_progress(self) -> None:
+        """Runs once in each `client_timeout_seconds`, while the body arrives."""
         seconds = self.state.settings.client_timeout_seconds
         # The stream reads only while the body is awaited: not during a disk write, nor a cell.
-        if self._received < owed and self._stream.reading():
+        if self._received < self._expected and self._stream.reading():
             message = f"Less than {_PROGRESS_BYTES} bytes of the body came in {seconds:g} s."
             self._refuse_body(TooSlow("body_timeout", message))
         else:
-            self._body_timer = asyncio.get_running_loop().call_later(
-                seconds, self._watch_body, self._received + _PROGRESS_BYTES
-            )
+            self._expected = self._received + _PROGRESS_BYTES
+            self._body_timer = asyncio.get_running_loop().call_later(seconds, self._check_progress)
 
     def _refuse_body(self, refusal: Refusal) -> None:
         if not self._finished:

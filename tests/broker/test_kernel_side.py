@@ -12,6 +12,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
 import requests
@@ -93,12 +94,19 @@ def test_egress_is_off_by_default(kernel, server, client, scheme):
     assert server.seen == []
 
 
-def test_a_timeout_in_the_code_is_kept(site):
-    site.routes["/ok"] = lambda handler: handler.server.ending.wait()
-    with pytest.raises(requests.Timeout):
-        requests.get(f"{site.url}/ok", timeout=0.05)
-    with pytest.raises(TimeoutError):
-        urllib.request.urlopen(f"{site.url}/ok", timeout=0.05)
+@pytest.mark.parametrize(
+    ("client", "error"), [(requests.get, requests.Timeout), (urllib.request.urlopen, TimeoutError)]
+)
+def test_a_timeout_in_the_code_is_kept(site, monkeypatch, client, error):
+    async def time_out(_, request):
+        given.append(request.extensions["timeout"])
+        raise httpx.ReadTimeout("")
+
+    given = []
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", time_out)
+    with pytest.raises(error, match="did not answer in time"):
+        client(f"{site.url}/ok", timeout=7)
+    assert given == [{"connect": 7, "read": 7, "write": 7}]
 
 
 def test_requests_is_adapted_when_it_is_imported_later(server):
@@ -220,7 +228,7 @@ def test_an_entry_point_is_called_within_the_limits(kernel, tmp_path, monkeypatc
     plain = {"entry_point": "operator_tools:plain", "arguments": {"how": "string"}}
     slow = {"entry_point": "operator_tools:slow", "arguments": {"seconds": "number"}}
     kernel.use(
-        egress={"seconds": 0.5, "response_bytes": 1000},
+        egress={"response_bytes": 1000},
         tools={"plain": {**plain, "credential": {"file": tmp_path / "key"}}, "slow": slow},
     )
     assert (tools.plain(how="value"), tools.slow(seconds=0)) == ({"key": "[masked]"}, "woke")
@@ -233,6 +241,7 @@ def test_an_entry_point_is_called_within_the_limits(kernel, tmp_path, monkeypatc
     ]:
         with pytest.raises(tools.ToolError, match=message):
             tools.plain(how=how)
+    kernel.use(egress={"seconds": 0.05}, tools={"slow": slow})
     with pytest.raises(tools.ToolError, match="longer than the limit"):
         tools.slow(seconds=60)
 

@@ -80,7 +80,7 @@ for name in ("notebook.ipynb", "script.py"):
 def test_json_gives_the_result_under_a_profile_and_beside_a_running_gateway(shell):
     shell.write("slow.py", "import time; print('\u00e9', flush=True); time.sleep(30)")
     shell.write("gateway.toml", "profiles.small.limits.tasks = 16")
-    arguments = ("--json", "--timeout", "0.5", "--config", "gateway.toml", "--profile", "small")
+    arguments = ("--json", "--timeout", "2", "--config", "gateway.toml", "--profile", "small")
     serving = Record(shell.data_dir)
     try:
         done = shell("run", "slow.py", "--out", "out", *arguments, code=1)

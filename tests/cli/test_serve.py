@@ -15,13 +15,15 @@ import httpx
 import pytest
 
 from tests.cli.commands import Shell, documented
+from tests.server.calls import until
 
 (SERVE,) = documented("serve")
 
 
 @contextlib.contextmanager
-def served(shell):
-    shell.write("gateway.toml", "[profiles.default]\npool = 0\npolicy.rules.eval = 'approve'")
+def served(shell, more=""):
+    profile = f"[profiles.default]\npool = 0\npolicy.rules.eval = 'approve'\n{more}"
+    shell.write("gateway.toml", profile)
     with shell.process(*SERVE, "--config", "gateway.toml") as process:
         said = ""
         while "Serving at" not in said:
@@ -93,15 +95,19 @@ def test_a_port_in_use_is_named(shell):
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", pytest.param("SIGINT", marks=pytest.mark.slow)])
-def test_a_signal_lets_a_running_cell_finish_and_no_token_is_shown_where_one_exists(shell, name):
+def test_a_signal_lets_a_running_cell_finish_and_no_token_is_shown_where_one_exists(
+    shell, gate, name
+):
     token = shell("token", "create", "earlier", "--data-dir", "gateway").stdout.strip()
-    with served(shell) as server:
-        code = "import time; print('begun'); time.sleep(0.5); print('done')"
+    with served(shell, f"egress.allow = ['{gate.url}']") as server:
+        code = f"print('begun'); {gate.code}; print('done')"
         request = {"json": {"code": code}, "headers": {"Accept": "text/event-stream"}}
         with server.http.stream("POST", f"{start(server, token)}/cells", **request) as reply:
             events = (line[5:] for line in reply.iter_lines() if line.startswith("data:"))
             assert "begun" in next(events)
             os.killpg(server.process.pid, signal.Signals[name])
+            until(lambda: server.http.get("/healthz").status_code == 503)
+            gate.open()
             result = json.loads(list(events)[-1])
         said, logs = server.process.communicate()
     assert (result["status"], result["stdout"]) == ("ok", "begun\ndone\n")

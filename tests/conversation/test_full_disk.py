@@ -35,11 +35,10 @@ async def test_code_that_cannot_be_recorded_does_not_run(core, talk):
 
 
 async def test_a_result_that_cannot_be_recorded_is_not_given(core, talk):
-    running = await talk.running(
-        f"print('go'); time.sleep(0.5); open('new', 'w').close(); print('x' * {len(BULK)})"
-    )
-    with full(core):
-        result = await running
+    code = f"open('new', 'w').close(); print('x' * {len(BULK)})"
+    with contextlib.ExitStack() as filled:
+        # The disk fills when the cell's output arrives.
+        result = await talk.run(code, listener=lambda _: filled.enter_context(full(core)))
     assert (result.status, result.variables, result.stdout) == ("unavailable", "lost", "")
     await talk.ok("1")
     assert await talk.conversation.result(result.id) == result

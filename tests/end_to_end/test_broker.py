@@ -91,7 +91,7 @@ def test_a_limit_is_named_and_the_next_cell_may_call(connected, site, call, told
 def test_a_cell_that_waits_for_a_server_ends_on_time_with_its_call_on_the_record(connected, site):
     site.routes["/open/never"] = lambda handler: handler.server.ending.wait()
     connected.ok(f"import requests; url = '{site.url}/open'")
-    result = connected.run("requests.get(url + '/never')", timeout=0.3)
+    result = connected.run("requests.get(url + '/never')", timeout=2)
     assert (result.status, result.variables) == ("timeout", "kept")
     (started,) = connected.recorded("call_started", result)
     assert (started["target"], outcomes(connected, result)) == (f"GET {site.url}/open/never", [])

@@ -1,11 +1,10 @@
-import contextlib
 import http.client
 import json
 import socket
-import time
 
 import pytest
 
+from kernelgateway.server.handler import BaseHandler
 from tests.gateways import RunningGateway
 from tests.server.calls import (
     EVENTS,
@@ -18,6 +17,7 @@ from tests.server.calls import (
     run,
     until,
 )
+from tests.talks import eventually
 
 
 @pytest.fixture(scope="module")
@@ -57,28 +57,49 @@ def test_stalled_clients_are_cut_off_and_hold_nothing_up(impatient, path):
         answer(reader)
 
 
-def test_a_trickle_is_cut_off_and_a_slow_steady_upload_is_not(impatient, path):
-    pieces, piece = 12, bytes(32 << 10)
+def test_a_trickle_is_cut_off_and_a_slow_steady_upload_is_not(gateway, chat, monkeypatch):
+    """The test stands in for the clock: it has progress checked once after each piece."""
+    pieces, piece = 3, bytes(32 << 10)
+    check, handlers = BaseHandler._check_progress, {}
+
+    def check_when_told(handler):
+        check(handler)
+        handler._body_timer.cancel()
+        handlers[handler.request.path.rpartition("/")[2]] = handler
+
+    async def check_after(name, received):
+        handler = handlers[name]
+        await eventually(lambda: handler._received == received and handler._stream.reading())
+        handler._check_progress()
+
+    monkeypatch.setattr(BaseHandler, "_check_progress", check_when_told)
     steady, trickle = (
-        begin(impatient, f"PUT {path}/inputs/slow", {"Content-Length": pieces * size})
-        for size in (len(piece), 1)
+        begin(gateway, f"PUT {chat}/inputs/{name}", {"Content-Length": pieces * len(piece)})
+        for name in ("steady", "trickle")
     )
-    for _ in range(pieces):
-        time.sleep(0.08)
-        steady.sendall(piece)
-        with contextlib.suppress(ConnectionError):
-            trickle.sendall(b"x")
-    assert answer(steady).json()["size"] == pieces * len(piece)
+    until(lambda: len(handlers) == 2)
+    trickle.sendall(b"x")
+    gateway.call(check_after("trickle", 1))
     assert refusal(answer(trickle)) == (408, "body_timeout")
+    for sent in range(1, pieces):
+        steady.sendall(piece)
+        gateway.call(check_after("steady", sent * len(piece)))
+    steady.sendall(piece)
+    assert answer(steady).json()["size"] == pieces * len(piece)
 
 
 def test_a_long_cell_outlasts_the_timeout_and_its_stream_is_kept_alive(impatient, path):
-    body = json.dumps({"code": "import time; time.sleep(0.6)"}).encode()
-    plain, streamed = (begin(impatient, f"POST {path}/cells", h, body) for h in ({}, EVENTS))
-    assert answer(plain).json()["status"] == "ok"
-    text = answer(streamed).text
-    assert text.count(": keep-alive\n\n") > 1
-    assert [(name, data["status"]) for name, data in events_in(text)] == [("result", "ok")]
+    body = json.dumps({"code": "import time; print('begun'); time.sleep(50)"}).encode()
+    key = {"Idempotency-Key": "long"}
+    streamed = begin(impatient, f"POST {path}/cells", key | EVENTS, body)
+    until(lambda: b"begun" in streamed.recv(1 << 16, socket.MSG_PEEK))
+    plain = begin(impatient, f"POST {path}/cells", key, body)
+    # Four of them take a whole timeout.
+    until(lambda: streamed.recv(1 << 16, socket.MSG_PEEK).count(b": keep-alive\n\n") > 8)
+    impatient.http.post(f"{path}/interrupt")
+    result = answer(plain).json()
+    assert result["status"] == "interrupted"
+    assert events_in(answer(streamed).text)[-1] == ("result", result)
 
 
 def test_a_gateway_with_no_sandbox_left_answers_503_with_retry_after(impatient, path):

@@ -1,0 +1,139 @@
+"""Approvals and interrupts that meet an end, a restart or each other, and upkeep that fails."""
+
+import asyncio
+import hashlib
+
+import pytest
+
+from kernelgateway.access.tokens import Caller
+from kernelgateway.conversation.cell import TRANSITIONS, Cell, CellState, Phase
+from kernelgateway.conversation.gateway import Gateway, open_gateway
+from kernelgateway.errors import Conflict, NotFound
+from kernelgateway.events import CellFinished, CellStarted, SandboxEnded, SandboxStarted
+from kernelgateway.settings import Limits
+from tests.talks import CALLER, Talk, eventually, notices, settings_for
+
+APPROVER = Caller("approver", CALLER.tenant, CALLER.roles)
+GUARDED = "import shutil; shutil and 'ran'"
+ENDLESS = "import time; print('go'); time.sleep(99)"
+
+
+@pytest.fixture(scope="module")
+async def careful(tmp_path_factory):
+    profiles = {"default": {"policy": {"names": {"shutil": "approve"}}}}
+    folder = tmp_path_factory.mktemp("data")
+    async with open_gateway(settings_for("local", folder, profiles, retention_days=9)) as gateway:
+        yield gateway
+
+
+async def approve(conversation, id):
+    code = (await conversation.cell(id)).submitted.code
+    await conversation.decide(APPROVER, id, True, hashlib.sha256(code.encode()).hexdigest())
+
+
+def test_no_event_follows_a_result_and_every_phase_can_reach_one():
+    cell = CellState.new("caller", Cell("1"), Limits())
+    finished = CellFinished(cell=cell.id, status="ok")
+    cell.advance(cell.to_record(CellStarted(cell=cell.id), finished))
+    assert CellState.from_record([cell.submitted, cell.started, finished]) == cell
+    with pytest.raises(RuntimeError, match="cell_finished cannot happen to a cell that is finish"):
+        cell.to_record(finished)
+    assert {phase for phase in Phase if CellFinished not in TRANSITIONS[phase]} == {
+        Phase.new,
+        Phase.finished,
+    }
+
+
+async def test_an_approval_that_meets_the_end_gives_a_result_and_takes_no_sandbox(
+    careful, monkeypatch
+):
+    talk = await Talk.start(careful)
+    waiting, append = await talk.run(GUARDED), careful.record.append
+    ending = []
+
+    async def end_meanwhile(conversation, *events):
+        if any(event.type == "approval_decided" for event in events):
+            ending.append(asyncio.create_task(talk.conversation.end(CALLER)))
+            await eventually(lambda: not talk.conversation._runner.workspace.has_sandbox)
+        await append(conversation, *events)
+
+    monkeypatch.setattr(careful.record, "append", end_meanwhile)
+    await approve(talk.conversation, waiting.id)
+    await ending[0]
+    result = await talk.conversation.result(waiting.id)
+    assert result.status == "interrupted" and result.text.startswith("The cell did not run.")
+    assert await talk.events(CellStarted) == []
+    assert len(await talk.events(SandboxStarted)) == len(await talk.events(SandboxEnded)) == 1
+
+
+async def test_an_approved_cell_that_is_queued_at_the_end_never_runs(careful):
+    talk = await Talk.start(careful)
+    waiting = await talk.run(GUARDED)
+    running = await talk.running(ENDLESS)
+    await approve(talk.conversation, waiting.id)
+    await talk.conversation.end(CALLER)
+    assert (await running).status == "interrupted"
+    assert (await talk.conversation.result(waiting.id)).status == "interrupted"
+    assert len(await talk.events(CellStarted)) == 1
+
+
+async def test_an_approved_cell_keeps_recover_and_its_notices_even_across_a_restart(careful):
+    talk = await Talk.start(careful)
+    await talk.ok("x = 41")
+    code = "import shutil; shutil and x + 1  # \ud800"
+    waiting = await talk.conversation.execute(CALLER, Cell(code, recover=True))
+    await talk.run("import os; os._exit(1)")
+    talk.conversation._runner.workspace.release("its gateway was killed")
+    await talk.conversation.journal.write()
+
+    later = await Gateway(careful.services, careful.backend).find(CALLER, talk.conversation.id)
+    await approve(later, waiting.id)
+    result = await later.result(waiting.id, wait=60)
+    await later.end(CALLER)
+    assert (result.value, result.variables) == ("42", "replayed")
+    assert "code_escaped" in notices(result)
+
+
+async def test_an_interrupt_that_names_a_cell_stops_no_other(careful):
+    async with await Talk.start(careful) as talk:
+        conversation, printed = talk.conversation, asyncio.Event()
+
+        def send(code, key):
+            cell = Cell(code, idempotency_key=key)
+            return asyncio.create_task(conversation.execute(CALLER, cell, lambda _: printed.set()))
+
+        waiting = await talk.run(GUARDED)
+        running, queued, last = send(ENDLESS, "a"), send("b = 1", "b"), send("'b' in dir()", "c")
+        await printed.wait()
+        await conversation.interrupt_cell(idempotency_key="b")
+        await conversation.interrupt_cell(waiting.id)
+        assert (await conversation.result(waiting.id)).status == "interrupted"
+        assert not conversation._runner.workspace.interrupted
+
+        await conversation.interrupt_cell(idempotency_key="a")
+        assert [(await each).status for each in (running, queued)] == ["interrupted"] * 2
+        assert (await queued).text == "The cell did not run. It was interrupted on request."
+        assert (await last).value == "False"
+        await conversation.interrupt_cell(idempotency_key="a")  # too late is no error
+        with pytest.raises(Conflict, match="does not wait"):
+            await approve(conversation, waiting.id)
+        for unknown in ({"cell": "none"}, {"idempotency_key": "none"}):
+            with pytest.raises(NotFound):
+                await conversation.interrupt_cell(**unknown)
+
+
+async def test_no_failure_in_upkeep_stops_retention(careful, monkeypatch, caplog):
+    async def broken(*_):
+        raise ValueError("unforeseen")
+
+    async def expire(days):
+        expired.append(days)
+        return []
+
+    expired = []
+    for name, stand_in in [("pending_approvals", broken), ("idle_since", broken)]:
+        monkeypatch.setattr(careful.record, name, stand_in)
+    monkeypatch.setattr(careful.record, "expire", expire)
+    await careful.upkeep()
+    assert expired == [9]
+    assert "Upkeep could not expire approvals" in caplog.text
