@@ -19,7 +19,7 @@ MAX_PAYLOAD = 1 << 18
 MAX_JSON_VALUES = 100_000
 
 _FRAME = struct.Struct("!BI")
-_MESSAGE = struct.Struct("!II")
+MESSAGE_SIZES = struct.Struct("!II")
 
 
 class Channel(IntEnum):
@@ -43,7 +43,7 @@ def frames(channel: Channel, data: bytes) -> bytes:
 
 def message(header: Mapping[str, Any], body: bytes = b"") -> bytes:
     text = json.dumps(header, separators=(",", ":")).encode()
-    return _MESSAGE.pack(len(text), len(body)) + text + body
+    return MESSAGE_SIZES.pack(len(text), len(body)) + text + body
 
 
 def has_too_many_values(text: bytes, most: int = MAX_JSON_VALUES) -> bool:
@@ -97,14 +97,14 @@ class MessageReader:
     def feed(self, data: bytes) -> Iterator[tuple[dict[str, Any], bytes]]:
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= _MESSAGE.size:
-            header_size, body_size = _MESSAGE.unpack_from(buffer)
+        while len(buffer) >= MESSAGE_SIZES.size:
+            header_size, body_size = MESSAGE_SIZES.unpack_from(buffer)
             if header_size + body_size > self._limit:
                 raise ProtocolError(f"a message of {header_size + body_size} bytes")
-            middle = _MESSAGE.size + header_size
+            middle = MESSAGE_SIZES.size + header_size
             end = middle + body_size
             if len(buffer) < end:
                 return
-            header, body = bytes(buffer[_MESSAGE.size : middle]), bytes(buffer[middle:end])
+            header, body = bytes(buffer[MESSAGE_SIZES.size : middle]), bytes(buffer[middle:end])
             del buffer[:end]
             yield json_object(header), body

@@ -25,6 +25,14 @@ class _Line:
         """Answers that an interrupted wait left behind are passed over."""
         return next((h, body) for h, body in self._answers() if h["id"] == identifier)
 
+    def fill(self, buffer: bytearray | memoryview) -> memoryview:
+        left = whole = memoryview(buffer)
+        while left:
+            if not (size := self.socket.recv_into(left, 0, socket.MSG_WAITALL)):
+                raise OSError("the gateway cannot be reached")
+            left = left[size:]
+        return whole
+
     def _answers(self) -> Iterator[tuple[dict[str, Any], bytes]]:
         self.socket.settimeout(None)  # the cell's wall clock bounds this wait
         yield from self._reader.feed(b"")
@@ -50,6 +58,18 @@ def call(request: dict[str, Any], body: bytes = b"") -> tuple[dict[str, Any], by
         _line.socket.sendall(data)
         header, reply = _line.wait(identifier)
     return header["reply"], reply
+
+
+def call_into(request: dict[str, Any], buffer: memoryview) -> int:
+    """Receives the reply's body without a copy, and gives its size. Only for a new kernel."""
+    assert _line
+    _line.socket.sendall(link.message({"id": str(next(_numbers)), "request": request}))
+    sizes = _line.fill(bytearray(link.MESSAGE_SIZES.size))
+    header_size, body_size = link.MESSAGE_SIZES.unpack(sizes)
+    reply = link.json_object(bytes(_line.fill(bytearray(header_size))))["reply"]
+    if "error" in reply:
+        raise OSError(reply["message"])
+    return len(_line.fill(buffer[:body_size]))
 
 
 def exclusive() -> threading.RLock:

@@ -22,3 +22,7 @@ def apply(wanted: dict[str, str]) -> None:
         _before.setdefault(name, os.environ.get(name))
         os.environ[name] = _given[name] = value
     time.tzset()
+
+
+def given() -> dict[str, str]:
+    return _given

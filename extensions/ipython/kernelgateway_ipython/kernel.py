@@ -36,6 +36,7 @@ from kernelgateway_ipython import (
 )
 from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.shell import Compiler, Shell, cell_files
+from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
 
@@ -73,6 +74,7 @@ class SandboxKernel(IPythonKernel):
         calls.connect(calls_fd, limits.call_bytes)
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
+        self._namespace = Namespace(self.shell.user_ns)
         sys.addaudithook(_note_inputs(self._opened))
         # Last on the path, so that a random.py there shadows nothing.
         os.chdir("/outputs")
@@ -106,7 +108,10 @@ class SandboxKernel(IPythonKernel):
             reply = {"status": "error"}
         if self._interrupted:
             _wind_down()
-        return reply, {"opened": sorted(self._opened)[:100], "threads": _working_threads()}
+        report = {"opened": sorted(self._opened)[:100], "threads": _working_threads()}
+        if request.kind == "execute_request":
+            report |= self._namespace.changes()
+        return reply, report
 
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
@@ -124,6 +129,10 @@ class SandboxKernel(IPythonKernel):
         if msg_type == "inspect_request":
             reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])
             return reply
+        if msg_type == "save_request":
+            return self._namespace.save(content["state_bytes"], content["memory_bytes"])
+        if msg_type == "load_request":
+            return self._namespace.load(content["without"])
         if content.get("rehearse"):
             libraries.rehearse(self.shell)
         return {"status": "ok"}

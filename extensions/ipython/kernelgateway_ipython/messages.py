@@ -5,10 +5,12 @@ running a small cell. Here a parent's header stays the bytes that it came as.
 """
 
 import base64
+import contextlib
 import itertools
 import json
 import os
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -67,16 +69,23 @@ def send(
     """Gives the message's id."""
     id = f"{os.getpid()}_{next(_numbers)}"
     header = _HEADER % (id, kind, os.getpid(), datetime.now(UTC).isoformat())
-    try:
-        _thread.sending = True
+    with uninterrupted():
         for frame in (_DELIMITER, b"", header.encode(), parent, metadata):
             socket.send(frame, _MORE)
         socket.send(content)
+    return id
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """An interrupt that arrives in the block is raised at its end."""
+    try:
+        _thread.sending = True
+        yield
     finally:
         _thread.sending = False
         if _thread.interrupted:
             interrupt()
-    return id
 
 
 def interrupt() -> None:

@@ -1,0 +1,108 @@
+"""The variables that cells have made, and the gateway's requests to save and load them."""
+
+import io
+import pickle
+from typing import Any
+
+from kernelgateway_ipython import calls, messages
+from kernelgateway_ipython.state import loading
+
+# Under the least limit of a call.
+_PIECE_BYTES = 255 << 10
+# What one reply lists. Together they stay under what the gateway keeps of it.
+_LISTED_BYTES = 24 << 10
+
+
+class Namespace:
+    def __init__(self, values: dict[str, Any]) -> None:
+        """What `values` holds now is the kernel's own."""
+        self._values = values
+        self._own = dict(values)
+        # Identities only, since a reference would keep a deleted value alive.
+        self._reported: dict[str, int] = {}
+
+    def variables(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self._values.copy().items()
+            if type(name) is str
+            and not (name in self._own and self._own[name] is value)
+            and not (name.startswith("__") and name.endswith("__"))
+        }
+
+    def changes(self) -> dict[str, list[str]]:
+        """The names bound or deleted since the last call."""
+        before = self._reported
+        now = self._reported = {name: id(value) for name, value in self.variables().items()}
+        if now == before:
+            return {}
+        return {
+            "defined": _some([name for name in now if now[name] != before.get(name)]),
+            "removed": _some([name for name in before if name not in now]),
+        }
+
+    def save(self, state_bytes: int, memory_bytes: int) -> dict[str, Any]:
+        # Imported late: an image without cloudpickle still runs cells.
+        from kernelgateway_ipython.state import saving
+
+        with saving.within_memory(memory_bytes):
+            upload = _Upload()
+            unsaved = saving.save(self.variables(), upload, state_bytes)
+            upload.send()
+        return _reply(unsaved)
+
+    def load(self, without: list[str]) -> dict[str, Any]:
+        variables, failures = loading.load(lambda: io.BufferedReader(_Download(), 1 << 18))
+        for name in without:
+            variables.pop(name, None)
+        self._values.update(variables)
+        self.changes()
+        return _reply(failures)
+
+
+def _reply(missing: dict[str, str]) -> dict[str, Any]:
+    listed = _some(list(missing.items()))
+    if more := len(missing) - len(listed):
+        listed.append((f"{more} more", "there are too many to name"))
+    return {"status": "ok", "missing": dict(listed)}
+
+
+def _some(items: list[Any]) -> list[Any]:
+    while len(messages.pack(items)) > _LISTED_BYTES:
+        del items[len(items) * 3 // 4 :]
+    return items
+
+
+class _Upload:
+    def __init__(self) -> None:
+        self._piece = bytearray()
+
+    def write(self, data: Any) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        while view:
+            room = _PIECE_BYTES - len(self._piece)
+            self._piece += view[:room]
+            view = view[room:]
+            if len(self._piece) == _PIECE_BYTES:
+                self.send()
+
+    def send(self) -> None:
+        with messages.uninterrupted():  # the kernel lives on, and needs its line in one piece
+            reply, _ = calls.call({"kind": "state"}, bytes(self._piece))
+        self._piece.clear()
+        if "error" in reply:
+            raise OSError(reply["message"])
+
+
+class _Download(io.RawIOBase):
+    def __init__(self) -> None:
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        request = {"kind": "state", "offset": self._offset, "size": len(buffer)}
+        size = calls.call_into(request, memoryview(buffer))
+        self._offset += size
+        return size

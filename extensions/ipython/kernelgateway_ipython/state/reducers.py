@@ -1,0 +1,150 @@
+"""Pickles what cloudpickle would refuse, or would bring back subtly changed.
+
+Saved states refer to the functions under "Loading" by name: keep their names and arguments.
+"""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import io
+import linecache
+import marshal
+import os
+import sys
+import types
+from typing import Any
+
+import cloudpickle
+
+from kernelgateway_ipython.state import arrays
+from kernelgateway_ipython.tracebacks import CELL_PREFIX
+
+_FUNCTION_ATTRIBUTES = (
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__defaults__",
+    "__kwdefaults__",
+    "__annotations__",
+    "__dict__",
+)
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, protocol=5)
+        self._arrays = arrays.Reducer()
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = _REDUCERS.get(type(value), self._arrays.reduce)(value)
+        return super().reducer_override(value) if reduced is None else reduced
+
+
+def _reduce_function(function: types.FunctionType) -> Any:
+    """cloudpickle would give a cell's function a copy of the globals."""
+    if function.__globals__ is not vars(sys.modules["__main__"]):
+        return None
+    state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    return _function, (function.__code__, function.__closure__), state, None, None, _set_attributes
+
+
+def _reduce_cell(cell: types.CellType) -> Any:
+    """Filled after it is made, so that closures still share it and can refer to themselves."""
+    try:
+        return _cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
+    except ValueError:
+        return _cell, ()
+
+
+def _reduce_code(code: types.CodeType) -> Any:
+    name = code.co_filename
+    source = linecache.cache.get(name) if name.startswith(CELL_PREFIX) else None
+    return _code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), source)
+
+
+def _reduce_module(module: types.ModuleType) -> Any:
+    """After `import xml.dom.minidom`, the variable is `xml`."""
+    name = module.__name__
+    if sys.modules.get(name) is not module:
+        return None
+    return _module, (name, [each for each in list(sys.modules) if each.startswith(f"{name}.")])
+
+
+def _reduce_file(file: Any) -> Any:
+    """`with open(...) as file` leaves a closed file behind, which is no loss."""
+    for name in ("stdout", "stderr"):
+        if file is getattr(sys, name):
+            return getattr, (sys, name)
+    if not file.closed:
+        raise TypeError("it holds an open file")
+    name = "" if isinstance(file.name, int) else file.name  # a number would be a descriptor
+    return _closed_file, (name, getattr(file, "mode", "r"))
+
+
+def _reduce_cached_function(function: Any) -> Any:
+    if function.__module__ != "__main__":
+        return None
+    return _cached_function, (function.cache_parameters(), function.__wrapped__)
+
+
+def _reduce_cached_property(value: "functools.cached_property[Any]") -> Any:
+    return functools.cached_property, (value.func,), {"attrname": value.attrname}
+
+
+_REDUCERS: dict[type, Any] = {
+    types.FunctionType: _reduce_function,
+    types.CellType: _reduce_cell,
+    types.CodeType: _reduce_code,
+    types.ModuleType: _reduce_module,
+    _CACHED_FUNCTION: _reduce_cached_function,
+    functools.cached_property: _reduce_cached_property,
+    **dict.fromkeys(_FILES, _reduce_file),
+}
+
+
+# Loading
+
+
+def _function(code: types.CodeType, closure: Any) -> types.FunctionType:
+    return types.FunctionType(code, vars(sys.modules["__main__"]), closure=closure)
+
+
+def _set_attributes(value: object, attributes: dict[str, Any]) -> None:
+    for name, attribute in attributes.items():
+        setattr(value, name, attribute)
+
+
+def _cell() -> types.CellType:
+    return types.CellType()
+
+
+def _code(magic: bytes, packed: bytes, source: Any) -> Any:
+    if magic != importlib.util.MAGIC_NUMBER:
+        raise ValueError("its code was compiled by another version of Python")
+    code = marshal.loads(packed)
+    if source:
+        linecache.cache[code.co_filename] = source
+    return code
+
+
+def _module(name: str, submodules: list[str]) -> types.ModuleType:
+    module = importlib.import_module(name)
+    for submodule in submodules:
+        if submodule not in sys.modules:
+            # Some are aliases that cannot be imported, and another image may lack others.
+            with contextlib.suppress(Exception):
+                importlib.import_module(submodule)
+    return module
+
+
+def _closed_file(name: Any, mode: str) -> Any:
+    with open(name, mode, opener=lambda *_: os.open(os.devnull, os.O_RDWR)) as file:
+        return file
+
+
+def _cached_function(parameters: dict[str, Any], function: Any) -> Any:
+    return functools.lru_cache(**parameters)(function)

@@ -1,0 +1,111 @@
+"""Writes the variables that can be pickled, and says why the others cannot."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from kernelgateway_ipython.state import settings
+from kernelgateway_ipython.state.loading import reason_for
+from kernelgateway_ipython.state.reducers import Pickler
+
+# What the supervisor and the page tables take, and no figure of this process shows.
+_UNSEEN_BYTES = 24 << 20
+# Enough to write arrays of any size, since they are not copied.
+_LEAST_ROOM_BYTES = 6 << 20
+
+
+class Sink(Protocol):
+    def write(self, data: Any, /) -> object: ...
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Counter:
+    def __init__(self, limit: int) -> None:
+        self.size, self._limit = 0, limit
+
+    def write(self, data: Any) -> None:
+        self.size += memoryview(data).nbytes
+        if self.size > self._limit:
+            raise _TooLarge
+
+
+def save(variables: Mapping[str, Any], sink: Sink, limit: int) -> dict[str, str]:
+    """Writes at most `limit` bytes. Gives the names that were left out, each with its reason."""
+    entries = {**settings.before_variables(), **variables, **settings.after_variables()}
+    unsaved = _rehearse(entries, limit)
+    names = [name for name in entries if name not in unsaved]
+    pickler = Pickler(sink)
+    pickler.dump([(name, name in variables) for name in names])
+    for name in names:
+        pickler.dump(entries[name])
+    return unsaved
+
+
+def _rehearse(entries: Mapping[str, Any], limit: int) -> dict[str, str]:
+    """A pickle that fails halfway spoils the stream, so failures are found without writing."""
+    unsaved: dict[str, str] = {}
+    while True:
+        kept = {name: value for name, value in entries.items() if name not in unsaved}
+        sizes, failures = _measure(kept, limit)
+        unsaved |= failures
+        if failures:
+            continue  # what came after a failure was measured without what it shares
+        if sum(sizes.values()) <= limit:
+            return unsaved
+        unsaved |= dict.fromkeys(_largest(sizes, limit), _too_large(limit))
+
+
+def _measure(entries: Mapping[str, Any], limit: int) -> tuple[dict[str, int], dict[str, str]]:
+    sizes, failures = {}, {}
+    counter = _Counter(limit)
+    pickler = Pickler(counter)
+    for name, value in entries.items():
+        counter.size = 0
+        try:
+            pickler.dump((name, True))  # its place in the list of names
+            pickler.dump(value)
+            sizes[name] = counter.size
+        except (Exception, SystemExit) as error:
+            del pickler  # its memo holds what was never written, and perhaps all spare memory
+            too_large = isinstance(error, _TooLarge)
+            failures[name] = _too_large(limit) if too_large else reason_for(error)
+        if name in failures:
+            pickler = Pickler(counter)
+    return sizes, failures
+
+
+def _largest(sizes: Mapping[str, int], limit: int) -> Iterator[str]:
+    """The fewest names that must go for the rest to fit."""
+    excess = sum(sizes.values()) - limit
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess <= 0:
+            return
+        excess -= sizes[name]
+        yield name
+
+
+def _too_large(limit: int) -> str:
+    return f"it does not fit in the {limit:,} bytes of a saved state"
+
+
+@contextlib.contextmanager
+def within_memory(limit: int) -> Iterator[None]:
+    """Turns what would get the kernel killed for its memory into a MemoryError."""
+    with open("/proc/self/statm") as file:
+        mapped, resident = (int(n) * resource.getpagesize() for n in file.read().split()[:2])
+    files = sum(
+        (s.f_blocks - s.f_bfree) * s.f_frsize for s in map(os.statvfs, ("/outputs", "/tmp"))
+    )
+    room = max(limit - resident - files - _UNSEEN_BYTES, _LEAST_ROOM_BYTES)
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    if soft == resource.RLIM_INFINITY or mapped + room < soft:
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + room, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))

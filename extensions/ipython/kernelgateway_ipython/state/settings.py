@@ -1,0 +1,133 @@
+"""What cells change outside their variables: paths, options, styles and random generators.
+
+Saved states refer to the `_set_…` functions by name: keep their names and arguments.
+"""
+
+import builtins
+import contextlib
+import decimal
+import functools
+import importlib
+import os
+import random
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from kernelgateway_ipython import environment
+
+# The image's own, which another image should be free to change.
+_FIRST_ENVIRONMENT = dict(os.environ)
+
+
+class Setting:
+    """Is read when it is pickled, and unpickles as a function that puts it back."""
+
+    def __init__(self, put: Callable[[Any], object], get: Callable[[], object]) -> None:
+        self._put, self._get = put, get
+
+    def __reduce__(self) -> Any:
+        return functools.partial, (self._put, self._get())
+
+
+def before_variables() -> dict[str, Setting]:
+    """What an import may depend on."""
+    return {
+        "the working folder": Setting(_set_folder, os.getcwd),
+        "the import path": Setting(_set_path, lambda: list(sys.path)),
+        "the environment": Setting(_set_environment, _environment),
+        "the recursion limit": Setting(sys.setrecursionlimit, sys.getrecursionlimit),
+    }
+
+
+def after_variables() -> dict[str, Setting]:
+    """What an import or the loading of an object could disturb."""
+    found = {
+        "the warning filters": Setting(_set_filters, lambda: list(warnings.filters)),
+        "the decimal context": Setting(decimal.setcontext, decimal.getcontext),
+        "the state of random": Setting(_set_random, random.getstate),
+    }
+    if "_" in vars(builtins):
+        found["the last value shown (_)"] = Setting(_set_last_value, lambda: vars(builtins)["_"])
+    if numpy := sys.modules.get("numpy"):
+        found["numpy's options"] = Setting(
+            _set_numpy, lambda: (numpy.get_printoptions(), numpy.geterr())
+        )
+    if numpy_random := sys.modules.get("numpy.random"):
+        found["the state of numpy.random"] = Setting(_set_numpy_random, numpy_random.get_state)
+    if "pandas" in sys.modules:
+        found["pandas' options"] = Setting(_set_pandas, _pandas_options)
+    if matplotlib := sys.modules.get("matplotlib"):
+        found["matplotlib's style"] = Setting(_set_style, lambda: dict.copy(matplotlib.rcParams))
+    if "duckdb" in sys.modules:
+        found["DuckDB's default connection"] = Setting(bool, _refuse_duckdb_tables)
+    return found
+
+
+def _set_folder(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)  # the record keeps no empty folder
+    os.chdir(folder)
+
+
+def _set_path(path: list[str]) -> None:
+    sys.path[:] = [*path, *(folder for folder in sys.path if folder not in path)]
+
+
+def _environment() -> dict[str, str]:
+    """Without what the gateway sends with each cell, which may be secret."""
+    return dict(os.environ.items() - _FIRST_ENVIRONMENT.items() - environment.given().items())
+
+
+def _set_environment(changed: dict[str, str]) -> None:
+    os.environ.update(changed)
+
+
+def _set_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    warnings.filters.extend(filters)  # type: ignore[attr-defined]
+
+
+def _set_last_value(value: object) -> None:
+    vars(builtins)["_"] = value
+
+
+def _set_random(state: Any) -> None:
+    random.setstate(state)
+
+
+def _set_numpy(options: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    numpy = importlib.import_module("numpy")
+    numpy.set_printoptions(**options[0])
+    numpy.seterr(**options[1])
+
+
+def _set_numpy_random(state: Any) -> None:
+    importlib.import_module("numpy.random").set_state(state)
+
+
+def _pandas_options() -> dict[str, Any]:
+    config = importlib.import_module("pandas._config.config")
+    names = config._registered_options.keys() - config._deprecated_options.keys()
+    return {name: config.get_option(name) for name in sorted(names)}
+
+
+def _set_pandas(options: dict[str, Any]) -> None:
+    pandas = importlib.import_module("pandas")
+    for name, value in _pandas_options().items():
+        if options.get(name, value) != value:
+            pandas.set_option(name, options[name])
+
+
+def _set_style(style: dict[str, Any]) -> None:
+    current = importlib.import_module("matplotlib").rcParams
+    for name, value in dict.copy(current).items():
+        if name != "backend" and style.get(name, value) != value:
+            current[name] = style[name]
+
+
+def _refuse_duckdb_tables() -> None:
+    """`duckdb.sql("CREATE TABLE …")` keeps data where no variable shows it."""
+    if sys.modules["duckdb"].sql("SHOW ALL TABLES").fetchone():
+        raise TypeError("its tables are in memory")

@@ -1,0 +1,173 @@
+"""The serialiser alone, with a new `__main__` standing for each kernel."""
+
+import io
+import sys
+import types
+from unittest import mock
+
+import pytest
+
+from kernelgateway_ipython.state import loading, reducers, saving, settings
+
+
+@pytest.fixture(autouse=True)
+def _without_settings(monkeypatch):
+    """They are the test runner's here. The contract tests cover them in a sandbox."""
+    monkeypatch.setattr(settings, "before_variables", dict)
+    monkeypatch.setattr(settings, "after_variables", dict)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
+
+def new_main():
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    return vars(sys.modules["__main__"])
+
+
+def saved(code, limit=1 << 30):
+    values, file = new_main(), io.BytesIO()
+    exec(code, values)
+    variables = {name: value for name, value in values.items() if not name.startswith("__")}
+    unsaved = saving.save(variables, file, limit)
+    return file.getvalue(), unsaved
+
+
+def loaded(state):
+    values = new_main()
+    # A new kernel knows none of the old one's classes.
+    with mock.patch.dict("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", clear=True):
+        variables, failures = loading.load(lambda: io.BytesIO(state))
+    values.update(variables)
+    return values, failures
+
+
+def names(values):
+    return {name for name in values if not name.startswith("__")}
+
+
+ARRAYS = "import numpy as np, pandas as pd\n"
+# What a cell made, and what must hold after it is saved and loaded.
+ROUND_TRIPS = {
+    "shared objects": ("a = [1]; b = {'k': a}; a.append(b)", "assert b['k'] is a and a[1] is b"),
+    "live globals": (
+        "rate = 1\ndef f(): return rate\ndef g():\n global rate; rate += 1\nh = [lambda: rate]",
+        "rate = 5; g(); assert f() == h[0]() == rate == 6",
+    ),
+    "closures": (
+        "def make():\n n = 0\n def up():\n  nonlocal n; n += 1\n"
+        " def down(k): return down(k - 1) if k else n\n return up, down\nup, down = make(); up()",
+        "up(); assert down(3) == 2",
+    ),
+    "classes": (
+        "import dataclasses, enum, collections, functools\nrate = 1\n"
+        "class Kind(enum.Enum): A = 1\nPair = collections.namedtuple('Pair', 'a b')\n"
+        "@dataclasses.dataclass\nclass Row:\n kind: Kind\n def f(self): return rate\n"
+        "class Sub(Row):\n def f(self): return super().f() + 1\n"
+        " @functools.cached_property\n def g(self): return rate\nrow = Sub(Kind.A); p = Pair(1, 2)",
+        "rate = 2; assert type(row) is Sub and isinstance(row, Row) and row.kind is Kind.A\n"
+        "assert (row.f(), row.g, type(p)) == (3, 2, Pair) and dataclasses.asdict(row)['kind']",
+    ),
+    "a cached function": (
+        "import functools\n@functools.cache\n"
+        "def fib(n): return fib(n-1) + fib(n-2) if n > 1 else n",
+        "assert fib(80) == 23416728348467685",
+    ),
+    "a closed file": (
+        "import os\nwith open(os.devnull, 'w') as f: pass",
+        "assert (f.closed, f.name, f.mode) == (True, os.devnull, 'w')",
+    ),
+    "views": (
+        ARRAYS + "a = np.arange(12.).reshape(3, 4); v = a[::-1, 1]; t = a.T\n"
+        "o = np.array([[1], 'b', None], object); w = o[1:]",
+        "v[0] = -1; w[0] = 'c'; assert a[2, 1] == t[1, 2] == -1 and list(o) == [[1], 'c', None]",
+    ),
+    "kinds of array": (
+        ARRAYS + "def make(): return [np.asfortranarray(np.arange(6).reshape(2, 3)), np.array(3),"
+        " np.zeros(0), np.array(['2020-01-01'], 'M8[s]'), np.ones(2, 'i4,U3'), np.ones(3, '>i2'),"
+        " np.array(['a', 'bc'], 'T')[1:], np.broadcast_to(np.arange(2), (2, 2)),"
+        " np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2) + 1, np.frombuffer(b'ab', 'u1')]\n"
+        "made = make()",
+        "for a, b in zip(made, make()): np.testing.assert_array_equal(a, b, strict=True)\n"
+        "assert [a.flags.writeable for a in made] == [a.flags.writeable for a in make()]",
+    ),
+    "copy on write": (
+        ARRAYS + "def make(): return pd.DataFrame({'a': [1., 2], 'b': ['x', 'y'],"
+        " 'c': pd.array([1, None]), 'd': pd.to_datetime(['2020', '2021']),"
+        " 'e': pd.Categorical([3, 4])})\n"
+        "df = make(); same = df.copy(deep=False); a = df.a; by_a = df.set_index('a'); top = df[:1]",
+        "df.iloc[0] = df.iloc[1]; assert df.a[0] == 2 and df.b[0] == 'y'\n"
+        "assert same.equals(make()) and a[0] == by_a.index[0] == 1 and top.equals(make()[:1])\n"
+        "same.iloc[0, 0] = 7; assert a[0] == top.a[0] == 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ROUND_TRIPS)
+@pytest.mark.parametrize("slowly", [False, True])
+def test_what_comes_back_behaves_as_it_did(case, slowly, monkeypatch):
+    if slowly:
+        monkeypatch.setattr(loading, "_QuickUnpickler", loading._CarefulUnpickler)
+    made, check = ROUND_TRIPS[case]
+    state, unsaved = saved(made)
+    values, failures = loaded(state)
+    assert unsaved == failures == {}
+    exec(check, values)
+
+
+def test_tables_that_share_their_columns_are_saved_once():
+    table = ARRAYS + "df = pd.DataFrame({'a': np.arange(1e5), 'b': ['some text'] * 100_000})\n"
+    one, _ = saved(table)
+    ten, _ = saved(table + "more = [df.rename(columns={'a': n})[n:] for n in range(9)]")
+    assert len(ten) < 1.02 * len(one)
+
+
+def test_what_cannot_be_pickled_is_named_with_what_holds_it_and_is_unharmed():
+    state, unsaved = saved(
+        "import io, sqlite3\nrows = [1]; numbers = (n for n in [1, 2]); both = [rows, numbers]\n"
+        "db = sqlite3.connect(':memory:'); text = io.TextIOWrapper(io.BytesIO(b'a')); last = rows"
+    )
+    old = sys.modules["__main__"]
+    assert unsaved.keys() == {"numbers", "both", "db", "text"}
+    assert "generator" in unsaved["both"]
+    assert (list(old.numbers), old.text.read()) == ([1, 2], "a")
+    old.db.close()
+    values, _ = loaded(state)
+    assert names(values) == {"io", "sqlite3", "rows", "last"}
+    assert values["last"] is values["rows"]
+
+
+def test_the_largest_variables_go_until_the_rest_fits():
+    code = (
+        "huge = b'h' * 200_000; large = b'l' * 70_000; alias = large; fair = b'f' * 50_000; n = 1"
+    )
+    state, unsaved = saved(code, limit=100_000)
+    assert unsaved.keys() == {"huge", "large", "alias"}
+    assert "100,000 bytes" in unsaved["alias"]
+    assert names(loaded(state)[0]) == {"fair", "n"}
+
+
+def test_what_fails_to_load_takes_only_what_holds_it_along(monkeypatch):
+    library = types.ModuleType("a_library")
+    exec("class Model: pass", vars(library))
+    monkeypatch.setitem(sys.modules, "a_library", library)
+    state, _ = saved(
+        "import a_library, fractions\nrows = [1]\n"
+        "class Fussy:\n def __setstate__(self, state): raise SystemExit('no')\n"
+        "model = a_library.Model(); model.parts = [rows, fractions.Fraction(1, 2), 'some words']\n"
+        "model.parts.append(model); parts = model.parts; fussy = Fussy(); fussy.x = 1\n"
+        "holder = {'k': fussy}; after = [rows, fractions.Fraction(1, 3), 'some words']"
+    )
+    del sys.modules["a_library"]
+    values, failures = loaded(state)
+    assert failures.keys() == {"a_library", "model", "parts", "fussy", "holder"}
+    assert failures["parts"] == "No module named 'a_library'"
+    assert names(values) == {"fractions", "rows", "Fussy", "after"}
+    assert values["after"] == [[1], values["fractions"].Fraction(1, 3), "some words"]
+    assert values["after"][0] is values["rows"]
+
+
+def test_code_from_another_python_is_never_run(monkeypatch):
+    state, _ = saved("def f(): pass\nclass C:\n def m(self): pass\nc = C(); n = 1")
+    monkeypatch.setattr(reducers.importlib.util, "MAGIC_NUMBER", b"else")
+    values, failures = loaded(state)
+    assert (failures.keys(), names(values)) == ({"f", "C", "c"}, {"n"})
+    assert "another version of Python" in failures["c"]
