@@ -25,7 +25,7 @@ LAYERS = [
     "files",
     "metrics settings",
     "events statuses",
-    "results errors characters",
+    "results errors characters packages",
 ]
 
 

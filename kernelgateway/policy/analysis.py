@@ -14,13 +14,21 @@ from kernelgateway.policy.rules import RUNNERS, Index
 
 _WORD = re.compile(r"\w+")
 _COMMENT_LINE = re.compile(r"^[ \t]*#[^'\"\r\n]*$", re.MULTILINE)
+_EXCEPTIONS = {
+    ("subprocess", name) for name in ("CalledProcessError", "SubprocessError", "TimeoutExpired")
+}
 
 
 @dataclass(frozen=True)
 class Match:
+    """`what` is for people. An `idle` match starts nothing: it is an import or an exception."""
+
     rule: str
     line: int | None
     what: str
+    idle: bool = False
+    # What an install asks for.
+    wanted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,30 +61,30 @@ class Analysis:
             for node in piece.nodes:
                 if node in skipped or not isinstance(node, ast.expr | ast.Import | ast.ImportFrom):
                     continue
-                for rule, what in self._at(node, inner):
-                    yield Match(rule, piece.line(node.lineno), what)
+                for rule, what, idle in self._at(node, inner):
+                    yield Match(rule, piece.line(node.lineno), what, idle)
             if not piece.parsed:
                 yield from self._by_words(piece)
 
     def _at(
         self, node: ast.expr | ast.Import | ast.ImportFrom, inner: set[ast.AST]
-    ) -> Iterator[tuple[str, str]]:
+    ) -> Iterator[tuple[str, str, bool]]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             for _, name in imports(node):
                 for rule in self._index.covering(name):
-                    yield rule, f"imports {'.'.join(name)}"
+                    yield rule, f"imports {'.'.join(name)}", True
             return
         if found := step(node):
             inner.add(found[0])
             for rule in self._index.by_method.get(found[1], ()):
-                yield rule, f"uses .{found[1]}"
+                yield rule, f"uses .{found[1]}", False
         if node not in inner and not isinstance(getattr(node, "ctx", None), ast.Store):
             for name in sorted(self._names.resolve(node)):
                 for rule in self._index.covering(name):
-                    escape = name[0] == "get_ipython()"
-                    yield rule, f"uses {'a shell escape' if escape else '.'.join(name)}"
+                    used = "a shell escape" if name[0] == "get_ipython()" else ".".join(name)
+                    yield rule, f"uses {used}", name in _EXCEPTIONS
         if isinstance(node, ast.Call):
-            yield from self._at_call(node)
+            yield from ((rule, what, False) for rule, what in self._at_call(node))
 
     def _at_call(self, call: ast.Call) -> Iterator[tuple[str, str]]:
         if found := magic(call):

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.policy import worker
 from kernelgateway.policy.check import Verdict, check_within, too_complex
@@ -26,7 +28,10 @@ _process = ThreadPoolExecutor(1, "policy-worker")
 
 
 async def check_cell(code: str, profile: Profile, image: Image) -> Verdict:
-    """The verdict of `check`, or that of the `too_complex` rule if it is too costly to reach."""
+    """The verdict of `check`, or that of the `too_complex` rule if it is too costly to reach.
+
+    Raises `Unavailable` if the host fails to run the check.
+    """
     if len(code) <= _IN_PLACE_CHARACTERS:
         with contextlib.suppress(TooComplex):
             return check_within(0, code, profile, image)
@@ -53,5 +58,16 @@ def _in_a_process(code: str, profile: Profile, image: Image) -> Verdict:
         )
     except (OSError, subprocess.SubprocessError) as error:
         _log.warning("A cell of %d characters was not analysed: %s", len(code), error)
-        return too_complex(code, profile, image)
+        if _is_the_codes_fault(error):
+            return too_complex(code, profile, image)
+        message = "The process that checks large cells failed on the gateway's host. Try again."
+        raise Unavailable("policy_unavailable", message) from error
     return worker.VERDICT.validate_json(done.stdout)
+
+
+def _is_the_codes_fault(error: Exception) -> bool:
+    """Whether the worker reached one of its own limits: processor time, its stack, or memory."""
+    if sys.platform == "win32":  # There the wait is the only limit.
+        return isinstance(error, subprocess.TimeoutExpired)
+    at_a_limit = (signal.SIGXCPU, signal.SIGSEGV, signal.SIGABRT)
+    return isinstance(error, subprocess.CalledProcessError) and -error.returncode in at_a_limit

@@ -22,8 +22,6 @@ from kernelgateway.settings.profile import Profile
 MAX_FINDINGS = 50
 _SEVERITY = {"deny": 0, "approve": 1, "flag": 2}
 _SHOWN = 160
-# These start no program, and in a cell with an install they are taken to be there for it.
-_AROUND_AN_INSTALL = re.compile(r"imports |uses subprocess\.(?:\w+Error|TimeoutExpired)$")
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,8 @@ def check_within(budget: float, code: str, profile: Profile, image: Image) -> Ve
             else:
                 matches.append(_install_match(found, image))
     for match in analysis.matches(skipped):
-        if not (skipped and match.rule == "subprocess" and _AROUND_AN_INSTALL.match(match.what)):
+        # In a cell with an install, `import subprocess` is taken to be there for the install.
+        if not (skipped and match.rule == "subprocess" and match.idle):
             matches.append(match)
     verdict = _decide(code, matches, profile, image)
     if not needless or verdict.action == "deny":
@@ -91,8 +90,15 @@ def too_complex(code: str, profile: Profile, image: Image) -> Verdict:
 
 def _decide(code: str, matches: list[Match], profile: Profile, image: Image) -> Verdict:
     matches = [*matches, Match("every_cell", None, "is covered by the rule for every cell")]
-    actions = {rule: rules.action(rule, profile, image) for rule in {m.rule for m in matches}}
-    kept = [(action, m) for m in dict.fromkeys(matches) if (action := actions[m.rule]) != "allow"]
+    actions = {
+        (rule, idle): (rules.action_if_idle if idle else rules.action)(rule, profile, image)
+        for rule, idle in {(m.rule, m.idle) for m in matches}
+    }
+    kept = [
+        (action, m)
+        for m in dict.fromkeys(matches)
+        if (action := actions[m.rule, m.idle]) != "allow"
+    ]
     if not kept:
         return Verdict("run", code)
     kept.sort(key=lambda pair: (_SEVERITY[pair[0]], pair[1].line or 0))
@@ -107,7 +113,7 @@ def _decide(code: str, matches: list[Match], profile: Profile, image: Image) -> 
     notices = [
         Notice(code="not_analysed", message=_sentence(firsts[rule]))
         for rule in ("unparsed", "too_complex")
-        if rule in firsts and actions[rule] != "deny"
+        if rule in firsts and actions[rule, False] != "deny"
     ]
     if len(kept) > MAX_FINDINGS:
         message = f"The record keeps {MAX_FINDINGS} of this cell's {len(kept)} policy findings."
@@ -122,7 +128,13 @@ def _decide(code: str, matches: list[Match], profile: Profile, image: Image) -> 
 
 def _denial(code: str, denied: list[Match], profile: Profile, image: Image) -> CellError:
     name = "InstallDenied" if any(m.rule == "install" for m in denied) else "PolicyDenied"
-    reasons = [f"{_sentence(m)} {rules.instead(m.rule, profile, image)}" for m in denied]
+    reasons = []
+    for match in denied:
+        if match.rule == "install":
+            instead = rules.instead_of_installing(match.wanted, image)
+        else:
+            instead = rules.instead(match.rule, profile, image)
+        reasons.append(f"{_sentence(match)} {instead}")
     message = "\n".join([*reasons, "Nothing in the cell ran."])
     pointer = ""
     if line := denied[0].line:
@@ -146,7 +158,7 @@ def _install_match(found: InstallCall, image: Image) -> Match:
     what = f"installs {_listed(missing or install.wanted)}"
     if not missing:
         what += ", which the image already has: leave the install out"
-    return Match("install", found.piece.line(found.call.lineno), what)
+    return Match("install", found.piece.line(found.call.lineno), what, wanted=tuple(missing))
 
 
 def _already_installed(needless: list[InstallCall], image: Image) -> Notice:

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kernelgateway.events import Image
+from kernelgateway.packages import package_of
 from kernelgateway.policy.pieces import literal
 
 # Stands for a word that is only known when the cell runs.
@@ -26,7 +27,6 @@ _OPTIONS_WITH_VALUE = (
     | {"--timeout", "--retries", "--upgrade-strategy", "--only-binary", "--no-binary", "--python"}
 )
 _OPTIONS_WITH_SOURCE = ("-r", "--requirement", "-e", "--editable", "--file")
-_IMPORTED_AS = {"sklearn": "scikit-learn", "pil": "pillow", "dateutil": "python-dateutil"}
 _INSTALLERS_OWN = {"pip", "setuptools", "wheel"}
 _MAX_COMMAND = 4096
 
@@ -93,10 +93,9 @@ def provided(requirement: str, image: Image) -> str | None:
         return None
     if wanted.url:
         return None
-    name: str = canonicalize_name(wanted.name)
-    name = _IMPORTED_AS.get(name, name)
+    name = package_of(wanted.name)
     for package, version in image.packages.items():
-        if canonicalize_name(package) == name:
+        if canonicalize_name(package) in (name, canonicalize_name(wanted.name)):
             fits = not wanted.specifier or wanted.specifier.contains(version, prereleases=True)
             return f"{package} {version}" if fits else None
     if name in _INSTALLERS_OWN:

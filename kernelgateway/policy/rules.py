@@ -1,8 +1,10 @@
 """The rules: which names each one covers, what a profile does about it, and what to do instead."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from kernelgateway import packages
 from kernelgateway.events import Image
 from kernelgateway.policy.names import Name
 from kernelgateway.settings.policy import Action
@@ -118,10 +120,27 @@ def action(rule: str, profile: Profile, image: Image) -> Action:
     return "allow" if profile.allow_shell and has_shell else "deny"
 
 
+def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:
+    """For a mention that starts nothing, such as an import. An operator's choice holds for it."""
+    usual = action(rule, profile, image)
+    by_default = rule in ("shell", "subprocess") and not getattr(profile.policy.rules, rule)
+    return "flag" if by_default and usual == "deny" else usual
+
+
+def instead_of_installing(wanted: Iterable[str], image: Image) -> str:
+    names = {packages.package_of(re.split(r"[^\w.-]", requirement)[0]) for requirement in wanted}
+    advice = packages.instead_of(names, image.packages)
+    # With the version that is there, where another one was asked for.
+    shown = {name for name in image.packages if packages.package_of(name) in names}
+    if not advice:
+        shown.update(packages.main_packages(image.packages))
+    if shown:
+        listed = ", ".join(f"{name} {image.packages[name]}" for name in sorted(shown))
+        advice.append(f"Installed packages include {listed}.")
+    return " ".join(["Packages cannot be installed here.", *advice])
+
+
 def instead(rule: str, profile: Profile, image: Image) -> str:
-    if rule == "install":
-        packages = ", ".join(f"{name} {v}" for name, v in sorted(image.packages.items()))
-        return f"Packages cannot be installed here. Use those that are installed: {packages}."
     if rule == "shell" and profile.allow_shell and not profile.policy.rules.shell:
         return f"This profile's image has no shell. {_USE_PYTHON}"
     return _INSTEAD.get(rule, "This profile forbids that name. Do the job without it.")

@@ -32,11 +32,16 @@ def main() -> None:
     if sys.platform != "win32":
         import resource
 
-        limits = {"RLIMIT_CPU": CPU_SECONDS, "RLIMIT_AS": MEMORY_BYTES, "RLIMIT_CORE": 0}
+        limits = {
+            # The soft limit comes first, so that SIGXCPU tells this end from a kill by the host.
+            "RLIMIT_CPU": (CPU_SECONDS, CPU_SECONDS + 1),
+            "RLIMIT_AS": (MEMORY_BYTES, MEMORY_BYTES),
+            "RLIMIT_CORE": (0, 0),
+        }
         for name, limit in limits.items():
             # This fails where a lower limit already holds, and for memory on macOS.
             with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(getattr(resource, name), (limit, limit))
+                resource.setrlimit(getattr(resource, name), limit)
     # A syntax tree has no cycles, and looking for them would take most of the time.
     gc.disable()
     job = Job.model_validate_json(sys.stdin.buffer.read())

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from IPython.core.inputtransformer2 import TransformerManager
 from pydantic import ValidationError
 
+from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import MAX_FINDINGS, check, check_within
@@ -17,6 +18,7 @@ from kernelgateway.policy.source import TooComplex
 from kernelgateway.policy.worker import VERDICT
 from kernelgateway.settings.policy import Rules
 from kernelgateway.settings.profile import Profile
+from kernelgateway_image import wheels
 
 PACKAGES = {"pandas": "3.1.2", "scikit-learn": "1.7.0", "Pillow": "12.0"}
 IMAGE = Image(digest="d", python=f"3.{sys.version_info.minor}.0", packages=PACKAGES)
@@ -112,7 +114,6 @@ def test_an_error_in_a_long_line_shows_only_its_surroundings():
         ("%%timeit import os as o\no.system('ls')", "shell", 2),
         ("%cd {os.system('ls')}", "shell", 1),
         ("get_ipython().run_cell('\\n\\n!ls')", "shell", 1),
-        ("from subprocess import run as go", "subprocess", 1),
         ("importlib.import_module('subprocess').run(['ls'])", "subprocess", 1),
         ("os.execv('/bin/ls', [])", "subprocess", 1),
     ],
@@ -121,6 +122,26 @@ def test_programs_are_denied_with_what_to_do_instead(code, rule, line):
     result = verdict(code)
     assert (result.action, found(code)) == ("deny", [(rule, line)])
     assert "Use Python instead" in result.error.message
+
+
+@pytest.mark.parametrize(
+    ("imported", "use"),
+    [
+        ("import math, subprocess", "subprocess.run(['ls'])"),
+        ("import subprocess as sp", "sp.Popen"),
+        ("from subprocess import run as go, PIPE", "go(['ls'])"),
+        ("from os import path, system", "system('ls')"),
+        ("import subprocess\ntry: 1\nexcept subprocess.CalledProcessError: 2", "f(subprocess)"),
+    ],
+)
+def test_an_unused_import_is_flagged_unless_the_operator_denies_it(imported, use):
+    unused = verdict(imported)
+    assert (unused.action, {finding.action for finding in unused.findings}) == ("run", {"flag"})
+    used = verdict(f"{imported}\n{use}")
+    assert used.action == "deny" and use in used.error.traceback
+    own = {"rules": {"subprocess": "deny", "shell": "deny"}}
+    named = {"names": {"subprocess": "deny", "os.system": "deny"}}
+    assert [verdict(imported, policy=policy).action for policy in (own, named)] == ["deny", "deny"]
 
 
 def test_risky_names_are_flagged_and_run():
@@ -193,6 +214,22 @@ def test_an_install_is_denied_with_what_is_installed(spelling):
     assert (result.action, result.error.name) == ("deny", "InstallDenied")
     assert "installs torch." in result.error.message
     assert "Pillow 12.0, pandas 3.1.2, scikit-learn 1.7.0" in result.error.message
+
+
+@pytest.mark.parametrize(
+    ("wanted", "told"),
+    [
+        ("torch", "include duckdb 2.0.1, matplotlib"),
+        ("'PyPDF2>=3'", "here. Use pypdf"),
+        ("sympy==0.1", "sympy 1.14.0"),
+    ],
+)
+def test_a_denied_install_names_a_substitute_or_a_few_packages(wanted, told):
+    locked = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", wheels.LOCK.read_text()))
+    packages = locked | {"duckdb": "2.0.1", "sympy": "1.14.0"}
+    message = verdict(f"!pip install {wanted}", IMAGE.model_copy(update={"packages": packages}))
+    message = message.error.message
+    assert told in message and "wcwidth" not in message and len(message) < 450
 
 
 @pytest.mark.parametrize("spelling", INSTALLS)
@@ -306,8 +343,26 @@ async def test_the_verdict_is_the_same_wherever_it_is_reached(lines):
     assert (result.action, result) == ("approve", check(code, profile, IMAGE))
 
 
-async def test_a_cell_is_denied_when_its_worker_cannot_start(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
+def use_as_worker(script, monkeypatch, folder):
+    program = folder / "python"
+    if script:
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(program))
+
+
+@pytest.mark.parametrize("script", [None, "exit 1", "kill -KILL $$"])
+async def test_a_failure_of_the_host_is_not_blamed_on_the_cell(script, monkeypatch, tmp_path):
+    use_as_worker(script, monkeypatch, tmp_path)
+    lenient = Profile(policy={"rules": {"too_complex": "flag"}})
+    with pytest.raises(Unavailable, match="failed on the gateway's host"):
+        await check_cell("x = 1\n" * 10_000, lenient, IMAGE)
+
+
+async def test_a_cell_that_uses_up_its_workers_time_is_too_complex(monkeypatch, tmp_path):
+    slow = "from kernelgateway.policy import worker as w; w.CPU_SECONDS = 1"
+    slow += "; w.check = lambda *_: any(iter(int, 1)); w.main()"
+    use_as_worker(f"exec {sys.executable} -c '{slow}'", monkeypatch, tmp_path)
     result = await check_cell("x = 1\n" * 10_000, Profile(), IMAGE)
     assert (result.action, result.findings[0].rule) == ("deny", "too_complex")
 
