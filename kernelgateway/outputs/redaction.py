@@ -19,13 +19,23 @@ _LONGEST_SHAPE = 4096
 # The three characters before this began a word, or a line in a repr.
 _BEGAN = r"(?:(?<![\w-]...)|(?<=\\[nrt]...))"
 _IS = r"""[\\"' \t:=]{1,10}+"""
+# Ordinary words and years, as in "Certificates/Warrants" or "Bratislava-North-2024". Words in
+# small letters with hyphens alone could be a passphrase, and do not count.
+_WORD = r"(?:[A-Z]?[a-z]{1,18}+|[A-Z]{1,18}+|\d{4})"
+_NOT_WORDS = rf"(?!(?=[A-Z]|[a-z-]{{1,60}}+/)(?:{_WORD}[/-]){{1,8}}+{_WORD}\.?(?![\w.~+/=-]))"
+# "ASIA" begins many names of regions. A key's random part is base 32, and does not read as words:
+# it has a digit before a letter, or five consonants in a row.
+_RANDOM = r"(?=[A-Z2-7]{0,14}[2-7][A-Z]|[A-Z]{0,11}[B-DF-HJ-NP-TV-XZ]{5})[A-Z2-7]{16}"
+# In "example.org:80?mail=a@b.org" the colon and the @ belong to a port and a query.
+_NOT_A_PORT = r"(?!(?:localhost|[\w-]{1,63}+\.[\w.-]{1,253}+):\d{1,5}+[?#,;|')])"
 # Each shape is bounded, or cannot fail after its open-ended run, or starts only where such a run
 # starts: matching is linear. Where a shape has a group, the group is the secret. Each starts
 # with a literal character, which lets the search pass over all others quickly.
 _SHAPES = re.compile(
     "|".join(
         [
-            r"A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
+            r"AKIA(?<!SLOVAKIA)[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
+            rf"ASIA{_RANDOM}(?![A-Z0-9])",
             *(rf"{s}(?i:ecret_?access_?key){_IS}([A-Za-z0-9/+]{{40,}})" for s in "Ss"),
             r"AccountKey=([A-Za-z0-9/+]{40,}=*)",  # Azure
             r"AIza[\w-]{35,}|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,}",  # Google
@@ -33,15 +43,17 @@ _SHAPES = re.compile(
             r"xox[abeprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}",  # Slack
             r"hooks\.slack\.com/services/([\w/]{20,})",
             r"sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}",  # Anthropic, OpenAI
-            rf"sk-{_BEGAN}(?=[\w-]{{0,60}}[A-Z0-9]|[a-z]{{32}})[\w-]{{20,}}",
+            rf"sk-{_BEGAN}{_NOT_WORDS}(?=[\w-]{{0,60}}[A-Z0-9]|[a-z]{{32}})[\w-]{{20,}}",
             *(rf"{s}k_(?:live|test)_[A-Za-z0-9]{{16,}}" for s in "sr"),  # Stripe
             r"whsec_[A-Za-z0-9]{24,}",
             r"hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{30,}",
             r"SG\.[\w-]{22}\.[\w-]{43,}",  # SendGrid
             rf"eyJ{_BEGAN}[\w-]{{8,}}+\.[\w-]{{2,}}+(?:\.[\w-]*)?",  # JSON Web Token
-            *(rf"{b}earer ([\w.~+/-]{{20,}}=*)" for b in "Bb"),
+            *(rf"{b}earer {_NOT_WORDS}([\w.~+/-]{{20,}}=*)" for b in "Bb"),
+            *(rf"{a}uthorization{_IS}[Bb]earer ([\w.~+/-]{{20,}}=*)" for a in "Aa"),
             *(rf"{a}uthorization{_IS}(?:Basic|[Tt]oken) ([\w.~+/-]{{8,}}=*)" for a in "Aa"),
-            r"://[^\s/:@]{0,256}+:([^\s/@\"]{1,256}+)@",  # a password in a URL
+            # A password in a URL.
+            rf"://{_NOT_A_PORT}[^\s/:@?#,|\"]{{0,256}}+:([^\s/@\"]{{1,256}}+)@",
         ]
     ),
     re.ASCII,

@@ -12,6 +12,7 @@ from tests.outputs.cells import Cell
 BODY = "Zq7" * 15
 SHAPES = [
     "AKIA" + "ZQ7Z" * 4,
+    "ASIA" + "ZQ7Z" * 4,
     *(start + BODY for start in ["sk-", "sk-ant-", "ghp_", "github_pat_", "glpat-", "xoxb-"]),
     *(start + BODY for start in ["AIza", "hf_", "npm_", "sk_live_", "Bearer ", "AccountKey="]),
     "aws_secret_access_key = " + BODY,
@@ -43,6 +44,37 @@ def test_known_shapes_are_masked_everywhere(token):
     assert "zq7" not in str(cell.everything).lower()
     assert result.stdout.startswith("before ") and result.stdout.endswith(" after\n")
     assert "redacted" in cell.codes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("ASIAPACIFICSALES2024", "ASIAREGIONSALESTOTAL", "EURASIAPACIFICSALESFY24"),
+        *("SLOVAKIA2024SALESREPORT1", "sk-Bratislava-North-2024"),
+        *("Bearer Certificates/Warrants", "bearer certificates/warrants."),
+        "Bearer Shares-Outstanding-2024",
+        *("http://example.org:80?mail=a@b.org", "http://localhost:8080#a@b.org"),
+        *("http://example.org:8080,ann@b.org", "https://example.org?to=mailto:a@b.org"),
+        "https://example.org,12:30,ann@b.org",
+    ],
+)
+def test_data_that_resembles_a_secret_is_unchanged(text):
+    assert Cell().print(text).end().stdout == text
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("Authorization: Bearer {}", "Correct-Horse-Battery-Staple"),
+        ("Bearer {}", "correct-horse-battery-staple"),
+        ("Bearer {}", "QwErTyUiOpAsDfGh/JkLzXcVbNm"),
+        ("https://admin:{}@example.org", "80?a#b"),
+        ("https://first.last:{}@example.org", "12345"),
+        ("id={}", "ASIA" + "WBTRKLEUOPAEIMNO"),
+    ],
+)
+def test_a_secret_that_resembles_data_is_masked(text, secret):
+    assert Cell().print(text.format(secret)).end().stdout == text.format("[redacted]")
 
 
 def test_ordinary_text_is_left_alone():
