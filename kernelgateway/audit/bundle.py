@@ -6,7 +6,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -25,15 +25,15 @@ _LARGEST_INFLATED_NOTEBOOK = 1 << 30
 _MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
-def write(folder: Path, notebook: Iterable[bytes], files: Iterable[Path]) -> Path:
-    """Make a new zip in `folder`. Each of `files` is named by its hash."""
+def write(folder: Path, notebook: Iterable[bytes], files: Mapping[str, Iterable[bytes]]) -> Path:
+    """Make a new zip in `folder`. `files` gives each file's bytes by its hash."""
+    members = {_NOTEBOOK: notebook} | {f"files/{sha256}": data for sha256, data in files.items()}
     descriptor, name = tempfile.mkstemp(dir=folder, suffix=".zip")
     try:
         with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-            with archive.open(_NOTEBOOK, "w", force_zip64=True) as member:
-                member.writelines(notebook)
-            for path in files:
-                archive.write(path, f"files/{path.name}")
+            for member_name, chunks in members.items():
+                with archive.open(member_name, "w", force_zip64=True) as member:
+                    member.writelines(chunks)
     except BaseException:
         os.unlink(name)
         raise

@@ -9,9 +9,12 @@ from kernelgateway.audit import canonical, chain, schema
 from kernelgateway.audit.chain import Head, Seal
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook import Part
+from kernelgateway.audit.recorded_files import Kind, deleted_by, files_of
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.events import Event
 
+_EVENTS_IN_ONE_STEP = 200
+_BYTES_IN_ONE_STEP = 1 << 20
 # An id names a file, and a cell's id is also its id in the notebook.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -27,7 +30,14 @@ def altered(conversation: str, how: str) -> Unavailable:
 
 
 def seal_of(row: Row) -> Seal:
-    head = Head(row["conversation"], row["length"], row["hash"], bool(row["ended"]), row["format"])
+    """`check` also reads databases that have not been migrated, and so have no `format`."""
+    head = Head(
+        row["conversation"],
+        row["length"],
+        row["hash"],
+        bool(row["ended"]),
+        dict(row).get("format", 1),
+    )
     return Seal(head, row["key"], row["signature"])
 
 
@@ -140,10 +150,13 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
             name,
         )
 
-    def version(kind: str, file: events.InputAdded | events.StoredFile, withheld: bool) -> None:
-        retire(kind, file.name)
-        values = (kind, file.name, file.sha256, withheld, file.model_dump_json())
-        run("REPLACE INTO files VALUES (?, ?, ?, ?, 1, ?, ?)", *values)
+    for name in deleted_by(event):
+        retire("artifact", name)
+    for file in files_of(event):
+        retire(file.kind, file.name)
+        details = file.details.model_dump_json() if file.details else None
+        values = (file.kind, file.name, file.sha256, bool(details), file.withheld, details)
+        run("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
 
     match event:
         case events.CellSubmitted():
@@ -155,19 +168,11 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
         case events.CellFinished():
             run("DELETE FROM open_cells WHERE conversation = ? AND cell = ?", event.cell)
             facet("status", event.status)
-            for name in event.deleted:
-                retire("artifact", name)
-            for file in event.files:
-                version("artifact", file, file.withheld is not None)
         case events.ApprovalRequested() | events.ApprovalDecided():
             waiting = isinstance(event, events.ApprovalRequested)
             change = "UPDATE open_cells SET waiting = ?3 WHERE conversation = ?1 AND cell = ?2"
             run(change, event.cell, waiting)
             facet("status", "pending_approval")
-        case events.InputAdded():
-            version("input", event, False)
-        case events.CallFinished(reply=None):
-            run("REPLACE INTO files VALUES (?, 'reply', '', ?, 0, 0, NULL)", event.reply_sha256)
         case events.ConversationStarted():
             columns: dict[str, object] = {
                 "id": conversation,
@@ -181,10 +186,17 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
                 "metadata": canonical.dumps(event.metadata),
             }
             _put(database, "INSERT INTO conversations", columns)
+            if event.parent:
+                run("INSERT INTO half_made VALUES (?)")
             facet("model", event.model)
         case events.ConversationEnded():
             run("UPDATE conversations SET ended = ?2 WHERE id = ?1", time)
             run("DELETE FROM open_cells WHERE conversation = ?")
+            made_whole(database, conversation)
+
+
+def made_whole(database: Connection, conversation: str) -> None:
+    database.execute("DELETE FROM half_made WHERE conversation = ?", (conversation,))
 
 
 def log_read(database: Connection, conversation: str, caller: str, what: str) -> None:
@@ -207,12 +219,43 @@ def notebook_saved(database: Connection, seal: Seal, outline: Sequence[Part]) ->
 def delete(database: Connection, conversation: str) -> None:
     """The log of reads stays: it holds no content, and a purge must not hide who looked."""
     database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
+    database.execute("INSERT OR IGNORE INTO being_purged VALUES (?)", (conversation,))
+    forget_files(database, conversation)
     for table in schema.OF_A_CONVERSATION:
         database.execute(f"DELETE FROM {table} WHERE conversation = ?", (conversation,))
 
 
+def forget_files(database: Connection, conversation: str, kind: Kind | None = None) -> None:
+    """Of one kind, or all. Each is deleted soon after the commit, unless something uses it."""
+    rows = "FROM files WHERE conversation = ?1 AND (?2 IS NULL OR kind = ?2)"
+    values = (conversation, kind)
+    database.execute(f"INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 {rows}", values)
+    database.execute(f"DELETE {rows}", values)
+
+
+def files_deleted(database: Connection, rows: Sequence[int]) -> None:
+    database.executemany("DELETE FROM files_to_delete WHERE id = ?", ((row,) for row in rows))
+
+
+def delete_some_events(database: Connection, conversation: str) -> bool:
+    """Whether more are left. A step is small: it holds up appends, and may need the reserve."""
+    query = "SELECT rowid, length(body) FROM events WHERE conversation = ? LIMIT ?"
+    rows = database.execute(query, (conversation, _EVENTS_IN_ONE_STEP)).fetchall()
+    deleted = 0
+    for row, size in rows:
+        deleted += size
+        database.execute("DELETE FROM events WHERE rowid = ?", (row,))
+        if deleted > _BYTES_IN_ONE_STEP:
+            return True
+    if len(rows) == _EVENTS_IN_ONE_STEP:
+        return True
+    database.execute("DELETE FROM being_purged WHERE id = ?", (conversation,))
+    return False
+
+
 def forget_reads(database: Connection, before: str) -> None:
     database.execute(
-        "DELETE FROM reads WHERE time < ? AND conversation NOT IN (SELECT id FROM conversations)",
+        "DELETE FROM reads WHERE time < ?"
+        " AND NOT EXISTS (SELECT 1 FROM conversations WHERE id = conversation)",
         (before,),
     )

@@ -46,6 +46,30 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """For a database that a gateway may be using. Its folder is left as it was found."""
+    if path.with_name(f"{path.name}-wal").exists():
+        how = "mode=ro"  # or closing it would fold the log into the database
+    elif os.access(path.parent, os.W_OK):
+        how = "mode=rw"  # or it could not remove the empty log that it makes
+    else:
+        how = "immutable=1"
+    database = sqlite3.connect(f"{path.absolute().as_uri()}?{how}", isolation_level=None, uri=True)
+    database.row_factory = sqlite3.Row
+    return database
+
+
+def version_of(database: sqlite3.Connection, path: Path, newest: int) -> int:
+    found: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if found > newest:
+        raise Conflict(
+            "newer_data_folder",
+            f"{path} has schema version {found}, and this release knows versions up to "
+            f"{newest}. Use a newer kernelgateway.",
+        )
+    return found
+
+
 def open_database(path: Path, *steps: str) -> sqlite3.Connection:
     """A connection for durable writes, to a database that is made if it is missing.
 
@@ -58,13 +82,7 @@ def open_database(path: Path, *steps: str) -> sqlite3.Connection:
         path.touch(mode=0o600)
     database = connect(path)
     try:
-        found = database.execute("PRAGMA user_version").fetchone()[0]
-        if found > version:
-            raise Conflict(
-                "newer_data_folder",
-                f"{path} has schema version {found}, and this release knows versions up to "
-                f"{version}. Use a newer kernelgateway.",
-            )
+        found = version_of(database, path, version)
         for setting in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
             database.execute(f"PRAGMA {setting}")
         if found < version:

@@ -12,11 +12,15 @@ from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.readers import Readers, paced
 
 FOREGROUND_REST = 0.00005
+LEAST_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Export:
-    """`chunks` reads the entries again as it goes, and raises if they have been purged since."""
+    """`chunks` reads the entries again as it goes, and raises if they have been purged since.
+
+    Only the last chunk may be shorter than `LEAST_CHUNK_BYTES`.
+    """
 
     seal: Seal
     outline: list[Part]
@@ -24,21 +28,22 @@ class Export:
 
 
 class Exporter:
-    def __init__(self, keys: Keys, readers: Readers) -> None:
-        self._keys, self._readers = keys, readers
-        # Set when the record closes: nothing is left to make way for.
-        self.hurry = threading.Event()
+    def __init__(self, keys: Keys, readers: Readers, closing: threading.Event) -> None:
+        self._keys, self._readers, self._closing = keys, readers, closing
 
-    def entries(self, database: Connection, conversation: str) -> list[Entry]:
+    def entries(self, database: Connection, conversation: str, bulk: bool) -> list[Entry]:
         links = queries.links(database, queries.seal(database, conversation, self._keys))
-        return [Entry.of(link) for link in paced(links, FOREGROUND_REST, self.hurry)]
+        return [
+            Entry.of(link if bulk else without_bulk(link))
+            for link in paced(links, FOREGROUND_REST, self._closing)
+        ]
 
     def export(
         self, database: Connection, conversation: str, rest: float = FOREGROUND_REST
     ) -> Export:
         """The whole chain is checked before this returns. The chunks do not need `database`."""
         seal = queries.seal(database, conversation, self._keys)
-        checked = paced(queries.links(database, seal), rest, self.hurry)
+        checked = paced(queries.links(database, seal), rest, self._closing)
         links = [without_bulk(link) for link in checked]
         if seal.head.format == 1:
             outline = format_1.outline(links, seal)
@@ -51,7 +56,7 @@ class Exporter:
                 return queries.link(database, conversation, link["seq"], link["hash"])
 
         chunks = notebook.chunks(seal, outline, links, whole)
-        return Export(seal, outline, paced(chunks, rest, self.hurry))
+        return Export(seal, outline, _gathered(paced(chunks, rest, self._closing)))
 
     def _signed_outline(
         self, database: Connection, seal: Seal, links: list[Link]
@@ -66,12 +71,29 @@ class Exporter:
         return self._keys.seal(replace(seal.head, outline=notebook.outline_hash(outline))), outline
 
 
+def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    parts, size = [], 0
+    for chunk in chunks:
+        parts.append(chunk)
+        size += len(chunk)
+        if size >= LEAST_CHUNK_BYTES:
+            yield b"".join(parts)
+            parts, size = [], 0
+    yield b"".join(parts)
+
+
 def without_bulk(link: Link) -> Link:
-    """An entry without the code, output and replies, which the sheet and notes do not show."""
-    event = {key: value for key, value in link["event"].items() if key not in ("text", "reply")}
-    if event["type"] == "cell_submitted":
-        del event["code"]
-    elif event["type"] == "cell_finished":
-        for key in ("outputs", "cleared"):
-            event[key] = [{"output_type": output.get("output_type")} for output in event[key]]
+    """An entry whose code, outputs and reply are emptied. The sheet and notes show none of them."""
+    event = dict(link["event"])
+    match event["type"]:
+        case "cell_submitted":
+            event["code"] = ""
+        case "cell_finished":
+            event["text"] = ""
+            for key in ("outputs", "cleared"):
+                event[key] = [{"output_type": output.get("output_type")} for output in event[key]]
+        case "call_finished" if event["reply"]:
+            event["reply"] = ""
+        case "inspection_finished":
+            event["reply"] = {}
     return {**link, "event": event}

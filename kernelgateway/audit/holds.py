@@ -2,65 +2,82 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgateway.events import CallFinished, CellFinished, Event, InputAdded
-from kernelgateway.files.blobs import Blobs
+from kernelgateway.audit.recorded_files import files_of
+from kernelgateway.events import Event
+from kernelgateway.files.blobs import Blobs, is_sha256
 
 # A file that was kept and then never recorded becomes garbage after this long.
 _HOLD_SECONDS = 3600
-# A file's time comes from a clock that may lag behind time.time() by a tick.
-_TICK_SECONDS = 0.02
+_MARKS = "unrecorded"
+
+
+def is_marked(data_dir: Path, sha256: str) -> bool:
+    return (data_dir / _MARKS / sha256).exists()
+
+
+@dataclass
+class _Hold:
+    keepers: int = 0
+    until: float = 0.0
+
+    @property
+    def lasts(self) -> bool:
+        return self.keepers > 0 and time.monotonic() < self.until
 
 
 class HeldBlobs(Blobs):
-    """Each keeping of a file holds it, until an event that names it has been committed."""
+    """Each keeping of a file holds it, until an event that names it has been committed.
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._holds: OrderedDict[str, tuple[int, float]] = OrderedDict()
+    A hold also leaves an empty file under `unrecorded/`. After a crash, that mark tells a file
+    that never reached the record, and may go, from one that the record has lost.
+    """
+
+    def __init__(self, data_dir: Path) -> None:
+        super().__init__(data_dir / "files")
+        self._marks = data_dir / _MARKS
+        self._marks.mkdir(mode=0o700, exist_ok=True)
+        self._holds = {m.name: _Hold() for m in self._marks.iterdir() if is_sha256(m.name)}
         self._holding = threading.Lock()
 
     def _adopt(self, source: Path, sha256: str) -> None:
         with self._holding:
-            self._drop_lapsed()
-            count, _ = self._holds.pop(sha256, (0, 0.0))
-            self._holds[sha256] = (count + 1, time.monotonic() + _HOLD_SECONDS)
+            (self._marks / sha256).touch(mode=0o600)
+            hold = self._holds.setdefault(sha256, _Hold())
+            hold.keepers += 1
+            hold.until = time.monotonic() + _HOLD_SECONDS
         super()._adopt(source, sha256)
 
-    def release(self, recorded: Iterable[Event]) -> None:
+    def release(self, events: Iterable[Event], *, recorded: bool = False) -> None:
+        """Unless they were `recorded`, the files of these events go if nothing else uses them."""
+        for file in (file for event in events for file in files_of(event)):
+            with self._holding:
+                if hold := self._holds.get(file.sha256):
+                    hold.keepers = max(0, hold.keepers - 1)
+                    if recorded and not hold.keepers:
+                        self._unmark(file.sha256)
+
+    def delete_unused(self, hashes: Iterable[str], used: Callable[[str], bool]) -> set[str]:
+        """Of `hashes`, and of the files whose hold has run out. Gives those still held. Blocks."""
         with self._holding:
-            for sha256 in (sha256 for event in recorded for sha256 in _files_of(event)):
-                count, deadline = self._holds.get(sha256, (0, 0.0))
-                if count > 1:
-                    self._holds[sha256] = (count - 1, deadline)
-                elif count:
-                    del self._holds[sha256]
+            lapsed = {sha256 for sha256, hold in self._holds.items() if not hold.lasts}
+        held = set()
+        for sha256 in lapsed.union(hashes):
+            with self._holding:
+                # The hold is asked first, since it ends only once `used` would say yes.
+                if self._holds.get(sha256, _Hold()).lasts:
+                    held.add(sha256)
+                    continue
+                if not used(sha256):
+                    self._delete(sha256)
+                self._unmark(sha256)
+        return held
 
-    def delete_unrecorded(self, recorded: Callable[[str], bool]) -> None:
-        """Blocks. The hold is asked first, since it ends only once `recorded` would say yes."""
-        with self._holding:
-            self._drop_lapsed()
-        time.sleep(_TICK_SECONDS)
-        self.delete_unused(lambda sha256: self._held(sha256) or recorded(sha256), _TICK_SECONDS)
-
-    def _held(self, sha256: str) -> bool:
-        with self._holding:
-            return sha256 in self._holds
-
-    def _drop_lapsed(self) -> None:
-        while self._holds and next(iter(self._holds.values()))[1] < time.monotonic():
-            self._holds.popitem(last=False)
-
-
-def _files_of(event: Event) -> list[str]:
-    match event:
-        case InputAdded():
-            return [event.sha256]
-        case CellFinished():
-            return [file.sha256 for file in event.files]
-        case CallFinished(reply=None):
-            return [event.reply_sha256]
-    return []
+    def _unmark(self, sha256: str) -> None:
+        if self._holds.pop(sha256, None):
+            with suppress(OSError):  # a mark that stays is cleared at the next start
+                (self._marks / sha256).unlink()

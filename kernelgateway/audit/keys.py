@@ -1,14 +1,11 @@
 """The signing key, and the public keys that a data folder has signed with."""
 
-import base64
-import os
+import logging
 from pathlib import Path
 
-from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from kernelgateway.audit.chain import Head, Seal, digest
 from kernelgateway.audit.disk import write_whole
@@ -17,50 +14,52 @@ from kernelgateway.errors import Invalid
 _NONCE_BYTES = 12
 
 
-class Keys:
-    """Signs heads, and knows its own seals from those that were put into the database."""
+log = logging.getLogger(__name__)
+
+
+class PublicKeys:
+    """Tells the folder's own seals from those that were put into the database."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir / "public-keys"
+        self.fingerprints = {path.stem for path in self._folder.glob("*.pem")}
+
+    def made(self, seal: Seal) -> bool:
+        return seal.holds() and digest(seal.key) in self.fingerprints
+
+
+class Keys(PublicKeys):
+    """Also signs. Without `signing_key` it uses the folder's own, and makes one if need be."""
 
     def __init__(self, data_dir: Path, signing_key: Path | None) -> None:
-        if signing_key is None:
-            signing_key = data_dir / "signing-key.pem"
-            if not signing_key.exists():
-                write_whole(signing_key, _new_private_pem())
-        self._private = _read_private(signing_key)
+        super().__init__(data_dir)
+        path = signing_key or data_dir / "signing-key.pem"
+        missing = signing_key is None and not path.exists()
+        if missing:
+            write_whole(path, _new_private_pem())
+        self._private = _read_private(path)
         public = self._private.public_key()
         self._public = public.public_bytes_raw()
         self.public_pem = public.public_bytes(
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
-        folder = data_dir / "public-keys"
-        folder.mkdir(mode=0o700, exist_ok=True)
-        self._known = {path.stem for path in folder.glob("*.pem")}
         self.fingerprint = digest(self._public)
-        if self.fingerprint not in self._known:
-            write_whole(folder / f"{self.fingerprint}.pem", self.public_pem)
-            self._known.add(self.fingerprint)
+        if self.fingerprint in self.fingerprints:
+            return
+        if self.fingerprints:
+            log.warning(
+                "The signing key %s %s. Notebooks that it signs do not verify with an earlier "
+                "public key: give reviewers the new one, %s, or put the old signing key back.",
+                path,
+                "was missing, so a new one was made" if missing else "is new to this data folder",
+                self._folder / f"{self.fingerprint}.pem",
+            )
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        write_whole(self._folder / f"{self.fingerprint}.pem", self.public_pem)
+        self.fingerprints.add(self.fingerprint)
 
     def seal(self, head: Head) -> Seal:
         return Seal(head, self._public, self._private.sign(head.statement()))
-
-    def made(self, seal: Seal) -> bool:
-        return seal.holds() and digest(seal.key) in self._known
-
-    def encrypt(self, data: bytes, tenant: str) -> str:
-        """For what a conversation needs after a restart, and no reader of its record may see."""
-        nonce = os.urandom(_NONCE_BYTES)
-        return base64.b64encode(nonce + self._cipher(tenant).encrypt(nonce, data, None)).decode()
-
-    def decrypt(self, encrypted: str, tenant: str) -> bytes | None:
-        """None unless this signing key encrypted it, for this tenant."""
-        try:
-            raw = base64.b64decode(encrypted)
-            return self._cipher(tenant).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], None)
-        except (ValueError, InvalidTag):
-            return None
-
-    def _cipher(self, tenant: str) -> AESGCM:
-        derivation = HKDF(hashes.SHA256(), 32, None, f"kernelgateway secrets {tenant}".encode())
-        return AESGCM(derivation.derive(self._private.private_bytes_raw()))
 
 
 def raw_public_key(pem: bytes) -> bytes:

@@ -83,7 +83,8 @@ class NotebookFiles:
                     message = f"End the conversation {conversation} before you purge it."
                     raise Conflict("conversation_open", message)
             path.unlink(missing_ok=True)
-            self._writer.submit(partial(changes.delete, conversation=conversation)).result()
+            deletion = partial(changes.delete, conversation=conversation)
+            self._writer.submit(deletion, vital=True).result()
 
     def can_grow(self, database: Connection, conversation: str) -> bool:
         """A chain whose head no key of ours signed takes no event, not even its end."""
@@ -91,11 +92,10 @@ class NotebookFiles:
 
     def close(self) -> None:
         self._closing.set()
-        self._exporter.hurry.set()
         self._thread.join()
         # Through the writer, in order to come after every append that is still queued.
         try:
-            stale = self._writer.submit(queries.stale_notebooks).result()
+            stale = self._writer.submit(queries.stale_notebooks, vital=True).result()
         except Refusal as refusal:
             log.error("Cannot save the last notebooks: %s", refusal)
         else:

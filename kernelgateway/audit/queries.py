@@ -14,8 +14,9 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from kernelgateway.audit import canonical, chain, changes
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
-from kernelgateway.audit.keys import Keys
+from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.notebook import Part
+from kernelgateway.audit.recorded_files import EXPORTED, described
 from kernelgateway.errors import Invalid
 from kernelgateway.events import ConversationStarted, Finding, InputAdded, StoredFile
 from kernelgateway.results import Status
@@ -102,7 +103,7 @@ def head(database: Connection, conversation: str) -> Row:
     return row
 
 
-def seal(database: Connection, conversation: str, keys: Keys) -> Seal:
+def seal(database: Connection, conversation: str, keys: PublicKeys) -> Seal:
     found = changes.seal_of(head(database, conversation))
     if not keys.made(found):
         raise changes.altered(conversation, "its head is not one that this gateway signed")
@@ -193,10 +194,31 @@ def find_file(database: Connection, conversation: str, name: str, sha256: str) -
     return StoredFile.model_validate_json(row[0]) if row else None
 
 
-def exportable_files(database: Connection, conversation: str) -> list[str]:
-    """Bytes that were withheld under one name do not leave under another."""
-    query = "SELECT sha256 FROM files WHERE conversation = ? GROUP BY 1 HAVING NOT max(withheld)"
-    return [sha256 for (sha256,) in database.execute(query, (conversation,))]
+def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
+    """By hash, what to call each. Bytes withheld under one name do not leave under another."""
+    query = (
+        "SELECT sha256, kind, name, max(withheld) FROM files"
+        f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) GROUP BY 1"
+    )
+    rows = database.execute(query, (conversation, *EXPORTED))
+    return {sha256: described(kind, name) for sha256, kind, name, withheld in rows if not withheld}
+
+
+def files_to_delete(database: Connection) -> dict[int, str]:
+    return dict(map(tuple, database.execute("SELECT id, sha256 FROM files_to_delete")))
+
+
+def being_purged(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT id FROM being_purged")]
+
+
+def half_made(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT conversation FROM half_made")]
+
+
+def exists(database: Connection, conversation: str) -> bool:
+    query = "SELECT 1 FROM conversations WHERE id = ?"
+    return bool(database.execute(query, (conversation,)).fetchall())
 
 
 def uses_file(database: Connection, sha256: str) -> bool:

@@ -1,20 +1,34 @@
-"""A data folder: every conversation's events, files and notebook."""
+"""The one interface to the record: every conversation's events, files and notebook.
+
+Nothing outside this package sees a table or a connection. Stored files are behind `Record.blobs`.
+"""
 
 import asyncio
+import errno
+import logging
 import sqlite3
-import time
-from collections.abc import Callable
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
-
-from kernelgateway.audit import bundle, chain, changes, disk, queries, schema, writer
+from kernelgateway.audit import (
+    bundle,
+    chain,
+    changes,
+    disk,
+    inventory,
+    queries,
+    reserve,
+    schema,
+    writer,
+)
 from kernelgateway.audit.chain import Entry
+from kernelgateway.audit.deletion import Deleter
 from kernelgateway.audit.export import Exporter
 from kernelgateway.audit.holds import HeldBlobs
 from kernelgateway.audit.keys import Keys
@@ -27,13 +41,21 @@ from kernelgateway.audit.queries import (
     Read,
 )
 from kernelgateway.audit.readers import Readers
-from kernelgateway.errors import Conflict, NotFound, Unavailable
-from kernelgateway.events import ConversationEnded, Event, StoredFile
+from kernelgateway.errors import NotFound, Refusal, Unavailable
+from kernelgateway.events import (
+    ApprovalDecided,
+    ArtifactDownloaded,
+    ConversationEnded,
+    Event,
+    StoredFile,
+)
 
 __all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
-_TRIES_TO_EMPTY_THE_LOG = 100
+_UPKEEP_SECONDS = 1.0
 
 
 class Record:
@@ -43,48 +65,90 @@ class Record:
     """
 
     def __init__(self, data_dir: Path, signing_key: Path | None = None) -> None:
-        self._path = data_dir / "record.db"
+        self._path = data_dir / inventory.DATABASE
         self._bundles = data_dir / "bundles"
         self._closing: asyncio.Future[None] | None = None
         try:
             with ExitStack() as opened:
                 self._open(data_dir, signing_key, opened)
                 self._opened = opened.pop_all()
-        except filelock.Timeout:
-            message = f"Another gateway is using the data folder {data_dir}."
-            raise Conflict("data_folder_in_use", message) from None
         except (OSError, sqlite3.Error) as error:
-            message = f"Cannot open the data folder {data_dir}: {error}."
+            cause = "the disk is full" if reserve.is_full(data_dir) else error
+            message = f"Cannot open the data folder {data_dir}: {cause}."
             raise Unavailable("data_folder_unusable", message) from error
 
     def _open(self, data_dir: Path, signing_key: Path | None, opened: ExitStack) -> None:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = data_dir / "gateway.lock"
-        opened.enter_context(filelock.FileLock(lock, timeout=0, mode=0o600, thread_local=False))
-        database = disk.open_database(self._path, *schema.STEPS)
+        opened.enter_context(inventory.locked(data_dir))
+        self._reserve = reserve.Reserve(data_dir)
+        opened.callback(self._reserve.close)
+        with self._reserve.lent(to_start=True):
+            inventory.refuse_after_a_loss(data_dir)
+            database = opened.enter_context(closing(disk.open_database(self._path, *schema.STEPS)))
+            counter = opened.enter_context(closing(inventory.CommitCounter(data_dir, database)))
+            keys = Keys(data_dir, signing_key)
+            self.blobs = HeldBlobs(data_dir)
+            self.blobs.sweep()
+            self._bundles.mkdir(mode=0o700, exist_ok=True)
+            for abandoned in self._bundles.iterdir():
+                abandoned.unlink()
         self.owner: str = database.execute("SELECT owner FROM folder").fetchone()[0]
-        self._writer = writer.Writer(database)
-        opened.callback(self._writer.close)
-        self._readers = Readers(self._path)
-        opened.callback(self._readers.close)
-
-        keys = Keys(data_dir, signing_key)
         self.public_key_pem = keys.public_pem
         self._appender = changes.Appender(keys)
-        self.blobs = HeldBlobs(data_dir / "files")
-        self.blobs.sweep()
-        self._bundles.mkdir(mode=0o700, exist_ok=True)
-        for abandoned in self._bundles.iterdir():
-            abandoned.unlink()
-        self._exporter = Exporter(keys, self._readers)
+        self._writer = opened.enter_context(
+            closing(writer.Writer(database, counter, self._reserve))
+        )
+        self._readers = opened.enter_context(closing(Readers(self._path)))
+
+        self._stopping = threading.Event()
+        self._exporter = Exporter(keys, self._readers, self._stopping)
         self._notebook_files = NotebookFiles(
             data_dir / "notebooks", keys, self._readers, self._writer, self._exporter
         )
         opened.callback(self._notebook_files.close)
+        self._deleter = Deleter(
+            self._readers, self._writer, self.blobs, self._notebook_files, self._stopping
+        )
+        self._upkeep_failed = False
+        self._keep_up()
 
-        # Apart, so that exports never take the threads that a cell's look-ups need.
+        # Apart, so that a cell's look-ups, an ending and a purge never wait behind exports.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
         self._long = opened.enter_context(ThreadPoolExecutor(3, "record-long"))
+        self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
+        self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
+        upkeep = threading.Thread(target=self._keep_up_until_closed, name="record-upkeep")
+        upkeep.daemon = True
+        upkeep.start()
+        opened.callback(upkeep.join)
+        opened.callback(self._stopping.set)
+
+    def _keep_up_until_closed(self) -> None:
+        while not self._stopping.wait(_UPKEEP_SECONDS):
+            self._keep_up()
+
+    def _keep_up(self) -> None:
+        try:
+            self._deleter.finish()
+            self._reserve.refill()
+            if self._writer.failing:
+                self._writer.submit(lambda _: None).result()  # to learn that the disk works again
+        except Exception as error:
+            if not self._upkeep_failed:
+                expected = isinstance(error, OSError | Refusal)
+                log.error("The data folder fails: %s", error, exc_info=not expected)
+            self._upkeep_failed = True
+        else:
+            self._upkeep_failed = False
+
+    @property
+    def problem(self) -> Unavailable | None:
+        """Why events cannot be stored now, if they cannot. It names no path."""
+        if self._reserve.disk_is_full:
+            return _disk_full()
+        if self._writer.failing:
+            return Unavailable("record_unwritable", "The record cannot be written.")
+        return None
 
     async def close(self) -> None:
         """Finish what is queued, bring every notebook file up to date, and free the folder."""
@@ -101,23 +165,28 @@ class Record:
 
         def committed(appended: Future[int]) -> None:
             if appended.exception() is None:
-                self.blobs.release(events)
+                self.blobs.release(events, recorded=True)
                 self._notebook_files.changed(conversation, appended.result())
 
         appended = self._writer.submit(
-            lambda database: self._appender.append(database, conversation, events)
+            lambda database: self._appender.append(database, conversation, events),
+            vital=any(map(_is_vital, events)),
         )
         appended.add_done_callback(committed)
         await asyncio.wrap_future(appended)
         if not self._closing and any(isinstance(event, ConversationEnded) for event in events):
-            await self._run(self._long, partial(self._notebook_files.save, conversation))
+            await self._run(self._endings, partial(self._notebook_files.save, conversation))
 
     async def entries(self, conversation: str, *types: Any) -> list[Entry]:
         """Those of the given event classes, or else all, checked against the signed head."""
         if types:
             names = [kind.model_fields["type"].default for kind in types]
             return await self._ask(queries.of_types, conversation, names)
-        return await self._ask(self._exporter.entries, conversation, pool=self._long)
+        return await self._ask(self._exporter.entries, conversation, True, pool=self._long)
+
+    async def entries_without_bulk(self, conversation: str) -> list[Entry]:
+        """All, and checked, but with their code, outputs and replies emptied as they are read."""
+        return await self._ask(self._exporter.entries, conversation, False, pool=self._long)
 
     async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
         return await self._ask(queries.cell, conversation, cell_id)
@@ -135,6 +204,14 @@ class Record:
     async def unfinished(self) -> list[tuple[str, str]]:
         """(conversation, cell) of cells that have no result and wait for no approval."""
         return await self._ask(queries.unfinished)
+
+    async def half_made(self) -> list[str]:
+        """Open forks and replays for which `made_whole` has not been called."""
+        return await self._ask(queries.half_made)
+
+    async def made_whole(self, conversation: str) -> None:
+        change = partial(changes.made_whole, conversation=conversation)
+        await asyncio.wrap_future(self._writer.submit(change))
 
     async def pending_approvals(self, tenant: str | None) -> list[PendingApproval]:
         """Of one tenant, or of all."""
@@ -180,11 +257,13 @@ class Record:
         return await self._ask(queries.open_with_key, tenant, user, key)
 
     async def notebook(self, conversation: str) -> bytes:
-        return await self._ask(self._notebook, conversation, pool=self._long)
+        return b"".join([chunk async for chunk in self.notebook_chunks(conversation)])
 
-    def _notebook(self, database: sqlite3.Connection, conversation: str) -> bytes:
-        chunks = self._exporter.export(database, conversation).chunks
-        return b"".join(chunks)
+    async def notebook_chunks(self, conversation: str) -> AsyncIterator[bytes]:
+        """The chain is checked before the first chunk. No thread waits for a slow reader."""
+        export = await self._ask(self._exporter.export, conversation, pool=self._long)
+        while chunk := await self._run(self._long, partial(_next_chunk, export.chunks)):
+            yield chunk
 
     async def bundle(self, conversation: str) -> Path:
         """A temporary zip of the notebook and its files. The caller deletes it."""
@@ -198,8 +277,14 @@ class Record:
     def _bundle(self, conversation: str) -> Path:
         with self._readers.snapshot() as database:
             chunks = self._exporter.export(database, conversation).chunks
-            hashes = queries.exportable_files(database, conversation)
-        return bundle.write(self._bundles, chunks, map(self.blobs.path, hashes))
+            named = queries.exportable_files(database, conversation)
+        files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in named.items()}
+        try:
+            return bundle.write(self._bundles, chunks, files)
+        except NotFound as missing:
+            if missing.code != "file_not_found":
+                raise
+            raise Unavailable("storage_failed", missing.message) from None
 
     def _discard_bundle(self, making: asyncio.Future[Path]) -> None:
         if not making.cancelled() and making.exception() is None:
@@ -207,7 +292,7 @@ class Record:
 
     async def log_read(self, conversation: str, caller: str, what: str) -> None:
         change = partial(changes.log_read, conversation=conversation, caller=caller, what=what)
-        await asyncio.wrap_future(self._writer.submit(change))
+        await asyncio.wrap_future(self._writer.submit(change, vital=True))
 
     async def reads(self, conversation: str) -> list[Read]:
         """The log of reads, oldest first. It outlives a purge."""
@@ -215,46 +300,11 @@ class Record:
 
     async def purge(self, conversation: str) -> None:
         """Delete an ended conversation, with the files that nothing else uses."""
-        await self._run(self._long, partial(self._purge, conversation))
-
-    def _purge(self, conversation: str) -> None:
-        self._notebook_files.purge(conversation)
-        self._erase()
+        await self._run(self._deletions, partial(self._deleter.purge, conversation))
 
     async def expire(self, days: float) -> list[str]:
         """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids."""
-        return await self._run(self._long, partial(self._expire, _ago(days)))
-
-    def _expire(self, before: str) -> list[str]:
-        with self._readers.snapshot() as database:
-            old = queries.ended_before(database, before)
-            idle = queries.idle_before(database, before)
-            old += [each for each in idle if not self._notebook_files.can_grow(database, each)]
-        expired = []
-        for conversation in old:
-            if self._closing:
-                break
-            with suppress(NotFound):
-                self._notebook_files.purge(conversation)
-                expired.append(conversation)
-        self._writer.submit(partial(changes.forget_reads, before=before)).result()
-        self._erase()
-        return expired
-
-    def _erase(self) -> None:
-        with self._readers.connection() as database:
-            self.blobs.delete_unrecorded(partial(queries.uses_file, database))
-            # Deleted rows linger in the write-ahead log. Emptying it stalls the writer while it
-            # waits for readers, so each try gives way at once.
-            database.execute("PRAGMA busy_timeout=0")
-            try:
-                for _ in range(_TRIES_TO_EMPTY_THE_LOG):
-                    [(busy, _, _)] = database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                    if not busy or self._closing:
-                        break
-                    time.sleep(0.05)
-            finally:
-                database.execute("PRAGMA busy_timeout=5000")
+        return await self._run(self._deletions, partial(self._deleter.expire, _ago(days)))
 
     async def idle_since(self, days: float) -> list[str]:
         """Open conversations that have had no event for `days`."""
@@ -275,7 +325,23 @@ class Record:
         try:
             return await asyncio.wrap_future(pool.submit(work))
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise _disk_full() from error
             raise Unavailable("storage_failed", f"The data folder failed: {error}.") from error
+
+
+def _next_chunk(chunks: Iterator[bytes]) -> bytes:
+    return next(chunks, b"")
+
+
+def _is_vital(event: Event) -> bool:
+    """What must be recorded before a conversation can be saved elsewhere and purged."""
+    expired = isinstance(event, ApprovalDecided) and event.decision == "expired"
+    return expired or isinstance(event, ConversationEnded | ArtifactDownloaded)
+
+
+def _disk_full() -> Unavailable:
+    return Unavailable("disk_full", "The gateway's disk is full.")
 
 
 def _ago(days: float) -> str:

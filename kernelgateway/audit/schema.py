@@ -67,6 +67,17 @@ _VERSION_2 = """
 -- The format of the signed statement. It becomes 2 with a conversation's next event.
 ALTER TABLE heads ADD COLUMN format INTEGER NOT NULL DEFAULT 1;
 
+-- Also kept in a file beside the database, which shows when the database has lost some.
+ALTER TABLE folder ADD COLUMN commits INTEGER NOT NULL DEFAULT 0;
+
+-- What is left to delete: files, unless something uses them again, and purged chains' events.
+CREATE TABLE files_to_delete (id INTEGER PRIMARY KEY AUTOINCREMENT, sha256 TEXT NOT NULL);
+CREATE TABLE being_purged (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE INDEX reads_by_time ON reads (time);
+
+-- Forks and replays that are still being filled from their parents.
+CREATE TABLE half_made (conversation TEXT PRIMARY KEY) WITHOUT ROWID;
+
 -- The sheet and notes as they were last saved and signed, when the chain had `length` entries.
 CREATE TABLE outlines (
     conversation TEXT PRIMARY KEY, length INTEGER NOT NULL, key BLOB NOT NULL,
@@ -87,14 +98,14 @@ CREATE INDEX conversations_by_user ON conversations (tenant, claimed_user, creat
 
 STEPS = (_VERSION_1, _VERSION_2)
 
-# The tables from which a purge deletes a conversation's rows.
+# The tables from which a purge deletes a conversation's rows at once. Its `events` follow.
 OF_A_CONVERSATION = (
     "heads",
-    "events",
     "open_cells",
     "idempotency_keys",
     "facets",
     "files",
     "stale_notebooks",
     "outlines",
+    "half_made",
 )

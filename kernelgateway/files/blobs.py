@@ -1,7 +1,8 @@
 """Stored files, each named by its SHA-256.
 
 A file is written under `incoming/`, synced, and only then renamed into the store, so a stored
-file is always whole.
+file is whole when it arrives. The disk may damage it later, so every way to its bytes checks the
+hash. In the methods that do, `what` names the file in a refusal, as in "the input 'a.csv'".
 """
 
 import asyncio
@@ -11,8 +12,7 @@ import os
 import re
 import secrets
 import threading
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from io import BufferedWriter
 from pathlib import Path
@@ -23,22 +23,58 @@ from kernelgateway.errors import Invalid, NotFound, Unavailable
 CHUNK_BYTES = 256 << 10
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_REPAIR = "Uploading the same bytes again repairs it."
 _T = TypeVar("_T")
+
+
+def is_sha256(text: str) -> bool:
+    return bool(_SHA256.fullmatch(text))
+
+
+def path_in(folder: Path, sha256: str) -> Path:
+    if not is_sha256(sha256):
+        raise Invalid("invalid_sha256", "A SHA-256 is 64 lower-case hexadecimal digits.")
+    return folder / sha256[:2] / sha256
+
+
+def stored_files(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.glob("??/*") if is_sha256(path.name))
+
+
+def check_file(path: Path, what: str = "a file") -> None:
+    """Raise unless the file has the hash that it is named by. Blocks."""
+    try:
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        raise _missing(path.name, what) from None
+    if found != path.name:
+        raise _damaged(path.name, what)
 
 
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._incoming = folder / "incoming"
-        # Makes "it exists, so touch it" and "it is old, so delete it" exclude each other.
-        self._lock = threading.Lock()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._incoming.mkdir(mode=0o700, exist_ok=True)
 
     def path(self, sha256: str) -> Path:
-        if not _SHA256.fullmatch(sha256):
-            raise Invalid("invalid_sha256", "A SHA-256 is 64 lower-case hexadecimal digits.")
-        return self._folder / sha256[:2] / sha256
+        """Where the file belongs. To use its bytes, ask for `checked_path`."""
+        return path_in(self._folder, sha256)
+
+    async def checked_path(self, sha256: str, what: str = "a file") -> Path:
+        await _on_disk(check_file, self.path(sha256), what)
+        return self.path(sha256)
+
+    def locate(self, sha256: str) -> Path | None:
+        """The checked path, or None if the file is missing or damaged. Blocks."""
+        path = self.path(sha256)
+        try:
+            check_file(path)
+        except (NotFound, Unavailable, OSError):
+            return None
+        return path
 
     def writer(self) -> "Writer":
         return Writer(self._incoming / secrets.token_hex(16), self._adopt)
@@ -48,48 +84,53 @@ class Blobs:
             await writer.write(data)
             return await writer.keep()
 
-    async def read(self, sha256: str) -> bytes:
-        return b"".join([chunk async for chunk in self.chunks(sha256)])
+    async def read(self, sha256: str, what: str = "a file") -> bytes:
+        return b"".join([chunk async for chunk in self.chunks(sha256, what)])
 
-    async def chunks(self, sha256: str) -> AsyncIterator[bytes]:
-        """Holds no descriptor between chunks, so a reader that goes away leaks nothing."""
-        path, offset = self.path(sha256), 0
-        while chunk := await _on_disk(_read_chunk, path, offset):
+    async def chunks(self, sha256: str, what: str = "a file") -> AsyncIterator[bytes]:
+        """The last chunk comes only if the hash holds, so a damaged file is never read whole."""
+        blocks = self.blocks(sha256, what)
+        while chunk := await _on_disk(next, blocks, b""):
             yield chunk
             if len(chunk) < CHUNK_BYTES:
                 return
+
+    def blocks(self, sha256: str, what: str = "a file") -> Iterator[bytes]:
+        """`chunks` for a thread. It keeps no descriptor, so a reader that leaves leaks nothing."""
+        path, found, offset, last = self.path(sha256), hashlib.sha256(), 0, False
+        while not last:
+            try:
+                with path.open("rb") as file:
+                    file.seek(offset)
+                    chunk, last = file.read(CHUNK_BYTES), not file.read(1)
+            except FileNotFoundError:
+                raise _missing(sha256, what) from None
+            found.update(chunk)
             offset += len(chunk)
+            if last and found.hexdigest() != sha256:
+                raise _damaged(sha256, what)
+            yield chunk
 
     def sweep(self) -> None:
         """Remove what a crash left half written. Blocks; call it before the first writer."""
         for path in self._incoming.iterdir():
             path.unlink(missing_ok=True)
 
-    def delete_unused(self, used: Callable[[str], bool], older_than: float) -> int:
-        """Delete and count unused files last kept over `older_than` seconds ago. Blocks.
-
-        The age spares a file that has been kept but is not yet in the record.
-        """
-        cutoff, deleted = time.time() - older_than, 0
-        for path in self._folder.glob("??/*"):
-            if _SHA256.fullmatch(path.name) and not used(path.name):
-                with self._lock, suppress(FileNotFoundError):
-                    if path.stat().st_mtime <= cutoff:
-                        path.unlink()
-                        deleted += 1
-        return deleted
+    def _delete(self, sha256: str) -> None:
+        with suppress(FileNotFoundError):
+            self.path(sha256).unlink()
+            _sync(self.path(sha256).parent)
 
     def _adopt(self, source: Path, sha256: str) -> None:
-        target = self.path(sha256)
-        with self._lock, suppress(FileNotFoundError):
-            os.utime(target)
+        """Good bytes take the place of a damaged file."""
+        if self.locate(sha256):
             return
+        target = self.path(sha256)
         _sync(source)
         if not target.parent.exists():
             target.parent.mkdir(mode=0o700, exist_ok=True)
             _sync(self._folder)
-        with self._lock:
-            source.replace(target)
+        source.replace(target)
         _sync(target.parent)
 
 
@@ -173,13 +214,14 @@ async def _on_disk(work: Callable[..., _T], *arguments: object) -> _T:
         raise Unavailable("storage_failed", message) from error
 
 
-def _read_chunk(path: Path, offset: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(CHUNK_BYTES)
-    except FileNotFoundError:
-        raise NotFound("file_not_found", f"No stored file has the hash {path.name}.") from None
+def _missing(sha256: str, what: str) -> NotFound:
+    message = f"The stored copy of {what} is missing. {_REPAIR} Its SHA-256 is {sha256}."
+    return NotFound("file_not_found", message)
+
+
+def _damaged(sha256: str, what: str) -> Unavailable:
+    message = f"The stored copy of {what} is damaged. {_REPAIR} Its SHA-256 was {sha256}."
+    return Unavailable("file_damaged", message)
 
 
 def _sync(path: Path) -> None:

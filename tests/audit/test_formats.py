@@ -113,4 +113,4 @@ def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
 
 def test_a_purge_reaches_every_table_of_a_conversation(record, folder):
     found = {name for name, columns in tables(folder).items() if "conversation" in columns}
-    assert found - {"reads"} == set(schema.OF_A_CONVERSATION)
+    assert found - {"reads", "events"} == set(schema.OF_A_CONVERSATION)

@@ -67,13 +67,25 @@ async def test_a_sweep_takes_only_unfinished_files(blobs, tmp_path):
     assert files(tmp_path) == [blobs.path(sha256)]
 
 
-async def test_a_purge_spares_what_is_used_or_was_just_stored_again(blobs, tmp_path):
-    used, again, unused = [await blobs.put(data) for data in (b"used", b"again", b"unused")]
-    for sha256 in (used, again, unused):
-        os.utime(blobs.path(sha256), (0, 0))
-    await blobs.put(b"again")
-    assert blobs.delete_unused(used.__eq__, older_than=60) == 1
-    assert {path.name for path in files(tmp_path)} == {used, again}
+@pytest.mark.parametrize("size", [10, CHUNK_BYTES, 2 * CHUNK_BYTES + 1])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda d: d[: len(d) // 2], lambda d: b"", lambda d: d + b"x", lambda d: b"!" + d[1:]],
+    ids=["cut", "emptied", "longer", "changed"],
+)
+async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blobs, size, damage):
+    data, read = b"a" * size, b""
+    sha256 = await blobs.put(data)
+    blobs.path(sha256).write_bytes(damage(data))
+    assert blobs.locate(sha256) is None
+    with pytest.raises(Unavailable, match="the input 'a' is damaged"):
+        await blobs.checked_path(sha256, "the input 'a'")
+    with pytest.raises(Unavailable, match="the input 'a' is damaged"):
+        async for chunk in blobs.chunks(sha256, "the input 'a'"):
+            read += chunk
+    assert len(read) < max(1, len(damage(data)))
+    await blobs.put(data)
+    assert await blobs.read(sha256) == data
 
 
 async def test_a_full_disk_is_named_and_leaves_nothing(blobs, tmp_path):

@@ -1,0 +1,84 @@
+"""Purges and retention. Every method blocks, and none looks at more than it deletes.
+
+A purge is one small transaction, which hides the conversation and lists what is left to delete.
+`finish` works that list off. It also runs at each start and every second, so a purge that a crash
+or a full disk cut short is completed.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+
+from kernelgateway.audit import changes, queries
+from kernelgateway.audit.holds import HeldBlobs
+from kernelgateway.audit.notebook_files import NotebookFiles
+from kernelgateway.audit.readers import Readers
+from kernelgateway.audit.writer import Writer
+from kernelgateway.errors import NotFound
+
+_TRIES_TO_EMPTY_THE_LOG = 100
+
+
+class Deleter:
+    def __init__(
+        self,
+        readers: Readers,
+        writer: Writer,
+        blobs: HeldBlobs,
+        notebook_files: NotebookFiles,
+        closing: threading.Event,
+    ) -> None:
+        self._readers, self._writer, self._blobs = readers, writer, blobs
+        self._notebook_files, self._closing = notebook_files, closing
+        self._finishing = threading.Lock()
+        # A crash may have come between a purge's last deletion and the emptying of the log.
+        self._log_holds_deleted_rows = True
+
+    def purge(self, conversation: str) -> None:
+        self._notebook_files.purge(conversation)
+        self.finish(patiently=True)
+
+    def expire(self, before: str) -> list[str]:
+        with self._readers.snapshot() as database:
+            old = queries.ended_before(database, before)
+            idle = queries.idle_before(database, before)
+            old += [each for each in idle if not self._notebook_files.can_grow(database, each)]
+        expired = []
+        for conversation in old:
+            if self._closing.is_set():
+                break
+            with suppress(NotFound):
+                self._notebook_files.purge(conversation)
+                expired.append(conversation)
+        self.finish(patiently=True)
+        self._writer.submit(partial(changes.forget_reads, before=before), vital=True).result()
+        return expired
+
+    def finish(self, *, patiently: bool = False) -> None:
+        """Only `patiently` does it wait for readers that keep the log from being emptied."""
+        with self._finishing:
+            self._delete_files()  # first, since on a full disk that makes room
+            self._delete_events()
+            for _ in range(_TRIES_TO_EMPTY_THE_LOG):
+                if self._log_holds_deleted_rows:
+                    self._log_holds_deleted_rows = not self._writer.empty_log().result()
+                if not (self._log_holds_deleted_rows and patiently) or self._closing.is_set():
+                    break
+                time.sleep(0.05)
+
+    def _delete_files(self) -> None:
+        with self._readers.connection() as database:
+            listed = queries.files_to_delete(database)
+            held = self._blobs.delete_unused(listed.values(), partial(queries.uses_file, database))
+        if done := [row for row, sha256 in listed.items() if sha256 not in held]:
+            self._writer.submit(partial(changes.files_deleted, rows=done), vital=True).result()
+
+    def _delete_events(self) -> None:
+        with self._readers.connection() as database:
+            purged = queries.being_purged(database)
+        for conversation in purged:
+            self._log_holds_deleted_rows = True
+            some = partial(changes.delete_some_events, conversation=conversation)
+            while self._writer.submit(some, vital=True).result():
+                pass

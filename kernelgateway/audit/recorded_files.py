@@ -1,0 +1,45 @@
+"""The stored files that an event names. Whatever keeps, deletes or checks files asks here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelgateway.events import CallFinished, CellFinished, Event, InputAdded, StoredFile
+
+Kind = Literal["input", "artifact", "reply"]
+# A conversation keeps every version of these until it is purged, and its bundle holds them.
+EXPORTED: tuple[Kind, ...] = ("input", "artifact", "reply")
+
+
+@dataclass(frozen=True)
+class RecordedFile:
+    """Only inputs and artifacts have a `name` and `details`."""
+
+    kind: Kind
+    sha256: str
+    name: str = ""
+    details: InputAdded | StoredFile | None = None
+
+    @property
+    def withheld(self) -> bool:
+        return isinstance(self.details, StoredFile) and self.details.withheld is not None
+
+
+def files_of(event: Event) -> list[RecordedFile]:
+    match event:
+        case InputAdded():
+            return [RecordedFile("input", event.sha256, event.name, event)]
+        case CellFinished():
+            return [RecordedFile("artifact", file.sha256, file.name, file) for file in event.files]
+        case CallFinished(reply=None):
+            return [RecordedFile("reply", event.reply_sha256)]
+    return []
+
+
+def deleted_by(event: Event) -> list[str]:
+    """The names of the artifacts that the event removes, before it adds any."""
+    return event.deleted if isinstance(event, CellFinished) else []
+
+
+def described(kind: str, name: str) -> str:
+    """For messages, as in "the input 'a.csv'"."""
+    return f"the {kind} {name!r}" if name else f"a stored {kind}"
