@@ -15,12 +15,17 @@ COPY kernel-image/kernelgateway_image /build/kernelgateway_image
 COPY ${REQUIREMENTS_FOLDER} /requirements
 RUN python3 -m kernelgateway_image base /base ${REQUIREMENTS:+"/requirements/$REQUIREMENTS"}
 
+# To add to the list instead, name the packages, with spaces between them.
+ARG EXTRA_PACKAGES=
+RUN python3 -m kernelgateway_image extra /extra /base "$EXTRA_PACKAGES"
+
 COPY kernel-image/kernelgateway_supervisor /build/kernelgateway_supervisor
 COPY extensions/ipython/kernelgateway_ipython /build/kernelgateway_ipython
-RUN python3 -m kernelgateway_image top /top /base
+RUN python3 -m kernelgateway_image top /top /extra
 
 FROM scratch
 COPY --from=builder /base/rootfs /
+COPY --from=builder /extra/rootfs /
 COPY --from=builder /top /
 # A test holds these equal to kernelgateway_image's UID, ENVIRONMENT and ENTRYPOINT.
 USER 65532:65532

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from kernelgateway_image import base, host, top
+from kernelgateway_image import base, extra, host, top
 
 
 def main() -> None:
@@ -14,14 +14,21 @@ def main() -> None:
     first = stages.add_parser("base", help="the interpreter and the wheels, in FOLDER/rootfs")
     first.add_argument("folder", type=Path)
     first.add_argument("requirements", type=lambda name: Path(name).resolve(), nargs="?")
+    added = stages.add_parser("extra", help="more packages over a base, in FOLDER/rootfs")
+    added.add_argument("folder", type=Path)
+    added.add_argument("base", type=Path)
+    added.add_argument("packages", type=str.split, help="one argument, with spaces between them")
     second = stages.add_parser("top", help="the files that go over a base, in FOLDER")
     second.add_argument("folder", type=Path)
     second.add_argument("base", type=Path)
     arguments = parser.parse_args()
+    progress = partial(print, flush=True)
     try:
         arguments.folder.mkdir(parents=True)
         if arguments.stage == "base":
-            base.build(arguments.folder, arguments.requirements, partial(print, flush=True))
+            base.build(arguments.folder, arguments.requirements, progress)
+        elif arguments.stage == "extra":
+            extra.build(arguments.folder, arguments.base, arguments.packages, progress)
         else:
             top.build_layer(arguments.folder, arguments.base, top.read_sources())
     except (host.BuildError, OSError) as error:

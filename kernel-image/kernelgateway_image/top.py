@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -48,10 +49,13 @@ def key(base_key: str, sources: Sources) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
-def build(folder: Path, base: Path, sources: Sources) -> None:
-    """Fills an empty folder with `layer`, what this stage adds, and `rootfs`, the whole image."""
-    build_layer(folder / "layer", base, sources)
-    for part in (base / "rootfs", folder / "layer"):
+def build(folder: Path, lower: Sequence[Path], sources: Sources) -> None:
+    """Fills an empty folder with `layer`, what this stage adds, and `rootfs`, the whole image.
+
+    `lower` is the base, and then the stage of extra packages if there is one.
+    """
+    build_layer(folder / "layer", lower[-1], sources)
+    for part in (*(stage / "rootfs" for stage in lower), folder / "layer"):
         _link_tree(str(part), str(folder / "rootfs"))
 
 

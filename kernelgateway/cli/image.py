@@ -53,10 +53,10 @@ def build(
     with progress() as step:
         if engine:
             with closing(engine):
-                place = ensure_docker_image(engine, packages, step)
+                place = ensure_docker_image(engine, packages, step, chosen.extra_packages)
                 summary = f"The image is in the Docker engine, as {engine.images.get(place).id}."
         else:
-            rootfs = ensure_image(packages, step)
+            rootfs = ensure_image(packages, step, chosen.extra_packages)
             image, place = read_manifest(rootfs), str(rootfs)
             summary = (
                 f"The image for the local backend has Python {image.python}, "

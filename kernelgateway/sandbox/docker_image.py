@@ -12,7 +12,7 @@ import os
 import platform
 import re
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,14 +43,16 @@ def ensure_docker_image(
     client: docker.DockerClient,
     requirements: Path | None = None,
     progress: image.Progress | None = None,
+    extra_packages: Sequence[str] = (),
 ) -> str:
     """A reference to the image in the engine, built if need be. Blocks."""
     report = progress or log.info
     with image.build_failures(DockerException):
         machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
         if image.can_assemble() and client.version()["Arch"] == machine:
-            return _import_stages(client, image.ensure_stages(requirements, report), report)
-        return build_dockerfile(client, requirements, report)
+            stages = image.ensure_stages(requirements, report, extra_packages)
+            return _import_stages(client, stages, report)
+        return build_dockerfile(client, requirements, report, extra_packages=extra_packages)
 
 
 def build_dockerfile(
@@ -59,8 +61,11 @@ def build_dockerfile(
     report: image.Progress,
     base_image: str | None = None,
     network_mode: str | None = None,
+    extra_packages: Sequence[str] = (),
 ) -> str:
     files, arguments = build_context(requirements)
+    if extra_packages:
+        arguments["EXTRA_PACKAGES"] = " ".join(extra_packages)
     if base_image:
         arguments["BASE"] = base_image
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -144,7 +149,8 @@ def _import_stages(
             _import_base(client, stages.base / "rootfs", base_tag)
         if not _exists(client, reference):
             report("Adding the supervisor in Docker")
-            _commit_top(client, base_tag, stages.top / "layer", top_tag)
+            layers = [stages.extra / "rootfs"] if stages.extra else []
+            _commit_top(client, base_tag, [*layers, stages.top / "layer"], top_tag)
         start = len(f"{REPOSITORY}:{prefix}")
         gone = [
             other
@@ -163,7 +169,7 @@ def _import_base(client: docker.DockerClient, rootfs: Path, tag: str) -> None:
             raise host.BuildError(f"the engine refused the import: {error}")
 
 
-def _commit_top(client: docker.DockerClient, base_tag: str, layer: Path, tag: str) -> None:
+def _commit_top(client: docker.DockerClient, base_tag: str, layers: list[Path], tag: str) -> None:
     name = f"kernelgateway-image-{tag}"
     with suppress(NotFound):  # An interrupted build leaves it behind.
         client.api.remove_container(name)
@@ -179,7 +185,8 @@ def _commit_top(client: docker.DockerClient, base_tag: str, layer: Path, tag: st
         use_config_proxy=False,
     )
     try:
-        client.api.put_archive(name, "/", b"".join(_archive(layer)))
+        for layer in layers:
+            client.api.put_archive(name, "/", _archive(layer))
         client.api.commit(name, REPOSITORY, tag)
     finally:
         client.api.remove_container(name)

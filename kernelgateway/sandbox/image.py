@@ -1,6 +1,6 @@
 """The cache of sandbox images on this host.
 
-An entry is a folder, `base-KEY` or `top-KEY`, that gets its name by a rename once it is whole.
+An entry is a folder, `base-KEY`, `extra-KEY` or `top-KEY`, and gets that name once it is whole.
 Whoever uses an entry holds a shared flock on it, and removal needs the exclusive one. Entries of
 one stage are made and removed only under that stage's lock.
 """
@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
-from kernelgateway_image import base, host, top
+from kernelgateway_image import base, extra, host, top
 
 if sys.platform != "win32":
     import fcntl
@@ -31,7 +31,7 @@ Progress = Callable[[str], None]
 log = logging.getLogger(__name__)
 
 # How many of the most recently used entries stay, besides older ones that are in use.
-KEPT = {"base": 4, "top": 8}
+KEPT = {"base": 4, "extra": 8, "top": 8}
 
 _held: dict[Path, int] = {}
 _held_lock = threading.Lock()
@@ -39,32 +39,48 @@ _held_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class Stages:
-    """The two cache entries of one image."""
+    """The cache entries of one image."""
 
     base: Path
     top: Path
+    extra: Path | None = None
 
 
-def ensure_image(requirements: Path | None = None, progress: Progress | None = None) -> Path:
+def ensure_image(
+    requirements: Path | None = None,
+    progress: Progress | None = None,
+    extra_packages: Sequence[str] = (),
+) -> Path:
     """The image's root folder, built if need be. It stays until this process ends. Blocks."""
-    return ensure_stages(requirements, progress).top / "rootfs"
+    return ensure_stages(requirements, progress, extra_packages).top / "rootfs"
 
 
-def ensure_stages(requirements: Path | None = None, progress: Progress | None = None) -> Stages:
+def ensure_stages(
+    requirements: Path | None = None,
+    progress: Progress | None = None,
+    extra_packages: Sequence[str] = (),
+) -> Stages:
     report = progress or log.info
     with build_failures():
         if not can_assemble():
             raise host.BuildError("only Linux with glibc can assemble it: use the docker backend")
         requirements = requirements.resolve() if requirements else None
-        base_key, sources = base.key(requirements), top.read_sources()
+        key, sources = base.key(requirements), top.read_sources()
         cache = cache_folder()
-        stages = Stages(cache / f"base-{base_key}", cache / f"top-{top.key(base_key, sources)}")
+        first, added = cache / f"base-{key}", None
+        _ensure(first, lambda folder: base.build(folder, requirements, report), report)
+        if extra_packages:
+            key = extra.key(key, extra_packages)
+            added = cache / f"extra-{key}"
+            _ensure(
+                added, lambda folder: extra.build(folder, first, extra_packages, report), report
+            )
 
         def build_top(folder: Path) -> None:
             report("Adding the supervisor")
-            top.build(folder, stages.base, sources)
+            top.build(folder, [first, added] if added else [first], sources)
 
-        _ensure(stages.base, lambda folder: base.build(folder, requirements, report), report)
+        stages = Stages(first, cache / f"top-{top.key(key, sources)}", added)
         _ensure(stages.top, build_top, report)
         return stages
 
