@@ -15,6 +15,7 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Invalid
 from kernelgateway.mcp.folders import Folders
+from kernelgateway.server.claims import KEY_HEADER, USER_HEADER
 from kernelgateway.server.logs import configure_logging
 from kernelgateway.settings import Settings, load_settings
 
@@ -28,6 +29,14 @@ from kernelgateway.settings import Settings, load_settings
     metavar="DIR",
     help="Over stdio, a folder where the model may read files and save new ones. Repeatable.",
 )
+@click.option(
+    "--tools",
+    multiple=True,
+    metavar="NAME,...",
+    help="Offer only these tools, such as execute_python.  [default: all]",
+)
+@click.option("--key", help="Over stdio, the chat's id. Its conversation outlives this process.")
+@click.option("--user", help="Over stdio, whom the chat belongs to. It goes on the record.")
 @click.option("--http", is_flag=True, help="Serve streamable HTTP instead of stdio.")
 @click.option("--host", help="With --http, the address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="With --http, the port.  [default: 8889]")
@@ -38,6 +47,9 @@ from kernelgateway.settings import Settings, load_settings
 @options.data_dir
 def command(
     folders: tuple[Path, ...],
+    tools: tuple[str, ...],
+    key: str | None,
+    user: str | None,
     http: bool,
     host: str | None,
     port: int | None,
@@ -48,6 +60,16 @@ def command(
     data_dir: Path | None,
 ) -> None:
     """Give an MCP client a sandbox, on a running gateway or else on one of its own."""
+    from kernelgateway.mcp.session import TOOLS, Session, check_tools
+
+    tools = tuple(name.strip() for names in tools for name in names.split(","))
+    check_tools(tools, bool(folders))
+    tools = tools or TOOLS
+    if http and (key, user) != (None, None):
+        message = f"With --http, each client sends the headers {KEY_HEADER} and {USER_HEADER}."
+        raise Invalid("bad_settings", f"--key and --user are for stdio. {message}")
+    if "" in (key, user):
+        raise Invalid("bad_settings", "--key and --user cannot be empty.")
     if http and folders:
         raise Invalid("bad_settings", "--folder is for stdio: HTTP clients get no host files.")
     if not http and (host, port) != (None, None):
@@ -64,18 +86,19 @@ def command(
     logging.getLogger("kernelgateway.mcp").setLevel(logging.INFO)
 
     if http:
-        asyncio.run(_serve_http(url, profile, settings, config, data_dir, backend))
+        asyncio.run(_serve_http(url, profile, tools, settings, config, data_dir, backend))
         return
-    from kernelgateway.mcp.session import Session
     from kernelgateway.mcp.stdio import serve_stdio
 
     client = AsyncClient(url, config=config, data_dir=data_dir, backend=backend, progress=_tell)
-    asyncio.run(serve_stdio(Session(client, profile, Folders(folders) if folders else None)))
+    shared = Folders(folders) if folders else None
+    asyncio.run(serve_stdio(Session(client, profile, shared, key=key, user=user, tools=tools)))
 
 
 async def _serve_http(
     url: str | None,
     profile: str,
+    tools: tuple[str, ...],
     settings: Settings,
     config: Path | None,
     data_dir: Path | None,
@@ -88,6 +111,7 @@ async def _serve_http(
         _tell(f"Serving MCP at {endpoint}")
 
     async with contextlib.AsyncExitStack() as opened:
+        embedded = None
         if not url:
             from kernelgateway.client.embedded import Embedded
 
@@ -95,11 +119,17 @@ async def _serve_http(
             await embedded.start(config, data_dir, backend, _tell)
             opened.push_async_callback(asyncio.to_thread, embedded.close)
             url = embedded.url
-            _tell(f"The record is in {embedded.data_dir}")
+            _tell(f"The gateway is at {url}, and its record in {embedded.data_dir}")
             if not settings.token:
                 _tell(f"The token, until this server stops: {embedded.token}")
         await AsyncClient(url, "none").close()  # a malformed URL fails now, not at each request
-        endpoint = Endpoint(functools.partial(AsyncClient, url), profile, settings)
+        endpoint = Endpoint(
+            functools.partial(AsyncClient, url),
+            profile,
+            settings,
+            tools=tools,
+            check_keys=embedded.check_keys if embedded else lambda: None,
+        )
         await serve_http(endpoint, settings, on_listening)
 
 

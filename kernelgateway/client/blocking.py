@@ -53,10 +53,11 @@ def _relaying(method: Method[P, Result]) -> Callable[Concatenate[Any, P], Result
 
 
 class Conversation:
-    """Get one from `connect` or a `Client`. Leaving its `with` block ends it."""
+    """From `connect` or a `Client`. Leaving its `with` block ends it, unless it has a key."""
 
     def __init__(self, conversation: AsyncConversation, background: Background) -> None:
         self.id = conversation.id
+        self.key = conversation.key
         self.comparisons = conversation.comparisons
         self._async = conversation
         self._background = background
@@ -72,7 +73,7 @@ class Conversation:
         self._close(error)
 
     def close(self) -> None:
-        """What leaving the `with` block does: end it, and close the client that `connect` made."""
+        """What leaving the `with` block does. It also closes the client that `connect` made."""
         self._close(None)
 
     def _close(self, error: BaseException | None) -> None:
@@ -151,12 +152,19 @@ def connect(
     profile: str | None = None,
     model: str | None = None,
     metadata: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    user: str | None = None,
     **options: Unpack[Options],
 ) -> Conversation:
-    """One conversation on a client of its own. Both end with the `with` block, or at exit."""
+    """One conversation on a client of its own. Both end with the `with` block, or at exit.
+
+    A conversation with a `key` stays open, and the same `key` and `user` find it again.
+    """
     client = Client(url, token, **options)
     try:
-        conversation = client.start(profile=profile, model=model, metadata=metadata)
+        conversation = client.start(
+            profile=profile, model=model, metadata=metadata, key=key, user=user
+        )
     except BaseException:
         client.close()
         raise

@@ -46,12 +46,13 @@ _ASK_FIRST_BYTES = 32 << 20
 
 
 class AsyncConversation:
-    """Get one from a client. Leaving its `with` block ends it."""
+    """Get one from a client. Leaving its `with` block ends it, unless it has a key."""
 
     def __init__(
         self, wire: Wire, info: ConversationInfo, comparisons: Sequence[Comparison] = ()
     ) -> None:
         self.id = info.id
+        self.key = info.key
         self.comparisons = list(comparisons)
         self._wire = wire
         self._profile = info.profile
@@ -69,11 +70,18 @@ class AsyncConversation:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            await self.end()
+            await self.close()
         except Refusal as refusal:
             if error is None:
                 raise
             error.add_note(f"The conversation {self.id} was not ended: {refusal}")
+
+    async def close(self) -> None:
+        """What leaving the `with` block does. One with a key stays open for the next turn."""
+        if self.key is None:
+            await self.end()
+        elif self._interrupting:  # the client may be closed next, and the cell would run on
+            await asyncio.wait([self._interrupting])
 
     async def upload(
         self, source: str | PathLike[str] | bytes | IO[bytes], name: str | None = None
@@ -249,8 +257,9 @@ class AsyncConversation:
 
         if key is not None and not re.fullmatch("[!-~]+", key):
             raise Invalid("invalid_request", "An idempotency key is ASCII text without spaces.")
+        key = key or secrets.token_hex(16)
         # Always a stream: its keep-alives tell a long cell from a dead gateway.
-        headers = {"Accept": "text/event-stream", "Idempotency-Key": key or secrets.token_hex(16)}
+        headers = {"Accept": "text/event-stream", "Idempotency-Key": key}
         path = f"{self._path}/{route}"
         async with self._turn:
             if self._interrupting:  # it must not hit this cell
@@ -262,14 +271,20 @@ class AsyncConversation:
                 raise
             except BaseException as error:
                 # A task of its own, since this one may be cancelled again at its next await.
-                self._interrupting = asyncio.create_task(self._abandon())
+                self._interrupting = asyncio.create_task(self._abandon(key))
                 if isinstance(error, _ListenerFailed):
                     raise error.args[0] from error.args[0].__cause__
                 raise
 
-    async def _abandon(self) -> None:
+    async def _abandon(self, key: str) -> None:
+        """Stop only that cell: the one that runs now may be another client's."""
+        path, query = f"{self._path}/interrupt", {"idempotency_key": key}
         with contextlib.suppress(Refusal, TimeoutError):
-            await asyncio.wait_for(self.interrupt(), _INTERRUPT_SECONDS)
+            async with asyncio.timeout(_INTERRUPT_SECONDS):
+                try:
+                    await self._wire.send("POST", path, body_of, query=query)
+                except Invalid:  # an older gateway cannot be told which cell
+                    await self.interrupt()
 
     async def _receive(self, artifact: str | Artifact, file: IO[bytes]) -> None:
         name = _name_of(artifact)

@@ -25,6 +25,8 @@ from kernelgateway.settings import Settings, load_settings
 class Embedded:
     url: str
     data_dir: Path
+    # The folder that it would have taken, had another gateway not held it.
+    _wanted: Path | None = None
 
     def __init__(self, token: str | None = None) -> None:
         self.token = token or secrets.token_urlsafe(32)
@@ -52,6 +54,15 @@ class Embedded:
             await asyncio.to_thread(self.close)
             raise
 
+    def check_keys(self) -> None:
+        """In a second folder a key would find nothing, and its chat would start over in silence."""
+        if self._wanted:
+            message = (
+                f"Keyed conversations are kept in {self._wanted}, which another gateway is using. "
+                "Give this program a data folder of its own, or share one `kernelgateway serve`."
+            )
+            raise Conflict("data_folder_in_use", message)
+
     def close(self) -> None:
         """Blocks until the sandboxes are gone and the notebooks are written."""
         try:
@@ -74,6 +85,7 @@ class Embedded:
             except Conflict as conflict:
                 if conflict.code != "data_folder_in_use":
                     raise
+                self._wanted = self._wanted or folder
             else:
                 self.data_dir = folder
                 return

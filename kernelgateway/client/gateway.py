@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from kernelgateway.client import replies
 from kernelgateway.client.conversation import AsyncConversation
 from kernelgateway.client.replies import Approval, ConversationInfo, ProfileInfo
-from kernelgateway.client.wire import Wire, body_of, closed, segment
+from kernelgateway.client.wire import Wire, body_of, closed, json_of, segment
 from kernelgateway.errors import Invalid
 
 if TYPE_CHECKING:
@@ -107,11 +107,18 @@ class AsyncClient:
         profile: str | None = None,
         model: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        user: str | None = None,
     ) -> AsyncConversation:
-        """A new conversation, with a sandbox of its own."""
+        """The open conversation of this `key` and `user`, or else a new one."""
         wire = await self._open()
+        if key is not None and self._embedded:
+            self._embedded.check_keys()
         fields = {"profile": profile, "model": model, "metadata": dict(metadata or {})}
-        info = await wire.fetch(ConversationInfo, "POST", "/v1/conversations", fields=fields)
+        fields |= {"key": key, "user": user}
+        info = await wire.fetch(
+            ConversationInfo, "POST", "/v1/conversations", fields=fields, repeatable=key is not None
+        )
         return AsyncConversation(wire, info)
 
     async def attach(self, id: str) -> AsyncConversation:
@@ -128,11 +135,20 @@ class AsyncClient:
         model: str | None = None,
         status: str | None = None,
         sha256: str | None = None,
+        user: str | None = None,
+        key: str | None = None,
+        caller: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> list[ConversationInfo]:
-        """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's."""
+        """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's.
+
+        Each field of `metadata` must equal the conversation's field of that name.
+        """
         wire = await self._open()
         query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
+        query |= {"user": user, "key": key, "caller": caller}
+        query["metadata"] = json_of(dict(metadata)) if metadata else None
         for name, moment in (("since", since), ("until", until)):
             query[name] = moment and moment.astimezone().isoformat()
         found: list[ConversationInfo] = []
@@ -195,11 +211,15 @@ async def connect_async(
     profile: str | None = None,
     model: str | None = None,
     metadata: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    user: str | None = None,
     **options: Unpack[Options],
 ) -> AsyncIterator[AsyncConversation]:
-    """One conversation on a client of its own, for `async with`."""
+    """One conversation on a client of its own, for `async with`. See `connect`."""
     async with (
         AsyncClient(url, token, **options) as client,
-        await client.start(profile=profile, model=model, metadata=metadata) as conversation,
+        await client.start(
+            profile=profile, model=model, metadata=metadata, key=key, user=user
+        ) as conversation,
     ):
         yield conversation

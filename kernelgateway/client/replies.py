@@ -66,6 +66,8 @@ class ConversationInfo(Reply):
     ended: datetime | None
     cells: int
     state: str
+    key: str | None = None
+    user: str | None = None
 
 
 class Comparison(Reply):

@@ -67,18 +67,20 @@ class Wire:
         headers: Mapping[str, str] | None = None,
         content: Callable[[], AsyncIterator[bytes]] | None = None,
         once: bool = False,
+        repeatable: bool = False,
         patience: float = 0,
     ) -> T:
         """`read` gets a successful response, and `content` makes the body, anew for each try.
 
-        `patience` is how much longer than usual the gateway may be silent.
+        `repeatable` says that a POST does no harm if it arrives twice. `patience` is how much
+        longer than usual the gateway may be silent.
         """
         seconds, target = self.timeout + patience, _target(path, query or {})
         headers = dict(headers or {})
-        repeatable = method != "POST" or "Idempotency-Key" in headers
+        repeatable = repeatable or method != "POST" or "Idempotency-Key" in headers
         body = None
         if fields is not None:
-            body, headers["Content-Type"] = _encoded(fields), "application/json"
+            body, headers["Content-Type"] = json_of(_given(fields)), "application/json"
         retries = Retries(
             0 if once else self._retries, self.timeout, repeatable=repeatable, known=self._known
         )
@@ -174,9 +176,9 @@ def _target(path: str, query: Mapping[str, Any]) -> str:
     return path
 
 
-def _encoded(fields: Mapping[str, Any]) -> bytes:
+def json_of(fields: Mapping[str, Any]) -> bytes:
     try:
-        return json.dumps(_given(fields), allow_nan=False).encode()
+        return json.dumps(fields, allow_nan=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid("invalid_request", f"The request is not JSON data: {error}.") from None
 

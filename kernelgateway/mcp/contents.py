@@ -2,6 +2,8 @@
 
 import base64
 import codecs
+import json
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from mcp import types
@@ -23,7 +25,36 @@ def of_text(text: str, *, error: bool = False) -> types.CallToolResult:
 def of_result(result: Result) -> types.CallToolResult:
     text, pictures = for_a_model(result)
     content: list[types.ContentBlock] = [types.TextContent(text=text), *map(_image, pictures)]
-    return types.CallToolResult(content=content, is_error=failed(result))
+    fields = result.model_dump(include={"status", "variables", "artifacts"}) | {"cell": result.id}
+    return types.CallToolResult(content=content, structured_content=fields, is_error=failed(result))
+
+
+def of_artifacts(artifacts: Sequence[Artifact]) -> types.CallToolResult:
+    listed = [artifact.model_dump() for artifact in artifacts]
+    reply = of_text(json.dumps(listed, ensure_ascii=False))
+    reply.structured_content = {"artifacts": listed}
+    return reply
+
+
+def completed(
+    reply: types.CallToolResult, conversation: str | None, notices: Sequence[str]
+) -> types.CallToolResult:
+    """With its notices, and with the structured fields that the replies of all tools have."""
+    texts = [block for block in reply.content if isinstance(block, types.TextContent)]
+    for notice in notices:
+        if not texts:
+            texts.append(types.TextContent(text=""))
+            reply.content.append(texts[0])
+        texts[-1].text += f"\nNotice: {notice}"
+    reply.structured_content = {
+        "conversation": conversation,
+        "status": "refused" if reply.is_error else "ok",
+        "artifacts": [],
+        **(reply.structured_content or {}),
+        # Some clients, such as pydantic-ai, give the model these fields in place of the content.
+        "text": "\n".join(block.text for block in texts),
+    }
+    return reply
 
 
 def of_artifact(artifact: Artifact, data: bytes, offset: int) -> types.CallToolResult:

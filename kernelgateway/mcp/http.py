@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
-from collections.abc import Callable
+import json
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
 import uvicorn
@@ -18,8 +20,8 @@ from starlette.types import Receive, Scope, Send
 
 from kernelgateway.client import AsyncClient, NotFound, Refusal, Unauthenticated
 from kernelgateway.mcp.server import Context, make_server
-from kernelgateway.mcp.session import Session
-from kernelgateway.server import connections
+from kernelgateway.mcp.session import TOOLS, Session
+from kernelgateway.server import claims, connections
 from kernelgateway.server.hosts import Hosts
 from kernelgateway.settings import Settings
 
@@ -31,7 +33,7 @@ _LAST_REPLIES_SECONDS = 2
 
 
 class Endpoint:
-    """An ASGI application. It works while `sessions.run()` is entered."""
+    """An ASGI application. It works while `running()` is entered."""
 
     def __init__(
         self,
@@ -39,18 +41,34 @@ class Endpoint:
         profile: str,
         settings: Settings,
         idle_seconds: float = _IDLE_SECONDS,
+        *,
+        tools: Collection[str] = TOOLS,
+        check_keys: Callable[[], None] = lambda: None,
     ) -> None:
+        """`check_keys` refuses if the gateway cannot be trusted to find a key again."""
         self._client_for = client_for
         self._profile = profile
         self._hosts = Hosts(settings)
-        self.sessions = StreamableHTTPSessionManager(
+        self._tools = tools
+        self._check_keys = check_keys
+        manager = functools.partial(
+            StreamableHTTPSessionManager,
             make_server(self._session_of),
             # The MCP SDK's client gives up on an event above 1 MiB, and a chart can be larger.
             json_response=True,
-            session_idle_timeout=idle_seconds,
+            # Without a session, hanging up is how a client cancels.
+            json_cancel_on_disconnect=True,
             max_request_body_size=_BODY_BYTES,
-            max_sessions=settings.max_conversations,
         )
+        self._sessions = manager(
+            session_idle_timeout=idle_seconds, max_sessions=settings.max_conversations
+        )
+        self._sessionless = manager(stateless=True)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self._sessions.run(), self._sessionless.run():
+            yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
@@ -58,35 +76,51 @@ class Endpoint:
             self._hosts.check(request.headers.get("Host", ""), request.headers.get("Origin"))
             if scope["path"].rstrip("/") != PATH:
                 raise NotFound("no_such_route", f"The MCP endpoint is {PATH}.")
-            scope["user"] = await self._authenticate(request.headers.get("Authorization", ""))
+            token = await self._authenticate(request.headers.get("Authorization", ""))
+            key, user = claims.in_headers(request.headers.getlist)
+            if key is not None:
+                self._check_keys()
         except Refusal as refusal:
             await _refused(refusal)(scope, receive, send)
             return
+        # The MCP SDK lets only the `client_id` that opened a session use it. So a session cannot
+        # change its token, key or user.
+        owner = hashlib.sha256(json.dumps([token, key, user]).encode()).hexdigest()
+        scope["user"] = AuthenticatedUser(AccessToken(token=token, client_id=owner, scopes=[]))
         version = request.headers.get("MCP-Protocol-Version")
-        if version is None or version in HANDSHAKE_PROTOCOL_VERSIONS:
-            await self.sessions.handle_request(scope, receive, send)
+        if key is None and version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+            await _needs_a_session()(scope, receive, send)
+        elif key is not None and self._session_is_gone(request):
+            # It expired, or this server has restarted. Most clients would fail on a 404, and the
+            # key is enough to find the conversation.
+            await self._sessionless.handle_request(scope, receive, send)
         else:
-            await _needs_a_session(version)(scope, receive, send)
+            await self._sessions.handle_request(scope, receive, send)
 
-    async def _authenticate(self, authorization: str) -> AuthenticatedUser:
+    def _session_is_gone(self, request: Request) -> bool:
+        id = request.headers.get("Mcp-Session-Id")
+        return id is not None and id not in self._sessions._server_instances
+
+    async def _authenticate(self, authorization: str) -> str:
         """The gateway is asked each time, so a revoked token stops working at once."""
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() not in ("bearer", "token") or not (token := token.strip()):
             raise Unauthenticated("token_missing", "Send the header Authorization: Bearer TOKEN.")
         async with self._client_for(token) as client:
             await client.signing_key()
-        # The MCP SDK lets only the `client_id` that opened a session use it.
-        owner = hashlib.sha256(token.encode()).hexdigest()
-        return AuthenticatedUser(AccessToken(token=token, client_id=owner, scopes=[]))
+        return token
 
     def _session_of(self, context: Context) -> Session:
         # `state` and `exit_stack` are the MCP SDK's place for what lives as long as a session,
-        # though its context has no public way to them.
+        # or as one request without a session, though its context has no public way to them.
         connection = context.session._connection
         if __name__ not in connection.state:
             assert context.request
             client = self._client_for(context.request.user.access_token.token)
-            connection.state[__name__] = Session(client, self._profile)
+            key, user = claims.in_headers(context.request.headers.getlist)
+            connection.state[__name__] = Session(
+                client, self._profile, key=key, user=user, tools=self._tools
+            )
             connection.exit_stack.push_async_callback(connection.state[__name__].close)
         session: Session = connection.state[__name__]
         return session
@@ -115,7 +149,7 @@ async def serve_http(
     serving.add_done_callback(lambda _: stop.set())
     try:
         # Sessions end first: that closes their streams, which uvicorn would wait for.
-        async with endpoint.sessions.run():
+        async with endpoint.running():
             on_listening(connections.url_of(settings, sockets[0]) + PATH, stop.set)
             await stop.wait()
     finally:
@@ -136,14 +170,14 @@ def _refused(refusal: Refusal) -> Response:
     return JSONResponse(body, refusal.status, headers.get(refusal.status))
 
 
-def _needs_a_session(version: str) -> Response:
-    """Later revisions have no sessions, and so nothing to tie a sandbox to. Clients fall back."""
-    error = {
-        "code": types.UNSUPPORTED_PROTOCOL_VERSION,
-        "message": "This server keeps a sandbox for each session. Start with `initialize`.",
-        "data": {"supported": list(HANDSHAKE_PROTOCOL_VERSIONS), "requested": version},
-    }
-    return JSONResponse(_error(error), 400)
+def _needs_a_session() -> Response:
+    """With no key and no session, nothing ties a request to a sandbox.
+
+    On a 400 with an ordinary error, a client falls back to `initialize`. It would take
+    UNSUPPORTED_PROTOCOL_VERSION to mean that the server has no `initialize` either.
+    """
+    message = f"Send the header {claims.KEY_HEADER}, or start a session with `initialize`."
+    return JSONResponse(_error({"code": types.INVALID_REQUEST, "message": message}), 400)
 
 
 def _error(error: dict[str, Any]) -> dict[str, Any]:

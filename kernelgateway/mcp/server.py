@@ -32,5 +32,10 @@ def make_server(session_of: Callable[[Context], Session]) -> Server[Any]:
         return await session_of(context).call(call.name, call.arguments or {}, report)
 
     return Server(
-        "kernelgateway", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool
+        "kernelgateway",
+        version=__version__,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        # No argument travels in a header. Without this, the SDK lists all tools for each call.
+        get_tool_input_schema=lambda name: None,
     )

@@ -1,4 +1,4 @@
-"""One client on stdin and stdout. The conversation ends when it hangs up, or stops us."""
+"""One client on stdin and stdout. The session ends when it hangs up, or stops us."""
 
 import asyncio
 import contextlib

@@ -2,8 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
-import functools
 import json
 import os
 import re
@@ -12,48 +10,33 @@ import signal
 import sys
 from pathlib import Path
 
-import httpx2
 import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
 
 from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.client import AsyncClient
-from kernelgateway.mcp.http import Endpoint, serve_http
 from kernelgateway.sandbox.image import cache_folder
-from kernelgateway.settings import Settings
 from tests.client.users import CHART, picture, set_up_nothing
+from tests.mcp_server.clients import (
+    CALL,
+    COMMAND,
+    HELLO,
+    READY,
+    endpoint,
+    open_session,
+    over_http,
+    plain_http,
+    run,
+)
 
 PAGE = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
-COMMAND = str(Path(sys.executable).with_name("kernelgateway"))
-HELLO = {
-    "jsonrpc": "2.0",
-    "id": 1,
-    "method": "initialize",
-    "params": {
-        "protocolVersion": "2025-06-18",
-        "capabilities": {},
-        "clientInfo": {"name": "test", "version": "1"},
-    },
-}
-READY = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-CALL = {
-    "jsonrpc": "2.0",
-    "id": 2,
-    "method": "tools/call",
-    "params": {"name": "execute_python", "arguments": {"code": "6 * 7"}},
-}
 
 
 def block(language):
     [found] = re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)
     return found
-
-
-async def run(client, code, **more):
-    return await client.call_tool("execute_python", {"code": code, **more})
 
 
 async def show_state_an_error_a_chart_and_a_timeout(client):
@@ -72,42 +55,6 @@ async def show_state_an_error_a_chart_and_a_timeout(client):
 def ended_notebooks(data_dir):
     notebooks = data_dir.glob("embedded/1/notebooks/*/*.ipynb")
     return [verify(path.read_bytes(), keys=[]).ended for path in notebooks]
-
-
-@contextlib.asynccontextmanager
-async def over_http(url, token):
-    async with (
-        plain_http(token) as http,
-        Client(streamable_http_client(url, http_client=http)) as client,
-    ):
-        yield client
-
-
-def plain_http(token):
-    headers = {"Accept": "application/json, text/event-stream"}
-    headers |= {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False)
-
-
-async def open_session(http, url):
-    """As a client that will never say goodbye."""
-    session = {"Mcp-Session-Id": (await http.post(url, json=HELLO)).headers["Mcp-Session-Id"]}
-    await http.post(url, json=READY, headers=session)
-    assert '"42"' in (await http.post(url, json=CALL, headers=session)).text
-    return session
-
-
-@contextlib.asynccontextmanager
-async def endpoint(gateway, **more):
-    settings, listening = Settings(port=0), asyncio.Future()
-    app = Endpoint(functools.partial(AsyncClient, gateway.url), "default", settings, **more)
-    serving = asyncio.create_task(serve_http(app, settings, lambda *a: listening.set_result(a)))
-    url, stop = await listening
-    try:
-        yield url
-    finally:
-        stop()
-        await serving
 
 
 async def until_ended(gateway, caller):
@@ -241,6 +188,10 @@ async def test_http_refuses_strangers_other_tokens_and_foreign_pages(gateway):
     [
         (["--http", "--folder", "."], "for stdio"),
         (["--port", "1"], "need --http"),
+        (["--http", "--key", "chat"], "X-Conversation-Key"),
+        (["--key", ""], "cannot be empty"),
+        (["--tools", "execute_python,shell"], "no tool 'shell'"),
+        (["--tools", "save_artifact"], "needs --folder"),
         (["--folder", "no-such-folder"], "not a folder"),
         (["--profile", "none"], "default"),
         (["--http", "--url", "nowhere"], "like http"),

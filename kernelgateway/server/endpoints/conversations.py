@@ -31,7 +31,8 @@ async def create_conversation(call: Call, asked: ConversationRequest) -> Convers
 
 async def list_conversations(call: Call, asked: ListQuery) -> ConversationList:
     """The tenant's conversations, newest first. An agent sees those that it started."""
-    filters = dict(asked) | {"metadata": _metadata_filter(asked.metadata)}
+    filters = dict(asked)
+    filters["metadata"] = _metadata_filter(asked.metadata)
     if call.caller.roles.isdisjoint((Role.reviewer, Role.admin)):
         if asked.caller not in (None, call.caller.name):
             return ConversationList(conversations=[], next=None)

@@ -1,0 +1,100 @@
+"""Which conversation an MCP session acts on: one of its own, or the one that its key names."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from kernelgateway.client import AsyncClient, AsyncConversation, Input, Refusal, Result
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_NEW = (
+    "This conversation is new: it has no variables or files from earlier connections. To keep "
+    "them, the application must give a conversation key (X-Conversation-Key, or --key)."
+)
+_REPLACED = "This chat's conversation was ended, and this is a new one without its variables."
+
+
+class Once(Generic[T]):
+    """Calls share one task, which outlives a caller that is cancelled. A refusal is not kept."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._work = work
+        self.task: asyncio.Task[T] | None = None
+
+    async def __call__(self) -> T:
+        if self.task is None or (self.task.done() and self.task.exception()):
+            self.task = asyncio.create_task(self._work())
+        return await asyncio.shield(self.task)
+
+
+class Chat:
+    """The conversation starts at the first call, so a client that only lists costs no sandbox."""
+
+    def __init__(
+        self, client: AsyncClient, profile: str, key: str | None, user: str | None
+    ) -> None:
+        self._client = client
+        self._profile = profile
+        self._key = key
+        self._user = user
+        self._opening = Once(self._open)
+        self._current: AsyncConversation | None = None
+        self._has_run_code = False
+        self._notices: list[str] = []
+
+    async def conversation(self) -> AsyncConversation:
+        # Between two calls, the application may end a keyed conversation and start the next.
+        if self._key is not None and self._opening.task and self._opening.task.done():
+            self.forget()
+        return await self._opening()
+
+    def forget(self) -> None:
+        """The next call asks the gateway for a conversation again."""
+        self._opening.task = None
+
+    async def inputs(self) -> list[Input]:
+        """What the application has uploaded under the key. This starts no conversation."""
+        if self._key is None:
+            return []
+        found = await self._client.conversations(key=self._key, user=self._user, status="open")
+        for info in found:
+            if info.user == self._user:  # as a filter, None matches every user
+                return await (await self._client.attach(info.id)).inputs()
+        return []
+
+    def note_result(self, result: Result) -> None:
+        """Many frameworks connect anew for each call or turn, and nobody knows until code fails."""
+        missed = result.error and result.error.name in ("NameError", "FileNotFoundError")
+        if missed and self._key is None and not self._has_run_code:
+            self._notices.append(_NEW)
+        self._has_run_code = True
+
+    def take_notices(self) -> list[str]:
+        notices, self._notices = self._notices, []
+        return notices
+
+    async def close(self) -> None:
+        """Ends the conversation, unless it has a key."""
+        try:
+            if self._opening.task:
+                await asyncio.wait([self._opening.task])
+            if self._current:
+                await self._current.close()
+        except Refusal as refusal:
+            log.warning("No conversation was ended: %s", refusal)
+
+    async def _open(self) -> AsyncConversation:
+        found = await self._client.start(
+            profile=self._profile, metadata={"via": "mcp"}, key=self._key, user=self._user
+        )
+        # One object for one conversation, since that object keeps its cells in order.
+        if self._current is None or self._current.id != found.id:
+            if self._current and self._key is not None:
+                self._notices.append(_REPLACED)
+            self._current, self._has_run_code = found, False
+            folder = self._client.data_dir
+            log.info("Conversation %s%s", found.id, f" is recorded in {folder}" if folder else "")
+        return self._current
