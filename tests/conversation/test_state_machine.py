@@ -32,13 +32,12 @@ from tests.talks import CALLER, Talk, eventually, settings_for
 
 APPROVER = Caller("approver", CALLER.tenant, CALLER.roles)
 NEEDS_APPROVAL = "import shutil; shutil"
-CODES = st.sampled_from(
-    [NEEDS_APPROVAL, NEEDS_APPROVAL, "x = 1", "1 / 0", "if", "import os; os._exit(1)"]
-)
+SLOW = "import time; time.sleep(0.05)"  # so that other requests queue behind it
+CODES = st.sampled_from([SLOW, NEEDS_APPROVAL, "x = 1", "1 / 0", "if", "import os; os._exit(1)"])
 # Which conversation, cell or key: counted back from the newest.
 WHICH = st.integers(0, 2)
 # How far the loop runs before the next request: not at all, a little, or to the end of all work.
-PAUSES = st.sampled_from([0, 0, 0.001, 0.005, None])
+PAUSES = st.sampled_from([0.01, 0, 0.001, 0.003, None])
 
 
 class Requests(RuleBasedStateMachine):
@@ -87,6 +86,15 @@ class Requests(RuleBasedStateMachine):
             conversation, result = waiting[-1 - which % len(waiting)]
             sha256 = hashlib.sha256(NEEDS_APPROVAL.encode()).hexdigest()
             self.send(conversation.decide(APPROVER, result.id, approve, sha256), pause)
+
+    @rule(which=WHICH, then_end=st.booleans(), pause=PAUSES)
+    def approve_behind_a_running_cell(self, which, then_end, pause):
+        """Chance alone seldom lines these up."""
+        self.run(which, NEEDS_APPROVAL, None)
+        self.run(which, SLOW, 0)
+        self.decide(0, True, pause)
+        if then_end:
+            self.end(which, False, 0)
 
     @rule(which=WHICH, pause=PAUSES)
     def interrupt(self, which, pause):
@@ -162,7 +170,7 @@ def holds_a_sandbox(conversation):
     return conversation._runner.workspace.has_sandbox
 
 
-@pytest.mark.parametrize("examples", [20, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [20, pytest.param(80, marks=pytest.mark.slow)])
 def test_every_cell_gets_one_result_and_no_sandbox_outlives_its_conversation(tmp_path, examples):
     policy = {"policy": {"names": {"shutil": "approve"}}}
     profiles = {"default": policy, "drowsy": policy | {"limits": {"idle_seconds": 0.003}}}
@@ -172,8 +180,8 @@ def test_every_cell_gets_one_result_and_no_sandbox_outlives_its_conversation(tmp
         try:
             run_state_machine_as_test(
                 lambda: Requests(runner.get_loop(), gateway, seen),
-                settings=settings(max_examples=examples, stateful_step_count=15),
+                settings=settings(max_examples=examples, stateful_step_count=12),
             )
         finally:
             runner.run(opening.__aexit__(None, None, None))
-    assert seen >= {"ok", "denied"}
+    assert seen >= {"ok", "denied", "interrupted"}
