@@ -22,26 +22,29 @@ def create(running):
     return f"/v1/conversations/{running.http.post('/v1/conversations').json()['id']}"
 
 
-def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there():
-    profiles = {"default": {"policy": {"names": {"shutil": "approve"}}}}
-    with RunningGateway(token=None, profiles=profiles) as running:
+def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(gate):
+    profile = {"policy": {"names": {"shutil": "approve"}}, "egress": {"allow": [gate.url]}}
+    with RunningGateway(token=None, profiles={"default": profile}) as running:
         assert running.server.first_token.startswith("kg_")
         assert running.token not in repr(running.server)
         keyed = {"key": "chat", "user": "u"}
         id = running.http.post("/v1/conversations", json=keyed).json()["id"]
         one, other = create(running), f"/v1/conversations/{id}"
         waiting = f"{one}/cells/{run(running.http, one, 'import shutil')['id']}"
-        body = json.dumps({"code": "import time; time.sleep(1); open('kept', 'w').write('a')"})
+        body = json.dumps({"code": f"{gate.code}; open('kept', 'w').write('a')"})
         key = {"Idempotency-Key": "before the shutdown"}
         plain = begin(running, f"POST {one}/cells", key, body.encode())
         streamed = begin(running, f"POST {other}/cells", EVENTS, body.encode())
-        until(lambda: [running.http.get(p).json()["cells"] for p in (one, other)] == [2, 1])
+        until(lambda: len(gate.seen) == 2)
 
         running.stop(wait=False)
         until(lambda: running.http.get("/healthz").status_code == 503)
         assert running.http.get("/livez").status_code == 200
         assert refusal(running.http.post("/v1/conversations")) == (503, "shutting_down")
-        retried = run(running.http, one, "", key)
+        retrying = begin(running, f"POST {one}/cells", key, b'{"code": ""}')
+        assert running.http.get("/livez").status_code == 200  # so the retry has been read
+        gate.open()
+        retried = answer(retrying).json()
         assert (answer(plain).json(), retried["status"]) == (retried, "ok")
         assert events_in(answer(streamed).text)[-1][1]["status"] == "ok"
         running.stop()
