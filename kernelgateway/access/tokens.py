@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgateway.audit import reserve
 from kernelgateway.audit.chain import timestamp
 from kernelgateway.audit.disk import connect, open_database
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
@@ -112,10 +113,12 @@ class Tokens:
     def _database(self) -> Iterator[sqlite3.Connection]:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            reserve.make_a_little_room(self._path.parent)
             with closing(open_database(self._path, _SCHEMA)) as database:
                 yield database
         except (OSError, sqlite3.Error) as error:
-            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {error}") from error
+            cause = "the disk is full" if reserve.is_full(self._path.parent) else error
+            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {cause}") from error
 
 
 def _hashed(secret: str) -> str:

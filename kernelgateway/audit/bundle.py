@@ -1,6 +1,7 @@
 """A zip of one notebook and the files that it names, each under its hash."""
 
 import hashlib
+import io
 import os
 import re
 import tempfile
@@ -80,7 +81,9 @@ class Bundle:
         if sum(member.file_size for member in members) > allowed:
             raise ValueError(f"it would unpack to over {_MOST_INFLATION} times its size")
         self.hashes = frozenset(found[1] for name in names if (found := _FILE.fullmatch(name)))
-        self.notebook = b"".join(self._chunks(_NOTEBOOK))
+        notebook = io.BytesIO()  # which, unlike a join, never holds it twice
+        notebook.writelines(self._chunks(_NOTEBOOK))
+        self.notebook = notebook.getvalue()
 
     def __enter__(self) -> Self:
         return self
@@ -126,3 +129,6 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (OSError, *_MALFORMED) as error:
         raise Invalid("bad_bundle", f"Cannot read the bundle {path}: {error}.") from None
+    except MemoryError:
+        message = f"There is not enough memory to read the bundle {path}."
+        raise Invalid("bad_bundle", message) from None

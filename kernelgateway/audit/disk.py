@@ -59,9 +59,23 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
     return database
 
 
-def version_of(database: sqlite3.Connection, path: Path, newest: int) -> int:
-    found: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if found > newest:
+@contextmanager
+def snapshot(database: sqlite3.Connection) -> Iterator[None]:
+    """All statements see the moment of the first one."""
+    database.execute("BEGIN")
+    try:
+        yield
+    finally:
+        database.rollback()
+
+
+def version(database: sqlite3.Connection) -> int:
+    """Of the schema. It is 0 in an empty database."""
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def known_version(database: sqlite3.Connection, path: Path, newest: int) -> int:
+    if (found := version(database)) > newest:
         raise Conflict(
             "newer_data_folder",
             f"{path} has schema version {found}, and this release knows versions up to "
@@ -76,18 +90,18 @@ def open_database(path: Path, *steps: str) -> sqlite3.Connection:
     The nth of `steps` is the SQL that makes version n of the one before. Those that the database
     lacks run in one transaction, so a crash leaves it as it was.
     """
-    version = len(steps)
+    newest = len(steps)
     if not path.exists():
         # Closing any descriptor of a file drops this process's locks on it, so only when new.
         path.touch(mode=0o600)
     database = connect(path)
     try:
-        found = version_of(database, path, version)
+        found = known_version(database, path, newest)
         for setting in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
             database.execute(f"PRAGMA {setting}")
-        if found < version:
+        if found < newest:
             script = ";\n".join(["BEGIN IMMEDIATE", *steps[found:]])
-            database.executescript(f"{script};\nPRAGMA user_version={version}; COMMIT")
+            database.executescript(f"{script};\nPRAGMA user_version={newest}; COMMIT")
     except BaseException:
         database.close()
         raise

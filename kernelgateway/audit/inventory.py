@@ -16,7 +16,7 @@ import filelock
 
 from kernelgateway.audit import disk, holds, queries, schema
 from kernelgateway.audit.markdown import count, some
-from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.files.blobs import stored_files
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,19 @@ class Losses:
         return lines
 
 
+def data_folders(folder: Path) -> list[Path]:
+    """The folder, and those below it in which the SDK's embedded gateways keep their records."""
+    signs = (DATABASE, COMMITS, "tokens.db", "files", "notebooks", "embedded")
+    if not any((folder / name).exists() for name in signs):
+        # A mistyped path must not pass for a sound folder that holds nothing.
+        raise NotFound("no_data_folder", f"There is no data folder {folder}.")
+    return [folder, *sorted(folder.glob("embedded/*/"))]
+
+
+def notebook_path(notebooks: Path, conversation: str, created: str) -> Path:
+    return notebooks / created[:10] / f"{conversation}.ipynb"
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / LOCK, timeout=0, mode=0o600, thread_local=False)
@@ -65,7 +78,7 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     with ExitStack() as opened:
         if path.exists() and path.stat().st_size:
             database = opened.enter_context(closing(disk.connect_to_read(path)))
-            if disk.version_of(database, path, len(schema.STEPS)):
+            if disk.known_version(database, path, len(schema.STEPS)):
                 yield database
                 return
         empty = opened.enter_context(closing(disk.connect(Path(":memory:"))))
@@ -80,7 +93,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
     """
     counted = _counted_commits(folder)
     commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
-    queued = database.execute("PRAGMA user_version").fetchone()[0] > 1
+    queued = disk.version(database) > 1
 
     def is_known(sha256: str) -> bool:
         return (
@@ -106,8 +119,8 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
 
 def left_by_format_1(database: sqlite3.Connection, found: Losses) -> bool:
     """That release left files that no event names in normal use, and did not mark them."""
-    version = database.execute("PRAGMA user_version").fetchone()[0]
-    return bool(version == 1 and found.files and not found.notebooks and not found.lost_commits)
+    only_files = bool(found.files) and not found.notebooks and not found.lost_commits
+    return only_files and disk.version(database) == 1
 
 
 def refuse_after_a_loss(folder: Path) -> None:
@@ -116,7 +129,7 @@ def refuse_after_a_loss(folder: Path) -> None:
         found = losses(folder, database)
         harmless = left_by_format_1(database, found)
     if harmless:
-        set_aside(folder, found)
+        _set_aside(folder, found)
         log.warning("%s They are now in %s.", *found.lines(), folder / SET_ASIDE)
     elif lines := found.lines():
         raise Unavailable(
@@ -127,8 +140,23 @@ def refuse_after_a_loss(folder: Path) -> None:
         )
 
 
-def set_aside(folder: Path, found: Losses) -> None:
-    """Accept the losses, and move what is unknown to where nothing deletes it."""
+def accept_losses(folder: Path) -> list[str]:
+    """Lets a gateway start on what is left. Gives what was lost."""
+    with locked(folder):
+        try:
+            with reading(folder) as database:
+                found = losses(folder, database)
+        except sqlite3.Error as error:
+            message = f"{folder / DATABASE} cannot be read: {error}. Restore it, or move it away."
+            raise Unavailable("record_unreadable", message) from error
+        _set_aside(folder, found)
+        if (folder / DATABASE).exists():
+            disk.open_database(folder / DATABASE, *schema.STEPS).close()  # it may be empty
+    return found.lines()
+
+
+def _set_aside(folder: Path, found: Losses) -> None:
+    """Moves what is unknown to where nothing deletes it."""
     for path in (*found.notebooks, *found.files):
         target = folder / SET_ASIDE / path.name
         target.parent.mkdir(mode=0o700, exist_ok=True)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 
-from kernelgateway.audit import changes, disk, queries
+from kernelgateway.audit import changes, disk, inventory, queries
 from kernelgateway.audit.export import FOREGROUND_REST, Exporter
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.readers import Readers
@@ -103,10 +103,9 @@ class NotebookFiles:
                 self.save(conversation)
 
     def _path(self, database: Connection, conversation: str) -> Path:
-        info = queries.conversation(database, conversation)
-        if info is None:
+        if (created := queries.created(database, conversation)) is None:
             raise changes.missing(conversation)
-        return self._folder / info.created[:10] / f"{conversation}.ipynb"
+        return inventory.notebook_path(self._folder, conversation, created)
 
     def _run(self) -> None:
         while not self._closing.is_set():

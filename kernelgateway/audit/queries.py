@@ -216,9 +216,14 @@ def half_made(database: Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT conversation FROM half_made")]
 
 
+def created(database: Connection, conversation: str) -> str | None:
+    query = "SELECT created FROM conversations WHERE id = ?"
+    rows = database.execute(query, (conversation,)).fetchall()
+    return rows[0][0] if rows else None
+
+
 def exists(database: Connection, conversation: str) -> bool:
-    query = "SELECT 1 FROM conversations WHERE id = ?"
-    return bool(database.execute(query, (conversation,)).fetchall())
+    return created(database, conversation) is not None
 
 
 def uses_file(database: Connection, sha256: str) -> bool:

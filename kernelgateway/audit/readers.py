@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from kernelgateway.audit.disk import connect
+from kernelgateway.audit.disk import connect, snapshot
 from kernelgateway.errors import Invalid, Unavailable
 
 T = TypeVar("T")
@@ -44,8 +44,7 @@ class Readers:
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
         """All statements see one moment."""
-        with self.connection() as database:
-            database.execute("BEGIN")
+        with self.connection() as database, snapshot(database):
             yield database
 
     def close(self) -> None:

@@ -29,6 +29,13 @@ def is_full(folder: Path) -> bool:
     return False
 
 
+def make_a_little_room(folder: Path) -> None:
+    """For the tokens, which must open and be revoked on a full disk too. Blocks."""
+    if is_full(folder):
+        with suppress(OSError):
+            os.truncate(folder / NAME, max(0, (folder / NAME).stat().st_size - _TO_START_BYTES))
+
+
 class Reserve:
     """A file that only takes up room. Every method blocks."""
 

@@ -2,28 +2,34 @@
 
 import base64
 import hashlib
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, model_validator
 
 from kernelgateway.audit import canonical, chain, format_1
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
 from kernelgateway.audit.keys import raw_public_key
-from kernelgateway.audit.markdown import count
+from kernelgateway.audit.markdown import count, size
 from kernelgateway.audit.notebook import Json, code_cells, joined, listing, markdown_cell
+from kernelgateway.audit.recorded_files import deleted_by, files_of
 from kernelgateway.events import (
     ArtifactDownloaded,
-    CellFinished,
     CellSubmitted,
     ConversationEnded,
     ConversationStarted,
-    InputAdded,
 )
 
+# A notebook of 10,000 cells has about a million values, and each costs memory however short it is.
+MOST_VALUES = 20_000_000
+MOST_BYTES = 4 << 30
+_READ_BYTES = 1 << 20
+_MOST_FIELDS = 100
+_NO_MEMORY = "There is not enough memory to read the notebook."
 # Cell metadata that viewers write by themselves, with the values that they may give it.
 _VIEW_STATE: dict[str, list[Any]] = {
     "trusted": [True, False],
@@ -91,6 +97,14 @@ class Verified:
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, value: object) -> object:
+        """pydantic would make an error for each of a million unknown fields."""
+        if isinstance(value, dict) and len(value) > _MOST_FIELDS:
+            raise ValueError("too many fields")
+        return value
+
 
 class _Link(_Strict):
     seq: int
@@ -112,8 +126,8 @@ class _Signed(_Strict):
     ended: bool
     key: str
     signature: str
-    outline: list[_Part] = Field(default_factory=list)
-    entries: list[_Link] = Field(min_length=1)
+    outline: list[_Part] = Field(default_factory=list, fail_fast=True)
+    entries: list[_Link] = Field(min_length=1, fail_fast=True)
 
 
 class _Metadata(_Strict):
@@ -126,7 +140,19 @@ class _File(_Strict):
     nbformat: Literal[4]
     nbformat_minor: Literal[5]
     metadata: _Metadata
-    cells: list[Json]
+    cells: list[InstanceOf[Json]] = Field(fail_fast=True)
+
+
+def read_notebook(path: Path) -> bytes:
+    """Also from a pipe. It stops just past the limit, which `verify` then names."""
+    content = io.BytesIO()
+    try:
+        with path.open("rb") as file:
+            while content.tell() <= MOST_BYTES and (chunk := file.read(_READ_BYTES)):
+                content.write(chunk)
+        return content.getvalue()
+    except MemoryError:
+        raise VerificationError(_NO_MEMORY) from None
 
 
 def verify(notebook: bytes, *, keys: Sequence[bytes], files: Sequence[Path] = ()) -> Verified:
@@ -157,6 +183,8 @@ def verify(notebook: bytes, *, keys: Sequence[bytes], files: Sequence[Path] = ()
         raise VerificationError(f"The notebook is malformed: {ascii(error)[:200]}.") from error
     except RecursionError:
         raise VerificationError("The notebook is nested too deeply.") from None
+    except MemoryError:
+        raise VerificationError(_NO_MEMORY) from None
     return Verified(
         conversation=seal.head.conversation,
         entries=entries,
@@ -176,6 +204,10 @@ def _trusted_key(number: int, pem: bytes) -> bytes:
 
 
 def _parse(notebook: bytes) -> tuple[list[Json], Json]:
+    if len(notebook) > MOST_BYTES:
+        raise VerificationError(f"The notebook is larger than the limit of {size(MOST_BYTES)}.")
+    if canonical.has_more_values(notebook, MOST_VALUES):
+        raise VerificationError(f"The notebook has over the limit of {MOST_VALUES:,} JSON values.")
     try:
         document = canonical.loads_strictly(notebook)
     except ValueError as error:
@@ -368,9 +400,14 @@ def _match(path: Path, entries: list[Entry]) -> MatchedFile:
         raise VerificationError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     # Each name that had these bytes, and whether it still has them.
     held: dict[tuple[Literal["artifact", "input"], str], bool] = {}
-    for kind, name, version in _versions(entries):
-        if version == sha256 or (kind, name) in held:
-            held[kind, name] = version == sha256
+    for entry in entries:
+        for name in deleted_by(entry.event):
+            if ("artifact", name) in held:
+                held["artifact", name] = False
+        for recorded in files_of(entry.event):
+            kind, name, same = recorded.kind, recorded.name, recorded.sha256 == sha256
+            if kind in ("artifact", "input") and (same or (kind, name) in held):
+                held[kind, name] = same
     matches = [MatchedFile(path, sha256, name, kind, last) for (kind, name), last in held.items()]
     if not matches:
         raise VerificationError(f"{str(path)!r} is not a recorded file: its SHA-256 is {sha256}.")
@@ -378,17 +415,6 @@ def _match(path: Path, entries: list[Entry]) -> MatchedFile:
         matches,
         key=lambda match: (Path(match.name).name == path.name, match.latest, match.kind != "input"),
     )
-
-
-def _versions(
-    entries: list[Entry],
-) -> Iterator[tuple[Literal["artifact", "input"], str, str | None]]:
-    for event in (entry.event for entry in entries):
-        if isinstance(event, InputAdded):
-            yield "input", event.name, event.sha256
-        elif isinstance(event, CellFinished):
-            yield from (("artifact", name, None) for name in event.deleted)
-            yield from (("artifact", file.name, file.sha256) for file in event.files)
 
 
 def _quoted(value: object) -> str:

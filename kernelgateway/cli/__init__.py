@@ -31,6 +31,8 @@ _COMMANDS = {
     "image": "Build the sandbox image.",
     "token": "Create, list and revoke tokens.",
     "verify": "Check that a notebook or bundle is as it was signed.",
+    "check": "Check the chains, signatures and files of a data folder.",
+    "backup": "Copy a data folder, also while a gateway uses it.",
     "replay": "Run a recorded conversation again, and compare.",
     "review": "Open the record in JupyterLab.",
     "approvals": "See and decide on cells that wait for an approver.",

@@ -8,11 +8,11 @@ import click
 from kernelgateway.audit.bundle import is_bundle, open_bundle
 from kernelgateway.audit.keys import raw_public_key
 from kernelgateway.audit.markdown import count
-from kernelgateway.audit.verify import VerificationError, Verified, verify
+from kernelgateway.audit.recorded_files import EXPORTED, described, files_of
+from kernelgateway.audit.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.errors import Invalid
-from kernelgateway.events import CallFinished, CellFinished, InputAdded
 
 
 @click.command("verify")
@@ -41,7 +41,7 @@ def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> 
         if notebook.is_file() and is_bundle(notebook):
             lines = _verify_bundle(notebook, trusted, files)
         else:
-            lines = verify(notebook.read_bytes(), keys=trusted, files=files).lines()
+            lines = verify(read_notebook(notebook), keys=trusted, files=files).lines()
     except (VerificationError, Invalid) as error:
         say(f"Not verified. {one_line(error)}", color="red")
         raise SystemExit(FAILED) from None
@@ -83,12 +83,9 @@ def _verify_bundle(path: Path, keys: Sequence[bytes], files: Sequence[Path]) -> 
 def _stored_files(verified: Verified) -> tuple[dict[str, str], set[str]]:
     """The record's files by hash, and the hashes that an export may have withheld."""
     stored, withheld = {}, set()
-    for event in (entry.event for entry in verified.entries):
-        if isinstance(event, InputAdded):
-            stored[event.sha256] = f"the input {event.name!r}"
-        elif isinstance(event, CallFinished) and event.reply is None:
-            stored[event.reply_sha256] = f"a broker's reply to cell {event.cell!r}"
-        elif isinstance(event, CellFinished):
-            stored |= {file.sha256: f"the artifact {file.name!r}" for file in event.files}
-            withheld |= {file.sha256 for file in event.files if file.withheld}
+    for file in (file for entry in verified.entries for file in files_of(entry.event)):
+        if file.kind in EXPORTED:
+            stored[file.sha256] = described(file.kind, file.name)
+        if file.withheld:
+            withheld.add(file.sha256)
     return stored, withheld

@@ -180,6 +180,7 @@ class Conversation:
             raise NotFound("artifact_not_found", "This conversation has no such artifact.")
         if file.withheld:
             raise Forbidden("artifact_withheld", file.withheld)
+        await self._record.blobs.checked_path(file.sha256, f"the artifact {name!r}")
         downloaded = events.ArtifactDownloaded(caller=caller.name, name=name, sha256=file.sha256)
         await self.journal.write(downloaded)
         return Artifact(**file.model_dump())

@@ -31,7 +31,7 @@ from kernelgateway.errors import (
     TooMany,
     Unavailable,
 )
-from kernelgateway.events import CellStarted, ConversationStarted, Parent
+from kernelgateway.events import CellStarted, ConversationEnded, ConversationStarted, Parent
 from kernelgateway.outputs.result import describe
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
@@ -69,6 +69,11 @@ class Gateway:
             if self.services.stopping
             else self.services.pool.problems.get("default")
         )
+
+    @property
+    def storage_problem(self) -> Unavailable | None:
+        """Why nothing can be recorded now, if so. Anybody may be told."""
+        return self.record.problem
 
     async def find_or_create(
         self,
@@ -224,6 +229,7 @@ async def open_gateway(
         record = await asyncio.to_thread(Record, settings.data_dir, settings.signing_key)
         opened.push_async_callback(record.close)
         await _close_unfinished_cells(record)
+        await _end_half_made(record)
         brokers = {}
         for name, profile in settings.profiles.items():
             brokers[name] = await asyncio.to_thread(Broker, profile)
@@ -267,6 +273,14 @@ async def _close_unfinished_cells(record: Record) -> None:
         finished.text = describe(finished, inputs=(), packages={}, started=ran)
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await record.append(conversation, finished)
+
+
+async def _end_half_made(record: Record) -> None:
+    """End each fork and replay that a kill cut short. Nobody has its id, or would ever end it."""
+    for conversation in await record.half_made():
+        log.warning("A half-made fork or replay is ended", extra={"conversation": conversation})
+        with contextlib.suppress(Unavailable):
+            await record.append(conversation, ConversationEnded(caller=None))
 
 
 def _check_claims(key: str | None, user: str | None) -> None:

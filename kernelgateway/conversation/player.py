@@ -81,7 +81,10 @@ class Player:
                 yield Judged(step, found, event)
 
     async def _upload(self, name: str, sha256: str) -> Input:
+        changed = f"The file for the input {name!r} no longer has the hash {sha256}."
         if (path := await asyncio.to_thread(self._locate, sha256)) is None:
+            if await self._gateway.record.blobs.has(sha256):
+                raise Conflict("input_changed", changed)
             raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
         self._conversation.room_for_input(name)
         async with self._gateway.record.blobs.writer() as upload:
@@ -93,8 +96,7 @@ class Player:
                 message = f"Cannot read the input {name!r}: {error.strerror}."
                 raise Unavailable("storage_failed", message) from error
             if await upload.finish() != sha256:
-                message = f"The file for the input {name!r} no longer has the hash {sha256}."
-                raise Conflict("input_changed", message)
+                raise Conflict("input_changed", changed)
             return await self._conversation.add_input(self._caller, name, upload)
 
     async def _compare_input(self, old: InputAdded, new: Input) -> Replaced:
@@ -157,7 +159,8 @@ async def fork(
     if parent.profile_name not in gateway.settings.profiles:
         message = f"The profile {parent.profile_name!r} is no longer in the gateway's settings."
         raise Conflict("profile_removed", message)
-    entries = await gateway.record.entries(parent.id)
+    read = gateway.record.entries_without_bulk if inputs_only else gateway.record.entries
+    entries = await read(parent.id)
     steps = _up_to(await asyncio.to_thread(steps_of, entries), cell)
     if inputs_only:
         steps = list({added.name: added for added in inputs_of(steps)}.values())
@@ -178,6 +181,7 @@ async def fork(
     try:
         image = await gateway.services.pool.image(opening.profile)
         judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
+        await gateway.record.made_whole(child.id)
     except BaseException:
         # Nobody would learn its id, so it would hold a sandbox for nothing.
         with contextlib.suppress(Unavailable):

@@ -67,6 +67,10 @@ class Blobs:
         await _on_disk(check_file, self.path(sha256), what)
         return self.path(sha256)
 
+    async def has(self, sha256: str) -> bool:
+        """Whether there is a file under this hash, be it whole or damaged."""
+        return await _on_disk(self.path(sha256).exists)
+
     def locate(self, sha256: str) -> Path | None:
         """The checked path, or None if the file is missing or damaged. Blocks."""
         path = self.path(sha256)

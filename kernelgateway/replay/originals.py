@@ -22,7 +22,7 @@ Locate = Callable[[str], Path | None]
 
 
 def stored_in(blobs: Blobs) -> Locate:
-    return lambda sha256: path if (path := blobs.path(sha256)).is_file() else None
+    return blobs.locate
 
 
 def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
@@ -69,7 +69,7 @@ class Original:
         for old, new in comparison.changed_workbooks(self._finished, again):
             if (path := self._locate(old.sha256)) is None:
                 remarks = ["A recorded workbook is not at hand, so its timestamps count too."]
-            elif same_but_for_timestamps(path, blobs.path(new.sha256)):
+            elif (made := blobs.locate(new.sha256)) and same_but_for_timestamps(path, made):
                 restamped.append(new.name)
         found = comparison.compare(self._finished, again, restamped)
         # A call that was denied for the limit on calls never asks for its reply.

@@ -3,6 +3,7 @@
 import asyncio
 
 from kernelgateway.access.tokens import Role
+from kernelgateway.audit.export import LEAST_CHUNK_BYTES
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact
@@ -13,12 +14,16 @@ NOTEBOOK_TYPE = "application/x-ipynb+json"
 BUNDLE_TYPE = "application/zip"
 
 
-async def get_notebook(call: Call) -> bytes:
+async def get_notebook(call: Call) -> None:
     """The signed notebook, also after the end."""
     await log_read(call, "notebook")
-    notebook = await call.gateway.record.notebook(call.conversation.id)
-    _attach(call, "ipynb", NOTEBOOK_TYPE, len(notebook))
-    return notebook
+    chunks = call.gateway.record.notebook_chunks(call.conversation.id)
+    chunk = await anext(chunks)
+    # The size of a longer notebook is not known until it has been sent.
+    _attach(call, "ipynb", NOTEBOOK_TYPE, len(chunk) if len(chunk) < LEAST_CHUNK_BYTES else None)
+    while chunk:
+        await call.send(chunk)
+        chunk = await anext(chunks, b"")
 
 
 async def get_bundle(call: Call) -> None:
@@ -55,8 +60,12 @@ async def log_if_reviewing(call: Call, what: str) -> None:
         await log_read(call, what)
 
 
-def _attach(call: Call, ending: str, media_type: str, size: int) -> None:
+def _attach(call: Call, ending: str, media_type: str, size: int | None) -> None:
     name = f"{call.conversation.id}.{ending}"
-    headers = download_headers(Artifact(name=name, size=size, sha256="", media_type=media_type))
+    headers = download_headers(
+        Artifact(name=name, size=size or 0, sha256="", media_type=media_type)
+    )
     for header in headers.keys() - {"ETag"}:
         call.set_header(header, headers[header])
+    if size is None:
+        call.clear_header("Content-Length")

@@ -16,6 +16,8 @@ async def readiness(call: Call) -> Done:
         stopping = call.gateway.services.stopping
         cause = call.gateway.problem if stopping else "Sandboxes fail to start. The log says why."
         raise Unavailable("shutting_down" if stopping else "not_ready", cause)
+    if problem := call.gateway.storage_problem:
+        raise problem
     return Done()
 
 

@@ -1,0 +1,34 @@
+"""`kernelgateway backup`."""
+
+from pathlib import Path
+
+import click
+
+from kernelgateway.audit.backup import backup
+from kernelgateway.audit.markdown import count
+from kernelgateway.cli import FAILED, options
+from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.settings import load_settings
+
+
+@click.command("backup")
+@click.argument("target", type=options.FOLDER)
+@options.data_dir
+@options.config
+def command(target: Path, data_dir: Path | None, config: Path | None) -> None:
+    """Copy a data folder to the new folder TARGET, also while a gateway uses it.
+
+    The copy is of one moment, and is a data folder itself.
+    """
+    copied = backup(load_settings(config, {"data_dir": data_dir}).data_dir, target)
+    held = f"{count(copied.conversations, 'conversation')} and {count(copied.files, 'stored file')}"
+    say(one_line(f"Copied {held} to {target}."))
+    if (target / "signing-key.pem").exists():
+        say("The copy holds the private signing key.")
+    else:
+        say("The signing key is not in the data folder: back it up apart.")
+    for problem in copied.problems:
+        say(one_line(problem), color="red")
+    if copied.problems:
+        say("The data folder is not sound. The copy has what its database knows.", color="red")
+        raise SystemExit(FAILED)
