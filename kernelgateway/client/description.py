@@ -5,6 +5,7 @@ from typing import Any
 
 from kernelgateway.client.replies import ProfileInfo
 from kernelgateway.errors import Forbidden
+from kernelgateway.packages import worth_using
 from kernelgateway.results import Input
 
 _LISTED_INPUTS = 50
@@ -30,7 +31,8 @@ def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
     )
     yield (
         "Uploaded files are in /inputs, which is read-only: open them by their full path. Write "
-        "files for the user in /outputs, the working folder. /tmp is scratch space."
+        "files for the user in /outputs, the working folder. /tmp is scratch space, which the "
+        "user does not get."
     )
     yield from describe_inputs(inputs)
     yield (
@@ -49,7 +51,7 @@ def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
         yield from (f"- {signature}" for signature in profile.signatures)
     else:
         yield "There is no network."
-    packages = ", ".join(f"{name} {version}" for name, version in sorted(profile.packages.items()))
+    packages = ", ".join(worth_using(profile.packages)) or "no others"
     yield f"Nothing can be installed. Beside the standard library, there are: {packages}."
 
 

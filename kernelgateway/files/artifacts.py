@@ -23,6 +23,28 @@ _FORMULA = re.compile(
 )
 _LOOKAHEAD = 64
 
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_FORMATS = {
+    ".csv": "text/csv",
+    ".parquet": "application/vnd.apache.parquet",
+    ".json": "application/json",
+    ".npy": "application/x-npy",
+    ".txt": "text/plain",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".pdf": "application/pdf",
+    ".png": "image/png",
+}
+# What to offer in place of a withheld type. Pickles and unknown types mostly hold data.
+_NEAREST = [
+    (r"excel|spreadsheet", (".xlsx", ".csv")),
+    (r"ole-storage|word|rtf|powerpoint|opendocument", (".xlsx", ".docx", ".pptx", ".pdf")),
+    (r"postscript|^image/", (".pdf", ".png")),
+    (r"script", (".txt",)),
+]
+_FOR_DATA = (".parquet", ".csv", ".json", ".npy")
+
 
 async def admit(
     name: str, size: int, sha256: str, path: Path, profile: Profile, scanner: Scanner | None
@@ -35,8 +57,8 @@ async def admit(
         withheld = f"the malware scanner found {verdict.detail}"
     elif verdict.verdict == "failed":
         withheld = f"it could not be scanned for malware: {verdict.detail}"
-    elif not any(fnmatchcase(media_type.lower(), p.lower()) for p in profile.artifact_types):
-        withheld = f"its type, {media_type}, is not allowed; save it in another format"
+    elif not _is_allowed(media_type, profile):
+        withheld = f"its type, {media_type}, is not allowed; {_what_to_save(media_type, profile)}"
 
     notices = []
     if withheld:
@@ -52,6 +74,19 @@ async def admit(
         name=name, size=size, sha256=sha256, media_type=media_type, scan=verdict, withheld=withheld
     )
     return file, notices
+
+
+def _is_allowed(media_type: str, profile: Profile) -> bool:
+    return any(fnmatchcase(media_type.lower(), p.lower()) for p in profile.artifact_types)
+
+
+def _what_to_save(media_type: str, profile: Profile) -> str:
+    """Names only formats that this profile lets out."""
+    near = next((names for kind, names in _NEAREST if re.search(kind, media_type)), _FOR_DATA)
+    for names in (near, _FORMATS):
+        if allowed := [name for name in names if _is_allowed(_FORMATS[name], profile)]:
+            return f"save what it holds as {' or '.join(allowed[:4])}"
+    return f"this profile allows {', '.join(profile.artifact_types[:10]) or 'no files'}"
 
 
 def _examine(path: Path, name: str) -> tuple[str, int | None]:

@@ -5,35 +5,23 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
+from kernelgateway.outputs.outdated import replacement_for
+from kernelgateway.packages import instead_of, main_packages
 from kernelgateway.results import CellError
 
 _LISTED = 10
-_USEFUL_PACKAGES = (
-    "pandas",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "statsmodels",
-    "matplotlib",
-    "seaborn",
-    "plotly",
-    "pyarrow",
-    "duckdb",
-    "polars",
-    "openpyxl",
-    "xlsxwriter",
-    "python-docx",
-    "pypdf",
-    "pillow",
-    "sympy",
-)
 _NO_ROUTE = (
     "The sandbox opens no connections. Ask for the data to be uploaded, or use urllib or requests "
     "for a URL that the profile allows."
 )
+_WHERE_TO_SAVE = "Save files for the user under /outputs, and make a folder there with os.makedirs."
+_NO_VIDEO = "No program here encodes video. Save a GIF: `save('name.gif', writer='pillow')`."
+_NO_LATEX = "There is no LaTeX here. Set plt.rcParams['text.usetex'] = False: $...$ still works."
 # What the sandbox's filter refuses has only errno 1 to show, so the last frame must tell.
 _FILTERED = [
     (re.compile("socket"), _NO_ROUTE),
+    (re.compile("usetex|texmanager"), _NO_LATEX),
+    (re.compile("(?i)ffmpeg"), _NO_VIDEO),
     (
         re.compile("fork|subprocess|multiprocessing"),
         "The sandbox starts no other processes. Use threads, or plain loops.",
@@ -67,9 +55,56 @@ _HINTS = [
             "the call in the upload's summary.",
         ),
         (r"^MemoryError", "Read fewer columns, use smaller types, or work in chunks."),
-        (r"can't start new thread", "The limit on threads is reached. Use fewer at once."),
+        (
+            r"can't start new thread",
+            "Use fewer threads at once, such as `with ThreadPoolExecutor(8)`, and shut down the "
+            "pools that are left.",
+        ),
+        (r"Cannot save file into a non-existent directory", _WHERE_TO_SAVE),
+        (r"unknown file extension: \.(?:mp4|m4v|mov|avi|mkv|webm)|MovieWriter", _NO_VIDEO),
+        (r"(?i)latex could not be found|process string with tex", _NO_LATEX),
+        (
+            r"(?i)kaleido",
+            "Plotly cannot draw pictures here. Use matplotlib, or save the figure with write_html.",
+        ),
+        (
+            r"unsupported locale setting",
+            "The only locale is C.UTF-8. Format numbers as f'${amount:,.2f}', and swap the "
+            "separators with str.translate; dates with strftime and your own names of months.",
+        ),
+        (
+            r"^OperationalError: (?:unable to open database|attempt to write a readonly)",
+            "/inputs is read-only. Copy the database, and its -wal file if there is one, to /tmp "
+            "or /outputs with shutil.copyfile, and open the copy.",
+        ),
+        (
+            r"No engine for filetype: 'xls[bm]?'|No Excel writer 'xlwt'",
+            "Workbooks can be written only as .xlsx.",
+        ),
+        (
+            r"Excel file format cannot be determined|Unsupported format, or corrupt file",
+            "The file is no workbook, whatever its name. Look at its first bytes: pandas.read_html "
+            "reads an HTML table, and read_csv reads text.",
+        ),
+        (
+            r"^FPDFUnicodeEncodingException",
+            "FPDF's built-in fonts have only Latin-1. Call `pdf.add_font('DejaVu', '', "
+            "'DejaVuSans.ttf')`, likewise 'B' with 'DejaVuSans-Bold.ttf', and use that family.",
+        ),
+        (
+            r"^TTFError",
+            "ReportLab can use 'DejaVuSans.ttf'. For Chinese, Japanese or Korean, register "
+            "UnicodeCIDFont('STSong-Light'), 'HeiseiMin-W3' or 'HYSMyeongJo-Medium'.",
+        ),
+        (
+            r"(?s)(?:Catalog|IO|Missing Extension|Extension Autoloading) Error.*[Ee]xtension",
+            "DuckDB cannot load extensions here. Read the file with pandas, and query the frame "
+            "by its name.",
+        ),
     ]
 ]
+# As Python names a missing module, and as pandas names an optional dependency.
+_MODULE = re.compile(r"""(?:No module named|optional dependency|Import|install) ['`]?(\w+)""")
 _MISSING_PATH = re.compile(
     r"""(?:directory|found): ['"]?(.+?)['"]?$|^(?:File )?(.+) (?:does )?not"""
 )
@@ -77,10 +112,17 @@ _MISSING_PATH = re.compile(
 
 def hint_for(error: CellError, inputs: Collection[str], packages: Mapping[str, str]) -> str | None:
     message = error.message[:1000]
+    text = f"{error.name}: {message}"
+    if replacement := replacement_for(text):
+        return replacement
     if error.name == "FileNotFoundError":
         return _missing_file(message, inputs)
-    if error.name == "ModuleNotFoundError" or "Missing optional dependency" in message:
-        return _missing_module(packages)
+    if error.name == "ModuleNotFoundError" or (
+        error.name == "ImportError" and "install" in message
+    ):
+        return _missing_module(message, packages)
+    if error.name == "KeyError" and message.lstrip("-").isdecimal() and "pandas" in error.traceback:
+        return "A number in [] is a label. For a position, use .iloc."
     if error.name == "KeyError" and "pandas" in error.traceback:
         return "No such column or label. Check `df.columns` for spelling, case and spaces."
     if error.name == "SyntaxError" and "```" in error.traceback:
@@ -88,7 +130,6 @@ def hint_for(error: CellError, inputs: Collection[str], packages: Mapping[str, s
     if error.name == "PermissionError" and message == "[Errno 1] Operation not permitted":
         frame = "\n".join(error.traceback.splitlines()[-3:])
         return next((hint for pattern, hint in _FILTERED if pattern.search(frame)), None)
-    text = f"{error.name}: {message}"
     return next((hint for pattern, hint in _HINTS if pattern.search(text)), None)
 
 
@@ -98,16 +139,26 @@ def _missing_file(message: str, inputs: Collection[str]) -> str | None:
     name = path.rpartition("/")[2]
     if name in inputs:
         return f"That file is an input: open it as {'/inputs/' + name!r}."
+    if path in ("latex", "kpsewhich", "luatex", "ffmpeg"):
+        return _NO_VIDEO if path == "ffmpeg" else _NO_LATEX
+    # The error does not tell a file that was to be read from one that was to be written.
+    hints = [_WHERE_TO_SAVE] if "/" in path and not path.startswith("/inputs") else []
+    if inputs or path.startswith("/inputs"):
+        hints.insert(0, _uploads(name, inputs))
+    return " ".join(hints) or None
+
+
+def _uploads(name: str, inputs: Collection[str]) -> str:
     if not inputs:
-        return "No file has been uploaded yet." if path.startswith("/inputs") else None
+        return "No file has been uploaded yet."
     # Comparing names is quadratic in their length, so only a few are compared.
     names = get_close_matches(name[:100], list(islice(inputs, 100)), 3) or sorted(inputs)[:_LISTED]
     more = f", and {len(inputs) - len(names)} more" if len(inputs) > len(names) else ""
     return f"Uploaded files: {', '.join(repr('/inputs/' + name) for name in names)}{more}."
 
 
-def _missing_module(packages: Mapping[str, str]) -> str:
-    installed = {name.lower().replace("_", "-") for name in packages}
-    useful = [name for name in _USEFUL_PACKAGES if name in installed] or sorted(installed)[:_LISTED]
-    listed = f" Installed packages include {', '.join(useful)}." if useful else ""
-    return f"Packages cannot be installed from a cell.{listed}"
+def _missing_module(message: str, packages: Mapping[str, str]) -> str:
+    advice = instead_of(_MODULE.findall(message), packages)
+    if not advice and packages:
+        advice = [f"Installed packages include {', '.join(main_packages(packages))}."]
+    return " ".join(["Packages cannot be installed from a cell.", *advice])

@@ -1,6 +1,7 @@
 """A finished cell as a caller gets it, and as a model reads it."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -102,7 +103,9 @@ def _display(data: dict[str, Any], number: int, limit: int) -> str:
 
 def _error(error: CellError) -> str:
     traceback = error.traceback.strip("\n")
-    if error.name in traceback and error.message[:100].strip() in traceback:
+    # A syntax error's message ends with its line, which its traceback gives in another way.
+    message = re.sub(r" \(line \d+\)$", "", error.message)
+    if error.name in traceback and message[:100].strip() in traceback:
         return traceback
     summary = f"{error.name}: {error.message}" if error.message else error.name
     return f"{traceback}\n{summary}".lstrip("\n")

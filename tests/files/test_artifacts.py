@@ -2,9 +2,11 @@ import gzip
 import io
 import pickle
 import zipfile
+from functools import partial
 
 import numpy
 import openpyxl
+import pandas
 import pyarrow.parquet
 import pytest
 from hypothesis import given
@@ -17,6 +19,8 @@ from kernelgateway.settings.profile import Profile
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 XLSM = "application/vnd.ms-excel.sheet.macroEnabled.12"
+STATA = "application/x-stata-dta"
+FRAME = pandas.DataFrame({"a": [1]})
 
 
 def saved(save):
@@ -35,6 +39,12 @@ def zipped(members, method=zipfile.ZIP_DEFLATED):
 
 def image(kind):
     return saved(lambda file: Image.new("RGB", (2, 2)).save(file, kind))
+
+
+def arrow_stream(file):
+    table = pyarrow.table({"a": [1]})
+    with pyarrow.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
 
 
 def case(name, data, media_type):
@@ -69,6 +79,12 @@ async def admitted(path, name, data, **profile):
         case("xlsx", saved(openpyxl.Workbook().save), XLSX),
         case("npy", saved(lambda file: numpy.save(file, [1])), "application/x-npy"),
         case("npz", saved(lambda file: numpy.savez(file, [1])), "application/zip"),
+        *(
+            case(f"{version}.dta", saved(partial(FRAME.to_stata, version=version)), STATA)
+            for version in (114, 118)
+        ),
+        case("orc", saved(FRAME.to_orc), "application/vnd.apache.orc"),
+        case("arrows", saved(arrow_stream), "application/vnd.apache.arrow.stream"),
         case("gz", gzip.compress(b"a"), "application/gzip"),
         case(
             "parquet",
@@ -152,3 +168,19 @@ async def test_the_place_of_a_field_in_a_large_file_does_not_matter(path):
         assert not (await admitted(path, "a.csv", start + b'"-1e5"\na=1\n' * 9))[1]
         (notice,) = (await admitted(path, "a.csv", start + b'"=1"\n' + b"a" * 99))[1]
         assert f"line {lines + 1}." in notice.message
+
+
+@pytest.mark.parametrize(
+    ("data", "allowed", "offered"),
+    [
+        (pickle.dumps({"a": 1}), None, "as .parquet or .csv or .json or .npy"),
+        (pickle.dumps({"a": 1}), ["text/*"], "as .csv"),
+        (pickle.dumps({"a": 1}), ["image/*"], "as .png"),
+        (pickle.dumps({"a": 1}), ["audio/wav"], "this profile allows audio/wav"),
+        (b"%!PS-Adobe", None, "as .pdf or .png"),
+    ],
+)
+async def test_a_withheld_file_is_told_of_formats_that_are_allowed(path, data, allowed, offered):
+    profile = {"artifact_types": allowed} if allowed else {}
+    file, _ = await admitted(path, "file", data, **profile)
+    assert file.withheld.endswith(offered)
