@@ -7,6 +7,7 @@ from kernelgateway.audit.chain import Head, Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
 from kernelgateway.audit.timeline import Timeline
+from kernelgateway.files.summaries import features
 
 _MOST = 6
 _NO_SANDBOX = "**Not shown.** No sandbox was started."
@@ -201,8 +202,7 @@ def _row_count(link: Link) -> int | None:
 
 def has_other_sheets(summary: Json | None) -> bool:
     """A workbook's summary covers one sheet."""
-    notes = (summary or {}).get("notes")
-    return isinstance(notes, list) and any(str(note).startswith("Other sheets") for note in notes)
+    return "other_sheets" in features(summary)
 
 
 def _all_counted(link: Link) -> bool:

@@ -37,7 +37,8 @@ class _Column(_Shape):
 
 
 class _Summary(_Shape):
-    format: Literal["csv", "tsv", "xlsx", "parquet", "jsonl"]
+    format: Literal["csv", "tsv", "xlsx", "xls", "xlsb", "ods", "parquet", "jsonl"]
+    compression: str = ""
     encoding: str = ""
     delimiter: str = ""
     sheet: str = ""
@@ -47,6 +48,7 @@ class _Summary(_Shape):
     read: str = ""
     ambiguities: list[str] = []
     notes: list[str] = []
+    features: list[str] = []
     left_out: dict[Literal["columns", "ambiguities", "notes"], _Count] = {}
 
 
@@ -87,8 +89,8 @@ def changes(old: Summary | None, new: Summary | None) -> list[str]:
             found += _column_changes(earlier[column.name], column)
     if after.ambiguities and len(after.ambiguities) > len(before.ambiguities):
         found += [f"The new file is ambiguous: {_safe(text, 400)}" for text in after.ambiguities]
-    for start, what in _ROW_NOTES.items():
-        was, now = (any(note.startswith(start) for note in s.notes) for s in (before, after))
+    for code, what in _UNUSUAL_ROWS.items():
+        was, now = code in features(old), code in features(new)
         if was != now:
             found.append(f"The file {'now has' if now else 'no longer has'} {what}.")
     if before.left_out.get("columns") or after.left_out.get("columns"):
@@ -96,13 +98,32 @@ def changes(old: Summary | None, new: Summary | None) -> list[str]:
     return found
 
 
-_ROW_NOTES = {
-    "Skipped totals": "a totals row",
-    "Skipped the units": "a row of units",
-    "Skipped remarks": "remarks below the table",
-    "Too many fields": "rows with too many fields",
-    "Too few fields": "rows with too few fields",
+_UNUSUAL_ROWS = {
+    "totals": "a totals row",
+    "units": "a row of units",
+    "repeated_header": "repeats of its header",
+    "remarks": "remarks below the table",
+    "long_rows": "rows with too many fields",
+    "short_rows": "rows with too few fields",
 }
+# Summaries in records of format 1 have no `features`. Their notes begin with these words.
+_OLD_NOTES = {
+    "Skipped totals": "totals",
+    "Skipped the units": "units",
+    "Skipped remarks": "remarks",
+    "Too many fields": "long_rows",
+    "Too few fields": "short_rows",
+    "Other sheets": "other_sheets",
+}
+
+
+def features(summary: Summary | None) -> set[str]:
+    """The codes of what is unusual in a table. A notebook's summary may have any shape."""
+    codes, notes = ((summary or {}).get(key) for key in ("features", "notes"))
+    if isinstance(codes, list):
+        return set(map(str, codes))
+    texts = list(map(str, notes)) if isinstance(notes, list) else []
+    return {code for start, code in _OLD_NOTES.items() if any(t.startswith(start) for t in texts)}
 
 
 def _parsed(summary: Summary | None) -> _Summary | None:

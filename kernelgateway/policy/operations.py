@@ -6,7 +6,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat,
 from pydantic.config import JsonValue
 
 _NAME_PART = r"[^/\\\x00-\x1f\x7f]"
-_FILE_NAME = rf"^{_NAME_PART}+$"
+# Any name but . and ..
+_PATH_PART = rf"(?:\.?[^./\\\x00-\x1f\x7f]|\.\.{_NAME_PART}){_NAME_PART}*"
+_INPUT_NAME = rf"^{_PATH_PART}(?:/{_PATH_PART})*$"
 _OUTPUT_NAME = rf"^{_NAME_PART}+\.(csv|xlsx|parquet|jsonl)$"
 _OUTPUT_FORMATS = "The ending chooses the format: .csv, .xlsx, .parquet or .jsonl."
 
@@ -32,14 +34,14 @@ class _Strict(BaseModel):
 
 class _OnTable(_Strict):
     input: str = Field(
-        max_length=255,
-        pattern=_FILE_NAME,
-        description="The name of an uploaded CSV, TSV, xlsx, Parquet or JSON Lines file.",
+        max_length=1024,
+        pattern=_INPUT_NAME,
+        description="The path under /inputs of a CSV, TSV, workbook, Parquet or JSON Lines file.",
     )
     sheet: str | None = Field(
         default=None,
         max_length=255,
-        description="The sheet of an xlsx file. By default, the first visible one with a table.",
+        description="The sheet of a workbook. By default, the first visible one with a table.",
     )
     encoding: str | None = Field(
         default=None,

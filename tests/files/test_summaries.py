@@ -87,6 +87,7 @@ def amount(**fields):
         ({"header_line": 3}, "The header was on line 1, and is now on line 3."),
         ({"rows": 0}, "The new file has no rows."),
         ({"notes": ["Skipped totals: line 5."]}, "The file now has a totals row."),
+        ({"features": ["totals"], "notes": ["Other words."]}, "The file now has a totals row."),
         ({"ambiguities": ["1.234"]}, "The new file is ambiguous: 1.234"),
         ({"columns": [AMOUNT]}, "Column 'day' is gone."),
         ({"columns": [AMOUNT, DAY, DAY | {"name": "due"}]}, "Column 'due' is new."),

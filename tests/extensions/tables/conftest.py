@@ -19,6 +19,7 @@ def upload(tmp_path, monkeypatch):
 
     def save(content, name="t.csv"):
         path = inputs / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             book = openpyxl.Workbook()
             book.remove(book.active)

@@ -1,8 +1,10 @@
 import csv
+import gzip
 import io
 import json
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -118,6 +120,32 @@ def test_a_workbook_gives_the_same_figures(upload, sheets):
     assert_same_as_clean(summary)
     assert summary["sheet"] == "Data"
     assert ("'Notes'" in " ".join(summary["notes"])) == ("Notes" in sheets)
+
+
+@pytest.mark.parametrize("kind", ["xls", "xlsb", "ods"])
+def test_other_kinds_of_workbook_give_the_same_figures(upload, operate, kind):
+    content = (Path(__file__).parent / f"exports/sales.{kind}").read_bytes()
+    summary = summarize(upload(content, name := f"2024/t.{kind}"))
+    assert_same_as_clean(summary)
+    assert [summary[key] for key in ("format", "sheet", "header_line")] == [kind, "Data", 4]
+    assert summary["read"].startswith("pd.read_excel(") and "other_sheets" in summary["features"]
+    assert Decimal(operate("total", name, columns=["amount"])["total"]) == 16215
+    assert operate("describe", name, sheet="Notes")["columns"][0]["name"] == "Read me"
+    assert summarize(upload(content, "misnamed.xlsx"))["format"] == kind
+    with pytest.raises(TableError, match="not a readable"):
+        summarize(upload(content[: len(content) // 2], name))
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "T.CSV.GZ", "t.txt.gz", "misnamed.csv"])
+def test_a_packed_file_gives_the_same_figures(upload, operate, name):
+    summary = summarize(upload(gzip.compress(saved(";").encode("cp1252")), name))
+    assert_same_as_clean(summary)
+    assert summary["compression"] == "gzip"
+    assert Decimal(operate("total", name, columns=["amount"])["total"]) == 16215
+
+
+def test_a_file_that_a_browser_has_unpacked_is_read_in_spite_of_its_name(upload):
+    assert_same_as_clean(summarize(upload(saved(), "t.csv.gz")))
 
 
 def test_parquet_and_json_lines_give_the_same_figures(upload):
@@ -288,7 +316,12 @@ def test_a_very_wide_table_says_what_was_left_out(upload):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.png", b"\x89PNG"), ("a.py", "a,b\n1,2\n"), ("a.txt", "Dear Al,\nhello.\n")],
+    [
+        ("a.png", b"\x89PNG"),
+        ("a.py", "a,b\n1,2\n"),
+        ("a.txt", "Dear Al,\nhello.\n"),
+        ("a.tar.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)),
+    ],
 )
 def test_other_files_have_no_summary(upload, name, content):
     assert summarize(upload(content, name)) is None
@@ -308,7 +341,10 @@ def test_a_spreadsheets_unicode_text_is_a_table(upload):
         ("t.csv", bytes(range(256)), "binary"),
         ("t.csv", "<!DOCTYPE html><p>Sign in", "HTML"),
         ("t.xlsx", "a,b\n", "not a readable xlsx"),
-        ("t.xls", b"\xd0\xcf\x11\xe0\xa1", "save it as .xlsx"),
+        ("t.xls", b"\xd0\xcf\x11\xe0\xa1", "not a readable xls file"),
+        ("t.xlsx", b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "password"),
+        ("t.ods", "a,b\n", "not a readable"),
+        ("t.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "not a readable gzip"),
         ("t.parquet", "PAR1", "not a readable Parquet"),
         ("t.jsonl", '{"a":1}\n{"a":\n', "line 2"),
         ("t.jsonl", "[" * 100_000, "line 1"),

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import compress, cycle
+from operator import mul, not_
 from typing import Any
 
 from kernelgateway_ipython.tables import values
@@ -36,6 +38,9 @@ class Column:
         self.kind = "text"
         self.reading: dict[str, str | None] = {}  # None where the file leaves it open
         self.units = frozenset({""})
+        # By a number's form and its decimal mark, since the column has yet to choose among them.
+        self._sums: defaultdict[tuple[Form, str], float] = defaultdict(float)
+        self._zeros = Counter[Form]()
 
     def count(self, lines: Sequence[int], cells: Sequence[Cell]) -> None:
         types = Counter(map(type, cells))
@@ -55,7 +60,11 @@ class Column:
         for text, shape in zip(counts, shapes, strict=True):
             lists[shape].append(text)
         for form, group in _with_real_dates(groups):
-            self.forms[form] += sum(map(counts.__getitem__, group))
+            times = list(map(counts.__getitem__, group))
+            self.forms[form] += sum(times)
+            if form.kind == "number":
+                marks = form.readings if form.open else form.readings[:1]
+                self._add_up(form, [values.floats(group, form, mark) for mark in marks], times)
             samples = self.samples[form]
             for text in group[: EXAMPLES + 1]:
                 if len(samples) <= EXAMPLES and (sample := clip(text, LONGEST + 2)) not in samples:
@@ -71,8 +80,37 @@ class Column:
                     found[_integer_form(cell) if kind is int else _NATIVE[kind]].append(n)
             for form, places in found.items():
                 self.forms[form] += len(places)
+                if form.kind == "number":
+                    numbers = [_as_float(cells[n]) for n in places]
+                    self._add_up(form, [numbers], [1] * len(places))
                 for n in places[: EXAMPLES - len(self.samples[form])]:
                     self.samples[form].setdefault(clip(as_text(cells[n])), lines[n])
+
+    def _add_up(self, form: Form, ways: list[list[float]], times: list[int]) -> None:
+        """`ways` has the numbers under each reading, or only once where the readings agree."""
+        sums = [sum(map(mul, numbers, times)) for numbers in ways]
+        for mark, amount in zip(form.readings, cycle(sums)):
+            self._sums[form, mark] += amount
+        if 0 in ways[0]:
+            self._zeros[form] += sum(compress(times, map(not_, ways[0])))
+
+    @property
+    def _mark(self) -> str:
+        return self.reading["number"] or "."
+
+    @property
+    def rough_sum(self) -> float:
+        """Good enough to recognise a totals row without reading the file again."""
+        return sum(self._sums[form, self._mark] for form in self.good)
+
+    @property
+    def nonzero(self) -> int:
+        return sum(self.forms[form] - self._zeros[form] for form in self.good)
+
+    def rough_value(self, cell: Cell) -> float | None:
+        """What `cell` adds to the sum of a column of numbers, if anything."""
+        (value,) = self.read([cell], "number", self._mark) if self.kind == "number" else [None]
+        return _as_float(value) if isinstance(value, int | Decimal) else None
 
     def tally(self, test: Callable[[Form], object]) -> int:
         return sum(count for form, count in self.forms.items() if test(form))
@@ -119,8 +157,8 @@ class Column:
                 votes[form.readings[0]] += count
         return votes
 
-    def settle(self, kind: str, chosen: str | None, elsewhere: set[str]) -> bool:
-        """Choose the decimal mark or the date order. True if other columns decided it."""
+    def settle(self, kind: str, chosen: str | None, elsewhere: set[str]) -> str | None:
+        """Choose the decimal mark or the date order. If not its own values, what decided it?"""
         votes = self.votes(kind)
         is_open = any(form.open for form in self._of_kind(kind))
         ranked = [count for _, count in votes.most_common()]
@@ -132,10 +170,15 @@ class Column:
             self.reading[kind] = votes.most_common()[0][0]
         elif not is_open:
             self.reading[kind] = CHOICES[kind][0]
+        elif len(elsewhere) == 1:
+            self.reading[kind] = min(elsewhere)
+            return "the other columns"
+        elif all(form.pattern.startswith("{0}.") for form in self._of_kind(kind) if form.open):
+            self.reading[kind] = "day_first"
+            return "the custom for dates with dots: the day comes first"
         else:
-            self.reading[kind] = min(elsewhere) if len(elsewhere) == 1 else None
-            return len(elsewhere) == 1 and kind == self.kind
-        return False
+            self.reading[kind] = None
+        return None
 
     def ambiguity(self, kind: str | None = None) -> str | None:
         kind = kind or self.kind
@@ -191,6 +234,10 @@ class Column:
     @property
     def stays_text(self) -> bool:
         return self.kind == "text" or self.is_mixed or bool(self.ambiguity())
+
+    @property
+    def is_padded(self) -> bool:
+        return self.stays_text and any(form.padded for form in self.forms)
 
     def _is_fraction(self, form: Form) -> bool:
         """Whether the separator of a number like 1.234 is taken for its decimal mark."""
@@ -268,6 +315,10 @@ class Column:
         return read
 
 
+def _as_float(value: int | Decimal) -> float:
+    return float(Decimal(value))  # an enormous int gives infinity this way, and no error
+
+
 def _integer_form(value: int) -> Form:
     if abs(value) >= 10**values.FLOAT_DIGITS:
         return _LONG
@@ -275,7 +326,9 @@ def _integer_form(value: int) -> Form:
 
 
 def _long_form(text: str) -> Form:
-    return Form("empty", odd=True) if text.isspace() else TEXT
+    if text.isspace():
+        return Form("empty", pandas_cannot_read=True)
+    return TEXT if text == text.strip() else TEXT._replace(padded=True)
 
 
 def _are_iso(texts: list[str]) -> bool:

@@ -307,7 +307,7 @@ def run_operation(name: str, arguments_json: str) -> None:
         raise TableError(f"no operation {name!r}; there are {listed(list(_OPERATIONS))}")
     arguments = json.loads(arguments_json, parse_float=Decimal)
     file = arguments.pop("input")
-    present = sorted(path.name for path in INPUTS.iterdir())
+    present = sorted(str(p.relative_to(INPUTS)) for p in INPUTS.rglob("*") if p.is_file())
     if file not in present:
         raise TableError(f"no input {file!r}; the inputs are {listed(present, 20) or 'none'}")
     options = Options(**{each.name: arguments.pop(each.name, None) for each in fields(Options)})

@@ -7,6 +7,7 @@ Whatever comes from the file enters the source through repr.
 from typing import Any
 
 from kernelgateway_ipython.tables.columns import EXAMPLES, Column
+from kernelgateway_ipython.tables.header import Header
 from kernelgateway_ipython.tables.table import Table
 from kernelgateway_ipython.tables.values import EMPTY, LONGEST
 
@@ -31,7 +32,9 @@ def _missing(column: Column) -> list[str]:
     """Every text in the column that pandas must take as a missing value."""
     texts: list[str] = []
     bad = [] if column.stays_text else column.bad
-    for form in bad + [form for form in column.forms if form.kind == "empty" and form.odd]:
+    for form in bad + [
+        form for form in column.forms if form.kind == "empty" and form.pandas_cannot_read
+    ]:
         samples = column.samples[form]
         _require(len(samples) <= EXAMPLES and form.kind != "number" and not form.native)
         _require(all(len(text) <= LONGEST and text.isprintable() for text in samples))
@@ -43,15 +46,15 @@ def _needs_integers(column: Column) -> bool:
     return column.type == "integer" and any(form.long for form in column.good)
 
 
-def _grid_call(table: Table, path: str) -> str:
-    source, found = table.source, table.oddities
-    is_sheet = source.format == "xlsx"
-    _require(not (found.totals.count or found.footer.count or found.overlong.count))
-    _require(not (source.irregular or found.untidy_blank))
-    _require(table.skipped - table.above == bool(table.header))
+def _grid_call(table: Table, header: Header, path: str) -> str:
+    source, unusual, is_sheet = table.source, table.unusual.keys(), table.source.is_sheet
+    has_blanks = "empty_rows" in unusual
+    _require(unusual <= {"empty_rows", "short_rows"})
+    _require(not (source.irregular or table.has_untidy_blank or header.has_units))
     arguments: dict[str, Any] = {}
     if is_sheet:
         arguments["sheet_name"] = source.facts["sheet"]
+        arguments["engine"] = "openpyxl" if source.format == "xlsx" else "calamine"
     else:
         if source.facts["delimiter"] != ",":
             arguments["sep"] = source.facts["delimiter"]
@@ -59,12 +62,13 @@ def _grid_call(table: Table, path: str) -> str:
             arguments["encoding"] = source.facts["encoding"]
         if source.spaced:
             arguments["skipinitialspace"] = True
-    if table.above:
-        arguments["skiprows"] = table.above
-    if table.names != table.header:
-        _require(len(table.names) == len(table.header) or not (table.header or found.short.count))
+    if header.above:
+        arguments["skiprows"] = header.above
+    if table.names != header.cells:
+        is_even = not header.line and "short_rows" not in unusual
+        _require(len(table.names) == len(header.cells) or is_even)
         _require(not is_sheet or table.columns[-1].name == table.names[-1])
-        arguments |= {"header": 0 if table.header else None, "names": table.names}
+        arguments |= {"header": 0 if header.line else None, "names": table.names}
     if len(table.columns) < len(table.names):
         arguments["usecols"] = [column.name for column in table.columns]
     arguments["dtype"] = {column.name: "str" for column in table.columns if column.stays_text}
@@ -72,14 +76,19 @@ def _grid_call(table: Table, path: str) -> str:
     for column in typed:
         # In a workbook, numbers and dates that are stored as text need the reader here.
         _require(
-            all(form.native if is_sheet else not form.odd for form in column.good if form != EMPTY)
+            all(
+                form.native if is_sheet else not form.pandas_cannot_read
+                for form in column.good
+                if form != EMPTY
+            )
         )
     if not is_sheet:
         arguments |= _number_arguments([column for column in typed if column.kind == "number"])
     # With a gap, and an empty row is one until it is dropped, pandas would make these floats.
     for column in typed:
-        has_gaps = found.blank.count or column.has_gaps
+        has_gaps = has_blanks or column.has_gaps
         if has_gaps and column.type == "boolean":
+            _require(not (is_sheet and column.bad))  # pandas converts before it looks at na_values
             arguments["dtype"][column.name] = "boolean"
         elif has_gaps and column.type == "integer" and "thousands" not in arguments:
             arguments["dtype"][column.name] = "Int64"  # pandas cannot combine the two
@@ -92,7 +101,7 @@ def _grid_call(table: Table, path: str) -> str:
         arguments["date_format"] = {column.name: min(column.patterns) for column in dates}
     missing = {column.name: _missing(column) for column in table.columns}
     if any(
-        form.kind == "marker" and form.odd
+        form.kind == "marker" and form.pandas_cannot_read
         for c in table.columns
         if c.stays_text
         for form in c.forms
@@ -103,7 +112,9 @@ def _grid_call(table: Table, path: str) -> str:
     else:
         arguments["na_values"] = {name: texts for name, texts in missing.items() if texts}
     call = _call("read_excel" if is_sheet else "read_csv", path, arguments)
-    if not found.blank.count:
+    if padded := [column.name for column in table.padded]:
+        call += f".apply(lambda c: c.str.strip() if c.name in {padded!r} else c)"
+    if not has_blanks:
         return call
     _require(
         any(not column.bad and EMPTY not in column.forms for column in table.columns)
@@ -135,7 +146,7 @@ def _records_call(table: Table, path: str) -> str:
     for column in as_text:
         _require(column.kind == "date" and len(column.patterns) == 1)
         _require(min(column.patterns).startswith("%Y-%m-%d"))
-        _require(not any(form.odd for form in column.good))
+        _require(not any(form.pandas_cannot_read for form in column.good))
     dates = [column.name for column in as_text]
     arguments = {"lines": True, "dtype": False, "convert_axes": False, "precise_float": True}
     call = _call("read_json", path, arguments)
@@ -144,7 +155,7 @@ def _records_call(table: Table, path: str) -> str:
 
 def pandas_call(table: Table, path: str) -> str:
     try:
-        call = (_grid_call if table.is_grid else _records_call)(table, path)
+        call = _grid_call(table, table.header, path) if table.header else _records_call(table, path)
         _require(len(call.encode()) <= _LONGEST_CALL)
     except _BeyondPandas:
         return f"__import__('kernelgateway_ipython.tables').tables.read_table({path!r})"

@@ -1,6 +1,7 @@
 """What each file format gives to the one reader above it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -40,9 +41,27 @@ class Source:
     names: list[str] | None = None  # where the format has them; may grow during the first reading
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)  # the notes that programs act on, as codes
     encoding_doubt: str | None = None
     spaced: bool = False  # a space follows each delimiter
     irregular: bool = False  # pandas would split the file in another way
+
+    @property
+    def is_sheet(self) -> bool:
+        return "sheet" in self.facts
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Libraries raise every kind of error for a damaged file. Those in Rust may also panic."""
+    try:
+        yield
+    except (TableError, MemoryError):
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
 
 
 def clip(text: str, limit: int = 60) -> str:

@@ -20,15 +20,20 @@ def summarize(path: str) -> dict[str, Any] | None:
     table = Table(source, Options())
     if mixed := [column.name for column in table.columns if column.is_mixed]:
         table.notes.append(f"`read` keeps {listed(mixed)} as text: a third or more is words.")
+    if padded := [column.name for column in table.padded]:
+        table.notes.append(
+            f"`read` removes the spaces and tabs around the texts in {listed(padded)}."
+        )
     summary = {
         "format": source.format,
         **source.facts,
-        **({"header_line": table.header_line} if table.is_grid else {}),
+        **({"header_line": table.header.line} if table.header else {}),
         "rows": table.rows,
         "columns": [column.describe() for column in table.columns],
         "read": pandas_call(table, path),
         "ambiguities": table.ambiguities,
         "notes": table.notes,
+        **({"features": table.features} if table.features else {}),
     }
     return fitted(summary, _LIMIT)
 
@@ -44,7 +49,10 @@ def read_table(path: str, **options: Any) -> Any:
     ]
     if not frames:
         return pd.DataFrame(columns=[column.name for column in table.columns])
-    return pd.concat(frames, ignore_index=True)
+    frame = pd.concat(frames, ignore_index=True)
+    for column in table.padded:
+        frame[column.name] = frame[column.name].str.strip()
+    return frame
 
 
 def _series(column: Column, batch: Batch) -> Any:

@@ -1,17 +1,17 @@
 """The one reader: any supported file as named, typed columns, a batch of rows at a time."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
-from itertools import chain, compress, islice, zip_longest
+from itertools import chain, compress, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgateway_ipython.tables import binary_files, layout, text_files
+from kernelgateway_ipython.tables import layout, parquet_files, text_files, totals, workbooks
 from kernelgateway_ipython.tables.columns import CHOICES, OPTION, Column
+from kernelgateway_ipython.tables.header import Header, find_header
 from kernelgateway_ipython.tables.source import (
-    MAX_COLUMNS,
     Cell,
     Chunk,
     Options,
@@ -21,21 +21,32 @@ from kernelgateway_ipython.tables.source import (
     clip,
     listed,
 )
-from kernelgateway_ipython.tables.values import as_text, kind_of
+from kernelgateway_ipython.tables.values import as_text
 
-_FOOTER_ROWS = 12
-_DELIMITED = (".csv", ".tsv", ".tab")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+_FOOTER_ROWS = 60
+_DELIMITED = (".csv", ".tsv", ".tab", ".xls")  # banks also call their text exports .xls
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".ods")
 _JSON_LINES = (".jsonl", ".ndjson")
+# The rows that are not ordinary: the code of each kind, and its note.
+_UNUSUAL = {
+    "empty_rows": "Skipped empty rows: {}.",
+    "totals": "Skipped totals: {}.",
+    "repeated_header": "Skipped repeats of the header: {}.",
+    "remarks": "Skipped remarks below the table: {}.",
+    "short_rows": "Too few fields on {}. The missing ones count as empty.",
+    "long_rows": "Too many fields on {}. Their values may be in the wrong columns.",
+}
 
 
 def open_source(path: str, options: Options) -> Source | None:
     """The name tells whether a file is meant as a table, and the content which kind it is."""
-    suffix = Path(path).suffix.lower()
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
     with open(path, "rb") as file:
         magic = file.read(5)
+    if path.lower().endswith(".gz") and suffix not in (*_DELIMITED, *_JSON_LINES, ".txt"):
+        return None
     if magic == b"PAR1\x15" or suffix in (".parquet", ".pq"):
-        return binary_files.open_parquet(path)
+        return parquet_files.open_parquet(path)
     if suffix in _JSON_LINES:
         return text_files.open_json_lines(path, options)
     if suffix not in _DELIMITED + _WORKBOOKS and not (
@@ -44,10 +55,8 @@ def open_source(path: str, options: Options) -> Source | None:
         return None
     if not magic:
         raise TableError("the file is empty")
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise TableError("the workbook is an old .xls file, or has a password; save it as .xlsx")
-    if magic.startswith(b"PK\x03\x04") or suffix in (".xlsx", ".xlsm"):
-        return binary_files.open_workbook(path, options)
+    if magic.startswith((workbooks.ZIP, workbooks.COMPOUND_FILE)) or suffix in _WORKBOOKS:
+        return workbooks.open_workbook(path, options)
     return text_files.open_delimited(path, options)
 
 
@@ -74,157 +83,111 @@ class Lines:
         return f"line{'s' * (self.count > 1)} {listed(self.first)}{more}"
 
 
-@dataclass
-class Oddities:
-    """The rows that one reading of the file found not to be ordinary."""
-
-    blank: Lines = field(default_factory=Lines)
-    short: Lines = field(default_factory=Lines)
-    overlong: Lines = field(default_factory=Lines)
-    footer: Lines = field(default_factory=Lines)
-    totals: Lines = field(default_factory=Lines)
-    last_totals: Row = ()
-    untidy_blank: bool = False  # an empty row has spaces, or more fields than the header
-
-
 class Table:
     """Reads the whole file once when it is made, and again for each call of `batches`."""
 
     def __init__(self, source: Source, options: Options) -> None:
         self.source = source
-        self.is_grid = source.names is None
-        self.notes = list(source.notes)
-        self.header: list[str] = []
-        self.header_line = 0
+        # Parquet and JSON Lines have names and no header, and all their rows are data.
+        self.header = find_header(source, options.header_line) if source.names is None else None
+        self.notes = source.notes + (self.header.notes if self.header else [])
         self.names: list[str] = []  # of every column, with the empty, nameless ones
-        self.above = 0  # rows before the header, or before the data where there is no header
-        self.skipped = 0  # rows before the data
         self.totals_doubt: str | None = None
-        self._skip_totals = self.is_grid and options.totals_rows != "keep"
-        if self.is_grid:
-            self._find_header(options.header_line)
+        self._skip_labelled = options.totals_rows != "keep"
+        self._unlabelled_total: int | None = None  # its line
         self._survey(options)
-        totals = self.oddities.totals
-        if totals.count and not options.totals_rows and not self._totals_add_up():
-            self.totals_doubt = (
-                f"Rows labelled as totals ({totals}) are counted as data, as they are not one "
-                "last row with the sum of the others. Set totals_rows to 'skip' or 'keep'."
-            )
-            self._skip_totals = False
-            self._survey(options)
-        self._note_oddities()
+        if self.header and options.totals_rows != "keep":
+            self._judge_totals(options)
+        self._add_notes()
 
-    def _find_header(self, chosen: int | None) -> None:
-        lines: list[int] = []
-        rows: list[Row] = []
-        for more_lines, more_rows in islice(self.source.chunks(), 4):
-            lines += more_lines[: layout.HEAD_ROWS]
-            rows += more_rows[: layout.HEAD_ROWS]
-            _check_width(max(map(len, rows), default=0))
-            if len(rows) >= layout.HEAD_ROWS:
-                break
-        if all(map(layout.is_blank, rows)):
-            raise TableError(f"the first {layout.HEAD_ROWS} rows hold no values")
-        head = layout.Head(rows)
-        if chosen is None:
-            self.above, has_header = head.find()
-        elif chosen and (chosen not in lines or layout.is_blank(rows[lines.index(chosen)])):
-            raise TableError(f"header_line is {chosen}, but no row with names starts there")
-        else:
-            self.above, has_header = lines.index(chosen) if chosen else 0, bool(chosen)
-        self.skipped = self.above + has_header
-        if has_header:
-            self.header = list(map(as_text, rows[self.above]))
-            self.header_line = lines[self.above]
-        elif chosen is None:
-            self.notes.append(
-                f"Line {lines[self.above]} holds values, so it is read as data and the columns "
-                "are numbered. If it is the header, set header_line."
-            )
-        titles = [" ".join(map(as_text, row)).strip() for row in rows[: self.above]]
-        if any(titles):
-            self.notes.append(f"Skipped above the table: {listed(list(filter(None, titles)), 3)}.")
-        if has_header and head.is_units(self.skipped):
-            units = [as_text(cell) for cell in rows[self.skipped] if layout.is_filled(cell)]
-            self.notes.append(f"Skipped the units on line {lines[self.skipped]}: {listed(units)}.")
-            self.skipped += 1
-        self._width = max(len(self.header), 0 if has_header else len(rows[self.above]))
-        # A header that lacks its last names: most rows are longer, so none of them has shifted.
-        lengths = sorted(len(row) for row in rows[self.above :] if not layout.is_blank(row))
-        self._usual = lengths[(len(lengths) - 1) // 2]
+    @property
+    def _given_names(self) -> list[str]:
+        return self.header.names if self.header else self.source.names or []
 
     def _survey(self, options: Options) -> None:
-        self.rows = self._last_line = 0
+        self.rows = 0
         columns: list[Column] = []
+        ends: list[tuple[int, Row]] = []
         for batch in self.batches():
             columns += [Column(n, self.rows) for n in range(len(columns), len(batch.cells))]
             for column, cells in zip(columns, batch.cells, strict=True):
                 column.count(batch.lines, cells)
             self.rows += len(batch.lines)
-            self._last_line = batch.lines[-1]
-        header = self.header if self.source.names is None else self.source.names
-        columns += [Column(n, self.rows) for n in range(len(columns), len(header))]
-        self.names = layout.unique_names(header, len(columns))
+            places = range(len(batch.lines))
+            for n in sorted({0, *places[-totals.LAST_ROWS :]}):
+                ends.append((batch.lines[n], [cells[n] for cells in batch.cells]))
+            del ends[1 : -totals.LAST_ROWS]
+        self._ends = dict(ends)  # the first row and the last few, by their lines
+        given = self._given_names
+        columns += [Column(n, self.rows) for n in range(len(columns), len(given))]
+        self.names = layout.unique_names(given, len(columns))
         for column, name in zip(columns, self.names, strict=True):
             column.name = name
             column.classify()
-        named = {place for place, name in enumerate(header) if name.strip()}
+        named = {place for place, name in enumerate(given) if name.strip()}
         self.columns = [c for c in columns if c.kind != "empty" or c.place in named]
         if not self.columns:
             raise TableError("the file has no columns")
-        self._borrowed: dict[str, list[str]] = {}
+        self._settled_by: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for kind in CHOICES:
             elsewhere = {way for c in columns if c.kind == kind for way in c.votes(kind)}
-            chosen = getattr(options, OPTION[kind])
-            self._borrowed[kind] = [c.name for c in columns if c.settle(kind, chosen, elsewhere)]
+            for column in columns:
+                reason = column.settle(kind, getattr(options, OPTION[kind]), elsewhere)
+                if reason and column.kind == kind:
+                    self._settled_by[kind, reason].append(column.name)
 
-    def _totals_add_up(self) -> bool:
-        totals, row = self.oddities.totals, self.oddities.last_totals
-        if totals.count > 1 or totals.first[0] < self._last_line:
-            return False
-        claims = {
-            column: column.read([row[column.place]], "number", column.reading["number"] or ".")[0]
-            for column in self.columns
-            if column.place < len(row) and kind_of(row[column.place]) == "number"
-        }
-        sums = dict.fromkeys(claims, Decimal())
-        for batch in self.batches() if claims else ():
-            for column in claims:
-                mark = column.reading["number"] or "."
-                read = column.read(batch.cells[column.place], "number", mark)
-                sums[column] += sum(value for value in read if isinstance(value, int | Decimal))
-        return not claims or any(
-            isinstance(claim, int | Decimal) and abs(claim - sums[column]) <= Decimal("0.01")
-            for column, claim in claims.items()
-        )
+    def _judge_totals(self, options: Options) -> None:
+        """The first survey has skipped the labelled rows, and no others. Survey again if wrong."""
+        advice = "Set totals_rows to 'skip' or 'keep'."
+        is_vouched_for = False  # a labelled total below the last row counts that row as data
+        if labelled := self.unusual.get("totals"):
+            line, row = self._last_total
+            is_vouched_for = line > max(self._ends, default=0) and totals.adds_up(self.columns, row)
+            if not options.totals_rows and not (is_vouched_for and labelled.count == 1):
+                self.totals_doubt = (
+                    f"Rows labelled as totals ({labelled}) are counted as data, as they are not "
+                    f"one last row with the sum of the others. {advice}"
+                )
+                self._skip_labelled = False
+                self._survey(options)
+                return
+        found = totals.suspect(self.columns, self._ends)
+        if not found or (is_vouched_for and found.likelihood == "possible"):
+            return
+        doubt = f"Line {found.line} is counted as data, but may be a total: {found.reason}."
+        if is_vouched_for or found.likelihood == "possible":
+            self.notes.append(doubt)
+        elif found.likelihood == "likely" and not options.totals_rows:
+            self.totals_doubt = f"{doubt} {advice}"
+        else:
+            self._unlabelled_total = found.line
+            self._survey(options)
 
-    def _note_oddities(self) -> None:
-        found = self.oddities
-        for lines, note in (
-            (found.blank, "Skipped empty rows: {}."),
-            (found.totals, "Skipped totals: {}."),
-            (found.footer, "Skipped remarks below the table: {}."),
-            (found.short, "Too few fields on {}. The missing ones count as empty."),
-            (found.overlong, "Too many fields on {}. Their values may be in the wrong columns."),
-        ):
-            if lines.count:
-                self.notes.append(note.format(lines))
-        given = set(map(layout.tidy, self.source.names or self.header))
+    def _add_notes(self) -> None:
+        found = [code for code in _UNUSUAL if code in self.unusual]
+        self.notes += [_UNUSUAL[code].format(self.unusual[code]) for code in found]
+        units = ["units"] if self.header and self.header.has_units else []
+        self.features = [*self.source.features, *units, *found]
+        given = set(map(layout.tidy, self._given_names))
         if given and (made := [c.name for c in self.columns if c.name not in given]):
             self.notes.append(f"Columns with no name of their own are called {listed(made)}.")
         if serial := [column.name for column in self.columns if _holds_day_counts(column)]:
             self.notes.append(
                 f"The numbers in {listed(serial)} may be spreadsheet dates: days since 1899-12-30."
             )
-        for kind, names in self._borrowed.items():
-            if names:
-                what = "decimal mark" if kind == "number" else "order of day and month"
-                self.notes.append(f"The {what} in {listed(names)} follows the other columns.")
+        for (kind, reason), names in self._settled_by.items():
+            what = "decimal mark" if kind == "number" else "order of day and month"
+            self.notes.append(f"The {what} in {listed(names)} follows {reason}.")
 
     @property
     def ambiguities(self) -> list[str]:
         doubts = [self.source.encoding_doubt, self.totals_doubt]
         return list(filter(None, doubts + [column.ambiguity() for column in self.columns]))
+
+    @property
+    def padded(self) -> list[Column]:
+        """The columns whose texts a DataFrame gets without the spaces around them."""
+        return [column for column in self.columns if self.header and column.is_padded]
 
     def column(self, name: str) -> Column:
         """The column of this name, or else the only one that differs from it in case alone."""
@@ -238,25 +201,28 @@ class Table:
         return found[0]
 
     def batches(self) -> Iterator[Batch]:
-        self.oddities = Oddities()
-        width = len(self.names or self.header)
-        for lines, rows in self._body() if self.is_grid else self.source.chunks():
+        """The data rows. Once they are all read, `unusual` says which rows were not ordinary."""
+        self.unusual: defaultdict[str, Lines] = defaultdict(Lines)
+        self.has_untidy_blank = False  # an empty row has spaces, or more fields than the header
+        header = self.header
+        width = len(self.names or (header.names if header else ()))
+        for lines, rows in self._body(header) if header else self.source.chunks():
             overlong: frozenset[int] = frozenset()
-            if self.is_grid:
-                lines, rows, overlong = self._sift(lines, rows)
+            if header:
+                lines, rows, overlong = self._sift(header, lines, rows)
             if not rows:
                 continue
-            _check_width(max(map(len, rows)))
+            layout.check_width(max(map(len, rows)))
             cells: list[Sequence[Cell]] = list(zip_longest(*rows, fillvalue=""))
-            if self._skip_totals and self._width > 1 and (totals := layout.totals_among(cells)):
-                lines, cells = self._without_totals(lines, cells, totals)
+            if header:
+                lines, cells = self._without_totals(header, lines, cells)
             width = max(width, len(cells))
             if lines:
                 yield Batch(lines, cells + [("",) * len(lines)] * (width - len(cells)), overlong)
 
-    def _body(self) -> Iterator[Chunk]:
+    def _body(self, header: Header) -> Iterator[Chunk]:
         """The rows between the header and the remarks. Only the end shows which those are."""
-        skip = self.skipped
+        skip = header.skipped
         lines: list[int] = []
         rows: list[Row] = []
         for more_lines, more_rows in self.source.chunks():
@@ -264,45 +230,59 @@ class Table:
             skip = max(0, skip - len(more_rows))
             yield lines[:-_FOOTER_ROWS], rows[:-_FOOTER_ROWS]
             lines, rows = lines[-_FOOTER_ROWS:], rows[-_FOOTER_ROWS:]
-        end = layout.footer_start(rows) if self._usual > 1 else len(rows)
+        end = layout.footer_start(rows) if header.usual_width > 1 else len(rows)
         for line, row in zip(lines[end:], rows[end:], strict=True):
             if not layout.is_blank(row):
-                self.oddities.footer.add(line)
+                self.unusual["remarks"].add(line)
         blank = [n for n in range(end, len(rows)) if rows[n] and layout.is_blank(rows[n])]
         kept = list(chain(range(end), blank))
         yield [lines[n] for n in kept], [rows[n] for n in kept]
 
     def _sift(
-        self, lines: list[int], rows: list[Row]
+        self, header: Header, lines: list[int], rows: list[Row]
     ) -> tuple[list[int], list[Row], frozenset[int]]:
-        """Drop empty rows, and note those with the wrong number of fields."""
-        found, width = self.oddities, self._width
-        is_text = self.source.format != "xlsx"
+        """Drop empty rows and repeats of the header. Note rows with a wrong number of fields."""
+        width, is_text = header.width, not self.source.is_sheet
+        shortest, longest = sorted((width, header.usual_width))
+        names = list(map(_folded, header.cells)) if width > 1 else []
+        starts = {"", *names[:1], *(f"\ufeff{name}" for name in names[:1])}
         keep = [True] * len(rows)
         overlong = set()
         for n, row in enumerate(rows):
-            if len(row) == width and str(row[0]).strip():
+            if len(row) == width and str(row[0]).strip().lower() not in starts:
                 continue
             if layout.is_blank(row):
                 keep[n] = False
-                found.blank.add(lines[n])
-                found.untidy_blank |= any(row) or len(row) > width
-            elif is_text and len(row) < min(width, self._usual):
-                found.short.add(lines[n])
-            elif is_text and not layout.is_blank(row[max(width, self._usual) :]):
-                found.overlong.add(lines[n])
+                self.unusual["empty_rows"].add(lines[n])
+                self.has_untidy_blank |= any(row) or len(row) > width
+            elif len(row) == len(names) and list(map(_folded, row)) == names:
+                keep[n] = False
+                self.unusual["repeated_header"].add(lines[n])
+            elif is_text and len(row) < shortest:
+                self.unusual["short_rows"].add(lines[n])
+            elif is_text and not layout.is_blank(row[longest:]):
+                self.unusual["long_rows"].add(lines[n])
                 overlong.add(lines[n])
         return list(compress(lines, keep)), list(compress(rows, keep)), frozenset(overlong)
 
     def _without_totals(
-        self, lines: list[int], cells: list[Sequence[Cell]], totals: list[int]
+        self, header: Header, lines: list[int], cells: list[Sequence[Cell]]
     ) -> tuple[list[int], list[Sequence[Cell]]]:
+        places = totals.labelled(cells) if self._skip_labelled and header.width > 1 else []
+        if self._unlabelled_total and self._unlabelled_total in lines:
+            places = sorted([*places, lines.index(self._unlabelled_total)])
+        if not places:
+            return lines, cells
         keep = [True] * len(lines)
-        for n in totals:
+        for n in places:
             keep[n] = False
-            self.oddities.totals.add(lines[n])
-        self.oddities.last_totals = [column[totals[-1]] for column in cells]
+            self.unusual["totals"].add(lines[n])
+        self._last_total = lines[places[-1]], [column[places[-1]] for column in cells]
         return list(compress(lines, keep)), [list(compress(column, keep)) for column in cells]
+
+
+def _folded(cell: Cell) -> str:
+    return layout.tidy(as_text(cell)).lower()
 
 
 def _holds_day_counts(column: Column) -> bool:
@@ -312,13 +292,8 @@ def _holds_day_counts(column: Column) -> bool:
     return all(re.fullmatch(r"[2-5]\d{4}([.,]\d+)?", text) for text in samples)
 
 
-def _check_width(width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise TableError(f"the table has more than {MAX_COLUMNS} columns")
-
-
 def open_table(path: str, options: Options) -> Table:
     source = open_source(path, options)
     if source is None:
-        raise TableError(f"{Path(path).name!r} is not a CSV, TSV, xlsx, Parquet or JSON Lines file")
+        raise TableError(f"{Path(path).name!r} is not a CSV, workbook, Parquet or JSON Lines file")
     return Table(source, options)

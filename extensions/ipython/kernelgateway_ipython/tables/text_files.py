@@ -2,15 +2,18 @@
 
 import codecs
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import IO, Any, cast
 
 from kernelgateway_ipython.tables.source import (
     CHUNK_CELLS,
@@ -36,13 +39,46 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_GZIP = b"\x1f\x8b"
 # Western text has an accent here and there. Runs of such bytes are another script, or UTF-8.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
+# The other Latin code pages also decode as Windows-1252, but into words that no one language has.
+_ALPHABETS = (
+    "àâæçéèêëîïôœùûüÿ",  # French
+    "àáçèéíïñòóùúüºª",  # Spanish, Catalan, Italian; ì only ends a word, and is not looked at there
+    "àáâãçéêíóôõúüºª",  # Portuguese
+    "äåæéëöõøüßšž",  # German, Dutch, the Nordic languages, Estonian
+    "áæðéíóöúýþ",  # Icelandic
+)
+_WORD = re.compile(r"[a-zß-öø-ÿœšž]+(?:[³¹¿¾¼£¥¯±¶][a-zß-öø-ÿœšž]+)*")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    """The file's bytes, unpacked if need be."""
+    with open(path, "rb") as file:
+        if not file.peek(2).startswith(_GZIP):
+            yield file
+            return
+        try:
+            with gzip.open(file) as unpacked:
+                yield cast(IO[bytes], unpacked)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise TableError(f"not a readable gzip file: {error}") from None
+
+
+def _looks_western(start: bytes) -> bool:
+    if _NOT_WESTERN.search(start):
+        return False
+    words = {word.removesuffix("ì") for word in _WORD.findall(start.decode("cp1252").lower())}
+    accents = [{c for c in word if not c.isascii()} for word in words if not word.isascii()]
+    foreign = sum(not any(map(letters.issubset, _ALPHABETS)) for letters in accents)
+    return foreign * 10 <= len(accents)
 
 
 def _decodes(path: str, encoding: str) -> bool:
     decoder = codecs.getincrementaldecoder(encoding)()
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         try:
             for block in iter(partial(file.read, _MIB), b""):
                 decoder.decode(block)
@@ -54,7 +90,7 @@ def _decodes(path: str, encoding: str) -> bool:
 
 def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
     """The encoding, and the reason to doubt it, if there is one."""
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         start = file.read(_MIB)
     marked = next((name for bom, name in _BOMS.items() if start.startswith(bom)), None)
     if known := marked or chosen:
@@ -68,11 +104,11 @@ def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
     if _decodes(path, "utf-8"):
         return "utf-8", None
     name = "cp1252" if _decodes(path, "cp1252") else "latin-1"
-    if name == "cp1252" and not _NOT_WESTERN.search(start):
+    if name == "cp1252" and _looks_western(start):
         return name, None
     return name, (
         f"The file is not UTF-8, and does not look Western European. Read as {name}, its text may "
-        "be garbled. Set encoding, such as 'cp1251', 'cp932' or 'gb18030'."
+        "be garbled. Set encoding, such as 'cp1250', 'cp1251', 'cp932' or 'gb18030'."
     )
 
 
@@ -87,7 +123,10 @@ class _Lines:
 
     def __iter__(self) -> Iterator[str]:
         try:
-            with open(self.path, encoding=self.encoding, newline="") as file:
+            with (
+                _opened(self.path) as raw,
+                io.TextIOWrapper(raw, self.encoding, newline="") as file,
+            ):
                 for line in iter(partial(file.readline, _LONGEST_ROW + 1), ""):
                     self.last = line
                     self.size += len(line)
@@ -139,7 +178,11 @@ def _start(path: str, name: str, options: Options) -> tuple[Source, str]:
     source = Source(name, lambda: iter(()), facts={"encoding": encoding}, encoding_doubt=doubt)
     if encoding == "cp1252" and not doubt and not options.encoding:
         source.notes.append("The file is not UTF-8, and is read as Windows-1252.")
+    with open(path, "rb") as file:
+        if is_packed := file.read(2) == _GZIP:
+            source.facts["compression"] = "gzip"
     source.irregular = "\0" in text or bool(re.search(r"\r(?!\n)", text))
+    source.irregular |= is_packed != path.lower().endswith(".gz")  # pandas goes by the name
     return source, text
 
 
@@ -157,7 +200,7 @@ def is_delimited(path: str) -> bool:
 def open_delimited(path: str, options: Options) -> Source:
     source, sample = _start(path, "csv", options)
     if re.match(r"\s*<(!doctype|html|\?xml)", sample, re.IGNORECASE):
-        raise TableError("the file holds HTML or XML, not delimited text")
+        raise TableError("the file holds HTML or XML, not delimited text; try pd.read_html")
     delimiter = options.delimiter or _delimiter(sample)
     unquoted = re.sub(r'"[^"]*"', "_", sample)
     source.spaced = unquoted.count(delimiter + " ") * 2 > unquoted.count(delimiter)

@@ -34,8 +34,9 @@ class Form(NamedTuple):
     digits: str = ""  # of a bare whole number: "many", or "name" where a number would lose some
     long: bool = False  # a whole number with more digits than a float is sure to hold
     pattern: str = ""  # of a date: for strptime, with {0} and {1} where the order is open
-    odd: bool = False  # pandas does not read it
-    native: bool = False
+    pandas_cannot_read: bool = False  # as it is written here
+    padded: bool = False  # a text with spaces or tabs around it
+    native: bool = False  # it had its type in the file
 
 
 EMPTY, TEXT = Form("empty"), Form("text")
@@ -52,9 +53,9 @@ _SHAPE = bytes.maketrans(b"23456789", b"11111111")
 _WORDS = re.compile(r"(?![A-Za-z]+ [0-9]+,? [0-9]{4})[^\W\d]{4}")
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NUMBER = re.compile(
-    rf"(?P<lead>[-+(]?)(?:(?P<before>{UNIT}) ?(?P<inner>[-(]?))?"
+    rf"(?P<lead>(?:[-+(] ?)?)(?:(?P<before>{UNIT}) ?(?P<inner>(?:[-(] ?)?))?"
     r"(?P<body>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
-    rf"(?P<trail>[-)]?)(?: ?(?P<after>{UNIT})(?P<close>\)?))?"
+    rf"(?P<trail>(?: ?[-)])?)(?: ?(?P<after>{UNIT})(?P<close>\)?))?"
 )
 _SIGNS = {"1": "", "+1": "", "-1": "-", "1-": "-", "(1)": "-"}
 _BODY = {
@@ -83,14 +84,14 @@ _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAYS = [
     re.compile(day, re.ASCII)
     for day in (
-        r"(?P<year>\d{4})(?P<by>[-/.])(?P<month>\d\d?)(?P=by)(?P<day>\d\d?)",
+        r"(?P<year>\d{4})(?P<by>[-/]|\. ?)(?P<month>\d\d?)(?P=by)(?P<day>\d\d?)\.?",
         r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
-        rf"(?P<one>\d\d?)(?P<by>[-/.])(?P<two>\d\d?)(?P=by){_YEAR}",
+        rf"(?P<one>\d\d?)(?P<by>[-/]|\. ?)(?P<two>\d\d?)(?P=by){_YEAR}\.?",
         rf"(?P<day>\d\d?)(?P<by>[- /])(?P<name>[A-Za-z]{{3,9}})(?P=by){_YEAR}",
         r"(?P<name>[A-Za-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
     )
 ]
-_VERSION = re.compile(r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d")  # 1.2.10
+_VERSION = re.compile(r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d\.?")  # 1.2.10
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?", re.ASCII
 )
@@ -120,7 +121,8 @@ def _recipe(text: str, mark: str) -> _Recipe | None:
     if not outer or not body:
         return None
     part = outer.groupdict("")
-    signs = f"{part['lead']}{part['inner']}1{part['trail']}{part['close']}"
+    written = f"{part['lead']}{part['inner']}1{part['trail']}{part['close']}"
+    signs = written.replace(" ", "")
     if signs not in _SIGNS or (part["before"] and part["after"]):
         return None
     thousands, unit = body["by"] or "", part["before"] or part["after"]
@@ -131,6 +133,7 @@ def _recipe(text: str, mark: str) -> _Recipe | None:
         size = len(whole)
         is_name = (whole[0] == "0" and size > 1) or size > 18 or (signs == "+1" and size > 9)
         digits = "name" if is_name else "many" if size > 3 else ""
+    is_plain = text.isascii() and text.isprintable() and written == signs
     form = Form(
         "number",
         fine=fine,
@@ -139,7 +142,7 @@ def _recipe(text: str, mark: str) -> _Recipe | None:
         negative=signs if signs in ("1-", "(1)") else "",
         digits=digits,
         long=len(whole) > FLOAT_DIGITS,
-        odd=not text.isascii() or not text.isprintable() or (len(whole) > 18 and not fine),
+        pandas_cannot_read=not is_plain or (len(whole) > 18 and not fine),
     )
     return _Recipe(form, _SIGNS[signs], slice(outer.start("body"), outer.start("trail")))
 
@@ -160,6 +163,16 @@ def number(text: str, mark: str, units: frozenset[str]) -> Decimal | None:
         return Decimal(text)
     recipe = _recipe(shape_of(text), mark)
     return _value(text, mark, recipe) if recipe and recipe.form.unit in units else None
+
+
+def floats(texts: list[str], form: Form, mark: str) -> list[float]:
+    """The rough values of numbers of one form: several times as fast as `number`."""
+    if form.unit or form.negative or form.pandas_cannot_read:
+        return [float(number(text, mark, frozenset({form.unit})) or 0) for text in texts]
+    joined = "\0".join(texts)
+    if form.thousands != mark:
+        joined = joined.replace(form.thousands, "")
+    return list(map(float, joined.replace(mark, ".").split("\0")))
 
 
 def _split(text: str) -> tuple[str, re.Match[str] | None]:
@@ -249,11 +262,18 @@ def form_of(text: str) -> Form:
     """
     bare = text.strip()
     if not bare:
-        return Form("empty", odd=bool(text))
+        return Form("empty", pandas_cannot_read=bool(text))
+    form = _filled_form(text, bare)
+    return form if text == bare else form._replace(padded=True)
+
+
+def _filled_form(text: str, bare: str) -> Form:
     if bare.lower() in BOOLEANS:
-        return Form("boolean", odd=text not in (bare.lower(), bare.upper(), bare.title()))
+        spellings = (bare.lower(), bare.upper(), bare.title())
+        return Form("boolean", pandas_cannot_read=text not in spellings)
     if _MARKERS.fullmatch(bare):
-        return Form("marker", odd="n" in bare.lower())  # pandas takes these for missing values
+        # Even in a column of text, pandas takes NA, null and their like for missing values.
+        return Form("marker", pandas_cannot_read="n" in bare.lower())
     typed = None if _WORDS.match(bare) else _number_form(text) or _date_form(text)
     return typed or (Form("code") if _CODE.fullmatch(bare) else TEXT)
 
@@ -275,8 +295,8 @@ def _date_form(text: str) -> Form | None:
     day = _match_day(written)
     if not day or day.groupdict().get("name", "may").lower() not in _MONTHS:
         return None
-    odd = text != text.strip() or bool(clock and clock["zone"])
-    return Form("date", ORDERS, fine=bool(clock), pattern=_pattern(day, clock), odd=odd)
+    form = Form("date", ORDERS, fine=bool(clock), pattern=_pattern(day, clock))
+    return form._replace(pandas_cannot_read=text != text.strip() or bool(clock and clock["zone"]))
 
 
 def date_readings(text: str) -> tuple[tuple[str, ...], bool]:

@@ -1,0 +1,139 @@
+"""Which rows are totals: by their label, or in any language by their figures."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from kernelgateway_ipython.tables.columns import Column
+from kernelgateway_ipython.tables.layout import is_filled
+from kernelgateway_ipython.tables.source import Cell, Row
+from kernelgateway_ipython.tables.values import as_text, kind_of
+
+LAST_ROWS = 3  # a balance or a count may follow the total
+_CENT = 0.01
+_STEMS = ("tota", "sum", "gesamt", "合計", "合计", "总计", "합계", "итого")
+_TOTAL = re.compile(
+    r"((grand |sub-? ?|sous-)?total(s|e|t| général)?|totaal|sum|suma|summa|(gesamt|zwischen)?summe"
+    r"|gesamt|合計|合计|总计|합계|итого) ?:?"
+)
+_GROUP_TOTAL = re.compile(r"(sub)?total .{1,40}|.{1,40} (sub)?total:?")
+
+# A certain total is skipped, a likely one is an ambiguity, and a possible one gets a note.
+Likelihood = Literal["certain", "likely", "possible"]
+
+
+class Suspect(NamedTuple):
+    line: int
+    likelihood: Likelihood
+    reason: str
+
+
+def labelled(columns: Sequence[Sequence[Cell]]) -> list[int]:
+    """The places of the rows that call themselves totals, in one of the first columns."""
+    found: list[int] = []
+    rows: Sequence[int] = range(len(columns[0]))
+    for column in columns[:4]:
+        texts = {cell for cell in map(column.__getitem__, rows) if isinstance(cell, str)}
+        if _has_stem("\n".join(texts)):
+            labels = set(filter(_has_stem, texts))
+            suspects = (n for n in rows if column[n] in labels)
+            found += [n for n in suspects if _is_labelled([each[n] for each in columns])]
+        blanks = {text for text in texts if not text.strip()}
+        rows = [n for n in rows if column[n] in blanks] if blanks else ()
+    return sorted(found)
+
+
+def _has_stem(text: str) -> bool:
+    return any(map(text.lower().__contains__, _STEMS))
+
+
+def _is_labelled(row: Row) -> bool:
+    """Whether a row is a label such as "Total", followed by numbers alone."""
+    label, *rest = filter(is_filled, row)
+    text = as_text(label).strip().lower()
+    has_gaps = len(rest) + 1 < len(row)
+    if not (_TOTAL.fullmatch(text) or (has_gaps and _GROUP_TOTAL.fullmatch(text))):
+        return False
+    return all(kind_of(cell) in ("number", "marker") for cell in rest)
+
+
+def adds_up(columns: Sequence[Column], row: Row) -> bool:
+    """Whether a labelled row, which the columns have not counted, has the sum of one of them."""
+    claims = _numbers(columns, row)
+    return not claims or any(_is_near(n, column.rough_sum, _CENT) for column, n in claims.items())
+
+
+def suspect(columns: Sequence[Column], ends: dict[int, Row]) -> Suspect | None:
+    """The likeliest total among `ends`: by their lines, the first row and the last few."""
+    found = _suspects([column for column in columns if column.kind != "empty"], ends)
+    ranks = ("certain", "likely", "possible")
+    return min(found, key=lambda each: ranks.index(each.likelihood), default=None)
+
+
+def _suspects(columns: Sequence[Column], ends: dict[int, Row]) -> Iterator[Suspect]:
+    if len(ends) < 3:
+        return
+    first, *last = ends
+    for n, line in reversed(list(enumerate(last))):
+        is_last, stands_out = line == last[-1], _stands_out(columns, ends[line])
+        if not (is_last or stands_out):
+            continue
+        later = [ends[other] for other in last[n + 1 :]]
+        if likelihood := _by_sums(columns, ends[line], later):
+            yield Suspect(line, likelihood, "it holds the sum of the rows above it")
+        elif is_last and stands_out and _numbers(columns, ends[line]):
+            yield Suspect(line, "possible", "it is unlike the rows above it")
+    if likelihood := _by_sums(columns, ends[first], []):
+        likelihood = "likely" if likelihood == "certain" else likelihood
+        yield Suspect(first, likelihood, "it holds the sum of the rows below it")
+
+
+def _by_sums(columns: Sequence[Column], row: Row, later: Sequence[Row]) -> Likelihood | None:
+    """Compare a row with the sums of all rows but itself and the `later` ones."""
+    claims = {column: n for column, n in _numbers(columns, row).items() if n}
+    others = [claims, *(_numbers(columns, each) for each in later)]
+    matches, is_striking, doubled = 0, False, False
+    for column, claim in claims.items():
+        apart = [numbers[column] for numbers in others if numbers.get(column)]
+        rest, terms = column.rough_sum - sum(apart), column.nonzero - len(apart)
+        slack = min(_CENT, abs(claim) / 1000)
+        if terms > 1 and _is_near(claim, rest, slack):
+            matches += 1
+            # 1, 2, 3 and 10, 20, 30 add up by chance.
+            digits = f"{abs(claim):.6f}".replace(".", "").strip("0")
+            is_striking |= len(digits) > 2 or (terms > 2 and abs(claim) >= 10)
+        doubled |= terms > 3 and _is_near(2 * claim, rest, slack)  # subtotals are among the rest
+    if not matches:
+        return "possible" if doubled else None
+    if _stands_out(columns, row):
+        return "certain" if is_striking and matches * 2 >= len(claims) else "likely"
+    is_dated = any(kind_of(cell) == "date" for cell in row)
+    if is_striking and not is_dated and matches * 2 >= len(claims):
+        return "likely"
+    return "possible" if is_striking or matches == len(claims) else None
+
+
+def _stands_out(columns: Sequence[Column], row: Row) -> bool:
+    """Whether a row has a label in place of a key or a date, or gaps that other rows do not."""
+    gaps = []
+    for column in columns:
+        kind = kind_of(_cell(row, column))
+        is_key = column.kind == "date" or (column.kind == "number" and column is columns[0])
+        if is_key and kind == "text":
+            return True
+        if kind == "empty" and column.tally(lambda form: form.kind == "empty") == 1:
+            gaps.append(column)
+    return columns[0] in gaps or sum(column.kind != "number" for column in gaps) > 1
+
+
+def _cell(row: Row, column: Column) -> Cell:
+    return row[column.place] if column.place < len(row) else ""
+
+
+def _numbers(columns: Sequence[Column], row: Row) -> dict[Column, float]:
+    found = {column: column.rough_value(_cell(row, column)) for column in columns}
+    return {column: number for column, number in found.items() if number is not None}
+
+
+def _is_near(one: float, other: float, slack: float) -> bool:
+    return abs(one - other) <= slack + 1e-9 + abs(one) * 1e-13
