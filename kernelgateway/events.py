@@ -26,6 +26,13 @@ class Parent(BaseModel):
     images: list[str] = Field(default_factory=list)
 
 
+class Environment(BaseModel):
+    """Environment variables. `encrypted` holds their values, if this record may have them."""
+
+    names: list[str]
+    encrypted: str | None
+
+
 class ConversationStarted(BaseModel):
     """`key` is the application's id of the chat. `user` is the caller's claim, and unchecked."""
 
@@ -38,6 +45,7 @@ class ConversationStarted(BaseModel):
     limits: dict[str, int | float]
     gateway_version: str
     parent: Parent | None = None
+    environment: Environment | None = None
     key: str | None = None
     user: str | None = None
 
@@ -106,6 +114,8 @@ class Scan(BaseModel):
 
 
 class InputAdded(BaseModel):
+    """`replaces` names an artifact that is removed, because the input is shown at its path."""
+
     type: Literal["input_added"] = "input_added"
     caller: str
     name: str
@@ -113,6 +123,7 @@ class InputAdded(BaseModel):
     sha256: str
     scan: Scan
     summary: dict[str, Any] | None
+    replaces: str | None = None
 
 
 class InputRefused(BaseModel):
@@ -153,6 +164,7 @@ class CellSubmitted(BaseModel):
     recover: bool | None = None
     operation: str | None = None
     operation_json: str | None = None
+    environment: Environment | None = None
     findings: list[Finding] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
 
@@ -308,6 +320,14 @@ class ArtifactDownloaded(BaseModel):
     sha256: str
 
 
+class DeadlineSet(BaseModel):
+    """The gateway ends the conversation at this time, unless a later event sets another."""
+
+    type: Literal["deadline_set"] = "deadline_set"
+    caller: str
+    deadline: str
+
+
 class ConversationEnded(BaseModel):
     type: Literal["conversation_ended"] = "conversation_ended"
     caller: str | None
@@ -334,6 +354,7 @@ Event = Annotated[
     | InputCompared
     | CellCompared
     | ArtifactDownloaded
+    | DeadlineSet
     | ConversationEnded,
     Field(discriminator="type"),
 ]

@@ -189,6 +189,8 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
             if event.parent:
                 run("INSERT INTO half_made VALUES (?)")
             facet("model", event.model)
+        case events.DeadlineSet():
+            run("UPDATE conversations SET deadline = ?2 WHERE id = ?1", event.deadline)
         case events.ConversationEnded():
             run("UPDATE conversations SET ended = ?2 WHERE id = ?1", time)
             run("DELETE FROM open_cells WHERE conversation = ?")

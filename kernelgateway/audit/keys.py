@@ -1,20 +1,23 @@
 """The signing key, and the public keys that a data folder has signed with."""
 
+import base64
 import logging
+import os
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from kernelgateway.audit.chain import Head, Seal, digest
 from kernelgateway.audit.disk import write_whole
 from kernelgateway.errors import Invalid
 
-_NONCE_BYTES = 12
-
-
 log = logging.getLogger(__name__)
+
+_NONCE_BYTES = 12
 
 
 class PublicKeys:
@@ -60,6 +63,23 @@ class Keys(PublicKeys):
 
     def seal(self, head: Head) -> Seal:
         return Seal(head, self._public, self._private.sign(head.statement()))
+
+    def encrypt(self, data: bytes, tenant: str) -> str:
+        """For what a conversation needs after a restart, and no reader of its record may see."""
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64.b64encode(nonce + self._cipher(tenant).encrypt(nonce, data, None)).decode()
+
+    def decrypt(self, encrypted: str, tenant: str) -> bytes | None:
+        """None unless this signing key encrypted it, for this tenant."""
+        try:
+            raw = base64.b64decode(encrypted)
+            return self._cipher(tenant).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], None)
+        except (ValueError, InvalidTag):
+            return None
+
+    def _cipher(self, tenant: str) -> AESGCM:
+        derivation = HKDF(hashes.SHA256(), 32, None, f"kernelgateway secrets {tenant}".encode())
+        return AESGCM(derivation.derive(self._private.private_bytes_raw()))
 
 
 def raw_public_key(pem: bytes) -> bytes:

@@ -53,6 +53,9 @@ def _before(submitted: Json, timeline: Timeline) -> Iterator[str]:
         yield f"Written by the model {code(submitted['model'])}."
     if submitted["operation"] is not None:
         yield f"The operation {code(submitted['operation'])}."
+    given = filter(None, (opening.get("environment"), submitted.get("environment")))
+    if names := sorted({code(name) for each in given for name in each["names"]}):
+        yield f"With environment variables, whose values are not shown: {some(names, 20)}."
     if submitted["executed"] is not None:
         yield f"The code was rewritten to: {code(submitted['executed'])}"
     for finding in submitted["findings"]:
@@ -113,6 +116,9 @@ def _line(link: Link, timeline: Timeline) -> str:
             return f"The sandbox {code(event['sandbox'])} started under {runtime}."
         case "sandbox_ended":
             return f"The sandbox {code(event['sandbox'])} ended{_why(event['reason'])}"
+        case "input_added" if event.get("replaces"):
+            replaced = f"the artifact {code(event['replaces'])}"
+            return f"{_who(event['caller'])} uploaded {_file(event)}, in place of {replaced}."
         case "input_added":
             return f"{_who(event['caller'])} uploaded {_file(event)}."
         case "input_refused":
@@ -151,6 +157,9 @@ def _line(link: Link, timeline: Timeline) -> str:
         case "cell_compared":
             verdict = f"**{event['verdict']}**{_why(event['detail'])}"
             return f"Against the parent's cell {code(event['original'])}: {verdict}"
+        case "deadline_set":
+            when = moment(event["deadline"])
+            return f"{_who(event['caller'])} set the conversation to end at {when}."
         case "conversation_ended":
             return f"{_who(event['caller'])} **ended the conversation**."
     cell = timeline.cells.get(event.get("cell", ""))

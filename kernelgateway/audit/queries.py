@@ -26,7 +26,7 @@ _STATUSES = ("open", "ended", *get_args(Status))
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _OUTLINE = TypeAdapter(list[Part])
 _INFO = """
-SELECT id, tenant, caller, profile, model, metadata, created, c.ended, cells,
+SELECT id, tenant, caller, profile, model, metadata, created, c.ended, deadline, cells,
     chat_key AS key, claimed_user AS user
 FROM conversations c JOIN heads ON conversation = id
 """
@@ -42,6 +42,7 @@ class ConversationInfo(BaseModel):
     metadata: dict[str, Any]
     created: str = Field(description="RFC 3339, in UTC.")
     ended: str | None = Field(description="RFC 3339, in UTC; null while it is open.")
+    deadline: str | None = Field(description="When the gateway will end it, if E2B's SDK set that.")
     cells: int
     key: str | None = Field(description="The application's id of the chat.")
     user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
@@ -80,6 +81,7 @@ class History:
     cells: int
     had_variables: bool
     ended: bool
+    deadline: str | None = None
 
 
 @dataclass(frozen=True)
@@ -237,6 +239,9 @@ def history(database: Connection, conversation: str) -> History:
         "SELECT name, description FROM files INDEXED BY files_current"
         " WHERE conversation = ? AND kind = ? AND current ORDER BY rowid"
     )
+    (deadline,) = database.execute(
+        "SELECT deadline FROM conversations WHERE id = ?", (conversation,)
+    ).fetchone()
     return History(
         started=ConversationStarted.model_validate(first["event"]),
         inputs={
@@ -250,6 +255,7 @@ def history(database: Connection, conversation: str) -> History:
         cells=state["cells"],
         had_variables=bool(state["had_variables"]),
         ended=bool(state["ended"]),
+        deadline=deadline,
     )
 
 
@@ -381,6 +387,11 @@ def reads(database: Connection, conversation: str) -> list[Read]:
 
 def ended_before(database: Connection, time: str) -> list[str]:
     query = "SELECT id FROM conversations WHERE ended < ? ORDER BY ended"
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def due_before(database: Connection, time: str) -> list[str]:
+    query = "SELECT id FROM conversations WHERE ended IS NULL AND deadline < ?"
     return [row[0] for row in database.execute(query, (time,))]
 
 

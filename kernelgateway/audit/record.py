@@ -94,6 +94,7 @@ class Record:
                 abandoned.unlink()
         self.owner: str = database.execute("SELECT owner FROM folder").fetchone()[0]
         self.public_key_pem = keys.public_pem
+        self.encrypt, self.decrypt = keys.encrypt, keys.decrypt
         self._appender = changes.Appender(keys)
         self._writer = opened.enter_context(
             closing(writer.Writer(database, counter, self._reserve))
@@ -305,6 +306,10 @@ class Record:
     async def expire(self, days: float) -> list[str]:
         """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids."""
         return await self._run(self._deletions, partial(self._deleter.expire, _ago(days)))
+
+    async def due_before(self, moment: datetime) -> list[str]:
+        """Open conversations whose deadline is before `moment`."""
+        return await self._ask(queries.due_before, chain.timestamp(moment))
 
     async def idle_since(self, days: float) -> list[str]:
         """Open conversations that have had no event for `days`."""

@@ -37,6 +37,8 @@ def files_of(event: Event) -> list[RecordedFile]:
 
 def deleted_by(event: Event) -> list[str]:
     """The names of the artifacts that the event removes, before it adds any."""
+    if isinstance(event, InputAdded) and event.replaces:
+        return [event.replaces]
     return event.deleted if isinstance(event, CellFinished) else []
 
 

@@ -94,6 +94,9 @@ CREATE INDEX conversations_by_key ON conversations (tenant, chat_key, created, i
     WHERE chat_key IS NOT NULL;
 CREATE INDEX conversations_by_user ON conversations (tenant, claimed_user, created, id)
     WHERE claimed_user IS NOT NULL;
+
+ALTER TABLE conversations ADD COLUMN deadline TEXT;
+CREATE INDEX conversations_by_deadline ON conversations (deadline) WHERE ended IS NULL;
 """
 
 STEPS = (_VERSION_1, _VERSION_2)

@@ -19,6 +19,7 @@ from kernelgateway.events import (
     CellFinished,
     CellStarted,
     CellSubmitted,
+    Environment,
     Event,
 )
 from kernelgateway.policy.check import Verdict
@@ -80,6 +81,7 @@ class Cell:
     # Set when `code` was made by the gateway, for a fixed operation.
     operation: Operation | None = None
     rerun: Rerun | None = None
+    environment: Environment | None = None
 
     def check(self, limits: Limits) -> None:
         check_code(self.code, limits)
@@ -117,6 +119,7 @@ class CellState:
             timeout=min(asked.timeout or limits.wall_seconds, limits.wall_seconds),
             idempotency_key=asked.idempotency_key,
             recover=asked.recover,
+            environment=asked.environment,
             operation=operation.operation if operation else None,
             operation_json=operation.model_dump_json(exclude_defaults=True) if operation else None,
             notices=[] if code == asked.code else [_ESCAPED],

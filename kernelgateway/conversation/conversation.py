@@ -13,10 +13,13 @@ import contextlib
 import enum
 import logging
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
 from kernelgateway import events
-from kernelgateway.access.tokens import Caller
+from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.audit.chain import timestamp
+from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.audit.record import History
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
@@ -56,6 +59,8 @@ class Conversation:
         self.model = history.started.model
         self.key = history.started.key
         self.state = State.ended if history.ended else state
+        self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
+        self._deadline_timer: asyncio.Task[None] | None = None
         self.journal = Journal(services.record, id)
         self._services = services
         self._record = services.record
@@ -117,6 +122,11 @@ class Conversation:
         self._turns.check_room()
         task = self._cells.submit(CellState.new(caller.name, cell, limits), listener)
         return await asyncio.shield(task)
+
+    async def info(self) -> ConversationInfo:
+        if (info := await self._record.conversation(self.id)) is None:
+            raise NotFound("conversation_not_found", "There is no such conversation.")
+        return info
 
     async def cell(self, id: str) -> CellState:
         """A cell as the record has it now."""
@@ -185,6 +195,17 @@ class Conversation:
         await self.journal.write(downloaded)
         return Artifact(**file.model_dump())
 
+    async def download_input(self, caller: Caller, name: str) -> Artifact:
+        """Logs the read. An input's bytes are neither masked nor checked for their type."""
+        if Role.reviewer not in caller.roles and caller.name != self.starter:
+            message = "Only a reviewer, or the token that started it, may read its inputs."
+            raise Forbidden("not_the_starter", message)
+        if (added := next((each for each in self.inputs() if each.name == name), None)) is None:
+            raise NotFound("input_not_found", "This conversation has no such input.")
+        await self._record.log_read(self.id, caller.name, f"input {name}")
+        media_type = "application/octet-stream"
+        return Artifact(name=name, size=added.size, sha256=added.sha256, media_type=media_type)
+
     async def inspect(
         self,
         caller: Caller,
@@ -233,6 +254,33 @@ class Conversation:
         self.interrupt()
         await self._take(work)
 
+    async def set_deadline(self, caller: Caller, deadline: datetime) -> None:
+        """End the conversation at that time, and not at one that was set before."""
+
+        async def work() -> None:
+            await self.journal.write(
+                events.DeadlineSet(caller=caller.name, deadline=timestamp(deadline))
+            )
+            self.deadline = deadline
+            self.watch_deadline()
+
+        self._check_open()
+        await asyncio.shield(work())
+
+    def watch_deadline(self) -> None:
+        """The gateway's upkeep calls this too: after a restart, and after an end that failed."""
+
+        async def end_at(deadline: datetime) -> None:
+            await asyncio.sleep((deadline - datetime.now(UTC)).total_seconds())
+            if not self._services.stopping:
+                with contextlib.suppress(Refusal):
+                    await self.end(None)
+
+        if self._deadline_timer:
+            self._deadline_timer.cancel()
+        if self.deadline and self.state is not State.ended:
+            self._deadline_timer = asyncio.create_task(end_at(self.deadline))
+
     async def end(self, caller: Caller | None) -> None:
         """Ending twice is no error. The record stays."""
 
@@ -252,6 +300,7 @@ class Conversation:
             finally:
                 self._cells.wake_waiters()
             self.state = State.ended
+            self.watch_deadline()  # which now lets go of this object
             log.info("Conversation ended", extra={"conversation": self.id})
 
         if self.state is not State.ended:

@@ -8,19 +8,22 @@ import sys
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import rfc8785
 
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.audit.queries import ConversationPage
 from kernelgateway.audit.record import History, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import stops, variables
 from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation, State
+from kernelgateway.conversation.environment import encrypt
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import (
     Conflict,
@@ -31,7 +34,13 @@ from kernelgateway.errors import (
     TooMany,
     Unavailable,
 )
-from kernelgateway.events import CellStarted, ConversationEnded, ConversationStarted, Parent
+from kernelgateway.events import (
+    CellStarted,
+    ConversationEnded,
+    ConversationStarted,
+    Environment,
+    Parent,
+)
 from kernelgateway.outputs.result import describe
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
@@ -84,12 +93,20 @@ class Gateway:
         profile: str | None = None,
         model: str | None = None,
         metadata: dict[str, Any] | None = None,
+        environment: Environment | None = None,
     ) -> tuple[Conversation, bool]:
         """The open conversation of this tenant, user and key, or else a new one, and whether it
         is new. One that is found keeps its model and metadata.
         """
         create = functools.partial(
-            self.create, caller, key=key, user=user, profile=profile, model=model, metadata=metadata
+            self.create,
+            caller,
+            key=key,
+            user=user,
+            profile=profile,
+            model=model,
+            metadata=metadata,
+            environment=environment,
         )
         if key is None:
             return await create(), True
@@ -120,6 +137,7 @@ class Gateway:
         profile: str | None = None,
         model: str | None = None,
         metadata: dict[str, Any] | None = None,
+        environment: Environment | None = None,
         parent: Parent | None = None,
         key: str | None = None,
         user: str | None = None,
@@ -142,6 +160,7 @@ class Gateway:
             limits=self.settings.profiles[profile].limits.model_dump(),
             gateway_version=__version__,
             parent=parent,
+            environment=environment,
             key=key,
             user=user,
         )
@@ -163,12 +182,26 @@ class Gateway:
         log.info("Conversation started", extra={"conversation": conversation.id})
         return conversation
 
+    def encrypt_environment(
+        self, caller: Caller, values: Mapping[str, str] | None
+    ) -> Environment | None:
+        """Environment variables in the form that `create` and `Cell` take."""
+        return encrypt(values, self.record, caller.tenant) if values else None
+
     async def find(self, caller: Caller, id: str) -> Conversation:
         """Another tenant's conversation looks missing."""
         with contextlib.suppress(NotFound):
             if (conversation := await self._load(spell_out_surrogates(id))).tenant == caller.tenant:
                 return conversation
         raise NotFound("conversation_not_found", "There is no such conversation.")
+
+    async def conversations(self, asker: Caller, **filters: Any) -> ConversationPage:
+        """Takes the filters of `Record.conversations`. An agent sees only those that it started."""
+        if asker.roles.isdisjoint((Role.reviewer, Role.admin)):
+            if filters.get("caller") not in (None, asker.name):
+                return ConversationPage(conversations=[], next=None)
+            filters["caller"] = asker.name
+        return await self.record.conversations(asker.tenant, **filters)
 
     def is_busy(self, id: str) -> bool:
         """A conversation that is not in memory has no work."""
@@ -184,11 +217,16 @@ class Gateway:
         self._conversations.pop(id, None)
 
     async def upkeep(self) -> None:
-        """Expire approvals, and apply the retention setting. No failure stops the other steps."""
+        """Apply expiry of approvals, deadlines and retention. No failure stops the other steps."""
         with _logging_failure("expire approvals"):
             for pending in await self.record.pending_approvals(None):
                 with _logging_failure("expire an approval"):
                     await (await self._load(pending.conversation)).expire_approval(pending.cell)
+        with _logging_failure("watch deadlines"):
+            soon = datetime.now(UTC) + timedelta(seconds=2 * _UPKEEP_SECONDS)
+            for id in await self.record.due_before(soon):
+                with _logging_failure("watch a deadline"):
+                    (await self._load(id)).watch_deadline()
         if days := self.settings.retention_days:
             with _logging_failure("end old conversations"):
                 for id in await self.record.idle_since(days):

@@ -5,7 +5,7 @@ from kernelgateway.conversation.runner import Runner
 from kernelgateway.errors import Invalid, TooLarge, Unavailable
 from kernelgateway.events import InputAdded, InputRefused
 from kernelgateway.files.blobs import Writer
-from kernelgateway.files.names import check_input_name
+from kernelgateway.files.names import HOME_INPUTS, check_input_name
 from kernelgateway.files.scanner import scan
 from kernelgateway.results import Input
 from kernelgateway.settings import Limits
@@ -58,8 +58,13 @@ class Inputs:
             except Unavailable as error:  # the next cell tries again to place it
                 summary = {"error": f"No summary. {error.message}"}
             added = InputAdded.model_validate({**facts, "scan": verdict, "summary": summary})
+            if name.startswith(HOME_INPUTS) and name.removeprefix(HOME_INPUTS) in workspace.files:
+                added.replaces = name.removeprefix(HOME_INPUTS)
             await self._journal.write(added)
             self._added[name] = added
+            if added.replaces:
+                files = {n: file for n, file in workspace.files.items() if n != added.replaces}
+                workspace.set_target_files(self.hashes(), files)
         finally:
             workspace.inputs = self.hashes()
         return _input(added)

@@ -9,6 +9,7 @@ from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.sheet import has_other_sheets
 from kernelgateway.conversation.cell import Cell, Rerun
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.environment import passed_on
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
@@ -47,8 +48,13 @@ class Player:
         locate: Locate,
         *,
         trusted: bool,
+        with_environment: bool = False,
     ) -> None:
-        """`trusted` says that the steps come from a gateway whose approvals count here."""
+        """`trusted` says that the steps come from a gateway whose approvals count here.
+
+        `with_environment` says that the caller may learn the values of environment variables.
+        """
+        self._with_environment = with_environment
         self._gateway = gateway
         self._caller = caller
         self._conversation = conversation
@@ -117,6 +123,7 @@ class Player:
             model=step.submitted.model,
             recover=False,
             operation=step.operation,
+            environment=passed_on(step.submitted.environment, self._with_environment),
             rerun=Rerun(self._seed, original.reply, approved=self._trusted and step.approved),
         )
         try:
@@ -153,7 +160,8 @@ async def fork(
 ) -> tuple[Conversation, list[CellCompared]]:
     """A new conversation as `parent` was just after `cell`, or as it is now."""
     # A fork holds the parent's inputs and code, which are part of the record.
-    if Role.reviewer not in caller.roles and caller.name != parent.starter:
+    is_starter = caller.name == parent.starter
+    if Role.reviewer not in caller.roles and not is_starter:
         message = "Only a reviewer, or the token that started a conversation, may fork it."
         raise Forbidden("not_the_starter", message)
     if parent.profile_name not in gateway.settings.profiles:
@@ -173,11 +181,19 @@ async def fork(
         profile=opening.profile,
         model=opening.model,
         metadata=opening.metadata,
+        environment=passed_on(opening.environment, is_starter),
         # The user is the claim of the caller that made it, and of no other.
         user=opening.user if caller.name == opening.caller else None,
         parent=parent_of(entries, steps, parent.id, "fork", cell),
     )
-    player = Player(gateway, caller, child, stored_in(gateway.record.blobs), trusted=True)
+    player = Player(
+        gateway,
+        caller,
+        child,
+        stored_in(gateway.record.blobs),
+        trusted=True,
+        with_environment=is_starter,
+    )
     try:
         image = await gateway.services.pool.image(opening.profile)
         judged = [each async for each in player.play(steps) if isinstance(each, Judged)]

@@ -11,6 +11,8 @@ from kernelgateway.results import Artifact
 NAME_BYTES = 255
 PATH_BYTES = 1024
 INPUT_DEPTH = 16  # folders above an input
+# The kernel shows the input home/user/NAME at /outputs/NAME too, unless an artifact is there.
+HOME_INPUTS = "home/user/"
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")

@@ -6,6 +6,7 @@ Nothing that the client wrote is logged.
 """
 
 import asyncio
+import json
 import logging
 import sys
 from http import HTTPStatus
@@ -108,8 +109,9 @@ class BaseHandler(RequestHandler):
         self.choose_route()
         if self.rights:
             in_query = request.query_arguments.get("token") if self.token_in_query else None
-            authorization = request.headers.get("Authorization", "")
-            self.caller = access.authenticate(authorization, in_query[-1] if in_query else b"")
+            self.caller = access.authenticate(
+                self.authorization(), in_query[-1] if in_query else b""
+            )
             self.rights.check(self.caller)
         await self.before_body()
         if self._has_body():
@@ -119,6 +121,12 @@ class BaseHandler(RequestHandler):
 
     def choose_route(self) -> None:
         """A chance to set `rights` and the other attributes from the request."""
+
+    def authorization(self) -> str:
+        return self.request.headers.get("Authorization", "")
+
+    def error_body(self, refusal: Refusal) -> bytes:
+        return error_json(refusal)
 
     async def before_body(self) -> None:
         """A chance to refuse, or to set `body_limit`, once the caller is known."""
@@ -139,6 +147,9 @@ class BaseHandler(RequestHandler):
 
     async def reply(self, model: BaseModel) -> None:
         await self.reply_bytes(model.__pydantic_serializer__.to_json(model))
+
+    async def reply_json(self, value: object) -> None:
+        await self.reply_bytes(json.dumps(value).encode())
 
     async def reply_bytes(self, data: bytes) -> None:
         self.set_header("Content-Length", len(data))
@@ -210,7 +221,7 @@ class BaseHandler(RequestHandler):
             self.set_header("Allow", ", ".join(self.allowed_methods()))
         elif status_code in (429, 503):
             self.set_header("Retry-After", 1)
-        self.write(error_json(refusal))
+        self.write(self.error_body(refusal))
 
     def allowed_methods(self) -> list[str]:
         own, base = type(self), RequestHandler

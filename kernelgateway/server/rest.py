@@ -13,9 +13,15 @@ from kernelgateway.server.access import Rights
 from kernelgateway.server.handler import BaseHandler
 from kernelgateway.server.models import Query
 from kernelgateway.server.parsing import parse_body, parse_query
+from kernelgateway.settings import Settings
 
 # JSON may spend six bytes on one byte of code.
 _ESCAPE_BYTES = 6
+
+
+def code_body_bytes(settings: Settings) -> int:
+    """The most that a cell's code can take in a request's body."""
+    return _ESCAPE_BYTES * max(each.limits.code_bytes for each in settings.profiles.values())
 
 
 class Call(BaseHandler):
@@ -36,8 +42,7 @@ class Call(BaseHandler):
         self._route = route
         self.rights = route.rights
         if route.runs_cell:
-            profiles = self.state.settings.profiles.values()
-            self.body_limit += _ESCAPE_BYTES * max(each.limits.code_bytes for each in profiles)
+            self.body_limit += code_body_bytes(self.state.settings)
 
     async def get(self, **path: str) -> None:
         route, asked = self._route, []

@@ -11,7 +11,7 @@ from kernelgateway.server.rest import Call
 MEDIA_TYPE = "text/event-stream"
 
 # The headers wait this long for a first event, so that a prompt refusal keeps its HTTP status.
-_OPENING_SECONDS = 0.1
+OPENING_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 15
 _KEEP_ALIVE = b": keep-alive\n\n"
 
@@ -48,7 +48,7 @@ async def stream_cell(call: Call, cell: Cell) -> None:
     quiet = min(_KEEP_ALIVE_SECONDS, call.state.settings.client_timeout_seconds / 4)
     opened = False
     while not running.done():
-        seconds = quiet if opened else _OPENING_SECONDS
+        seconds = quiet if opened else OPENING_SECONDS
         timer = asyncio.get_running_loop().call_later(seconds, backlog.changed.set)
         await backlog.changed.wait()
         timer.cancel()

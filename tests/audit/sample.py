@@ -194,6 +194,7 @@ def everything():
         e.InspectionStarted(caller="agent", kind="complete", code="df.", cursor=3),
         e.InspectionFinished(status="ok", reply={"matches": []}),
         e.KernelRestarted(caller="agent"),
+        e.DeadlineSet(caller="agent", deadline="2031-01-01T00:00:00.000000Z"),
         e.SandboxEnded(sandbox="5f1c09d2", reason="the conversation ended"),
         ended(),
         downloaded(),

@@ -114,6 +114,8 @@ def _files(verified: Verified) -> dict[str, File]:
     for event in (entry.event for entry in verified.entries):
         if isinstance(event, InputAdded):
             files[f"inputs/{event.name}"] = event
+            if event.replaces:
+                files.pop(f"outputs/{event.replaces}", None)
         elif isinstance(event, CellFinished):
             for name in [*event.deleted, *(file.name for file in event.files)]:
                 files.pop(f"outputs/{name}", None)

@@ -5,11 +5,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.player import fork
-from kernelgateway.errors import Invalid, NotFound
+from kernelgateway.errors import Invalid
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,
@@ -33,11 +32,7 @@ async def list_conversations(call: Call, asked: ListQuery) -> ConversationList:
     """The tenant's conversations, newest first. An agent sees those that it started."""
     filters = dict(asked)
     filters["metadata"] = _metadata_filter(asked.metadata)
-    if call.caller.roles.isdisjoint((Role.reviewer, Role.admin)):
-        if asked.caller not in (None, call.caller.name):
-            return ConversationList(conversations=[], next=None)
-        filters["caller"] = call.caller.name
-    page = await call.gateway.record.conversations(call.caller.tenant, **filters)
+    page = await call.gateway.conversations(call.caller, **filters)
     listed = [_with_state(call, info) for info in page.conversations]
     return ConversationList(conversations=listed, next=page.next)
 
@@ -70,9 +65,7 @@ def _metadata_filter(text: str | None) -> dict[str, Any]:
 
 
 async def _state(call: Call, conversation: Conversation) -> ConversationState:
-    if (info := await call.gateway.record.conversation(conversation.id)) is None:
-        raise NotFound("conversation_not_found", "There is no such conversation.")
-    return _with_state(call, info)
+    return _with_state(call, await conversation.info())
 
 
 def _with_state(call: Call, info: ConversationInfo) -> ConversationState:

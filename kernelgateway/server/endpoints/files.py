@@ -1,17 +1,12 @@
 """Routes that carry files in and out. Neither way holds more than a chunk in memory."""
 
-import asyncio
-from collections import Counter
-
-from tornado.iostream import StreamClosedError
-
 from kernelgateway.conversation.inputs import too_large
-from kernelgateway.errors import Invalid, Refusal, TooMany
-from kernelgateway.files.blobs import Writer
+from kernelgateway.errors import Invalid, Refusal
 from kernelgateway.files.names import artifact_name_problem, download_headers
 from kernelgateway.results import Input
 from kernelgateway.server.endpoints.record import log_if_reviewing
 from kernelgateway.server.handler import Unsupported
+from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.server.models import ArtifactList, DownloadQuery, InputList
 from kernelgateway.server.rest import Call
 
@@ -19,45 +14,32 @@ from kernelgateway.server.rest import Call
 class Upload(Call):
     """Writes its body to disk as it comes, and discards it unless an endpoint takes it."""
 
-    _writer: Writer | None = None
+    incoming: IncomingFiles | None = None
 
     async def before_body(self) -> None:
         self.conversation = await self.find(self.path_kwargs["id"])
         self.body_limit = self.conversation.room_for_input(self.path_kwargs["name"])
         if self.request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
             raise Unsupported("unsupported_form", "Send the file's own bytes, not a form.")
-        if self.state.uploads[self.conversation.id] > (
-            most := self.state.settings.max_queued_cells
-        ):
-            raise TooMany("queue_full", f"This conversation already has {most} uploads waiting.")
-        self._writer = self.gateway.record.blobs.writer()
-        self.state.uploads[self.conversation.id] += 1
+        self.incoming = IncomingFiles(self.state, self.conversation.id)
+        self.incoming.begin_file()
 
     async def take_body(self, chunk: bytes) -> None:
-        if self._writer:
-            await self._writer.write(chunk)
+        assert self.incoming
+        await self.incoming.write(chunk)
 
     def too_large(self) -> Refusal:
         return too_large(self.body_limit)
 
-    def take_file(self) -> Writer | None:
-        writer, self._writer = self._writer, None
-        if writer:
-            self.state.uploads -= Counter([self.conversation.id])
-        return writer
-
     def on_ended(self) -> None:
-        if writer := self.take_file():
-            discarding = asyncio.create_task(writer.discard())
-            self.state.unanswered.add(discarding)
-            discarding.add_done_callback(self.state.unanswered.discard)
+        if self.incoming:
+            self.incoming.close()
 
 
 async def add_input(call: Upload, name: str) -> Input:
     """Upload a file to /inputs. The same name again replaces it between cells."""
-    if (writer := call.take_file()) is None:
-        raise StreamClosedError
-    return await call.conversation.add_input(call.caller, name, writer)
+    assert call.incoming
+    return await call.conversation.add_input(call.caller, name, call.incoming.take_first())
 
 
 async def list_inputs(call: Call) -> InputList:

@@ -1,13 +1,11 @@
 """Jupyter's HTTP routes. Each takes its rights from the REST route that does the same."""
 
-import json
 from collections.abc import Mapping
 from typing import ClassVar
 
 from pydantic import BaseModel
 
 from kernelgateway import __version__
-from kernelgateway.access.tokens import Role
 from kernelgateway.audit.queries import LARGEST_PAGE
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound
@@ -51,12 +49,8 @@ class JupyterHandler(BaseHandler):
             raise NotFound("conversation_ended", "This kernel's conversation has ended.")
         return conversation
 
-    async def reply_json(self, value: object) -> None:
-        await self.reply_bytes(json.dumps(value).encode())
-
     async def reply_model(self, conversation: Conversation) -> None:
-        if (info := await self.gateway.record.conversation(conversation.id)) is None:
-            raise NotFound("conversation_not_found", "There is no such conversation.")
+        info = await conversation.info()
         await self.reply_json(self.kernels.model(info.id, info.profile, info.created, conversation))
 
     def profiles(self) -> dict[str, str]:
@@ -106,11 +100,10 @@ class AllKernels(JupyterHandler):
     rights_by_method: ClassVar = {"GET": like("GET", ""), "POST": like("POST", "")}
 
     async def get(self) -> None:
-        caller, infos, cursor = self.caller, [], None
-        only = caller.name if caller.roles.isdisjoint((Role.reviewer, Role.admin)) else None
+        infos, cursor = [], None
         while True:
-            page = await self.gateway.record.conversations(
-                caller.tenant, status="open", caller=only, limit=LARGEST_PAGE, cursor=cursor
+            page = await self.gateway.conversations(
+                self.caller, status="open", limit=LARGEST_PAGE, cursor=cursor
             )
             infos += page.conversations
             if (cursor := page.next) is None:

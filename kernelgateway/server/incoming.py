@@ -1,0 +1,51 @@
+"""The files of one request, on their way from its body to a conversation."""
+
+import asyncio
+from collections import Counter, deque
+
+from tornado.iostream import StreamClosedError
+
+from kernelgateway.errors import TooMany
+from kernelgateway.files.blobs import Writer
+from kernelgateway.server.state import ServerState
+
+
+class IncomingFiles:
+    """Counts as one of the conversation's uploads until `close`, which discards what is left."""
+
+    def __init__(self, state: ServerState, conversation: str) -> None:
+        if state.uploads[conversation] > (most := state.settings.max_queued_cells):
+            raise TooMany("queue_full", f"This conversation already has {most} uploads waiting.")
+        state.uploads[conversation] += 1
+        self._state = state
+        self._conversation: str | None = conversation
+        self._writers: deque[Writer] = deque()
+
+    def begin_file(self) -> Writer:
+        if self._conversation is None:
+            raise StreamClosedError
+        self._writers.append(self._state.gateway.record.blobs.writer())
+        return self._writers[-1]
+
+    async def write(self, chunk: bytes) -> None:
+        """Add to the latest file."""
+        if self._writers:
+            await self._writers[-1].write(chunk)
+
+    def take_first(self) -> Writer:
+        """The caller must keep or discard it. Raises if the client has gone."""
+        if not self._writers:
+            raise StreamClosedError
+        writer = self._writers.popleft()
+        if not self._writers:
+            self.close()
+        return writer
+
+    def close(self) -> None:
+        if self._conversation:
+            self._state.uploads -= Counter([self._conversation])
+            self._conversation = None
+        while self._writers:
+            discarding = asyncio.create_task(self._writers.pop().discard())
+            self._state.unanswered.add(discarding)
+            discarding.add_done_callback(self._state.unanswered.discard)
