@@ -1,10 +1,11 @@
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from kernelgateway.audit import holds
+from kernelgateway.audit import holds, readers
 from kernelgateway.audit.record import Record
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.services import Services
@@ -107,3 +108,53 @@ async def test_records_of_a_withdrawn_key_can_be_deleted_and_hold_up_no_other(re
         assert (await later.conversations(CALLER.tenant)).conversations == []
     finally:
         await later.close()
+
+
+async def test_a_purge_deletes_a_file_whose_time_lies_in_the_future(record):
+    await s.record_everything(record)
+    os.utime(record.blobs.path(s.sha(s.INVOICES)), (1 << 32, 1 << 32))
+    await record.purge("sample")
+    assert not is_stored(record, s.INVOICES)
+
+
+async def test_a_file_that_the_record_loses_while_it_runs_is_not_deleted(record, folder):
+    await s.record_everything(record)
+    await record.append("other", s.started(), s.ended())
+    with closing(sqlite3.connect(folder / "record.db")) as database, database:
+        database.execute("DELETE FROM files")
+    await record.purge("other")
+    await record.expire(1)
+    assert is_stored(record, s.INVOICES)
+
+
+async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, monkeypatch):
+    """Counted in steps of SQLite's virtual machine, and in folders listed."""
+    record._stopping.set()  # the upkeep thread's steps would count too
+    steps, connect = [], readers.connect
+
+    def counted(database):
+        database.set_progress_handler(lambda: steps.append(1), 1)
+        return database
+
+    async def cost():
+        await s.record_everything(record)
+        steps.clear()
+        with monkeypatch.context() as listing:
+            for function in ("scandir", "listdir"):
+                listing.delattr(os, function)
+            await record.purge("sample")
+            await record.idle_since(1)
+            await record.expire(1)
+        return len(steps)
+
+    monkeypatch.setattr(readers, "connect", lambda path: counted(connect(path)))
+    for database in (*record._readers._idle, record._writer._database):
+        counted(database)
+    small = await cost()
+    for number in range(100):
+        await record.blobs.put(b"%d" % number)
+        await record.append(
+            f"c{number}", s.started(), s.uploaded(content=b"%d" % number), s.ended()
+        )
+        await record.log_read(f"c{number}", "ana", "notebook")
+    assert await cost() < small + 100

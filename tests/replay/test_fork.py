@@ -1,8 +1,13 @@
+import asyncio
+
 import pytest
 
 from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.audit.backup import backup
+from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.gateway import _end_half_made
 from kernelgateway.conversation.player import Player, fork
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.events import CellCompared, KernelRestarted
@@ -148,3 +153,28 @@ async def test_a_fork_that_fails_leaves_no_conversation_open(core):
     with pytest.raises(Conflict, match="no longer has the hash"):
         await forked(talk)
     assert await core.record.count_open("tests") == before
+
+
+async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
+    core, tmp_path, monkeypatch
+):
+    async def killed(*_):
+        """What a kill at this moment would leave on the disk."""
+        await asyncio.to_thread(backup, core.settings.data_dir, tmp_path / "killed")
+        raise Conflict("killed", "Killed.")
+
+    async with await Talk.start(core) as talk:
+        await talk.upload("a.txt", b"1")
+        whole, _ = await forked(talk, inputs_only=True)
+        async with whole:
+            monkeypatch.setattr(Player, "_upload", killed)
+            with pytest.raises(Conflict, match="Killed"):
+                await forked(talk)
+    record = Record(tmp_path / "killed")
+    try:
+        [child] = await record.half_made()
+        await _end_half_made(record)
+        ids = (child, whole.conversation.id, talk.conversation.id)
+        assert [(await record.history(id)).ended for id in ids] == [True, False, False]
+    finally:
+        await record.close()

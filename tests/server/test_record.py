@@ -6,6 +6,7 @@ import nbformat
 import pytest
 
 from kernelgateway.access.tokens import Role
+from kernelgateway.audit.verify import verify
 from tests.server.calls import conversation_on, refusal, run, until
 
 TABLE = b"item,amount\nonly in the tests of the record,1\n"
@@ -78,3 +79,14 @@ def test_a_purge_deletes_the_record_and_the_files_that_nothing_else_uses(strict,
     assert refusal(strict.http.get(f"{path}/notebook")) == (404, "conversation_not_found")
     assert (stored(own), stored(TABLE_SHA256)) == (False, True)
     assert not stored(f"*{path.rpartition('/')[2]}*")
+
+
+def test_a_long_notebook_comes_in_pieces_and_a_short_one_with_its_size(gateway):
+    with conversation_on(gateway.http) as path:
+        short = gateway.http.get(f"{path}/notebook")
+        for _ in range(8):
+            run(gateway.http, path, f"# {'x' * 80_000}")
+        long = gateway.http.get(f"{path}/notebook")
+    assert int(short.headers["Content-Length"]) == len(short.content)
+    assert long.headers["Transfer-Encoding"] == "chunked"
+    assert verify(long.content, keys=[]).entries

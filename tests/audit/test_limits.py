@@ -1,0 +1,69 @@
+"""Small files that would take gigabytes to parse."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelgateway.audit import canonical
+from kernelgateway.audit import verify as verifying
+from kernelgateway.audit.verify import VerificationError, read_notebook, verify
+
+TEXT = st.text('\\",[{a', max_size=8)
+JSON = st.recursive(
+    TEXT | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=6
+)
+
+
+def marks(value):
+    if not isinstance(value, dict | list):
+        return 0
+    inner = value.values() if isinstance(value, dict) else value
+    return max(1, len(value)) + sum(map(marks, inner))
+
+
+@given(st.lists(JSON, max_size=4), st.integers(1, 9))
+def test_values_are_counted_whatever_the_strings_hold_and_wherever_they_are_cut(value, step):
+    text = json.dumps(value).encode()
+    with mock.patch.object(canonical, "_SCAN_BYTES", step):
+        assert canonical.has_more_values(text, marks(value) - 1)
+        assert not canonical.has_more_values(text, marks(value))
+
+
+def test_an_endless_file_is_refused_at_the_limit(monkeypatch, tmp_path):
+    monkeypatch.setattr(verifying, "MOST_BYTES", 1 << 20)
+    (path := tmp_path / "long").write_bytes(bytes(5 << 20))
+    assert len(read_notebook(path)) == 2 << 20
+    with pytest.raises(VerificationError, match="limit of 1 MiB"):
+        verify(read_notebook(path), keys=[])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "code", "millions", "cause"),
+    [
+        ("verify", 1, 100, "limit of 20,000,000 JSON values"),
+        ("replay", 2, 100, "limit of 20,000,000 JSON values"),
+        ("verify", 1, 9, "memory|malformed"),
+    ],
+)
+def test_a_bundle_of_empty_objects_is_refused_in_one_line(tmp_path, command, code, millions, cause):
+    path = tmp_path / "bundle.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
+        with bundle.open("notebook.ipynb", "w") as notebook:
+            notebook.write(b'{"metadata": {"kernelgateway": {"format": 2, "entries": [')
+            notebook.writelines(b"{}," * 1_000_000 for _ in range(millions))
+            notebook.write(b"{}]}}}")
+        bundle.writestr(f"files/{'0' * 64}", bytes(1 << 20), zipfile.ZIP_STORED)
+    limited = ["sh", "-c", 'ulimit -v 1500000; exec "$@"', "sh", sys.executable]
+    done = subprocess.run(
+        [*limited, "-m", "kernelgateway", command, path], capture_output=True, text=True
+    )
+    [said] = (done.stdout + done.stderr).splitlines()
+    assert done.returncode == code
+    assert any(words in said for words in cause.split("|")), said
