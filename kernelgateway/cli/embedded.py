@@ -1,19 +1,35 @@
-"""A whole gateway for the length of one command, reached as any agent would reach it."""
+"""A whole gateway for the length of one command."""
 
 import contextlib
 from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TypeVar
 
 from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.client import AsyncClient
+from kernelgateway.conversation.private import Start, for_one_command, start_privately
 from kernelgateway.settings import Profile, Settings
+
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def started(
+    start: Start[T], settings: Settings, *, spare: Path | None = None, token: str | None = None
+) -> AsyncIterator[T]:
+    """Shows the progress of the start. `spare` is taken if the data folder is in use."""
+    folders = [settings.data_dir, *filter(None, [spare])]
+    async with contextlib.AsyncExitStack() as opened:
+        with progress() as step:
+            starting = start_privately(start, settings, folders, step, token)
+            running = await opened.enter_async_context(starting)
+        yield running
 
 
 @contextlib.asynccontextmanager
 async def embedded(settings: Settings, name: str, profile: Profile) -> AsyncIterator[AsyncClient]:
-    """It has this one profile. Others would have their images built and pools filled in vain."""
-    profiles = dict.fromkeys(("default", name), profile.model_copy(update={"pool": 0}))
-    # Deleting old records is the serving gateway's business.
-    config = dict(settings) | {"profiles": profiles, "retention_days": None}
+    """A gateway with this one profile, reached as any agent would reach it."""
+    config = dict(for_one_command(settings, dict.fromkeys(("default", name), profile)))
     async with contextlib.AsyncExitStack() as opened:
         with progress() as step:
             starting = AsyncClient(config=config, progress=step, retries=0)

@@ -14,16 +14,18 @@ from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.bundle import is_bundle, open_bundle
 from kernelgateway.audit.verify import VerificationError, Verified, verify
 from kernelgateway.cli import FAILED, INTERRUPTED, options
+from kernelgateway.cli.embedded import started
 from kernelgateway.cli.folder import NOTEBOOK, Folder
 from kernelgateway.cli.replay_files import Files
 from kernelgateway.cli.replay_report import Report, other_image, other_limits
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.cli.verify import public_key
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.conversation.player import Player
-from kernelgateway.errors import Conflict, Invalid
+from kernelgateway.conversation.private import for_one_command
+from kernelgateway.errors import Invalid
 from kernelgateway.events import CallStarted, ConversationStarted, SandboxStarted
 from kernelgateway.replay.originals import stored_in
 from kernelgateway.replay.steps import Step, cells_of, check_seeds, parent_of, steps_of
@@ -130,7 +132,8 @@ class _Replay:
         # The replay holds the same data as its parent, so it is for the same eyes.
         caller = Caller("embedded", opening.tenant if ours else "default", frozenset(Role))
         parent = parent_of(verified.entries, self.steps, verified.conversation, "replay")
-        async with self._opened(scratch) as gateway:
+        settings = self._with_one_profile()
+        async with started(open_gateway, settings, spare=scratch / "record") as gateway:
             conversation = await gateway.create(
                 caller,
                 profile=self.profile,
@@ -174,20 +177,6 @@ class _Replay:
                 break
         return not stopping.is_set()
 
-    @contextlib.asynccontextmanager
-    async def _opened(self, scratch: Path) -> AsyncIterator[Gateway]:
-        settings = self._with_one_profile()
-        async with contextlib.AsyncExitStack() as opened:
-            with progress() as step:
-                try:
-                    gateway = await opened.enter_async_context(open_gateway(settings, step))
-                except Conflict as error:
-                    if error.code != "data_folder_in_use":
-                        raise
-                    apart = _apart(settings, scratch / "record")
-                    gateway = await opened.enter_async_context(open_gateway(apart, step))
-            yield gateway
-
     def _with_one_profile(self) -> Settings:
         """The others would have their images built and their pools filled for nothing."""
         profile = self.settings.profiles[self.profile]
@@ -195,10 +184,8 @@ class _Replay:
         tools = profile.tools
         if not tools and any(call.kind == "tool" for call in calls):
             tools = {"none": Tool(entry_point=f"{__name__}:{no_tool.__name__}")}
-        profile = profile.model_copy(update={"pool": 0, "tools": tools})
-        profiles = dict.fromkeys(("default", self.profile), profile)
-        # Deleting old records is the serving gateway's business, and could take the inputs away.
-        return self.settings.model_copy(update={"profiles": profiles, "retention_days": None})
+        profile = profile.model_copy(update={"tools": tools})
+        return for_one_command(self.settings, dict.fromkeys(("default", self.profile), profile))
 
     async def _remarks(self, gateway: Gateway, trusted: bool) -> AsyncIterator[str]:
         for remark in self._on_the_record(trusted):
@@ -215,7 +202,7 @@ class _Replay:
         for recorded in {each.image.digest: each.image for each in sandboxes}.values():
             if recorded.digest != image.digest:
                 yield other_image(recorded, image)
-        if gateway.settings.data_dir != self.settings.data_dir:
+        if gateway.settings.data_dir != self.settings.data_dir.absolute():
             yield (
                 f"A gateway is using {self.settings.data_dir}, so the replay is not added to it: "
                 "the saved notebook is its only record."
@@ -231,13 +218,6 @@ class _Replay:
                 yield "Until then its approvals do not count."
         if not self.verified.ended:
             yield "The conversation had not ended: more may have happened since."
-
-
-def _apart(settings: Settings, folder: Path) -> Settings:
-    """A record of its own, signed as the data folder's would be."""
-    key = settings.signing_key or settings.data_dir / "signing-key.pem"
-    changes = {"data_dir": folder, "signing_key": key if key.is_file() else None}
-    return settings.model_copy(update=changes)
 
 
 async def _save(gateway: Gateway, conversation: Conversation, folder: Folder) -> None:

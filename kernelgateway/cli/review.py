@@ -16,7 +16,7 @@ from click.core import ParameterSource
 
 from kernelgateway.cli import options
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.cli.verify import public_key
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Conflict, NotFound
@@ -102,7 +102,8 @@ def command(
 @contextlib.asynccontextmanager
 async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
     """A private gateway on a data folder, which deletes no record and warms no sandbox."""
-    from kernelgateway.client.embedded import private
+    from kernelgateway.cli.embedded import started
+    from kernelgateway.conversation.private import for_one_command
     from kernelgateway.server.app import serving
 
     folder, token = settings.data_dir, secrets.token_urlsafe(32)
@@ -112,12 +113,10 @@ async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
         raise NotFound("no_record", f"{folder} holds no record. Give --data-dir or --url. {hint}")
     if hint:
         say(one_line(f"This is the record in {folder}. {hint}"), err=True)
-    profiles = {name: p.model_copy(update={"pool": 0}) for name, p in settings.profiles.items()}
-    settings = settings.model_copy(update={"profiles": profiles, "retention_days": None})
+    settings = for_one_command(settings, settings.profiles)
     async with contextlib.AsyncExitStack() as opened:
         try:
-            with progress() as step:
-                server = await opened.enter_async_context(serving(private(settings, token), step))
+            server = await opened.enter_async_context(started(serving, settings, token=token))
         except Conflict as conflict:
             if conflict.code != "data_folder_in_use":
                 raise

@@ -12,14 +12,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import filelock
-from pydantic import SecretStr
-
-from kernelgateway.audit.keys import Keys
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
-from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.conversation.private import start_privately
+from kernelgateway.errors import Conflict
 from kernelgateway.server.app import serving
-from kernelgateway.settings import Settings, load_settings
+from kernelgateway.settings import load_settings
 
 
 class Embedded:
@@ -46,7 +43,14 @@ class Embedded:
 
         async def work() -> None:
             settings = load_settings(Path(file) if file else None, flags)
-            await self._open(private(settings, self.token), "data_dir" in flags, progress)
+            folders = _folders(settings.data_dir.absolute(), named="data_dir" in flags)
+            wanted = next(folders)
+            starting = start_privately(
+                serving, settings, itertools.chain([wanted], folders), progress, self.token
+            )
+            server = await self._opened.enter_async_context(starting)
+            self.url, self.data_dir = server.url, server.gateway.settings.data_dir
+            self._wanted = None if self.data_dir == wanted else wanted
 
         try:
             await asyncio.wrap_future(self._background.submit(work()))
@@ -72,45 +76,6 @@ class Embedded:
             self._background.stop()
             forget_at_exit(self.close)
 
-    async def _open(
-        self, settings: Settings, named: bool, progress: Callable[[str], None] | None
-    ) -> None:
-        for folder in _folders(settings.data_dir, named):
-            changes: dict[str, Path] = {"data_dir": folder}
-            if folder != settings.data_dir:
-                changes["signing_key"] = await asyncio.to_thread(_shared_key, settings)
-            try:
-                opening = serving(settings.model_copy(update=changes), progress)
-                self.url = (await self._opened.enter_async_context(opening)).url
-            except Conflict as conflict:
-                if conflict.code != "data_folder_in_use":
-                    raise
-                self._wanted = self._wanted or folder
-            else:
-                self.data_dir = folder
-                return
-
-
-def private(settings: Settings, token: str) -> Settings:
-    """The settings may be those of `serve`. Their limits hold here, but not their address."""
-    profiles = {
-        name: profile.model_copy(update={} if "pool" in profile.model_fields_set else {"pool": 0})
-        for name, profile in settings.profiles.items()
-    }
-    changes = {
-        "host": "127.0.0.1",
-        "port": 0,
-        "tls_certificate": None,
-        "tls_key": None,
-        "allowed_hosts": (),
-        "allowed_origins": (),
-        "token": SecretStr(token),
-        "data_dir": settings.data_dir.absolute(),
-        "shutdown_seconds": 0,  # nobody is left to take a result
-        "profiles": profiles,
-    }
-    return settings.model_copy(update=changes)
-
 
 def _folders(data_dir: Path, named: bool) -> Iterator[Path]:
     """Unless the program named the data folder, it is left for a `serve` that may start later."""
@@ -118,16 +83,3 @@ def _folders(data_dir: Path, named: bool) -> Iterator[Path]:
         yield data_dir
     for number in itertools.count(1):
         yield data_dir / "embedded" / str(number)
-
-
-def _shared_key(settings: Settings) -> Path:
-    """Whichever folder a gateway gets, its notebooks verify with the data folder's key."""
-    folder = settings.data_dir
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(folder / "signing-key.lock", timeout=30, mode=0o600):
-            Keys(folder, settings.signing_key)
-    except OSError as error:
-        message = f"Cannot open the data folder {folder}: {error}."
-        raise Unavailable("data_folder_unusable", message) from error
-    return settings.signing_key or folder / "signing-key.pem"
