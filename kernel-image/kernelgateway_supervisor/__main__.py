@@ -21,6 +21,9 @@ def _link_of_a_container() -> tuple[int, int]:
     for descriptor in (incoming, outgoing, 2):
         with contextlib.suppress(OSError):
             os.fchmod(descriptor, 0)
+    # The gateway blanks the variables that Podman would add.
+    for name in [name for name, value in os.environ.items() if not value]:
+        del os.environ[name]
     return incoming, outgoing
 
 

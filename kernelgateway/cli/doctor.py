@@ -15,9 +15,9 @@ from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.gateway import Gateway, open_gateway
-from kernelgateway.errors import Refusal, Unavailable
+from kernelgateway.errors import Refusal
 from kernelgateway.events import CellFinished, SandboxStarted
-from kernelgateway.sandbox.docker import connect
+from kernelgateway.sandbox.docker import usable_engine
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
 
@@ -90,7 +90,7 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
 
     taken = settings.backend
     if taken == "auto":
-        taken = "docker" if sys.platform != "linux" or _engine_answers() else "local"
+        taken = "docker" if sys.platform != "linux" or _has_usable_engine() else "local"
     names = ("local", "docker") if settings.backend == "auto" else (taken,)
     works = {
         name: asyncio.run(_examine(settings.model_copy(update={"backend": name}))) for name in names
@@ -104,12 +104,10 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
         raise SystemExit(FAILED)
 
 
-def _engine_answers() -> bool:
-    try:
-        with contextlib.closing(connect()):
-            return True
-    except Unavailable:
-        return False
+def _has_usable_engine() -> bool:
+    if client := usable_engine():
+        client.close()
+    return client is not None
 
 
 async def _examine(settings: Settings) -> bool:

@@ -7,8 +7,8 @@ import click
 
 from kernelgateway.cli import options
 from kernelgateway.cli.terminal import one_line, progress, say
-from kernelgateway.errors import Invalid, Unavailable
-from kernelgateway.sandbox.docker import connect
+from kernelgateway.errors import Invalid
+from kernelgateway.sandbox.docker import connect, usable_engine
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.image import can_assemble, ensure_image, read_manifest
 from kernelgateway.settings import load_settings
@@ -45,11 +45,7 @@ def build(
 
     engine = None
     if settings.backend != "local":
-        try:
-            engine = connect()
-        except Unavailable:
-            if settings.backend != "auto" or not can_assemble():
-                raise
+        engine = usable_engine() if settings.backend == "auto" and can_assemble() else connect()
     with progress() as step:
         if engine:
             with closing(engine):

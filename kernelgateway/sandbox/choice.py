@@ -20,13 +20,11 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
         return KubernetesBackend(settings.kubernetes, owner)
 
     if settings.backend != "local":
-        from kernelgateway.sandbox.docker import DockerBackend, connect
+        from kernelgateway.sandbox.docker import DockerBackend, connect, usable_engine
 
-        try:
-            return DockerBackend(await asyncio.to_thread(connect), owner, progress)
-        except Unavailable:
-            if settings.backend == "docker" or sys.platform != "linux":
-                raise
+        has_a_choice = settings.backend == "auto" and sys.platform == "linux"
+        if client := await asyncio.to_thread(usable_engine if has_a_choice else connect):
+            return DockerBackend(client, owner, progress)
 
     if sys.platform != "linux":
         message = "The local backend needs Linux. Start a Docker engine and use that backend."

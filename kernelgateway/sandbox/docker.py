@@ -1,4 +1,7 @@
-"""The `docker` backend: a container for each sandbox, with its inputs in a read-only volume."""
+"""The `docker` backend: a container for each sandbox, with its inputs in a read-only volume.
+
+The engine is Docker, or Podman through its Docker API.
+"""
 
 import asyncio
 import contextlib
@@ -13,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import docker
-from docker.errors import DockerException, NotFound
+from docker.errors import DockerException, ImageNotFound, NotFound
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
@@ -21,13 +24,19 @@ from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.settings import Profile
+from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.settings import Limits, Profile
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 OWNER_LABEL = "kernelgateway.owner"
+_PODMAN = "Podman Engine"
+# Podman sets these, the proxies from its own environment, where they can hold a password. Its API
+# can only blank them, and the supervisor then removes them.
+_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+_PODMAN_BLANKS = dict.fromkeys(("TERM", "container", *_PROXIES, *map(str.upper, _PROXIES)), "")
 _THREADS = 32
 # gVisor's own memory and threads count toward the container's limits, and at those limits the
 # whole sandbox dies. So the supervisor enforces the profile, and the cgroup stands behind it.
@@ -44,6 +53,23 @@ def connect() -> docker.DockerClient:
     except (DockerException, OSError) as error:
         message = f"No Docker engine answers. Start one, or set DOCKER_HOST. ({error})"
         raise Unavailable("backend_unavailable", message) from None
+
+
+def usable_engine() -> docker.DockerClient | None:
+    """An engine that answers and can enforce limits, if there is one. Blocks."""
+    with contextlib.ExitStack() as undo, contextlib.suppress(Unavailable, DockerException, OSError):
+        client = undo.enter_context(contextlib.closing(connect()))
+        _check_limits(client.info())
+        undo.pop_all()
+        return client
+    return None
+
+
+def _check_limits(info: dict[str, Any]) -> None:
+    for feature in ("MemoryLimit", "PidsLimit"):
+        if not info.get(feature):
+            message = f"The Docker engine cannot enforce limits: it reports no {feature}."
+            raise Unavailable("backend_unavailable", message)
 
 
 class _Engine:
@@ -80,14 +106,15 @@ class DockerBackend(Backend):
         self._labels = {OWNER_LABEL: owner}
         self._progress = progress
         self._images: dict[Path | None, str] = {}
+        self._rebuilds = Rebuilds()
         self._info: dict[str, Any] = {}
+        self._podman = False
 
     async def open(self) -> None:
         self._info = await self._engine.run(self._engine.api.info)
-        for feature in ("MemoryLimit", "PidsLimit"):
-            if not self._info.get(feature):
-                message = f"The Docker engine cannot enforce limits: it reports no {feature}."
-                raise Unavailable("backend_unavailable", message)
+        _check_limits(self._info)
+        version = await self._engine.run(self._engine.api.version)
+        self._podman = any(part["Name"] == _PODMAN for part in version.get("Components") or ())
         await self._engine.run(self._sweep)
 
     def _sweep(self) -> None:
@@ -106,6 +133,12 @@ class DockerBackend(Backend):
                 time.sleep(0.5)
 
     async def prepare(self, profile: Profile) -> None:
+        if self._podman and profile.runtime not in (None, self._info["DefaultRuntime"]):
+            message = (
+                f"Podman's Docker API ignores runtime = {profile.runtime!r}. Use Docker, or make "
+                "that Podman's default runtime in containers.conf."
+            )
+            raise Unavailable("backend_unavailable", message)
         if profile.runtime and profile.runtime not in self._info["Runtimes"]:
             known = ", ".join(self._info["Runtimes"])
             message = f"The Docker engine has no runtime {profile.runtime!r}. It has: {known}."
@@ -120,16 +153,24 @@ class DockerBackend(Backend):
         image = profile.image or self._images[profile.requirements]
         runtime = profile.runtime or self._info["DefaultRuntime"]
         gvisor = "runsc" in runtime + self._info["Runtimes"][runtime].get("path", "")
-        link, found = await self._engine.run(self._run, _name(id), image, profile, runtime, gvisor)
+        try:
+            link, found = await self._engine.run(
+                self._run, _name(id), image, profile, runtime, gvisor
+            )
+        except Unavailable as error:
+            if isinstance(error.__cause__, ImageNotFound) and profile.image is None:
+                raise self._rebuilds.start(image, lambda: self.prepare(profile)) from error
+            raise
         enforced = Enforced(
             backend=self.name,
-            runtime=found["HostConfig"]["Runtime"],
+            # Podman calls every runtime "oci" here.
+            runtime=runtime if self._podman else found["HostConfig"]["Runtime"],
             image_reference=found["Image"],
             limits_by="cgroup and watchdog" if gvisor else "cgroup",
             memory_bytes=found["HostConfig"]["Memory"] - gvisor * _GVISOR_MEMORY_BYTES,
             tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * _gvisor_tasks(profile),
             details={
-                "engine": self._info["ServerVersion"],
+                "engine": ("Podman " if self._podman else "") + self._info["ServerVersion"],
                 "network": found["HostConfig"]["NetworkMode"],
                 "cgroup_memory_bytes": str(found["HostConfig"]["Memory"]),
             },
@@ -145,12 +186,11 @@ class DockerBackend(Backend):
     ) -> tuple[socket.socket, dict[str, Any]]:
         api, limits = self._engine.api, profile.limits
         memory = limits.memory_bytes + gvisor * _GVISOR_MEMORY_BYTES
-        owned = f"nosuid,nodev,noexec,nr_inodes={limits.inodes},mode=700,uid={UID},gid={UID}"
         host_config = api.create_host_config(
             runtime=runtime,
             network_mode="none",
             ipc_mode="private" if profile.allow_processes else "none",
-            shm_size=1 << 20,
+            shm_size=1 << 20 if profile.allow_processes else None,
             read_only=True,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
@@ -158,10 +198,7 @@ class DockerBackend(Backend):
             mem_limit=memory,
             memswap_limit=memory,
             pids_limit=limits.tasks + gvisor * _gvisor_tasks(profile),
-            tmpfs={
-                "/outputs": f"size={limits.outputs_bytes:d},{owned}",
-                "/tmp": f"size={limits.tmp_bytes:d},{owned}",
-            },
+            tmpfs=_tmpfs_mounts(limits, self._podman),
             binds=[f"{name}:/inputs:ro"],
             log_config={"type": "none"},
         )
@@ -175,7 +212,7 @@ class DockerBackend(Backend):
                 hostname="sandbox",
                 user=f"{UID}:{UID}",
                 entrypoint=ENTRYPOINT,
-                environment=ENVIRONMENT,
+                environment=ENVIRONMENT | (_PODMAN_BLANKS if self._podman else {}),
                 stdin_open=True,
                 labels=self._labels,
                 host_config=host_config,
@@ -188,6 +225,7 @@ class DockerBackend(Backend):
         return link, found
 
     async def close(self) -> None:
+        self._rebuilds.cancel()
         try:
             await self._engine.run(self._sweep)
         except Unavailable as error:
@@ -198,6 +236,19 @@ class DockerBackend(Backend):
 
 def _name(sandbox: str) -> str:
     return f"kernelgateway-{sandbox}"
+
+
+def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
+    # Podman knows neither nr_inodes nor uid. Its U gives the mount to the container's user, and
+    # the supervisor's watchdog counts the inodes.
+    owned = "U" if podman else f"nr_inodes={limits.inodes},uid={UID},gid={UID}"
+    sizes = {"/outputs": limits.outputs_bytes, "/tmp": limits.tmp_bytes}
+    mounts = {
+        path: f"size={size:d},nosuid,nodev,noexec,mode=700,{owned}" for path, size in sizes.items()
+    }
+    if podman:  # it would make these writable in a read-only container
+        mounts |= dict.fromkeys(("/run", "/var/tmp"), "size=4k,ro")
+    return mounts
 
 
 def _gvisor_tasks(profile: Profile) -> int:

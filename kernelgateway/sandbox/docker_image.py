@@ -15,8 +15,10 @@ import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import docker
+from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from filelock import FileLock
 
@@ -80,6 +82,7 @@ def build_dockerfile(
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     context.seek(0)
+    _survive_credential_helpers(client.api, report)
     output = ""
     for event in client.api.build(
         fileobj=context,
@@ -93,10 +96,10 @@ def build_dockerfile(
         decode=True,
         timeout=3600,
     ):
-        if "error" in event:
-            raise host.BuildError(f"{event['error']}\n{output}".strip())
+        if error := _error_in(event):
+            raise host.BuildError(f"{error}\n{output}".strip())
         text = re.sub(r"\x1b\[\d+m", "", event.get("stream", ""))
-        if text.startswith("Step "):
+        if text.startswith(("Step ", "STEP ")):
             report(text.strip()[:100])
             output = ""
         output = (output + text)[-4000:]
@@ -105,6 +108,28 @@ def build_dockerfile(
     with suppress(OSError):  # The image is built: a busy or slow prune must not fail it.
         client.images.prune(_OLD_BUILDERS)
     return reference
+
+
+def _survive_credential_helpers(api: Any, report: image.Progress) -> None:
+    """Before a build, docker-py asks every credential helper for all that it holds.
+
+    One that is missing or locked must not stop the build, whose default base is public.
+    """
+
+    def set_auth_headers(headers: dict[str, str]) -> None:
+        try:
+            type(api)._set_auth_headers(api, headers)
+        except (StoreError, DockerException, ValueError, KeyError) as error:
+            report(f"A Docker credential helper failed, so the build has no credentials: {error}")
+
+    api._set_auth_headers = set_auth_headers
+
+
+def _error_in(event: dict[str, Any]) -> str | None:
+    """Once the engine has begun to answer, it reports a failure in the body."""
+    detail = event.get("errorDetail") or {}
+    # Docker has deprecated `error`.
+    return detail.get("message") or event.get("error") or (str(detail) if detail else None)
 
 
 def build_context(requirements: Path | None) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -162,10 +187,10 @@ def _import_stages(
 
 
 def _import_base(client: docker.DockerClient, rootfs: Path, tag: str) -> None:
-    reply = client.api.import_image(_archive(rootfs), REPOSITORY, tag, stream_src=True)
-    # Once the engine has begun to answer, it reports a failure in the body.
+    # Podman ignores a tag that is given apart from the repository.
+    reply = client.api.import_image(_archive(rootfs), f"{REPOSITORY}:{tag}", stream_src=True)
     for line in reply.splitlines():
-        if error := json.loads(line).get("error"):
+        if error := _error_in(json.loads(line)):
             raise host.BuildError(f"the engine refused the import: {error}")
 
 
@@ -228,7 +253,8 @@ def _exists(client: docker.DockerClient, reference: str) -> bool:
 def _references(client: docker.DockerClient, prefix: str) -> list[str]:
     """Our images whose tags have this prefix, newest first."""
     found = sorted(client.api.images(REPOSITORY), key=lambda one: -one["Created"])
-    tags = (tag for one in found for tag in one["RepoTags"] or [])
+    # Podman puts the name of a registry in front.
+    tags = (tag.rpartition("/")[2] for one in found for tag in one["RepoTags"] or [])
     return [tag for tag in tags if tag.startswith(f"{REPOSITORY}:{prefix}")]
 
 

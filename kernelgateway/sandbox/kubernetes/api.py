@@ -48,6 +48,9 @@ class Api:
     async def connect(cls, namespace: str) -> Self:
         settings = client.Configuration()
         await _load_credentials(settings)
+        # Python 3.13 refuses a CA that lacks extensions which RFC 5280 asks for, as the CAs of
+        # older clusters do. The chain and the server's name are checked all the same.
+        settings.disable_strict_ssl_verification = True
         return cls(client.ApiClient(settings), namespace)
 
     async def close(self) -> None:
