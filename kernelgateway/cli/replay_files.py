@@ -1,14 +1,17 @@
 """Finds the files that a replay needs: in `--input`, in a bundle, or in the data folder."""
 
 import hashlib
+import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
 
 from kernelgateway.audit.bundle import Bundle
 from kernelgateway.audit.markdown import some
-from kernelgateway.errors import Invalid, NotFound, TooLarge
+from kernelgateway.errors import Invalid, NotFound
+from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
+from kernelgateway.files.room import room_for
 from kernelgateway.replay.originals import reply_of
 from kernelgateway.replay.steps import Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
@@ -51,14 +54,14 @@ class Files:
 
     def take(self, arguments: Sequence[str]) -> None:
         """Match each `--input`: by its name, else by its hash, else with the only input."""
-        for argument in arguments:
-            name, path = self._parse(argument)
+        given = [pair for argument in arguments for pair in self._files_of(argument)]
+        for name, path in given:
             sha256 = _hash(path)
             self.given[sha256] = self._found[sha256] = path
             if name is None:
                 if any(sha256 in versions for versions in self._versions.values()):
                     continue
-                if len(self._versions) != 1 or len(arguments) != 1:
+                if len(self._versions) != 1 or len(given) != 1:
                     raise Invalid("unknown_input", self._unknown(path))
                 (name,) = self._versions
             is_new = sha256 not in self._versions[name]
@@ -67,11 +70,13 @@ class Files:
 
     def check(self, limits: Limits) -> None:
         """Raise for whatever would otherwise stop the replay part of the way."""
-        sizes, missing = {}, {}
+        sizes: dict[str, int] = {}
+        missing = {}
         for added in inputs_of(self._steps):
             if path := self.locate(self.replacements.get(added.name, added.sha256)):
-                sizes[added.name] = path.stat().st_size
-                _check_room(added.name, sizes, limits)
+                size = path.stat().st_size
+                room_for(added.name, sizes, dict(limits)).check(size)
+                sizes[added.name] = size
             else:
                 missing[f"{added.name!r} (SHA-256 {added.sha256[:64]!r})"] = True
         places = f"{'the bundle or ' * bool(self._bundle)}the data folder {self._data_dir}"
@@ -90,21 +95,40 @@ class Files:
                     f"in {places}. Name the gateway's --data-dir, or replay a bundle.",
                 )
 
-    def _parse(self, argument: str) -> tuple[str | None, Path]:
-        """FILE or NAME=FILE, where either may hold an equals sign."""
+    def _files_of(self, argument: str) -> Sequence[tuple[str | None, Path]]:
+        """PATH or NAME=PATH, where either may hold an equals sign."""
+        folders = {str(up) for name in self._versions for up in PurePosixPath(name).parents}
+        known = [*self._versions, *folders]
         path, name = Path(argument), None
-        if path.exists():
-            name = path.name if path.name in self._versions else None
-        elif names := [name for name in self._versions if argument.startswith(f"{name}=")]:
+        if not path.exists() and "=" in argument:
+            if not (names := [name for name in known if argument.startswith(f"{name}=")]):
+                message = f"{argument} is not a file, nor NAME=FILE with an input's name. "
+                raise Invalid("unknown_input", message + self._names())
             name = max(names, key=len)
             path = Path(argument[len(name) + 1 :]).expanduser()
-        elif "=" in argument:
-            message = f"{argument} is not a file, nor NAME=FILE with an input's name. "
-            raise Invalid("unknown_input", message + self._names())
+        if path.is_dir() and name not in self._versions:
+            return self._folder(name or _name_for(path, folders) or ".", path)
         if not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise Invalid("bad_input", f"The --input {path} {problem}.")
-        return name, path
+        if name in folders:
+            raise Invalid("bad_input", f"{name!r} is a folder of inputs, and {path} is a file.")
+        return [(name or _name_for(path, self._versions), path)]
+
+    def _folder(self, name: str, path: Path) -> list[tuple[str, Path]]:
+        """It must have the recorded folder's files, or the replay would mix old and new ones."""
+        files = files_in(path, "" if name == "." else name).files
+        recorded = {each for each in self._versions if PurePosixPath(each).is_relative_to(name)}
+        for names, problem in (
+            (files.keys() - recorded, "has files that the record does not"),
+            (recorded - files.keys(), "lacks recorded inputs"),
+        ):
+            if names:
+                listed = some([repr(each) for each in sorted(names)], _NAMED)
+                advice = "Give it as NAME=FOLDER, or its files one by one."
+                message = f"The folder {path} {problem}: {listed}. {advice} {self._names()}"
+                raise Invalid("unknown_input", message)
+        return list(files.items())
 
     def _unknown(self, path: Path) -> str:
         message = f"The record has no input named {path.name!r}. {self._names()}"
@@ -116,15 +140,12 @@ class Files:
         return f"The recorded inputs are: {names}." if names else "No input was recorded."
 
 
-def _check_room(name: str, sizes: dict[str, int], limits: Limits) -> None:
-    for limit, used in (
-        ("input_bytes", sizes[name]),
-        ("inputs_bytes", sum(sizes.values())),
-        ("inputs", len(sizes)),
-    ):
-        if used > (allowed := int(getattr(limits, limit))):
-            message = f"Nothing ran. The input {name!r} needs limits.{limit} of {used}"
-            raise TooLarge("input_too_large", f"{message}, and the profile has {allowed}.")
+def _name_for(path: Path, names: Collection[str]) -> str | None:
+    """The longest of `names` with which `path` ends, or else the only one with its last part."""
+    parts = Path(os.path.abspath(path)).parts
+    endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+    alike = [name for name in names if PurePosixPath(name).name == parts[-1]]
+    return next((end for end in endings if end in names), alike[0] if len(alike) == 1 else None)
 
 
 def _hash(path: Path) -> str:

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway import events
+from kernelgateway.audit.bundle import open_bundle
 from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
@@ -239,3 +240,34 @@ def test_an_input_is_matched_by_name_before_hash_and_never_by_a_guess(tmp_path, 
 def test_the_manuals_settings_turn_recovery_on():
     (text,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
     assert Settings.model_validate(tomllib.loads(text)).profiles["default"].recover_variables
+
+
+async def test_a_folder_of_inputs_comes_from_a_bundle_or_is_replaced_whole(core, desk):
+    async with await Talk.start(core) as talk:
+        for name in ("2024/jan.csv", "2024/q2/apr.csv"):
+            await talk.upload(name, b"1")
+        await talk.ok("print(open('/inputs/2024/jan.csv').read(), end=' is the figure')")
+    shutil.move(await core.record.bundle(talk.conversation.id), "year.zip")
+    Path("2025/q2").mkdir(parents=True)
+    Path("2025/jan.csv").write_text("7")
+
+    with open_bundle(Path("year.zip")) as bundle:
+        entries = verify(bundle.notebook, keys=()).entries
+    steps = [entry.event for entry in entries if isinstance(entry.event, events.InputAdded)]
+    for argument in ("2025/jan.csv", "2024/jan.csv=2025/jan.csv"):
+        files = Files(steps, None, Path(), Path())
+        files.take([argument])
+        assert list(files.replacements) == ["2024/jan.csv"]
+    for argument, told in (
+        ("2024=2025", "lacks recorded inputs: '2024/q2/apr.csv'"),
+        ("2025", "has files that the record does not: 'jan.csv'"),
+        ("2024=2025/jan.csv", "is a folder of inputs"),
+    ):
+        with pytest.raises(Invalid, match=told):
+            Files(steps, None, Path(), Path()).take([argument])
+
+    Path("2025/q2/apr.csv").write_text("1")
+    result = await replay("year.zip", "--input", "2024=2025", "--out", "out")
+    assert result.exit_code == 0, result.output
+    (finished,) = events_in("out/notebook.ipynb", events.CellFinished)
+    assert finished.text == "7 is the figure"
