@@ -268,6 +268,6 @@ async def test_a_folder_of_inputs_comes_from_a_bundle_or_is_replaced_whole(core,
 
     Path("2025/q2/apr.csv").write_text("1")
     result = await replay("year.zip", "--input", "2024=2025", "--out", "out")
-    assert result.exit_code == 0, result.output
+    assert "The input 2024/jan.csv is now 2025/jan.csv." in result.stdout, result.output
     (finished,) = events_in("out/notebook.ipynb", events.CellFinished)
     assert finished.text == "7 is the figure"
