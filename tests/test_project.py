@@ -81,6 +81,13 @@ def test_imports_point_one_way():
             assert "relay" not in used, path.stem
 
 
+@pytest.mark.parametrize("front_end", sorted(FRONT_ENDS))
+def test_a_front_end_asks_the_gateway_and_never_reaches_through_it(front_end):
+    for path in (ROOT / "kernelgateway" / front_end).rglob("*.py"):
+        inside = r"\b(?:gateway|conversation)\.(?:record|services|journal|_\w+)\b(?! import)"
+        assert re.findall(inside, path.read_text()) == [], path
+
+
 @pytest.mark.parametrize("folder", ["kernel-image", "extensions/ipython"])
 def test_what_runs_in_a_sandbox_imports_nothing_of_the_gateway(folder):
     assert "kernelgateway" not in {name.split(".")[0] for name in imports(ROOT / folder)}

@@ -1,7 +1,6 @@
 """`kernelgateway doctor`: starts real sandboxes, and runs each of them into its limits."""
 
 import asyncio
-import contextlib
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ import click
 
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.cli import FAILED, options
-from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.cli import FAILED, embedded, options
+from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.errors import Refusal
-from kernelgateway.events import CellFinished, SandboxStarted
 from kernelgateway.sandbox.docker import usable_engine
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
@@ -116,9 +114,7 @@ async def _examine(settings: Settings) -> bool:
     with tempfile.TemporaryDirectory(prefix="kernelgateway-doctor-") as folder:
         apart = settings.model_copy(update={"data_dir": Path(folder)})
         try:
-            async with contextlib.AsyncExitStack() as opened:
-                with progress() as step:
-                    gateway = await opened.enter_async_context(open_gateway(apart, step))
+            async with embedded.started(open_gateway, apart) as gateway:
                 return await _probe(gateway)
         except Refusal as refusal:
             # What follows an empty line is to be copied as it stands.
@@ -131,8 +127,8 @@ async def _examine(settings: Settings) -> bool:
 
 async def _probe(gateway: Gateway) -> bool:
     conversations = {name: await gateway.create(_CALLER, profile=name) for name in _LIMITS}
-    started = (await gateway.record.entries(conversations["default"].id, SandboxStarted))[0].event
-    assert isinstance(started, SandboxStarted)
+    started = await conversations["default"].reader.last_sandbox()
+    assert started
     enforced, seen = started.enforced, started.observed
     # The gateway has held what the sandbox saw against the profile, and refuses any mismatch.
     _report(True, "sandbox", f"started in {enforced.runtime}, with Python {started.image.python}")
@@ -143,8 +139,8 @@ async def _probe(gateway: Gateway) -> bool:
     for probe in _PROBES:
         conversation = conversations[probe.profile]
         result = await conversation.execute(_CALLER, Cell(probe.code, probe.timeout))
-        end = (await gateway.record.cell(conversation.id, result.id))[-1].event
-        if isinstance(end, CellFinished) and end.stopped == probe.limit:
+        end = (await conversation.cell(result.id)).finished
+        if end and end.stopped == probe.limit:
             by = f", by {enforced.limits_by}" if probe.name in ("memory", "tasks") else ""
             held.append(_report(True, probe.name, f"stopped at the limit{by}"))
         else:

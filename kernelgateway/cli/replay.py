@@ -25,9 +25,8 @@ from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.conversation.player import Player
 from kernelgateway.conversation.private import for_one_command
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.events import CallStarted, ConversationStarted, SandboxStarted
-from kernelgateway.replay.originals import stored_in
 from kernelgateway.replay.steps import Step, cells_of, check_seeds, parent_of, steps_of
 from kernelgateway.settings import Settings, load_settings
 from kernelgateway.settings.broker import Tool
@@ -141,7 +140,7 @@ class _Replay:
                 metadata=opening.metadata,
                 parent=parent,
             )
-            report = Report(self.steps, self.files, stored_in(gateway.record.blobs))
+            report = Report(self.steps, self.files, conversation.reader.locate)
             folder = None
             try:
                 folder = Folder(self.out or Path(f"replay-{conversation.id[:8]}"), self.spared)
@@ -157,7 +156,7 @@ class _Replay:
                 await conversation.end(caller)
                 # Also after a failure, since this may be the only record of what ran.
                 if folder:
-                    await _save(gateway, conversation, folder)
+                    await _save(conversation, folder)
         if not whole:
             say("Interrupted: the replay is not complete.", color="red", err=True)
             return INTERRUPTED
@@ -197,7 +196,7 @@ class _Replay:
             )
         if limits := other_limits(self.opening.limits, gateway.settings.profiles["default"].limits):
             yield f"The limits differ: {', '.join(limits)}."
-        image = await gateway.services.pool.image(self.profile)
+        image = await gateway.image(self.profile)
         sandboxes = (e.event for e in self.verified.entries if isinstance(e.event, SandboxStarted))
         for recorded in {each.image.digest: each.image for each in sandboxes}.values():
             if recorded.digest != image.digest:
@@ -220,12 +219,13 @@ class _Replay:
             yield "The conversation had not ended: more may have happened since."
 
 
-async def _save(gateway: Gateway, conversation: Conversation, folder: Folder) -> None:
+async def _save(conversation: Conversation, folder: Folder) -> None:
     # First, so that no file of a cell's can pose as the notebook.
-    content = await gateway.record.notebook(conversation.id)
+    content = b"".join([chunk async for chunk in conversation.reader.notebook()])
     saved = [await asyncio.to_thread(folder.save, NOTEBOOK, content)]
     for artifact in conversation.artifacts():
-        stored = gateway.record.blobs.path(artifact.sha256)
+        if (stored := await asyncio.to_thread(conversation.reader.locate, artifact.sha256)) is None:
+            raise Unavailable("file_damaged", f"The stored file of {artifact.name!r} is damaged.")
         saved.append(await asyncio.to_thread(folder.save, artifact.name, stored))
     for path in saved:
         say(one_line(f"Saved {path}"))

@@ -26,6 +26,7 @@ from kernelgateway.conversation.cell import Cell, CellState, check_code, check_l
 from kernelgateway.conversation.cells import Cells
 from kernelgateway.conversation.inputs import Inputs
 from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.reader import Reader
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.turns import Turns
@@ -62,6 +63,7 @@ class Conversation:
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
         self.journal = Journal(services.record, id)
+        self.reader = Reader(services.record, id)
         self._services = services
         self._record = services.record
         self._files = history.files
@@ -181,7 +183,7 @@ class Conversation:
         return [Artifact(**file.model_dump()) for file in files if not file.withheld]
 
     async def download(self, caller: Caller, name: str, sha256: str | None = None) -> Artifact:
-        """Records the download. The bytes are in the record's files, under the hash."""
+        """Records the download. `reader.file` gives the bytes."""
         if sha256 is None:
             file = self._current_files().get(name)
         else:

@@ -17,7 +17,7 @@ import rfc8785
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.queries import ConversationPage
-from kernelgateway.audit.record import History, Record
+from kernelgateway.audit.record import History, PendingApproval, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import stops, variables
@@ -39,8 +39,10 @@ from kernelgateway.events import (
     ConversationEnded,
     ConversationStarted,
     Environment,
+    Image,
     Parent,
 )
+from kernelgateway.files.blobs import Writer
 from kernelgateway.outputs.result import describe
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
@@ -83,6 +85,27 @@ class Gateway:
     def storage_problem(self) -> Unavailable | None:
         """Why nothing can be recorded now, if so. Anybody may be told."""
         return self.record.problem
+
+    @property
+    def stopping(self) -> bool:
+        return self.services.stopping
+
+    @property
+    def public_key_pem(self) -> bytes:
+        return self.record.public_key_pem
+
+    async def image(self, profile: str) -> Image:
+        return await self.services.pool.image(profile)
+
+    def tool_signatures(self, profile: str) -> list[str]:
+        return self.services.brokers[profile].signatures()
+
+    def new_upload(self) -> Writer:
+        """For `Conversation.add_input`. If it never gets there, the caller discards it."""
+        return self.record.blobs.writer()
+
+    async def pending_approvals(self, caller: Caller) -> list[PendingApproval]:
+        return await self.record.pending_approvals(caller.tenant)
 
     async def find_or_create(
         self,

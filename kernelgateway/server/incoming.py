@@ -24,7 +24,7 @@ class IncomingFiles:
     def begin_file(self) -> Writer:
         if self._conversation is None:
             raise StreamClosedError
-        self._writers.append(self._state.gateway.record.blobs.writer())
+        self._writers.append(self._state.gateway.new_upload())
         return self._writers[-1]
 
     async def write(self, chunk: bytes) -> None:

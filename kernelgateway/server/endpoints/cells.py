@@ -54,7 +54,7 @@ async def restart(call: Call) -> Done:
 
 async def list_approvals(call: Call) -> ApprovalList:
     """The tenant's cells that wait for an approver."""
-    return ApprovalList(approvals=await call.gateway.record.pending_approvals(call.caller.tenant))
+    return ApprovalList(approvals=await call.gateway.pending_approvals(call.caller))
 
 
 async def decide_approval(call: Call, asked: ApprovalRequest, cell: str) -> Done:

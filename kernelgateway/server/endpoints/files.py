@@ -62,5 +62,5 @@ async def download_artifact(call: Call, asked: DownloadQuery, name: str) -> None
     artifact = await call.conversation.download(call.caller, name, sha256)
     for header, value in download_headers(artifact).items():
         call.set_header(header, value)
-    async for chunk in call.gateway.record.blobs.chunks(artifact.sha256):
+    async for chunk in call.conversation.reader.file(artifact):
         await call.send(chunk)

@@ -13,7 +13,7 @@ async def readiness(call: Call) -> Done:
     """Answers 200 while conversations can start, and 503 otherwise."""
     if call.gateway.problem:
         # The cause may name paths and hosts, and this route needs no token.
-        stopping = call.gateway.services.stopping
+        stopping = call.gateway.stopping
         cause = call.gateway.problem if stopping else "Sandboxes fail to start. The log says why."
         raise Unavailable("shutting_down" if stopping else "not_ready", cause)
     if problem := call.gateway.storage_problem:
@@ -39,16 +39,16 @@ async def metrics(call: Call) -> bytes:
 
 async def signing_key(call: Call) -> bytes:
     """The public key that verifies this gateway's notebooks."""
-    return call.gateway.record.public_key_pem
+    return call.gateway.public_key_pem
 
 
 async def get_profile(call: Call, name: str) -> ProfileInfo:
     """A profile's limits, packages, tools and allowed URLs."""
-    services = call.gateway.services
-    if (profile := services.settings.profiles.get(name)) is None:
-        known = ", ".join(services.settings.profiles)
+    gateway = call.gateway
+    if (profile := gateway.settings.profiles.get(name)) is None:
+        known = ", ".join(gateway.settings.profiles)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
-    image = await services.pool.image(name)
+    image = await gateway.image(name)
     return ProfileInfo(
         name=name,
         limits=profile.limits.model_dump(),
@@ -59,7 +59,7 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
             for named, tool in profile.tools.items()
         ],
         egress=[EgressInfo(url=r.url, methods=list(r.methods)) for r in profile.egress.allow],
-        signatures=services.brokers[name].signatures(),
+        signatures=gateway.tool_signatures(name),
         operations_only=profile.operations_only,
         allow_processes=profile.allow_processes,
         allow_shell=profile.allow_shell,

@@ -41,7 +41,7 @@ class Channels(JupyterHandler, WebSocketHandler):
         # Room for all that one cell can put out, display updates included.
         texts = limits.stdout_bytes + limits.stderr_bytes + limits.value_bytes
         self._most_unsent = _SPARE_BYTES + 2 * limits.displays_bytes + 3 * texts
-        self._kernel = await self.kernels.open(self.conversation, self.gateway.record)
+        self._kernel = await self.kernels.open(self.conversation)
         if len(self._kernel.clients) >= _SOCKETS_FOR_A_KERNEL:
             message = f"A kernel may have {_SOCKETS_FOR_A_KERNEL} sockets. Close one first."
             raise TooMany("too_many_sockets", message)

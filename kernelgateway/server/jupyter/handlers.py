@@ -125,7 +125,7 @@ class AllKernels(JupyterHandler):
         self.conversation_id = conversation.id
         self.set_status(201)  # also for one that was found, since some clients take nothing else
         self.set_header("Location", f"/api/kernels/{conversation.id}")
-        await self.kernels.open(conversation, self.gateway.record)
+        await self.kernels.open(conversation)
         await self.reply_model(conversation)
 
 
@@ -159,6 +159,6 @@ class Restart(JupyterHandler):
 
     async def post(self, id: str) -> None:
         conversation = await self.find_open(id)
-        kernel = await self.kernels.open(conversation, self.gateway.record)
+        kernel = await self.kernels.open(conversation)
         await kernel.restart(conversation, self.caller)
         await self.reply_model(conversation)

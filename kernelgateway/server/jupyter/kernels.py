@@ -6,9 +6,7 @@ import weakref
 from collections.abc import Callable
 
 from kernelgateway.audit.queries import ConversationInfo
-from kernelgateway.audit.record import Record
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.events import SandboxStarted
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.jupyter.messages import Json
 
@@ -23,18 +21,14 @@ class Kernels:
     def get(self, conversation: Conversation) -> Kernel | None:
         return self._kernels.get(conversation)
 
-    async def open(self, conversation: Conversation, record: Record) -> Kernel:
+    async def open(self, conversation: Conversation) -> Kernel:
         if kernel := self.get(conversation):
             return kernel
-        info, sandboxes = await asyncio.gather(
-            record.conversation(conversation.id), record.entries(conversation.id, SandboxStarted)
+        info, sandbox = await asyncio.gather(
+            conversation.info(), conversation.reader.last_sandbox()
         )
-        last = sandboxes[-1].event if sandboxes else None
-        python = last.image.python if isinstance(last, SandboxStarted) else "3"
-        return self.add(conversation, info.cells if info else 0, python)
-
-    def add(self, conversation: Conversation, cells: int, python: str) -> Kernel:
-        return self._kernels.setdefault(conversation, Kernel(cells, python))
+        python = sandbox.image.python if sandbox else "3"
+        return self._kernels.setdefault(conversation, Kernel(info.cells, python))
 
     def models(self, infos: list[ConversationInfo]) -> list[Json]:
         known = {conversation.id: conversation for conversation in self._kernels}

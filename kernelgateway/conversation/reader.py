@@ -1,0 +1,41 @@
+"""What a front end may read of one conversation's record. It checks the caller's role first."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from kernelgateway.access.tokens import Caller
+from kernelgateway.audit.record import Read, Record
+from kernelgateway.events import SandboxStarted
+from kernelgateway.results import Artifact
+
+
+class Reader:
+    def __init__(self, record: Record, conversation: str) -> None:
+        self._record = record
+        self._conversation = conversation
+
+    async def log_read(self, caller: Caller, what: str) -> None:
+        await self._record.log_read(self._conversation, caller.name, what)
+
+    async def reads(self) -> list[Read]:
+        return await self._record.reads(self._conversation)
+
+    def notebook(self) -> AsyncIterator[bytes]:
+        return self._record.notebook_chunks(self._conversation)
+
+    async def bundle(self) -> Path:
+        """A temporary zip of the notebook and its files. The caller deletes it."""
+        return await self._record.bundle(self._conversation)
+
+    def file(self, file: Artifact) -> AsyncIterator[bytes]:
+        """The bytes of a file that the conversation gave out. Damage raises before their end."""
+        return self._record.blobs.chunks(file.sha256, f"the file {file.name!r}")
+
+    def locate(self, sha256: str) -> Path | None:
+        """Where a stored file is, if it is whole. Blocks."""
+        return self._record.blobs.locate(sha256)
+
+    async def last_sandbox(self) -> SandboxStarted | None:
+        entries = await self._record.entries(self._conversation, SandboxStarted)
+        last = entries[-1].event if entries else None
+        return last if isinstance(last, SandboxStarted) else None
