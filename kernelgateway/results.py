@@ -17,7 +17,7 @@ Status = Literal[
     "pending_approval",
     "unavailable",
 ]
-Variables = Literal["kept", "lost", "replayed"]
+Variables = Literal["kept", "lost", "replayed", "rolled_back"]
 
 
 class Notice(BaseModel):

@@ -24,6 +24,18 @@ ENDINGS: dict[Status, str] = {
 VARIABLES: dict[Variables, str] = {
     "lost": "Variables and imports from earlier cells are lost. Earlier files remain.",
     "replayed": "Variables were lost, and rebuilt by running earlier cells again.",
+    "rolled_back": "The cell was rolled back: variables and imports are as they were before it.",
+}
+# Why a killed cell could not be rolled back. Each completes the sentence "… because".
+ROLLBACK_OBSTACLES = {
+    "threads": "other threads were alive when it began",
+    "processes": "other processes were alive when it began",
+    "memory": "it changed or replaced so much data that the earlier version did not fit beside it",
+    "shared": "an open file, a pipe or shared memory could not be put back as it was",
+    "tmp": "a large file in /tmp could not be put back as it was",
+    "disturbed": "the paused copy of the kernel was killed or woken",
+    "no_copy": "the kernel could not be copied before it began",
+    "unsupported": "this sandbox keeps no paused copy of its kernel",
 }
 # What can cut a cell short: the status, the error's name, and its message with room for the limit.
 # The keys are the values of `cell_finished.stopped`.

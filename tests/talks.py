@@ -13,6 +13,8 @@ from kernelgateway.settings import Settings, load_settings
 from tests.components import missing
 
 CALLER = Caller("tester", "tests", frozenset(Role))
+# gVisor cannot let one fork through its filter, so its kernels have no paused copy.
+WITHOUT_ROLLBACK = ("runsc", "gvisor")
 
 
 def settings_for(backend, data_dir, profiles=None, **settings):

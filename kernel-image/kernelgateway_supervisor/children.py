@@ -1,5 +1,6 @@
 """The two kinds of process that the supervisor forks: the kernel, and a summary's worker."""
 
+import contextlib
 import json
 import os
 import resource
@@ -11,46 +12,61 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernelgateway_supervisor import linux, processes
+from kernelgateway_supervisor import connections, linux, processes
+from kernelgateway_supervisor.connections import SupervisorEnds
+from kernelgateway_supervisor.forks import ForkGate
 from kernelgateway_supervisor.limits import SandboxLimits
-from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.observation import observe
 from kernelgateway_supervisor.preload import Preloaded
+from kernelgateway_supervisor.syscalls import Filters
 
 
 @dataclass
 class KernelProcess:
     pid: int
-    sockets: dict[Channel, socket.socket]
-    observed: dict[str, Any]
+    ends: SupervisorEnds
+    # None where a kernel cannot have a paused copy.
+    gate: ForkGate | None
 
 
 def fork_kernel(
     preloaded: Preloaded, limits: SandboxLimits, stdout: int, stderr: int
-) -> KernelProcess:
-    shell, shell_listener = _connected_listener()
-    iopub, iopub_listener = _connected_listener()
-    calls, calls_inside = socket.socketpair()
-    report, report_inside = os.pipe()
-    inside = (shell_listener.detach(), iopub_listener.detach(), calls_inside.detach())
-    filters = preloaded.filters
+) -> tuple[KernelProcess, dict[str, Any]]:
+    """Also gives what the kernel observed of its isolation."""
+    ends, inside = connections.connect()
+    report, report_inside = socket.socketpair()
+    reporting = report_inside.detach()
 
     def run() -> None:
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
-        rules = filters.kernel_with_processes if limits.allow_processes else filters.kernel
-        _confine(rules, {*inside, report_inside}, oom_score=20)
-        with open(report_inside, "w") as file:
-            json.dump(observe(), file)
-        preloaded.kernel.serve(*inside, limits)
+        _confine({*inside, reporting}, oom_score=20)
+        listeners = _load_kernel_filter(preloaded.filters, limits)
+        with socket.socket(fileno=reporting) as to_supervisor:
+            socket.send_fds(to_supervisor, [b"."], listeners)
+            to_supervisor.sendall(json.dumps(observe()).encode())
+        for listener in listeners:
+            os.close(listener)  # or a cell could allow its own forks
+        preloaded.kernel.serve(inside, limits)
 
     pid = _fork(run)
-    for descriptor in (*inside, report_inside):
-        os.close(descriptor)
-    with open(report) as file:
+    inside.close()
+    os.close(reporting)
+    with report, report.makefile("rb") as file:
+        _, listeners, _, _ = socket.recv_fds(report, 1, 1)
         observed = json.load(file)
-    sockets = {Channel.SHELL: shell, Channel.IOPUB: iopub, Channel.CALLS: calls}
-    return KernelProcess(pid, sockets, observed)
+    return KernelProcess(pid, ends, ForkGate(listeners[0]) if listeners else None), observed
+
+
+def _load_kernel_filter(filters: Filters, limits: SandboxLimits) -> list[int]:
+    """Gives the filter's listener, if there is to be a paused copy."""
+    with_processes = filters.kernel_with_processes if limits.allow_processes else None
+    if limits.rollback_bytes:
+        # gVisor has no listeners, and Linux allows none under an outer filter that has one.
+        with contextlib.suppress(OSError):
+            return [linux.load_filter_with_listener(with_processes or filters.kernel_with_copy)]
+    linux.load_filter(with_processes or filters.kernel)
+    return []
 
 
 def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
@@ -59,7 +75,8 @@ def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
 
     def run() -> None:
         # The scores are so far apart that the worker goes before a kernel of any size.
-        _confine(preloaded.filters.kernel, {writable}, oom_score=1000)
+        _confine({writable}, oom_score=1000)
+        linux.load_filter(preloaded.filters.kernel)
         try:
             from kernelgateway_ipython.tables import summarize
 
@@ -72,18 +89,6 @@ def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
     pid = _fork(run)
     os.close(writable)
     return pid, readable
-
-
-def _connected_listener() -> tuple[socket.socket, socket.socket]:
-    """ZeroMQ adopts the listener with our connection already waiting, so nobody has to retry."""
-    listener = socket.socket(socket.AF_UNIX)
-    address = f"\0kernelgateway-{os.urandom(8).hex()}"
-    listener.bind(address)
-    listener.listen(1)
-    listener.setblocking(False)
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(address)
-    return connection, listener
 
 
 def _fork(run: Callable[[], None]) -> int:
@@ -100,7 +105,7 @@ def _live_and_exit(run: Callable[[], None]) -> NoReturn:
         os._exit(1)
 
 
-def _confine(rules: bytes, kept: Collection[int], oom_score: int) -> None:
+def _confine(kept: Collection[int], oom_score: int) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     processes.close_descriptors_but({0, 1, 2, *kept})
@@ -111,4 +116,3 @@ def _confine(rules: bytes, kept: Collection[int], oom_score: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     descriptors = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
-    linux.load_filter(rules)

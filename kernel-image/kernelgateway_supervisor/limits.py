@@ -9,8 +9,13 @@ class SandboxLimits:
     cpu_seconds: float
     tasks: int
     inodes: int
-    # Set where no cgroup kills the kernel alone: the supervisor then does, above this figure.
-    watched_memory_bytes: int | None
+    memory_bytes: int
+    # How far the paused copy may take the sandbox beyond `memory_bytes`. With 0 there is no copy.
+    rollback_bytes: int
+    # Where no cgroup kills the kernel alone, all that is resident counts as the cell's memory.
+    watchdog_only: bool
+    # The preloaded libraries belong to a template, and not to this sandbox's cgroup.
+    from_template: bool
     artifacts: int
     # A flood on stdout or stderr is relayed up to the head, and then only its tail.
     stream_head_bytes: int

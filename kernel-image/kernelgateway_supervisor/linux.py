@@ -34,10 +34,13 @@ _PR_CAP_AMBIENT_RAISE = 2
 _SECBIT_NO_SETUID_FIXUP = 4
 _CAP_SYS_ADMIN = 21
 _SECCOMP_MODE_FILTER = 2
+_SECCOMP_SET_MODE_FILTER = 1
+_SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220}
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
+_SYS_SECCOMP = {"x86_64": 317, "aarch64": 277}
 _SYS_PIDFD_SEND_SIGNAL = 424
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -127,6 +130,15 @@ def load_filter(instructions: bytes) -> None:
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     program = _Program(len(instructions) // 8, instructions)
     _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))
+
+
+def load_filter_with_listener(instructions: bytes) -> int:
+    """Gives the descriptor on which the filter's notifications arrive."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    program = _Program(len(instructions) // 8, instructions)
+    values = _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER, ctypes.addressof(program)
+    result = _libc.syscall(_SYS_SECCOMP[platform.machine()], *map(ctypes.c_ulong, values))
+    return _checked(result, "loading a filter with a listener")
 
 
 def has_no_new_privileges() -> bool:

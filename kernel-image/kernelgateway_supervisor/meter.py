@@ -8,8 +8,12 @@ import time
 
 from kernelgateway_supervisor import processes
 from kernelgateway_supervisor.limits import SandboxLimits
+from kernelgateway_supervisor.rollback import PausedCopy
 
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+# Linux counts a memory kill just before it sends the signal.
+_KILL_SECONDS = 0.005
+_PAGE_WALK_SECONDS = 0.25
 
 
 def open_memory_events() -> int | None:
@@ -21,11 +25,13 @@ def open_memory_events() -> int | None:
 
 
 class Meter:
-    def __init__(self, limits: SandboxLimits, memory_events: int | None) -> None:
+    def __init__(self, limits: SandboxLimits, memory_events: int | None, copy: PausedCopy) -> None:
         self._limits = limits
+        self._copy = copy
         self._memory_events = memory_events
         self._shared = own.resident if (own := processes.read(1)) else 0
-        self._total = self._at_start = 0.0
+        self._of_template = processes.anonymous(1) if limits.from_template else 0
+        self._total = self._at_start = self._next_page_walk = 0.0
         self._kills = 0
         self.peak = 0
         # What a new kernel spends before its first pause is no cell's CPU time.
@@ -41,9 +47,12 @@ class Meter:
         self.peak = 0
 
     def sample(self, kernel: int | None) -> str | None:
-        """Measure now. Gives the name of a limit that is reached."""
+        """Measure now. Gives the name of a limit that is reached.
+
+        The paused copy is one of the tasks. Its memory is not the cell's.
+        """
         if self._limits.allow_processes or kernel is None:
-            running = processes.others()
+            running = [process for process in processes.others() if process.pid != self._copy.pid]
         else:
             running = [process] if (process := processes.read(kernel)) else []
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -51,16 +60,21 @@ class Meter:
         self._total = max(self._total, total)
 
         outputs, temporary = os.statvfs("/outputs"), os.statvfs("/tmp")
+        files = sum((s.f_blocks - s.f_bfree) * s.f_frsize for s in (outputs, temporary))
         # Forks share the preloaded libraries, which count once.
         memory = sum(max(0, process.resident - self._shared) for process in running)
         memory += min(self._shared, max((process.resident for process in running), default=0))
-        memory += sum((s.f_blocks - s.f_bfree) * s.f_frsize for s in (outputs, temporary))
+        memory += files
         self.peak = max(self.peak, memory)
 
-        watched = self._limits.watched_memory_bytes
-        if self._new_memory_kill() or (watched is not None and memory > watched):
+        if not self._limits.watchdog_only:
+            memory = files + self._charged(running, self._limits.memory_bytes - files)
+        if self._cell_was_killed() or memory > self._limits.memory_bytes:
             return "memory_bytes"
-        if 1 + sum(process.threads for process in running) >= self._limits.tasks:
+        if kernel:
+            self._copy.make_room(kernel, memory)
+        not_the_cells = 1 if self._copy.pid is None else 2
+        if not_the_cells + sum(process.threads for process in running) >= self._limits.tasks:
             return "tasks"
         for name, space in (("outputs", outputs), ("tmp", temporary)):
             if space.f_blocks and not space.f_bavail:
@@ -71,12 +85,36 @@ class Meter:
         spent = self.cpu_seconds >= self._limits.cpu_seconds and not self.starting
         return "cpu_seconds" if spent else None
 
-    def _new_memory_kill(self) -> bool:
+    def _charged(self, running: list[processes.Process], room: int) -> int:
+        """No more than the cgroup would charge these processes if there were no paused copy.
+
+        The cgroup has room for the copy too, so it is this figure that holds a cell to its limit.
+        """
+        sizes = sorted((processes.anonymous(p.pid) - self._of_template, p.pid) for p in running)
+        largest = max(0, sizes[-1][0]) if sizes else 0
+        could_be_over = largest <= room < sum(max(0, size) for size, _ in sizes)
+        if not could_be_over or time.monotonic() < self._next_page_walk:
+            return largest
+        self._next_page_walk = time.monotonic() + _PAGE_WALK_SECONDS
+        return largest + sum(min(size, processes.dirty(pid, "Private")) for size, pid in sizes[:-1])
+
+    def _cell_was_killed(self) -> bool:
+        """Whether the cgroup has killed anything but the paused copy since the last look."""
+        kills = self._new_memory_kills()
+        if kills and self._copy.alive:
+            time.sleep(_KILL_SECONDS)
+        if self._copy.is_disturbed():
+            kills += self._new_memory_kills()
+            self._copy.drop("memory" if kills else "disturbed")
+            kills -= 1
+        return kills > 0
+
+    def _new_memory_kills(self) -> int:
         if self._memory_events is None:
-            return False
+            return 0
         found = re.search(rb"oom_kill (\d+)", os.pread(self._memory_events, 512, 0))
         before, self._kills = self._kills, int(found[1]) if found else 0
-        return self._kills > before
+        return self._kills - before
 
 
 def _count(root: str, most: int) -> int:
@@ -92,9 +130,4 @@ def _count(root: str, most: int) -> int:
 
 
 def _seconds(process: processes.Process) -> float:
-    try:
-        # The process's CPU clock, which is finer than the ticks in /proc.
-        own = time.clock_gettime(~process.pid << 3 | 2)
-    except OSError:
-        own = process.own_seconds
-    return own + process.children_seconds
+    return (processes.cpu_seconds(process.pid) or process.own_seconds) + process.children_seconds

@@ -2,24 +2,26 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Process(NamedTuple):
     pid: int
-    still: bool
+    stopped: bool
     dead: bool
     own_seconds: float
     children_seconds: float
     threads: int
     resident: int
+    faults: int
 
 
 def read(pid: int) -> Process | None:
@@ -33,18 +35,48 @@ def read(pid: int) -> Process | None:
         return None
     return Process(
         pid,
-        still=fields[0] in b"TZX",
+        stopped=fields[0] == b"T",
         dead=fields[0] in b"ZX",
         own_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
         children_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
         threads=int(fields[17]),
-        resident=int(fields[21]) * _PAGE,
+        resident=int(fields[21]) * PAGE,
+        faults=int(fields[7]),
     )
 
 
 def others() -> list[Process]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
     return [process for pid in pids if (process := read(pid))]
+
+
+def cpu_seconds(pid: int) -> float:
+    """By the process's CPU clock, which is finer than the ticks in /proc. 0 if it has none."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)
+    except OSError:
+        return 0.0
+
+
+def anonymous(pid: int) -> int:
+    """The resident bytes that belong to no file, whether or not a fork shares them."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", 0) as file:
+            _, resident, of_files, *_ = file.read(256).split()
+    except OSError:
+        return 0
+    return (int(resident) - int(of_files)) * PAGE
+
+
+def dirty(pid: int, sharing: Literal["Shared", "Private"]) -> int:
+    """The written bytes that a process shares, or has alone. Linux walks its pages to tell."""
+    try:
+        found = re.search(
+            rf"{sharing}_Dirty: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()
+        )
+    except OSError:
+        return 0
+    return int(found[1]) << 10 if found else 0
 
 
 def writing(pid: int, folder: str) -> set[str]:
@@ -65,23 +97,30 @@ def signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
-def stop_all() -> None:
+def signal_all_but(number: int, *spared: int | None) -> None:
+    for process in others():
+        if process.pid not in spared:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+
+
+def stop_all() -> list[Process]:
     """Repeat until all stand still, because one process can wake another."""
-    while not all(process.still for process in others()):
+    while True:
+        found = others()
+        if all(process.stopped or process.dead for process in found):
+            return found
         signal_all(signal.SIGSTOP)
-        time.sleep(0.001)
+        time.sleep(0.0003)
 
 
-def kill_all_but(spared: int) -> None:
-    """If there is anything to kill, this leaves `spared` stopped."""
-    if all(process.pid == spared for process in others()):
+def kill_all_but(*spared: int | None) -> None:
+    """If there is anything to kill, this leaves the spared ones stopped."""
+    if all(process.pid in spared for process in others()):
         return
     stop_all()  # or a fork bomb outruns the loop
-    for process in others():
-        if process.pid != spared:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGKILL)
-    while any(process.pid != spared and not process.dead for process in others()):
+    signal_all_but(signal.SIGKILL, *spared)
+    while any(process.pid not in spared and not process.dead for process in others()):
         time.sleep(0.001)
 
 

@@ -1,8 +1,9 @@
 """Pid 1: one thread that relays the link, obeys the gateway's commands and watches the kernel.
 
 Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied.
-Outside that span, and the start of a new kernel, every other process is stopped. Nothing here waits
-for the kernel to read or write. When the link closes this process exits, and the sandbox with it.
+Outside that span, the start of a new kernel and the fork of its paused copy, every other process is
+stopped. Nothing here waits without a limit for the kernel to read or write.
+When the link closes this process exits, and the sandbox with it.
 """
 
 import contextlib
@@ -17,11 +18,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
-from kernelgateway_supervisor import children, link, linux, outputs, processes
+from kernelgateway_supervisor import children, connections, link, linux, outputs, processes
 from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.meter import Meter
 from kernelgateway_supervisor.preload import Preloaded
+from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
 
 _WATCH_SECONDS = 0.01
@@ -29,8 +31,8 @@ _WATCH_SECONDS = 0.01
 _QUICK_CELL_SECONDS = 0.003
 # The last ZeroMQ frames of a request that went well. Forging them only stops the kernel early.
 _ENDINGS = {
-    Channel.SHELL: b'\0\x0f{"status":"ok"}',
-    Channel.IOPUB: b'\0\x1a{"execution_state":"idle"}',
+    channel: bytes([0, len(content)]) + content
+    for channel, content in ((Channel.SHELL, connections.OK), (Channel.IOPUB, connections.IDLE))
 }
 _READ_BYTES = 1 << 16
 _SUMMARY_BYTES = 1 << 17
@@ -42,14 +44,10 @@ def _write(descriptor: int, data: bytes) -> None:
         view = view[os.write(descriptor, view) :]
 
 
-def report_failure(descriptor: int, reason: str) -> None:
+def fail(descriptor: int, reason: str) -> NoReturn:
     failed = link.message({"event": "failed", "reason": reason})
     with contextlib.suppress(OSError):
         _write(descriptor, link.frames(Channel.CONTROL, failed))
-
-
-def fail(descriptor: int, reason: str) -> NoReturn:
-    report_failure(descriptor, reason)
     os._exit(1)
 
 
@@ -70,6 +68,7 @@ def supervise(
 class _Supervisor:
     _limits: SandboxLimits
     _meter: Meter
+    _copy: PausedCopy
     _restoring: BinaryIO
 
     def __init__(
@@ -103,7 +102,7 @@ class _Supervisor:
         while True:
             self._empty_outbox()
             if self._just_resumed and self._kernel:
-                urgent = self._incoming, self._kernel.sockets[Channel.SHELL].fileno()
+                urgent = self._incoming, self._kernel.ends.relayed[Channel.SHELL].fileno()
                 select.select(urgent, [], [], _QUICK_CELL_SECONDS)
             self._just_resumed = False
             for key, _ in self._selector.select(_WATCH_SECONDS if self._running else None):
@@ -117,7 +116,8 @@ class _Supervisor:
 
     def _do_configure(self, limits: dict[str, Any]) -> dict[str, Any]:
         self._limits = SandboxLimits(**limits)
-        self._meter = Meter(self._limits, self._memory_events)
+        self._copy = PausedCopy(self._limits)
+        self._meter = Meter(self._limits, self._memory_events, self._copy)
         self._streams = [
             Stream(channel, self._limits, self._send)
             for channel in (Channel.STDOUT, Channel.STDERR)
@@ -127,27 +127,38 @@ class _Supervisor:
         return {"image": self._preloaded.image}
 
     def _do_start_kernel(self) -> dict[str, Any]:
+        self._copy.drop("no_copy")
+        self._end_all_but_the_copy()
         outputs.empty("/tmp")
         pipes = (stream.writable for stream in self._streams)
-        self._kernel = children.fork_kernel(self._preloaded, self._limits, *pipes)
-        self._running = self._meter.starting = True
-        self._ended = {}
-        self._unsent = {channel: bytearray() for channel in self._kernel.sockets}
-        for channel, connection in self._kernel.sockets.items():
-            connection.setblocking(False)
-            self._listen(connection, partial(self._relay, channel))
-        return {"observed": self._kernel.observed}
+        kernel, observed = children.fork_kernel(self._preloaded, self._limits, *pipes)
+        self._adopt(kernel)
+        return {"observed": observed}
+
+    def _do_copy(self) -> None:
+        if self._kernel and not self._running:
+            self._empty_outbox()
+            self._copy.make(self._kernel)
+            self._reap()
+
+    def _do_roll_back(self) -> dict[str, Any]:
+        """After `undo`, when the kernel is dead."""
+        kernel = None if self._kernel else self._copy.take_over()
+        if kernel:
+            self._adopt(kernel)
+        return {"obstacle": None if kernel else self._copy.obstacle}
 
     def _do_resume(self) -> None:
         self._meter.begin()
+        self._copy.begin_request()
         self._limit, self._ended = None, {}
         self._running = self._just_resumed = True
         self._next_watch = time.monotonic() + _WATCH_SECONDS
-        self._signal_all(signal.SIGCONT)
+        self._signal_all_but_the_copy(signal.SIGCONT)
 
     def _do_interrupt(self) -> None:
         if self._kernel and self._running:
-            processes.kill_all_but(self._kernel.pid)
+            processes.kill_all_but(self._kernel.pid, self._copy.pid)
             os.kill(self._kernel.pid, signal.SIGINT)
             os.kill(self._kernel.pid, signal.SIGCONT)
 
@@ -184,7 +195,7 @@ class _Supervisor:
         if self._changed_and_open():
             self._kill()  # its next write would go to a file that is gone, or to the wrong place
         elif self._kernel:
-            processes.kill_all_but(self._kernel.pid)
+            processes.kill_all_but(self._kernel.pid, self._copy.pid)
         missing = self._outputs.undo()
         if self._limit in ("tmp_bytes", "inodes"):
             outputs.empty("/tmp")
@@ -271,7 +282,7 @@ class _Supervisor:
         if self._unsent[channel]:
             self._flush(channel)
         try:
-            data = self._kernel.sockets[channel].recv(_READ_BYTES)
+            data = self._kernel.ends.relayed[channel].recv(_READ_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -288,7 +299,7 @@ class _Supervisor:
 
     def _flush(self, channel: Channel) -> None:
         assert self._kernel
-        connection, unsent = self._kernel.sockets[channel], self._unsent[channel]
+        connection, unsent = self._kernel.ends.relayed[channel], self._unsent[channel]
         try:
             del unsent[: connection.send(unsent)]
         except BlockingIOError:
@@ -300,26 +311,36 @@ class _Supervisor:
 
     # The kernel's life
 
+    def _adopt(self, kernel: children.KernelProcess) -> None:
+        self._kernel = kernel
+        self._running = self._meter.starting = True
+        self._ended = {}
+        self._unsent = {channel: bytearray() for channel in kernel.ends.relayed}
+        for channel, connection in kernel.ends.relayed.items():
+            self._listen(connection, partial(self._relay, channel))
+        if kernel.gate:
+            self._listen(kernel.gate.fileno(), kernel.gate.answer)
+
     def _watch(self) -> None:
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         limit = self._meter.sample(self._kernel.pid if self._kernel else None)
-        if limit and (self._limit is None or limit == "memory_bytes" != self._limit):
+        # The first limit is the one that is named, unless memory runs out after it.
+        if limit and limit != self._limit and (self._limit is None or limit == "memory_bytes"):
             self._limit = limit
             self._emit("limit", limit=limit)
             self._empty_outbox()
         if limit == "memory_bytes":
             self._kill()
 
-    def _signal_all(self, number: int) -> None:
-        """Linux finds "all" by a walk over every process of the host, so spare it where we can."""
+    def _signal_all_but_the_copy(self, number: int) -> None:
         if self._kernel and not self._limits.allow_processes:
             os.kill(self._kernel.pid, number)
         else:
-            processes.signal_all(number)
+            processes.signal_all_but(number, self._copy.pid)
 
     def _stop_everything(self) -> None:
         self._running = False
-        self._signal_all(signal.SIGSTOP)
+        self._signal_all_but_the_copy(signal.SIGSTOP)
         if self._limits.allow_processes:
             processes.stop_all()
         if self._kernel:
@@ -339,22 +360,33 @@ class _Supervisor:
                         self._kill()
                 elif self._kernel and pid == self._kernel.pid:
                     self._kernel_ended(status)
+                elif pid == self._copy.pid:
+                    self._copy.reaped()
 
     def _kill(self) -> None:
-        processes.signal_all(signal.SIGKILL)
         if self._kernel:
+            os.kill(self._kernel.pid, signal.SIGKILL)
             self._kernel_ended(os.waitpid(self._kernel.pid, 0)[1])
 
+    def _end_all_but_the_copy(self) -> None:
+        spared = self._copy.pid if self._copy.alive else None
+        processes.kill_all_but(spared)
+        while dead := [process.pid for process in processes.others() if process.pid != spared]:
+            for pid in dead:
+                with contextlib.suppress(ChildProcessError):  # its parent's turn comes first
+                    os.waitpid(pid, 0)
+        if spared is None:
+            self._copy.reaped()
+
     def _kernel_ended(self, status: int) -> None:
-        processes.signal_all(signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            while True:
-                os.wait()
         assert self._kernel
-        for connection in self._kernel.sockets.values():
+        kernel, self._kernel, self._unsent = self._kernel, None, {}
+        for connection in kernel.ends.relayed.values():
             self._selector.unregister(connection)
-            connection.close()
-        self._kernel, self._unsent = None, {}
+        if kernel.gate:
+            self._selector.unregister(kernel.gate.fileno())
+        kernel.ends.close()
         if self._running:
             self._watch()  # a memory kill is named before the exit that it explains
+        self._end_all_but_the_copy()
         self._emit("exited", code=os.waitstatus_to_exitcode(status))

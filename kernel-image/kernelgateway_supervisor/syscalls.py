@@ -13,6 +13,7 @@ process), every change of user or capability, and everything that administers a 
 import ctypes.util
 import errno
 import os
+import signal
 import socket
 from dataclasses import dataclass
 from unittest import mock
@@ -42,7 +43,7 @@ _ALLOWED = {
     "signals": """rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend
         rt_sigtimedwait sigaltstack kill tkill tgkill""",
     "threads and processes": """fork vfork execve execveat exit exit_group wait4 waitid setsid
-        setpgid set_tid_address set_robust_list rseq arch_prctl prctl""",
+        setpgid set_tid_address set_robust_list rseq arch_prctl prctl seccomp""",
     "asking about itself": """getpid getppid gettid getuid geteuid getgid getegid getresuid
         getresgid getgroups getpgid getpgrp getsid getrusage getrlimit getpriority getcpu capget
         sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_max
@@ -58,6 +59,8 @@ Condition = tuple[int, int, int]
 Rule = tuple[str, *tuple[Condition, ...]]
 _INT = 0xFFFFFFFF
 _NEGATIVE = 0x80000000
+_PR_SET_PDEATHSIG = 1
+_ASK_PID_1 = 0x7FC00000  # SECCOMP_RET_USER_NOTIF
 
 _ALLOWED_IF: list[Rule] = [
     ("socket", (0, _INT, socket.AF_UNIX)),
@@ -90,6 +93,7 @@ _REFUSED: dict[str, list[Rule]] = {
         *(("ioctl", (1, _INT, request)) for request in (0x8901, 0x8902)),
     ],
     "making pid 1 wait to open a file: F_SETLEASE": [("fcntl", (1, _INT, 1024))],
+    "a listener of its own, which would answer in pid 1's place": [("seccomp",)],
     "typing into a terminal: TIOCSTI, TIOCLINUX": [
         ("ioctl", (1, _INT, request)) for request in (0x5412, 0x541C)
     ],
@@ -100,14 +104,21 @@ _PROCESSES: list[Rule] = [
     ("vfork",),
     ("execve",),
     ("execveat",),
-    ("clone", (0, linux.CLONE_THREAD, 0)),
+    # These would wake the paused copy, and so give a cell a second process.
+    ("kill", (1, _INT, signal.SIGCONT)),
+    ("tkill", (1, _INT, signal.SIGCONT)),
+    ("tgkill", (2, _INT, signal.SIGCONT)),
+    ("prctl", (0, _INT, _PR_SET_PDEATHSIG), (1, _INT, signal.SIGCONT)),
 ]
+_FORK: Rule = ("clone", (0, linux.CLONE_THREAD, 0))
 
 
 @dataclass(frozen=True)
 class Filters:
     sandbox: bytes
     kernel: bytes
+    # The same, but pid 1 decides on each fork. It lets through only that of a paused copy.
+    kernel_with_copy: bytes
     kernel_with_processes: bytes
 
 
@@ -121,7 +132,8 @@ def compile_filters() -> Filters:
         _compile(
             deny, {pyseccomp.ALLOW: allowed + _ALLOWED_IF, pyseccomp.ERRNO(errno.ENOSYS): missing}
         ),
-        _compile(pyseccomp.ALLOW, {deny: refused + _PROCESSES}),
+        _compile(pyseccomp.ALLOW, {deny: [*refused, *_PROCESSES, _FORK]}),
+        _compile(pyseccomp.ALLOW, {deny: refused + _PROCESSES, _ASK_PID_1: [_FORK]}),
         _compile(pyseccomp.ALLOW, {deny: refused}),
     )
 

@@ -68,6 +68,9 @@ class Variables:
 
     def outcome(self, *, cell_started: bool) -> results.Variables:
         """What a result that is made now must say."""
+        if cell_started and self._workspace.rolled_back:
+            # A loss before the cell has yet to be told, and a rollback does not undo it.
+            return "lost" if self._untold == "lost" else "rolled_back"
         if not self._present and (cell_started or self._expected or self._untold != "kept"):
             return "lost"
         return self._untold

@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from kernelgateway import statuses
 from kernelgateway.conversation import artifacts, stops
 from kernelgateway.conversation.calls import Calls
 from kernelgateway.conversation.cell import RecordedReplies
@@ -34,6 +35,8 @@ class Workspace:
         self.inputs: dict[str, str] = {}  # each name's SHA-256
         self.files: dict[str, StoredFile] = {}
         self.interrupted = False
+        # The last request killed its kernel, and yet all is as it was before that request.
+        self.rolled_back = False
         self._services = services
         self._name = profile
         self._profile = services.settings.profiles[profile]
@@ -45,6 +48,7 @@ class Workspace:
         self._missing: set[str] = set()
         self._exchange: Exchange | None = None
         self._threads = 0
+        self._had_used_kernel = False
         self._present: dict[str, StoredFile] | None = None
 
     @property
@@ -103,6 +107,7 @@ class Workspace:
                 await supervisor.restore(file.name, file.size, file.sha256, data)
 
     def release(self, reason: str) -> None:
+        self.rolled_back = False
         if supervisor := self._supervisor:
             self._supervisor = None
             supervisor.remove()
@@ -181,7 +186,7 @@ class Workspace:
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
         ending = await self._run(request, "execute_request", content, seconds, seed)
         files, deleted = await self._take_files(ending, output)
-        self._after(ending)
+        await self._after(ending, output)
 
         self._threads = claimed_count(request.report.get("threads"))
         if self._threads and not ending.stopped:
@@ -229,7 +234,7 @@ class Workspace:
             and (ending.paused.changed or ending.paused.deleted)
         ):
             await self._undo(ending)
-        self._after(ending)
+        await self._after(ending, request.output)
         status, _ = self._status(ending, request, seconds, None)
         reply = self._clean(request.reply) if status == "ok" else {}
         return status, reply if isinstance(reply, dict) else {}
@@ -243,6 +248,7 @@ class Workspace:
         seed: int | None,
     ) -> Ending:
         assert self._supervisor
+        self.rolled_back, self._had_used_kernel = False, self.has_used_kernel
         if self.interrupted:
             return Ending("interrupt")
         self._exchange = Exchange(self._supervisor, request)
@@ -289,15 +295,34 @@ class Workspace:
         except SandboxLost:
             ending.detail = ending.detail or (await self._supervisor.loss()).detail
 
-    def _after(self, ending: Ending) -> None:
-        assert self._supervisor
+    async def _after(self, ending: Ending, output: Collector) -> None:
+        supervisor = self._supervisor
+        assert supervisor
         if ending.missing:
             self._missing |= self.files.keys() & set(ending.missing)
-        if ending.stopped == "memory_bytes":
+        rolled_back = False
+        if ending.stopped and supervisor.alive and supervisor.kernel is None:
+            # Before a kernel's first cell there is no copy, since a new kernel is as good.
+            rolled_back = not self._had_used_kernel or await self._roll_back(supervisor, output)
+        if ending.stopped == "memory_bytes" and supervisor.kernel is None:
             # A backend's evidence of a memory kill never resets, and would explain a later crash.
             self.release("it ran out of memory")
-        elif not self._supervisor.alive:
-            self.release(self._supervisor.link.fault or ending.detail or "it was lost")
+        elif not supervisor.alive:
+            self.release(supervisor.link.fault or ending.detail or "it was lost")
+        self.rolled_back = rolled_back
+        supervisor.keep_copy()
+
+    async def _roll_back(self, supervisor: SupervisorClient, output: Collector) -> bool:
+        try:
+            obstacle = await launch.roll_back(supervisor, self._profile)
+        except SandboxLost:
+            return False
+        if obstacle:
+            reason = statuses.ROLLBACK_OBSTACLES[obstacle]
+            output.notice(
+                "not_rolled_back", f"The cell could not be rolled back, because {reason}."
+            )
+        return obstacle is None
 
     def _status(
         self, ending: Ending, request: Request, seconds: float, error: CellError | None

@@ -25,7 +25,10 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
         cpu_seconds=limits.cpu_seconds,
         tasks=limits.tasks,
         inodes=limits.inodes,
-        watched_memory_bytes=sandbox.watched_memory_bytes,
+        memory_bytes=limits.memory_bytes,
+        rollback_bytes=limits.rollback_bytes,
+        watchdog_only=sandbox.watched_memory_bytes is not None,
+        from_template=sandbox.enforced.backend == "local",
         artifacts=limits.artifacts,
         # Far more than the caps keep, because redraws of a progress bar collapse first.
         stream_head_bytes=max(1 << 20, 4 * stream_cap),
@@ -59,8 +62,21 @@ async def make_ready(supervisor: SupervisorClient, profile: Profile, *, rehearse
 async def start_kernel(
     supervisor: SupervisorClient, profile: Profile, *, rehearse: bool = False
 ) -> Observed:
-    """Ready means that a request was answered on both channels, so no first output is lost."""
     observed = await supervisor.start_kernel()
+    await _await_ready(supervisor, profile, rehearse=rehearse)
+    return observed
+
+
+async def roll_back(supervisor: SupervisorClient, profile: Profile) -> str | None:
+    """Put the paused copy in a dead kernel's place. Gives the obstacle, if there is one."""
+    if obstacle := await supervisor.roll_back():
+        return obstacle
+    await _await_ready(supervisor, profile, rehearse=False)
+    return None
+
+
+async def _await_ready(supervisor: SupervisorClient, profile: Profile, *, rehearse: bool) -> None:
+    """Ready means that a request was answered on both channels, so no first output is lost."""
     output = Collector(profile)
     exchange = Exchange(supervisor, Request(output, None))
     ending = await exchange.run("kernel_info_request", {"rehearse": rehearse}, _READY_SECONDS)
@@ -69,4 +85,3 @@ async def start_kernel(
         cause = ending.detail or f"it reached the limit `{ending.stopped}`"
         supervisor.remove(f"its kernel did not come up, because {cause} {said[-1000:]}".strip())
         raise SandboxLost
-    return observed

@@ -71,6 +71,8 @@ class Kernel:
         self._previous_id: str | None = None
         self._late: deque[tuple[str, object]] = deque(maxlen=2)
         self.seeded = False
+        # By its last reply, it has no thread that a fork would miss.
+        self.can_be_copied = False
 
     async def connect(self) -> None:
         for tunnel in self._tunnels.values():
@@ -85,6 +87,7 @@ class Kernel:
     ) -> None:
         self._request = request
         self.seeded |= seed is not None
+        self.can_be_copied = False
         while self._late:
             request.output.message(*self._late.popleft())
         shell = self._tunnels[Channel.SHELL]
@@ -154,6 +157,7 @@ class Kernel:
         request = self._request
         if request and parent == request.id and request.reply is None:
             request.reply, request.report = json_object(content), json_object(metadata)
+            self.can_be_copied = request.report.get("can_be_copied") is True
             self._link.changed()
 
     def _on_iopub(self, frames: list[bytes]) -> None:

@@ -20,6 +20,7 @@ from kernelgateway.outputs.text import clean_text
 from kernelgateway.relay.kernel import Kernel, claimed_count
 from kernelgateway.relay.link import Link
 from kernelgateway.sandbox.backend import Loss, Sandbox
+from kernelgateway_supervisor.connections import Obstacle
 from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel, MessageReader, ProtocolError, message
 
@@ -52,6 +53,10 @@ class _KernelStarted(BaseModel):
 
 class _Undone(BaseModel):
     missing: list[str]
+
+
+class _RolledBack(BaseModel):
+    obstacle: Obstacle | None
 
 
 class Summarized(BaseModel):
@@ -88,6 +93,9 @@ class SupervisorClient:
         self._output: Collector | None = None
         self._receive_file: Callable[[bytes], Awaitable[None]] | None = None
         self._stray_bytes = 0
+        # Whether a paused copy was asked for since the last request, and before that request.
+        self._copy_asked = self._had_copy = False
+        self._outlived_memory_kill = False
         self._loss: asyncio.Future[Loss] = asyncio.get_running_loop().create_future()
         self.link = Link(sandbox, self._receive)
         # Done once the sandbox is gone, however that came about.
@@ -109,6 +117,30 @@ class SupervisorClient:
 
     async def start_kernel(self) -> Observed:
         """The new kernel runs until the first `pause`."""
+        await self._connect_kernel()
+        return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
+
+    def keep_copy(self) -> None:
+        """Have the kernel's paused copy made now, or else the next `resume` must wait for that.
+
+        The kernel runs for a moment, so call this only when done with its files.
+        """
+        kernel = self.kernel
+        if kernel and kernel.seeded and kernel.can_be_copied and not self._copy_asked:
+            self._copy_asked = True
+            self._tell("copy")
+
+    async def roll_back(self) -> Obstacle | None:
+        """After `undo`. With no obstacle, the copy becomes the kernel, and runs until `pause`."""
+        self._outlived_memory_kill |= self.limit == "memory_bytes"
+        kernel = await self._connect_kernel()
+        kernel.seeded = True
+        obstacle = (await self._ask(_RolledBack, "roll_back", COMMAND_SECONDS)).obstacle
+        if obstacle:
+            self._drop_kernel()
+        return "threads" if obstacle == "no_copy" and not self._had_copy else obstacle
+
+    async def _connect_kernel(self) -> Kernel:
         kernel = Kernel(self.link, self._limits, self._unanswered)
         try:
             await kernel.connect()
@@ -118,11 +150,13 @@ class SupervisorClient:
             kernel.close()
             raise SandboxLost
         # Our greetings leave on a later turn of the loop, and so after the command.
-        self.kernel = kernel
+        self.kernel, self._copy_asked = kernel, False
         kernel.listen()
-        return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
+        return kernel
 
     def resume(self, output: Collector) -> None:
+        self.keep_copy()
+        self._had_copy, self._copy_asked = self._copy_asked, False
         if self.kernel:
             self.limit = self.exit_code = None
         self._output, self._paused, self._stray_bytes = output, None, 0
@@ -263,6 +297,9 @@ class SupervisorClient:
                 loss = Loss("unavailable", "the gateway failed to read the sandbox")
             elif self.link.fault is None:
                 loss = await self.sandbox.loss()
+                if loss.status == "out_of_memory" and self._outlived_memory_kill:
+                    # A backend's evidence of a memory kill never resets.
+                    loss = Loss("crashed", "the sandbox ended")
         finally:
             self._loss.set_result(loss)
             try:

@@ -46,7 +46,12 @@ class RecordedCell:
     @property
     def left_traces(self) -> bool:
         """It was stopped part of the way, and what it had done to variables stayed."""
-        return self.started and not self.repeatable and self.kernel_survived
+        stopped = self.started and not self.repeatable
+        return stopped and self.kernel_survived and not self.rolled_back
+
+    @property
+    def rolled_back(self) -> bool:
+        return bool(self.finished and self.finished.variables == "rolled_back")
 
     @property
     def approved(self) -> bool:

@@ -206,7 +206,7 @@ class _LocalSandbox(Sandbox):
         self._inputs.chmod(0o755)
         if self._cgroup is None:
             return []
-        self._cgroup.create(limits.memory_bytes, limits.tasks)
+        self._cgroup.create(limits.memory_bytes + limits.rollback_bytes, limits.tasks)
         return self._cgroup.open_files()
 
     async def read(self) -> bytes:

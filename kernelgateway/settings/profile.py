@@ -25,6 +25,7 @@ class Limits(Section):
     recovery_seconds: PositiveFloat = 60
 
     memory_bytes: Size = Field(ByteSize(512 * MIB), ge=192 * MIB)
+    rollback_bytes: ByteSize = Field(ByteSize(128 * MIB), ge=0, le=1 << 50)
     tasks: int = Field(64, ge=8)
     outputs_bytes: Size = ByteSize(256 * MIB)
     tmp_bytes: Size = ByteSize(64 * MIB)

@@ -4,7 +4,7 @@ import pytest
 
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.gateway import open_gateway
-from tests.talks import CALLER, Talk, settings_for
+from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, settings_for
 
 MIB = 1 << 20
 PROFILES = {
@@ -24,6 +24,7 @@ PROFILES = {
         }
     },
     "restless": {"limits": {"idle_seconds": 0.2}},
+    "no_rollback": {"limits": {"rollback_bytes": 0}},
 }
 
 
@@ -55,6 +56,12 @@ async def talks(core):
         await talk.conversation.end(CALLER)
         notebook = await core.record.notebook(talk.conversation.id)
         assert verify(notebook, keys=[core.record.public_key_pem]).ended
+
+
+@pytest.fixture
+def after_a_kill(backend):
+    """What the result of a cell that kills its kernel says of the variables."""
+    return "lost" if backend in WITHOUT_ROLLBACK else "rolled_back"
 
 
 def shared(profile):

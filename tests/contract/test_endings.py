@@ -65,11 +65,11 @@ async def test_the_clock_decides_and_variables_survive(talk, code):
     ],
     ids=["catches", "native", "thread"],
 )
-async def test_what_outlasts_the_grace_is_killed(talk, code):
-    result = await talk.run(code, timeout=0.3)
-    assert (result.status, result.variables) == ("timeout", "lost")
-    assert "lost" in result.text
-    assert (await talk.run("earlier")).error.name == "NameError"
+async def test_what_outlasts_the_grace_is_killed(talk, code, after_a_kill):
+    result = await talk.run(f"earlier = 0\n{code}", timeout=0.3)
+    assert (result.status, result.variables) == ("timeout", after_a_kill)
+    left = await talk.value("globals().get('earlier', 'gone')")
+    assert left == ("'gone'" if after_a_kill == "lost" else "42")
 
 
 async def test_a_timeout_cannot_exceed_the_profiles(talk):
@@ -108,9 +108,9 @@ async def test_native_code_that_holds_the_gil_can_fill_the_pipe(talk):
         ("os.closerange(3, 1024); time.sleep(99)", "The kernel was"),
     ],
 )
-async def test_a_death_without_evidence_is_a_crash(talk, code, told):
+async def test_a_death_without_evidence_is_a_crash(talk, code, told, after_a_kill):
     result = await talk.run(f"print('last words')\n{code}")
-    assert (result.status, result.variables) == ("crashed", "lost")
+    assert (result.status, result.variables) == ("crashed", after_a_kill)
     assert result.stdout == "last words\n"
     assert told in result.text
 
@@ -186,10 +186,10 @@ async def test_a_timeout_ends_the_whole_tree(forking):
         "    os._exit(0)\n"
         "os.wait()"
     )
-    assert await forking.value(f"len({others})") == "1"
+    assert await forking.value(f"daemons = {others}; len(daemons)") == "1"
     result = await forking.run("time.sleep(99)", timeout=0.3)
     assert (result.status, result.variables) == ("timeout", "kept")
-    assert await forking.value(others) == "[]"
+    assert await forking.value(f"set({others}) & set(daemons)") == "set()"
 
 
 async def test_a_stopped_cells_work_does_not_go_on_in_an_earlier_pool(talk):

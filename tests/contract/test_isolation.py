@@ -11,7 +11,7 @@ import pytest
 
 from kernelgateway.events import SandboxStarted
 from kernelgateway_image import ENVIRONMENT
-from tests.talks import Talk
+from tests.talks import WITHOUT_ROLLBACK, Talk
 
 # Each call's number on x86-64 and on ARM64, and arguments with which it cannot succeed.
 FILTERED = {
@@ -19,6 +19,7 @@ FILTERED = {
     "setns": (308, 268, -1, 0),
     "clone with a new user namespace": (56, 220, 0x10010000, 0),
     "clone of a process": (56, 220, 0x800, 0),
+    "seccomp": (317, 277, -1, 0, 0),
     "execve": (59, 221, 1, 0, 0),
     "execveat": (322, 281, -1, 1, 0, 0, 0),
     "mount": (165, 40, 1, 1, 1, 0, 0),
@@ -119,13 +120,15 @@ async def test_the_hosts_listeners_are_out_of_reach(talk):
             assert (await talk.run(code)).status == "error"
 
 
-async def test_nothing_of_the_host_is_visible(core, talk, tmp_path):
+async def test_nothing_of_the_host_is_visible(backend, core, talk, tmp_path):
     canary = tmp_path / "canary"
     canary.write_text("secret")
     for path in (canary, core.settings.data_dir / "record.db", __file__):
         assert os.path.exists(path)
         assert await talk.value(f"os.path.exists({str(path)!r})") == "False"
-    assert await talk.value("len([p for p in os.listdir('/proc') if p.isdigit()])") == "2"
+    # The supervisor, the kernel and its paused copy.
+    processes = await talk.value("len([p for p in os.listdir('/proc') if p.isdigit()])")
+    assert processes == ("2" if backend in WITHOUT_ROLLBACK else "3")
     assert await talk.value("os.listdir('/.host') if os.path.isdir('/.host') else []") == "[]"
     inside = set((await talk.ok("print(*os.environ)")).stdout.split())
     assert inside & os.environ.keys() <= {*ENVIRONMENT, "HOSTNAME", "MPLBACKEND"}

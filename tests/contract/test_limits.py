@@ -20,10 +20,10 @@ async def test_cpu_time_is_limited_for_each_cell(tight):
     ["b'x' * (2 << 30)", "held = []\nwhile True: held.append(b'x' * (1 << 20))"],
     ids=["at once", "bit by bit"],
 )
-async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(talk, code):
+async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(talk, code, after_a_kill):
     await talk.ok(WRITE.format("kept.txt", 3))
     result = await talk.run(f"{WRITE.format('undone.txt', 3)}\n{code}")
-    assert (result.status, result.variables) == ("out_of_memory", "lost")
+    assert (result.status, result.variables) == ("out_of_memory", after_a_kill)
     assert "memory limit of 512 MiB" in result.text
     assert await talk.value("import os; os.listdir()") == "['kept.txt']"
     assert (await talk.run("os.kill(os.getpid(), 9)")).status == "crashed"
@@ -39,12 +39,12 @@ async def test_files_count_toward_memory(talk):
     assert result.status == "out_of_memory"
 
 
-async def test_threads_are_limited(tight):
+async def test_threads_are_limited(tight, after_a_kill):
     result = await tight.run(
         "while True: threading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
     )
     assert (result.status, result.error.name) == ("error", "TaskLimitError")
-    assert result.variables == "lost"
+    assert result.variables == after_a_kill
     assert "task limit of 16" in result.text
 
 

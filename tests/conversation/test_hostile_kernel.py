@@ -61,7 +61,7 @@ while True:
     for target in targets: target.sendall({piece} * 4096)
 """
     result = await hostile(talk, code, timeout=0.5)
-    assert (result.status, result.variables) == ("timeout", "lost")
+    assert (result.status, result.variables) == ("timeout", "rolled_back")
 
 
 async def test_an_endless_stream_of_messages_ends_on_time(talk):
@@ -116,7 +116,7 @@ async def test_a_forged_reply_buys_no_time(talk):
 async def test_a_silent_kernel_is_a_timeout(talk):
     silence = "sys.modules['kernelgateway_ipython.messages'].send = lambda *_: None"
     result = await hostile(talk, silence, timeout=0.3)
-    assert (result.status, result.variables) == ("timeout", "lost")
+    assert (result.status, result.variables) == ("timeout", "rolled_back")
 
 
 async def test_forged_endings_only_stop_the_kernel(talk):
@@ -126,7 +126,7 @@ async def test_forged_endings_only_stop_the_kernel(talk):
         "time.sleep(0.5); print('still running')"
     )
     result = await hostile(talk, code, timeout=1)
-    assert (result.status, result.variables, result.stdout) == ("timeout", "lost", "")
+    assert (result.status, result.variables, result.stdout) == ("timeout", "rolled_back", "")
 
 
 async def test_an_interrupt_between_two_frames_breaks_no_message(talk):

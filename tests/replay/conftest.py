@@ -4,13 +4,18 @@ from kernelgateway.conversation.gateway import open_gateway
 from tests.talks import settings_for
 
 TOOLS = {"ticket": {"entry_point": "tests.replay.tickets:ticket"}}
+# Without rollback, a kill loses the variables, which is what recovery is for.
 PROFILES = {
     "tools": {
         "tools": TOOLS,
         "policy": {"rules": {"eval": "approve"}},
-        "limits": {"wall_seconds": 45},
+        "limits": {"wall_seconds": 45, "rollback_bytes": 0},
     },
-    "hasty": {"tools": TOOLS, "recover_variables": True, "limits": {"recovery_seconds": 1}},
+    "hasty": {
+        "tools": TOOLS,
+        "recover_variables": True,
+        "limits": {"recovery_seconds": 1, "rollback_bytes": 0},
+    },
 }
 
 

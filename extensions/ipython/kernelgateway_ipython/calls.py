@@ -46,6 +46,11 @@ def connect(descriptor: int, limit: int) -> None:
     _line = _Line(descriptor, limit)
 
 
+def disconnect() -> None:
+    assert _line
+    _line.socket.close()
+
+
 def call(request: dict[str, Any], body: bytes = b"") -> tuple[dict[str, Any], bytes]:
     """Ask the gateway's broker, and wait for its reply."""
     if _line is None or _line.pid != os.getpid():

@@ -35,10 +35,13 @@ from kernelgateway_ipython import (
     tools,
 )
 from kernelgateway_ipython.publisher import Publisher
+from kernelgateway_ipython.rollback import threads
+from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
+from kernelgateway_supervisor.connections import Connections
 
 if TYPE_CHECKING:
     from kernelgateway_supervisor.limits import SandboxLimits
@@ -58,20 +61,9 @@ class SandboxKernel(IPythonKernel):
     _interruptible = False
     _interrupted = False
 
-    def serve(
-        self, shell_fd: int, iopub_fd: int, calls_fd: int, limits: "SandboxLimits"
-    ) -> NoReturn:
-        self._pid = os.getpid()
-        context = zmq.Context()
-        context.max_sockets = 8
-        requests = _adopt(context.socket(zmq.ROUTER), shell_fd)
-        iopub = context.socket(zmq.XPUB)
-        iopub.xpub_nodrop = 1
-        _adopt(iopub, iopub_fd)
-        self._publisher = self.shell.publisher = Publisher(iopub, limits)
+    def serve(self, connections: Connections, limits: "SandboxLimits") -> NoReturn:
         self._stdio = Stdio()
         self._opened: set[str] = set()
-        calls.connect(calls_fd, limits.call_bytes)
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
         self._namespace = Namespace(self.shell.user_ns)
@@ -80,12 +72,23 @@ class SandboxKernel(IPythonKernel):
         os.chdir("/outputs")
         sys.path.append("/outputs")
 
-        iopub.recv()  # the gateway's subscription: from here on, nothing is lost
-        while True:
-            request = messages.receive(requests)
-            reply, report = self._answer(request)
-            self._publisher.end()  # first, since the supervisor takes the reply as its cue
-            messages.reply(requests, request, reply, report)
+        # A copy that takes over must never close its kernel's sockets: their threads are gone.
+        never_closed = []
+        while True:  # once for the first kernel, and again in each copy that takes over
+            self._pid = os.getpid()
+            copier = Copier(connections, has_children=limits.allow_processes)
+            requests, iopub = _open_sockets(connections)
+            never_closed += [requests, iopub]
+            self._publisher = self.shell.publisher = Publisher(iopub, limits)
+            calls.connect(connections.calls, limits.call_bytes)
+            iopub.recv()  # the gateway's subscription: from here on, nothing is lost
+            while not (new_connections := copier.wait_for_request(requests)):
+                request = messages.receive(requests)
+                reply, report = self._answer(request)
+                report["can_be_copied"] = copier.can_copy()
+                self._publisher.end()  # first, since the supervisor takes the reply as its cue
+                messages.reply(requests, request, reply, report)
+            connections = new_connections
 
     def _answer(self, request: messages.Request) -> tuple[dict[str, Any], dict[str, Any]]:
         if (seed := request.metadata.get("seed")) is not None:
@@ -174,9 +177,19 @@ def make_kernel() -> SandboxKernel:
         use_experimental_completions=False,
     )
     egress.install()
+    threads.install()
     libraries.prepare(kernel.shell)
     vars(builtins).pop("_", None)
     return kernel
+
+
+def _open_sockets(connections: Connections) -> tuple["zmq.Socket[bytes]", "zmq.Socket[bytes]"]:
+    """The one for requests, and the one for output."""
+    context = zmq.Context()
+    context.max_sockets = 8
+    requests, iopub = context.socket(zmq.ROUTER), context.socket(zmq.XPUB)
+    iopub.xpub_nodrop = 1
+    return _adopt(requests, connections.shell), _adopt(iopub, connections.iopub)
 
 
 def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":

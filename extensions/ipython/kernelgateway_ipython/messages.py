@@ -17,6 +17,8 @@ from typing import Any
 
 import zmq
 
+from kernelgateway_supervisor.connections import OK
+
 _DELIMITER = b"<IDS|MSG>"
 _MORE = int(zmq.SNDMORE)
 _HEADER = (
@@ -96,6 +98,6 @@ def interrupt() -> None:
 
 
 def reply(socket: "zmq.Socket[bytes]", request: Request, content: Any, metadata: Any) -> None:
-    packed = pack(content), pack(metadata)
+    packed = OK if content == {"status": "ok"} else pack(content), pack(metadata)
     socket.send(request.identity, _MORE)
     send(socket, request.kind.replace("_request", "_reply"), request.header, *packed)

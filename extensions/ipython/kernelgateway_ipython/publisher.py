@@ -15,6 +15,7 @@ import zmq
 from kernelgateway_ipython import calls, messages, stdio
 from kernelgateway_ipython.messages import pack
 from kernelgateway_ipython.value_table import table_of
+from kernelgateway_supervisor.connections import IDLE
 from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import has_too_many_values
 
@@ -40,7 +41,7 @@ class Publisher:
         self.send("status", b'{"execution_state":"busy"}')
 
     def end(self) -> None:
-        self.send("status", b'{"execution_state":"idle"}')
+        self.send("status", IDLE)
 
     def send(self, msg_type: str, content: bytes) -> str:
         with self._lock:

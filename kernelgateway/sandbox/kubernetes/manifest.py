@@ -154,7 +154,8 @@ def _container(name: str, uid: int, profile: Profile, settings: Kubernetes) -> J
 
 
 def _headroom(profile: Profile) -> int:
-    return _RUNTIME_HEADROOM_BYTES if profile.runtime else _HEADROOM_BYTES
+    behind = _RUNTIME_HEADROOM_BYTES if profile.runtime else _HEADROOM_BYTES
+    return profile.limits.rollback_bytes + behind
 
 
 def _cores(count: float) -> str:
