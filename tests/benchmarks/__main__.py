@@ -5,9 +5,16 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import growth, limits, soak, speed, tables
+from tests.benchmarks import exports, growth, limits, soak, speed, tables
 
-PARTS = {"speed": speed, "growth": growth, "limits": limits, "tables": tables, "soak": soak}
+PARTS = {
+    "speed": speed,
+    "growth": growth,
+    "exports": exports,
+    "limits": limits,
+    "tables": tables,
+    "soak": soak,
+}
 BACKENDS = ("local", "docker", "runsc")
 
 
