@@ -235,7 +235,9 @@ class CellFinished(BaseModel):
 
     `outputs` are nbformat 4 outputs as a notebook shows them; `cleared` are those that the cell
     itself erased or replaced. `stopped` names what cut the cell short (a limit, an interrupt or
-    a crash); its files were then undone. `opened` is the sandbox's own report.
+    a crash); its files were then undone. `opened` is the sandbox's own report, and so are `defined`
+    and `undefined`: the names that the cell bound and deleted. `defined` is None unless the cell's
+    changes to variables stayed.
     """
 
     type: Literal["cell_finished"] = "cell_finished"
@@ -250,6 +252,8 @@ class CellFinished(BaseModel):
     files: list[StoredFile] = Field(default_factory=list)
     deleted: list[str] = Field(default_factory=list)
     opened: list[str] = Field(default_factory=list)
+    defined: list[str] | None = None
+    undefined: list[str] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
     usage: Usage = Usage()
     text: str = ""
@@ -281,12 +285,58 @@ class RecoveryStarted(BaseModel):
 
     type: Literal["recovery_started"] = "recovery_started"
     cells: list[str]
+    # Variables were lost among or after these cells, and the conversation went on without them.
+    across_loss: bool = False
 
 
 class RecoveryFinished(BaseModel):
     type: Literal["recovery_finished"] = "recovery_finished"
     recovered: bool
     detail: str
+    # Each name that came back, with the number of the cell that bound it.
+    variables: dict[str, int] = Field(default_factory=dict)
+
+
+class SaveStarted(BaseModel):
+    """The kernel is to write its variables. That can run user code, so it is stored first."""
+
+    type: Literal["save_started"] = "save_started"
+
+
+class SaveFinished(BaseModel):
+    """`sha256` names the saved state, which replaces any earlier one. Without it, see `detail`.
+
+    `variables` gives each name in the kernel the number of the cell that bound it. `missing` is
+    what could not be saved, each with its reason.
+    """
+
+    type: Literal["save_finished"] = "save_finished"
+    sha256: str | None = None
+    size: int = 0
+    variables: dict[str, int] = Field(default_factory=dict)
+    missing: dict[str, str] = Field(default_factory=dict)
+    detail: str = ""
+
+
+class RestoreStarted(BaseModel):
+    """A new kernel is to load this saved state."""
+
+    type: Literal["restore_started"] = "restore_started"
+    sha256: str
+
+
+class RestoreFinished(BaseModel):
+    """A state that `failed` is given up, and one that was `interrupted` is tried again.
+
+    `missing` is what did not come back, each with its reason. `later_cells` are the numbers of the
+    cells that ran after the save, and whose changes are therefore gone.
+    """
+
+    type: Literal["restore_finished"] = "restore_finished"
+    outcome: Literal["restored", "failed", "interrupted"]
+    missing: dict[str, str] = Field(default_factory=dict)
+    later_cells: list[int] = Field(default_factory=list)
+    detail: str = ""
 
 
 class InputCompared(BaseModel):
@@ -351,6 +401,10 @@ Event = Annotated[
     | KernelRestarted
     | RecoveryStarted
     | RecoveryFinished
+    | SaveStarted
+    | SaveFinished
+    | RestoreStarted
+    | RestoreFinished
     | InputCompared
     | CellCompared
     | ArtifactDownloaded

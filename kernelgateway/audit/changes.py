@@ -9,7 +9,7 @@ from kernelgateway.audit import canonical, chain, schema
 from kernelgateway.audit.chain import Head, Seal
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook import Part
-from kernelgateway.audit.recorded_files import Kind, deleted_by, files_of
+from kernelgateway.audit.recorded_files import Kind, deleted_by, files_of, outdates_saved_state
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.events import Event
 
@@ -152,6 +152,8 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
 
     for name in deleted_by(event):
         retire("artifact", name)
+    if outdates_saved_state(event):
+        forget_files(database, conversation, "state")
     for file in files_of(event):
         retire(file.kind, file.name)
         details = file.details.model_dump_json() if file.details else None

@@ -107,6 +107,10 @@ def _why(reason: str) -> str:
     return f": {prose(reason)}" if reason else "."
 
 
+def _except(missing: Json) -> str:
+    return f", **except** {some([code(name) for name in sorted(missing)], 20)}" if missing else ""
+
+
 def _line(link: Link, timeline: Timeline) -> str:
     """One event. It stands under its `cell` if it came before the result, or else between cells."""
     event = link["event"]
@@ -150,6 +154,21 @@ def _line(link: Link, timeline: Timeline) -> str:
         case "recovery_finished":
             outcome = "recovered" if event["recovered"] else "**not** recovered"
             return f"The variables were {outcome}{_why(event['detail'])}"
+        case "save_started":
+            return "The kernel began to save its variables."
+        case "save_finished" if event["sha256"] is None:
+            return f"The variables were **not** saved{_why(event['detail'])}"
+        case "save_finished":
+            state = f"{size(event['size'])}, SHA-256 {code(event['sha256'])}"
+            return f"The variables were saved ({state}){_except(event['missing'])}."
+        case "restore_started":
+            return f"A new kernel began to load the saved state {code(event['sha256'])}."
+        case "restore_finished" if event["outcome"] != "restored":
+            return f"The variables were **not** restored{_why(event['detail'])}"
+        case "restore_finished":
+            later = some([str(number) for number in event["later_cells"]], 20)
+            older = f" The state is **older** than cell {later}." if later else ""
+            return f"The variables were restored{_except(event['missing'])}.{older}"
         case "input_compared":
             name, original = code(event["name"]), code(event["original"])
             warnings = "".join(f" **Warning**: {prose(change)}" for change in event["changes"])

@@ -18,13 +18,23 @@ from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.recorded_files import EXPORTED, described
 from kernelgateway.errors import Invalid
-from kernelgateway.events import ConversationStarted, Finding, InputAdded, StoredFile
+from kernelgateway.events import ConversationStarted, Event, Finding, InputAdded, StoredFile
 from kernelgateway.results import Status
 
 LARGEST_PAGE = 1000
 _STATUSES = ("open", "ended", *get_args(Status))
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _OUTLINE = TypeAdapter(list[Part])
+# Each with the bulky fields to empty.
+_ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
+    "cell_submitted": {"code": "", "executed": None},
+    "cell_started": {},
+    "cell_finished": {"outputs": [], "cleared": [], "text": ""},
+    "kernel_restarted": {},
+    "recovery_finished": {},
+    "save_finished": {},
+    "restore_finished": {},
+}
 _INFO = """
 SELECT id, tenant, caller, profile, model, metadata, created, c.ended, deadline, cells,
     chat_key AS key, claimed_user AS user
@@ -175,6 +185,26 @@ def of_types(database: Connection, conversation: str, types: Sequence[str]) -> l
     head(database, conversation)
     found = (link for name in set(types) for link in _select(database, conversation, "type", name))
     return sorted(map(Entry.of, found), key=lambda entry: entry.seq)
+
+
+def about_variables(database: Connection, conversation: str) -> tuple[list[Event], int]:
+    """The events that bear on variables, from the last saved state on, and the count of cells."""
+    cells, first = head(database, conversation)["cells"], 0
+    query = (
+        "SELECT seq, body FROM events INDEXED BY events_by_type WHERE conversation = ? AND type = ?"
+    )
+    for seq, body in database.execute(
+        f"{query} ORDER BY seq DESC", (conversation, "save_finished")
+    ):
+        if canonical.loads(body)["event"]["sha256"]:
+            first = seq
+            break
+    found = {}
+    for kind, bulk in _ABOUT_VARIABLES.items():
+        for seq, body in database.execute(f"{query} AND seq >= ?", (conversation, kind, first)):
+            link = _link(body, canonical.loads(body))
+            found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
+    return [found[seq] for seq in sorted(found)], cells
 
 
 def cell(database: Connection, conversation: str, cell_id: str) -> list[Entry]:

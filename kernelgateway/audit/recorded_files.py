@@ -3,9 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelgateway.events import CallFinished, CellFinished, Event, InputAdded, StoredFile
+from kernelgateway.events import (
+    CallFinished,
+    CellFinished,
+    CellStarted,
+    ConversationEnded,
+    Event,
+    InputAdded,
+    KernelRestarted,
+    RecoveryFinished,
+    RestoreFinished,
+    SaveFinished,
+    StoredFile,
+)
 
-Kind = Literal["input", "artifact", "reply"]
+Kind = Literal["input", "artifact", "reply", "state"]
 # A conversation keeps every version of these until it is purged, and its bundle holds them.
 EXPORTED: tuple[Kind, ...] = ("input", "artifact", "reply")
 
@@ -32,6 +44,8 @@ def files_of(event: Event) -> list[RecordedFile]:
             return [RecordedFile("artifact", file.sha256, file.name, file) for file in event.files]
         case CallFinished(reply=None):
             return [RecordedFile("reply", event.reply_sha256)]
+        case SaveFinished(sha256=str(sha256)):
+            return [RecordedFile("state", sha256)]
     return []
 
 
@@ -40,6 +54,16 @@ def deleted_by(event: Event) -> list[str]:
     if isinstance(event, InputAdded) and event.replaces:
         return [event.replaces]
     return event.deleted if isinstance(event, CellFinished) else []
+
+
+def outdates_saved_state(event: Event) -> bool:
+    """Whether the conversation's saved state will never be loaded again."""
+    match event:
+        case SaveFinished(sha256=str()) | RestoreFinished(outcome="failed"):
+            return True
+        case CellStarted(seed=int()) | RecoveryFinished(recovered=True):
+            return True
+    return isinstance(event, KernelRestarted | ConversationEnded)
 
 
 def described(kind: str, name: str) -> str:

@@ -181,6 +181,12 @@ def everything():
         finished(3, status="timeout", stopped="timeout", variables="lost"),
         e.RecoveryStarted(cells=[cell_id(1), cell_id(2)]),
         e.RecoveryFinished(recovered=True, detail=""),
+        e.SaveStarted(),
+        e.SaveFinished(
+            sha256="5a" * 32, size=9, variables={"x": 1}, missing={"*x*": "a generator"}
+        ),
+        e.RestoreStarted(sha256="5a" * 32),
+        e.RestoreFinished(outcome="restored", missing={"*x*": "a generator"}, later_cells=[2]),
         submitted(4, "!ls", operation="list", caller="reviewer"),
         finished(4, status="denied", error=CellError(name="Denied", message="No shell.")),
         e.CellCompared(cell=cell_id(4), original=cell_id(9), verdict="skipped"),
