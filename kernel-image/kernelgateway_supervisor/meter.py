@@ -13,7 +13,8 @@ from kernelgateway_supervisor.rollback import PausedCopy
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 # Linux counts a memory kill just before it sends the signal.
 _KILL_SECONDS = 0.005
-_PAGE_WALK_SECONDS = 0.25
+# Walking the pages of processes may take this share of the time.
+_PAGE_WALK_SHARE = 0.1
 
 
 def open_memory_events() -> int | None:
@@ -30,7 +31,7 @@ class Meter:
         self._copy = copy
         self._memory_events = memory_events
         self._shared = own.resident if (own := processes.read(1)) else 0
-        self._of_template = processes.anonymous(1) if limits.from_template else 0
+        self._of_template = 0
         self._total = self._at_start = self._next_page_walk = 0.0
         self._kills = 0
         self.peak = 0
@@ -45,6 +46,14 @@ class Meter:
         """Nothing has run since the last sample, so that one is the baseline."""
         self._at_start = self._total
         self.peak = 0
+
+    def note_new_kernel(self) -> None:
+        self._of_template = processes.anonymous(1) if self._limits.from_template else 0
+
+    def note_template_pages(self, kernel: int) -> None:
+        """While a kernel has no copy, all that it shares is the template's. That only shrinks."""
+        if self._limits.from_template:
+            self._of_template = processes.dirty(kernel, "Shared") or self._of_template
 
     def sample(self, kernel: int | None) -> str | None:
         """Measure now. Gives the name of a limit that is reached.
@@ -90,13 +99,16 @@ class Meter:
 
         The cgroup has room for the copy too, so it is this figure that holds a cell to its limit.
         """
-        sizes = sorted((processes.anonymous(p.pid) - self._of_template, p.pid) for p in running)
-        largest = max(0, sizes[-1][0]) if sizes else 0
-        could_be_over = largest <= room < sum(max(0, size) for size, _ in sizes)
-        if not could_be_over or time.monotonic() < self._next_page_walk:
+        if not running:
+            return 0
+        *others, (size, _) = sorted((processes.anonymous(p.pid), p.pid) for p in running)
+        largest = max(0, size - self._of_template)
+        could_be_over = largest <= room < largest + sum(size for size, _ in others)
+        if not could_be_over or (begun := time.monotonic()) < self._next_page_walk:
             return largest
-        self._next_page_walk = time.monotonic() + _PAGE_WALK_SECONDS
-        return largest + sum(min(size, processes.dirty(pid, "Private")) for size, pid in sizes[:-1])
+        own = sum(min(size, processes.dirty(pid, "Private")) for size, pid in others)
+        self._next_page_walk = begun + (time.monotonic() - begun) / _PAGE_WALK_SHARE
+        return largest + own
 
     def _cell_was_killed(self) -> bool:
         """Whether the cgroup has killed anything but the paused copy since the last look."""

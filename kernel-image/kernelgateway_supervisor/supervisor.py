@@ -132,12 +132,15 @@ class _Supervisor:
         outputs.empty("/tmp")
         pipes = (stream.writable for stream in self._streams)
         kernel, observed = children.fork_kernel(self._preloaded, self._limits, *pipes)
+        self._meter.note_new_kernel()
         self._adopt(kernel)
         return {"observed": observed}
 
     def _do_copy(self) -> None:
         if self._kernel and not self._running:
             self._empty_outbox()
+            if self._kernel.gate and self._copy.pid is None:
+                self._meter.note_template_pages(self._kernel.pid)
             self._copy.make(self._kernel)
             self._reap()
 

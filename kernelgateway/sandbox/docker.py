@@ -167,7 +167,7 @@ class DockerBackend(Backend):
             runtime=runtime if self._podman else found["HostConfig"]["Runtime"],
             image_reference=found["Image"],
             limits_by="cgroup and watchdog" if gvisor else "cgroup",
-            memory_bytes=found["HostConfig"]["Memory"] - gvisor * _GVISOR_MEMORY_BYTES,
+            memory_bytes=found["HostConfig"]["Memory"] - _extra_memory(profile, gvisor),
             tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * _gvisor_tasks(profile),
             details={
                 "engine": ("Podman " if self._podman else "") + self._info["ServerVersion"],
@@ -185,7 +185,7 @@ class DockerBackend(Backend):
         self, name: str, image: str, profile: Profile, runtime: str, gvisor: bool
     ) -> tuple[socket.socket, dict[str, Any]]:
         api, limits = self._engine.api, profile.limits
-        memory = limits.memory_bytes + gvisor * _GVISOR_MEMORY_BYTES
+        memory = limits.memory_bytes + _extra_memory(profile, gvisor)
         host_config = api.create_host_config(
             runtime=runtime,
             network_mode="none",
@@ -249,6 +249,11 @@ def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
     if podman:  # it would make these writable in a read-only container
         mounts |= dict.fromkeys(("/run", "/var/tmp"), "size=4k,ro")
     return mounts
+
+
+def _extra_memory(profile: Profile, gvisor: bool) -> int:
+    """Room for gVisor itself, or else for the kernel's paused copy."""
+    return _GVISOR_MEMORY_BYTES if gvisor else profile.limits.rollback_bytes
 
 
 def _gvisor_tasks(profile: Profile) -> int:

@@ -61,7 +61,10 @@ while True:
     for target in targets: target.sendall({piece} * 4096)
 """
     result = await hostile(talk, code, timeout=0.5)
-    assert (result.status, result.variables) == ("timeout", "rolled_back")
+    assert result.status == "timeout"
+    # A sandbox whose backlog takes too long to read is removed, and its paused copy with it.
+    left = await talk.value("'time' in dir(), 'targets' in dir()")
+    assert left == {"rolled_back": "(True, False)", "lost": "(False, False)"}[result.variables]
 
 
 async def test_an_endless_stream_of_messages_ends_on_time(talk):

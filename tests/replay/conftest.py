@@ -6,6 +6,8 @@ from tests.talks import settings_for
 TOOLS = {"ticket": {"entry_point": "tests.replay.tickets:ticket"}}
 # Without rollback, a kill loses the variables, which is what recovery is for.
 PROFILES = {
+    "default": {"limits": {"rollback_bytes": 0}},
+    "rolling_back": {},
     "tools": {
         "tools": TOOLS,
         "policy": {"rules": {"eval": "approve"}},
