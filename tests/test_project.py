@@ -84,7 +84,7 @@ def test_imports_point_one_way():
 @pytest.mark.parametrize("front_end", sorted(FRONT_ENDS))
 def test_a_front_end_asks_the_gateway_and_never_reaches_through_it(front_end):
     for path in (ROOT / "kernelgateway" / front_end).rglob("*.py"):
-        inside = r"\b(?:gateway|conversation)\.(?:record|services|journal|_\w+)\b(?! import)"
+        inside = r"\b(?:gateway|conversation)\.(?:record|services|journal)\b"
         assert re.findall(inside, path.read_text()) == [], path
 
 
