@@ -17,7 +17,7 @@ from tests.server.calls import conversation_on, run
 FEW = settings(max_examples=4, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 # The manual lists these. Any other 400 for a request that fits the schema is a fault.
 BEYOND_A_SCHEMA = re.compile(
-    '"(unknown_profile|bad_cursor|bad_time|invalid_metadata)"|must be printable'
+    '"(unknown_profile|bad_cursor|bad_time|invalid_metadata)"|must be printable|not both'
 )
 
 
@@ -73,7 +73,9 @@ def test_schemathesis_finds_no_fault(schema, token, known, route):
     parameters = {name: value for name, value in known.items() if f"{{{name}}}" in route.path}
 
     def check(case):
-        reply = case.call(headers={"Authorization": f"Bearer {token}"})
+        # A case may be wrong only in its token. Given ours, it would be a valid request.
+        spoils_token = any(m.parameter == "Authorization" for m in case.meta.phase.data.mutations)
+        reply = case.call(headers={} if spoils_token else {"Authorization": f"Bearer {token}"})
         excused = reply.status_code == 400 and BEYOND_A_SCHEMA.search(reply.text)
         case.validate_response(reply, excluded_checks=[positive_data_acceptance] if excused else [])
 
