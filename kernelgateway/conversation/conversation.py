@@ -33,6 +33,7 @@ from kernelgateway.conversation.turns import Turns
 from kernelgateway.conversation.workspace import Listener
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from kernelgateway.files.blobs import Writer
+from kernelgateway.files.room import Room
 from kernelgateway.results import Artifact, CellResult, Input, Status
 from kernelgateway.settings import Profile
 
@@ -155,7 +156,7 @@ class Conversation:
     async def expire_approval(self, cell: str) -> None:
         await asyncio.shield(self._cells.expire(cell))
 
-    def room_for_input(self, name: str) -> int:
+    def room_for_input(self, name: str) -> Room:
         """The most bytes that an upload under this name may have. Call it before reading any."""
         return self._inputs.room(name, self.profile.limits)
 

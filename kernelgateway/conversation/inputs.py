@@ -2,19 +2,15 @@
 
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
-from kernelgateway.errors import Invalid, TooLarge, Unavailable
+from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.events import InputAdded, InputRefused
 from kernelgateway.files.blobs import Writer
-from kernelgateway.files.names import HOME_INPUTS, check_input_name
+from kernelgateway.files.names import HOME_INPUTS
+from kernelgateway.files.room import Room, room_for
 from kernelgateway.files.scanner import scan
 from kernelgateway.results import Input
 from kernelgateway.settings import Limits
 from kernelgateway.settings.files import Scanner
-
-
-def too_large(room: int) -> TooLarge:
-    message = f"The file is too large: the limits on inputs leave room for {room} bytes."
-    return TooLarge("input_too_large", message)
 
 
 class Inputs:
@@ -29,16 +25,12 @@ class Inputs:
     def listed(self) -> list[Input]:
         return [_input(self._added[name]) for name in sorted(self._added)]
 
-    def room(self, name: str, limits: Limits) -> int:
-        check_input_name(name)
-        others = [added.size for other, added in self._added.items() if other != name]
-        if len(others) >= limits.inputs:
-            raise TooLarge("too_many_inputs", f"A conversation may have {limits.inputs} inputs.")
-        return int(min(limits.input_bytes, max(0, limits.inputs_bytes - sum(others))))
+    def room(self, name: str, limits: Limits) -> Room:
+        sizes = {other: added.size for other, added in self._added.items()}
+        return room_for(name, sizes, dict(limits))
 
     async def add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
-        if upload.size > (room := self.room(name, runner.profile.limits)):
-            raise too_large(room)
+        self.room(name, runner.profile.limits).check(upload.size)
         sha256 = await upload.finish()
         verdict = await scan(self._scanner, upload.path)
         facts = {"caller": caller, "name": name, "size": upload.size, "sha256": sha256}

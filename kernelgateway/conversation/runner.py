@@ -7,6 +7,7 @@ from kernelgateway import metrics
 from kernelgateway.audit.record import History
 from kernelgateway.conversation import approvals, stops
 from kernelgateway.conversation.cell import CellState, Phase
+from kernelgateway.conversation.input_notices import InputChanges, large_table
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.variables import Variables
@@ -41,6 +42,8 @@ class Runner:
             journal,
             expected=history.had_variables,
         )
+        self._inputs = history.inputs  # `Inputs` keeps it up to date
+        self._changes = InputChanges(services.record, conversation, is_resumed=history.cells > 0)
         self._services = services
         self._conversation = conversation
         self._journal = journal
@@ -60,6 +63,7 @@ class Runner:
         if cell.phase is Phase.finished:
             self.workspace.accept(finished)
             self.variables.mark_told()
+            self._changes.mark_told(cell, finished, self.workspace.inputs)
             metrics.count_cell(self._profile_name, finished, time.monotonic() - begun)
             facts = {"conversation": self._conversation, "cell": cell.id, "status": finished.status}
             log.info("Cell finished", extra=facts)
@@ -115,6 +119,7 @@ class Runner:
     async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:
         if cell.interrupted:
             return stops.stopped_cell(cell.id, "interrupt")
+        await self._changes.recall()
         seed, notices = await self.variables.prepare_for(cell)
         self._packages = (await self._services.pool.image(self._profile_name)).packages
         await self._journal.advance(cell, CellStarted(cell=cell.id, seed=seed))
@@ -126,7 +131,13 @@ class Runner:
             listener=listener,
             recorded=cell.rerun.replies if cell.rerun else None,
         )
+        notices += self._changes.notices(cell, finished, self.workspace.inputs)
         finished.notices[:0] = [*notices, *cell.submitted.notices]
+        if not cell.submitted.operation:
+            memory, inputs = self.profile.limits.memory_bytes, self._inputs.values()
+            finished.notices += large_table(
+                cell.code_to_run, finished, inputs, memory, self._packages
+            )
         return finished
 
     def _failed(self, cell: CellState, error: Exception) -> CellFinished:

@@ -137,8 +137,10 @@ def _missing_file(message: str, inputs: Collection[str]) -> str | None:
     match = _MISSING_PATH.search(message)
     path = (match[1] or match[2]) if match else ""
     name = path.rpartition("/")[2]
-    if name in inputs:
-        return f"That file is an input: open it as {'/inputs/' + name!r}."
+    meant = [each for each in inputs if f"/{each}".endswith(f"/{name}")]
+    if meant := [each for each in meant if each == path] or meant:
+        paths = " or ".join(repr(f"/inputs/{each}") for each in meant[:_LISTED])
+        return f"That file is an input: open it as {paths}."
     if path in ("latex", "kpsewhich", "luatex", "ffmpeg"):
         return _NO_VIDEO if path == "ffmpeg" else _NO_LATEX
     # The error does not tell a file that was to be read from one that was to be written.

@@ -28,6 +28,7 @@ def job(gateway):
     agent = gateway.make_token("reviewed", ["agent"], "audited")
     with Client(gateway.url, agent) as client, client.start(model="a/model: 1") as conversation:
         conversation.upload(b"\xff\x00", "raw.bin")
+        conversation.upload(b"in a folder", "2024/q1/jan.txt")
         conversation.run(MAKES_FILES)
         conversation.run("os.remove('gone.txt')")
     return conversation.id
@@ -85,6 +86,9 @@ def test_a_conversation_is_a_folder_with_its_notebook_and_files(review, folder, 
     assert review.http.get(at(f"{folder}/outputs/page.html")).json()["mimetype"] == "text/plain"
     raw = review.http.get(at(f"{folder}/inputs/raw.bin")).json()
     assert base64.b64decode(raw["content"]) == b"\xff\x00"
+    assert listing(review, f"{folder}/inputs/2024")["q1"]["type"] == "directory"
+    filed = review.http.get(at(f"{folder}/inputs/2024/q1/jan.txt")).json()
+    assert filed["content"] == "in a folder"
     day = folder.partition("/")[0]
     (index,) = review.http.get(at(f"{day}/conversations.ipynb")).json()["content"]["cells"]
     assert f"(../{quote(folder)}/record.ipynb)" in index["source"]
@@ -181,8 +185,8 @@ def test_a_kernel_of_any_name_is_a_recorded_sandbox_with_the_inputs(gateway, tok
     session = start(review, f"{folder}/copy.ipynb", "bash").json()
     kernel = session["kernel"]["id"]
     with Socket(review.origin, kernel, review.token) as socket:
-        seen = socket.run("import os\nos.listdir('/inputs'), os.listdir('/outputs')")
-    assert seen.value == "(['raw.bin'], [])"
+        seen = socket.run("import os\nsorted(os.listdir('/inputs')), os.listdir('/outputs')")
+    assert seen.value == "(['2024', 'raw.bin'], [])"
     assert review.http.delete(f"/api/sessions/{session['id']}").status_code == 204
     fork = gateway.client(token).get(f"/v1/conversations/{kernel}").json()
     assert (fork["caller"], fork["cells"], fork["state"]) == ("auditor", 1, "ended")

@@ -1,6 +1,5 @@
 """Routes that carry files in and out. Neither way holds more than a chunk in memory."""
 
-from kernelgateway.conversation.inputs import too_large
 from kernelgateway.errors import Invalid, Refusal
 from kernelgateway.files.names import artifact_name_problem, download_headers
 from kernelgateway.results import Input
@@ -18,7 +17,8 @@ class Upload(Call):
 
     async def before_body(self) -> None:
         self.conversation = await self.find(self.path_kwargs["id"])
-        self.body_limit = self.conversation.room_for_input(self.path_kwargs["name"])
+        self._room = self.conversation.room_for_input(self.path_kwargs["name"])
+        self.body_limit = self._room.size
         if self.request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
             raise Unsupported("unsupported_form", "Send the file's own bytes, not a form.")
         self.incoming = IncomingFiles(self.state, self.conversation.id)
@@ -29,7 +29,7 @@ class Upload(Call):
         await self.incoming.write(chunk)
 
     def too_large(self) -> Refusal:
-        return too_large(self.body_limit)
+        return self._room.too_large()
 
     def on_ended(self) -> None:
         if self.incoming:
