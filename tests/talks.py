@@ -124,6 +124,25 @@ class Talk:
         await printed.wait()
         return task
 
+    async def out_of_time(self, code):
+        """Runs a cell whose time runs out once it has printed a line, however slow the machine."""
+        link, seconds, printed = self.supervisor.link, 59.5, []
+        until = link.until
+
+        async def hurried(condition, patience):
+            await until(lambda: condition() or (printed and patience == seconds), patience)
+            return bool(condition())
+
+        def listener(output):
+            printed.append(output)
+            link.changed()
+
+        link.until = hurried
+        try:
+            return await self.run(code, seconds, listener)
+        finally:
+            del link.until
+
     async def upload(self, name, data):
         upload = self.gateway.record.blobs.writer()
         await upload.write(data)

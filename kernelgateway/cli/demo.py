@@ -89,7 +89,8 @@ async def _converse(conversation: AsyncConversation) -> list[str]:
         say(f"\n{number}. {turn.thought}", bold=True)
         say(textwrap.indent(turn.code, "  > ", lambda _: True), color="cyan")
         began = time.monotonic()
-        result = await conversation.run(turn.code)
+        # Where a sandbox cannot roll a cell back, the earlier cells run again.
+        result = await conversation.run(turn.code, recover=True)
         took = f"{1000 * (time.monotonic() - began):.0f} ms"
         say(textwrap.indent(result.text, "  "))
         say(f"  [{result.status}, {took}]", color="green" if result.ok else "yellow")

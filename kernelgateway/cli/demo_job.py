@@ -44,7 +44,14 @@ print(f"Rows read: {len(invoices):,}")
 print(f"Net amount: {invoices['cents'].sum() / 100:.2f}")""",
     ),
     Turn(
-        "Was any invoice number used more than once?",
+        "Was any invoice number used more than once? Compare every row with every other.",
+        """\
+invoices = invoices[["invoice_no", "customer"]]
+pairs = invoices.merge(invoices, how="cross")""",
+        status="out_of_memory",
+    ),
+    Turn(
+        "That made 100 million pairs. The table has all its columns again, so try a better way.",
         """\
 exceptions = invoices[invoices.duplicated("invoice_no", keep=False)].drop(columns="cents")
 exceptions = exceptions.sort_values(["invoice_no", "date"])

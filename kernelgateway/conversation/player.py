@@ -150,7 +150,9 @@ def _skipped(cell: RecordedCell) -> Comparison:
         reason = "was denied" if cell.finished.status == "denied" else "never reached the kernel"
         return Comparison("skipped", f"It {reason}.")
     detail = f"It was stopped ({cell.finished.status})."
-    if cell.left_traces:
+    if cell.rolled_back:
+        detail += " It was rolled back, so it left nothing for later cells."
+    elif cell.left_traces:
         detail += " Its kernel lived on, so it may have changed variables that later cells use."
     return Comparison("skipped", detail)
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import exports, growth, limits, soak, speed, tables
+from tests.benchmarks import exports, growth, limits, rollback, soak, speed, tables
 
 PARTS = {
     "speed": speed,
+    "rollback": rollback,
     "growth": growth,
     "exports": exports,
     "limits": limits,

@@ -1,4 +1,4 @@
-"""The same four measures of the peer and of each backend."""
+"""The same measures of the peer and of each backend."""
 
 import contextlib
 import time
@@ -29,11 +29,20 @@ def arrivals(server):
     return [arrival.result() for arrival in arrived]
 
 
-def warm(server, cells=200):
+def warm(server, cells=200, gap=0.0):
+    """The paused copy is made after a reply, so only a cell that follows at once waits for it."""
     with Kernel(server) as kernel:
         kernel.run("pass")
         settle()
-        return [kernel.run("print(1)", "1\n") for _ in range(cells + 20)][20:]
+        seconds = []
+        for _ in range(cells + 20):
+            time.sleep(gap)
+            seconds.append(kernel.run("print(1)", "1\n"))
+        return seconds[20:]
+
+
+def paced(server):
+    return warm(server, cells=40, gap=0.1)
 
 
 def burst(server):
@@ -54,7 +63,8 @@ def idle_memory(server, conversations=20):
 # The servers take turns in each round, so that a change in the machine's speed touches them all.
 MEASURES = {
     "new conversation to a first pandas result": (arrivals, 1, milliseconds),
-    "warm `print(1)`": (warm, 10, milliseconds),
+    "warm `print(1)`, 100 ms after the last reply": (paced, 5, milliseconds),
+    "warm `print(1)`, back to back": (warm, 10, milliseconds),
     "30 new conversations, two at a time": (burst, 1, lambda seconds: f"{seconds[0]:.2f} s"),
     "memory for each idle conversation": (idle_memory, 1, lambda sizes: f"{sizes[0]:.1f} MiB"),
 }

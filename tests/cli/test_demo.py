@@ -13,7 +13,7 @@ from kernelgateway.cli import demo_job
 from tests.cli.commands import documented
 
 
-def test_the_demo_fails_once_repairs_it_and_leaves_the_right_answers(after_demo):
+def test_the_demo_repairs_an_error_survives_a_runaway_cell_and_leaves_the_right_answers(after_demo):
     shell, printed = after_demo
     out = shell.folder / "demo-output"
     invoices = list(csv.DictReader((out / "invoices.csv").read_text().splitlines()))
@@ -29,9 +29,11 @@ def test_the_demo_fails_once_repairs_it_and_leaves_the_right_answers(after_demo)
     assert (out / "net-by-month.png").read_bytes().startswith(b"\x89PNG")
     entries = verify((out / "notebook.ipynb").read_bytes(), keys=[]).entries
     ends = [entry.event for entry in entries if entry.event.type == "cell_finished"]
-    assert [end.status for end in ends] == ["error", "ok", "ok", "ok", "ok"]
+    assert [end.status for end in ends] == ["error", "ok", "out_of_memory", "ok", "ok", "ok"]
+    assert [end.variables for end in ends[2:4]] == ["rolled_back", "kept"]
+    assert "The cell was rolled back" in printed
     assert ends[0].error.name == "KeyError"
-    assert any("image/png" in output.get("data", {}) for output in ends[3].outputs)
+    assert any("image/png" in output.get("data", {}) for output in ends[4].outputs)
     assert not shell.data_dir.exists()
 
 

@@ -168,9 +168,10 @@ async def test_conversations_share_nothing(core, talk):
 @pytest.mark.parametrize("worker", ["thread", "process"])
 async def test_nothing_runs_between_cells(talk, forking, worker):
     start = {
-        "thread": "threading.Thread(target=tick).start()",
+        "thread": "ticker = threading.Thread(target=tick); ticker.start()",
         "process": "if os.fork() == 0: os.setsid(); tick(); os._exit(0)",
     }
+    end = {"thread": "ticker.join()", "process": "os.wait()"}
     chosen = talk if worker == "thread" else forking
     await chosen.ok(
         "def tick():\n"
@@ -182,7 +183,7 @@ async def test_nothing_runs_between_cells(talk, forking, worker):
     await asyncio.sleep(0.5)
     gap = await chosen.value(
         "time.sleep(0.1); ticks = [*map(float, open('/tmp/ticks')), time.time()]\n"
-        "os.unlink('/tmp/ticks'); time.sleep(0.1)\n"
+        f"os.unlink('/tmp/ticks'); {end[worker]}\n"
         "max(b - a for a, b in zip(ticks, ticks[1:]))"
     )
     assert float(gap) >= 0.5

@@ -49,19 +49,19 @@ async def not_rolled_back(talk, code, because):
 
 
 @pytest.mark.parametrize(
-    ("ending", "status", "timeout"),
+    ("ending", "status"),
     [
-        ("ctypes.string_at(0)", "crashed", None),
-        (RUNAWAY, "out_of_memory", None),
-        ("sum(range(10**12))", "timeout", 0.3),
+        ("ctypes.string_at(0)", "crashed"),
+        (RUNAWAY, "out_of_memory"),
+        ("signal.signal(2, signal.SIG_IGN); print('go'); time.sleep(99)", "timeout"),
     ],
     ids=["crash", "memory", "clock"],
 )
-async def test_all_is_as_before_the_killed_cell(talk, ending, status, timeout):
+async def test_all_is_as_before_the_killed_cell(talk, ending, status):
     await talk.ok(STATE)
     expected = await talk.value(READ)
     await talk.ok(STATE)
-    result = await talk.run(SPOIL + ending, timeout)
+    result = await talk.out_of_time(SPOIL + ending)
     assert (result.status, result.variables) == (status, "rolled_back"), result.text
     assert "rolled back" in result.text
     after = await talk.ok(READ)

@@ -60,6 +60,27 @@ async def test_a_fork_is_its_parent_as_of_any_cell_also_after_the_end(core):
         await forked(talk, "absent")
 
 
+async def test_a_rolled_back_cell_is_skipped_and_all_others_are_the_same(core):
+    draw = "import os, random; seen.append(random.random()); seen"
+    async with await Talk.start(core, "rolling_back") as talk:
+        await talk.run("import os; os._exit(1)")
+        await talk.ok(f"seen = []; {draw}")
+        killed = await talk.run(f"{draw}; os._exit(1)")
+        assert killed.variables == "rolled_back"
+        seen = await talk.value(draw)
+        assert b"The cell was rolled back" in await core.record.notebook(talk.conversation.id)
+
+        child, compared = await forked(talk)
+        async with child:
+            assert verdicts(compared) == ["skipped", "same", "skipped", "same"]
+            assert "rolled back" in compared[2].detail
+            assert "may have changed" not in compared[2].detail
+            assert await child.value("seen") == seen
+        at_the_kill, _ = await forked(talk, killed.id)
+        async with at_the_kill:
+            assert await at_the_kill.value(draw) == seen
+
+
 async def test_kernels_begin_and_end_where_they_did_with_their_seeds(core):
     look = "import random; print('x' in dir(), random.random()); x = 1"
     async with await Talk.start(core) as talk:
