@@ -98,7 +98,7 @@ class ResultQuery(Query):
 
 class InterruptQuery(Query):
     cell: str | None = Field(None, description="Stop only the cell with this id.")
-    idempotency_key: str | None = Field(None, description="Stop only the cell sent with this key.")
+    idempotency_key: str | None = Field(None, description="Or only the cell sent with this key.")
 
 
 class DownloadQuery(Query):

@@ -1,6 +1,7 @@
 import itertools
 import re
 from typing import get_args
+from urllib.parse import parse_qs, urlsplit
 
 import jsonschema_rs
 import pytest
@@ -8,7 +9,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from pydantic import ValidationError
 from schemathesis import GenerationMode
-from schemathesis.specs.openapi.checks import positive_data_acceptance
+from schemathesis.specs.openapi.checks import negative_data_rejection, positive_data_acceptance
 
 from kernelgateway.policy.operations import Condition
 from kernelgateway.server.routes import ROUTES
@@ -17,7 +18,7 @@ from tests.server.calls import conversation_on, run
 FEW = settings(max_examples=4, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 # The manual lists these. Any other 400 for a request that fits the schema is a fault.
 BEYOND_A_SCHEMA = re.compile(
-    '"(unknown_profile|bad_cursor|bad_time|invalid_metadata)"|must be printable|not both'
+    '"(unknown_profile|bad_cursor|bad_time|invalid_metadata)"|must be printable'
 )
 
 
@@ -77,7 +78,12 @@ def test_schemathesis_finds_no_fault(schema, token, known, route):
         spoils_token = any(m.parameter == "Authorization" for m in case.meta.phase.data.mutations)
         reply = case.call(headers={} if spoils_token else {"Authorization": f"Bearer {token}"})
         excused = reply.status_code == 400 and BEYOND_A_SCHEMA.search(reply.text)
-        case.validate_response(reply, excluded_checks=[positive_data_acceptance] if excused else [])
+        excluded = [positive_data_acceptance] if excused else []
+        # A URL cannot carry a null or an empty list, so such a fault never reaches the gateway.
+        sent = parse_qs(urlsplit(reply.request.url).query, keep_blank_values=True)
+        if set(case.query or ()) - set(sent):
+            excluded.append(negative_data_rejection)
+        case.validate_response(reply, excluded_checks=excluded)
 
     for mode in GenerationMode if route.body or route.query else [GenerationMode.POSITIVE]:
         cases = operation.as_strategy(generation_mode=mode, path_parameters=parameters)

@@ -39,10 +39,8 @@ async def interrupt(call: Call, asked: InterruptQuery) -> Done:
     """Stop the named cell, or else the one that runs now. A cell that has not begun never will."""
     if asked.cell is None and asked.idempotency_key is None:
         call.conversation.interrupt()
-    elif asked.cell is None or asked.idempotency_key is None:
-        await call.conversation.interrupt_cell(asked.cell, idempotency_key=asked.idempotency_key)
     else:
-        raise Invalid("invalid_request", "Give `cell` or `idempotency_key`, not both.")
+        await call.conversation.interrupt_cell(asked.cell, idempotency_key=asked.idempotency_key)
     return Done()
 
 
