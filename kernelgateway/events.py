@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from kernelgateway.results import Artifact, CellError, Notice, Status, Usage, Variables
+from kernelgateway.results import Artifact, CellError, Notice, Status, Table, Usage, Variables
 
 
 class Parent(BaseModel):
@@ -256,6 +256,8 @@ class CellFinished(BaseModel):
     undefined: list[str] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
     usage: Usage = Usage()
+    table: Table | None = None
+    hint: str | None = None
     text: str = ""
 
 

@@ -78,7 +78,9 @@ class CellResult(BaseModel):
     stdout: str
     stderr: str
     value: str | None = Field(description="The last expression, as text.")
+    table: Table | None = Field(None, description="Set when that value is a DataFrame.")
     error: CellError | None
+    hint: str | None = Field(None, description="What may mend the error.")
     displays: list[dict[str, Any]] = Field(description="Each maps a MIME type to its data.")
     artifacts: list[Artifact] = Field(description="Files that this cell made or changed.")
     notices: list[Notice]

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,6 +23,7 @@ from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.cli.verify import public_key
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.environment import passed_on
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.conversation.player import Player
 from kernelgateway.conversation.private import for_one_command
@@ -54,6 +56,13 @@ from kernelgateway.settings.broker import Tool
     multiple=True,
     help="A public key that must have signed, and whose approvals then count. Repeatable.",
 )
+@click.option(
+    "--env",
+    "variables",
+    metavar="NAME",
+    multiple=True,
+    help="Give cells this environment variable of yours, and no recorded value. Repeatable.",
+)
 @options.backend
 @options.config
 @options.data_dir
@@ -62,6 +71,7 @@ def command(
     inputs: tuple[str, ...],
     out: Path | None,
     keys: tuple[Path, ...],
+    variables: tuple[str, ...],
     backend: str | None,
     config: Path | None,
     data_dir: Path | None,
@@ -73,6 +83,9 @@ def command(
     """
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
     trusted = [public_key(path) for path in keys]
+    if unset := [name for name in variables if name not in os.environ]:
+        raise Invalid("variable_not_set", f"--env names {unset[0]!r}, which is not set here.")
+    environment = {name: os.environ[name] for name in variables}
     with contextlib.ExitStack() as opened:
         scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(prefix="kernelgateway-")))
         bundle = opened.enter_context(open_bundle(notebook)) if _is_bundle(notebook) else None
@@ -89,7 +102,7 @@ def command(
         files.take(inputs)
         given = [notebook, *files.given.values(), *keys, settings.data_dir]
         spared = [*given, *filter(None, (config, settings.signing_key))]
-        replay = _Replay(verified, steps, files, settings, out, spared)
+        replay = _Replay(verified, steps, files, settings, out, spared, environment)
         files.check(settings.profiles[replay.profile].limits)
         raise SystemExit(asyncio.run(replay.run(scratch)))
 
@@ -112,6 +125,7 @@ class _Replay:
     settings: Settings
     out: Path | None
     spared: Sequence[Path]
+    environment: dict[str, str] = field(repr=False)
 
     @property
     def opening(self) -> ConversationStarted:
@@ -133,11 +147,14 @@ class _Replay:
         parent = parent_of(verified.entries, self.steps, verified.conversation, "replay")
         settings = self._with_one_profile()
         async with started(open_gateway, settings, spare=scratch / "record") as gateway:
+            given = gateway.encrypt_environment(caller, self.environment)
+            recorded_values = ours and given is None
             conversation = await gateway.create(
                 caller,
                 profile=self.profile,
                 model=opening.model,
                 metadata=opening.metadata,
+                environment=passed_on(opening.environment, recorded_values, given),
                 parent=parent,
             )
             report = Report(self.steps, self.files, conversation.reader.locate)
@@ -146,7 +163,18 @@ class _Replay:
                 folder = Folder(self.out or Path(f"replay-{conversation.id[:8]}"), self.spared)
                 async for remark in self._remarks(gateway, trusted):
                     report.line(one_line(remark), "yellow")
-                player = Player(gateway, caller, conversation, self.files.locate, trusted=trusted)
+                if not recorded_values and (lacking := self._lacking_variables()):
+                    wanted = " ".join(f"--env {name}" for name in lacking)
+                    remark = f"Cells had environment variables. Set them, and add: {wanted}"
+                    report.line(one_line(remark), "yellow")
+                player = Player(
+                    gateway,
+                    caller,
+                    conversation,
+                    self.files.locate,
+                    trusted=trusted,
+                    with_environment=recorded_values,
+                )
                 whole = await self._play(player, conversation, report)
                 report.conclude()
                 for artifact in conversation.artifacts():
@@ -175,6 +203,12 @@ class _Replay:
             if stopping.is_set():
                 break
         return not stopping.is_set()
+
+    def _lacking_variables(self) -> list[str]:
+        recorded = [self.opening.environment]
+        recorded += (cell.submitted.environment for cell in cells_of(self.steps))
+        names = {name for each in recorded if each for name in each.names}
+        return sorted(names - self.environment.keys())
 
     def _with_one_profile(self) -> Settings:
         """The others would have their images built and their pools filled for nothing."""

@@ -15,7 +15,7 @@ from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace import Listener
 from kernelgateway.errors import Conflict, NotFound, Refusal, Unavailable
 from kernelgateway.events import ApprovalDecided, CellFinished, Event
-from kernelgateway.outputs.result import describe, result_of
+from kernelgateway.outputs.result import add_text, result_of
 from kernelgateway.results import CellResult
 
 
@@ -199,7 +199,7 @@ class Cells:
     def _fill_text(self, cell: CellState, finished: CellFinished) -> CellFinished:
         if self._runner:
             return self._runner.fill_text(cell, finished)
-        finished.text = describe(finished, inputs=(), packages={}, started=False)
+        add_text(finished, inputs=(), packages={}, started=False)
         return finished
 
 

@@ -37,11 +37,18 @@ def encrypt(values: Mapping[str, str], record: Record, tenant: str) -> Environme
     return Environment(names=sorted(values), encrypted=record.encrypt(data, tenant))
 
 
-def passed_on(environment: Environment | None, with_values: bool) -> Environment | None:
-    """For a replay or a fork. Whoever can run code in that can learn the values."""
-    if environment is None or with_values:
-        return environment
-    return Environment(names=environment.names, encrypted=None)
+def passed_on(
+    recorded: Environment | None, with_values: bool, instead: Environment | None = None
+) -> Environment | None:
+    """For a replay or a fork, where whoever can run code can learn the values.
+
+    Without them the names stay, so that each cell is told what it lacks.
+    """
+    if recorded is None or with_values:
+        return recorded or instead
+    if instead is None:
+        return Environment(names=recorded.names, encrypted=None)
+    return Environment(names=sorted({*recorded.names, *instead.names}), encrypted=instead.encrypted)
 
 
 class CellEnvironments:

@@ -43,7 +43,7 @@ from kernelgateway.events import (
     Parent,
 )
 from kernelgateway.files.blobs import Writer
-from kernelgateway.outputs.result import describe
+from kernelgateway.outputs.result import add_text
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
@@ -331,7 +331,7 @@ async def _close_unfinished_cells(record: Record) -> None:
         ran = any(isinstance(entry.event, CellStarted) for entry in entries)
         finished = stops.stopped_cell(cell, "gateway")
         finished.variables = variables.AFTER_A_KILLED_GATEWAY
-        finished.text = describe(finished, inputs=(), packages={}, started=ran)
+        add_text(finished, inputs=(), packages={}, started=ran)
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await record.append(conversation, finished)
 

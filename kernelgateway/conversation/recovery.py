@@ -88,6 +88,8 @@ class _Recovery:
             for step in steps:
                 if isinstance(step, InputAdded):
                     inputs[step.name] = step.sha256
+                    if step.replaces:
+                        del files[step.replaces]
                 elif isinstance(step, RecordedCell) and step.finished:
                     if step.number in wanted:
                         workspace.set_target_files(inputs, files)
@@ -112,7 +114,13 @@ class _Recovery:
         seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
         original = Original(cell, stored_in(blobs))
         again = await self._workspace.execute(
-            submitted.cell, code, seconds, cell.seed, recorded=original.reply, record_calls=False
+            submitted.cell,
+            code,
+            seconds,
+            cell.seed,
+            recorded=original.reply,
+            record_calls=False,
+            environment=submitted.environment,
         )
         self._workspace.accept(again)
         try:

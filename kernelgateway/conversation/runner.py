@@ -14,7 +14,7 @@ from kernelgateway.conversation.variables import Variables
 from kernelgateway.conversation.workspace import Listener, Workspace
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
-from kernelgateway.outputs.result import describe
+from kernelgateway.outputs.result import add_text
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
@@ -33,7 +33,7 @@ class Runner:
     ) -> None:
         self._profile_name = history.started.profile
         self.profile = services.settings.profiles[self._profile_name]
-        self.workspace = Workspace(services, self._profile_name, journal)
+        self.workspace = Workspace(services, history.started, journal)
         self.variables = Variables(
             services,
             conversation,
@@ -73,9 +73,7 @@ class Runner:
         """Add what became of the variables, and the text for a model."""
         started = cell.started is not None
         finished.variables = self.variables.outcome(cell_started=started)
-        finished.text = describe(
-            finished, inputs=self.workspace.inputs, packages=self._packages, started=started
-        )
+        add_text(finished, inputs=self.workspace.inputs, packages=self._packages, started=started)
         return finished
 
     async def _check(self, cell: CellState) -> CellFinished | None:
@@ -129,6 +127,7 @@ class Runner:
             cell.submitted.timeout,
             seed,
             listener=listener,
+            environment=cell.submitted.environment,
             recorded=cell.rerun.replies if cell.rerun else None,
         )
         notices += self._changes.notices(cell, finished, self.workspace.inputs)

@@ -12,10 +12,17 @@ from kernelgateway import statuses
 from kernelgateway.conversation import artifacts, stops
 from kernelgateway.conversation.calls import Calls
 from kernelgateway.conversation.cell import RecordedReplies
+from kernelgateway.conversation.environment import CellEnvironments, note_missing
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import NotFound, Unavailable
-from kernelgateway.events import CellFinished, SandboxEnded, StoredFile
+from kernelgateway.events import (
+    CellFinished,
+    ConversationStarted,
+    Environment,
+    SandboxEnded,
+    StoredFile,
+)
 from kernelgateway.files import summaries
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_json
@@ -31,7 +38,8 @@ Listener = Callable[[dict[str, Any]], None]
 class Workspace:
     """Only the holder of the conversation's turn may use it. Anyone may call `interrupt`."""
 
-    def __init__(self, services: Services, profile: str, journal: Journal) -> None:
+    def __init__(self, services: Services, started: ConversationStarted, journal: Journal) -> None:
+        profile = started.profile
         self.inputs: dict[str, str] = {}  # each name's SHA-256
         self.files: dict[str, StoredFile] = {}
         self.interrupted = False
@@ -43,6 +51,7 @@ class Workspace:
         self._broker = services.brokers[profile]
         self._blobs = services.record.blobs
         self._journal = journal
+        self._environments = CellEnvironments(services.record, started)
         self._supervisor: SupervisorClient | None = None
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()
@@ -176,14 +185,18 @@ class Workspace:
         listener: Listener | None = None,
         recorded: RecordedReplies | None = None,
         record_calls: bool = True,
+        environment: Environment | None = None,
     ) -> CellFinished:
         """Run a cell that is already on the record, after `prepare`."""
-        output = Collector(self._profile, secrets=self._broker.secrets, listener=listener)
+        variables, missing = self._environments.for_cell(environment)
+        output = Collector(self._profile, secrets=self._secrets, listener=listener)
+        note_missing(missing, output)
         journal = self._journal if record_calls else None
         request = Request(
             output, Calls(cell, self._broker, journal, self._blobs, output, recorded).answer
         )
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
+        content["environment"] = variables
         ending = await self._run(request, "execute_request", content, seconds, seed)
         files, deleted = await self._take_files(ending, output)
         await self._after(ending, output)
@@ -207,6 +220,7 @@ class Workspace:
             outputs=collected.outputs,
             cleared=collected.cleared,
             removed=collected.removed,
+            table=collected.table,
             files=files,
             deleted=deleted,
             opened=[n for n in self.inputs if n in opened[:100]]
@@ -336,5 +350,9 @@ class Workspace:
             return "ok", None
         return "error", error or CellError(name="Error", message="The kernel gave no reason.")
 
+    @property
+    def _secrets(self) -> list[str]:
+        return [*self._broker.secrets, *self._environments.secrets]
+
     def _clean(self, value: object, string_bytes: int | None = None) -> Any:
-        return clean_json(value, self._profile, self._broker.secrets, string_bytes)
+        return clean_json(value, self._profile, self._secrets, string_bytes)

@@ -15,7 +15,8 @@ from kernelgateway.outputs.notices import Notices
 from kernelgateway.outputs.redaction import MASK, Redactor
 from kernelgateway.outputs.stream import LARGEST_SIZE, Stream
 from kernelgateway.outputs.text import fit, size_of
-from kernelgateway.results import CellError, Notice
+from kernelgateway.outputs.value_table import checked_table
+from kernelgateway.results import CellError, Notice, Table
 from kernelgateway.settings.profile import Profile
 
 StreamName = Literal["stdout", "stderr"]
@@ -32,6 +33,7 @@ class Collected:
     removed: list[Removed]
     error: CellError | None
     notices: list[Notice]
+    table: Table | None
 
 
 class Collector:
@@ -52,6 +54,7 @@ class Collector:
         self._displays = Displays(self._limits)
         self._streams: dict[str, Stream] = {}
         self._value: Display | None = None
+        self._value_table: Json | None = None
         self._error: tuple[int, CellError] | None = None
         self._position = 0
         self._last_stream: str | None = None
@@ -124,11 +127,15 @@ class Collector:
                         self._send_display(new)
 
     def _on_result(self, content: Json) -> None:
+        self._value_table = None
         if bundle := self._bundles.clean(content, "value"):
             position = self._next_position()
             if self._value:
                 self._show(self._value)  # only the last one is the cell's value
             self._value = Display(position, bundle)
+
+    def _on_table(self, content: Json) -> None:
+        self._value_table = content  # only the last one is worth cleaning
 
     def _on_error(self, content: Json) -> None:
         name, message, lines = (content.get(key) for key in ("ename", "evalue", "traceback"))
@@ -239,6 +246,7 @@ class Collector:
             cleared=_joined([output for _, cleared, output in placed if cleared]),
             removed=list(self._bundles.removed),
             error=error,
+            table=self._final_table(),
             notices=[*self._closing_notices(), *self._notices.finish()],
         )
 
@@ -254,6 +262,13 @@ class Collector:
             return self._displays.kept
         value.bundle = Bundle.of({"text/plain": data["text/plain"]}, {})
         return [*self._displays.kept, value]
+
+    def _final_table(self) -> Table | None:
+        if self._value_table is None or self._value is None or self._value.cleared:
+            return None
+        if (table := checked_table(self._value_table, self._redactor)) is None:
+            self._invalid("table")
+        return table
 
     def _closing_notices(self) -> list[Notice]:
         """These are few, and stand outside the cap on notices."""
@@ -281,6 +296,7 @@ _HANDLERS: dict[str, Callable[[Collector, Json], None]] = {
     "display_data": Collector._on_display,
     "update_display_data": Collector._on_update,
     "execute_result": Collector._on_result,
+    "table": Collector._on_table,
     "error": Collector._on_error,
     "clear_output": Collector._on_clear,
 }

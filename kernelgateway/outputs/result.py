@@ -10,7 +10,7 @@ from kernelgateway.events import CellFinished
 from kernelgateway.outputs.bundles import IMAGE_TYPES
 from kernelgateway.outputs.hints import hint_for
 from kernelgateway.outputs.text import clean_text
-from kernelgateway.results import Artifact, CellError, CellResult
+from kernelgateway.results import Artifact, CellError, CellResult, Status
 
 _DISPLAYS_TEXT_BYTES = 32 << 10
 _LISTED_FILES = 30
@@ -25,7 +25,9 @@ def result_of(finished: CellFinished) -> CellResult:
         stdout=_stream(finished, "stdout"),
         stderr=_stream(finished, "stderr"),
         value=values[-1].get("text/plain") if values else None,
+        table=finished.table,
         error=finished.error,
+        hint=finished.hint,
         displays=[output["data"] for output in finished.outputs if _is_display(output)],
         artifacts=[
             Artifact(name=f.name, size=f.size, sha256=f.sha256, media_type=f.media_type)
@@ -38,13 +40,41 @@ def result_of(finished: CellFinished) -> CellResult:
     )
 
 
-def describe(
+def add_text(
     finished: CellFinished,
     *,
     inputs: Collection[str],
     packages: Mapping[str, str],
     started: bool = True,
-) -> str:
+) -> None:
+    """Set the hint, and the text for a model."""
+    if finished.error and finished.status == "error" and not finished.stopped:
+        hint = hint_for(finished.error, inputs, packages)
+        finished.hint = clean_text(hint, 1000) if hint else None
+    finished.text = _describe(finished, started)
+
+
+def remarks_on(result: CellResult) -> list[str]:
+    """What `text` adds to a cell's own output, for protocols that show that output by itself."""
+    remarks = list(statuses.verdict(result.status, result.variables))
+    remarks += (f"Notice: {notice.message}" for notice in result.notices)
+    return [*remarks, f"Hint: {result.hint}"] if result.hint else remarks
+
+
+def error_of(result: CellResult) -> CellError:
+    """For protocols in which any status but `ok` must be an error."""
+    name = result.status.title().replace("_", "")
+    return result.error or CellError(name=name, message="The cell has not run.")
+
+
+def traceback_of(status: Status, error: CellError) -> list[str]:
+    """Lines that name the error. After a stop, the kernel's say only where the cell was."""
+    lines = error.traceback.split("\n") if error.traceback else []
+    whole = status == "error" and error.name in error.traceback
+    return lines if whole else [*lines, f"{error.name}: {error.message}"]
+
+
+def _describe(finished: CellFinished, started: bool) -> str:
     """What the gateway has to say comes before anything that the cell wrote."""
     error = finished.error
     explained = bool(finished.stopped) or finished.status not in ("ok", "error")
@@ -69,8 +99,8 @@ def describe(
     ]
     parts += [_listed("Files saved in /outputs", files), _listed("Files deleted", finished.deleted)]
     parts += [f"Notice: {notice.message}" for notice in finished.notices]
-    if error and not explained and (hint := hint_for(error, inputs, packages)):
-        parts.append(f"Hint: {clean_text(hint, 1000)}")
+    if finished.hint:
+        parts.append(f"Hint: {finished.hint}")
     nothing = "The cell ran and showed nothing." if finished.status == "ok" else "The cell failed."
     return "\n".join(filter(None, parts)) or nothing
 

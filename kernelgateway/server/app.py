@@ -12,7 +12,7 @@ from tornado.web import Application
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.server import connections, jupyter, openapi, routes
+from kernelgateway.server import connections, e2b, jupyter, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import BaseHandler, NoSuchRoute
 from kernelgateway.server.hosts import Hosts
@@ -75,7 +75,7 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
 
 def _application(state: ServerState, kernels: jupyter.Kernels) -> Application:
     return Application(
-        [*routes.rules(), *jupyter.routes(kernels)],
+        [*routes.rules(), *jupyter.routes(kernels), *e2b.routes()],
         default_handler_class=NoSuchRoute,
         log_function=BaseHandler.log_request,
         openapi=openapi.document,

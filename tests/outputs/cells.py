@@ -11,7 +11,7 @@ from PIL import Image
 
 from kernelgateway.events import CellFinished
 from kernelgateway.outputs.collector import Collector
-from kernelgateway.outputs.result import describe, result_of
+from kernelgateway.outputs.result import add_text, result_of
 from kernelgateway.settings.profile import Profile
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,7 +47,7 @@ class Cell(Collector):
         collected = self.finish()
         status = "error" if collected.error else "ok"
         finished = CellFinished(cell="c", status=status, variables="kept", **vars(collected))
-        finished.text = describe(finished, inputs=(), packages={})
+        add_text(finished, inputs=(), packages={})
         self.outputs, self.cleared, self.removed = (
             finished.outputs,
             finished.cleared,

@@ -6,7 +6,7 @@ import pytest
 
 from kernelgateway.conversation.stops import explain
 from kernelgateway.events import CellFinished, Scan, StoredFile
-from kernelgateway.outputs.result import describe, result_of
+from kernelgateway.outputs.result import add_text, result_of
 from kernelgateway.results import CellError
 from kernelgateway.settings.gateway import Settings
 from tests.outputs.cells import Cell, encoded, picture
@@ -21,9 +21,9 @@ def finished(status="ok", variables="kept", **fields):
 
 def text_of(*arguments, **fields):
     packages = {"pandas": "3", "six": "1"}
-    return describe(
-        finished(*arguments, **fields), inputs=["一月.csv", "sales.csv"], packages=packages
-    )
+    cell = finished(*arguments, **fields)
+    add_text(cell, inputs=["一月.csv", "sales.csv"], packages=packages)
+    return cell.text
 
 
 def test_text_follows_the_order_of_the_output_and_adds_nothing_to_a_print():
@@ -113,7 +113,7 @@ def test_an_error_is_named_once():
 
 
 def test_the_manuals_examples_hold():
-    settings, printed, shown, stopped = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+    settings, printed, shown, stopped = re.findall(r"```(?:toml|text)\n(.*?)```", PAGE, re.DOTALL)
     profile = Settings.model_validate(tomllib.loads(settings)).profiles["default"]
     assert Cell(redact=profile.redact).print(printed).end().text + "\n" == shown
     status, error = explain("wall_seconds", profile.limits)

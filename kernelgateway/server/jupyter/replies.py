@@ -1,7 +1,8 @@
 """What a result or a refusal looks like in the kernel protocol. No I/O."""
 
-from kernelgateway import __version__, statuses
+from kernelgateway import __version__
 from kernelgateway.errors import Refusal
+from kernelgateway.outputs.result import error_of, remarks_on, traceback_of
 from kernelgateway.results import CellError, CellResult, Notice
 from kernelgateway.server.jupyter.fitting import Fitter
 from kernelgateway.server.jupyter.messages import PROTOCOL, Debug, Json
@@ -68,8 +69,7 @@ def ending(result: CellResult, conversation: str, fitter: Fitter) -> tuple[Json 
             f"smaller, or GET /v1/conversations/{conversation}/cells/{result.id}."
         )
         notices.append(Notice(code="frame_too_large", message=message))
-    remarks = list(statuses.verdict(result.status, result.variables))
-    remarks += (f"Notice: {notice.message}" for notice in notices)
+    remarks = remarks_on(result.model_copy(update={"notices": notices}))
     metadata = {
         "cell": result.id,
         "status": result.status,
@@ -77,9 +77,7 @@ def ending(result: CellResult, conversation: str, fitter: Fitter) -> tuple[Json 
         "notices": [notice.code for notice in notices],
     }
     if error:
-        last = result.text.rpartition("\n")[2]
-        hinted = last.startswith("Hint: ") and last not in error["traceback"]
-        error["traceback"] += [*remarks, *[last] * hinted]
+        error["traceback"] += remarks
     elif remarks and not result.stderr.endswith("\n") and result.stderr:
         remarks.insert(0, "")
     stderr = "" if error else "".join(f"{remark}\n" for remark in remarks)
@@ -87,14 +85,13 @@ def ending(result: CellResult, conversation: str, fitter: Fitter) -> tuple[Json 
 
 
 def _error(result: CellResult, fitter: Fitter) -> Json:
-    error = result.error or CellError(
-        name=result.status.title().replace("_", ""), message="The cell has not run."
+    whole = error_of(result)
+    error = CellError(
+        name=whole.name,
+        message=fitter.text(whole.message, "the error"),
+        traceback=fitter.text(whole.traceback, "the error"),
     )
-    content = failure(error.name, fitter.text(error.message, "the error"))
-    lines = fitter.text(error.traceback, "the error").split("\n") if error.traceback else []
-    # When the gateway stopped the cell, the traceback says only where it was.
-    whole = result.status == "error" and error.name in error.traceback
-    return content | {"traceback": lines if whole else [*lines, *content["traceback"]]}
+    return failure(error.name, error.message) | {"traceback": traceback_of(result.status, error)}
 
 
 def completion(reply: Json, code: str) -> Json | None:
