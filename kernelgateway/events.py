@@ -114,7 +114,10 @@ class Scan(BaseModel):
 
 
 class InputAdded(BaseModel):
-    """`replaces` names an artifact that is removed, because the input is shown at its path."""
+    """`replaces` names an artifact that is removed, because the input is shown at its path.
+
+    `previous_sha256` is the last other content that an input of this name had.
+    """
 
     type: Literal["input_added"] = "input_added"
     caller: str
@@ -124,6 +127,7 @@ class InputAdded(BaseModel):
     scan: Scan
     summary: dict[str, Any] | None
     replaces: str | None = None
+    previous_sha256: str | None = None
 
 
 class InputRefused(BaseModel):

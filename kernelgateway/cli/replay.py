@@ -39,9 +39,9 @@ from kernelgateway.settings.broker import Tool
 @click.option(
     "--input",
     "inputs",
-    metavar="[NAME=]FILE",
+    metavar="[NAME=]PATH",
     multiple=True,
-    help="A file in place of the recorded input of its name, or of NAME. Repeatable.",
+    help="A file or a folder in place of the recorded one of its name, or of NAME. Repeatable.",
 )
 @click.option(
     "--out",

@@ -13,6 +13,7 @@ _LISTED_COLUMNS = 60
 _LISTED_REMARKS = 5
 # The description goes to the model with every turn, so only so much of it is about tables.
 _TABLES_CHARACTERS = 8000
+_IMPORT = "from kernelgateway_ipython.tables import"
 
 
 def describe_tool(profile: ProfileInfo, inputs: Sequence[Input]) -> str:
@@ -75,9 +76,15 @@ def describe_inputs(inputs: Sequence[Input]) -> Iterator[str]:
         yield text
     if left_out:
         yield (
-            f"Tables that are not described here: {left_out}. For the columns of one, call "
-            "kernelgateway_ipython.tables.summarize(path)."
+            f"Tables that are not described here: {left_out}. For the columns of one: "
+            f"{_IMPORT} summarize; summarize(path)"
         )
+    if any(_has_choices(file.summary or {}) for file in inputs):
+        yield f"To set what a note asks for: {_IMPORT} read_table; read_table(path, option=value)"
+
+
+def _has_choices(summary: Mapping[str, Any]) -> bool:
+    return bool(summary.get("ambiguities")) or "other_sheets" in summary.get("features", ())
 
 
 def _table(path: str, summary: Mapping[str, Any], first_with: Mapping[str, str]) -> tuple[str, str]:

@@ -50,6 +50,9 @@ class Inputs:
             except Unavailable as error:  # the next cell tries again to place it
                 summary = {"error": f"No summary. {error.message}"}
             added = InputAdded.model_validate({**facts, "scan": verdict, "summary": summary})
+            if old := self._added.get(name):
+                # The same bytes again may be a retry, whose reply must say what the first did.
+                added.previous_sha256 = old.previous_sha256 if old.sha256 == sha256 else old.sha256
             if name.startswith(HOME_INPUTS) and name.removeprefix(HOME_INPUTS) in workspace.files:
                 added.replaces = name.removeprefix(HOME_INPUTS)
             await self._journal.write(added)

@@ -144,6 +144,11 @@ def test_a_folder_is_uploaded_under_its_name_without_what_is_hidden(client, year
         read = re.search("read it with: (.*q2/apr.*)", description)[1]
         assert talk.run(f"import pandas as pd; float({read}.amount.sum())").value == "1.5"
 
+        talk.upload(b"k,n\na,10\nb,20\nc,5\nRazem,35\n", "t.csv")
+        advice = re.search("To set what a note asks for: (.*)", talk.tool_description())[1]
+        code = advice.replace("path, option=value", "'/inputs/t.csv', totals_rows='skip'")
+        assert talk.run(f"{code}.n.sum().item()").value == "35"
+
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
