@@ -78,7 +78,7 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
     """
     settings = load_settings(config, {"backend": backend})
     given = options.chosen_profile(settings, profile)
-    same = given.model_dump(include={"requirements", "image", "runtime"})
+    same = given.model_dump(include={"requirements", "extra_packages", "image", "runtime"})
     profiles = {
         name: Profile(limits=Limits.model_validate(limits), pool=0, **same)
         for name, limits in _LIMITS.items()

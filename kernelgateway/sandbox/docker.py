@@ -105,7 +105,7 @@ class DockerBackend(Backend):
         self._engine = _Engine(client)
         self._labels = {OWNER_LABEL: owner}
         self._progress = progress
-        self._images: dict[Path | None, str] = {}
+        self._images: dict[tuple[Path | None, tuple[str, ...]], str] = {}
         self._rebuilds = Rebuilds()
         self._info: dict[str, Any] = {}
         self._podman = False
@@ -144,13 +144,17 @@ class DockerBackend(Backend):
             message = f"The Docker engine has no runtime {profile.runtime!r}. It has: {known}."
             raise Unavailable("backend_unavailable", message)
         if profile.image is None:
-            self._images[profile.requirements] = await self._engine.run(
-                ensure_docker_image, self._engine.client, profile.requirements, self._progress
+            self._images[profile.requirements, profile.extra_packages] = await self._engine.run(
+                ensure_docker_image,
+                self._engine.client,
+                profile.requirements,
+                self._progress,
+                profile.extra_packages,
             )
 
     async def start(self, profile: Profile) -> Sandbox:
         id = secrets.token_hex(8)
-        image = profile.image or self._images[profile.requirements]
+        image = profile.image or self._images[profile.requirements, profile.extra_packages]
         runtime = profile.runtime or self._info["DefaultRuntime"]
         gvisor = "runsc" in runtime + self._info["Runtimes"][runtime].get("path", "")
         try:

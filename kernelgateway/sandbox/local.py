@@ -109,7 +109,7 @@ class LocalBackend(Backend):
 
     def _rootfs(self, profile: Profile) -> Path:
         if profile.image is None:
-            return ensure_image(profile.requirements, self._progress)
+            return ensure_image(profile.requirements, self._progress, profile.extra_packages)
         if not Path(profile.image, ".host").is_dir():
             message = f"For the local backend, image must be a built folder: {profile.image}"
             raise Unavailable("image_unavailable", message)
@@ -153,7 +153,7 @@ class LocalBackend(Backend):
 
 
 def _image_key(profile: Profile) -> str:
-    return str(profile.image or profile.requirements)
+    return str(profile.image or (profile.requirements, profile.extra_packages))
 
 
 def _no_cgroup() -> Unavailable:

@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import ByteSize, Field, FilePath, PositiveFloat, PositiveInt, model_validator
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import (
+    AfterValidator,
+    ByteSize,
+    Field,
+    FilePath,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from kernelgateway.settings.broker import Egress, Tool
 from kernelgateway.settings.files import DEFAULT_ARTIFACT_TYPES
@@ -15,6 +24,20 @@ MIB = 1 << 20
 
 # A number of bytes, or text such as "512MiB".
 Size = Annotated[ByteSize, Field(gt=0, le=1 << 50)]
+
+
+def _package(text: str) -> str:
+    """In a form without spaces, which can never be read as an option or a path."""
+    try:
+        wanted = Requirement(text)
+    except InvalidRequirement:
+        wanted = None
+    if wanted is None or wanted.url or wanted.marker:
+        raise ValueError(
+            'write a name and perhaps a version, such as "holidays" or "holidays==0.60"; '
+            "for a URL, a file or a marker use requirements"
+        )
+    return str(wanted)
 
 
 class Limits(Section):
@@ -56,6 +79,8 @@ class Profile(Section):
     # Another image: one built from these requirements, or one that is ready.
     requirements: FilePath | None = None
     image: str | None = None
+    # Added to the default packages, or to those of `requirements`.
+    extra_packages: tuple[Annotated[str, AfterValidator(_package)], ...] = ()
     runtime: str | None = None
     pool: int = Field(4, ge=0)
 
@@ -76,4 +101,9 @@ class Profile(Section):
             raise ValueError("allow_shell needs allow_processes")
         if self.requirements and self.image:
             raise ValueError("give requirements or image, not both")
+        if self.extra_packages and self.image:
+            raise ValueError(
+                "a ready image cannot take extra_packages: build them into it, with the "
+                "Dockerfile's EXTRA_PACKAGES"
+            )
         return self
