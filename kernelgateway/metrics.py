@@ -1,8 +1,11 @@
 """What Prometheus can read. No label holds a tenant, a name or anything that a cell wrote."""
 
+from collections.abc import Iterable
+
 from prometheus_client import Counter, Gauge, Histogram
 
 from kernelgateway.events import CellFinished
+from kernelgateway.packages import WELL_KNOWN_MODULES
 
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
 _BYTES = tuple(mebibytes << 20 for mebibytes in (128, 192, 256, 384, 512, 1024, 2048, 4096))
@@ -17,6 +20,9 @@ MEMORY_BYTES = Histogram(
 )
 NOTICES = Counter("kernelgateway_notices", "All that was cut, removed or refused.", ["code"])
 DENIALS = Counter("kernelgateway_denials", "Cells and broker calls that were denied.", ["rule"])
+MISSING_IMPORTS = Counter(
+    "kernelgateway_missing_imports", "Modules that cells looked for in vain.", ["module"]
+)
 SANDBOXES = Gauge("kernelgateway_sandboxes", "Live sandboxes, warm and starting ones included.")
 WARM = Gauge("kernelgateway_pool_sandboxes", "Warm sandboxes that wait.", ["profile"])
 STARTS = Counter("kernelgateway_sandbox_starts", "Starts of sandboxes.", ["profile", "outcome"])
@@ -30,3 +36,9 @@ def count_cell(profile: str, finished: CellFinished, seconds: float) -> None:
         MEMORY_BYTES.labels(profile).observe(finished.usage.peak_memory_bytes)
     for notice in finished.notices:
         NOTICES.labels(notice.code).inc()
+
+
+def count_missing_imports(modules: Iterable[str]) -> None:
+    """A cell chooses the names, so only those on a fixed list become labels."""
+    for module in modules:
+        MISSING_IMPORTS.labels(module if module in WELL_KNOWN_MODULES else "other").inc()

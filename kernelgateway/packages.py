@@ -98,7 +98,7 @@ def worth_using(packages: Mapping[str, str]) -> list[str]:
 
 def main_packages(packages: Mapping[str, str]) -> list[str]:
     """A short list of an image's packages, the most useful first."""
-    names = {canonicalize_name(package): package for package in packages}
+    names = {str(canonicalize_name(package)): package for package in packages}
     return [names[name] for name in _MAIN if name in names] or sorted(packages)[: len(_MAIN)]
 
 

@@ -76,7 +76,8 @@ _ADVICE: dict[Status, str] = {
     "timeout": "Do less in one cell, or find a faster way.",
     "cpu_limit": "Do less in one cell, or find a faster way.",
     "out_of_memory": "Read fewer columns, use smaller types, or work in chunks.",
-    "artifact_limit": "Narrow the request, so that it makes fewer or smaller files.",
+    "artifact_limit": "Narrow the request, so that it makes fewer or smaller files. To deliver "
+    "many files, build them in /tmp and save only their zip in /outputs.",
 }
 
 

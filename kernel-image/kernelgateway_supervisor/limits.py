@@ -24,3 +24,5 @@ class SandboxLimits:
     displays: int
     call_bytes: int
     has_tools: bool
+    # The most text that a cell can print, or give as its value, without a cut.
+    shown_bytes: int

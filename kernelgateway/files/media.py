@@ -46,7 +46,7 @@ _SIGNATURES = [
         (rb"\xff\xff\xff\xff..\x00\x00\x10\x00\x00\x00", "application/vnd.apache.arrow.stream"),
         (rb"ORC[\x00-\x1f]", "application/vnd.apache.orc"),
         (rb"Obj\x01", "application/avro"),
-        (rb".{8}DUCK.\x00{7}", "application/vnd.duckdb"),
+        (rb".{8}DUCK..\x00{6}", "application/vnd.duckdb"),
         (rb"CDF[\x01\x02\x05]", "application/x-netcdf"),
         (rb"MATLAB \d\.\d MAT-file", "application/x-matlab-data"),
         (rb"<stata_dta>|[\x71-\x73][\x01\x02]\x01\x00", "application/x-stata-dta"),

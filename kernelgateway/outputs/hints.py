@@ -20,8 +20,6 @@ _NO_LATEX = "There is no LaTeX here. Set plt.rcParams['text.usetex'] = False: $.
 # What the sandbox's filter refuses has only errno 1 to show, so the last frame must tell.
 _FILTERED = [
     (re.compile("socket"), _NO_ROUTE),
-    (re.compile("usetex|texmanager"), _NO_LATEX),
-    (re.compile("(?i)ffmpeg"), _NO_VIDEO),
     (
         re.compile("fork|subprocess|multiprocessing"),
         "The sandbox starts no other processes. Use threads, or plain loops.",
@@ -31,6 +29,7 @@ _FILTERED = [
 _HINTS = [
     (re.compile(pattern), hint)
     for pattern, hint in [
+        (r"tex\.cache|latex could not be found|process string with tex", _NO_LATEX),
         (
             r"Read-only file system|^PermissionError.*'/inputs",
             "Write files under /outputs, the working folder, or /tmp. /inputs is read-only.",
@@ -60,9 +59,12 @@ _HINTS = [
             "Use fewer threads at once, such as `with ThreadPoolExecutor(8)`, and shut down the "
             "pools that are left.",
         ),
+        (
+            r"^NameError: name '__file__'",
+            "A cell is no file. Uploads are in /inputs, and files for the user go in /outputs.",
+        ),
         (r"Cannot save file into a non-existent directory", _WHERE_TO_SAVE),
         (r"unknown file extension: \.(?:mp4|m4v|mov|avi|mkv|webm)|MovieWriter", _NO_VIDEO),
-        (r"(?i)latex could not be found|process string with tex", _NO_LATEX),
         (
             r"(?i)kaleido",
             "Plotly cannot draw pictures here. Use matplotlib, or save the figure with write_html.",
@@ -97,14 +99,13 @@ _HINTS = [
             "UnicodeCIDFont('STSong-Light'), 'HeiseiMin-W3' or 'HYSMyeongJo-Medium'.",
         ),
         (
-            r"(?s)(?:Catalog|IO|Missing Extension|Extension Autoloading) Error.*[Ee]xtension",
+            r"duckdb_extension|exists in the \w+ extension",
             "DuckDB cannot load extensions here. Read the file with pandas, and query the frame "
             "by its name.",
         ),
     ]
 ]
-# As Python names a missing module, and as pandas names an optional dependency.
-_MODULE = re.compile(r"""(?:No module named|optional dependency|Import|install) ['`]?(\w+)""")
+_MODULE = re.compile(r"(?:No module named|requires) '(\w+)")
 _MISSING_PATH = re.compile(
     r"""(?:directory|found): ['"]?(.+?)['"]?$|^(?:File )?(.+) (?:does )?not"""
 )
@@ -118,16 +119,18 @@ def hint_for(error: CellError, inputs: Collection[str], packages: Mapping[str, s
     if error.name == "FileNotFoundError":
         return _missing_file(message, inputs)
     if error.name == "ModuleNotFoundError" or (
-        error.name == "ImportError" and "install" in message
+        error.name == "ImportError" and "import name" not in message
     ):
-        return _missing_module(message, packages)
-    if error.name == "KeyError" and message.lstrip("-").isdecimal() and "pandas" in error.traceback:
-        return "A number in [] is a label. For a position, use .iloc."
+        # The traceback names the cause too, where a library has wrapped it.
+        return _missing_module(f"{message}\n{error.traceback}", packages)
     if error.name == "KeyError" and "pandas" in error.traceback:
-        return "No such column or label. Check `df.columns` for spelling, case and spaces."
+        hint = "No such column or label. Check `df.columns` for spelling, case and spaces."
+        return f"{hint} For a position, use .iloc." if message.lstrip("-").isdecimal() else hint
     if error.name == "SyntaxError" and "```" in error.traceback:
         return "Send the code without Markdown fences."
     if error.name == "PermissionError" and message == "[Errno 1] Operation not permitted":
+        if "ffmpeg" in error.traceback.lower():
+            return _NO_VIDEO
         frame = "\n".join(error.traceback.splitlines()[-3:])
         return next((hint for pattern, hint in _FILTERED if pattern.search(frame)), None)
     return next((hint for pattern, hint in _HINTS if pattern.search(text)), None)
@@ -141,8 +144,10 @@ def _missing_file(message: str, inputs: Collection[str]) -> str | None:
     if meant := [each for each in meant if each == path] or meant:
         paths = " or ".join(repr(f"/inputs/{each}") for each in meant[:_LISTED])
         return f"That file is an input: open it as {paths}."
-    if path in ("latex", "kpsewhich", "luatex", "ffmpeg"):
-        return _NO_VIDEO if path == "ffmpeg" else _NO_LATEX
+    if path.startswith(("/proc/", "/sys/")):
+        return "The host is hidden. psutil.virtual_memory() gives the sandbox's memory."
+    if path == "ffmpeg":
+        return _NO_VIDEO
     # The error does not tell a file that was to be read from one that was to be written.
     hints = [_WHERE_TO_SAVE] if "/" in path and not path.startswith("/inputs") else []
     if inputs or path.startswith("/inputs"):
@@ -159,8 +164,8 @@ def _uploads(name: str, inputs: Collection[str]) -> str:
     return f"Uploaded files: {', '.join(repr('/inputs/' + name) for name in names)}{more}."
 
 
-def _missing_module(message: str, packages: Mapping[str, str]) -> str:
-    advice = instead_of(_MODULE.findall(message), packages)
+def _missing_module(error: str, packages: Mapping[str, str]) -> str:
+    advice = instead_of(_MODULE.findall(error), packages)
     if not advice and packages:
         advice = [f"Installed packages include {', '.join(main_packages(packages))}."]
     return " ".join(["Packages cannot be installed from a cell.", *advice])

@@ -37,6 +37,7 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
         displays=limits.displays,
         call_bytes=broker.max_request_bytes + _CALL_HEADER_BYTES,
         has_tools=bool(profile.tools),
+        shown_bytes=min(limits.stdout_bytes, limits.value_bytes),
     )
     unanswered = broker.refusal("The cell that made this call has ended.").header
     return SupervisorClient(sandbox, sandbox_limits, unanswered)

@@ -9,6 +9,8 @@ from typing import Any, cast
 import zmq
 from jupyter_client.session import Session
 
+from kernelgateway import metrics
+from kernelgateway.outputs import remarks
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.relay.link import Link
 from kernelgateway.relay.tunnel import Tunnel
@@ -157,6 +159,10 @@ class Kernel:
         request = self._request
         if request and parent == request.id and request.reply is None:
             request.reply, request.report = json_object(content), json_object(metadata)
+            remarked = request.report.get("remarks")
+            for notice in remarks.notices_for(remarked):
+                request.output.notice(notice.code, notice.message)
+            metrics.count_missing_imports(remarks.details_of(remarked, "missing_module"))
             self.can_be_copied = request.report.get("can_be_copied") is True
             self._link.changed()
 

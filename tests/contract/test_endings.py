@@ -115,7 +115,7 @@ async def test_a_death_without_evidence_is_a_crash(talk, code, told, after_a_kil
     assert told in result.text
 
 
-@pytest.mark.parametrize("code", ["exit()", "quit()", "sys.exit(3)", "raise SystemExit"])
+@pytest.mark.parametrize("code", ["exit()", "quit()", "sys.exit(3)", "raise SystemExit(1)"])
 async def test_exit_is_this_cells_error(talk, code):
     result = await talk.run(f"{code}; print('x')")
     assert (result.status, result.error.name, result.stdout) == ("error", "SystemExit", "")

@@ -41,7 +41,8 @@ async def test_files_count_toward_memory(talk):
 
 async def test_threads_are_limited(tight, after_a_kill):
     result = await tight.run(
-        "while True: threading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+        # `threading` refuses before the limit is reached, and this goes around it.
+        "import _thread\nwhile True: _thread.start_new_thread(time.sleep, (99,))"
     )
     assert (result.status, result.error.name) == ("error", "TaskLimitError")
     assert result.variables == after_a_kill

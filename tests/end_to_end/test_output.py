@@ -39,14 +39,14 @@ def picture(format, side=8):
 
 def test_other_types_go_from_displays_updates_and_metadata_and_leave_their_hash(chat):
     events, result = chat.stream(
-        f"rich = dict.fromkeys({REMOVED}, 'mark' + 'up')\n"
+        f"rich = dict.fromkeys({REMOVED}, 'hid' + 'ing')\n"
         "shown = display({'text/plain': 'a', **rich}, raw=True, metadata=rich, display_id=True)\n"
         "shown.update({'text/plain': 'b', **rich}, raw=True, metadata=rich)"
     )
     assert (result.displays, codes(result)) == ([{"text/plain": "b"}], ["output_removed"])
     assert [event["msg_type"] for event in events] == ["display_data", "update_display_data"]
-    assert "markup" not in json.dumps(events) + result.model_dump_json() + chat.notebook()
-    facts = {"size": 6, "sha256": hashlib.sha256(b"markup").hexdigest()}
+    assert "hiding" not in json.dumps(events) + result.model_dump_json() + chat.notebook()
+    facts = {"size": 6, "sha256": hashlib.sha256(b"hiding").hexdigest()}
     (finished,) = chat.recorded("cell_finished", result)
     assert finished["removed"] == [{"media_type": kind, **facts} for kind in REMOVED] * 2
 

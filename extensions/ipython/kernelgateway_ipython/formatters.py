@@ -49,9 +49,14 @@ class _Text(HTMLParser):
 
 
 class Formatter(DisplayFormatter):
-    """`depth` tells the shell that an error comes from a formatter, not from the cell."""
+    """`depth` tells the shell that an error comes from a formatter, not from the cell.
+
+    While `drawing` is set the error is the cell's all the same: a figure without its picture is
+    work that was not done.
+    """
 
     depth = 0
+    drawing = False
 
     def _active_types_default(self) -> list[str]:
         return _KEPT
@@ -63,16 +68,22 @@ class Formatter(DisplayFormatter):
             # The source goes along, so that the gateway records what it removes.
             return {"text/plain": _text_form(media_type, obj.data), media_type: obj.data}, {}
         self.depth += 1
+        was_drawing, self.drawing = self.drawing, _is_figure(obj)
         try:
             data, metadata = super().format(obj, include or _KEPT, exclude)
         finally:
             self.depth -= 1
+            self.drawing = was_drawing
         inherits_repr = not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1])
         if data.keys() == {"text/plain"} and inherits_repr:
             removed = [kind for method, kind in _RICH_METHODS.items() if hasattr(type(obj), method)]
             if removed:
                 metadata["kernelgateway"] = {"removed": removed}
         return data, metadata
+
+
+def _is_figure(obj: object) -> bool:
+    return hasattr(type(obj), "savefig") or type(obj).__module__.startswith("seaborn.")
 
 
 def _text_form(media_type: str, source: str) -> str:

@@ -31,7 +31,9 @@ from kernelgateway_ipython import (
     environment,
     input_links,
     libraries,
+    machine,
     messages,
+    remarks,
     tools,
 )
 from kernelgateway_ipython.publisher import Publisher
@@ -63,6 +65,7 @@ class SandboxKernel(IPythonKernel):
 
     def serve(self, connections: Connections, limits: "SandboxLimits") -> NoReturn:
         self._stdio = Stdio()
+        machine.set_limits(limits)
         self._opened: set[str] = set()
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
@@ -113,7 +116,7 @@ class SandboxKernel(IPythonKernel):
             _wind_down()
         report = {"opened": sorted(self._opened)[:100], "threads": _working_threads()}
         if request.kind == "execute_request":
-            report |= self._namespace.changes()
+            report |= {**self._namespace.changes(), "remarks": remarks.take()}
         return reply, report
 
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:

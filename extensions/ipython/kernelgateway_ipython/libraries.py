@@ -5,17 +5,19 @@ import itertools
 import os
 import random
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 from IPython.core.pylabtools import print_figure
 from IPython.display import display
 
+from kernelgateway_ipython import databases, fonts, frames, machine, remarks
 from kernelgateway_ipython.imports import when_imported
 from kernelgateway_ipython.shell import Shell
 
 _INLINE = "module://matplotlib_inline.backend_inline"
-_LISTED_COLUMNS = 100
+_OLD_FPDF = r'Substituting font|The parameter "(ln|txt|dest)"|"(uni|dest)" parameter'
 
 # Each fills caches and finishes lazy imports that the first real cell would wait for.
 _WARM_UPS = {
@@ -38,19 +40,27 @@ _REHEARSAL = """import io, pandas as pd; pd.read_csv(io.StringIO("a,b\\nx,1")).b
 
 def prepare(shell: Shell) -> None:
     os.environ["MPLBACKEND"] = _INLINE
-    when_imported("pandas", lambda pandas: _adjust_pandas(pandas, shell))
+    machine.prepare()
+    databases.prepare()
+    fonts.prepare()
+    when_imported("pandas", lambda pandas: frames.adjust(pandas, shell))
     when_imported("matplotlib.pyplot", lambda pyplot: _adjust_pyplot(pyplot, shell))
     when_imported("plotly.basedatatypes", _adjust_plotly_figures)
     when_imported("plotly.io", lambda io: setattr(io, "show", _show_plotly))
     # Its monitor thread would outlive every cell that shows a progress bar.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
     when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
+    # FPDF's older spellings still work, and each line that uses one would get a warning.
+    when_imported(
+        "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
+    )
     for library, code in _WARM_UPS.items():
         if importlib.util.find_spec(library):
             _run_without_a_trace(shell, code)
-    if fonts := sys.modules.get("matplotlib.font_manager"):
+    if font_manager := sys.modules.get("matplotlib.font_manager"):
         # Each cached font holds a descriptor, whose number would mean another file after a fork.
-        fonts._get_font.cache_clear()
+        font_manager._get_font.cache_clear()
+    sys.meta_path.append(remarks.MissingModules())
 
 
 def rehearse(shell: Shell) -> None:
@@ -72,29 +82,6 @@ def seed(value: int) -> None:
     random.seed(value)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(value)
-
-
-def _adjust_pandas(pandas: Any, shell: Shell) -> None:
-    pandas.options.display.max_columns = 20
-    pandas.options.display.width = 200
-    pandas.options.display.show_dimensions = "truncate"
-    plain = shell.display_formatter.formatters["text/plain"]
-    plain.for_type(pandas.DataFrame, _show_frame)
-    plain.for_type_by_name("pandas.io.formats.style", "Styler", _show_styler)
-
-
-def _show_frame(frame: Any, printer: Any, cycle: bool) -> None:
-    rows, columns = frame.shape
-    size = f"[{rows} rows x {columns} columns]"
-    text = f"{repr(frame).removesuffix(size).rstrip()}\n\n{size}"
-    if columns > (sys.modules["pandas"].options.display.max_columns or columns):
-        more = f", and {columns - _LISTED_COLUMNS} more" if columns > _LISTED_COLUMNS else ""
-        text += f"\nColumns: {', '.join(map(str, frame.columns[:_LISTED_COLUMNS]))}{more}"
-    printer.text(text)
-
-
-def _show_styler(styler: Any, printer: Any, cycle: bool) -> None:
-    _show_frame(styler.data, printer, cycle)
 
 
 def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:

@@ -2,19 +2,23 @@
 
 import builtins
 import contextlib
+import contextvars
 import hashlib
 import re
 import sys
 import traceback
+from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from ipykernel.compiler import XCachingCompiler
 from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.inputtransformer2 import TransformerManager
-from traitlets import Instance, Type
+from traitlets import Callable, Instance, Type
 
+from kernelgateway_ipython import remarks
 from kernelgateway_ipython.formatters import Formatter
 from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.tracebacks import CELL_PREFIX, error_content
@@ -78,7 +82,22 @@ class _Displays(DisplayPublisher):
 
 
 def _exit(code: object = None) -> NoReturn:
-    raise SystemExit(code)
+    """With no status, `exit()` asks a notebook to end its kernel, and that is refused."""
+    raise SystemExit("a cell cannot end its kernel" if code is None else code)
+
+
+def _is_success(ending: SystemExit) -> bool:
+    return ending.code is None or (isinstance(ending.code, int) and ending.code == 0)
+
+
+def _run_keeping_context(cell: Coroutine[Any, Any, Any]) -> Any:
+    """A task runs in a copy of the context, where settings such as decimal's would be lost."""
+    loop, context = get_asyncio_loop(), contextvars.copy_context()
+    try:
+        return loop.run_until_complete(loop.create_task(cell, context=context))
+    finally:
+        for variable, value in context.items():
+            variable.set(value)
 
 
 class Shell(ZMQInteractiveShell):
@@ -86,6 +105,7 @@ class Shell(ZMQInteractiveShell):
     display_pub_class = Type(_Displays)  # type: ignore[assignment]
 
     input_transformer_manager = Instance(_Transformer, ())
+    loop_runner = Callable(_run_keeping_context)
 
     configurables: list[Any]
     display_formatter: Formatter
@@ -106,7 +126,11 @@ class Shell(ZMQInteractiveShell):
         cell_files.clear()
         result = self.run_cell(code)
         failure = result.error_before_exec or result.error_in_exec
-        if failure is not None and self.error is None:
+        remarks.note_missing_module(failure)
+        if isinstance(failure, SystemExit) and _is_success(failure):
+            remarks.add("exit")
+            self.error = None
+        elif failure is not None and self.error is None:
             self.error = error_content(failure, cell_files)
         if failure is not None:
             # They are in a cycle, and would hold their variables until some later collection.
@@ -145,7 +169,7 @@ class Shell(ZMQInteractiveShell):
             return
         content = error_content(error, cell_files)
         if self.display_formatter.depth:
-            if isinstance(error, KeyboardInterrupt):
+            if isinstance(error, KeyboardInterrupt) or self.display_formatter.drawing:
                 raise error
             self.formatter_error = content
             print("A formatter failed:", *content["traceback"], sep="\n", file=sys.stderr)

@@ -1,0 +1,85 @@
+"""A font that the image lacks is replaced by one that it has, and missing glyphs are one remark."""
+
+import functools
+import inspect
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kernelgateway_ipython import remarks
+from kernelgateway_ipython.imports import when_imported
+
+_FOLDER = "/usr/share/fonts/truetype"
+_FONT_FILE = re.compile(r"(?i)[^.]*|.*\.(?:ttf|ttc|otf)")
+_CJK = re.compile(
+    r"cjk|sim(?:hei|sun|kai|fang)|msyh|yahei|msjh|wqy|pingfang|heiti|songti|sourcehan|msgothic"
+    r"|meiryo|mincho|hiragino|ipa(?:ex)?[gm]|malgun|nanum|noto(?:sans|serif)(?:sc|tc|jp|kr)"
+)
+_BOLD = re.compile(r"bold|bd\.")
+_MONOSPACED = re.compile(r"mono|cour|consola|menlo")
+_SERIF = re.compile(r"(?<!sans)serif|times|georgia|cambria")
+
+
+def prepare() -> None:
+    when_imported("matplotlib.font_manager", _adjust_matplotlib)
+    when_imported("matplotlib._text_helpers", _adjust_glyph_warning)
+    when_imported("PIL.ImageFont", lambda fonts: _substitute(fonts, "truetype", "font"))
+    when_imported("fpdf.fpdf", lambda fpdf: _substitute(fpdf.FPDF, "add_font", "fname"))
+    when_imported("reportlab.pdfbase.ttfonts", _adjust_reportlab)
+
+
+def _adjust_matplotlib(font_manager: Any) -> None:
+    # It logs one line for each text that it draws in a fallback font.
+    font_manager._log.setLevel(logging.ERROR)
+    _substitute(font_manager.FontProperties, "set_file", "file")
+    _substitute(font_manager.FontManager, "addfont", "path")
+
+
+def _adjust_glyph_warning(text_helpers: Any) -> None:
+    text_helpers.warn_on_missing_glyph = lambda code, *_: remarks.add("missing_glyph", chr(code))
+
+
+def _adjust_reportlab(ttfonts: Any) -> None:
+    """It cannot read the CJK font. Boxes in its place would go unnoticed, and an error does not."""
+    _substitute(ttfonts, "TTFOpenFile", "fn", cjk=False)
+
+
+def _substitute(owner: Any, name: str, parameter: str, *, cjk: bool = True) -> None:
+    """Has a function that opens a font file take a stand-in for a file that does not exist."""
+    function: Callable[..., Any] = getattr(owner, name)
+    parameters = list(inspect.signature(function).parameters)
+    if parameter not in parameters:
+        return
+    place = parameters.index(parameter)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > place:
+            arguments = (*arguments[:place], _found(arguments[place], cjk), *arguments[place + 1 :])
+        elif parameter in options:
+            options[parameter] = _found(options[parameter], cjk)
+        return function(*arguments, **options)
+
+    setattr(owner, name, call)
+
+
+def _found(font: Any, cjk: bool) -> Any:
+    if not isinstance(font, str | os.PathLike) or os.path.exists(font):
+        return font
+    path = os.fsdecode(font)
+    name = os.path.basename(path)
+    # A mistake about one of the user's own fonts must show.
+    own = path.startswith(("/inputs/", "/outputs/")) or os.path.exists(f"/inputs/{name}")
+    if own or not _FONT_FILE.fullmatch(name):
+        return font
+    candidates = [f"dejavu/{name}", f"noto/{name}"]
+    plain = re.sub(r"[ _-]", "", name.lower())
+    if not _CJK.search(plain):
+        family = "SansMono" if _MONOSPACED.search(plain) else "Sans"
+        family = "Serif" if _SERIF.search(plain) else family
+        candidates.append(f"dejavu/DejaVu{family}{'-Bold' if _BOLD.search(plain) else ''}.ttf")
+    elif cjk:
+        candidates.append(f"noto/NotoSansCJKjp-{'Bold' if _BOLD.search(plain) else 'Regular'}.otf")
+    return next(filter(os.path.isfile, (f"{_FOLDER}/{one}" for one in candidates)), font)

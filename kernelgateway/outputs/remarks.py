@@ -1,0 +1,49 @@
+"""Notices for what a kernel remarked about a cell.
+
+A cell can forge its kernel's report. So the codes and the sentences are the gateway's, and a
+report gives only short details, which are quoted.
+"""
+
+from collections.abc import Iterator
+
+from kernelgateway.results import Notice
+
+_DETAILS = 10
+_DETAIL_CHARACTERS = 300
+_COPY = "changed nothing, because pandas made the change in a temporary copy."
+# Each remark's code, with its notice's code and message.
+_NOTICES = {
+    "exit": (
+        "exited",
+        "The code called exit with status 0. Whatever follows that call did not run.",
+    ),
+    "lost_inplace_call": ("no_effect", f"A call with inplace=True {_COPY} Write: {{}}"),
+    "lost_assignment": (
+        "no_effect",
+        f"{{}} {_COPY} Assign in one step: `df.loc[rows, column] = value`, or "
+        "`df[column] = df[column].method(...)`.",
+    ),
+    "file_in_tmp": (
+        "not_delivered",
+        "Files in /tmp do not reach the user: {}. Save under /outputs what the user should get.",
+    ),
+    "missing_glyph": (
+        "missing_glyphs",
+        "No font here has these characters, so a figure shows boxes for them: {}. Use words.",
+    ),
+}
+
+
+def details_of(remarks: object, code: str) -> list[str]:
+    given = remarks.get(code) if isinstance(remarks, dict) else None
+    details = given[:_DETAILS] if isinstance(given, list) else []
+    # A detail that was cut could end in half of a secret, which would not be masked.
+    return [one for one in details if isinstance(one, str) and len(one) <= _DETAIL_CHARACTERS]
+
+
+def notices_for(remarks: object) -> Iterator[Notice]:
+    """The messages still need cleaning, as all text from a sandbox does."""
+    for remark, (code, message) in _NOTICES.items():
+        if details := details_of(remarks, remark):
+            quoted = ", ".join(f"`{' '.join(detail.split())}`" for detail in details)
+            yield Notice(code=code, message=message.format(quoted))
