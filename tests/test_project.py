@@ -23,7 +23,7 @@ LAYERS = [
     "audit",
     "outputs",
     "files",
-    "metrics settings",
+    "description metrics settings",
     "events statuses",
     "results errors characters packages",
 ]

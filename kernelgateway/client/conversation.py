@@ -17,7 +17,6 @@ from typing import IO, Any, Self, Unpack
 import httpx
 
 from kernelgateway.client import replies
-from kernelgateway.client.description import describe_tool
 from kernelgateway.client.errors import BadReply, Unreachable, refusal_in_stream
 from kernelgateway.client.operations import Arguments, OperationName
 from kernelgateway.client.replies import (
@@ -32,6 +31,7 @@ from kernelgateway.client.replies import (
 )
 from kernelgateway.client.transfers import Upload, check_hash, place_in, receive, whole_file
 from kernelgateway.client.wire import Wire, body_of, events_of, segment
+from kernelgateway.description import describe_tool
 from kernelgateway.errors import Conflict, Invalid, Refusal
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.room import check_room

@@ -8,8 +8,7 @@ from typing import Any
 
 from kernelgateway.client.pictures import MOST_PIXELS, PICTURE_TYPES, Picture
 from kernelgateway.client.replies import Result
-
-TOOL_NAME = "execute_python"
+from kernelgateway.description import TOOL_NAME, tool_parameters
 
 
 def for_a_model(result: Result) -> tuple[str, list[Picture]]:
@@ -33,7 +32,7 @@ def failed(result: Result) -> bool:
 
 def anthropic_tool(description: str) -> Any:
     """For `tools` in Anthropic's Messages API."""
-    return {"name": TOOL_NAME, "description": description, "input_schema": _parameters()}
+    return {"name": TOOL_NAME, "description": description, "input_schema": tool_parameters()}
 
 
 def anthropic_results(results: Mapping[str, Result]) -> list[Any]:
@@ -89,14 +88,5 @@ def _each(results: Mapping[str, Result]) -> Iterator[tuple[str, Result, str, lis
 
 
 def _function(description: str) -> dict[str, Any]:
-    parameters = _parameters()
+    parameters = tool_parameters()
     return {"name": TOOL_NAME, "description": description, "parameters": parameters, "strict": True}
-
-
-def _parameters() -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": {"code": {"type": "string", "description": "The Python code of one cell."}},
-        "required": ["code"],
-        "additionalProperties": False,
-    }

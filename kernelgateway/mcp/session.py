@@ -24,8 +24,7 @@ from kernelgateway.client import (
     Output,
     Refusal,
 )
-from kernelgateway.client.description import describe_inputs, describe_tool
-from kernelgateway.client.formats import TOOL_NAME
+from kernelgateway.description import TOOL_NAME, describe_inputs, describe_tool
 from kernelgateway.mcp import arguments, contents
 from kernelgateway.mcp.chat import Chat, Once
 from kernelgateway.mcp.folders import Folders

@@ -159,6 +159,17 @@ class ProfileInfo(BaseModel):
     allow_processes: bool
     allow_shell: bool
     recover_variables: bool
+    tool: "ToolDescription | None" = Field(
+        None, description="Without any inputs. Null if the profile runs only fixed operations."
+    )
+
+
+class ToolDescription(BaseModel):
+    """A tool to give to a model. Its arguments are the body of a request that runs a cell."""
+
+    name: str
+    description: str = Field(description="The real packages, limits, paths, tools and inputs.")
+    parameters: dict[str, Any] = Field(description="A JSON Schema.")
 
 
 class Done(BaseModel):

@@ -48,6 +48,7 @@ ROUTES = (
     Route("GET", f"{_ONE}/artifacts/{{name}}", _AGENT_OR_REVIEWER, files.download_artifact,
           "*/*", query=models.DownloadQuery),
 
+    Route("GET", f"{_ONE}/tool", AGENT, service.get_tool, models.ToolDescription),
     Route("POST", f"{_ONE}/cells", AGENT, cells.run_cell, CellResult,
           body=models.CellRequest, runs_cell=True),
     Route("POST", f"{_ONE}/operations", AGENT, cells.run_operation, CellResult,

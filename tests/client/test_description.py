@@ -1,4 +1,4 @@
-from kernelgateway.client.description import describe_inputs
+from kernelgateway.description import describe_inputs
 from kernelgateway.results import Input
 
 

@@ -98,3 +98,20 @@ def test_a_picture_is_decoded_only_if_it_must_be_and_can_be():
 def test_a_heavy_picture_shrinks_until_an_api_takes_it():
     noise = Image.frombytes("RGB", (1200, 1200), random.Random(0).randbytes(3 * 1200**2))
     assert len(saved(noise).for_a_model().base64) <= 5 << 20 < len(saved(noise).base64)
+
+
+def test_a_route_serves_the_same_tool_as_the_sdk(conversation, gateway):
+    def tool_of(profile):
+        return gateway.http.get(f"/v1/profiles/{profile}").json()["tool"]
+
+    conversation.upload(b"1", "served.bin")
+    served = gateway.http.get(f"/v1/conversations/{conversation.id}/tool").json()
+    assert served.items() <= sdk.openai_tool(conversation.tool_description()).items()
+    assert "served.bin" in served["description"]
+    assert "may take 7 s" in tool_of("small")["description"] and tool_of("tables") is None
+
+
+def test_only_a_dataframe_comes_with_a_table(conversation):
+    table = conversation.run("import pandas; pandas.DataFrame({'a': [1, None]})").table
+    assert (table.columns, table.rows) == (["a"], [[1], [None]])
+    assert conversation.run("[1]").table is None

@@ -100,3 +100,17 @@ async def test_files_shadow_no_module_after_a_restart(talk):
     )
     await talk.conversation.restart(CALLER)
     assert await talk.value("import csv, random, mine; random.randrange(1), mine.x") == "(0, 7)"
+
+
+async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(talk):
+    for name in ("home/user/e2b/a.csv", "tmp/b.csv"):
+        await talk.upload(name, b"n\n1\n")
+    read = "import pandas; [len(pandas.read_csv(p)) for p in ('e2b/a.csv', '/tmp/b.csv')]"
+    spoil = "import os; print(2, file=open('/home/user/e2b/a.csv', 'a'), flush=True)"
+    assert (await talk.run(f"{spoil}; os._exit(1)")).status == "crashed"
+    result = await talk.ok(read)
+    assert (result.value, result.artifacts) == ("[1, 1]", [])
+    assert [artifact.name for artifact in (await talk.ok(spoil)).artifacts] == ["e2b/a.csv"]
+    assert await talk.value(read) == "[2, 1]"
+    await talk.upload("home/user/e2b/a.csv", b"n\n")
+    assert await talk.value(read) == "[0, 1]"

@@ -7,6 +7,7 @@ only while a cell runs, so the supervisor never takes one for an artifact.
 import contextlib
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -57,7 +58,7 @@ def _link(path: str, target: str) -> None:
     try:
         if os.path.lexists(path):
             # An artifact is newer than the input, because an upload removes the older artifact.
-            if path.startswith("/outputs/") and not os.path.islink(path):
+            if path.startswith("/outputs/") and stat.S_ISREG(os.lstat(path).st_mode):
                 return
             os.unlink(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -28,7 +28,7 @@ class Contents(E2BHandler):
         if self.request.method != "POST":
             return
         self._incoming = IncomingFiles(self.state, conversation.id)
-        self._written: list[str] = []
+        self._destinations: list[str] = []
         content_type = self.request.headers.get("Content-Type", "")
         if content_type.lower().startswith("multipart/form-data"):
             self._form = Form(content_type)
@@ -57,11 +57,11 @@ class Contents(E2BHandler):
         assert self._incoming
         if self._form and not self._form.complete:
             raise Invalid("invalid_form", "The form ends too soon, so nothing was written.")
-        for path in self._written:
+        for path in self._destinations:
             name = paths.input_name(path)
             await self._conversation.add_input(self.caller, name, self._incoming.take_first())
         await self.reply_json(
-            [{"name": posixpath.basename(p), "path": p, "type": "file"} for p in self._written]
+            [{"name": posixpath.basename(p), "path": p, "type": "file"} for p in self._destinations]
         )
 
     async def get(self) -> None:
@@ -89,13 +89,13 @@ class Contents(E2BHandler):
             pass
         if self._tree[parent] is not None:
             raise Conflict("name_conflict", f"{parent[:200]!r} is a file, not a folder.")
-        if len(self._written) >= (most := self._conversation.profile.limits.inputs):
+        if len(self._destinations) >= (most := self._conversation.profile.limits.inputs):
             raise TooLarge("too_many_inputs", f"A conversation may have {most} inputs.")
         self._room = self._conversation.room_for_input(paths.input_name(path))
         if self._latest:
             await self._latest.finish()  # or each file of a form would hold a descriptor
         self._latest = self._incoming.begin_file()
-        self._written.append(path)
+        self._destinations.append(path)
 
     def _check_no_folder(self, path: str) -> None:
         if path in self._tree and self._tree[path] is None:

@@ -77,6 +77,8 @@ class _SandboxHandler(E2BHandler):
                 name: value if isinstance(value, str) else json.dumps(value)
                 for name, value in info.metadata.items()
             },
+            "pausedRetentionSeconds": None,
+            "expiresAt": None,
             "cpuCount": 1,
             "memoryMB": profile.limits.memory_bytes >> 20 if profile else 0,
             "diskSizeMB": profile.limits.outputs_bytes >> 20 if profile else 0,

@@ -4,8 +4,10 @@ import asyncio
 
 from prometheus_client import generate_latest
 
+from kernelgateway.description import TOOL_NAME, describe_tool, tool_parameters
 from kernelgateway.errors import NotFound, Unavailable
-from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolInfo
+from kernelgateway.results import Input
+from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolDescription, ToolInfo
 from kernelgateway.server.rest import Call
 
 
@@ -49,7 +51,7 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
         known = ", ".join(gateway.settings.profiles)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
     image = await gateway.image(name)
-    return ProfileInfo(
+    info = ProfileInfo(
         name=name,
         limits=profile.limits.model_dump(),
         python=image.python,
@@ -65,3 +67,16 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
         allow_shell=profile.allow_shell,
         recover_variables=profile.recover_variables,
     )
+    info.tool = None if info.operations_only else _tool(info, [])
+    return info
+
+
+async def get_tool(call: Call) -> ToolDescription:
+    """The tool that runs a cell, as a model should be told of it, with the inputs as of now."""
+    conversation = call.conversation
+    return _tool(await get_profile(call, conversation.profile_name), conversation.inputs())
+
+
+def _tool(profile: ProfileInfo, inputs: list[Input]) -> ToolDescription:
+    description = describe_tool(profile, inputs)
+    return ToolDescription(name=TOOL_NAME, description=description, parameters=tool_parameters())

@@ -1,12 +1,13 @@
 """What a model is told about its sandbox. Every figure and name comes from the gateway."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from kernelgateway.client.replies import ProfileInfo
 from kernelgateway.errors import Forbidden
 from kernelgateway.packages import worth_using
 from kernelgateway.results import Input
+
+TOOL_NAME = "execute_python"
 
 _LISTED_INPUTS = 50
 _LISTED_COLUMNS = 60
@@ -14,6 +15,28 @@ _LISTED_REMARKS = 5
 # The description goes to the model with every turn, so only so much of it is about tables.
 _TABLES_CHARACTERS = 8000
 _IMPORT = "from kernelgateway_ipython.tables import"
+
+
+class ProfileInfo(Protocol):
+    """The server and the SDK each have their own model of a profile."""
+
+    name: str
+    limits: dict[str, Any]
+    python: str
+    packages: dict[str, str]
+    signatures: list[str]
+    operations_only: bool
+    allow_processes: bool
+    allow_shell: bool
+
+
+def tool_parameters() -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {"code": {"type": "string", "description": "The Python code of one cell."}},
+        "required": ["code"],
+        "additionalProperties": False,
+    }
 
 
 def describe_tool(profile: ProfileInfo, inputs: Sequence[Input]) -> str:
