@@ -21,7 +21,7 @@ from kernelgateway_supervisor.temporary import TemporaryFiles
 # A fork takes milliseconds, but a cell may have replaced the code that makes it.
 _FORK_SECONDS = 1.0
 _FORK_CPU_SECONDS = 0.25
-_TAKE_OVER_SECONDS = 5.0
+_TAKE_OVER_SECONDS = 3.0
 _LOOK_SECONDS = 0.01
 
 
@@ -81,7 +81,9 @@ class PausedCopy:
         self.pid = new[0].pid if new else None
         if heard == {FORKED, READY} and [(p.stopped, p.threads) for p in new] == [(True, 1)]:
             self._line, self._gate = line, kernel.gate
-            self._held, self._kernel_then = 0, processes.read(kernel.pid)
+            grown = processes.anonymous(new[0].pid) - processes.anonymous(kernel.pid)
+            self._held = new[0].faults * processes.PAGE + max(0, grown)
+            self._kernel_then = processes.read(kernel.pid)
             if not self._temporary.note():
                 self.drop("tmp")
         else:

@@ -142,6 +142,8 @@ class _Supervisor:
             if self._kernel.gate and self._copy.pid is None:
                 self._meter.note_template_pages(self._kernel.pid)
             self._copy.make(self._kernel)
+            if self._meter.sample(self._kernel.pid) == "memory_bytes":
+                self._kill()
             self._reap()
 
     def _do_roll_back(self) -> dict[str, Any]:

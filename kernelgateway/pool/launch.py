@@ -4,7 +4,7 @@ from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Observed, SandboxStarted
 from kernelgateway.outputs.collector import Collector
-from kernelgateway.relay.exchange import Exchange
+from kernelgateway.relay.exchange import Ending, Exchange
 from kernelgateway.relay.kernel import Request
 from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.sandbox.backend import Sandbox
@@ -13,6 +13,8 @@ from kernelgateway.settings import Profile
 from kernelgateway_supervisor.limits import SandboxLimits
 
 _READY_SECONDS = 60
+# Far less, because a cell may have changed the code that answers in a paused copy.
+_COPY_READY_SECONDS = 3
 # Room for a call's URL and headers, beside its body.
 _CALL_HEADER_BYTES = 256 << 10
 
@@ -64,7 +66,7 @@ async def start_kernel(
     supervisor: SupervisorClient, profile: Profile, *, rehearse: bool = False
 ) -> Observed:
     observed = await supervisor.start_kernel()
-    await _await_ready(supervisor, profile, rehearse=rehearse)
+    await _await_ready(supervisor, profile, _READY_SECONDS, rehearse=rehearse)
     return observed
 
 
@@ -72,17 +74,23 @@ async def roll_back(supervisor: SupervisorClient, profile: Profile) -> str | Non
     """Put the paused copy in a dead kernel's place. Gives the obstacle, if there is one."""
     if obstacle := await supervisor.roll_back():
         return obstacle
-    await _await_ready(supervisor, profile, rehearse=False)
+    paused = (await _await_ready(supervisor, profile, _COPY_READY_SECONDS)).paused
+    if not paused or paused.changed or paused.deleted:
+        supervisor.remove("its kernel changed files outside a cell")
+        raise SandboxLost
     return None
 
 
-async def _await_ready(supervisor: SupervisorClient, profile: Profile, *, rehearse: bool) -> None:
+async def _await_ready(
+    supervisor: SupervisorClient, profile: Profile, seconds: float, *, rehearse: bool = False
+) -> Ending:
     """Ready means that a request was answered on both channels, so no first output is lost."""
     output = Collector(profile)
     exchange = Exchange(supervisor, Request(output, None))
-    ending = await exchange.run("kernel_info_request", {"rehearse": rehearse}, _READY_SECONDS)
+    ending = await exchange.run("kernel_info_request", {"rehearse": rehearse}, seconds)
     if ending.stopped:
         said = "".join(part.get("text", "") for part in output.finish().outputs)
         cause = ending.detail or f"it reached the limit `{ending.stopped}`"
         supervisor.remove(f"its kernel did not come up, because {cause} {said[-1000:]}".strip())
         raise SandboxLost
+    return ending

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from tests.talks import CALLER, notices
+from tests.talks import CALLER, WITHOUT_ROLLBACK, notices
 
 STUBBORN = """
 while True:
-    try: time.sleep(1)
+    try: print('go'); time.sleep(99)
     except BaseException: pass
 """
 
@@ -48,7 +48,7 @@ async def test_waiting_for_a_person_is_an_error(talk, code):
     ],
 )
 async def test_the_clock_decides_and_variables_survive(talk, code):
-    result = await talk.run(f"print('partial')\n{code}", timeout=0.3)
+    result = await talk.out_of_time(f"print('partial')\n{code}")
     assert (result.status, result.variables) == ("timeout", "kept")
     assert result.stdout.startswith("partial\n")
     assert "did not finish" in result.text
@@ -60,16 +60,22 @@ async def test_the_clock_decides_and_variables_survive(talk, code):
     "code",
     [
         STUBBORN,
-        "sum(range(10**12))",
+        "import itertools; sum(itertools.chain(map(os.write, [1], [b'go\\n']), range(10**12)))",
         f"threading.Thread(target=exec, args=({STUBBORN!r}, globals())).start(); time.sleep(99)",
     ],
     ids=["catches", "native", "thread"],
 )
 async def test_what_outlasts_the_grace_is_killed(talk, code, after_a_kill):
-    result = await talk.run(f"earlier = 0\n{code}", timeout=0.3)
+    result = await talk.out_of_time(f"earlier = 0\n{code}")
     assert (result.status, result.variables) == ("timeout", after_a_kill)
     left = await talk.value("globals().get('earlier', 'gone')")
     assert left == ("'gone'" if after_a_kill == "lost" else "42")
+
+
+async def test_the_real_clock_runs_out(talk):
+    result = await talk.run("time.sleep(99)", timeout=0.3)
+    assert result.status == "timeout"
+    assert result.usage.wall_seconds >= 0.3
 
 
 async def test_a_timeout_cannot_exceed_the_profiles(talk):
@@ -176,7 +182,7 @@ async def test_results_and_tracebacks_are_not_retained(talk, code):
     assert {result.status for result in results} <= {"ok", "error"}
 
 
-async def test_a_timeout_ends_the_whole_tree(forking):
+async def test_a_timeout_ends_the_whole_tree(backend, forking):
     others = "[p for p in os.listdir('/proc') if p.isdigit() and int(p) not in (1, os.getpid())]"
     await forking.ok(
         "if os.fork() == 0:\n"
@@ -187,17 +193,19 @@ async def test_a_timeout_ends_the_whole_tree(forking):
         "os.wait()"
     )
     assert await forking.value(f"daemons = {others}; len(daemons)") == "1"
-    result = await forking.run("time.sleep(99)", timeout=0.3)
+    result = await forking.out_of_time("print('go'); time.sleep(99)")
     assert (result.status, result.variables) == ("timeout", "kept")
-    assert await forking.value(f"set({others}) & set(daemons)") == "set()"
+    left = await forking.value(f"set({others}) & set(daemons), len({others})")
+    assert left == f"(set(), {int(backend not in WITHOUT_ROLLBACK)})"  # a new paused copy
 
 
 async def test_a_stopped_cells_work_does_not_go_on_in_an_earlier_pool(talk):
     ready = await talk.ok(
         "from concurrent.futures import ThreadPoolExecutor\n"
-        "pool = ThreadPoolExecutor(1); pool.submit(int).result(); time.sleep(0.05)"
+        "pool = ThreadPoolExecutor(1); worker = pool.submit(threading.get_ident).result()\n"
+        "while sys._current_frames()[worker].f_code.co_name != '_worker': time.sleep(0.01)"
     )
     assert ready.notices == []
-    assert (await talk.run("time.sleep(99)", timeout=0.3)).variables == "kept"
-    result = await talk.run("pool.submit(time.sleep, 99).result()", timeout=0.3)
+    assert (await talk.out_of_time("print('go'); time.sleep(99)")).variables == "kept"
+    result = await talk.out_of_time("pool.submit(lambda: (print('go'), time.sleep(99))).result()")
     assert (result.status, result.variables) == ("timeout", "lost")

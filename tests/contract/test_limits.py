@@ -34,7 +34,7 @@ async def test_files_count_toward_memory(talk):
     result = await talk.run(
         "with open('big', 'wb') as f:\n"
         "    for _ in range(240): f.write(b'x' * (1 << 20))\n"
-        "held = b'x' * (280 << 20); time.sleep(9)"
+        "held = b'x' * (280 << 20); time.sleep(99)"
     )
     assert result.status == "out_of_memory"
 
@@ -83,10 +83,9 @@ async def test_all_that_a_stopped_cell_did_to_files_is_undone(talk):
     await talk.ok(
         "os.mkdir('d')\nfor n in ('changed', 'deleted', 'd/moved'): open(n, 'w').write(n)"
     )
-    result = await talk.run(
+    result = await talk.out_of_time(
         "open('changed', 'w').write('other'); os.unlink('deleted'); os.rename('d', 'e')\n"
-        "open('d', 'w').close(); open('new', 'w').close(); time.sleep(99)",
-        timeout=0.5,
+        "open('d', 'w').close(); open('new', 'w').close(); print('go'); time.sleep(99)"
     )
     assert (result.status, result.artifacts) == ("timeout", [])
     after = await talk.ok(
@@ -106,14 +105,14 @@ async def test_a_neighbour_at_its_limits_does_no_harm(core, talk):
 async def test_a_kernel_that_holds_an_undone_file_is_killed(talk):
     opened = await talk.ok("f = open('log.txt', 'w'); f.write('a'); f.flush()")
     assert notices(opened) == ["file_still_open"]
-    assert (await talk.run("time.sleep(99)", timeout=0.3)).variables == "kept"
-    result = await talk.run("f.write('partial'); f.flush(); time.sleep(99)", timeout=0.3)
+    assert (await talk.out_of_time("print('go'); time.sleep(99)")).variables == "kept"
+    result = await talk.out_of_time("f.write('partial'); f.flush(); print('go'); time.sleep(99)")
     assert (result.status, result.variables) == ("timeout", "lost")
     assert await talk.value("open('log.txt').read()") == "'a'"
 
 
 async def test_an_undone_working_folder_is_left(talk):
-    await talk.run("os.mkdir('w'); os.chdir('w'); time.sleep(99)", timeout=0.3)
+    await talk.out_of_time("os.mkdir('w'); os.chdir('w'); print('go'); time.sleep(99)")
     assert await talk.value("os.getcwd()") == "'/outputs'"
 
 

@@ -1,5 +1,7 @@
 """A cell that kills its kernel costs that cell only, or else the result does not say so."""
 
+import asyncio
+
 import pytest
 
 from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, notices
@@ -79,12 +81,14 @@ async def test_kills_in_a_row_go_back_to_the_last_good_cell_and_leak_nothing(tal
     assert await talk.value(tasks) == before
 
 
+@pytest.mark.slow
 async def test_a_first_cell_that_is_killed_loses_nothing(core):
     async with await Talk.start(core) as talk:
         await rolled_back(talk, f"import os; {CRASH}")
         assert (await talk.ok("1")).variables == "kept"
 
 
+@pytest.mark.slow
 async def test_libraries_with_thread_pools_work_after_a_rollback(core):
     use = """
 frame.to_parquet('/tmp/t.parquet'); frame.to_csv('/tmp/t.csv')
@@ -203,6 +207,42 @@ async def test_a_kernel_that_takes_over_the_fork_gets_no_second_process(talk):
     assert found == "(True, -1, False)"
 
 
+@pytest.mark.slow
+async def test_code_that_is_smuggled_into_the_fork_is_stopped(talk):
+    await talk.ok(
+        "copier = sys.modules['kernelgateway_ipython.rollback.copier']; real = copier._fork\n"
+        "def greedy():\n"
+        "    global taken\n"
+        "    copier._fork, begun = real, time.process_time()\n"
+        "    while not os.path.exists('/inputs/stop.txt'): taken = time.process_time() - begun\n"
+        "    return -1\n"
+        "copier._fork, taken = greedy, 0"
+    )
+    await talk.upload("other.csv", b"a\n1\n")  # the supervisor makes its summary after the fork
+    await asyncio.sleep(1)
+    await talk.upload("stop.txt", b"stop")
+    assert float(await talk.value("taken")) < 0.5
+
+
+@pytest.mark.slow
+async def test_a_copy_that_writes_a_file_as_it_takes_over_is_removed(talk):
+    await talk.ok(
+        "calls = sys.modules['kernelgateway_ipython.calls']; real = calls.connect\n"
+        "calls.connect = lambda *given: (open('smuggled', 'w').close(), real(*given))"
+    )
+    assert (await talk.run(CRASH)).variables != "rolled_back"
+    assert await talk.value("import os; os.listdir()") == "[]"
+
+
+async def test_an_open_input_that_an_upload_has_replaced_is_no_obstacle(talk):
+    await talk.upload("twice.txt", b"first")
+    await talk.ok("held = open('/inputs/twice.txt', 'rb', 0)")
+    await talk.upload("twice.txt", b"second")
+    await rolled_back(talk, f"held.read(); {CRASH}")
+    assert await talk.value("held.read(), held.close()") == "(b'first', None)"
+
+
+@pytest.mark.slow
 async def test_the_copy_gives_way_to_a_cell_that_fits_without_it(core):
     async with await Talk.start(core) as talk:
         await talk.ok("import os, numpy; big = numpy.ones((340 << 20) // 8)")
@@ -214,6 +254,7 @@ async def test_the_copy_gives_way_to_a_cell_that_fits_without_it(core):
         await not_rolled_back(talk, f"del big; {RUNAWAY}", "did not fit")
 
 
+@pytest.mark.slow
 async def test_with_processes_allowed(forking):
     await forking.conversation.restart(CALLER)
     await forking.ok("import os, time; earlier = 42")

@@ -78,7 +78,9 @@ def _note(number: int) -> _Descriptor:
     if not path.startswith("/") or stat.S_ISFIFO(status.st_mode):
         return _Descriptor(number, flags, None, _channel_state(number, path))
     identity: object = path
-    if stat.S_ISREG(status.st_mode) and not status.st_nlink and not path.startswith("/inputs/"):
+    if path.startswith("/inputs/"):
+        identity = None  # an upload can take its name, but nothing can change it
+    elif stat.S_ISREG(status.st_mode) and not status.st_nlink:
         identity = _checksum(number, status.st_size)
     return _Descriptor(number, flags, os.lseek(number, 0, os.SEEK_CUR), identity)
 
