@@ -15,6 +15,7 @@ from kernelgateway.audit.chain import Link, Seal, digest
 
 Json = dict[str, Any]
 _KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}
+_PIECE_CHARACTERS = 256 << 10
 _LOCKED = {"deletable": False, "editable": False}
 # JupyterLab acts on these when it opens a stream, and would save something else.
 _REDRAWING = str.maketrans({"\r": "␍", "\b": "␈"})
@@ -130,10 +131,14 @@ def _blanked(data: Json) -> Json:
 
 
 def _array(items: Iterable[object]) -> Iterator[bytes]:
-    separator = "\n"
-    for item in items:
-        yield (separator + _encode(item)).encode()
-        separator = ",\n"
+    """Between two pieces it holds one item's text and nothing else, however slow the reader is."""
+    separator = b"\n"
+    for text in map(_encode, items):
+        yield separator
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            yield text[start : start + _PIECE_CHARACTERS].encode()
+        del text
+        separator = b",\n"
     yield b"\n"
 
 

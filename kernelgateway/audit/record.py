@@ -115,7 +115,9 @@ class Record:
 
         # Apart, so that a cell's look-ups, an ending and a purge never wait behind exports.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
-        self._long = opened.enter_context(ThreadPoolExecutor(3, "record-long"))
+        # Each of these threads keeps memory for several copies of the largest event.
+        self._long = opened.enter_context(ThreadPoolExecutor(2, "record-long"))
+        self._bundling = opened.enter_context(ThreadPoolExecutor(2, "record-bundle"))
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
         upkeep = threading.Thread(target=self._keep_up_until_closed, name="record-upkeep")
@@ -272,7 +274,9 @@ class Record:
 
     async def bundle(self, conversation: str) -> Path:
         """A temporary zip of the notebook and its files. The caller deletes it."""
-        making = asyncio.ensure_future(self._run(self._long, partial(self._bundle, conversation)))
+        making = asyncio.ensure_future(
+            self._run(self._bundling, partial(self._bundle, conversation))
+        )
         try:
             return await asyncio.shield(making)
         except asyncio.CancelledError:

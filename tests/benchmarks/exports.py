@@ -69,4 +69,4 @@ def main(_, new_folder):
             seconds, ended = timed(http.delete, other)
             assert ended.status_code == 204 and not exporting.done()
         row("ending another conversation during six exports", f"{seconds:.2f} s", "")
-        assert max(rises[0], rises[2]) < MOST_MIB
+        assert max(rises) < MOST_MIB
