@@ -4,7 +4,7 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernelgateway.errors import Conflict
@@ -26,8 +26,19 @@ def draft(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
 
 def rename(source: Path, target: Path) -> None:
     source.replace(target)
+    _sync_folder(target.parent)
+
+
+def remove(path: Path) -> None:
+    """So that not even a power cut brings it back."""
+    with suppress(FileNotFoundError):
+        path.unlink()
+        _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
     if os.name == "posix":
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

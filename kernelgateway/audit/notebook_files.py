@@ -82,7 +82,7 @@ class NotebookFiles:
                 if not ended and self.can_grow(database, conversation):
                     message = f"End the conversation {conversation} before you purge it."
                     raise Conflict("conversation_open", message)
-            path.unlink(missing_ok=True)
+            disk.remove(path)
             deletion = partial(changes.delete, conversation=conversation)
             self._writer.submit(deletion, vital=True).result()
 

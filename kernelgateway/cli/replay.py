@@ -13,7 +13,7 @@ import click
 
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.bundle import is_bundle, open_bundle
-from kernelgateway.audit.verify import VerificationError, Verified, verify
+from kernelgateway.audit.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.embedded import started
 from kernelgateway.cli.folder import NOTEBOOK, Folder
@@ -90,7 +90,7 @@ def command(
         scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(prefix="kernelgateway-")))
         bundle = opened.enter_context(open_bundle(notebook)) if _is_bundle(notebook) else None
         try:
-            verified = verify(bundle.notebook if bundle else notebook.read_bytes(), keys=trusted)
+            verified = verify(bundle.notebook if bundle else read_notebook(notebook), keys=trusted)
         except VerificationError as error:
             message = f"Nothing ran, because the notebook does not verify. {one_line(error)}"
             raise Invalid("not_verified", message) from None
