@@ -9,6 +9,8 @@ import sys
 
 from kernelgateway_supervisor import namespaces
 
+_PYTHON = "/usr/bin/python3"
+
 
 def main() -> None:
     uid, *folders = sys.argv[1:]
@@ -18,7 +20,9 @@ def main() -> None:
             sys.exit(namespaces.probe(int(uid)))
         root, inputs = folders
         namespaces.enter_image(root, inputs, int(uid))
-        python = "/usr/bin/python3"
-        os.execv(python, [python, "-P", "-s", "-m", "kernelgateway_supervisor.template"])
     except OSError as error:
         sys.exit(str(error))
+    try:
+        os.execv(_PYTHON, [_PYTHON, "-P", "-s", "-m", "kernelgateway_supervisor.template"])
+    except OSError as error:
+        sys.exit(f"{error.strerror}: the image's {_PYTHON}")

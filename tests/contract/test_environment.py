@@ -44,7 +44,8 @@ async def test_concurrency_works(talk, code):
 async def test_a_profile_can_allow_processes(forking):
     assert await forking.value(
         "import multiprocessing\n"
-        "with multiprocessing.get_context('fork').Pool(2) as pool: got = pool.map(abs, [-1, -2])\n"
+        "def negated(number): return -number\n"
+        "with multiprocessing.Pool(2) as pool: got = pool.map_async(negated, [-1, -2]).get(30)\n"
         "got"
     ) == ("[1, 2]")
     ran = await forking.ok("import subprocess; subprocess.run([sys.executable, '-c', 'print(3)']);")

@@ -32,6 +32,15 @@ def prepare() -> None:
     _limit_threads()
     _adjust_sysconf()
     when_imported("psutil", _adjust_psutil)
+    when_imported("multiprocessing", _fork_by_default)
+
+
+def _fork_by_default(multiprocessing: Any) -> None:
+    """Since Python 3.14 a pool's workers start afresh, without the functions that cells defined.
+
+    `set_start_method` would do, but a cell's own call of it would then fail.
+    """
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 
 
 def set_limits(limits: "SandboxLimits") -> None:
