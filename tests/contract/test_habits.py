@@ -4,6 +4,7 @@ import base64
 import io
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -11,6 +12,7 @@ from prometheus_client import REGISTRY
 
 from tests.talks import notices
 
+EXPORTS = Path(__file__).parents[1] / "extensions/tables/exports"
 PRELUDE = "import io, warnings, numpy as np, pandas as pd, matplotlib.pyplot as plt\n"
 
 
@@ -155,6 +157,27 @@ async def test_the_optional_imports_of_pandas_work(talk):
     assert "| 1234567.89 |" in result.stdout
     plotly = "import plotly.graph_objects as go; go.Figure().write_image('a.png')"
     assert "Use matplotlib" in hint(await talk.run(plotly))
+
+
+@pytest.mark.parametrize("kind", ["xls", "xlsb", "ods"])
+async def test_plain_read_excel_opens_each_kind_of_workbook(talk, kind):
+    await talk.upload(f"sales.{kind}", (EXPORTS / f"sales.{kind}").read_bytes())
+    result = await talk.ok(
+        f"{PRELUDE}df = pd.read_excel('/inputs/sales.{kind}', 'Data', header=3)\n"
+        "df.to_excel('a.xlsx'); pd.read_excel('a.xlsx').amount.tolist()"
+    )
+    assert (result.value, result.stderr) == ("[1234.5, -20.25, 15000.75]", "")
+
+
+async def test_duckdb_queries_an_uploaded_file_and_database(talk):
+    await talk.ok(
+        "import duckdb\nwith duckdb.connect('a.duckdb') as db: db.sql('CREATE TABLE t AS SELECT 7')"
+    )
+    await talk.upload("a.duckdb", await talk.download("a.duckdb"))
+    await talk.upload("a.csv", b"b\n1\n")
+    query = "duckdb.connect('/inputs/a.duckdb').sql(\"FROM t, '/inputs/a.csv'\").fetchall()"
+    assert await talk.value(query) == "[(7, 1)]"
+    assert "with pandas" in hint(await talk.run("duckdb.sql(\"FROM read_xlsx('a.xlsx')\")"))
 
 
 @pytest.mark.parametrize("folder", ["/mnt/data", "/home/user", "/mnt/user-data/outputs"])

@@ -133,14 +133,16 @@ def test_the_dockerfile_gives_one_image_from_a_checkout_and_from_the_package(
     references = [f"{debian}-built"]
     command[command.index("-t") + 1] = references[0]
     command += ["--network=host", "--force-rm", f"--build-arg=BASE={debian}"]
+    extra = ["humanize>=4,<5", "inflection"]
+    command += [f"--build-arg=EXTRA_PACKAGES={' '.join(extra)}"]
     try:
         subprocess.run(command, cwd=tmp_path, check=True)
         references.append(
-            docker_image.build_dockerfile(client, requirements, print, debian, "host")
+            docker_image.build_dockerfile(client, requirements, print, debian, "host", extra)
         )
         first, second = (manifest_in(client, reference) for reference in references)
         assert first == second
-        assert "tabulate" in first["packages"]
+        assert {"tabulate", "humanize", "inflection"} <= set(first["packages"])
         assert first["programs"] == []
 
         requirements.write_text("not a requirement!")

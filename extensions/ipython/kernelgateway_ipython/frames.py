@@ -168,9 +168,11 @@ def _choose_workbook_engines(pandas: Any) -> None:
     if importlib.util.find_spec("openpyxl"):
         pandas.options.io.excel.xlsx.writer = pandas.options.io.excel.xlsx.reader = "openpyxl"
     readers = pandas.ExcelFile._engines
-    for engine in ("odf", "pyxlsb"):
-        if "calamine" in readers and not importlib.util.find_spec(engine):
-            readers[engine] = readers["calamine"]
+    if "calamine" in readers and importlib.util.find_spec("python_calamine"):
+        pandas.options.io.excel.xls.reader = "calamine"  # xlrd comes with a warning
+        for engine in ("odf", "pyxlsb"):
+            if not importlib.util.find_spec(engine):
+                readers[engine] = readers["calamine"]
 
 
 def _note_lost_assignment(warning: Warning, *arguments: object) -> None:

@@ -54,6 +54,7 @@ def prepare(shell: Shell) -> None:
     when_imported(
         "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
     )
+    when_imported("xlsxwriter.xmlwriter", _adjust_xlsxwriter)
     for library, code in _WARM_UPS.items():
         if importlib.util.find_spec(library):
             _run_without_a_trace(shell, code)
@@ -97,6 +98,16 @@ def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     validators = pyplot.rcParams.validate
     validate = validators["font.family"]
     validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
+
+
+def _adjust_xlsxwriter(module: Any) -> None:
+    """It stores 0 as each formula's result. LibreOffice shows that, but works out a blank one."""
+    write = module.XMLwriter._xml_formula_element
+
+    def write_without_a_false_zero(self: Any, formula: str, result: Any, *more: Any) -> None:
+        write(self, formula, "" if result == 0 else result, *more)
+
+    module.XMLwriter._xml_formula_element = write_without_a_false_zero
 
 
 def _adjust_tqdm_auto(module: Any) -> None:
