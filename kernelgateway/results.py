@@ -17,7 +17,7 @@ Status = Literal[
     "pending_approval",
     "unavailable",
 ]
-Variables = Literal["kept", "lost", "replayed", "rolled_back"]
+Variables = Literal["kept", "lost", "replayed", "rolled_back", "restored"]
 
 
 class Notice(BaseModel):

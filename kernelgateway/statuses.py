@@ -3,7 +3,7 @@
 The text for a model, Jupyter's replies and the notebook all take them from here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kernelgateway.results import Status, Variables
 
@@ -25,7 +25,15 @@ VARIABLES: dict[Variables, str] = {
     "lost": "Variables and imports from earlier cells are lost. Earlier files remain.",
     "replayed": "Variables were lost, and rebuilt by running earlier cells again.",
     "rolled_back": "The cell was rolled back: variables and imports are as they were before it.",
+    "restored": "Variables and imports were restored from a saved state. /tmp starts empty.",
 }
+# The notices that name variables. A model reads them first, with the verdict.
+VARIABLE_NOTICES = ALL_LOST, PARTLY_LOST, NOT_YET_RESTORED, NOT_REBUILT = (
+    "variables_lost",
+    "variables_partly_lost",
+    "variables_not_yet_restored",
+    "variables_not_rebuilt",
+)
 # Why a killed cell could not be rolled back. Each completes the sentence "… because".
 ROLLBACK_OBSTACLES = {
     "threads": "other threads were alive when it began",
@@ -81,6 +89,11 @@ _ADVICE: dict[Status, str] = {
 }
 
 
+def has_own_words(notices: Collection[str]) -> bool:
+    """Whether one of these codes says that `lost` does not mean all."""
+    return PARTLY_LOST in notices or NOT_YET_RESTORED in notices
+
+
 def verdict(
     status: Status,
     variables: Variables,
@@ -88,10 +101,13 @@ def verdict(
     reason: str = "",
     stopped: bool = False,
     started: bool = True,
+    undone: bool = False,
+    notices: Collection[str] = (),
 ) -> Iterator[str]:
     """The sentences that a model reads first. A cell that simply ran to its end gets none.
 
-    `reason` is the gateway's own explanation. `started` says whether the cell reached its kernel.
+    `reason` is the gateway's own explanation. `started` says whether the cell reached its kernel,
+    and `undone` whether its changes to variables are gone. `notices` are the result's codes.
     """
     stopped = stopped or status in _STOPPED
     cut_short = stopped and started
@@ -104,10 +120,14 @@ def verdict(
     if cut_short:
         yield "Its output is partial and is no result. Its changes to files were undone."
 
-    if variables == "lost" and (stopped or status in _OTHER_VERDICTS):
+    if variables == "lost" and has_own_words(notices):
+        pass
+    elif variables == "lost" and (stopped or status in _OTHER_VERDICTS):
         yield "All variables and imports are lost: define them again. Earlier files remain."
     elif variables in VARIABLES:
         yield VARIABLES[variables]
+        if variables == "restored" and cut_short:
+            yield "They are as before this cell." if undone else "The cell may have changed some."
     elif cut_short:
         yield "Variables survive, though the cell may have changed some before it stopped."
     if status in _ADVICE:

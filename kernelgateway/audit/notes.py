@@ -6,7 +6,7 @@ from kernelgateway.audit.chain import Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
 from kernelgateway.audit.timeline import Cell, Timeline
-from kernelgateway.statuses import ENDINGS, VARIABLES
+from kernelgateway.statuses import ENDINGS, VARIABLES, has_own_words
 
 
 def under(cell: Cell, timeline: Timeline) -> str:
@@ -73,7 +73,8 @@ def _after(finished: Json, ran: bool) -> Iterator[str]:
     error = finished["error"]
     if error and not any(output["output_type"] == "error" for output in finished["outputs"]):
         yield f"{code(error['name'])}: {prose(error['message'])}"
-    if finished["variables"] in VARIABLES:
+    codes = [notice["code"] for notice in finished["notices"]]
+    if finished["variables"] in VARIABLES and not has_own_words(codes):
         yield VARIABLES[finished["variables"]]
     if finished["opened"]:
         names = some([code(name) for name in finished["opened"]], 20)

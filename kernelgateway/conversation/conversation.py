@@ -29,7 +29,9 @@ from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.reader import Reader
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.sleep import Sleep
 from kernelgateway.conversation.turns import Turns
+from kernelgateway.conversation.variables import Interrupted
 from kernelgateway.conversation.workspace import Listener
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from kernelgateway.files.blobs import Writer
@@ -74,7 +76,11 @@ class Conversation:
         if self.profile_name in services.settings.profiles:
             self._runner = Runner(services, id, history, self.journal)
             self._runner.workspace.set_target_files(self._inputs.hashes(), history.files)
-        self._turns = Turns(services.settings.max_queued_cells, self._on_empty_queue)
+        self._turns = Turns(
+            services.settings.max_queued_cells, self._on_empty_queue, self.interrupt
+        )
+        if self._runner:
+            self._sleep = Sleep(services, self._runner, self._turns, self.journal)
         self._cells = Cells(services, id, self.journal, self._runner, self._queue)
 
     @property
@@ -85,6 +91,10 @@ class Conversation:
     @property
     def profile(self) -> Profile:
         return self._check_open().profile
+
+    @property
+    def awake(self) -> bool:
+        return self._runner is not None and self._runner.workspace.has_sandbox
 
     @property
     def busy(self) -> bool:
@@ -224,7 +234,10 @@ class Conversation:
         code, cursor = spell_out_surrogates(code), min(max(cursor, 0), len(code))
 
         async def work(runner: Runner) -> tuple[Status, dict[str, Any]]:
-            await runner.workspace.prepare()
+            try:
+                await runner.variables.wake()
+            except Interrupted:
+                return "interrupted", {}
             await self.journal.write(
                 events.InspectionStarted(caller=caller.name, kind=kind, code=code, cursor=cursor)
             )
@@ -318,9 +331,21 @@ class Conversation:
         return not self.ended
 
     async def suspend(self) -> None:
-        """At shutdown: let the running cell finish, then give up the sandbox."""
+        """At shutdown: let the running cell finish, save the variables, and give up the sandbox."""
+
+        async def work() -> None:
+            if self._runner and self.state is not State.ended:
+                await self._sleep.at_a_stop()
+
         self._cells.wake_waiters()
-        await asyncio.shield(self._turns.start(lambda: self._release("the gateway stopped")))
+        await asyncio.shield(self._turns.start(work))
+
+    async def save_for_replay(self) -> None:
+        """Where the original saved a state that it later went back to."""
+        await self._take(lambda runner: runner.variables.save_for_replay())
+
+    async def lose_kernel_for_replay(self) -> None:
+        await self._take(lambda runner: runner.variables.lose_kernel_for_replay())
 
     def _check_open(self) -> Runner:
         if self.ended:
@@ -364,18 +389,8 @@ class Conversation:
 
     def _on_empty_queue(self) -> None:
         """The timer also keeps this object in memory for as long as it has something to lose."""
-        runner = self._runner
-        if runner is None or self.state is not State.open or self._services.stopping:
-            return
-        if runner.workspace.has_sandbox or self.journal.has_deferred:
-            seconds = runner.profile.limits.idle_seconds
-            self._turns.start_after(seconds, lambda: self._release("idle"))
-
-    async def _release(self, reason: str) -> None:
-        if self._runner and self.state is not State.ended:
-            self._runner.workspace.release(reason)
-            with contextlib.suppress(Unavailable):
-                await self.journal.write()
+        if self._runner and self.state is State.open and not self._services.stopping:
+            self._sleep.set_timer()
 
     def _current_files(self) -> dict[str, events.StoredFile]:
         return self._runner.workspace.current_files if self._runner else self._files

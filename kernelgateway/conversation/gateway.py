@@ -190,8 +190,11 @@ class Gateway:
         limit, ahead = self.settings.max_conversations, self._beginning[caller.tenant]
         self._beginning[caller.tenant] += 1
         try:
-            if ahead + await self.record.count_open(caller.tenant) >= limit:
-                message = f"A tenant may have {limit} open conversations. End one first."
+            if ahead + self._count_awake(caller.tenant) >= limit:
+                message = (
+                    f"A tenant may have {limit} conversations awake. End one, or wait until one"
+                    " sleeps."
+                )
                 raise TooMany("too_many_conversations", message)
             history = History(
                 started=started, inputs={}, files={}, cells=0, had_variables=False, ended=False
@@ -250,11 +253,13 @@ class Gateway:
             for id in await self.record.due_before(soon):
                 with _logging_failure("watch a deadline"):
                     (await self._load(id)).watch_deadline()
-        if days := self.settings.retention_days:
+        ages = self.settings.retention_days, self.settings.end_after_idle_days
+        if days := min(filter(None, ages), default=None):
             with _logging_failure("end old conversations"):
                 for id in await self.record.idle_since(days):
                     with _logging_failure("end an old conversation"):
                         await (await self._load(id)).end(None)
+        if days := self.settings.retention_days:
             with _logging_failure("delete old records"):
                 for id in await self.record.expire(days):
                     self._conversations.pop(id, None)
@@ -270,6 +275,13 @@ class Gateway:
             for conversation in conversations:
                 conversation.interrupt()
             await asyncio.wait([suspending], timeout=0.5)
+
+    def _count_awake(self, tenant: str) -> int:
+        """Without those that are starting."""
+        return sum(
+            each.tenant == tenant and each.awake and each.state is not State.starting
+            for each in self._conversations.values()
+        )
 
     async def _load(self, id: str) -> Conversation:
         # One load at a time, or a slow one could bring back a state that has changed since.
@@ -330,7 +342,8 @@ async def _close_unfinished_cells(record: Record) -> None:
         entries = await record.cell(conversation, cell)
         ran = any(isinstance(entry.event, CellStarted) for entry in entries)
         finished = stops.stopped_cell(cell, "gateway")
-        finished.variables = variables.AFTER_A_KILLED_GATEWAY
+        told = await variables.after_a_killed_gateway(record, conversation)
+        finished.variables, finished.notices = told
         add_text(finished, inputs=(), packages={}, started=ran)
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await record.append(conversation, finished)

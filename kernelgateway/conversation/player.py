@@ -17,7 +17,16 @@ from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.replay.comparison import Comparison
 from kernelgateway.replay.originals import Locate, Original, stored_in
-from kernelgateway.replay.steps import RecordedCell, Step, inputs_of, parent_of, steps_of
+from kernelgateway.replay.steps import (
+    KernelLost,
+    RecordedCell,
+    Recovery,
+    SavePoint,
+    Step,
+    inputs_of,
+    parent_of,
+    steps_of,
+)
 from kernelgateway.results import Input
 
 
@@ -62,6 +71,7 @@ class Player:
         self._trusted = trusted
         # Kept until a cell reaches the kernel, since today's policy may refuse the one it is for.
         self._seed: int | None = None
+        self._recover = False
 
     async def play(
         self, steps: Sequence[Step], replacements: Mapping[str, str] | None = None
@@ -75,6 +85,12 @@ class Player:
                     yield await self._compare_input(step, placed)
             elif isinstance(step, KernelRestarted):
                 await self._conversation.restart(self._caller)
+            elif isinstance(step, SavePoint):
+                await self._conversation.save_for_replay()
+            elif isinstance(step, KernelLost):
+                await self._conversation.lose_kernel_for_replay()
+            elif isinstance(step, Recovery):
+                self._recover |= step.across_loss and step.failure is None
             else:
                 id, found = await self._run(step) if step.repeatable else (None, _skipped(step))
                 event = CellCompared(
@@ -121,7 +137,7 @@ class Player:
             step.submitted.code,
             timeout=step.submitted.timeout,
             model=step.submitted.model,
-            recover=False,
+            recover=self._recover,
             operation=step.operation,
             environment=passed_on(step.submitted.environment, self._with_environment),
             rerun=Rerun(self._seed, original.reply, approved=self._trusted and step.approved),
@@ -135,7 +151,7 @@ class Player:
             reason = result.error.message if result.error else "It has no result."
             raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")
         if again.started:
-            self._seed = None
+            self._seed, self._recover = None, False
 
         found = await original.compare(again.finished, record.blobs)
         if result.status == "denied":

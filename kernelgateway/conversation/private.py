@@ -22,7 +22,8 @@ Start = Callable[[Settings, Progress | None], contextlib.AbstractAsyncContextMan
 def for_one_command(settings: Settings, profiles: Mapping[str, Profile]) -> Settings:
     """Only these profiles, with no warm sandboxes. Old records are left to the serving gateway."""
     cold = {name: profile.model_copy(update={"pool": 0}) for name, profile in profiles.items()}
-    return settings.model_copy(update={"profiles": cold, "retention_days": None})
+    changes = {"profiles": cold, "retention_days": None, "end_after_idle_days": None}
+    return settings.model_copy(update=changes)
 
 
 @contextlib.asynccontextmanager

@@ -8,22 +8,17 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from kernelgateway.audit.markdown import count
+from kernelgateway.audit.markdown import count, some
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace import Workspace
 from kernelgateway.errors import Unavailable
-from kernelgateway.events import (
-    ConversationStarted,
-    InputAdded,
-    KernelRestarted,
-    RecoveryFinished,
-    RecoveryStarted,
-    StoredFile,
-)
+from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.policy.cell import check_cell
+from kernelgateway.replay.clock import Clock
 from kernelgateway.replay.originals import Original, stored_in
-from kernelgateway.replay.steps import RecordedCell, Step, cells_of, steps_of
+from kernelgateway.replay.recovery_plan import Plan, plan
+from kernelgateway.replay.steps import RecordedCell, Step, steps_of
 from kernelgateway.results import Notice
 
 
@@ -31,69 +26,70 @@ class _Failed(Exception):
     """Says why, in a sentence."""
 
 
-async def recover(
-    services: Services, conversation: str, workspace: Workspace, journal: Journal
-) -> tuple[bool, list[Notice]]:
-    """Says whether the variables are back. Without a notice either, there were none to bring."""
-    began = time.monotonic()
-    await journal.write()
-    entries = await services.record.entries(conversation)
-    steps = await asyncio.to_thread(steps_of, entries)
-    first = max((n for n, step in enumerate(steps) if _begins_a_kernel(step)), default=None)
-    if first is None:
-        return False, []
-    if any(isinstance(step, KernelRestarted) for step in steps[first:]):
-        return False, [_not_recovered("The kernel was restarted on request.")]
+class Recovery:
+    """Make one, `read` the record, and then `run` if its plan has cells."""
 
-    opening = entries[0].event
-    assert isinstance(opening, ConversationStarted)
-    recovery = _Recovery(services, opening.profile, workspace, journal, began)
-    cells = [cell for cell in cells_of(steps[first:]) if cell.started and cell.repeatable]
-    await journal.write(RecoveryStarted(cells=[cell.submitted.cell for cell in cells]))
-    outcome = RecoveryFinished(recovered=False, detail="The gateway failed.")
-    try:
-        await recovery.run(steps, cells)
-        detail = f"{count(len(cells), 'cell')} ran again, with the recorded results."
-        outcome = RecoveryFinished(recovered=True, detail=detail)
-    except (_Failed, Unavailable) as failure:
-        outcome.detail = str(failure)
-    finally:
-        journal.defer(outcome)
-        if not outcome.recovered:
-            # Half of the variables would be worse than none, and /outputs may hold anything.
-            workspace.release("its variables were not recovered")
-    if not outcome.recovered:
-        return False, [_not_recovered(outcome.detail)]
-    return True, _incomplete(steps, cells[0].kernel)
-
-
-class _Recovery:
     def __init__(
-        self, services: Services, name: str, workspace: Workspace, journal: Journal, began: float
+        self, services: Services, profile: str, workspace: Workspace, journal: Journal
     ) -> None:
         self._services = services
-        self._name = name
-        self._profile = services.settings.profiles[name]
+        self._name = profile
+        self._profile = services.settings.profiles[profile]
         self._workspace = workspace
         self._journal = journal
-        self._deadline = began + self._profile.limits.recovery_seconds
+        self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
+        self._steps: list[Step] = []
+        self._clock = Clock()
+        self._names: dict[str, int] = {}
+        self._at_another_time: list[str] = []
 
-    async def run(self, steps: Sequence[Step], cells: Sequence[RecordedCell]) -> None:
+    async def read(self, conversation: str) -> Plan:
+        await self._journal.write()
+        entries = await self._services.record.entries(conversation)
+        self._steps = await asyncio.to_thread(steps_of, entries)
+        return plan(self._steps, has_kernel=self._workspace.has_used_kernel)
+
+    async def run(self, plan: Plan) -> tuple[RecoveryFinished, list[Notice]]:
+        """After a failure the workspace has no sandbox."""
+        ids = [cell.submitted.cell for cell in plan.cells]
+        await self._journal.write(RecoveryStarted(cells=ids, across_loss=plan.across_loss))
+        outcome = RecoveryFinished(recovered=False, detail="The gateway failed.")
+        try:
+            await self._run(plan.cells)
+            detail = f"{count(len(ids), 'cell')} ran again, with the recorded results."
+            if self._at_another_time:
+                detail = f"{count(len(ids), 'cell')} ran again. {self._times().message}"
+            outcome = RecoveryFinished(recovered=True, detail=detail, variables=self._names)
+        except (_Failed, Unavailable) as failure:
+            outcome.detail = str(failure)
+        finally:
+            self._journal.defer(outcome)
+            if not outcome.recovered:
+                # Half of the variables would be worse than none, and /outputs may hold anything.
+                self._workspace.release("its variables were not recovered")
+        if not outcome.recovered:
+            return outcome, [not_recovered(outcome.detail)]
+        return outcome, _skipped(plan) + ([self._times()] if self._at_another_time else [])
+
+    async def _run(self, cells: Sequence[RecordedCell]) -> None:
         workspace, wanted = self._workspace, {cell.number for cell in cells}
         inputs: dict[str, str] = {}
         files: dict[str, StoredFile] = {}
+        seed = None
         # The old sandbox may hold later inputs, and folders that a cell is about to make.
         workspace.release("a recovery needs a new one")
         with workspace.rewound():
-            for step in steps:
+            for step in self._steps:
                 if isinstance(step, InputAdded):
                     inputs[step.name] = step.sha256
                     if step.replaces:
                         del files[step.replaces]
                 elif isinstance(step, RecordedCell) and step.finished:
+                    seed = seed if step.seed is None else step.seed
                     if step.number in wanted:
                         workspace.set_target_files(inputs, files)
-                        await self._repeat(step)
+                        await self._repeat(step, seed, first=step is cells[0])
+                        seed = None
                     for name in step.finished.deleted:
                         del files[name]
                     files.update((file.name, file) for file in step.finished.files)
@@ -104,11 +100,11 @@ class _Recovery:
         if with_variables and not self._workspace.has_used_kernel:
             raise _Failed("The new kernel was lost too.")
 
-    async def _repeat(self, cell: RecordedCell) -> None:
+    async def _repeat(self, cell: RecordedCell, seed: int | None, *, first: bool) -> None:
         submitted, blobs = cell.submitted, self._services.record.blobs
         self._check_time()
         code = await self._allowed(cell)
-        await self._prepare(with_variables=cell.seed is None)
+        await self._prepare(with_variables=not first)
         await self._journal.write()  # no code runs in a sandbox that the record does not know
         left = self._check_time()
         seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
@@ -117,7 +113,7 @@ class _Recovery:
             submitted.cell,
             code,
             seconds,
-            cell.seed,
+            seed,
             recorded=original.reply,
             record_calls=False,
             environment=submitted.environment,
@@ -129,8 +125,23 @@ class _Recovery:
             blobs.release([again])  # no event will name them, and a purge must not spare them
         if again.stopped:
             self._check_time()
+        self._clock.follow(code, again)
         if not found.matches:
-            raise _Failed(f"Cell {cell.number} did not do the same again. {found.detail}")
+            assert cell.finished
+            if not (original.made_the_same_calls and self._clock.explains(cell.finished, again)):
+                raise _Failed(f"Cell {cell.number} did not do the same again. {found.detail}")
+            self._at_another_time.append(str(cell.number))
+        for name in again.undefined:
+            self._names.pop(name, None)
+        self._names |= dict.fromkeys(again.defined or (), cell.number)
+
+    def _times(self) -> Notice:
+        cells = some(self._at_another_time, 20)
+        message = (
+            f"Times, progress bars or the stamps in files came out differently, in cell {cells}."
+            " A variable that holds a time has a new one. The files are the recorded ones."
+        )
+        return Notice(code="recovered_at_another_time", message=message)
 
     def _check_time(self) -> float:
         if self._workspace.interrupted:
@@ -153,20 +164,22 @@ class _Recovery:
         raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
 
 
-def _begins_a_kernel(step: Step) -> bool:
-    return isinstance(step, RecordedCell) and step.seed is not None
-
-
-def _not_recovered(reason: str) -> Notice:
+def not_recovered(reason: str) -> Notice:
     message = f"Earlier variables were not recovered. {reason} Define them again."
     return Notice(code="not_recovered", message=message)
 
 
-def _incomplete(steps: Sequence[Step], kernel: int | None) -> list[Notice]:
-    if not (stopped := sum(cell.left_traces and cell.kernel == kernel for cell in cells_of(steps))):
-        return []
-    message = (
-        f"{count(stopped, 'stopped cell')} did not run again. Any change made to variables before "
-        "such a stop is not back."
-    )
-    return [Notice(code="stopped_cells_skipped", message=message)]
+def _skipped(plan: Plan) -> list[Notice]:
+    notices = []
+    if stopped := sum(cell.left_traces for cell in plan.skipped):
+        message = (
+            f"{count(stopped, 'stopped cell')} did not run again. Any change made to variables "
+            "before such a stop is not back."
+        )
+        notices.append(Notice(code="stopped_cells_skipped", message=message))
+    if failed := [str(cell.number) for cell in plan.skipped if cell.repeatable]:
+        message = (
+            f"What failed while variables were missing did not run again: cell {some(failed, 20)}."
+        )
+        notices.append(Notice(code="failed_cells_skipped", message=message))
+    return notices

@@ -10,7 +10,7 @@ from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.input_notices import InputChanges, large_table
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables import Variables
+from kernelgateway.conversation.variables import Interrupted, Variables
 from kernelgateway.conversation.workspace import Listener, Workspace
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
@@ -37,10 +37,10 @@ class Runner:
         self.variables = Variables(
             services,
             conversation,
-            self.profile,
+            self._profile_name,
             self.workspace,
             journal,
-            expected=history.had_variables,
+            has_cells=history.cells > 0,
         )
         self._inputs = history.inputs  # `Inputs` keeps it up to date
         self._changes = InputChanges(services.record, conversation, is_resumed=history.cells > 0)
@@ -57,6 +57,7 @@ class Runner:
             finished = finished or await self._run(cell, listener)
         except Exception as error:
             finished = self._failed(cell, error)
+        await self.variables.after(cell, finished)
         if cell.phase is Phase.waiting:
             return self.fill_text(cell, finished)
         finished = await self._record_result(cell, finished)
@@ -72,7 +73,8 @@ class Runner:
     def fill_text(self, cell: CellState, finished: CellFinished) -> CellFinished:
         """Add what became of the variables, and the text for a model."""
         started = cell.started is not None
-        finished.variables = self.variables.outcome(cell_started=started)
+        finished.variables, notices = self.variables.outcome(cell_started=started)
+        finished.notices = [*notices, *finished.notices]
         add_text(finished, inputs=self.workspace.inputs, packages=self._packages, started=started)
         return finished
 
@@ -118,7 +120,10 @@ class Runner:
         if cell.interrupted:
             return stops.stopped_cell(cell.id, "interrupt")
         await self._changes.recall()
-        seed, notices = await self.variables.prepare_for(cell)
+        try:
+            seed = await self.variables.prepare_for(cell)
+        except Interrupted:
+            return stops.stopped_cell(cell.id, "interrupt")
         self._packages = (await self._services.pool.image(self._profile_name)).packages
         await self._journal.advance(cell, CellStarted(cell=cell.id, seed=seed))
         finished = await self.workspace.execute(
@@ -130,7 +135,7 @@ class Runner:
             environment=cell.submitted.environment,
             recorded=cell.rerun.replies if cell.rerun else None,
         )
-        notices += self._changes.notices(cell, finished, self.workspace.inputs)
+        notices = self._changes.notices(cell, finished, self.workspace.inputs)
         finished.notices[:0] = [*notices, *cell.submitted.notices]
         if not cell.submitted.operation:
             memory, inputs = self.profile.limits.memory_bytes, self._inputs.values()

@@ -1,7 +1,8 @@
 """What all conversations of a gateway share."""
 
+import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelgateway.audit.record import Record
 from kernelgateway.broker.broker import Broker
@@ -16,3 +17,5 @@ class Services:
     pool: Pool
     brokers: Mapping[str, Broker]
     stopping: bool = False
+    # Hundreds of saves at once, as at a stop, would all run out of time.
+    saves: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))

@@ -1,28 +1,44 @@
 """A conversation does one thing at a time, in the order of asking."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from kernelgateway.errors import TooMany
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 class Turns:
     """Work runs in a task of its own, so a caller that goes away cancels nothing."""
 
-    def __init__(self, limit: int, on_empty: Callable[[], None]) -> None:
-        """`on_empty` is called each time that the last waiting work has finished."""
+    def __init__(
+        self, limit: int, on_empty: Callable[[], None], make_way: Callable[[], None]
+    ) -> None:
+        """`on_empty` is called each time that the last waiting work has finished.
+
+        `make_way` is called when work arrives while a timer's work is under way.
+        """
         self._limit = limit
         self._on_empty = on_empty
+        self._make_way = make_way
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
+        self._timers_work: asyncio.Task[Any] | None = None
+        self._last_work = time.monotonic()
 
     @property
     def busy(self) -> bool:
+        """A timer's work does not count, here or toward the limit."""
         return bool(self._tasks)
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_work
 
     def check_room(self) -> None:
         if len(self._tasks) > self._limit:
@@ -30,27 +46,43 @@ class Turns:
             raise TooMany("queue_full", message)
 
     def start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
-        async def in_turn() -> T:
-            async with self._lock:
-                return await work()
-
-        def done(task: asyncio.Task[T]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled():
-                task.exception()  # or asyncio would log an error whose caller has gone away
-            if not self._tasks:
-                self._on_empty()
-
         self._cancel_timer()
-        task = asyncio.create_task(in_turn())
+        if self._timers_work and not self._timers_work.done():
+            self._make_way()
+        task = self._in_turn(work)
         self._tasks.add(task)
-        task.add_done_callback(done)
         return task
 
     def start_after(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         """Start `work` after that long, unless other work arrives first."""
+
+        def start() -> None:
+            self._timers_work = self._in_turn(work)
+
         self._cancel_timer()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self.start, work)
+        self._timer = asyncio.get_running_loop().call_later(seconds, start)
+
+    def _in_turn(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
+        async def in_turn() -> T:
+            async with self._lock:
+                return await work()
+
+        task = asyncio.create_task(in_turn())
+        task.add_done_callback(self._done)
+        return task
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        # Asking for it also keeps asyncio from logging an error whose caller has gone away.
+        error = None if task.cancelled() else task.exception()
+        if task is self._timers_work:
+            self._timers_work = None
+            if error:
+                log.error("Saving or releasing a sandbox failed", exc_info=error)
+        else:
+            self._tasks.discard(task)
+            self._last_work = time.monotonic()
+        if not self._tasks:
+            self._on_empty()
 
     def _cancel_timer(self) -> None:
         if self._timer:

@@ -2,21 +2,37 @@
 
 A result tells the caller what has changed since the result before it. So a loss is told once, by
 the cell that caused it, or by the next cell if it happened in between.
+
+There are three ways back, and the best that works is taken: the workspace rolls a killed cell
+back, a new kernel loads the saved state, and on request the recorded cells run again. While a
+kernel lives nothing here reads the record. Without one, the record alone says what there is.
 """
 
+import contextlib
 import secrets
+from typing import Literal
 
-from kernelgateway import results
-from kernelgateway.conversation import recovery
+from kernelgateway import results, statuses
+from kernelgateway.audit.record import Record
+from kernelgateway.conversation import recovery, variable_notices
 from kernelgateway.conversation.cell import CellState
 from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.saved_state import SavedStates
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.variable_history import VariableHistory
 from kernelgateway.conversation.workspace import Workspace
+from kernelgateway.errors import Unavailable
+from kernelgateway.events import CellFinished
 from kernelgateway.results import Notice
-from kernelgateway.settings import Profile
 
-# For a cell that was in flight: no sandbox outlives its gateway.
-AFTER_A_KILLED_GATEWAY: results.Variables = "lost"
+_CANNOT_SET_ASIDE = (
+    "Cells have made variables since, which cannot all be saved. A recovery that failed would lose"
+    " them too."
+)
+
+
+class Interrupted(Exception):
+    """The variables were being restored, and still can be. So the cell must not run."""
 
 
 class Variables:
@@ -24,67 +40,254 @@ class Variables:
         self,
         services: Services,
         conversation: str,
-        profile: Profile,
+        profile: str,
         workspace: Workspace,
         journal: Journal,
         *,
-        expected: bool,
+        has_cells: bool,
     ) -> None:
         self._services = services
         self._conversation = conversation
-        self._profile = profile
+        self._profile_name = profile
+        self._profile = services.settings.profiles[profile]
         self._workspace = workspace
         self._journal = journal
-        # Whether the last result led the caller to count on variables being there.
-        self._expected = expected
-        # What has happened to them since that result.
+        self._states = SavedStates(workspace, journal, services.record.blobs, self._profile.limits)
+        # False only if there is nothing to look for: no cell has run, or all is known to be lost.
+        self._expected = has_cells
+        # What has happened to the variables since the last result, and the notices that go with it.
         self._untold: results.Variables = "kept"
+        self._notices: list[Notice] = []
+        # `due` and `failed` both mean that a cell has run since the last save.
+        self._saving: Literal["done", "due", "failed"] = "done"
+        # In a replay: the saved state is to be loaded later, so no quiet spell may replace it.
+        self._pinned = False
+        # Whether the record may hold a loss that no recovery has looked at.
+        self._may_recover = has_cells
+        self._why_not_recovered: Notice | None = None
 
     @property
     def _present(self) -> bool:
         return self._workspace.has_used_kernel
 
-    async def prepare_for(self, cell: CellState) -> tuple[int | None, list[Notice]]:
+    # Around a cell
+
+    async def prepare_for(self, cell: CellState) -> int | None:
         """Make a kernel ready, with the variables if they can be had.
 
-        Gives a seed if the cell will be that kernel's first, and notices for the cell's result.
-        Raises `Unavailable` if there is no sandbox to be had.
+        Gives a seed if the cell will be that kernel's first. Raises `Unavailable` if there is no
+        sandbox to be had, and `Interrupted`.
         """
         recorded_seed = cell.rerun.seed if cell.rerun else None
-        recover = cell.submitted.recover
-        if recover is None:
-            recover = self._profile.recover_variables
-        notices: list[Notice] = []
         if recorded_seed is not None:
             await self._workspace.restart()
-        elif recover and not self._present:
-            notices = await self._recover()
-        await self._workspace.prepare()
-        if self._present:
-            return None, notices
-        if self._expected or self._untold != "kept":
-            self._untold = "lost"
-        return secrets.randbits(32) if recorded_seed is None else recorded_seed, notices
+            await self._workspace.prepare()
+            if self._expected:
+                self._tell_of_loss(await self._history())
+            return recorded_seed
+        await self.wake()
+        if self._asks_for_recovery(cell) and (self._may_recover or not self._present):
+            await self._recover()
+        return None if self._present else secrets.randbits(32)
 
-    def outcome(self, *, cell_started: bool) -> results.Variables:
+    async def wake(self) -> None:
+        """Make a kernel ready, with the saved state if the last kernel is gone."""
+        await self._workspace.prepare()
+        if not self._present and self._expected:
+            await self._restore()
+            await self._workspace.prepare()
+
+    async def after(self, cell: CellState, finished: CellFinished) -> None:
+        """Before a cell's result is made. If the cell took the kernel along, brings it back."""
+        started = cell.started is not None
+        if finished.defined is not None:
+            self._saving = "due"
+        missed = finished.error is not None and finished.error.name == "NameError"
+        if missed and self._why_not_recovered and self._asks_for_recovery(cell):
+            self._add([self._why_not_recovered])
+        if self._present or (started and self._workspace.rolled_back):
+            return
+        with contextlib.suppress(Unavailable):  # without the record, the loss goes unlisted
+            if cell.started and cell.started.seed is None:
+                await self._fall_back()
+            elif self._expected and not started:
+                self._foresee(await self._history())
+
+    def outcome(self, *, cell_started: bool) -> tuple[results.Variables, list[Notice]]:
         """What a result that is made now must say."""
+        outcome = self._untold
         if cell_started and self._workspace.rolled_back:
             # A loss before the cell has yet to be told, and a rollback does not undo it.
-            return "lost" if self._untold == "lost" else "rolled_back"
-        if not self._present and (cell_started or self._expected or self._untold != "kept"):
-            return "lost"
-        return self._untold
+            outcome = "lost" if outcome == "lost" else "rolled_back"
+        elif not self._present and (cell_started or outcome != "kept" or self._saving != "done"):
+            outcome = "lost"
+        return outcome, list(self._notices)
 
     def mark_told(self) -> None:
         """The caller has got a result with the `outcome`."""
-        self._expected, self._untold = self._present, "kept"
+        if self._present:
+            self._expected = True
+        else:
+            self._saving = "done"
+        self._untold, self._notices = "kept", []
 
-    async def _recover(self) -> list[Notice]:
-        recovered, notices = await recovery.recover(
-            self._services, self._conversation, self._workspace, self._journal
+    # Saving
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        return self._profile.save_variables and self._present and self._saving != "done"
+
+    @property
+    def wants_quiet_save(self) -> bool:
+        """A save resumes the sandbox. Threads and processes would run, and their work be undone."""
+        if self._pinned or self._workspace.has_background_work:
+            return False
+        return self.has_unsaved_work and self._saving == "due"
+
+    async def save(self, *, may_give_way: bool) -> None:
+        """With `may_give_way`, the workspace's `interrupt` ends it, where that harms nothing."""
+        if not self.has_unsaved_work:
+            return
+        interruptible = may_give_way and not self._workspace.has_background_work
+        with contextlib.suppress(Unavailable):
+            self._saving = "failed"
+            await self._workspace.prepare()  # for the files that a stopped cell left to be put back
+            names = (await self._history()).names
+            if self._present:
+                saved = await self._states.save(names, interruptible=interruptible)
+                if saved.sha256:
+                    self._saving = "done"
+                elif interruptible and self._workspace.interrupted:
+                    self._saving = "due"
+
+    async def save_for_replay(self) -> None:
+        await self.save(may_give_way=False)
+        self._pinned = True
+
+    async def lose_kernel_for_replay(self) -> None:
+        await self._workspace.restart()
+        self._pinned = False
+
+    # Bringing them back
+
+    async def _history(self) -> VariableHistory:
+        await self._journal.write()
+        history = await _read(self._services.record, self._conversation)
+        if not self._profile.save_variables:
+            history.saved = None
+        return history
+
+    async def _restore(self) -> None:
+        """Needs a prepared workspace, and may leave it without a sandbox."""
+        history, cause = await self._history(), ""
+        self._saving = "done"
+        if history.saved:
+            restored = await self._states.restore(history)
+            if restored.outcome == "restored":
+                lost = variable_notices.partly_lost(
+                    history.names, restored.missing, restored.later_cells
+                )
+                self._tell("lost" if lost else "restored", lost)
+                return
+            if restored.outcome == "interrupted":
+                if self._workspace.interrupted:
+                    raise Interrupted
+                message = f"The variables could not be restored. {restored.detail}"
+                raise Unavailable("restore_failed", message)
+            cause = f"The saved state could not be loaded. {restored.detail}"
+        self._tell_of_loss(history, cause)
+
+    async def _fall_back(self) -> None:
+        """For a cell that killed its kernel and was not rolled back."""
+        history = await self._history()
+        if history.saved is None:
+            self._tell_of_loss(history)
+            return
+        self._tell("lost", [variable_notices.not_yet_restored()])
+        if not self._services.stopping:
+            self._workspace.interrupted = False  # that was meant for the cell
+            with contextlib.suppress(Interrupted):
+                await self._workspace.prepare()
+                await self._restore()
+
+    def _foresee(self, history: VariableHistory) -> None:
+        """For a cell that did not run: what the next one will find."""
+        self._saving = "done"
+        if history.saved is None:
+            self._tell_of_loss(history)
+        else:
+            lost = _lost_by_restoring(history)
+            self._tell("lost" if lost else "kept", lost)
+
+    async def _recover(self) -> None:
+        attempt = recovery.Recovery(
+            self._services, self._profile_name, self._workspace, self._journal
         )
-        if recovered:
-            self._untold = "replayed"
-        elif notices:
+        plan = await attempt.read(self._conversation)
+        before = await self._history()
+        if plan.cells and self._present:
+            await self.save(may_give_way=False)
+            before = await self._history()
+            if before.names and self._untold == "kept" and not before.is_whole:
+                plan.cells, plan.refusal = [], _CANNOT_SET_ASIDE
+        self._may_recover, self._why_not_recovered = False, None
+        if not plan.cells:
+            if plan.refusal:
+                self._why_not_recovered = recovery.not_recovered(plan.refusal)
+                if not self._present:
+                    self._untold = "lost"
+                    self._add([self._why_not_recovered])
+            return
+
+        untold = self._untold
+        finished, notices = await attempt.run(plan)
+        if finished.recovered:
+            self._expected, self._saving = True, "due"
+            left = {name: n for name, n in before.names.items() if name not in finished.variables}
+            self._tell("replayed", variable_notices.not_rebuilt(left))
+            self._notices[:0] = notices
+            return
+        self._add(notices)
+        await self.wake()
+        self._may_recover, self._why_not_recovered = False, notices[0]
+        if not self._present:
             self._untold = "lost"
-        return notices
+        elif untold == "kept" and self._untold == "restored":
+            self._untold = "kept"  # they were only set aside
+
+    def _asks_for_recovery(self, cell: CellState) -> bool:
+        asked = cell.submitted.recover
+        return self._profile.recover_variables if asked is None else asked
+
+    def _tell_of_loss(self, history: VariableHistory, cause: str = "") -> None:
+        self._expected = False
+        if history.expected:
+            self._tell("lost", variable_notices.all_lost(history.names, cause))
+
+    def _tell(self, outcome: results.Variables, notices: list[Notice]) -> None:
+        """What was said of the variables so far is replaced. Other notices stay."""
+        self._may_recover |= outcome == "lost"
+        self._untold = outcome
+        self._notices = [n for n in self._notices if n.code not in statuses.VARIABLE_NOTICES]
+        self._notices += notices
+
+    def _add(self, notices: list[Notice]) -> None:
+        self._notices[:0] = [notice for notice in notices if notice not in self._notices]
+
+
+async def after_a_killed_gateway(
+    record: Record, conversation: str
+) -> tuple[results.Variables, list[Notice]]:
+    """For a cell that was in flight: no sandbox outlives its gateway."""
+    history = await _read(record, conversation)
+    if history.saved:
+        return "lost", [variable_notices.not_yet_restored()]
+    return "lost", variable_notices.all_lost(history.names)
+
+
+async def _read(record: Record, conversation: str) -> VariableHistory:
+    return VariableHistory.of(*await record.about_variables(conversation))
+
+
+def _lost_by_restoring(history: VariableHistory) -> list[Notice]:
+    return variable_notices.partly_lost(history.names, history.missing({}), history.later_cells)

@@ -6,6 +6,7 @@ is new or has had a cell undone, so losing a sandbox loses variables and nothing
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from kernelgateway import statuses
@@ -27,12 +28,24 @@ from kernelgateway.files import summaries
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_json
 from kernelgateway.pool import launch
-from kernelgateway.relay.exchange import Ending, Exchange, explain_loss
-from kernelgateway.relay.kernel import Request, claimed_count
+from kernelgateway.relay.exchange import GRACE_SECONDS, Ending, Exchange, explain_loss
+from kernelgateway.relay.kernel import Answer, Request, claimed_count
 from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.results import CellError, Status, Usage
 
 Listener = Callable[[dict[str, Any]], None]
+
+_NAME_BYTES = 200
+
+
+@dataclass
+class Answered:
+    """How a request that is no cell ended. The reply is cleaned, but is the kernel's claim."""
+
+    status: Status
+    stopped: str | None
+    error: CellError | None
+    reply: dict[str, Any]
 
 
 class Workspace:
@@ -56,7 +69,7 @@ class Workspace:
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()
         self._exchange: Exchange | None = None
-        self._threads = 0
+        self.threads = self._processes = 0
         self._had_used_kernel = False
         self._present: dict[str, StoredFile] | None = None
 
@@ -76,6 +89,11 @@ class Workspace:
         return bool(
             supervisor and supervisor.alive and supervisor.kernel and supervisor.kernel.seeded
         )
+
+    @property
+    def has_background_work(self) -> bool:
+        """Threads or processes of earlier cells would run during any request."""
+        return bool(self.threads or self._processes)
 
     async def prepare(self) -> None:
         """Raises `Unavailable` if no sandbox can be made ready."""
@@ -108,15 +126,16 @@ class Workspace:
             await launch.start_kernel(supervisor, self._profile)
         if self._placed != self.inputs:
             for name, sha256 in self.inputs.items() - self._placed.items():
-                await supervisor.sandbox.place_input(name, self._blobs.path(sha256))
+                source = await self._blobs.checked_path(sha256, f"the input {name!r}")
+                await supervisor.sandbox.place_input(name, source)
                 self._placed[name] = sha256
         while self._missing:
             if file := self.files.get(self._missing.pop()):
-                data = self._blobs.chunks(file.sha256)
+                data = self._blobs.chunks(file.sha256, f"the artifact {file.name!r}")
                 await supervisor.restore(file.name, file.size, file.sha256, data)
 
     def release(self, reason: str) -> None:
-        self.rolled_back = False
+        self.rolled_back, self.threads, self._processes = False, 0, 0
         if supervisor := self._supervisor:
             self._supervisor = None
             supervisor.remove()
@@ -201,10 +220,11 @@ class Workspace:
         files, deleted = await self._take_files(ending, output)
         await self._after(ending, output)
 
-        self._threads = claimed_count(request.report.get("threads"))
-        if self._threads and not ending.stopped:
+        self.threads = claimed_count(request.report.get("threads"))
+        self._processes = claimed_count(request.report.get("processes"))
+        if self.threads and not ending.stopped:
             message = (
-                f"{self._threads} thread(s) have not ended. They run only while a cell runs, and"
+                f"{self.threads} thread(s) have not ended. They run only while a cell runs, and"
                 " their output and files belong to that cell."
             )
             output.notice("threads_paused", message)
@@ -212,6 +232,7 @@ class Workspace:
         status, error = self._status(ending, request, seconds, collected.error)
         opened = request.report.get("opened")
         paused = ending.paused
+        stayed = self.has_used_kernel and not self.rolled_back
         return CellFinished(
             cell=cell,
             status=status,
@@ -226,6 +247,8 @@ class Workspace:
             opened=[n for n in self.inputs if n in opened[:100]]
             if isinstance(opened, list)
             else [],
+            defined=self._names(request.report.get("defined")) if stayed else None,
+            undefined=self._names(request.report.get("removed")) if stayed else [],
             notices=collected.notices,
             usage=Usage(
                 wall_seconds=round(ending.wall_seconds, 4),
@@ -237,11 +260,26 @@ class Workspace:
     async def inspect(
         self, msg_type: str, content: dict[str, Any], seconds: float
     ) -> tuple[Status, dict[str, Any]]:
-        """Completion or help, after `prepare`. Whatever it writes is undone."""
-        if self._threads and self.has_used_kernel:
+        """Completion or help, after `prepare`."""
+        if self.threads and self.has_used_kernel:
             return "denied", {}  # they would run too, and their work would be lost
-        request = Request(Collector(self._profile), None)
-        ending = await self._run(request, msg_type, content, seconds, None)
+        answered = await self.ask(msg_type, content, seconds)
+        return answered.status, answered.reply
+
+    async def ask(
+        self,
+        msg_type: str,
+        content: dict[str, Any],
+        seconds: float,
+        answer: Answer | None = None,
+        *,
+        seed: int | None = None,
+        grace: float = GRACE_SECONDS,
+        interruptible: bool = True,
+    ) -> Answered:
+        """A request that is no cell, after `prepare`. What it prints or writes is dropped."""
+        request = Request(Collector(self._profile, secrets=self._secrets), answer)
+        ending = await self._run(request, msg_type, content, seconds, seed, grace, interruptible)
         if (
             not ending.stopped
             and ending.paused
@@ -249,9 +287,9 @@ class Workspace:
         ):
             await self._undo(ending)
         await self._after(ending, request.output)
-        status, _ = self._status(ending, request, seconds, None)
+        status, error = self._status(ending, request, seconds, request.output.finish().error)
         reply = self._clean(request.reply) if status == "ok" else {}
-        return status, reply if isinstance(reply, dict) else {}
+        return Answered(status, ending.stopped, error, reply if isinstance(reply, dict) else {})
 
     async def _run(
         self,
@@ -260,16 +298,23 @@ class Workspace:
         content: dict[str, Any],
         seconds: float,
         seed: int | None,
+        grace: float = GRACE_SECONDS,
+        interruptible: bool = True,
     ) -> Ending:
         assert self._supervisor
         self.rolled_back, self._had_used_kernel = False, self.has_used_kernel
-        if self.interrupted:
+        if self.interrupted and interruptible:
             return Ending("interrupt")
-        self._exchange = Exchange(self._supervisor, request)
+        exchange = Exchange(self._supervisor, request, grace)
+        self._exchange = exchange if interruptible else None
         try:
-            return await self._exchange.run(msg_type, content, seconds, seed)
+            return await exchange.run(msg_type, content, seconds, seed)
         finally:
             self._exchange = None
+
+    def _names(self, claimed: object) -> list[str]:
+        names = self._clean(claimed, _NAME_BYTES) if claimed else []
+        return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
     async def _take_files(
         self, ending: Ending, output: Collector

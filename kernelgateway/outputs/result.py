@@ -56,7 +56,8 @@ def add_text(
 
 def remarks_on(result: CellResult) -> list[str]:
     """What `text` adds to a cell's own output, for protocols that show that output by itself."""
-    remarks = list(statuses.verdict(result.status, result.variables))
+    codes = [notice.code for notice in result.notices]
+    remarks = list(statuses.verdict(result.status, result.variables, notices=codes))
     remarks += (f"Notice: {notice.message}" for notice in result.notices)
     return [*remarks, f"Hint: {result.hint}"] if result.hint else remarks
 
@@ -84,8 +85,11 @@ def _describe(finished: CellFinished, started: bool) -> str:
         reason=error.message.strip() or error.name if error and explained else "",
         stopped=bool(finished.stopped),
         started=started,
+        undone=finished.defined is None,
+        notices=[notice.code for notice in finished.notices],
     )
-    parts = [" ".join(verdict)]
+    first = [n for n in finished.notices if n.code in statuses.VARIABLE_NOTICES]
+    parts = [" ".join(verdict), *(notice.message for notice in first)]
     if output := "".join(_output(finished)).rstrip("\n"):
         parts.append(f"Partial output:\n{output}" if finished.stopped else output)
     if stderr := _stream(finished, "stderr").rstrip("\n"):
@@ -98,7 +102,7 @@ def _describe(finished: CellFinished, started: bool) -> str:
         f"{f.name} ({f.media_type}, {f.size:,} bytes)" for f in finished.files if not f.withheld
     ]
     parts += [_listed("Files saved in /outputs", files), _listed("Files deleted", finished.deleted)]
-    parts += [f"Notice: {notice.message}" for notice in finished.notices]
+    parts += [f"Notice: {notice.message}" for notice in finished.notices if notice not in first]
     if finished.hint:
         parts.append(f"Hint: {finished.hint}")
     nothing = "The cell ran and showed nothing." if finished.status == "ok" else "The cell failed."

@@ -16,9 +16,9 @@ from typing import Any
 from kernelgateway.relay.kernel import Request, claimed_count
 from kernelgateway.relay.supervisor import COMMAND_SECONDS, Paused, SandboxLost, SupervisorClient
 
-_GRACE_SECONDS = 1.0
-# From a limit to the status. A sandbox that needs longer is removed instead.
-_STOP_SECONDS = 1.8
+GRACE_SECONDS = 1.0
+# From the end of the grace to the status. A sandbox that needs longer is removed instead.
+_KILL_SECONDS = 0.8
 _IDLE_SECONDS = 5.0
 
 
@@ -34,7 +34,10 @@ class Ending:
 
 
 class Exchange:
-    def __init__(self, supervisor: SupervisorClient, request: Request) -> None:
+    def __init__(
+        self, supervisor: SupervisorClient, request: Request, grace: float = GRACE_SECONDS
+    ) -> None:
+        self._grace = grace
         self._supervisor = supervisor
         self._request = request
         self._interrupted = False
@@ -91,7 +94,7 @@ class Exchange:
 
     async def _settle(self, ending: Ending) -> None:
         supervisor, request, link = self._supervisor, self._request, self._supervisor.link
-        stopped_at = time.monotonic()
+        stopped_at, stop_seconds = time.monotonic(), self._grace + _KILL_SECONDS
 
         def left(seconds: float) -> float:
             return stopped_at + seconds - time.monotonic()
@@ -99,13 +102,13 @@ class Exchange:
         if ending.stopped and supervisor.kernel:
             supervisor.interrupt()
             if not request.busy:  # the kernel may not have begun, and then ignored the signal
-                await link.until(lambda: request.busy or self._over(), left(_GRACE_SECONDS))
+                await link.until(lambda: request.busy or self._over(), left(self._grace))
                 supervisor.interrupt()
-            await link.until(self._over, left(_GRACE_SECONDS))
+            await link.until(self._over, left(self._grace))
             if not request.done or claimed_count(request.report.get("threads")):
-                await supervisor.kill(left(_STOP_SECONDS))
+                await supervisor.kill(left(stop_seconds))
 
-        patience = COMMAND_SECONDS if ending.stopped in (None, "crash") else _STOP_SECONDS
+        patience = COMMAND_SECONDS if ending.stopped in (None, "crash") else stop_seconds
         ending.paused = await supervisor.pause(left(patience))
         if ending.stopped in (None, "crash"):
             # The last look at the meters, or a death just after the reply, still counts.

@@ -53,7 +53,7 @@ def compare(
     recorded: CellFinished, again: CellFinished, restamped: Collection[str] = ()
 ) -> Comparison:
     """`restamped` names the workbooks that differ in their timestamps alone."""
-    before, after = _shown(recorded), _shown(again)
+    before, after = shown(recorded), shown(again)
     differences, addresses = [], False
     for what in {**before, **after}:
         old, new = before.get(what, ""), after.get(what, "")
@@ -97,7 +97,7 @@ def _parts(outputs: list[dict[str, Any]]) -> dict[str, str]:
     return parts
 
 
-def _shown(finished: CellFinished) -> dict[str, str]:
+def shown(finished: CellFinished) -> dict[str, str]:
     parts = {"the status": finished.status, **_parts(finished.outputs)}
     if error := finished.error:
         summary = f"{error.name}: {error.message}"

@@ -60,6 +60,12 @@ class Original:
         self._unanswered |= reply is None
         return reply
 
+    @property
+    def made_the_same_calls(self) -> bool:
+        # A call that was denied for the limit on calls never asks for its reply.
+        unasked = any(call.outcome != "denied" for left in self._replies.values() for call in left)
+        return not (self._unanswered or unasked)
+
     async def compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
         """`blobs` holds the files of `again`."""
         return await asyncio.to_thread(self._compare, again, blobs)
@@ -72,9 +78,7 @@ class Original:
             elif (made := blobs.locate(new.sha256)) and same_but_for_timestamps(path, made):
                 restamped.append(new.name)
         found = comparison.compare(self._finished, again, restamped)
-        # A call that was denied for the limit on calls never asks for its reply.
-        unasked = any(call.outcome != "denied" for left in self._replies.values() for call in left)
-        if self._unanswered or unasked:
+        if not self.made_the_same_calls:
             # The cell may have caught the error, and look the same with other variables.
             found = found if not found.matches else Comparison("different")
             remarks.append(

@@ -31,6 +31,7 @@ class RecordedCell:
     # Each request's hash, with its reply.
     calls: list[tuple[str, CallFinished]] = field(default_factory=list)
     finished: CellFinished | None = None
+    # For format 1, whose results do not say whether a cell's changes stayed.
     kernel_survived: bool = False
 
     @property
@@ -46,8 +47,11 @@ class RecordedCell:
     @property
     def left_traces(self) -> bool:
         """It was stopped part of the way, and what it had done to variables stayed."""
-        stopped = self.started and not self.repeatable
-        return stopped and self.kernel_survived and not self.rolled_back
+        if not self.started or self.repeatable:
+            return False
+        if self.finished and "defined" in self.finished.model_fields_set:
+            return self.finished.defined is not None
+        return self.kernel_survived
 
     @property
     def rolled_back(self) -> bool:
@@ -72,7 +76,28 @@ class RecordedCell:
         return operation if code_for(operation) == submitted.code else None
 
 
-Step = RecordedCell | InputAdded | KernelRestarted
+class SavePoint:
+    """Here a state was saved that a `KernelLost` goes back to."""
+
+
+class KernelLost:
+    """The conversation went on from a saved state that was older, or lacked something.
+
+    A restore that brought back all is no step: a replay's kernel just lives on.
+    """
+
+
+@dataclass
+class Recovery:
+    """After it, `kernel` held what `cells` had made. Or else `failure` says why not."""
+
+    cells: list[RecordedCell]
+    kernel: int
+    across_loss: bool
+    failure: str | None
+
+
+Step = RecordedCell | InputAdded | KernelRestarted | SavePoint | KernelLost | Recovery
 
 
 def steps_of(entries: Iterable[Entry]) -> list[Step]:
@@ -82,15 +107,31 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
     cells = kernel = recoverable = 0
     image = request = seed = None
     latest: RecordedCell | None = None  # in the present kernel
+    recovery = events.RecoveryStarted(cells=[])
+    saved_at: int | None = None
     for entry in entries:
         match event := entry.event:
             case events.SandboxStarted():
                 image = event.image.digest
             case InputAdded() | KernelRestarted():
                 steps.append(event)
-            case events.RecoveryFinished(recovered=True):
-                # That brought the earlier kernel back, which a replay has never lost.
-                kernel, seed, latest = recoverable, None, None
+            case events.SaveFinished(sha256=str()):
+                saved_at = len(steps)
+            case events.RestoreFinished(outcome="restored") if event.missing or event.later_cells:
+                if saved_at is not None:
+                    steps.insert(saved_at, SavePoint())
+                    saved_at = None
+                steps.append(KernelLost())
+            case events.RecoveryStarted():
+                recovery = event
+            case events.RecoveryFinished():
+                wanted = set(recovery.cells)
+                again = [cell for cell in cells_of(steps) if cell.submitted.cell in wanted]
+                failure = None if event.recovered else event.detail
+                steps.append(Recovery(again, recoverable, recovery.across_loss, failure))
+                if event.recovered:
+                    # That brought the earlier kernel back, which a replay has never lost.
+                    kernel, seed, latest = recoverable, None, None
             case events.CellSubmitted():
                 cells += 1
                 unfinished[event.cell] = RecordedCell(cells, event)

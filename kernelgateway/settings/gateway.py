@@ -47,6 +47,7 @@ class Settings(Section):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("kernelgateway"))
     signing_key: FilePath | None = None
     retention_days: PositiveFloat | None = None
+    end_after_idle_days: PositiveFloat | None = None
 
     backend: Literal["auto", "local", "docker", "kubernetes"] = "auto"
     require_cgroup: bool = False

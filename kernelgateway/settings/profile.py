@@ -46,9 +46,12 @@ class Limits(Section):
     idle_seconds: PositiveFloat = 900
     summary_seconds: PositiveFloat = 30
     recovery_seconds: PositiveFloat = 60
+    quiet_seconds: PositiveFloat = 5
+    save_seconds: PositiveFloat = 30
 
     memory_bytes: Size = Field(ByteSize(512 * MIB), ge=192 * MIB)
     rollback_bytes: ByteSize = Field(ByteSize(128 * MIB), ge=0, le=1 << 50)
+    state_bytes: Size = Field(ByteSize(512 * MIB), ge=64 * KIB)
     tasks: int = Field(64, ge=8)
     outputs_bytes: Size = ByteSize(256 * MIB)
     tmp_bytes: Size = ByteSize(64 * MIB)
@@ -87,6 +90,7 @@ class Profile(Section):
     allow_processes: bool = False
     allow_shell: bool = False
     operations_only: bool = False
+    save_variables: bool = True
     recover_variables: bool = False
 
     redact: tuple[re.Pattern[str], ...] = ()

@@ -10,9 +10,9 @@ async def furnish(talk):
     await talk.ok("import os; x = 1; os.mkdir('deep'); open('deep/out.txt', 'w').write('out')")
 
 
-async def assert_only_variables_are_lost(talk, told="lost"):
+async def assert_files_are_back(talk, told):
     result = await talk.ok(READ_BOTH)
-    assert (result.value, result.variables) == ("('in', 'out', False)", told)
+    assert (result.value, result.variables) == (f"('in', 'out', {told == 'restored'})", told)
     assert result.artifacts == []
     assert (await talk.ok("1")).variables == "kept"
 
@@ -30,14 +30,14 @@ def destroy(backend, sandbox):
 async def test_a_restart(talk):
     await furnish(talk)
     await talk.conversation.restart(CALLER)
-    await assert_only_variables_are_lost(talk)
+    await assert_files_are_back(talk, "lost")
 
 
 async def test_the_loss_of_the_sandbox_between_cells(backend, talk):
     await furnish(talk)
     destroy(backend, talk.supervisor.sandbox)
     await eventually(lambda: not talk.supervisor.alive)
-    await assert_only_variables_are_lost(talk)
+    await assert_files_are_back(talk, "lost")
 
 
 async def test_the_loss_of_the_sandbox_during_a_cell(backend, talk):
@@ -46,14 +46,14 @@ async def test_the_loss_of_the_sandbox_during_a_cell(backend, talk):
     destroy(backend, talk.supervisor.sandbox)
     result = await running
     assert (result.status, result.variables, result.stdout) == ("crashed", "lost", "go\n")
-    await assert_only_variables_are_lost(talk, told="kept")
+    await assert_files_are_back(talk, told="kept")
 
 
 async def test_an_idle_release(core):
     async with await Talk.start(core, "restless") as talk:
         await furnish(talk)
         await eventually(lambda: talk.supervisor is None)
-        await assert_only_variables_are_lost(talk)
+        await assert_files_are_back(talk, "restored")
         assert (await talk.events(SandboxEnded))[0].reason == "idle"
 
 
@@ -63,4 +63,4 @@ async def test_a_restart_of_the_gateway(backend, tmp_path):
         talk = await Talk.start(gateway)
         await furnish(talk)
     async with open_gateway(settings) as gateway:
-        await assert_only_variables_are_lost(await Talk.resume(gateway, talk.conversation.id))
+        await assert_files_are_back(await Talk.resume(gateway, talk.conversation.id), "restored")

@@ -138,7 +138,7 @@ async def test_a_policy_that_has_changed_since_is_obeyed(core):
     async with await Talk.start(core) as talk:
         await talk.ok("x = eval('1')")
         await talk.conversation.suspend()
-        stricter = Profile(policy={"rules": {"eval": "approve"}})
+        stricter = Profile(policy={"rules": {"eval": "approve"}}, save_variables=False)
         settings = core.settings.model_copy(update={"profiles": {"default": stricter}})
         services = Services(settings, core.record, core.services.pool, core.services.brokers)
         async with await Talk.resume(

@@ -43,6 +43,7 @@ from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
+from kernelgateway_supervisor import processes
 from kernelgateway_supervisor.connections import Connections
 
 if TYPE_CHECKING:
@@ -88,6 +89,9 @@ class SandboxKernel(IPythonKernel):
             while not (new_connections := copier.wait_for_request(requests)):
                 request = messages.receive(requests)
                 reply, report = self._answer(request)
+                if limits.allow_processes:  # neither the paused copy nor this one counts
+                    running = [p for p in processes.others() if not (p.stopped or p.dead)]
+                    report["processes"] = len(running) - 1
                 report["can_be_copied"] = copier.can_copy()
                 self._publisher.end()  # first, since the supervisor takes the reply as its cue
                 messages.reply(requests, request, reply, report)
@@ -136,7 +140,7 @@ class SandboxKernel(IPythonKernel):
             reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])
             return reply
         if msg_type == "save_request":
-            return self._namespace.save(content["state_bytes"], content["memory_bytes"])
+            return self._namespace.save(**content)
         if msg_type == "load_request":
             return self._namespace.load(content["without"])
         if content.get("rehearse"):

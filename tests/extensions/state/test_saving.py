@@ -23,11 +23,11 @@ def new_main():
     return vars(sys.modules["__main__"])
 
 
-def saved(code, limit=1 << 30):
+def saved(code, limit=1 << 30, seconds=300):
     values, file = new_main(), io.BytesIO()
     exec(code, values)
     variables = {name: value for name, value in values.items() if not name.startswith("__")}
-    unsaved = saving.save(variables, file, limit)
+    unsaved = saving.save(variables, file, limit, seconds)
     return file.getvalue(), unsaved
 
 

@@ -1,11 +1,12 @@
 """The variables that cells have made, and the gateway's requests to save and load them."""
 
 import io
+import os
 import pickle
 from typing import Any
 
 from kernelgateway_ipython import calls, messages
-from kernelgateway_ipython.state import loading
+from kernelgateway_ipython.state import loading, settings
 
 # Under the least limit of a call.
 _PIECE_BYTES = 255 << 10
@@ -18,6 +19,7 @@ class Namespace:
         """What `values` holds now is the kernel's own."""
         self._values = values
         self._own = dict(values)
+        settings.first_environment.update(os.environ)
         # Identities only, since a reference would keep a deleted value alive.
         self._reported: dict[str, int] = {}
 
@@ -41,13 +43,13 @@ class Namespace:
             "removed": _some([name for name in before if name not in now]),
         }
 
-    def save(self, state_bytes: int, memory_bytes: int) -> dict[str, Any]:
+    def save(self, state_bytes: int, memory_bytes: int, save_seconds: float) -> dict[str, Any]:
         # Imported late: an image without cloudpickle still runs cells.
         from kernelgateway_ipython.state import saving
 
         with saving.within_memory(memory_bytes):
             upload = _Upload()
-            unsaved = saving.save(self.variables(), upload, state_bytes)
+            unsaved = saving.save(self.variables(), upload, state_bytes, save_seconds)
             upload.send()
         return _reply(unsaved)
 

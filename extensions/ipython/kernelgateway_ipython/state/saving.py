@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import signal
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -20,8 +21,8 @@ class Sink(Protocol):
     def write(self, data: Any, /) -> object: ...
 
 
-class _TooLarge(Exception):
-    pass
+class _OverLimit(BaseException):
+    """Passes through a library's `except Exception`."""
 
 
 class _Counter:
@@ -31,13 +32,14 @@ class _Counter:
     def write(self, data: Any) -> None:
         self.size += memoryview(data).nbytes
         if self.size > self._limit:
-            raise _TooLarge
+            raise _OverLimit(_too_large(self._limit))
 
 
-def save(variables: Mapping[str, Any], sink: Sink, limit: int) -> dict[str, str]:
+def save(variables: Mapping[str, Any], sink: Sink, limit: int, seconds: float) -> dict[str, str]:
     """Writes at most `limit` bytes. Gives the names that were left out, each with its reason."""
     entries = {**settings.before_variables(), **variables, **settings.after_variables()}
-    unsaved = _rehearse(entries, limit)
+    # Each value is pickled at least twice, and one that hangs must leave time for the others.
+    unsaved = _rehearse(entries, limit, seconds / 3)
     names = [name for name in entries if name not in unsaved]
     pickler = Pickler(sink)
     pickler.dump([(name, name in variables) for name in names])
@@ -46,37 +48,53 @@ def save(variables: Mapping[str, Any], sink: Sink, limit: int) -> dict[str, str]
     return unsaved
 
 
-def _rehearse(entries: Mapping[str, Any], limit: int) -> dict[str, str]:
+def _rehearse(entries: Mapping[str, Any], limit: int, seconds_each: float) -> dict[str, str]:
     """A pickle that fails halfway spoils the stream, so failures are found without writing."""
     unsaved: dict[str, str] = {}
     while True:
         kept = {name: value for name, value in entries.items() if name not in unsaved}
-        sizes, failures = _measure(kept, limit)
+        sizes, failures = _measure(kept, limit, seconds_each)
         unsaved |= failures
-        if failures:
-            continue  # what came after a failure was measured without what it shares
         if sum(sizes.values()) <= limit:
             return unsaved
-        unsaved |= dict.fromkeys(_largest(sizes, limit), _too_large(limit))
+        # After a failure, what is shared has been counted again.
+        if not failures:
+            unsaved |= dict.fromkeys(_largest(sizes, limit), _too_large(limit))
 
 
-def _measure(entries: Mapping[str, Any], limit: int) -> tuple[dict[str, int], dict[str, str]]:
+def _measure(
+    entries: Mapping[str, Any], limit: int, seconds_each: float
+) -> tuple[dict[str, int], dict[str, str]]:
     sizes, failures = {}, {}
     counter = _Counter(limit)
     pickler = Pickler(counter)
     for name, value in entries.items():
         counter.size = 0
         try:
-            pickler.dump((name, True))  # its place in the list of names
-            pickler.dump(value)
+            with _within_time(seconds_each):
+                pickler.dump([(name, True)])  # its place in the list of names
+                pickler.dump(value)
             sizes[name] = counter.size
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, _OverLimit) as error:
             del pickler  # its memo holds what was never written, and perhaps all spare memory
-            too_large = isinstance(error, _TooLarge)
-            failures[name] = _too_large(limit) if too_large else reason_for(error)
+            failures[name] = reason_for(error)
         if name in failures:
             pickler = Pickler(counter)
     return sizes, failures
+
+
+@contextlib.contextmanager
+def _within_time(seconds: float) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise _OverLimit(f"it takes more than {seconds:.2g} s to pickle")
+
+    handler = signal.signal(signal.SIGALRM, give_up)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
 
 
 def _largest(sizes: Mapping[str, int], limit: int) -> Iterator[str]:

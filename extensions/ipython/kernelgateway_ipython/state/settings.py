@@ -3,7 +3,6 @@
 Saved states refer to the `_set_…` functions by name: keep their names and arguments.
 """
 
-import builtins
 import contextlib
 import decimal
 import functools
@@ -17,8 +16,8 @@ from typing import Any
 
 from kernelgateway_ipython import environment
 
-# The image's own, which another image should be free to change.
-_FIRST_ENVIRONMENT = dict(os.environ)
+# What the kernel began with, which another image or profile should be free to change.
+first_environment: dict[str, str] = {}
 
 
 class Setting:
@@ -48,8 +47,6 @@ def after_variables() -> dict[str, Setting]:
         "the decimal context": Setting(decimal.setcontext, decimal.getcontext),
         "the state of random": Setting(_set_random, random.getstate),
     }
-    if "_" in vars(builtins):
-        found["the last value shown (_)"] = Setting(_set_last_value, lambda: vars(builtins)["_"])
     if numpy := sys.modules.get("numpy"):
         found["numpy's options"] = Setting(
             _set_numpy, lambda: (numpy.get_printoptions(), numpy.geterr())
@@ -77,7 +74,7 @@ def _set_path(path: list[str]) -> None:
 
 def _environment() -> dict[str, str]:
     """Without what the gateway sends with each cell, which may be secret."""
-    return dict(os.environ.items() - _FIRST_ENVIRONMENT.items() - environment.given().items())
+    return dict(os.environ.items() - first_environment.items() - environment.given().items())
 
 
 def _set_environment(changed: dict[str, str]) -> None:
@@ -87,10 +84,6 @@ def _set_environment(changed: dict[str, str]) -> None:
 def _set_filters(filters: list[Any]) -> None:
     warnings.resetwarnings()
     warnings.filters.extend(filters)  # type: ignore[attr-defined]
-
-
-def _set_last_value(value: object) -> None:
-    vars(builtins)["_"] = value
 
 
 def _set_random(state: Any) -> None:

@@ -1,0 +1,192 @@
+"""Moves a saved state between a kernel and the file store. The gateway never looks inside it.
+
+Saving and loading run user code. So each is on the record before it starts, is held to the
+profile's limits, and has what it wrote to /outputs undone. Its bytes travel as calls, which also
+means that it cannot reach the broker.
+"""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.variable_history import VariableHistory
+from kernelgateway.conversation.workspace import Answered, Workspace
+from kernelgateway.errors import Refusal, Unavailable
+from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, SaveStarted
+from kernelgateway.files.blobs import Blobs, Writer
+from kernelgateway.settings import Limits
+
+# A save that is slow to give way is no reason to kill its kernel.
+_SAVE_GRACE_SECONDS = 5
+_BLOCKS_AT_ONCE = 8
+_MAX_MISSING = 1000
+
+Reply = tuple[dict[str, Any], bytes]
+_NOT_A_STATE: Reply = (
+    {"error": "denied", "message": "No call is answered while variables are saved or loaded."},
+    b"",
+)
+
+
+class SavedStates:
+    def __init__(self, workspace: Workspace, journal: Journal, blobs: Blobs, limits: Limits):
+        self._workspace = workspace
+        self._journal = journal
+        self._blobs = blobs
+        self._limits = limits
+
+    async def save(self, names: dict[str, int], *, interruptible: bool) -> SaveFinished:
+        """Of the workspace's kernel. Raises `Unavailable` if the record fails."""
+        limits, busy = self._limits, self._workspace.has_background_work
+        await self._journal.write(SaveStarted())
+        finished = SaveFinished(detail="The gateway failed.")
+        try:
+            async with self._blobs.writer() as writer:
+                upload = _Upload(writer, limits.state_bytes)
+                content = limits.model_dump(include={"state_bytes", "memory_bytes", "save_seconds"})
+                answered = await self._workspace.ask(
+                    "save_request",
+                    content,
+                    limits.save_seconds,
+                    upload.answer,
+                    grace=_SAVE_GRACE_SECONDS,
+                    interruptible=interruptible,
+                )
+                if problem := upload.problem or _problem(answered):
+                    finished.detail = problem
+                    return finished
+                missing = _missing(answered)
+                if busy:
+                    missing["running threads or processes"] = "they cannot be saved"
+                sha256 = await writer.keep()
+            finished = SaveFinished(
+                sha256=sha256, size=writer.size, variables=names, missing=missing
+            )
+        except Unavailable as error:
+            finished.detail = error.message
+        finally:
+            self._journal.defer(finished)
+            await self._journal.write()
+        return finished
+
+    async def restore(self, history: VariableHistory) -> RestoreFinished:
+        """Into the workspace's new kernel. After a failure the workspace has no sandbox."""
+        assert history.saved and history.saved.sha256
+        sha256 = history.saved.sha256
+        await self._journal.write(RestoreStarted(sha256=sha256))
+        download = _Download(self._blobs, sha256)
+        finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
+        try:
+            answered = await self._workspace.ask(
+                "load_request",
+                {"without": sorted(history.changed)},
+                self._limits.save_seconds,
+                download.answer,
+                seed=secrets.randbits(32),
+            )
+            if problem := download.problem or _problem(answered):
+                finished.detail = problem
+                if answered.status not in ("interrupted", "unavailable"):
+                    finished.outcome = "failed"
+            else:
+                finished = RestoreFinished(
+                    outcome="restored",
+                    missing=history.missing(_missing(answered)),
+                    later_cells=history.later_cells,
+                )
+        finally:
+            download.close()
+            self._journal.defer(finished)
+            if finished.outcome != "restored":
+                self._workspace.release("its variables were not restored")
+        return finished
+
+
+def _problem(answered: Answered) -> str | None:
+    if answered.error is None:
+        return None
+    if answered.stopped:
+        return answered.error.message
+    return f"{answered.error.name}: {answered.error.message[:300].rstrip('.')}."
+
+
+def _missing(answered: Answered) -> dict[str, str]:
+    claimed = answered.reply.get("missing")
+    pairs = itertools.islice(claimed.items(), _MAX_MISSING) if isinstance(claimed, dict) else ()
+    return {name[:200]: str(reason)[:200] for name, reason in pairs}
+
+
+def _is_for_a_state(request: Any) -> bool:
+    return isinstance(request, dict) and request.get("kind") == "state"
+
+
+def _failure(message: str) -> Reply:
+    return {"error": "failed", "message": message}, b""
+
+
+class _Upload:
+    def __init__(self, writer: Writer, limit: int) -> None:
+        self._writer, self._limit = writer, limit
+        self.problem: str | None = None
+
+    async def answer(self, request: Any, body: bytes) -> Reply:
+        if not _is_for_a_state(request):
+            return _NOT_A_STATE
+        if self._writer.size + len(body) > self._limit:
+            self.problem = f"The state is larger than the limit of {self._limit:,} bytes."
+        if not self.problem:
+            try:
+                await self._writer.write(body)
+            except Unavailable as error:
+                self.problem = error.message
+        return _failure(self.problem) if self.problem else ({}, b"")
+
+
+class _Download:
+    """Reads ahead, so that the disk and the hash keep pace with the link."""
+
+    def __init__(self, blobs: Blobs, sha256: str) -> None:
+        self._blobs, self._sha256 = blobs, sha256
+        self.problem: str | None = None
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._blocks = self._blobs.blocks(self._sha256, "the saved state")
+        self._at_hand, self._sent = memoryview(b""), 0
+        self._read_ahead()
+
+    async def answer(self, request: Any, _: bytes) -> Reply:
+        if not _is_for_a_state(request) or not isinstance(size := request.get("size"), int):
+            return _NOT_A_STATE
+        if request.get("offset") == 0 and self._sent:
+            self.close()
+            self._rewind()  # the kernel tries again, one variable at a time
+        if not self._at_hand:
+            batch = await self._ahead
+            if isinstance(batch, str):
+                self.problem = batch
+                return _failure(batch)
+            self._at_hand = memoryview(batch)
+            self._read_ahead()
+        piece, self._at_hand = self._at_hand[:size], self._at_hand[size:]
+        self._sent += len(piece)
+        return {}, bytes(piece)
+
+    def close(self) -> None:
+        self._ahead.cancel()
+
+    def _read_ahead(self) -> None:
+        self._ahead = asyncio.ensure_future(asyncio.to_thread(_next_batch, self._blocks))
+
+
+def _next_batch(blocks: Iterator[bytes]) -> bytes | str:
+    """The next bytes, or why they cannot be read."""
+    try:
+        return b"".join(itertools.islice(blocks, _BLOCKS_AT_ONCE))
+    except Refusal as error:
+        return error.message
+    except OSError as error:
+        return f"The saved state cannot be read: {error.strerror}."

@@ -1,0 +1,103 @@
+from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.player import fork
+from kernelgateway.events import RecoveryStarted
+from tests.talks import CALLER, Talk, notices
+
+KILL = "import os; os._exit(1)"
+
+
+def recovering(talk, code):
+    return talk.conversation.execute(CALLER, Cell(code, recover=True))
+
+
+async def verdicts(core, talk):
+    child, compared = await fork(core, CALLER, talk.conversation, None, False)
+    await child.end(CALLER)
+    return [each.verdict for each in compared]
+
+
+async def test_a_replay_gives_the_same_verdicts_across_every_kind_of_restore(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import random; rows = [random.random()]")
+        await talk.conversation.suspend()
+        assert (await talk.ok("rows, random.random()")).variables == "restored"
+        await talk.ok("numbers = (n for n in rows)")
+        await talk.conversation.suspend()
+        assert (await talk.run("numbers")).error.name == "NameError"
+        await talk.ok("rows.append(random.random()); late = 1")
+        await talk.run(KILL)
+        assert (await talk.value("len(rows), 'late' in dir(), random.random()")).startswith("(1, F")
+        assert await verdicts(core, talk) == [*["same"] * 5, "skipped", "same"]
+
+
+async def test_recovery_outlives_files_with_stamps_progress_bars_and_the_time(core):
+    async with await Talk.start(core, "off") as talk:
+        await talk.ok(
+            "import matplotlib.pyplot as plt, uuid; rows = [1]\n"
+            "plt.figure(figsize=(1, 1)).savefig('a.pdf', metadata={'Title': uuid.uuid4().hex})"
+        )
+        await talk.ok(
+            "import zipfile\nwith zipfile.ZipFile('a.zip', 'w') as pack: pack.write('a.pdf')"
+        )
+        await talk.ok("from tqdm import tqdm\nfor n in tqdm(range(3)): rows.append(n)")
+        await talk.ok("import datetime, time; begun = time.time(); print(datetime.datetime.now())")
+        await talk.ok("print(f'began at {begun}')")
+        files = talk.conversation.artifacts()
+        await talk.conversation.suspend()
+        result = await recovering(talk, "rows")
+        assert (result.value, result.variables) == ("[1, 0, 1, 2]", "replayed"), result.text
+        assert notices(result) == ["recovered_at_another_time"]
+        assert talk.conversation.artifacts() == files
+
+
+async def test_other_output_without_a_clock_still_ends_a_recovery(core):
+    async with await Talk.start(core, "off") as talk:
+        await talk.ok("import secrets; x = secrets.randbits(64); x")
+        await talk.run(KILL)
+        result = await recovering(talk, "x")
+        assert (result.variables, notices(result)) == ("lost", ["not_recovered"])
+        # It is not tried again, and yet the reason is given again.
+        assert "Cell 1 did not do the same again" in (await recovering(talk, "x")).text
+        assert len(await talk.events(RecoveryStarted)) == 1
+
+
+async def test_recovery_works_some_cells_after_the_loss(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rows = [1]")
+        await talk.run(KILL)
+        assert (await talk.run("import json; rows.append(2)")).error.name == "NameError"
+        await talk.ok("rate = 2")
+        result = await recovering(talk, "rows, rate")
+        assert (result.value, result.variables) == ("([1], 2)", "replayed")
+        assert notices(result) == ["failed_cells_skipped", "variables_not_rebuilt"]
+        assert "json (cell 3)" in result.text
+        assert (await recovering(talk, "rows")).variables == "kept"
+        assert await verdicts(core, talk) == ["same", "skipped", *["same"] * 4]
+
+
+async def test_recovery_rebuilds_what_could_not_be_saved(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("numbers = (n for n in [1, 2]); next(numbers)")
+        await talk.conversation.suspend()
+        result = await recovering(talk, "next(numbers)")
+        assert (result.value, result.variables, result.notices) == ("2", "replayed", [])
+        assert await verdicts(core, talk) == ["same", "same"]
+
+
+async def test_a_late_recovery_that_fails_costs_nothing(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import secrets; x = secrets.randbits(64); x")
+        await talk.run(KILL)
+        await talk.ok("rate = 2")
+        result = await recovering(talk, "rate")
+        assert (result.value, result.variables, notices(result)) == ("2", "kept", ["not_recovered"])
+
+
+async def test_a_late_recovery_says_why_it_does_not_risk_the_present_variables(core):
+    async with await Talk.start(core, "off") as talk:
+        await talk.ok("rows = [1]")
+        await talk.run(KILL)
+        await talk.ok("rate = 2")
+        result = await recovering(talk, "rate, rows")
+        assert (result.error.message, result.variables) == ("name 'rows' is not defined", "kept")
+        assert "cannot all be saved" in result.text

@@ -1,0 +1,243 @@
+import asyncio
+import hashlib
+import zipfile
+
+import pytest
+
+from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import TooMany
+from kernelgateway.events import SaveFinished, SaveStarted
+from tests.talks import CALLER, Talk, eventually, notices
+
+KILL = "import os; os._exit(1)"
+
+
+def pickled_by(body):
+    """A cell that makes `odd`, an object whose pickling runs that code."""
+    return f"import os, time\nclass Odd:\n    def __reduce__(self): {body}\nodd = Odd()\n"
+
+
+async def saves(talk, count):
+    async with asyncio.timeout(60):
+        while len(found := await talk.events(SaveFinished)) < count:
+            await asyncio.sleep(0.02)
+    return found
+
+
+def another_gateway(core, **changes):
+    """On the same record, and with nothing in memory."""
+    settings = core.settings.model_copy(update=changes)
+    services = Services(settings, core.record, core.services.pool, core.services.brokers)
+    return Gateway(services, core.backend)
+
+
+async def test_an_idle_conversation_sleeps_and_each_wake_is_told_once(core):
+    async with await Talk.start(core, "restless") as talk:
+        await talk.ok("rows = []")
+        for number in range(2):
+            await eventually(lambda: not talk.conversation.awake)
+            assert (await talk.run("!ls")).variables == "kept"
+            result = await talk.ok(f"rows.append({number}); rows")
+            assert (result.variables, result.value) == ("restored", str([0, 1][: number + 1]))
+            assert result.text.startswith("Variables and imports were restored")
+
+
+async def test_what_cannot_be_saved_is_named_with_its_cell_and_the_rest_returns(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import sqlite3, threading; rows = [1]")
+        await talk.ok("numbers = (n for n in rows); spare = (n for n in rows)")
+        await talk.ok("db = sqlite3.connect(':memory:'); del spare")
+        await talk.ok("threading.Thread(target=threading.Event().wait, daemon=True).start()")
+        await talk.conversation.suspend()
+        result = await talk.ok("rows, 'numbers' in dir()")
+        assert (result.value, result.variables) == ("([1], False)", "lost")
+        assert notices(result) == ["variables_partly_lost"]
+        assert "numbers (cell 2): cannot pickle 'generator' object" in result.text
+        assert "db (cell 3)" in result.text and "running threads" in result.text
+        assert "spare" not in result.text and "earlier cells are lost" not in result.text
+        await talk.conversation.suspend()
+        assert (await talk.ok("rows")).variables == "restored"
+        notebook = (await core.record.notebook(talk.conversation.id)).decode()
+        assert "The variables were saved" in notebook and "were restored, **except**" in notebook
+
+
+async def test_an_older_state_is_never_passed_off_as_current(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rows, rate, old = [1], 1, 1")
+        await talk.conversation.suspend()
+        await talk.ok("rows.append(2); rate = 2; new = 1; del old")
+        killed = await talk.run(KILL)
+        assert killed.variables == "lost"
+        assert "older saved state, without the work of cell 2" in killed.text
+        assert "Lost: new, rate (cell 2): it was set after the last save." in killed.text
+        # That is the present state from now on, so a second kill loses nothing.
+        assert (await talk.run(KILL)).variables == "restored"
+        left = "rows, {'rate', 'old', 'new'} & set(dir())"
+        assert await talk.value(left) == "([1], set())"
+
+
+async def test_a_loss_that_no_result_has_told_is_told_by_the_next_gateway(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rows = [1]")
+        await talk.conversation.suspend()
+        await talk.ok("rows.append(2)")
+        talk.supervisor.remove()
+        _, completions = await talk.conversation.inspect(CALLER, "complete", "row", 3)
+        assert completions["matches"] == ["rows"]
+        await talk.conversation.suspend()
+        later = await Talk.resume(another_gateway(core), talk.conversation.id)
+        result = await later.ok("rows")
+        await later.conversation.suspend()
+        assert (result.value, result.variables) == ("[1]", "lost")
+        assert "without the work of cell 2" in result.text
+
+
+@pytest.mark.parametrize("how", ["sleep", "kill", "restart"])
+async def test_lost_variables_are_listed_once(core, how):
+    async with await Talk.start(core, "default" if how == "restart" else "off") as talk:
+        await talk.ok("import json; a = b = 1")
+        await talk.ok("c = 2; del b")
+        await talk.conversation.suspend() if how != "kill" else None
+        await talk.conversation.restart(CALLER) if how == "restart" else None
+        result = await talk.run(KILL if how == "kill" else "'a' in dir()")
+        assert result.variables == "lost"
+        assert "Lost variables: a, json (cell 1); c (cell 2)." in result.text
+        result = await talk.ok("'a' in dir()")
+        assert (result.value, result.variables, result.notices) == ("False", "kept", [])
+        assert len(await talk.events(SaveStarted)) == (how == "restart")
+
+
+async def test_a_quiet_spell_saves_and_a_cell_does_not_wait_for_it(core):
+    async with await Talk.start(core, "quick") as talk:
+        await talk.ok("numbers = (n for n in [1, 2])")
+        assert (await saves(talk, 1))[0].missing.keys() == {"numbers"}
+        await talk.ok(pickled_by("open('stray', 'w').close(); time.sleep(999)"))
+        async with asyncio.timeout(60):
+            while len(await talk.events(SaveStarted)) < 2:
+                await asyncio.sleep(0.02)
+        assert not talk.conversation.busy
+        result = await talk.ok("del odd; next(numbers), os.listdir()")
+        assert (result.value, result.variables) == ("(1, [])", "kept")
+        _, given_up, again = await saves(talk, 3)
+        assert (given_up.sha256, "interrupted" in given_up.detail) == (None, True)
+        assert again.sha256
+
+
+async def test_a_save_that_kills_the_kernel_costs_nothing(core):
+    async with await Talk.start(core, "quick") as talk:
+        await talk.ok(pickled_by("os._exit(1)") + "numbers = (n for n in [1, 2])")
+        assert "kernel was lost" in (await saves(talk, 1))[0].detail
+        result = await talk.ok("del odd; next(numbers)")
+        assert (result.value, result.variables) == ("1", "kept")
+
+
+async def test_no_quiet_save_resumes_a_process_that_a_cell_left(core):
+    async with await Talk.start(core, "processes") as talk:
+        await talk.ok("import os, time\nif not (child := os.fork()): time.sleep(999)")
+        assert not talk.conversation._runner.variables.wants_quiet_save
+        await talk.ok("os.kill(child, 9); os.waitpid(child, 0);")
+        assert (await saves(talk, 1))[0].missing == {}
+
+
+async def test_size_and_memory_limits_cost_only_the_variable_that_is_over(core):
+    async with await Talk.start(core, "small") as talk:
+        await talk.ok(pickled_by("return bytes, (b'x' * (1 << 30),)"))
+        await talk.ok("large, small = 'x' * (2 << 20), 1")
+        await talk.conversation.suspend()
+        result = await talk.ok("small")
+        assert "odd (cell 1): it needs more memory than the sandbox has left" in result.text
+        assert "large (cell 2): it does not fit in the 1,048,576 bytes" in result.text
+
+
+@pytest.mark.slow
+async def test_a_kernel_near_its_memory_limit_survives_a_save(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import numpy as np; array = np.ones(220 << 17)")
+        await talk.ok("words = [str(n) for n in range(2_200_000)]")
+        await talk.conversation.save_for_replay()
+        assert (await talk.ok("len(words)")).variables == "kept"
+        await talk.conversation.suspend()
+        result = await talk.ok("int(array.sum())")
+        assert result.value == str(220 << 17)
+        assert "words (cell 2): it needs more memory" in result.text
+
+
+@pytest.mark.slow
+async def test_time_limits_end_a_save_and_a_load(core):
+    async with await Talk.start(core, "hasty") as talk:
+        await talk.ok(pickled_by("time.sleep(999)") + "small = 1")
+        await talk.conversation.suspend()
+        assert "odd (cell 1): it takes more than 1 s" in (await talk.ok("small")).text
+        await talk.ok(pickled_by("return time.sleep, (999,)"))
+        await talk.conversation.suspend()
+        result = await talk.ok("'small' in dir()")
+        assert (result.value, result.variables) == ("False", "lost")
+        assert "wall-clock limit of 3 s" in result.text and "small (cell 1)" in result.text
+
+
+async def test_an_interrupt_during_a_load_stops_the_cell_and_keeps_the_state(core):
+    async with await Talk.start(core) as talk:
+        wait = "exec, ('import os, time; os.listdir(\"/inputs\") or time.sleep(999)',)"
+        await talk.ok(pickled_by(f"return {wait}") + "small = 1")
+        await talk.conversation.suspend()
+        waking = asyncio.create_task(talk.run("small = 2"))
+        await eventually(lambda: talk.conversation._runner.workspace._exchange)
+        talk.conversation.interrupt()
+        assert ((await waking).status, (await waking).variables) == ("interrupted", "kept")
+        await talk.upload("go", b"")
+        result = await talk.ok("small")
+        assert (result.value, result.variables) == ("1", "restored")
+
+
+async def test_a_state_that_is_damaged_or_kills_its_kernel_is_given_up(core):
+    for code, cause in [("", "is damaged"), (pickled_by("return os._exit, (1,)"), "was lost")]:
+        async with await Talk.start(core) as talk:
+            await talk.ok(code + "small = 1")
+            await talk.conversation.suspend()
+            path = core.record.blobs.path((await saves(talk, 1))[0].sha256)
+            if not code:
+                path.write_bytes(path.read_bytes().replace(b"small", b"other"))
+            result = await talk.ok("'small' in dir() or 'other' in dir()")
+            assert (result.value, result.variables) == ("False", "lost")
+            assert cause in result.text and "Lost variables:" in result.text
+            await eventually(lambda path=path: not path.exists())
+
+
+async def test_what_no_longer_loads_is_named_and_the_rest_returns(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("open('/tmp/gone.py', 'w').write('class Model: pass'); rows = [1]")
+        await talk.ok("import sys; sys.path.append('/tmp'); import gone; model = gone.Model()")
+        await talk.conversation.suspend()
+        result = await talk.ok("rows")
+        assert result.variables == "lost"
+        assert "Lost: gone, model (cell 2): No module named 'gone'." in result.text
+
+
+async def test_only_the_newest_state_is_kept_and_none_is_exported(core):
+    async with await Talk.start(core) as talk:
+        for code in ("import uuid; x = uuid.uuid4()", "x = uuid.uuid4()"):
+            await talk.ok(code)
+            await talk.conversation.suspend()
+        old, new = (core.record.blobs.path(each.sha256) for each in await saves(talk, 2))
+        await eventually(lambda: not old.exists())
+        assert hashlib.sha256(new.read_bytes()).hexdigest() == new.name
+        with zipfile.ZipFile(await core.record.bundle(talk.conversation.id)) as bundle:
+            assert not any(new.name in name for name in bundle.namelist())
+    await core.purge(CALLER, talk.conversation.id)
+    assert not new.exists()
+
+
+async def test_sleeping_conversations_do_not_count_and_a_setting_ends_them(core):
+    gateway = another_gateway(core, max_conversations=1, end_after_idle_days=1e-9)
+    first = await Talk.start(gateway)
+    await first.ok("x = 1")
+    with pytest.raises(TooMany):
+        await Talk.start(gateway)
+    await first.conversation.suspend()
+    second = await Talk.start(gateway)
+    state = core.record.blobs.path((await saves(first, 1))[0].sha256)
+    await gateway.upkeep()
+    assert first.conversation.ended and second.conversation.ended
+    assert (await core.record.conversation(first.conversation.id)).cells == 1
+    await eventually(lambda: not state.exists())
