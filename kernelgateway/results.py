@@ -56,6 +56,9 @@ class Input(BaseModel):
     size: int
     sha256: str
     summary: dict[str, Any] | None
+    replaced: str | None = Field(
+        default=None, description="The SHA-256 of the other content that this name had before."
+    )
 
 
 class Table(BaseModel):

@@ -124,6 +124,9 @@ def _line(link: Link, timeline: Timeline) -> str:
         case "input_added" if event.get("replaces"):
             replaced = f"the artifact {code(event['replaces'])}"
             return f"{_who(event['caller'])} uploaded {_file(event)}, in place of {replaced}."
+        case "input_added" if event.get("previous_sha256"):
+            replaced = f"an earlier version, SHA-256 {code(event['previous_sha256'])}"
+            return f"{_who(event['caller'])} uploaded {_file(event)}, in place of {replaced}."
         case "input_added":
             return f"{_who(event['caller'])} uploaded {_file(event)}."
         case "input_refused":

@@ -72,4 +72,5 @@ def _input(added: InputAdded) -> Input:
         size=added.size,
         sha256=added.sha256,
         summary=added.summary,
+        replaced=added.previous_sha256,
     )
