@@ -288,13 +288,12 @@ class Conversation:
 
         async def end_at(deadline: datetime) -> None:
             await asyncio.sleep((deadline - datetime.now(UTC)).total_seconds())
-            if not self._services.stopping:
-                with contextlib.suppress(Refusal):
-                    await self.end(None)
+            with contextlib.suppress(Refusal):
+                await self.end(None)
 
         if self._deadline_timer:
             self._deadline_timer.cancel()
-        if self.deadline and self.state is not State.ended:
+        if self.deadline and self.state is not State.ended and not self._services.stopping:
             self._deadline_timer = asyncio.create_task(end_at(self.deadline))
 
     async def end(self, caller: Caller | None) -> None:
@@ -332,6 +331,7 @@ class Conversation:
 
     async def suspend(self) -> None:
         """At shutdown: let the running cell finish, save the variables, and give up the sandbox."""
+        self.watch_deadline()  # which now leaves it to the next gateway
 
         async def work() -> None:
             if self._runner and self.state is not State.ended:

@@ -117,6 +117,7 @@ class Recovery:
             recorded=original.reply,
             record_calls=False,
             environment=submitted.environment,
+            is_operation=cell.operation is not None,
         )
         self._workspace.accept(again)
         try:

@@ -133,6 +133,7 @@ class Runner:
             seed,
             listener=listener,
             environment=cell.submitted.environment,
+            is_operation=cell.submitted.operation is not None,
             recorded=cell.rerun.replies if cell.rerun else None,
         )
         notices = self._changes.notices(cell, finished, self.workspace.inputs)

@@ -205,9 +205,11 @@ class Workspace:
         recorded: RecordedReplies | None = None,
         record_calls: bool = True,
         environment: Environment | None = None,
+        is_operation: bool = False,
     ) -> CellFinished:
         """Run a cell that is already on the record, after `prepare`."""
-        variables, missing = self._environments.for_cell(environment)
+        # An operation is exempt from the policy, so nothing of a caller's may choose its imports.
+        variables, missing = ({}, []) if is_operation else self._environments.for_cell(environment)
         output = Collector(self._profile, secrets=self._secrets, listener=listener)
         note_missing(missing, output)
         journal = self._journal if record_calls else None
@@ -215,7 +217,7 @@ class Workspace:
             output, Calls(cell, self._broker, journal, self._blobs, output, recorded).answer
         )
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
-        content["environment"] = variables
+        content |= {"environment": variables, "links": not is_operation}
         ending = await self._run(request, "execute_request", content, seconds, seed)
         files, deleted = await self._take_files(ending, output)
         await self._after(ending, output)

@@ -127,7 +127,7 @@ class SandboxKernel(IPythonKernel):
         reply: dict[str, Any]
         if msg_type == "execute_request":
             environment.apply(content.get("environment", {}))
-            with input_links.linked():
+            with input_links.linked() if content.get("links") else contextlib.nullcontext():
                 error = self.shell.run(content["code"])
             return {"status": "error", **error} if error else {"status": "ok"}
         if msg_type == "complete_request":

@@ -1,9 +1,9 @@
 """Paths as the SDKs give them, and the inputs and artifacts behind them. No I/O.
 
     path                                    input            artifact
-    a.csv, ~/a.csv, /home/user/a.csv        home/user/a.csv  a.csv
+    a.csv, /home/user/a.csv                 home/user/a.csv  a.csv
     /outputs/a.csv, /mnt/data/a.csv         home/user/a.csv  a.csv
-    /tmp/a.csv                              tmp/a.csv
+    /tmp/a.csv, ~/a.csv                     tmp/a.csv
     /inputs/a.csv                           a.csv
 
 The kernel shows such inputs at their paths: see `kernelgateway_ipython.input_links`.
@@ -24,7 +24,7 @@ _FOLDERS = {**dict.fromkeys(_OUTPUTS, HOME_INPUTS), "/tmp/": "tmp/", "/inputs/":
 
 def absolute(path: str) -> str:
     if path == "~" or path.startswith("~/"):
-        path = _HOME + path[1:]
+        path = "/tmp" + path[1:]  # which is what it means to code in a sandbox
     return "/" + posixpath.normpath(posixpath.join(_HOME, path)).lstrip("/")
 
 

@@ -95,6 +95,18 @@ def test_the_latest_write_wins_whether_it_was_the_sdks_or_the_codes(gateway):
             assert set(verdicts) == {"same"}
 
 
+def test_an_operation_gets_no_module_and_no_variable_from_a_caller(gateway):
+    look = "print(os.path.exists('module.py'), os.getenv('MODE'), file=sys.stderr)"
+    with Sandbox(gateway, envVars={"MODE": "on"}) as sandbox:
+        sandbox.write("module.py", "")
+        sandbox.write("~/a.csv", "n\n1\n")
+        sandbox.run(f"import os, sys; get_ipython().events.register('pre_execute', lambda: {look})")
+        operation = {"operation": "describe", "input": "tmp/a.csv"}
+        result = gateway.http.post(f"{sandbox.path}/operations", json=operation).json()
+        assert (result["status"], result["stderr"]) == ("ok", "False None\n")
+        assert sandbox.run("open(os.path.expanduser('~/a.csv'))")["stderr"]["text"] == "True on\n"
+
+
 def test_no_value_of_a_variable_is_on_the_record_or_reaches_a_reviewers_fork(gateway):
     with Sandbox(gateway, envVars={"API_KEY": SECRET, "MODE": "production"}) as sandbox:
         sandbox.run("import os; once = os.environ['MY_TOKEN']", MY_TOKEN=SECRET[::-1])
@@ -118,7 +130,8 @@ def test_no_value_of_a_variable_is_on_the_record_or_reaches_a_reviewers_fork(gat
 
 @pytest.mark.slow
 def test_files_variables_and_timeouts_outlast_a_restart():
-    with RunningGateway(profiles={"default": {"recover_variables": True}}) as gateway:
+    recovering = {"recover_variables": True, "save_variables": False}
+    with RunningGateway(profiles={"default": recovering}) as gateway:
         sandbox = Sandbox(gateway, envVars={"API_KEY": SECRET})
         sandbox.run("open('a.csv', 'w').write('older')")
         fill(sandbox)
