@@ -22,7 +22,23 @@ from kernelgateway.events import ConversationStarted, Event, Finding, InputAdded
 from kernelgateway.results import Status
 
 LARGEST_PAGE = 1000
-_STATUSES = ("open", "ended", *get_args(Status))
+_OPEN_CELL = "id IN (SELECT conversation FROM open_cells WHERE {})"
+# What a conversation is doing now. The other statuses are those that a cell of it has had.
+_STATES = {
+    "open": "c.ended IS NULL",
+    "ended": "c.ended IS NOT NULL",
+    "running": _OPEN_CELL.format("NOT waiting"),
+    "waiting": _OPEN_CELL.format("waiting"),
+}
+_STATUSES = (*_STATES, *get_args(Status))
+_SEARCHED_WORDS = 16
+_HAS_WORD = """(
+    instr(lower(id || ' ' || caller || ' ' || coalesce(model, '') || ' ' || coalesce(chat_key, '')
+        || ' ' || coalesce(claimed_user, '') || ' ' || CAST(metadata AS TEXT)), lower(?))
+    OR EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(lower(f.name), lower(?)))
+)"""
+# The fields of a listed conversation that are copies from its first event.
+_FROM_THE_START = ("tenant", "caller", "profile", "model", "metadata", "key", "user")
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _OUTLINE = TypeAdapter(list[Part])
 # Each with the bulky fields to empty.
@@ -37,7 +53,7 @@ _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
 }
 _INFO = """
 SELECT id, tenant, caller, profile, model, metadata, created, c.ended, deadline, cells,
-    chat_key AS key, claimed_user AS user
+    length AS events, updated, chat_key AS key, claimed_user AS user
 FROM conversations c JOIN heads ON conversation = id
 """
 _FACET = "EXISTS (SELECT 1 FROM facets f WHERE f.conversation = id AND kind = '{}' AND value = ?)"
@@ -56,6 +72,12 @@ class ConversationInfo(BaseModel):
     cells: int
     key: str | None = Field(description="The application's id of the chat.")
     user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
+    events: int = Field(description="The length of its record, which grows with every change.")
+    updated: str = Field(description="The time of its last event.")
+    statuses: list[str] = Field(description="Each status that a cell of it has had.")
+    running: int = Field(description="How many recorded cells are running or about to.")
+    waiting: int = Field(description="How many cells wait for an approver.")
+    altered: bool = Field(description="These fields and the record's first event disagree.")
 
 
 class ConversationPage(BaseModel):
@@ -105,6 +127,7 @@ class Filters:
     user: str | None
     key: str | None
     metadata: dict[str, Any]
+    search: str = ""
 
 
 def head(database: Connection, conversation: str) -> Row:
@@ -326,7 +349,7 @@ def count_open(database: Connection, tenant: str) -> int:
 
 def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
     row = database.execute(f"{_INFO} WHERE id = ?", (conversation,)).fetchone()
-    return _info(row) if row else None
+    return _info(database, row) if row else None
 
 
 def open_with_key(database: Connection, tenant: str, user: str | None, key: str) -> str | None:
@@ -338,8 +361,39 @@ def open_with_key(database: Connection, tenant: str, user: str | None, key: str)
     return row[0] if row else None
 
 
-def _info(row: Row) -> ConversationInfo:
-    return ConversationInfo(**dict(row) | {"metadata": canonical.loads(row["metadata"])})
+def _info(database: Connection, row: Row) -> ConversationInfo:
+    def column(query: str) -> list[Any]:
+        return [found[0] for found in database.execute(query, (row["id"],))]
+
+    listed = dict(row) | {"metadata": _metadata(row)}
+    waiting = column("SELECT waiting FROM open_cells WHERE conversation = ?")
+    first = column("SELECT body FROM events WHERE conversation = ? AND seq = 1")
+    return ConversationInfo(
+        **listed,
+        statuses=column(
+            "SELECT value FROM facets WHERE conversation = ? AND kind = 'status' ORDER BY value"
+        ),
+        running=len(waiting) - sum(waiting),
+        waiting=sum(waiting),
+        altered=not (first and _agrees(listed, first[0])),
+    )
+
+
+def _metadata(row: Row) -> dict[str, Any]:
+    """One damaged row must not break a whole listing. It is then listed as altered."""
+    with suppress(ValueError, TypeError):
+        if isinstance(metadata := canonical.loads(row["metadata"]), dict):
+            return metadata
+    return {}
+
+
+def _agrees(listed: dict[str, Any], first_entry: bytes) -> bool:
+    try:
+        entry = canonical.loads(first_entry)
+        same = all(listed[name] == entry["event"].get(name) for name in _FROM_THE_START)
+        return same and bool(listed["created"] == entry["time"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def conversations(
@@ -349,7 +403,9 @@ def conversations(
         raise Invalid("bad_limit", f"A page holds 1 to {LARGEST_PAGE} conversations.")
     if filters.status is not None and filters.status not in _STATUSES:
         raise Invalid("bad_status", f"A status is one of: {', '.join(_STATUSES)}.")
-    state = {"open": "c.ended IS NULL", "ended": "c.ended IS NOT NULL"}.get(filters.status or "")
+    if len(words := filters.search.split()) > _SEARCHED_WORDS:
+        raise Invalid("bad_search", f"A search has at most {_SEARCHED_WORDS} words.")
+    state = _STATES.get(filters.status or "")
     wanted = _fields(filters.metadata)
     tests: dict[str, str | bytes | None] = {
         "tenant = ?": tenant,
@@ -370,13 +426,16 @@ def conversations(
     values = [value for value in tests.values() if value is not None]
     if state:
         conditions.append(state)
+    for word in words:
+        conditions.append(_HAS_WORD)
+        values += [word, word]
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
         values += _position(cursor)
     query = f"{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC"
     with closing(database.execute(query, values)) as rows:
-        matching = (i for i in map(_info, rows) if not wanted or wanted <= _fields(i.metadata))
-        found = list(islice(matching, limit + 1))
+        matching = (row for row in rows if not wanted or wanted <= _fields(_metadata(row)))
+        found = [_info(database, row) for row in islice(matching, limit + 1)]
     following = _cursor(found[limit - 1]) if len(found) > limit else None
     return ConversationPage(conversations=found[:limit], next=following)
 

@@ -247,15 +247,17 @@ class Record:
         user: str | None = None,
         key: str | None = None,
         metadata: dict[str, Any] | None = None,
+        search: str | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> ConversationPage:
         """Those created from `since` and before `until`. `model` also matches a cell's model.
 
-        Each field of `metadata` must equal the conversation's field of that name.
+        Each field of `metadata` must equal the conversation's field of that name. Each word of
+        `search` must occur in its id, caller, model, user, key, metadata or a file's name.
         """
         filters = queries.Filters(
-            since, until, model, status, sha256, caller, user, key, metadata or {}
+            since, until, model, status, sha256, caller, user, key, metadata or {}, search or ""
         )
         return await self._ask(queries.conversations, tenant, filters, limit, cursor)
 

@@ -68,6 +68,12 @@ class ConversationInfo(Reply):
     state: str
     key: str | None = None
     user: str | None = None
+    events: int = 0
+    updated: datetime | None = None
+    statuses: list[str] = []
+    running: int = 0
+    waiting: int = 0
+    altered: bool = False
 
 
 class Comparison(Reply):

@@ -74,8 +74,10 @@ class ListQuery(Query):
     since: Moment | None = Field(None, description="Created at or after this time.")
     until: Moment | None = Field(None, description="Created before this time.")
     model: str | None = Field(None, description="The conversation's model, or a cell's.")
-    status: Literal["open", "ended", Status] | None = Field(
-        None, description="Open, ended, or holding a cell that ended so."
+    status: Literal["open", "ended", "running", "waiting", Status] | None = Field(
+        None,
+        description="Open, ended, running a cell, waiting for an approver, or holding a cell that "
+        "ended so.",
     )
     sha256: Sha256 | None = Field(None, description="Holding an input or artifact with this hash.")
     user: str | None = Field(None, description="Started for this user.")
@@ -85,6 +87,11 @@ class ListQuery(Query):
         None,
         description="A JSON object. Each field must equal the metadata's field of that name.",
         examples=['{"team": "sales"}'],
+    )
+    search: str | None = Field(
+        None,
+        description="Words. Each must occur in the id, caller, model, user, key or metadata, or in "
+        "a file's name.",
     )
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
     cursor: str | None = Field(None, min_length=1, description="The `next` of the page before.")
