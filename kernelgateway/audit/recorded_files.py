@@ -20,6 +20,7 @@ from kernelgateway.events import (
 Kind = Literal["input", "artifact", "reply", "state"]
 # A conversation keeps every version of these until it is purged, and its bundle holds them.
 EXPORTED: tuple[Kind, ...] = ("input", "artifact", "reply")
+_NAMELESS = {"reply": "a broker's reply", "state": "a saved state"}
 
 
 @dataclass(frozen=True)
@@ -68,4 +69,4 @@ def outdates_saved_state(event: Event) -> bool:
 
 def described(kind: str, name: str) -> str:
     """For messages, as in "the input 'a.csv'"."""
-    return f"the {kind} {name!r}" if name else f"a stored {kind}"
+    return f"the {kind} {name!r}" if name else _NAMELESS.get(kind, "a file")
