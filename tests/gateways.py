@@ -14,6 +14,7 @@ import pytest
 from kernelgateway.access.tokens import Tokens
 from kernelgateway.server.app import new_loop, serving
 from kernelgateway.settings import Settings
+from tests.talks import without_quiet_saves
 
 _PROFILES = {
     "default": {"pool": 2},
@@ -49,7 +50,7 @@ class RunningGateway:
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gateway-"))
             values["data_dir"] = Path(folder) / "data"
         values["profiles"] = {
-            name: {"pool": int(name == "default"), **profile}
+            name: without_quiet_saves({"pool": int(name == "default"), **profile})
             for name, profile in {"default": {}, **values.get("profiles", {})}.items()
         }
         self.settings = Settings.model_validate(values)

@@ -17,6 +17,11 @@ CALLER = Caller("tester", "tests", frozenset(Role))
 WITHOUT_ROLLBACK = ("runsc", "gvisor")
 
 
+def without_quiet_saves(profile):
+    """Unless it asks for them. On a busy machine, one could fall between any two cells."""
+    return profile | {"limits": {"quiet_seconds": 3600} | dict(profile.get("limits", {}))}
+
+
 def settings_for(backend, data_dir, profiles=None, **settings):
     """`backend` may also be `runsc`. Every profile starts from the backend's own default."""
     base = {"pool": 0, "policy": {"rules": {"subprocess": "allow"}}}
@@ -31,6 +36,7 @@ def settings_for(backend, data_dir, profiles=None, **settings):
                     missing("the Docker engine has no runsc runtime")
                 backend, base["runtime"] = "docker", "runsc"
     profiles = {name: base | own for name, own in ({"default": {}} | (profiles or {})).items()}
+    profiles = {name: without_quiet_saves(profile) for name, profile in profiles.items()}
     return Settings(backend=backend, data_dir=data_dir, profiles=profiles, **settings)
 
 

@@ -1,11 +1,12 @@
 """Moves a saved state between a kernel and the file store. The gateway never looks inside it.
 
 Saving and loading run user code. So each is on the record before it starts, is held to the
-profile's limits, and has what it wrote to /outputs undone. Its bytes travel as calls, which also
-means that it cannot reach the broker.
+profile's limits, and has what it wrote to /outputs undone. Its bytes travel as calls, and no other
+call is answered. Where a backend has a quicker way in, a load takes that.
 """
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 from collections.abc import Iterator
@@ -75,19 +76,11 @@ class SavedStates:
     async def restore(self, history: VariableHistory) -> RestoreFinished:
         """Into the workspace's new kernel. After a failure the workspace has no sandbox."""
         assert history.saved and history.saved.sha256
-        sha256 = history.saved.sha256
-        await self._journal.write(RestoreStarted(sha256=sha256))
-        download = _Download(self._blobs, sha256)
+        await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
         try:
-            answered = await self._workspace.ask(
-                "load_request",
-                {"without": sorted(history.changed)},
-                self._limits.save_seconds,
-                download.answer,
-                seed=secrets.randbits(32),
-            )
-            if problem := download.problem or _problem(answered):
+            answered, damage = await self._load(history.saved.sha256, sorted(history.changed))
+            if problem := damage or _problem(answered):
                 finished.detail = problem
                 if answered.status not in ("interrupted", "unavailable"):
                     finished.outcome = "failed"
@@ -98,11 +91,37 @@ class SavedStates:
                     later_cells=history.later_cells,
                 )
         finally:
-            download.close()
             self._journal.defer(finished)
             if finished.outcome != "restored":
                 self._workspace.release("its variables were not restored")
         return finished
+
+    async def _load(self, sha256: str, without: list[str]) -> tuple[Answered, str | None]:
+        """Also gives what is wrong with the stored file.
+
+        Its hash is checked while the kernel loads it. Damaged bytes can harm only that sandbox.
+        """
+        download, path, size = _Download(self._blobs, sha256), self._blobs.path(sha256), 0
+        with contextlib.suppress(OSError):
+            size = path.stat().st_size
+        with self._workspace.offer(path) as pipe:
+            loading = self._workspace.ask(
+                "load_request",
+                {"without": without, "size": size, "pipe": pipe},
+                self._limits.save_seconds,
+                download.answer,
+                seed=secrets.randbits(32),
+            )
+            answered, damage = await asyncio.gather(loading, self._damage(sha256))
+        download.close()
+        return answered, damage or download.problem
+
+    async def _damage(self, sha256: str) -> str | None:
+        try:
+            await self._blobs.checked_path(sha256, "the saved state")
+        except Refusal as error:
+            return error.message
+        return None
 
 
 def _problem(answered: Answered) -> str | None:
@@ -151,35 +170,32 @@ class _Download:
     def __init__(self, blobs: Blobs, sha256: str) -> None:
         self._blobs, self._sha256 = blobs, sha256
         self.problem: str | None = None
-        self._rewind()
-
-    def _rewind(self) -> None:
-        self._blocks = self._blobs.blocks(self._sha256, "the saved state")
-        self._at_hand, self._sent = memoryview(b""), 0
-        self._read_ahead()
+        self._at_hand = memoryview(b"")
+        self._ahead: asyncio.Future[bytes | str] | None = None
 
     async def answer(self, request: Any, _: bytes) -> Reply:
         if not _is_for_a_state(request) or not isinstance(size := request.get("size"), int):
             return _NOT_A_STATE
-        if request.get("offset") == 0 and self._sent:
+        # After a failure the kernel begins again, with one variable at a time.
+        if request.get("offset") == 0 or self._ahead is None:
             self.close()
-            self._rewind()  # the kernel tries again, one variable at a time
+            self._blocks = self._blobs.blocks(self._sha256, "the saved state")
+            self._at_hand, self._ahead = memoryview(b""), self._read_ahead()
         if not self._at_hand:
             batch = await self._ahead
             if isinstance(batch, str):
                 self.problem = batch
                 return _failure(batch)
-            self._at_hand = memoryview(batch)
-            self._read_ahead()
+            self._at_hand, self._ahead = memoryview(batch), self._read_ahead()
         piece, self._at_hand = self._at_hand[:size], self._at_hand[size:]
-        self._sent += len(piece)
         return {}, bytes(piece)
 
     def close(self) -> None:
-        self._ahead.cancel()
+        if self._ahead:
+            self._ahead.cancel()
 
-    def _read_ahead(self) -> None:
-        self._ahead = asyncio.ensure_future(asyncio.to_thread(_next_batch, self._blocks))
+    def _read_ahead(self) -> asyncio.Future[bytes | str]:
+        return asyncio.ensure_future(asyncio.to_thread(_next_batch, self._blocks))
 
 
 def _next_batch(blocks: Iterator[bytes]) -> bytes | str:

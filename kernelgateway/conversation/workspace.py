@@ -7,6 +7,7 @@ is new or has had a cell undone, so losing a sandbox loses variables and nothing
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kernelgateway import statuses
@@ -267,6 +268,11 @@ class Workspace:
             return "denied", {}  # they would run too, and their work would be lost
         answered = await self.ask(msg_type, content, seconds)
         return answered.status, answered.reply
+
+    def offer(self, source: Path) -> contextlib.AbstractContextManager[str | None]:
+        """See `Sandbox.offer`. After `prepare`."""
+        assert self._supervisor
+        return self._supervisor.sandbox.offer(source)
 
     async def ask(
         self,

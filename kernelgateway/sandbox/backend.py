@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -52,6 +53,10 @@ class Sandbox(ABC):
 
         Called while the kernel is stopped, with a name that clashes with no other input's.
         """
+
+    def offer(self, source: Path) -> AbstractContextManager[str | None]:
+        """A path inside at which `source` can be read once, if that is quicker than the link."""
+        return nullcontext()
 
     @abstractmethod
     async def loss(self) -> Loss:

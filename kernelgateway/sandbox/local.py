@@ -7,11 +7,12 @@ import secrets
 import shutil
 import socket
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox import cgroups
+from kernelgateway.sandbox import cgroups, file_pipe
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.image import Progress, ensure_image
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
@@ -234,6 +235,17 @@ class _LocalSandbox(Sandbox):
                 raise Unavailable("input_unavailable", message) from error
 
         await asyncio.to_thread(place)
+
+    @contextlib.contextmanager
+    def offer(self, source: Path) -> Iterator[str | None]:
+        name = f".{secrets.token_hex(16)}"
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(file_pipe.offered(source, self._inputs / name))
+                path = f"/inputs/{name}"
+            except OSError:  # such as a file system without named pipes
+                path = None
+            yield path
 
     async def loss(self) -> Loss:
         if self._source.deleted:

@@ -3,8 +3,8 @@ import pytest
 from kernelgateway.conversation.gateway import open_gateway
 from tests.talks import settings_for
 
-# Without rollback, a kill needs the saved state. Nothing is saved unless a test asks for it.
-LIMITS = {"rollback_bytes": 0, "quiet_seconds": 800}
+# Without rollback, a kill needs the saved state.
+LIMITS = {"rollback_bytes": 0}
 PROFILES = {
     "default": {"limits": LIMITS},
     "quick": {"limits": {"quiet_seconds": 0.01}},

@@ -178,7 +178,7 @@ async def test_time_limits_end_a_save_and_a_load(core):
 
 async def test_an_interrupt_during_a_load_stops_the_cell_and_keeps_the_state(core):
     async with await Talk.start(core) as talk:
-        wait = "exec, ('import os, time; os.listdir(\"/inputs\") or time.sleep(999)',)"
+        wait = "exec, ('import os, time; os.path.exists(\"/inputs/go\") or time.sleep(999)',)"
         await talk.ok(pickled_by(f"return {wait}") + "small = 1")
         await talk.conversation.suspend()
         waking = asyncio.create_task(talk.run("small = 2"))

@@ -142,7 +142,7 @@ class SandboxKernel(IPythonKernel):
         if msg_type == "save_request":
             return self._namespace.save(**content)
         if msg_type == "load_request":
-            return self._namespace.load(content["without"])
+            return self._namespace.load(**content)
         if content.get("rehearse"):
             libraries.rehearse(self.shell)
         return {"status": "ok"}

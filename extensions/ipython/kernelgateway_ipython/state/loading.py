@@ -12,7 +12,10 @@ _REASON_CHARACTERS = 200
 
 
 def load(open_state: Callable[[], BinaryIO]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Puts the settings back. Gives the variables, and the names that failed with their reasons."""
+    """Puts the settings back. Gives the variables, and the names that failed with their reasons.
+
+    After a failure it opens the state a second time.
+    """
     with contextlib.suppress(Exception, SystemExit), open_state() as file:
         return _load(_QuickUnpickler(file))
     gc.collect()

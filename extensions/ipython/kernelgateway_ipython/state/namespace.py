@@ -53,8 +53,9 @@ class Namespace:
             upload.send()
         return _reply(unsaved)
 
-    def load(self, without: list[str]) -> dict[str, Any]:
-        variables, failures = loading.load(lambda: io.BufferedReader(_Download(), 1 << 18))
+    def load(self, without: list[str], size: int, pipe: str | None) -> dict[str, Any]:
+        sources: list[io.RawIOBase] = [_Download(), _Pipe(pipe, size) if pipe else _Download()]
+        variables, failures = loading.load(lambda: io.BufferedReader(sources.pop(), 1 << 18))
         for name in without:
             variables.pop(name, None)
         self._values.update(variables)
@@ -108,3 +109,22 @@ class _Download(io.RawIOBase):
         size = calls.call_into(request, memoryview(buffer))
         self._offset += size
         return size
+
+
+class _Pipe(io.RawIOBase):
+    """The gateway keeps the pipe open, so the state ends at its size."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._file, self._left = io.FileIO(path), size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(memoryview(buffer)[: self._left]) or 0
+        self._left -= size
+        return size
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
