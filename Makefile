@@ -6,9 +6,12 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard requirements/frameworks/*.in)))
 NODE_FRAMEWORKS := $(patsubst requirements/frameworks/%/package.json,%,$(wildcard requirements/frameworks/*/package.json))
 
-.PHONY: demo test test-frameworks lock-frameworks test-kubernetes bench soak lint lock
+.PHONY: demo test test-frameworks lock-frameworks test-hosts test-kubernetes bench soak lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
+	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "kernelgateway needs Python 3.11 or later. Install one, and name it:"; \
+	  echo "  make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; }
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements/dev.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
@@ -33,6 +36,9 @@ test: .venv/ready
 test-frameworks: .venv/ready
 	$(MAKE) -j 4 $(patsubst %,.venv-frameworks/%/ready,$(PYTHON_FRAMEWORKS) $(NODE_FRAMEWORKS))
 	$(BIN)/pytest -m frameworks
+
+test-hosts: .venv/ready
+	.ci/test-hosts $(PART)
 
 test-kubernetes: .venv/ready
 	.ci/test-kubernetes
