@@ -22,6 +22,7 @@ from kernelgateway.audit.chain import timestamp
 from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.audit.record import History
 from kernelgateway.characters import spell_out_surrogates
+from kernelgateway.conversation import previews
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells import Cells
 from kernelgateway.conversation.inputs import Inputs
@@ -195,14 +196,7 @@ class Conversation:
 
     async def download(self, caller: Caller, name: str, sha256: str | None = None) -> Artifact:
         """Records the download. `reader.file` gives the bytes."""
-        if sha256 is None:
-            file = self._current_files().get(name)
-        else:
-            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
-        if file is None:
-            raise NotFound("artifact_not_found", "This conversation has no such artifact.")
-        if file.withheld:
-            raise Forbidden("artifact_withheld", file.withheld)
+        file = await self._artifact(name, sha256)
         await self._record.blobs.checked_path(file.sha256, f"the artifact {name!r}")
         downloaded = events.ArtifactDownloaded(caller=caller.name, name=name, sha256=file.sha256)
         await self.journal.write(downloaded)
@@ -218,6 +212,22 @@ class Conversation:
         await self._record.log_read(self.id, caller.name, f"input {name}")
         media_type = "application/octet-stream"
         return Artifact(name=name, size=added.size, sha256=added.sha256, media_type=media_type)
+
+    async def look(self, caller: Caller, folder: str, name: str, sha256: str | None) -> Artifact:
+        """A reviewer's look at a file in "inputs" or "outputs": a logged read, and no download."""
+        if folder == "inputs":
+            file = await self.download_input(caller, name)
+            if sha256 not in (None, file.sha256):
+                raise Conflict("input_replaced", "This input has been replaced by another file.")
+        else:
+            file = await self._artifact(name, sha256)
+            await self.reader.log_read(caller, f"artifact {name}")
+        await self._record.blobs.checked_path(file.sha256, f"the file {name!r}")
+        return file
+
+    async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
+        """Of a table that `look` gave."""
+        return await previews.preview(self._services, self.profile_name, file, sheet)
 
     async def inspect(
         self,
@@ -391,6 +401,17 @@ class Conversation:
         """The timer also keeps this object in memory for as long as it has something to lose."""
         if self._runner and self.state is State.open and not self._services.stopping:
             self._sleep.set_timer()
+
+    async def _artifact(self, name: str, sha256: str | None) -> events.StoredFile:
+        if sha256 is None:
+            file = self._current_files().get(name)
+        else:
+            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
+        if file is None:
+            raise NotFound("artifact_not_found", "This conversation has no such artifact.")
+        if file.withheld:
+            raise Forbidden("artifact_withheld", file.withheld)
+        return file
 
     def _current_files(self) -> dict[str, events.StoredFile]:
         return self._runner.workspace.current_files if self._runner else self._files

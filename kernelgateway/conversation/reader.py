@@ -5,6 +5,8 @@ from pathlib import Path
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.record import Read, Record
+from kernelgateway.audit.recorded_files import EXPORTED, described, files_of
+from kernelgateway.errors import Refusal
 from kernelgateway.events import SandboxStarted
 from kernelgateway.results import Artifact
 
@@ -30,6 +32,22 @@ class Reader:
     def file(self, file: Artifact) -> AsyncIterator[bytes]:
         """The bytes of a file that the conversation gave out. Damage raises before their end."""
         return self._record.blobs.chunks(file.sha256, f"the file {file.name!r}")
+
+    async def damaged_files(self) -> list[str]:
+        """A message for each stored file that is missing or lacks the hash that was signed."""
+        named = {
+            file.sha256: described(file.kind, file.name)
+            for entry in await self._record.entries_without_bulk(self._conversation)
+            for file in files_of(entry.event)
+            if file.kind in EXPORTED and not file.withheld
+        }
+        damaged = []
+        for sha256, what in named.items():
+            try:
+                await self._record.blobs.checked_path(sha256, what)
+            except Refusal as refusal:
+                damaged.append(refusal.message)
+        return damaged
 
     def locate(self, sha256: str) -> Path | None:
         """Where a stored file is, if it is whole. Blocks."""

@@ -112,6 +112,12 @@ class DownloadQuery(Query):
     sha256: Sha256 | None = Field(None, description="This version. By default, the newest.")
 
 
+class PreviewQuery(DownloadQuery):
+    sheet: str | None = Field(
+        None, max_length=255, description="By default, the first visible one with a table."
+    )
+
+
 class ConversationState(ConversationInfo):
     state: Literal["idle", "busy", "ended"]
 
@@ -139,6 +145,10 @@ class ApprovalList(BaseModel):
 
 class ReadList(BaseModel):
     reads: list[Read]
+
+
+class DamageList(BaseModel):
+    damaged: list[str] = Field(description="A message for each file. Empty when all are whole.")
 
 
 class ToolInfo(BaseModel):

@@ -5,11 +5,12 @@ from collections import defaultdict
 from tornado.routing import URLSpec
 
 from kernelgateway.access.tokens import Role
+from kernelgateway.conversation.previews import Preview
 from kernelgateway.policy.operations import Operation
 from kernelgateway.results import CellResult, Input
 from kernelgateway.server import models
 from kernelgateway.server.access import AGENT, ANY_TOKEN, Rights
-from kernelgateway.server.endpoints import cells, conversations, files, record, service
+from kernelgateway.server.endpoints import cells, conversations, files, looks, record, service
 from kernelgateway.server.rest import Route
 
 _REVIEWER = Rights((Role.reviewer,))
@@ -65,6 +66,11 @@ ROUTES = (
 
     Route("GET", f"{_ONE}/notebook", _REVIEWER, record.get_notebook, record.NOTEBOOK_TYPE),
     Route("GET", f"{_ONE}/bundle", _REVIEWER, record.get_bundle, record.BUNDLE_TYPE),
+    Route("GET", f"{_ONE}/damage", _REVIEWER, looks.check_files, models.DamageList),
+    Route("GET", f"{_ONE}/files/{{name}}", _REVIEWER, looks.look_at_file, "*/*",
+          query=models.DownloadQuery),
+    Route("GET", f"{_ONE}/previews/{{name}}", _REVIEWER, looks.preview_table, Preview,
+          query=models.PreviewQuery),
     Route("GET", f"{_ONE}/reads", _REVIEWER, record.list_reads, models.ReadList),
     Route("DELETE", f"{_ONE}/record", _ADMIN, record.purge_record, None, 204),
 )

@@ -150,7 +150,8 @@ class Interrupt(JupyterHandler):
     rights_by_method: ClassVar = {"POST": like("POST", "/{id}/interrupt")}
 
     async def post(self, id: str) -> None:
-        (await self.find_open(id)).interrupt()
+        conversation = await self.find_open(id)
+        await (await self.kernels.open(conversation)).interrupt(conversation)
         self.set_status(204)
 
 

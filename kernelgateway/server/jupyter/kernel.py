@@ -9,7 +9,7 @@ import contextlib
 import logging
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -18,6 +18,7 @@ from kernelgateway.audit.chain import timestamp
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Refusal, TooMany, Unavailable
+from kernelgateway.results import CellResult
 from kernelgateway.server.jupyter import messages, replies
 from kernelgateway.server.jupyter.completeness import is_complete
 from kernelgateway.server.jupyter.fitting import Fitter, echo
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 # "Run all" sends a whole notebook at once, so this queue is longer than a conversation's.
 _QUEUED_REQUESTS = 1000
 _QUEUED_BYTES = 16 << 20
+_APPROVAL_SECONDS = 24 * 3600
 _RUNS_CODE = ("execute_request", "complete_request", "inspect_request")
 
 
@@ -72,6 +74,7 @@ class Kernel:
         self._queued_bytes = 0
         self._worker: asyncio.Task[None] | None = None
         self._running: Request | None = None
+        self._awaited_cell: str | None = None  # its request waits for an approver
 
     @property
     def working(self) -> bool:
@@ -101,8 +104,15 @@ class Kernel:
             if waiting.request.kind == "execute_request" and client in (None, waiting.client):
                 waiting.aborted = reason
 
+    async def interrupt(self, conversation: Conversation) -> None:
+        conversation.interrupt()
+        if self._awaited_cell:
+            await conversation.interrupt_cell(self._awaited_cell)
+
     async def restart(self, conversation: Conversation, caller: Caller) -> None:
         self.abort_waiting("the kernel was restarted")
+        if self._awaited_cell:
+            await conversation.interrupt_cell(self._awaited_cell)
         await conversation.restart(caller)
 
     def close_if_ended(self, conversation: Conversation) -> None:
@@ -154,7 +164,7 @@ class Kernel:
             case "kernel_info_request":
                 self._reply(client, request, replies.kernel_info(self._python))
             case "interrupt_request":
-                client.conversation.interrupt()
+                await self.interrupt(client.conversation)
                 self._reply(client, request, {"status": "ok"})
             case "shutdown_request":
                 if restart := request.read(messages.Shutdown).restart:
@@ -197,6 +207,8 @@ class Kernel:
         failed = True
         try:
             result = await client.conversation.execute(client.caller, Cell(asked.code), show)
+            if result.status == "pending_approval" and asked.wait_for_approval:
+                result = await self._await_approval(client.conversation, result.id, show)
             failed = result.status != "ok"
         except Refusal:
             self._count -= 1
@@ -213,6 +225,25 @@ class Kernel:
         refused = replies.expressions(asked.user_expressions)
         reply = {"status": "ok", **counted, "payload": [], "user_expressions": refused}
         self._reply(client, request, reply, metadata)
+
+    async def _await_approval(
+        self, conversation: Conversation, cell: str, show: Callable[[Json], None]
+    ) -> CellResult:
+        """An approved cell runs without a listener, so its output comes from the record."""
+        self._awaited_cell = cell
+        try:
+            text = replies.waiting((await conversation.cell(cell)).submitted.findings)
+            show({"msg_type": "stream", "content": {"name": "stderr", "text": text}})
+            result = await conversation.result(cell, _APPROVAL_SECONDS)
+        finally:
+            self._awaited_cell = None
+        show({"msg_type": "clear_output", "content": {"wait": False}})
+        finished = (await conversation.cell(cell)).finished
+        for output in finished.outputs if finished else []:
+            content = dict(output)
+            if (kind := content.pop("output_type")) != "error":
+                show({"msg_type": kind, "content": content})
+        return result
 
     async def _inspect(self, client: Client, request: Request) -> None:
         asked = request.read(messages.Inspect)

@@ -51,6 +51,8 @@ class Execute(_Content):
     silent: bool | None = False
     stop_on_error: bool | None = True
     user_expressions: dict[str, Any] | None = Field(None, max_length=100)
+    # Not in Jupyter's protocol. An agent must be told at once, but a person can wait.
+    wait_for_approval: bool = False
 
 
 class Inspect(_Content):

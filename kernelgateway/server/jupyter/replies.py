@@ -2,6 +2,7 @@
 
 from kernelgateway import __version__
 from kernelgateway.errors import Refusal
+from kernelgateway.events import Finding
 from kernelgateway.outputs.result import error_of, remarks_on, traceback_of
 from kernelgateway.results import CellError, CellResult, Notice
 from kernelgateway.server.jupyter.fitting import Fitter
@@ -54,6 +55,14 @@ def debugging(request: Debug) -> Json:
     refused = unsupported("debugging")
     answer = {"type": "response", "seq": 0, "request_seq": request.seq, "command": request.command}
     return {"status": "error", **refused, **answer, "success": False, "message": refused["evalue"]}
+
+
+def waiting(findings: list[Finding]) -> str:
+    reasons = " ".join(finding.message for finding in findings if finding.action == "approve")
+    return (
+        f"This cell waits for an approver. {reasons}\n"
+        "Once it is approved, it runs and its output appears here. Interrupt to withdraw it.\n"
+    )
 
 
 def ending(result: CellResult, conversation: str, fitter: Fitter) -> tuple[Json | None, str, Json]:

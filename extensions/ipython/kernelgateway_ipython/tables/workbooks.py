@@ -61,6 +61,11 @@ def open_workbook(path: str, options: Options) -> Source:
     return source
 
 
+def titles(path: str) -> list[str]:
+    with _sheets(path, _kind(path)) as sheets:
+        return list(sheets)
+
+
 def _kind(path: str) -> str:
     with reading("xlsx"), open(path, "rb") as file:
         if file.read(4) == COMPOUND_FILE:

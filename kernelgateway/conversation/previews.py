@@ -1,0 +1,89 @@
+"""A recorded table's first rows, parsed in a sandbox that is used for nothing else.
+
+The code is the gateway's own, as with an upload's summary, and the sandbox has no broker. So a
+preview is a read of the record and no cell of the conversation, which may have ended long ago.
+"""
+
+import json
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel, Field, ValidationError
+
+from kernelgateway.characters import excerpt
+from kernelgateway.conversation import stops
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.outputs.collector import Collector
+from kernelgateway.relay.exchange import Exchange
+from kernelgateway.relay.kernel import Request
+from kernelgateway.results import Artifact
+from kernelgateway.settings import Profile
+
+# Above what the sandbox's side keeps to, and below what its kernel cuts.
+_REPLY_BYTES = 768 << 10
+
+
+class Preview(BaseModel):
+    """The first rows of a table as text, with no header told apart. It is the sandbox's report."""
+
+    format: str
+    encoding: str | None
+    sheet: str | None
+    sheets: list[str] = Field(description="All of a workbook's, also the hidden ones.")
+    names: list[str] = Field(description="The columns' names, in a format that keeps them apart.")
+    lines: list[int] = Field(description="The line on which each row starts.")
+    rows: list[list[str]] = Field(description="A long value ends in an ellipsis.")
+    more_rows: bool
+    more_columns: bool
+    doubt: str | None = Field(description="Why the encoding may be another one.")
+
+
+async def preview(services: Services, profile: str, file: Artifact, sheet: str | None) -> Preview:
+    """`profile` is the conversation's. If it has left the settings, the default one serves."""
+    source = await services.record.blobs.checked_path(file.sha256, f"the file {file.name!r}")
+    profile = profile if profile in services.settings.profiles else "default"
+    printed = await _parse(services, profile, source, PurePosixPath(file.name).name, sheet)
+    try:
+        return Preview.model_validate_json(printed)
+    except ValidationError:
+        raise _no_preview(_reason(printed)) from None
+
+
+async def _parse(
+    services: Services, profile: str, source: Path, name: str, sheet: str | None
+) -> str:
+    limits = services.settings.profiles[profile].limits
+    # A profile's caps and masks are for what a model reads. A reviewer gets the whole file anyway.
+    output = Collector(Profile.model_validate({"limits": {"stdout_bytes": _REPLY_BYTES}}))
+    code = (
+        "from kernelgateway_ipython.tables.preview import print_preview\n"
+        f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
+    )
+    supervisor = await services.pool.take(profile)
+    try:
+        await supervisor.sandbox.place_input(name, source)
+        exchange = Exchange(supervisor, Request(output, None))
+        ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
+    finally:
+        supervisor.remove()
+    collected = output.finish()
+    if ending.stopped:
+        in_force = limits.model_copy(update={"wall_seconds": limits.summary_seconds})
+        status, error = stops.explain(ending.stopped, in_force, ending.detail)
+        if status == "unavailable":
+            raise Unavailable("sandbox_failed", error.message)
+        raise _no_preview(error.message)
+    if collected.error:
+        raise _no_preview(f"{collected.error.name}: {collected.error.message}")
+    return "".join(part["text"] for part in collected.outputs if part.get("name") == "stdout")
+
+
+def _reason(printed: str) -> str:
+    try:
+        return str(json.loads(printed)["error"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return "the sandbox's answer has the wrong shape"
+
+
+def _no_preview(reason: str) -> Conflict:
+    return Conflict("no_preview", f"There is no preview: {excerpt(reason, 500).rstrip('.')}.")
