@@ -57,16 +57,15 @@ class Appender:
             seal = seal_of(row)
             if seal != self._sealed.get(conversation) and not self._keys.made(seal):
                 raise altered(conversation, "its head is not one that this gateway signed")
-            head, cells, had_variables = seal.head, row["cells"], row["had_variables"]
+            head, cells = seal.head, row["cells"]
         else:
-            head, cells, had_variables = Head(conversation, 0, chain.NO_HASH, False), 0, False
+            head, cells = Head(conversation, 0, chain.NO_HASH, False), 0
         time = chain.timestamp()
         for event in added:
             _check_order(head, event)
             head = _store(database, head, time, event)
             _index(database, head, time, event)
             cells += isinstance(event, events.CellSubmitted)
-            had_variables = _has_variables(had_variables, event)
         seal = self._keys.seal(head)
         columns = dict(row or {}) | {
             "conversation": conversation,
@@ -78,7 +77,7 @@ class Appender:
             "signature": seal.signature,
             "updated": time,
             "cells": cells,
-            "had_variables": had_variables,
+            "had_variables": False,  # only version 1 of the tables used it
         }
         _put(database, "REPLACE INTO heads", columns)
         database.execute("INSERT OR IGNORE INTO stale_notebooks VALUES (?)", (conversation,))
@@ -123,13 +122,6 @@ def _store(database: Connection, head: Head, time: str, event: Event) -> Head:
     )
     ended = head.ended or isinstance(event, events.ConversationEnded)
     return Head(head.conversation, seq, chain.digest(body), ended)
-
-
-def _has_variables(before: bool, event: Event) -> bool:
-    if isinstance(event, events.CellFinished) and event.variables == "lost" and event.stopped:
-        # The result that a new gateway makes for a cell in flight has reached nobody.
-        return before and event.stopped == "gateway"
-    return before or isinstance(event, events.CellStarted | events.RecoveryStarted)
 
 
 def _index(database: Connection, head: Head, time: str, event: Event) -> None:

@@ -111,7 +111,6 @@ class History:
     inputs: dict[str, InputAdded]
     files: dict[str, StoredFile]
     cells: int
-    had_variables: bool
     ended: bool
     deadline: str | None = None
 
@@ -306,7 +305,6 @@ def history(database: Connection, conversation: str) -> History:
             for name, description in database.execute(query, (conversation, "artifact"))
         },
         cells=state["cells"],
-        had_variables=bool(state["had_variables"]),
         ended=bool(state["ended"]),
         deadline=deadline,
     )

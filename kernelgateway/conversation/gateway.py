@@ -196,9 +196,7 @@ class Gateway:
                     " sleeps."
                 )
                 raise TooMany("too_many_conversations", message)
-            history = History(
-                started=started, inputs={}, files={}, cells=0, had_variables=False, ended=False
-            )
+            history = History(started=started, inputs={}, files={}, cells=0, ended=False)
             # Jupyter's server routes only kernel ids that look like a UUID.
             conversation = Conversation(self.services, str(uuid.uuid4()), history, State.starting)
             self._conversations[conversation.id] = conversation

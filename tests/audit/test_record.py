@@ -135,19 +135,6 @@ async def test_history_has_the_current_files_and_every_version_can_be_found(reco
     assert (await record.history("c")).files == {"a": old}
 
 
-async def test_variables_count_as_present_until_a_stopped_cell_reports_them_lost(record):
-    for events, expected in [
-        ([s.started()], False),
-        ([s.submitted(1), s.finished(1, status="denied")], False),
-        (s.ran(2, variables="lost"), True),
-        (s.ran(3, status="timeout", stopped="timeout"), True),
-        (s.ran(4, status="crashed", stopped="crash", variables="lost"), False),
-        ([e.RecoveryStarted(cells=[])], True),
-    ]:
-        await record.append("c", *events)
-        assert (await record.history("c")).had_variables is expected
-
-
 async def test_a_key_finds_its_cell_in_its_own_conversation(record):
     await record.append("c", s.started(), s.submitted(1, idempotency_key="k"))
     assert await record.cell_for_key("c", "k") == s.cell_id(1)

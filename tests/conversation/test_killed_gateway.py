@@ -21,7 +21,8 @@ IN_FLIGHT = "open('out.txt', 'w').write('partial'); print('go'); import time; ti
 def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backend, ending, status):
     if backend == "docker":
         engine().thing.close()
-    with Served(backend, tmp_path, {"pool": 0}, shutdown_seconds=0) as gateway:
+    profile = {"pool": 0, "limits.quiet_seconds": 3600}
+    with Served(backend, tmp_path, profile, shutdown_seconds=0) as gateway:
         http = gateway.client()
         at = "/v1/conversations/" + http.post("/v1/conversations", json={}).json()["id"]
         http.put(f"{at}/inputs/in.txt", content=b"in").raise_for_status()
@@ -45,8 +46,10 @@ def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backe
         notebook = http.get(f"{at}/notebook").content
 
     assert in_flight["status"] == status
-    assert following["value"] == "('in', 'out', False)"
-    assert following["variables"] == "lost"
+    saved = status != "crashed"
+    assert following["value"] == f"('in', 'out', {saved})"
+    assert following["variables"] == ("restored" if saved else "lost")
+    assert saved or all("x (cell 1)" in each["text"] for each in (in_flight, following))
     assert verify(notebook, keys=[]).entries
     cells = [cell for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
     assert [cell["id"] for cell in cells[1:]] == [in_flight["id"], following["id"]]

@@ -54,7 +54,7 @@ def test_a_shutdown_answers_running_cells_and_the_next_start_goes_on_from_there(
         found = running.http.post("/v1/conversations", json=keyed)
         assert (found.status_code, found.json()["id"]) == (200, id)
         result = run(running.http, other, "open('kept').read()")
-        assert (result["value"], result["variables"]) == ("'a'", "lost")
+        assert (result["value"], result["variables"]) == ("'a'", "restored")
         assert run(running.http, one, "", key) == retried
         approver = running.client(running.make_token("approver", ["approver"]))
         decision = {"approve": True, "code_sha256": hashlib.sha256(b"import shutil").hexdigest()}

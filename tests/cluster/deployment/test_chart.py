@@ -104,8 +104,9 @@ def conversation(release):
 
 
 def assert_goes_on(release, conversation):
-    result = release.cell(conversation, "x = open('kept.txt').read(); x")
-    assert (result["value"], result["variables"]) == ("'out'", "lost"), result
+    result = release.cell(conversation, "had = 'x' in dir(); x = open('kept.txt').read(); x, had")
+    told = {"('out', True)": "restored", "('out', False)": "lost"}
+    assert result["variables"] == told[result["value"]], result
 
 
 def test_the_invoice_job_runs_and_its_notebook_verifies_offline(release):
