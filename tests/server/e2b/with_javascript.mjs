@@ -52,7 +52,7 @@ const query = { metadata, state: ['paused', 'running'], startedAfter: new Date(0
 const [listed, ...others] = await Sandbox.list({ query }).nextItems()
 assert.deepEqual([listed.sandboxId, listed.metadata, others], [sandbox.sandboxId, metadata, []])
 const again = await Sandbox.connect(listed.sandboxId)
-assert.equal((await again.runCode('len(df)')).text, '2')
+assert.equal((await again.runCode('len(df)', { timeoutMs: 30_000 })).text, '2')
 await again.setTimeout(9_000_000)
 assert.ok((await again.getInfo()).endAt - Date.now() > 8_000_000)
 
@@ -60,3 +60,6 @@ assert.deepEqual([await again.isRunning(), await again.kill()], [true, true])
 assert.equal(await sandbox.isRunning(), false)
 await assert.rejects(value('1'), { name: 'TimeoutError' })
 await assert.rejects(Sandbox.connect(listed.sandboxId), { name: 'SandboxNotFoundError' })
+
+// After a refusal the SDK leaves a timer of 60 s, which would keep the process alive.
+process.exit(0)
