@@ -61,6 +61,7 @@ _INT = 0xFFFFFFFF
 _NEGATIVE = 0x80000000
 _PR_SET_PDEATHSIG = 1
 _ASK_PID_1 = 0x7FC00000  # SECCOMP_RET_USER_NOTIF
+_API_WITH_LISTENERS = 5
 
 _ALLOWED_IF: list[Rule] = [
     ("socket", (0, _INT, socket.AF_UNIX)),
@@ -123,6 +124,9 @@ class Filters:
 
 
 def compile_filters() -> Filters:
+    # Or libseccomp would refuse to compile a filter that this kernel cannot load, as gVisor's
+    # cannot load `kernel_with_copy`.
+    pyseccomp.set_api(_API_WITH_LISTENERS)
     deny = pyseccomp.ERRNO(errno.EPERM)
     allowed: list[Rule] = [(name,) for names in _ALLOWED.values() for name in names.split()]
     refused = [rule for rules in _REFUSED.values() for rule in rules]
