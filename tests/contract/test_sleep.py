@@ -1,7 +1,7 @@
 from tests.talks import Talk, notices
 
 ANALYSIS = """
-import decimal, os, random, warnings, xml.dom.minidom
+import decimal, duckdb, os, random, warnings, xml.dom.minidom
 import matplotlib.pyplot as plt, numpy as np, pandas as pd
 from sklearn.linear_model import LinearRegression
 

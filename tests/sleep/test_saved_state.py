@@ -211,7 +211,7 @@ async def test_what_no_longer_loads_is_named_and_the_rest_returns(core):
         await talk.conversation.suspend()
         result = await talk.ok("rows")
         assert result.variables == "lost"
-        assert "Lost: gone, model (cell 2): No module named 'gone'." in result.text
+        assert "Lost: gone, model (cell 2): it could not be loaded (No module named" in result.text
 
 
 async def test_only_the_newest_state_is_kept_and_none_is_exported(core):

@@ -159,10 +159,21 @@ def test_what_fails_to_load_takes_only_what_holds_it_along(monkeypatch):
     del sys.modules["a_library"]
     values, failures = loaded(state)
     assert failures.keys() == {"a_library", "model", "parts", "fussy", "holder"}
-    assert failures["parts"] == "No module named 'a_library'"
+    assert "No module named 'a_library'" in failures["parts"]
     assert names(values) == {"fractions", "rows", "Fussy", "after"}
     assert values["after"] == [[1], values["fractions"].Fraction(1, 3), "some words"]
     assert values["after"][0] is values["rows"]
+
+
+def test_a_sound_part_of_what_failed_is_still_loaded_for_others():
+    state, _ = saved(
+        "class Fussy:\n def __setstate__(self, state): raise ValueError\n"
+        "fussy = Fussy(); fussy.rows = [[1]]; fussy.child = {'parent': (fussy,)}\n"
+        "def hidden():\n def f(): return part\n part = Fussy(); part.x = 1; return f\n"
+        "both = [hidden(), fussy.rows]; rows = fussy.rows; child = fussy.child; f = both[0]"
+    )
+    values, failures = loaded(state)
+    assert (failures.keys(), values["rows"]) == ({"fussy", "both", "child", "f"}, [[1]])
 
 
 def test_code_from_another_python_is_never_run(monkeypatch):

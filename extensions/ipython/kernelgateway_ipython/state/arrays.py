@@ -17,17 +17,17 @@ class _OtherOwner:
     """Stands for the other owners of a loaded DataFrame's memory. pandas copies before a write."""
 
 
-def _loaded_class(module: str, name: str) -> Any:
+def loaded_class(module: str, name: str) -> Any:
     """Matches nothing while the library is not imported."""
     return getattr(sys.modules.get(module), name, ())
 
 
 class Reducer:
     def __init__(self) -> None:
-        self._array = _loaded_class("numpy", "ndarray")
-        self._table = _loaded_class("pandas.core.generic", "NDFrame")
-        self._arrow_column = _loaded_class("pandas.arrays", "ArrowExtensionArray")
-        self._arrow_buffer = _loaded_class("pyarrow", "Buffer")
+        self._array = loaded_class("numpy", "ndarray")
+        self._table = loaded_class("pandas.core.generic", "NDFrame")
+        self._arrow_column = loaded_class("pandas.arrays", "ArrowExtensionArray")
+        self._arrow_buffer = loaded_class("pyarrow", "Buffer")
         self._buffers: dict[tuple[int, int], Any] = {}
 
     def reduce(self, value: Any) -> Any:

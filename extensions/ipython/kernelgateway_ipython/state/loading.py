@@ -3,12 +3,13 @@
 import contextlib
 import gc
 import pickle
-import sys
-import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
-_REASON_CHARACTERS = 200
+_REASON_CHARACTERS = 160
+_WITHOUT_PARTS = (str, bytes, int, float, bool, type(None))
+
+Step = Callable[..., None]
 
 
 def load(open_state: Callable[[], BinaryIO]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -53,32 +54,56 @@ class _QuickUnpickler(pickle.Unpickler):
 
 
 class _Broken:
-    """Takes the place of an object that could not be made."""
+    """Takes the place of an object that could not be made. No later step can change it."""
+
+    __slots__ = ("reason",)
+    reason: str
 
     def __init__(self, reason: str) -> None:
-        self.reason = reason
+        object.__setattr__(self, "reason", reason)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(name)
 
 
-def _surviving(step: Callable[..., None], takes: int | None, gives: int) -> Callable[..., None]:
-    """`step` takes that many objects off the stack, or with None all since the last mark."""
+def _surviving(step: Step, takes: int | None, gives: int) -> Step:
+    """`step` takes that many objects off the stack, or with None all since the last mark.
+
+    They become parts of what it gives, or else of the object below them.
+    """
 
     def run(self: "_CarefulUnpickler") -> None:
         stack = self.metastack[-1] if takes is None else self.stack
         depth = len(stack) - (takes or 0)
+        parts = self.last_parts = list(self.stack) if takes is None else stack[depth:]
         try:
             step(self)
         except (Exception, SystemExit) as error:
-            self.failure = self.failure or reason_for(error)
-            stack[depth:] = [_Broken(self.failure)] * gives
+            broken = self.fail(f"it could not be loaded ({reason_for(error)})")
+            stack[depth:] = [broken] * gives
+            parts.append(broken)
+        self.note_parts(stack[-1], parts)
 
     return run
 
 
-def _noticing(step: Callable[..., None]) -> Callable[..., None]:
+def _after_a_setter(step: Step) -> Step:
+    """A call whose result is dropped is `setter(owner, state)`."""
+
+    def run(self: "_CarefulUnpickler") -> None:
+        match self.last_parts:
+            case [_, (owner, state), *broken]:
+                self.note_parts(owner, [state, *broken])
+        step(self)
+
+    return run
+
+
+def _noticing(step: Step) -> Step:
     def run(self: "_CarefulUnpickler") -> None:
         step(self)
         if type(found := self.stack[-1]) is _Broken:
-            self.failure = self.failure or found.reason
+            self.stack[-1] = self.fail(found.reason)
 
     return run
 
@@ -89,36 +114,48 @@ class _CarefulUnpickler(pickle._Unpickler):
     stack: list[Any]
     metastack: list[list[Any]]
     memo: dict[int, Any]
-    failure: str | None = None
     dispatch = pickle._Unpickler.dispatch.copy()
 
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self.last_parts: list[Any] = []
+        self._broken: _Broken | None = None
+        # By an object's id: the object, so that the id stays its own, and then all that hold it.
+        self._holders: dict[int, list[Any]] = {}
+
     def load_one(self) -> tuple[Any, str | None]:
-        self.failure, first = None, len(self.memo)
+        self._broken, self._holders, first = None, {}, len(self.memo)
         value = self.load()
-        if self.failure:
-            # Any object of this pickle may be half built, or hold one that is.
-            broken = _Broken(self.failure)
-            for index in range(first, len(self.memo)):
-                if not _is_whole(self.memo[index]):
-                    self.memo[index] = broken
-        return value, self.failure
+        if (broken := self._broken) is None:
+            return value, None
+        # Later pickles may share what is sound in this one, but not what holds the failure.
+        spoilt, pending = set(), [broken]
+        while pending:
+            if id(found := pending.pop()) not in spoilt:
+                spoilt.add(id(found))
+                pending += self._holders.get(id(found), ())
+        for index in range(first, len(self.memo)):
+            if id(self.memo[index]) in spoilt:
+                self.memo[index] = broken
+        return value, broken.reason
 
+    def fail(self, reason: str) -> _Broken:
+        self._broken = self._broken or _Broken(reason)
+        return self._broken
 
-def _is_whole(value: Any) -> bool:
-    """Whether it is of a kind that cannot hold a part that failed."""
-    if type(value) in (tuple, frozenset):
-        return all(map(_is_whole, value))
-    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
-        return value.__module__ != "__main__" and "<locals>" not in value.__qualname__
-    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.dtype | numpy.ndarray):
-        return not getattr(value, "dtype", value).hasobject or isinstance(value, numpy.dtype)
-    plain = str | bytes | bytearray | int | float | slice | types.ModuleType | types.CodeType
-    return value is None or isinstance(value, plain)
+    def note_parts(self, owner: Any, parts: Iterable[Any]) -> None:
+        for part in parts:
+            if owner is not None and type(part) not in _WITHOUT_PARTS:
+                self._holders.setdefault(id(part), [part]).append(owner)
 
 
 _STEPS = _CarefulUnpickler.dispatch
 for _code, _takes, _gives in (
     (pickle.STACK_GLOBAL, 2, 1),
+    (pickle.TUPLE1, 1, 1),
+    (pickle.TUPLE2, 2, 1),
+    (pickle.TUPLE3, 3, 1),
+    (pickle.TUPLE, None, 1),
     (pickle.REDUCE, 2, 1),
     (pickle.NEWOBJ, 2, 1),
     (pickle.NEWOBJ_EX, 3, 1),
@@ -133,3 +170,4 @@ for _code, _takes, _gives in (
     _STEPS[_code[0]] = _surviving(_STEPS[_code[0]], _takes, _gives)
 for _code in (pickle.BINGET, pickle.LONG_BINGET):
     _STEPS[_code[0]] = _noticing(_STEPS[_code[0]])
+_STEPS[pickle.POP[0]] = _after_a_setter(_STEPS[pickle.POP[0]])

@@ -31,6 +31,8 @@ _FUNCTION_ATTRIBUTES = (
     "__dict__",
 )
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+# Cells often leave these behind. They pickle, and would then send every load the slow way.
+_NEVER_LOAD = (("pandas", "ExcelWriter"), ("tqdm.std", "tqdm"))
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -38,8 +40,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=5)
         self._arrays = arrays.Reducer()
+        self._never_load = tuple(arrays.loaded_class(*name) for name in _NEVER_LOAD)
 
     def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), self._never_load):
+            raise TypeError(f"cannot pickle {type(value).__name__!r} object")
         reduced = _REDUCERS.get(type(value), self._arrays.reduce)(value)
         return super().reducer_override(value) if reduced is None else reduced
 

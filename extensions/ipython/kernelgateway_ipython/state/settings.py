@@ -122,5 +122,5 @@ def _set_style(style: dict[str, Any]) -> None:
 
 def _refuse_duckdb_tables() -> None:
     """`duckdb.sql("CREATE TABLE …")` keeps data where no variable shows it."""
-    if sys.modules["duckdb"].sql("SHOW ALL TABLES").fetchone():
+    if sys.modules["duckdb"].sql("SHOW ALL TABLES").fetchall():
         raise TypeError("its tables are in memory")
