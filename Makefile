@@ -44,7 +44,7 @@ test-kubernetes: .venv/ready
 	.ci/test-kubernetes
 
 bench: .venv/ready
-	$(BIN)/python -m tests.benchmarks speed rollback growth exports limits tables $(BACKENDS:%=--backend %)
+	$(BIN)/python -m tests.benchmarks speed rollback sleep growth exports limits tables $(BACKENDS:%=--backend %)
 
 soak: BACKENDS ?= local docker
 soak: .venv/ready

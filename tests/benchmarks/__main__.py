@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import exports, growth, limits, rollback, soak, speed, tables
+from tests.benchmarks import exports, growth, limits, rollback, sleep, soak, speed, tables
 
 PARTS = {
     "speed": speed,
     "rollback": rollback,
+    "sleep": sleep,
     "growth": growth,
     "exports": exports,
     "limits": limits,
@@ -22,11 +23,17 @@ BACKENDS = ("local", "docker", "runsc")
 @click.command()
 @click.argument("parts", nargs=-1, required=True, type=click.Choice(list(PARTS)))
 @click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS), default=BACKENDS)
-def main(parts, backends):
+@click.option("--cells", default=soak.CELLS, help="In the soak.")
+@click.option("--stops", default=soak.STOPS, help="In the soak. Every other one is a SIGKILL.")
+@click.option("--sleepers", default=sleep.SLEEPERS, help="Sleeping conversations.")
+def main(parts, backends, cells, stops, sleepers):
+    sizes = {"soak": (cells, stops), "sleep": (sleepers,)}
     # Not in /tmp, which is often in memory: the record's flushes must reach a disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
         for part in parts:
-            PARTS[part].main(backends, lambda: Path(tempfile.mkdtemp(dir=root)))
+            PARTS[part].main(
+                backends, lambda: Path(tempfile.mkdtemp(dir=root)), *sizes.get(part, ())
+            )
 
 
 main()
