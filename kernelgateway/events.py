@@ -234,14 +234,31 @@ class Removed(BaseModel):
     sha256: str
 
 
+class Used(BaseModel):
+    """The sandbox's report of what a cell used. Unless it is `complete`, there was more.
+
+    `read` are variables from earlier cells. `changed` are those whose values the cell changed in
+    place, or may have. The files are paths in /outputs and /tmp, and `files_written` leaves out
+    the artifacts. `statements` counts the top-level statements that ran to their end.
+    """
+
+    read: list[str] = Field(default_factory=list)
+    changed: list[str] = Field(default_factory=list)
+    files_read: list[str] = Field(default_factory=list)
+    files_written: list[str] = Field(default_factory=list)
+    statements: int = 0
+    complete: bool = True
+
+
 class CellFinished(BaseModel):
     """How a cell ended. One that never ran has no `cell_started` before this.
 
     `outputs` are nbformat 4 outputs as a notebook shows them; `cleared` are those that the cell
     itself erased or replaced. `stopped` names what cut the cell short (a limit, an interrupt or
-    a crash); its files were then undone. `opened` is the sandbox's own report, and so are `defined`
-    and `undefined`: the names that the cell bound and deleted. `defined` is None unless the cell's
-    changes to variables stayed.
+    a crash); its files were then undone. With `saw_all_opens`, `opened` has the inputs that the
+    supervisor saw the cell open. Without it, the list is the sandbox's report and may lack some.
+    `used`, `defined` and `undefined` are always its own report. The last two are the names that the
+    cell bound and deleted, and `defined` is None unless the cell's changes to variables stayed.
     """
 
     type: Literal["cell_finished"] = "cell_finished"
@@ -256,6 +273,8 @@ class CellFinished(BaseModel):
     files: list[StoredFile] = Field(default_factory=list)
     deleted: list[str] = Field(default_factory=list)
     opened: list[str] = Field(default_factory=list)
+    saw_all_opens: bool = False
+    used: Used | None = None
     defined: list[str] | None = None
     undefined: list[str] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
@@ -358,13 +377,17 @@ class InputCompared(BaseModel):
 
 
 class CellCompared(BaseModel):
-    """In a replay or fork: how `cell` compares with the parent's `original`."""
+    """In a replay or fork: how `cell` compares with the parent's `original`.
+
+    `new_failure` says that it failed where the original had not, or earlier, or in another way.
+    """
 
     type: Literal["cell_compared"] = "cell_compared"
     cell: str | None
     original: str
     verdict: Literal["same", "equivalent", "different", "skipped"]
     detail: str = ""
+    new_failure: bool = False
 
 
 class ArtifactDownloaded(BaseModel):

@@ -141,6 +141,14 @@ def load_filter_with_listener(instructions: bytes) -> int:
     return _checked(result, "loading a filter with a listener")
 
 
+def inotify_init() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "starting inotify")
+
+
+def inotify_add_watch(inotify: int, path: bytes, events: int) -> int:
+    return _checked(_libc.inotify_add_watch(inotify, path, events), "watching a folder")
+
+
 def has_no_new_privileges() -> bool:
     return _prctl(_PR_GET_NO_NEW_PRIVS) == 1
 

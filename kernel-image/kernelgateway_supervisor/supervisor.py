@@ -22,6 +22,7 @@ from kernelgateway_supervisor import children, connections, link, linux, outputs
 from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.meter import Meter
+from kernelgateway_supervisor.opens import REST_SECONDS, Opens
 from kernelgateway_supervisor.preload import Preloaded
 from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
@@ -81,6 +82,7 @@ class _Supervisor:
         self._frames = link.FrameReader()
         self._commands = link.MessageReader()
         self._outputs = outputs.Outputs("/outputs")
+        self._opens = Opens()
         self._streams: list[Stream] = []
         self._kernel: children.KernelProcess | None = None
         self._unsent: dict[Channel, bytearray] = {}
@@ -105,7 +107,11 @@ class _Supervisor:
                 urgent = self._incoming, self._kernel.ends.relayed[Channel.SHELL].fileno()
                 select.select(urgent, [], [], _QUICK_CELL_SECONDS)
             self._just_resumed = False
-            for key, _ in self._selector.select(_WATCH_SECONDS if self._running else None):
+            patience = REST_SECONDS if self._opens.watching else None
+            ready = self._selector.select(_WATCH_SECONDS if self._running else patience)
+            if not (ready or self._running):
+                self._opens.rest()
+            for key, _ in ready:
                 key.data()
             if self._running and all(map(self._ended.get, _ENDINGS)):
                 self._do_pause()
@@ -156,6 +162,7 @@ class _Supervisor:
     def _do_resume(self) -> None:
         self._meter.begin()
         self._copy.begin_request()
+        self._opens.begin()
         self._limit, self._ended = None, {}
         self._running = self._just_resumed = True
         self._next_watch = time.monotonic() + _WATCH_SECONDS
@@ -189,6 +196,7 @@ class _Supervisor:
             peak_memory_bytes=self._meter.peak or None,
             **self._outputs.scan(self._limits.artifacts, self._limits.inodes),
             still_open=self._changed_and_open()[:10],
+            **self._opens.finish(),
         )
 
     def _changed_and_open(self) -> list[str]:
@@ -209,6 +217,9 @@ class _Supervisor:
         if self._meter.sample(self._kernel.pid if self._kernel else None):
             self._kill()
         return {"missing": missing}
+
+    def _do_note_input(self, name: str) -> None:
+        self._opens.add(name)
 
     def _do_discard(self, name: str) -> None:
         self._outputs.discard(name)
@@ -328,6 +339,7 @@ class _Supervisor:
 
     def _watch(self) -> None:
         self._next_watch = time.monotonic() + _WATCH_SECONDS
+        self._opens.collect()
         limit = self._meter.sample(self._kernel.pid if self._kernel else None)
         # The first limit is the one that is named, unless memory runs out after it.
         if limit and limit != self._limit and (self._limit is None or limit == "memory_bytes"):

@@ -5,7 +5,7 @@ under the refusals, which protect pid 1 and the pause between cells. libseccomp 
 the architecture, and kills a caller that uses another one.
 
 Left out of the allow-list on purpose: both mount APIs, unshare and setns, io_uring, bpf, perf,
-userfaultfd, keyrings, ptrace, process_vm_*, pidfds, splice, inotify and fanotify, System V and
+userfaultfd, keyrings, ptrace, process_vm_*, pidfds, splice, fanotify, System V and
 POSIX message IPC, memfd (memory that no watchdog sees), timer_create (a timer can wake a stopped
 process), every change of user or capability, and everything that administers a machine.
 """
@@ -35,6 +35,7 @@ _ALLOWED = {
         rename renameat renameat2 link linkat symlink symlinkat readlink readlinkat mknod mknodat
         truncate chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat umask utime utimes
         utimensat getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr""",
+    "watching inputs, for pid 1 alone": "inotify_init1 inotify_add_watch",
     "memory": "brk mmap munmap mremap mprotect madvise msync mincore membarrier",
     "waiting": """poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait
         epoll_pwait epoll_pwait2 eventfd eventfd2 futex nanosleep clock_nanosleep pause
@@ -95,6 +96,7 @@ _REFUSED: dict[str, list[Rule]] = {
     ],
     "making pid 1 wait to open a file: F_SETLEASE": [("fcntl", (1, _INT, 1024))],
     "a listener of its own, which would answer in pid 1's place": [("seccomp",)],
+    "using up the inotify instances of all sandboxes": [("inotify_init1",), ("inotify_add_watch",)],
     "typing into a terminal: TIOCSTI, TIOCLINUX": [
         ("ioctl", (1, _INT, request)) for request in (0x5412, 0x541C)
     ],

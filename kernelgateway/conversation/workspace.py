@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgateway import statuses
-from kernelgateway.conversation import artifacts, stops
+from kernelgateway.conversation import artifacts, stops, usage
 from kernelgateway.conversation.calls import Calls
 from kernelgateway.conversation.cell import RecordedReplies
 from kernelgateway.conversation.environment import CellEnvironments, note_missing
@@ -128,7 +128,7 @@ class Workspace:
         if self._placed != self.inputs:
             for name, sha256 in self.inputs.items() - self._placed.items():
                 source = await self._blobs.checked_path(sha256, f"the input {name!r}")
-                await supervisor.sandbox.place_input(name, source)
+                await supervisor.place_input(name, source)
                 self._placed[name] = sha256
         while self._missing:
             if file := self.files.get(self._missing.pop()):
@@ -220,6 +220,10 @@ class Workspace:
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
         content |= {"environment": variables, "links": not is_operation}
         ending = await self._run(request, "execute_request", content, seconds, seed)
+        assert self._supervisor
+        paused = ending.paused
+        seen = self._supervisor.opened(paused) if paused else set()
+        saw_all_opens = bool(paused and paused.saw_all_opens)
         files, deleted = await self._take_files(ending, output)
         await self._after(ending, output)
 
@@ -233,8 +237,6 @@ class Workspace:
             output.notice("threads_paused", message)
         collected = output.finish()
         status, error = self._status(ending, request, seconds, collected.error)
-        opened = request.report.get("opened")
-        paused = ending.paused
         stayed = self.has_used_kernel and not self.rolled_back
         return CellFinished(
             cell=cell,
@@ -247,9 +249,9 @@ class Workspace:
             table=collected.table,
             files=files,
             deleted=deleted,
-            opened=[n for n in self.inputs if n in opened[:100]]
-            if isinstance(opened, list)
-            else [],
+            opened=usage.opened(self.inputs, seen, request.report, saw_all_opens),
+            saw_all_opens=saw_all_opens,
+            used=usage.used(request.report.get("used"), self._names),
             defined=self._names(request.report.get("defined")) if stayed else None,
             undefined=self._names(request.report.get("removed")) if stayed else [],
             notices=collected.notices,

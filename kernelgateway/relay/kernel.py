@@ -42,7 +42,7 @@ class Request:
     busy: bool = False
     idle: bool = False
     reply: dict[str, Any] | None = None
-    # The reply's metadata: the kernel's own account of threads and opened inputs.
+    # The reply's metadata: the kernel's own account of threads, variables and files.
     report: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -8,6 +8,7 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import zmq
@@ -73,6 +74,9 @@ class Paused(BaseModel):
     discarded: list[str] = Field([], max_length=10)
     discarded_count: Count = 0
     still_open: list[str] = Field([], max_length=10)
+    # The numbers of inputs: see `SupervisorClient.opened`.
+    opened: list[Count] = []
+    saw_all_opens: bool = False
 
 
 class SupervisorClient:
@@ -93,6 +97,7 @@ class SupervisorClient:
         self._output: Collector | None = None
         self._receive_file: Callable[[bytes], Awaitable[None]] | None = None
         self._stray_bytes = 0
+        self._input_numbers: dict[str, int] = {}
         # Whether a paused copy was asked for since the last request, and before that request.
         self._copy_asked = self._had_copy = False
         self._outlived_memory_kill = False
@@ -180,6 +185,16 @@ class SupervisorClient:
     async def undo(self, seconds: float = COMMAND_SECONDS) -> list[str]:
         """Gives the names of the files that must be restored."""
         return (await self._ask(_Undone, "undo", seconds)).missing
+
+    async def place_input(self, name: str, source: Path) -> None:
+        await self.sandbox.place_input(name, source)
+        self._input_numbers.setdefault(name, len(self._input_numbers))
+        self._tell("note_input", name=name)
+
+    def opened(self, paused: Paused) -> set[str]:
+        """The inputs that the supervisor saw a request open."""
+        numbers = set(paused.opened)
+        return {name for name, number in self._input_numbers.items() if number in numbers}
 
     def discard(self, name: str) -> None:
         self._tell("discard", name=name)

@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import zmq
@@ -43,6 +43,7 @@ from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.stdio import Stdio
 from kernelgateway_ipython.tracebacks import error_content
+from kernelgateway_ipython.usage.tracer import Tracer
 from kernelgateway_supervisor import processes
 from kernelgateway_supervisor.connections import Connections
 
@@ -54,6 +55,7 @@ _THREAD_GRACE_SECONDS = 0.5
 _MAX_MATCHES = 1000
 # Half of what the gateway keeps of a reply.
 _MATCHES_BYTES = 64 << 10
+_TRACED_EVENTS = frozenset({"exec", "open", "os.rename", "os.mkdir", "sqlite3.connect"})
 _IDLE_WORKER = concurrent.futures.thread._worker.__code__
 
 
@@ -67,11 +69,10 @@ class SandboxKernel(IPythonKernel):
     def serve(self, connections: Connections, limits: "SandboxLimits") -> NoReturn:
         self._stdio = Stdio()
         machine.set_limits(limits)
-        self._opened: set[str] = set()
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
         self._namespace = Namespace(self.shell.user_ns)
-        sys.addaudithook(_note_inputs(self._opened))
+        sys.addaudithook(_audit_hook(self._namespace.tracer))
         # Last on the path, so that a random.py there shadows nothing.
         os.chdir("/outputs")
         sys.path.append("/outputs")
@@ -100,7 +101,6 @@ class SandboxKernel(IPythonKernel):
     def _answer(self, request: messages.Request) -> tuple[dict[str, Any], dict[str, Any]]:
         if (seed := request.metadata.get("seed")) is not None:
             libraries.seed(seed)
-        self._opened.clear()
         if not _has_a_folder():
             os.chdir("/outputs")
         try:
@@ -118,14 +118,16 @@ class SandboxKernel(IPythonKernel):
             reply = {"status": "error"}
         if self._interrupted:
             _wind_down()
-        report = {"opened": sorted(self._opened)[:100], "threads": _working_threads()}
+        report: dict[str, Any] = {"threads": _working_threads()}
         if request.kind == "execute_request":
-            report |= {**self._namespace.changes(), "remarks": remarks.take()}
+            ended_early = reply["status"] == "error" or self.shell.exited
+            report |= {**self._namespace.end_cell(failed=ended_early), "remarks": remarks.take()}
         return reply, report
 
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
         if msg_type == "execute_request":
+            self._namespace.begin_cell()
             environment.apply(content.get("environment", {}))
             with input_links.linked() if content.get("links") else contextlib.nullcontext():
                 error = self.shell.run(content["code"])
@@ -205,14 +207,11 @@ def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":
     return socket
 
 
-def _note_inputs(opened: set[str]) -> Any:
+def _audit_hook(tracer: Tracer) -> Callable[[str, tuple[Any, ...]], None]:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        input_links.copy_on_write(event, arguments)
-        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-            with contextlib.suppress(OSError):
-                path = input_links.followed(os.path.abspath(os.fsdecode(arguments[0])))
-                if path.startswith("/inputs/") and os.path.isfile(path):
-                    opened.add(path.removeprefix("/inputs/"))
+        if event in _TRACED_EVENTS:  # `id` and others raise events too, by the million
+            input_links.copy_on_write(event, arguments)
+            tracer.on_audit_event(event, arguments)
 
     return hook
 

@@ -112,6 +112,8 @@ class Shell(ZMQInteractiveShell):
     payload_manager: Any
     publisher: Publisher | None = None
     code = ""
+    # The last cell ended early and well, with `sys.exit(0)`.
+    exited = False
     # The content of the `error` message for the cell that is running, once it has failed.
     error: dict[str, Any] | None = None
     formatter_error: dict[str, Any] | None = None
@@ -127,7 +129,8 @@ class Shell(ZMQInteractiveShell):
         result = self.run_cell(code)
         failure = result.error_before_exec or result.error_in_exec
         remarks.note_missing_module(failure)
-        if isinstance(failure, SystemExit) and _is_success(failure):
+        self.exited = isinstance(failure, SystemExit) and _is_success(failure)
+        if self.exited:
             remarks.add("exit")
             self.error = None
         elif failure is not None and self.error is None:

@@ -7,11 +7,13 @@ from typing import Any
 
 from kernelgateway_ipython import calls, messages
 from kernelgateway_ipython.state import loading, settings
+from kernelgateway_ipython.usage.tracer import Tracer
 
 # Under the least limit of a call.
 _PIECE_BYTES = 255 << 10
 # What one reply lists. Together they stay under what the gateway keeps of it.
 _LISTED_BYTES = 24 << 10
+_USED_BYTES = 12 << 10
 
 
 class Namespace:
@@ -22,6 +24,7 @@ class Namespace:
         settings.first_environment.update(os.environ)
         # Identities only, since a reference would keep a deleted value alive.
         self._reported: dict[str, int] = {}
+        self.tracer = Tracer(values)
 
     def variables(self) -> dict[str, Any]:
         return {
@@ -32,15 +35,33 @@ class Namespace:
             and not (name.startswith("__") and name.endswith("__"))
         }
 
-    def changes(self) -> dict[str, list[str]]:
-        """The names bound or deleted since the last call."""
-        before = self._reported
-        now = self._reported = {name: id(value) for name, value in self.variables().items()}
-        if now == before:
-            return {}
+    def begin_cell(self) -> None:
+        self.tracer.begin(self._reported)
+
+    def end_cell(self, *, failed: bool) -> dict[str, Any]:
+        """The report of what the cell bound, deleted, read and changed."""
+        before, variables = self._reported, self.variables()
+        now = self._reported = {name: id(value) for name, value in variables.items()}
+        new = [] if now == before else [name for name in now if now[name] != before.get(name)]
+        usage = self.tracer.finish(variables, new, failed=failed)
+        inputs = {path for path in usage.files.read if path.startswith("/inputs/")}
+        whole = {
+            "read": usage.read,
+            "changed": usage.changed,
+            "files_read": usage.files.read - inputs,
+            # The supervisor sees the artifacts by itself.
+            "files_written": {p for p in usage.files.written if _is_scratch_or_folder(p)},
+        }
+        used = {key: _some(sorted(names), _USED_BYTES) for key, names in whole.items()}
+        defined = _some([name for name in now if name in usage.bound])
+        listed = len(defined) + sum(map(len, used.values()))
+        is_uncut = listed == len(usage.bound) + sum(map(len, whole.values()))
+        complete = usage.complete and usage.files.complete and is_uncut
         return {
-            "defined": _some([name for name in now if now[name] != before.get(name)]),
-            "removed": _some([name for name in before if name not in now]),
+            "defined": defined,
+            "removed": _some(sorted(before.keys() - now.keys())),
+            "opened": _some(sorted(path.removeprefix("/inputs/") for path in inputs), _USED_BYTES),
+            "used": {**used, "statements": usage.statements, "complete": complete},
         }
 
     def save(self, state_bytes: int, memory_bytes: int, save_seconds: float) -> dict[str, Any]:
@@ -59,7 +80,9 @@ class Namespace:
         for name in without:
             variables.pop(name, None)
         self._values.update(variables)
-        self.changes()
+        variables = self.variables()
+        self._reported = {name: id(value) for name, value in variables.items()}
+        self.tracer.note_restored(variables)
         return _reply(failures)
 
 
@@ -70,8 +93,12 @@ def _reply(missing: dict[str, str]) -> dict[str, Any]:
     return {"status": "ok", "missing": dict(listed)}
 
 
-def _some(items: list[Any]) -> list[Any]:
-    while len(messages.pack(items)) > _LISTED_BYTES:
+def _is_scratch_or_folder(path: str) -> bool:
+    return os.path.exists(path) if path.startswith("/tmp/") else os.path.isdir(path)
+
+
+def _some(items: list[Any], most_bytes: int = _LISTED_BYTES) -> list[Any]:
+    while items and len(messages.pack(items)) > most_bytes:
         del items[len(items) * 3 // 4 :]
     return items
 

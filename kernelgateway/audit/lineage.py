@@ -1,0 +1,107 @@
+"""Which cells and input versions each file came from. No I/O.
+
+A cell depends on the cells that bound or changed a variable that it read, on those that wrote a
+file that it read, and on all that they depend on. Variables and written files are the sandbox's
+report, so this is a guide and no proof. `extract` gives the proof.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kernelgateway.audit.notebook import Json
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Sets as the bits of integers, since a long conversation joins thousands of them."""
+
+    cell_bits: int = 0
+    input_bits: int = 0
+    # Some cell's report is missing or was cut, so there may be more.
+    has_gaps: bool = False
+
+    def __or__(self, other: "Sources") -> "Sources":
+        return Sources(
+            self.cell_bits | other.cell_bits,
+            self.input_bits | other.input_bits,
+            self.has_gaps or other.has_gaps,
+        )
+
+    @property
+    def cells(self) -> list[int]:
+        return _members(self.cell_bits)
+
+
+_NONE, _UNKNOWN = Sources(), Sources(has_gaps=True)
+
+
+class Lineage:
+    """`of_cell` has the sources of all that a cell made, by its number. They include the cell."""
+
+    def __init__(self, events: Iterable[Json]) -> None:
+        self.of_cell: dict[int, Sources] = {}
+        self._uploads: list[Json] = []
+        self._latest: dict[str, int] = {}  # each input's place in `_uploads`
+        self._submitted: dict[str, int] = {}
+        self._started: set[str] = set()
+        self._variables: dict[str, Sources] = {}
+        self._saved: dict[str, Sources] = {}
+        self._files: dict[str, Sources] = {}  # by path
+        for event in events:
+            self._add(event)
+
+    def inputs(self, sources: Sources) -> list[Json]:
+        """The `input_added` events, oldest first."""
+        return [self._uploads[index] for index in _members(sources.input_bits)]
+
+    def is_replaced(self, added: Json) -> bool:
+        """Whether an input of that name has other content by now."""
+        return bool(self._uploads[self._latest[added["name"]]]["sha256"] != added["sha256"])
+
+    def _add(self, event: Json) -> None:
+        match event["type"]:
+            case "input_added":
+                index = self._latest.get(event["name"])
+                if index is None or self._uploads[index]["sha256"] != event["sha256"]:
+                    self._latest[event["name"]] = len(self._uploads)
+                    self._uploads.append(event)
+            case "cell_submitted":
+                self._submitted.setdefault(event["cell"], len(self._submitted) + 1)
+            case "cell_started" if event["cell"] in self._submitted:
+                self._started.add(event["cell"])
+            case "cell_finished" if event["cell"] in self._started:
+                self._started.remove(event["cell"])
+                self._add_cell(event, self._submitted[event["cell"]])
+            case "save_finished" if event["sha256"]:
+                self._saved = dict(self._variables)
+            case "restore_finished" if event["outcome"] == "restored":
+                self._variables = dict(self._saved)
+
+    def _add_cell(self, finished: Json, number: int) -> None:
+        used = finished.get("used") or {}
+        is_whole = used.get("complete") and finished.get("saw_all_opens")
+        sources = Sources(1 << number, has_gaps=not is_whole)
+        for name in finished["opened"]:
+            if name in self._latest:
+                sources |= Sources(input_bits=1 << self._latest[name])
+        for name in used.get("read", ()):
+            sources |= self._variables.get(name, _UNKNOWN)
+
+        written = {f"/outputs/{file['name']}" for file in finished["files"]}
+        written.update(used.get("files_written", ()))
+        for path in {*used.get("files_read", ()), *map(posixpath.dirname, written)}:
+            sources |= self._files.get(path, _NONE)
+        self.of_cell[number] = sources
+
+        if finished.get("defined") is not None:  # or else its changes to variables are gone
+            for name in used.get("changed", ()):
+                self._variables[name] = self._variables.get(name, _NONE) | sources
+            self._variables |= dict.fromkeys(finished["defined"], sources)
+        if not finished["stopped"]:
+            self._files |= dict.fromkeys(written, sources)
+
+
+def _members(bits: int) -> list[int]:
+    return [found.start() for found in re.finditer("1", f"{bits:b}"[::-1])]

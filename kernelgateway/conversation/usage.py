@@ -1,0 +1,33 @@
+"""Checks what a kernel says that a cell read and changed, before it goes on the record."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kernelgateway.events import Used
+from kernelgateway.relay.kernel import claimed_count
+
+_MOST_STATEMENTS = 1 << 30
+
+
+def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
+    """`names` gives the clean strings of a claimed list."""
+    if not isinstance(claim, dict):
+        return None
+    return Used(
+        read=names(claim.get("read")),
+        changed=names(claim.get("changed")),
+        files_read=names(claim.get("files_read")),
+        files_written=names(claim.get("files_written")),
+        statements=min(claimed_count(claim.get("statements")), _MOST_STATEMENTS),
+        complete=claim.get("complete") is True,
+    )
+
+
+def opened(
+    inputs: Iterable[str], seen: set[str], report: dict[str, Any], saw_all: bool
+) -> list[str]:
+    """The kernel's word counts only where the supervisor could not watch."""
+    claimed = report.get("opened")
+    if not saw_all and isinstance(claimed, list):
+        seen = seen | {name for name in claimed if isinstance(name, str)}
+    return [name for name in inputs if name in seen]
