@@ -391,12 +391,16 @@ class CellCompared(BaseModel):
 
 
 class ArtifactDownloaded(BaseModel):
-    """The one event that may follow `conversation_ended`."""
+    """The one event that may follow `conversation_ended`.
+
+    `for_review` marks a reviewer's copy from someone else's conversation, which is no delivery.
+    """
 
     type: Literal["artifact_downloaded"] = "artifact_downloaded"
     caller: str
     name: str
     sha256: str
+    for_review: bool = False
 
 
 class DeadlineSet(BaseModel):

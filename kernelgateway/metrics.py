@@ -8,7 +8,9 @@ from kernelgateway.events import CellFinished
 from kernelgateway.packages import WELL_KNOWN_MODULES
 
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
-_BYTES = tuple(mebibytes << 20 for mebibytes in (128, 192, 256, 384, 512, 1024, 2048, 4096))
+_BYTES = tuple(
+    mebibytes << 20 for mebibytes in (16, 32, 64, 128, 192, 256, 384, 512, 1024, 2048, 4096)
+)
 
 CELLS = Counter("kernelgateway_cells", "Cells, by how they ended.", ["profile", "status"])
 CELL_SECONDS = Histogram(

@@ -155,8 +155,8 @@ class Talk:
         return await self.conversation.add_input(CALLER, name, upload)
 
     async def download(self, name):
-        artifact = await self.conversation.download(CALLER, name)
-        return self.gateway.record.blobs.path(artifact.sha256).read_bytes()
+        artifact = await self.conversation.artifact(name)
+        return b"".join([chunk async for chunk in self.conversation.download(CALLER, artifact)])
 
     async def events(self, *types):
         entries = await self.gateway.record.entries(self.conversation.id, *types)

@@ -74,10 +74,10 @@ class Meter:
         memory = sum(max(0, process.resident - self._shared) for process in running)
         memory += min(self._shared, max((process.resident for process in running), default=0))
         memory += files
-        self.peak = max(self.peak, memory)
-
         if not self._limits.watchdog_only:
             memory = files + self._charged(running, self._limits.memory_bytes - files)
+        if running:
+            self.peak = max(self.peak, memory)  # the same figure that is held to the limit
         if self._cell_was_killed() or memory > self._limits.memory_bytes:
             return "memory_bytes"
         if kernel:

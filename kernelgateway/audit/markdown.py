@@ -25,9 +25,14 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A message, in the page's own type when nothing in it could be markup."""
-    tame = len(text) <= _LONGEST and _TAME_PROSE.fullmatch(text) and "www." not in text.lower()
-    return text if tame else code(text)
+    """A message, in the page's own type wherever nothing in it could be markup."""
+    if len(text) > _LONGEST:
+        return code(" ".join(text.split("\n")))
+    return " ".join(line if _is_tame(line) else code(line) for line in text.split("\n") if line)
+
+
+def _is_tame(line: str) -> bool:
+    return bool(_TAME_PROSE.fullmatch(line)) and "www." not in line.lower()
 
 
 def count(number: int, noun: str) -> str:

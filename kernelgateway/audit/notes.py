@@ -40,7 +40,8 @@ def _headline(cell: Cell) -> str:
     for words, seconds in (("took", usage["wall_seconds"]), ("CPU", usage["cpu_seconds"])):
         if seconds:  # Zero stands for a time that nobody could measure.
             facts.append(f"{words} {seconds:.2f} s")
-    if usage["peak_memory_bytes"] is not None:
+    # Memory is sampled, so the figure for a kernel that died says little.
+    if usage["peak_memory_bytes"] is not None and event["stopped"] not in ("crash", "memory_bytes"):
         facts.append(f"peak memory {size(usage['peak_memory_bytes'])}")
     return " · ".join([f"**Cell {cell.number} {ending}**", *facts])
 
@@ -51,6 +52,8 @@ def _before(submitted: Json, timeline: Timeline) -> Iterator[str]:
         yield f"Sent by {code(submitted['caller'])}."
     if submitted["model"] not in (None, opening["model"]):
         yield f"Written by the model {code(submitted['model'])}."
+    if submitted["timeout"] < (most := opening["limits"].get("wall_seconds", 0)):
+        yield f"Its time limit was {submitted['timeout']:g} s, in place of {most:g} s."
     if submitted["operation"] is not None:
         yield f"The operation {code(submitted['operation'])}."
     given = filter(None, (opening.get("environment"), submitted.get("environment")))
@@ -71,7 +74,8 @@ def _after(finished: Json, ran: bool) -> Iterator[str]:
             "was undone."
         )
     error = finished["error"]
-    if error and not any(output["output_type"] == "error" for output in finished["outputs"]):
+    shown = any(output["output_type"] == "error" for output in finished["outputs"])
+    if error and (finished["stopped"] or not shown):
         yield f"{code(error['name'])}: {prose(error['message'])}"
     codes = [notice["code"] for notice in finished["notices"]]
     if finished["variables"] in VARIABLES and not has_own_words(codes):
@@ -133,7 +137,8 @@ def _line(link: Link, timeline: Timeline) -> str:
             return f"An upload was **refused**: {_file(event)}{_why(event['scan']['detail'])}"
         case "artifact_downloaded":
             name, sha256 = code(event["name"]), code(event["sha256"])
-            return f"{_who(event['caller'])} downloaded {name}, SHA-256 {sha256}."
+            did = "took a reviewer's copy of" if event.get("for_review") else "downloaded"
+            return f"{_who(event['caller'])} {did} {name}, SHA-256 {sha256}."
         case "approval_requested":
             return f"Held for approval until {code(event['expires'])}."
         case "approval_decided" if event["decision"] == "expired":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from sqlite3 import Connection, Row
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -18,7 +18,7 @@ from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.recorded_files import EXPORTED, described
 from kernelgateway.errors import Invalid
-from kernelgateway.events import ConversationStarted, Event, Finding, InputAdded, StoredFile
+from kernelgateway.events import ConversationStarted, Event, Finding, InputAdded, Parent, StoredFile
 from kernelgateway.results import Status
 
 LARGEST_PAGE = 1000
@@ -72,6 +72,8 @@ class ConversationInfo(BaseModel):
     cells: int
     key: str | None = Field(description="The application's id of the chat.")
     user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
+    parent: str | None = Field(description="The conversation that it forks or replays.")
+    relation: Literal["fork", "replay"] | None = Field(description="What it is to its `parent`.")
     events: int = Field(description="The length of its record, which grows with every change.")
     updated: str = Field(description="The time of its last event.")
     statuses: list[str] = Field(description="Each status that a cell of it has had.")
@@ -366,8 +368,11 @@ def _info(database: Connection, row: Row) -> ConversationInfo:
     listed = dict(row) | {"metadata": _metadata(row)}
     waiting = column("SELECT waiting FROM open_cells WHERE conversation = ?")
     first = column("SELECT body FROM events WHERE conversation = ? AND seq = 1")
+    parent = _parent(first[0]) if first else None
     return ConversationInfo(
         **listed,
+        parent=parent.conversation if parent else None,
+        relation=parent.relation if parent else None,
         statuses=column(
             "SELECT value FROM facets WHERE conversation = ? AND kind = 'status' ORDER BY value"
         ),
@@ -375,6 +380,12 @@ def _info(database: Connection, row: Row) -> ConversationInfo:
         waiting=sum(waiting),
         altered=not (first and _agrees(listed, first[0])),
     )
+
+
+def _parent(first_entry: bytes) -> Parent | None:
+    with suppress(ValueError, LookupError, TypeError):
+        return Parent.model_validate(canonical.loads(first_entry)["event"]["parent"])
+    return None
 
 
 def _metadata(row: Row) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from kernelgateway.files.summaries import features
 _MOST = 6
 _NO_SANDBOX = "**Not shown.** No sandbox was started."
 _MAIN_LIMITS = {
-    "wall_seconds": "{} for a cell",
+    "wall_seconds": "at most {} for a cell",
     "cpu_seconds": "{} of CPU time",
     "memory_bytes": "{} of memory",
     "outputs_bytes": "{} of files",
@@ -35,8 +35,9 @@ def sheet(timeline: Timeline, head: Head, fingerprint: str) -> str:
         "\n".join(f"- {line}" for line in _setting(timeline, head, fingerprint)),
     ]
     blocks.append(
-        "Anyone can edit a page like this. Rely on it once "
-        "`kernelgateway verify NOTEBOOK.ipynb --key PUBLIC.pem` passes with the gateway's key."
+        "This page is covered by the gateway's signature. `kernelgateway review` shows it as "
+        "Verified, and `kernelgateway verify NOTEBOOK.ipynb --key PUBLIC.pem` passes, only while "
+        "it is unchanged."
     )
     return "\n\n".join([*blocks, "---"])
 
@@ -178,7 +179,8 @@ def _rows(timeline: Timeline) -> list[str]:
         return [_NO_SANDBOX]
     images = (
         f"The {'image was' if len(digests) == 1 else '**images** were'} "
-        f"{some([code(image) for image in digests], _MOST)}. Compare it with the approved one."
+        f"{some([code(image) for image in digests], _MOST)}. "
+        "`verify --image DIGEST` and `review --image DIGEST` say whether that is the approved one."
     )
     if not inputs:
         return [f"**Not shown.** No file was uploaded. {images}"]
@@ -223,7 +225,9 @@ def _input(link: Link, timeline: Timeline) -> str:
 
 def _downloads(timeline: Timeline) -> list[str]:
     files = dict.fromkeys(
-        (event["name"], event["sha256"]) for event in timeline.events("artifact_downloaded")
+        (event["name"], event["sha256"])
+        for event in timeline.events("artifact_downloaded")
+        if not event.get("for_review")
     )
     check = "`verify --file PATH` checks a copy."
     if not files:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -22,6 +22,7 @@ from kernelgateway.events import (
     CellSubmitted,
     ConversationEnded,
     ConversationStarted,
+    SandboxStarted,
 )
 
 # A notebook of 10,000 cells has about a million values, and each costs memory however short it is.
@@ -69,6 +70,17 @@ class Verified:
     key_fingerprint: str
     files: list[MatchedFile]
     folded: list[str]
+
+    @property
+    def images(self) -> list[str]:
+        """The digest of each image that a sandbox ran."""
+        started = (entry.event for entry in self.entries if isinstance(entry.event, SandboxStarted))
+        return list(dict.fromkeys(event.image.digest for event in started))
+
+    def unapproved_images(self, approved: Collection[str]) -> list[str]:
+        """A digest may be given with or without "sha256:", and in either case."""
+        known = {digest.strip().lower().removeprefix("sha256:") for digest in approved}
+        return [digest for digest in self.images if digest.removeprefix("sha256:") not in known]
 
     def lines(self) -> list[str]:
         cells = sum(isinstance(entry.event, CellSubmitted) for entry in self.entries)

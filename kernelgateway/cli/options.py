@@ -17,6 +17,13 @@ data_dir = click.option(
     metavar="DIR",
     help="The folder of the record and the tokens.  [default: the user's data folder]",
 )
+approved_images = click.option(
+    "--image",
+    "images",
+    metavar="DIGEST",
+    multiple=True,
+    help="The digest of an approved sandbox image. Repeatable: every sandbox must have run one.",
+)
 backend = click.option(
     "--backend",
     type=click.Choice(["auto", "local", "docker", "kubernetes"]),

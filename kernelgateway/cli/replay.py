@@ -178,7 +178,7 @@ class _Replay:
                 whole = await self._play(player, conversation, report)
                 report.conclude()
                 for artifact in conversation.artifacts():
-                    await conversation.download(caller, artifact.name)
+                    await conversation.record_download(caller, artifact)
             finally:
                 report.flush()
                 await conversation.end(caller)

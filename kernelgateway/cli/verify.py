@@ -31,7 +31,10 @@ from kernelgateway.errors import Invalid
     multiple=True,
     help="A file that must be a recorded artifact or input. Repeatable.",
 )
-def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> None:
+@options.approved_images
+def command(
+    notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...], images: tuple[str, ...]
+) -> None:
     """Check, offline, that NOTEBOOK is as it was signed. It may also be a bundle.
 
     Exits with 0 only when it holds, and otherwise names the first thing that is wrong.
@@ -39,14 +42,20 @@ def command(notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...]) -> 
     trusted = [public_key(path) for path in keys]
     try:
         if notebook.is_file() and is_bundle(notebook):
-            lines = _verify_bundle(notebook, trusted, files)
+            verified, lines = _verify_bundle(notebook, trusted, files)
         else:
-            lines = verify(read_notebook(notebook), keys=trusted, files=files).lines()
+            verified = verify(read_notebook(notebook), keys=trusted, files=files)
+            lines = verified.lines()
     except (VerificationError, Invalid) as error:
         say(f"Not verified. {one_line(error)}", color="red")
         raise SystemExit(FAILED) from None
     for line in lines:
         say(one_line(line))
+    if images and (others := verified.unapproved_images(images)):
+        say(one_line(f"Not approved. A sandbox ran the image {', '.join(others)}."), color="red")
+        raise SystemExit(FAILED)
+    if images:
+        say("Every sandbox ran an approved image." if verified.images else "No sandbox ran.")
 
 
 def public_key(path: Path) -> bytes:
@@ -62,7 +71,9 @@ def public_key(path: Path) -> bytes:
     return pem
 
 
-def _verify_bundle(path: Path, keys: Sequence[bytes], files: Sequence[Path]) -> list[str]:
+def _verify_bundle(
+    path: Path, keys: Sequence[bytes], files: Sequence[Path]
+) -> tuple[Verified, list[str]]:
     with open_bundle(path) as bundle:
         verified = verify(bundle.notebook, keys=keys, files=files)
         expected, withheld = _stored_files(verified)
@@ -77,7 +88,7 @@ def _verify_bundle(path: Path, keys: Sequence[bytes], files: Sequence[Path]) -> 
     )
     if absent := len(withheld - bundle.hashes):
         held += f" It leaves out {count(absent, 'file')} that the gateway withheld."
-    return [*verified.lines(), held]
+    return verified, [*verified.lines(), held]
 
 
 def _stored_files(verified: Verified) -> tuple[dict[str, str], set[str]]:

@@ -213,13 +213,15 @@ class AsyncConversation:
         return await self._save("bundle", Path(path))
 
     async def fork(
-        self, cell: str | None = None, *, inputs_only: bool = False
+        self, cell: str | None = None, *, inputs_only: bool = False, keep_model: bool = True
     ) -> "AsyncConversation":
         """A new conversation that has run this one's cells again, up to `cell`."""
         # The gateway is silent while it runs them, and each may take the profile's limit.
         cells = 0 if inputs_only else (await self.info()).cells
         seconds = cells * (await self._profile_info()).limits["wall_seconds"]
         fields = {"cell": cell, "inputs_only": inputs_only}
+        if not keep_model:
+            fields["keep_model"] = False
         fork = await self._wire.fetch(
             replies.Fork, "POST", f"{self._path}/fork", fields=fields, patience=seconds
         )

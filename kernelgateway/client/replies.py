@@ -69,6 +69,8 @@ class ConversationInfo(Reply):
     key: str | None = None
     user: str | None = None
     events: int = 0
+    parent: str | None = None
+    relation: str | None = None
     updated: datetime | None = None
     statuses: list[str] = []
     running: int = 0

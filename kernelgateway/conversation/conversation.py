@@ -12,7 +12,7 @@ import asyncio
 import contextlib
 import enum
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
@@ -194,13 +194,47 @@ class Conversation:
         files = sorted(self._current_files().values(), key=lambda file: file.name)
         return [Artifact(**file.model_dump()) for file in files if not file.withheld]
 
-    async def download(self, caller: Caller, name: str, sha256: str | None = None) -> Artifact:
-        """Records the download. `reader.file` gives the bytes."""
-        file = await self._artifact(name, sha256)
+    def is_reviewed_by(self, caller: Caller) -> bool:
+        """What an agent fetches as its work is, for a reviewer, a look at someone else's."""
+        return Role.reviewer in caller.roles and caller.name != self.starter
+
+    async def artifact(self, name: str, sha256: str | None = None) -> Artifact:
+        """That version, or the newest, once its stored bytes have been checked."""
+        if sha256 is None:
+            file = self._current_files().get(name)
+        else:
+            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
+        if file is None:
+            raise NotFound("artifact_not_found", "This conversation has no such artifact.")
+        if file.withheld:
+            raise Forbidden("artifact_withheld", file.withheld)
         await self._record.blobs.checked_path(file.sha256, f"the artifact {name!r}")
-        downloaded = events.ArtifactDownloaded(caller=caller.name, name=name, sha256=file.sha256)
-        await self.journal.write(downloaded)
         return Artifact(**file.model_dump())
+
+    async def download(self, caller: Caller, artifact: Artifact) -> AsyncIterator[bytes]:
+        """Its bytes. The download is recorded just before the last of them.
+
+        So nobody gets a whole file off the record, and one that breaks off is not shown as done.
+        """
+        sent = 0
+        async for chunk in self.reader.file(artifact):
+            if sent + len(chunk) == artifact.size:
+                await self.record_download(caller, artifact)
+            elif not sent:
+                await self.reader.log_read(caller, f"the start of the artifact {artifact.name}")
+            sent += len(chunk)
+            yield chunk
+        if not artifact.size:
+            await self.record_download(caller, artifact)
+
+    async def record_download(self, caller: Caller, artifact: Artifact) -> None:
+        downloaded = events.ArtifactDownloaded(
+            caller=caller.name,
+            name=artifact.name,
+            sha256=artifact.sha256,
+            for_review=self.is_reviewed_by(caller),
+        )
+        await self.journal.write(downloaded)
 
     async def download_input(self, caller: Caller, name: str) -> Artifact:
         """Logs the read. An input's bytes are neither masked nor checked for their type."""
@@ -219,10 +253,10 @@ class Conversation:
             file = await self.download_input(caller, name)
             if sha256 not in (None, file.sha256):
                 raise Conflict("input_replaced", "This input has been replaced by another file.")
+            await self._record.blobs.checked_path(file.sha256, f"the input {name!r}")
         else:
-            file = await self._artifact(name, sha256)
+            file = await self.artifact(name, sha256)
             await self.reader.log_read(caller, f"artifact {name}")
-        await self._record.blobs.checked_path(file.sha256, f"the file {name!r}")
         return file
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
@@ -401,17 +435,6 @@ class Conversation:
         """The timer also keeps this object in memory for as long as it has something to lose."""
         if self._runner and self.state is State.open and not self._services.stopping:
             self._sleep.set_timer()
-
-    async def _artifact(self, name: str, sha256: str | None) -> events.StoredFile:
-        if sha256 is None:
-            file = self._current_files().get(name)
-        else:
-            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
-        if file is None:
-            raise NotFound("artifact_not_found", "This conversation has no such artifact.")
-        if file.withheld:
-            raise Forbidden("artifact_withheld", file.withheld)
-        return file
 
     def _current_files(self) -> dict[str, events.StoredFile]:
         return self._runner.workspace.current_files if self._runner else self._files

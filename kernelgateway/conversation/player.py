@@ -136,7 +136,7 @@ class Player:
         cell = Cell(
             step.submitted.code,
             timeout=step.submitted.timeout,
-            model=step.submitted.model,
+            model=step.model,
             recover=self._recover,
             operation=step.operation,
             environment=passed_on(step.submitted.environment, self._with_environment),
@@ -174,7 +174,12 @@ def _skipped(cell: RecordedCell) -> Comparison:
 
 
 async def fork(
-    gateway: Gateway, caller: Caller, parent: Conversation, cell: str | None, inputs_only: bool
+    gateway: Gateway,
+    caller: Caller,
+    parent: Conversation,
+    cell: str | None,
+    inputs_only: bool,
+    keep_model: bool = True,
 ) -> tuple[Conversation, list[CellCompared]]:
     """A new conversation as `parent` was just after `cell`, or as it is now."""
     # A fork holds the parent's inputs and code, which are part of the record.
@@ -197,7 +202,8 @@ async def fork(
     child = await gateway.create(
         caller,
         profile=opening.profile,
-        model=opening.model,
+        # Another caller's new cells are not written by the parent's model.
+        model=opening.model if keep_model and is_starter else None,
         metadata=opening.metadata,
         environment=passed_on(opening.environment, is_starter),
         # The user is the claim of the caller that made it, and of no other.

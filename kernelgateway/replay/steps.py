@@ -25,6 +25,8 @@ class RecordedCell:
 
     number: int
     submitted: events.CellSubmitted
+    # The cell's own, or else its conversation's.
+    model: str | None = None
     kernel: int | None = None
     seed: int | None = None
     image: str | None = None
@@ -105,12 +107,14 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
     steps: list[Step] = []
     unfinished: dict[str, RecordedCell] = {}
     cells = kernel = recoverable = 0
-    image = request = seed = None
+    model = image = request = seed = None
     latest: RecordedCell | None = None  # in the present kernel
     recovery = events.RecoveryStarted(cells=[])
     saved_at: int | None = None
     for entry in entries:
         match event := entry.event:
+            case events.ConversationStarted():
+                model = event.model
             case events.SandboxStarted():
                 image = event.image.digest
             case InputAdded() | KernelRestarted():
@@ -134,7 +138,7 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                     kernel, seed, latest = recoverable, None, None
             case events.CellSubmitted():
                 cells += 1
-                unfinished[event.cell] = RecordedCell(cells, event)
+                unfinished[event.cell] = RecordedCell(cells, event, event.model or model)
             case events.CellStarted() if cell := unfinished.get(event.cell):
                 if event.seed is not None:
                     kernel, seed = entry.seq, event.seed

@@ -68,6 +68,7 @@ class ApprovalRequest(Body):
 class ForkRequest(Body):
     cell: str | None = Field(None, description="The last cell to run again. By default, all.")
     inputs_only: bool = Field(False, description="Take the inputs, and run no cell.")
+    keep_model: bool = Field(True, description="False if a person will write the new cells.")
 
 
 class ListQuery(Query):

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+from collections.abc import AsyncIterator
 
 from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
 from kernelgateway.files.blobs import Writer
@@ -65,21 +66,23 @@ class Contents(E2BHandler):
         )
 
     async def get(self) -> None:
-        file = await self._download(paths.absolute(self._path))
+        file, chunks = await self._download(paths.absolute(self._path))
         for header, value in download_headers(file).items():
             self.set_header(header, value)
-        async for chunk in self._conversation.reader.file(file):
+        async for chunk in chunks:
             await self.send(chunk)
 
-    async def _download(self, path: str) -> Artifact:
+    async def _download(self, path: str) -> tuple[Artifact, AsyncIterator[bytes]]:
         # First, because an artifact that is withheld is not in the tree, and its refusal says why.
         if (name := paths.artifact_name(path)) is not None:
             with contextlib.suppress(NotFound):
-                return await self._conversation.download(self.caller, name)
+                file = await self._conversation.artifact(name)
+                return file, self._conversation.download(self.caller, file)
         if path not in self._tree:
             raise no_such_file(path)
         self._check_no_folder(path)
-        return await self._conversation.download_input(self.caller, paths.input_name(path))
+        file = await self._conversation.download_input(self.caller, paths.input_name(path))
+        return file, self._conversation.reader.file(file)
 
     async def _begin_file(self, given: str) -> None:
         assert self._incoming

@@ -51,7 +51,7 @@ async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
     """Start a conversation with this one's inputs, and run its cells again there."""
     parent = call.conversation
     child, comparisons = await fork(
-        call.gateway, call.caller, parent, asked.cell, asked.inputs_only
+        call.gateway, call.caller, parent, asked.cell, asked.inputs_only, asked.keep_model
     )
     return Fork(**dict(await _state(call, child)), comparisons=comparisons)
 

@@ -59,8 +59,8 @@ async def download_artifact(call: Call, asked: DownloadQuery, name: str) -> None
     if problem := artifact_name_problem(name):
         raise Invalid("invalid_name", f"{name[:80]!r} cannot name an artifact: {problem}.")
     sha256 = asked.sha256 and asked.sha256.lower()
-    artifact = await call.conversation.download(call.caller, name, sha256)
+    artifact = await call.conversation.artifact(name, sha256)
     for header, value in download_headers(artifact).items():
         call.set_header(header, value)
-    async for chunk in call.conversation.reader.file(artifact):
+    async for chunk in call.conversation.download(call.caller, artifact):
         await call.send(chunk)

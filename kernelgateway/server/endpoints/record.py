@@ -2,7 +2,6 @@
 
 import asyncio
 
-from kernelgateway.access.tokens import Role
 from kernelgateway.audit.export import LEAST_CHUNK_BYTES
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.files.names import download_headers
@@ -55,8 +54,7 @@ async def log_read(call: Call, what: str) -> None:
 
 
 async def log_if_reviewing(call: Call, what: str) -> None:
-    """What an agent fetches of its work is, for a reviewer, a look at someone else's record."""
-    if Role.reviewer in call.caller.roles and call.caller.name != call.conversation.starter:
+    if call.conversation.is_reviewed_by(call.caller):
         await log_read(call, what)
 
 
