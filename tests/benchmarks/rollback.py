@@ -1,5 +1,7 @@
 """What a killed cell costs, against building its conversation's variables again."""
 
+import time
+
 import numpy as np
 import pandas as pd
 
@@ -29,9 +31,10 @@ def measure(server, csv, expected):
             f"/v1/conversations/{kernel.id}/inputs/table.csv", content=csv
         ).raise_for_status()
         rebuilds = [kernel.run(f"frame = None; {LOAD}", "") for _ in range(3)]
+        settle()
         kills = []
         for _ in range(10):
-            settle()
+            time.sleep(0.1)
             kills.append(timed(kill_and_look, kernel, expected)[0])
     return kills, rebuilds
 
