@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, notices
+from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, eventually, notices
 
 CRASH = "os.kill(os.getpid(), 9)"
 RUNAWAY = "held = []\nwhile True: held.append(b'x' * (1 << 20))"
@@ -107,6 +107,15 @@ frame.to_parquet('/tmp/t.parquet'); frame.to_csv('/tmp/t.csv')
         await rolled_back(talk, f"{use}\nduck.sql('delete from t'); {CRASH}")
         assert await talk.value(use) == expected
         await talk.ok("duck.close()")
+
+
+@pytest.mark.slow
+async def test_a_kill_just_after_waking_goes_back_to_the_restored_variables(core):
+    async with await Talk.start(core, "restless") as talk:
+        await talk.ok("import os; values = [1]")
+        await eventually(lambda: talk.supervisor is None)
+        await rolled_back(talk, f"values.append(2); {CRASH}")
+        assert await talk.value("values") == "[1]"
 
 
 async def test_open_files_and_folders_are_as_they_were(talk):

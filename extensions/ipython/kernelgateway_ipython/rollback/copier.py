@@ -17,6 +17,7 @@ from typing import Any
 import zmq
 
 from kernelgateway_ipython import calls
+from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.rollback.shared import NotExact, SharedState, open_descriptors
 from kernelgateway_ipython.rollback.threads import Threads
 from kernelgateway_supervisor import linux
@@ -41,9 +42,12 @@ class Copier:
         self._not_zeromq = open_descriptors() - {connections.shell, connections.iopub}
         self._zeromq: set[int] = set()
         self._threads: Threads | None = None
+        self._hot_pages = HotPages()
         self._child = 0
 
     def can_copy(self) -> bool:
+        """Asked at the end of each request."""
+        self._hot_pages.learn()
         return self._threads is not None and self._threads.are_expendable()
 
     def wait_for_request(self, requests: "zmq.Socket[bytes]") -> Connections | None:
@@ -69,6 +73,7 @@ class Copier:
             previous, self._child = self._child, _fork()
             if self._child == 0:
                 return self._be_the_copy(line)
+            self._hot_pages.copy()
             if self._has_children:
                 previous, self._child = self._child, 0
             with contextlib.suppress(OSError):
