@@ -24,7 +24,7 @@ class Served:
         self.pids = []
         own = {"runtime": "runsc"} if backend == "runsc" else {}
         settings |= {f"profiles.default.{k}": v for k, v in (own | (profile or {})).items()}
-        settings["backend"] = "local" if backend == "local" else "docker"
+        settings["backend"] = "docker" if backend == "runsc" else backend
         lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
         (folder / "gateway.toml").write_text("".join(lines))
 
@@ -74,7 +74,7 @@ class Served:
     def processes(self):
         """The gateway and all that runs for it, with each container's shim."""
         roots = [psutil.Process(self.process.pid)]
-        if self.backend != "local":
+        if self.backend in ("docker", "runsc"):
             ours = {"label": f"{talks.OWNER_LABEL}={self.owner}"}
             with talks.engine() as engine:
                 for container in engine.containers.list(filters=ours, ignore_removed=True):
@@ -87,7 +87,9 @@ class Served:
         """What any of its runs has left on the host."""
         left = [found for pid in self.pids for found in talks.cgroups_of(pid)]
         left += self.data_dir.glob("sandboxes/*")
-        return left + (talks.engine_holds(self.owner) if self.backend != "local" else [])
+        return left + (
+            talks.engine_holds(self.owner) if self.backend in ("docker", "runsc") else []
+        )
 
 
 def survivors(processes, seconds=60):

@@ -29,7 +29,9 @@ def settings_for(backend, data_dir, profiles=None, **settings):
         cluster = load_settings()
         settings["kubernetes"] = cluster.kubernetes
         base |= cluster.profiles["default"].model_dump(include={"image", "runtime"})
-    elif backend != "local":
+    elif backend == "gvisor":
+        require_gvisor()
+    elif backend in ("docker", "runsc"):
         with engine() as client:
             if backend == "runsc":
                 if backend not in client.info()["Runtimes"]:
@@ -38,6 +40,17 @@ def settings_for(backend, data_dir, profiles=None, **settings):
     profiles = {name: base | own for name, own in ({"default": {}} | (profiles or {})).items()}
     profiles = {name: without_quiet_saves(profile) for name, profile in profiles.items()}
     return Settings(backend=backend, data_dir=data_dir, profiles=profiles, **settings)
+
+
+def require_gvisor():
+    """The runsc on PATH, if it will do. `.ci/fetch-runsc` gets one."""
+    from kernelgateway.sandbox.gvisor.runsc import Runsc, check_rights
+
+    try:
+        check_rights()
+        return Runsc.find("runsc").path
+    except Unavailable as error:
+        missing(error.message)
 
 
 def engine():

@@ -1,6 +1,7 @@
 """The entry point of a container.
 
-With no arguments the link is stdin and stdout. With `pod SECONDS TASKS` it comes from the sidecar.
+With no arguments the link is stdin and stdout. So it is with `snapshot`, where the process also
+waits to be saved and restored by gVisor. With `pod SECONDS TASKS` the link comes from the sidecar.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import sys
 import traceback
 
 from kernelgateway_supervisor import sidecar
+from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
 from kernelgateway_supervisor.meter import open_memory_events
 from kernelgateway_supervisor.preload import preload
 from kernelgateway_supervisor.supervisor import fail, supervise
@@ -37,9 +39,18 @@ def _link_of_a_pod(seconds: float, tasks: int) -> tuple[int, int]:
     return link, link
 
 
+def _wait_for_restore(incoming: int, outgoing: int) -> None:
+    """Every sandbox wakes in this `read`. Its kernel is forked later, and reseeds as forks do."""
+    os.write(outgoing, SNAPSHOT_SIGNAL)
+    if os.read(incoming, len(SNAPSHOT_SIGNAL)) != SNAPSHOT_SIGNAL:
+        os._exit(0)  # the gateway has gone
+    os.write(outgoing, SNAPSHOT_SIGNAL)
+
+
 def main() -> None:
-    match sys.argv[1:]:
-        case []:
+    arguments = sys.argv[1:]
+    match arguments:
+        case [] | ["snapshot"]:
             incoming, outgoing = _link_of_a_container()
         case ["pod", seconds, tasks]:
             incoming, outgoing = _link_of_a_pod(float(seconds), int(tasks))
@@ -54,6 +65,8 @@ def main() -> None:
         preloaded = preload()
     except Exception:
         fail(outgoing, traceback.format_exc(limit=-2))
+    if arguments == ["snapshot"]:
+        _wait_for_restore(incoming, outgoing)
     supervise(preloaded, incoming, outgoing, open_memory_events())
 
 

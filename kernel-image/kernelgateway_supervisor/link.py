@@ -17,6 +17,9 @@ from typing import Any
 MAX_PAYLOAD = 1 << 18
 # Parsing takes about 100 bytes of memory for each value, however short its text.
 MAX_JSON_VALUES = 100_000
+# Before any frame, under the `gvisor` backend. The supervisor sends it when its snapshot can be
+# taken. After a restore the gateway sends it, and the supervisor answers with it.
+SNAPSHOT_SIGNAL = b"."
 
 _FRAME = struct.Struct("!BI")
 MESSAGE_SIZES = struct.Struct("!II")

@@ -34,7 +34,8 @@ def build(
 ) -> None:
     """Build the image now, instead of on first use, and print where it is.
 
-    For the local backend that is a folder. For the others it is a name in the Docker engine.
+    For the local and gvisor backends that is a folder. For the others it is a name in the Docker
+    engine.
     """
     settings = load_settings(config, {"backend": backend})
     chosen = options.chosen_profile(settings, profile)
@@ -44,7 +45,7 @@ def build(
     packages = requirements or chosen.requirements
 
     engine = None
-    if settings.backend != "local":
+    if settings.backend not in ("local", "gvisor"):
         engine = usable_engine() if settings.backend == "auto" and can_assemble() else connect()
     with progress() as step:
         if engine:

@@ -26,7 +26,7 @@ approved_images = click.option(
 )
 backend = click.option(
     "--backend",
-    type=click.Choice(["auto", "local", "docker", "kubernetes"]),
+    type=click.Choice(["auto", "local", "gvisor", "docker", "kubernetes"]),
     help="What isolates the code.  [default: auto, which is docker if an engine answers]",
 )
 profile = click.option(

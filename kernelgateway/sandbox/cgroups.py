@@ -1,4 +1,4 @@
-"""Cgroups of our own making, for the `local` backend.
+"""Cgroups of our own making, for the `local` and `gvisor` backends.
 
 They lie within the gateway's own cgroup, or for a login within its slice, so the limits that were
 set on the gateway cover its sandboxes too. No cgroup is changed that was not delegated to us.
@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import secrets
+import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -146,9 +147,18 @@ def _identity(pid: int) -> str | None:
     return None if fields[0] == "Z" else f"{pid}-{fields[19]}"
 
 
+def _kill(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        for pid in map(int, (folder / "cgroup.procs").read_text().split()):
+            if pid:  # version 2 lists a process of another pid namespace as 0
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
 def _remove(folder: Path) -> None:
     """A cgroup stays busy for a moment after its last process has been killed."""
     for _ in range(500):
+        _kill(folder)
         with contextlib.suppress(OSError):
             folder.rmdir()
         if not folder.exists():
@@ -177,17 +187,25 @@ class Cgroup:
             if "sw" not in name or file.exists():  # a host without swap may lack these
                 file.write_text(str(value))
 
-    def open_files(self) -> list[int]:
-        """The memory events, then the files through which a process joins."""
+    def member_files(self) -> list[Path]:
+        """A process with one thread joins by writing 0 to each."""
         # Moving one thread spares the system-wide lock that moving a process takes.
         members = "tasks" if self._old else "cgroup.procs"
-        joins = [os.open(folder / members, os.O_WRONLY) for folder in {self._memory, self._pids}]
+        return [folder / members for folder in {self._memory, self._pids}]
+
+    def open_files(self) -> list[int]:
+        """The memory events, then the member files."""
+        joins = [os.open(file, os.O_WRONLY) for file in self.member_files()]
         return [os.open(self._events, os.O_RDONLY), *joins]
 
     def memory_kills(self) -> int:
         found = re.search(r"oom_kill (\d+)", self._events.read_text())
         return int(found[1]) if found else 0
 
+    def kill(self) -> None:
+        _kill(self._pids)
+
     def remove(self) -> None:
+        """Kills whatever still runs in it."""
         for folder in {self._memory, self._pids}:
             _remove(folder)

@@ -19,7 +19,7 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
             raise Unavailable("backend_unavailable", message) from None
         return KubernetesBackend(settings.kubernetes, owner)
 
-    if settings.backend != "local":
+    if settings.backend in ("auto", "docker"):
         from kernelgateway.sandbox.docker import DockerBackend, connect, usable_engine
 
         has_a_choice = settings.backend == "auto" and sys.platform == "linux"
@@ -27,9 +27,15 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
             return DockerBackend(client, owner, progress)
 
     if sys.platform != "linux":
-        message = "The local backend needs Linux. Start a Docker engine and use that backend."
+        name = settings.backend
+        message = f"The {name} backend needs Linux. Start a Docker engine and use that backend."
         raise Unavailable("backend_unavailable", message)
+    folder = settings.data_dir / "sandboxes"
+    if settings.backend == "gvisor":
+        from kernelgateway.sandbox.gvisor.backend import GvisorBackend
+
+        return GvisorBackend(settings.runsc, folder, progress)
+
     from kernelgateway.sandbox.local import LocalBackend
 
-    folder = settings.data_dir / "sandboxes"
     return LocalBackend(folder, progress, require_cgroup=settings.require_cgroup)

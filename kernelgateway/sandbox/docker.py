@@ -23,6 +23,7 @@ from kernelgateway.events import Enforced
 from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
+from kernelgateway.sandbox.gvisor import overhead
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Limits, Profile
@@ -38,10 +39,6 @@ _PODMAN = "Podman Engine"
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 _PODMAN_BLANKS = dict.fromkeys(("TERM", "container", *_PROXIES, *map(str.upper, _PROXIES)), "")
 _THREADS = 32
-# gVisor's own memory and threads count toward the container's limits, and at those limits the
-# whole sandbox dies. So the supervisor enforces the profile, and the cgroup stands behind it.
-_GVISOR_MEMORY_BYTES = 256 << 20
-_GVISOR_TASKS = 256
 
 
 def connect() -> docker.DockerClient:
@@ -172,7 +169,7 @@ class DockerBackend(Backend):
             image_reference=found["Image"],
             limits_by="cgroup and watchdog" if gvisor else "cgroup",
             memory_bytes=found["HostConfig"]["Memory"] - _extra_memory(profile, gvisor),
-            tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * _gvisor_tasks(profile),
+            tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * overhead.tasks(profile.limits),
             details={
                 "engine": ("Podman " if self._podman else "") + self._info["ServerVersion"],
                 "network": found["HostConfig"]["NetworkMode"],
@@ -201,7 +198,7 @@ class DockerBackend(Backend):
             init=False,
             mem_limit=memory,
             memswap_limit=memory,
-            pids_limit=limits.tasks + gvisor * _gvisor_tasks(profile),
+            pids_limit=limits.tasks + gvisor * overhead.tasks(limits),
             tmpfs=_tmpfs_mounts(limits, self._podman),
             binds=[f"{name}:/inputs:ro"],
             log_config={"type": "none"},
@@ -257,11 +254,7 @@ def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
 
 def _extra_memory(profile: Profile, gvisor: bool) -> int:
     """Room for gVisor itself, or else for the kernel's paused copy."""
-    return _GVISOR_MEMORY_BYTES if gvisor else profile.limits.rollback_bytes
-
-
-def _gvisor_tasks(profile: Profile) -> int:
-    return _GVISOR_TASKS + 8 * profile.limits.tasks
+    return overhead.MEMORY_BYTES if gvisor else profile.limits.rollback_bytes
 
 
 class _DockerSandbox(Sandbox):

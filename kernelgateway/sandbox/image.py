@@ -1,8 +1,8 @@
 """The cache of sandbox images on this host.
 
-An entry is a folder, `base-KEY`, `extra-KEY` or `top-KEY`, and gets that name once it is whole.
-Whoever uses an entry holds a shared flock on it, and removal needs the exclusive one. Entries of
-one stage are made and removed only under that stage's lock.
+An entry is a folder, `base-KEY`, `extra-KEY`, `top-KEY` or gVisor's `snapshot-KEY`, and gets that
+name once it is whole. Whoever uses an entry holds a shared flock on it, and removal needs the
+exclusive one. Entries of one stage are made and removed only under that stage's lock.
 """
 
 import logging
@@ -31,7 +31,7 @@ Progress = Callable[[str], None]
 log = logging.getLogger(__name__)
 
 # How many of the most recently used entries stay, besides older ones that are in use.
-KEPT = {"base": 4, "extra": 8, "top": 8}
+KEPT = {"base": 4, "extra": 8, "top": 8, "snapshot": 8}
 
 _held: dict[Path, int] = {}
 _held_lock = threading.Lock()
@@ -68,11 +68,11 @@ def ensure_stages(
         key, sources = base.key(requirements), top.read_sources()
         cache = cache_folder()
         first, added = cache / f"base-{key}", None
-        _ensure(first, lambda folder: base.build(folder, requirements, report), report)
+        ensure_entry(first, lambda folder: base.build(folder, requirements, report), report)
         if extra_packages:
             key = extra.key(key, extra_packages)
             added = cache / f"extra-{key}"
-            _ensure(
+            ensure_entry(
                 added, lambda folder: extra.build(folder, first, extra_packages, report), report
             )
 
@@ -81,7 +81,7 @@ def ensure_stages(
             top.build(folder, [first, added] if added else [first], sources)
 
         stages = Stages(first, cache / f"top-{top.key(key, sources)}", added)
-        _ensure(stages.top, build_top, report)
+        ensure_entry(stages.top, build_top, report)
         return stages
 
 
@@ -114,7 +114,7 @@ def build_failures(*more: type[Exception]) -> Iterator[None]:
         raise Unavailable("image_unavailable", message) from error
 
 
-def _ensure(entry: Path, build: Callable[[Path], None], report: Progress) -> None:
+def ensure_entry(entry: Path, build: Callable[[Path], None], report: Progress) -> None:
     if _hold(entry):
         return
     stage = entry.name.partition("-")[0]

@@ -14,12 +14,12 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups, file_pipe
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
-from kernelgateway.sandbox.image import Progress, ensure_image
+from kernelgateway.sandbox.folders import ImageFolder, copy_input
+from kernelgateway.sandbox.image import Progress
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
-from kernelgateway_image.top import MANIFEST
 from kernelgateway_supervisor.linux import kill_by_pidfd
 
 _FORK_SECONDS = 30
@@ -31,25 +31,12 @@ _SPARE_ADDRESSES = 8 << 30
 class _Source:
     """An image, the template that runs in it, and the sandboxes that were forked from that."""
 
-    def __init__(self, rootfs: Path, inputs: Path, parents: cgroups.Parents | None) -> None:
+    def __init__(self, image: ImageFolder, inputs: Path, parents: cgroups.Parents | None) -> None:
         """Blocks."""
-        self._manifest = rootfs / MANIFEST
-        self._stamp_at_start = self._stamp()
-        self.template = Template(rootfs, inputs)
+        self.image = image
+        self.template = Template(image.path, inputs)
         self.parents = parents or cgroups.parents_in_new_scope(self.template.pid)
         self.sandboxes: set[_LocalSandbox] = set()
-
-    @property
-    def deleted(self) -> bool:
-        """Even if the image has been built again since, the template has the old folder mounted."""
-        return self._stamp() != self._stamp_at_start
-
-    def _stamp(self) -> tuple[int, int] | None:
-        try:
-            status = os.stat(self._manifest)
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns
 
     def kill_sandboxes(self) -> None:
         for sandbox in self.sandboxes:
@@ -95,30 +82,22 @@ class LocalBackend(Backend):
         key = _image_key(profile)
         async with self._launching[key]:
             source = self._sources.get(key)
-            if source is None or source.deleted or not source.template.alive:
+            if source is None or source.image.deleted or not source.template.alive:
                 if source:
                     await asyncio.to_thread(source.template.close)
                 source = self._sources[key] = await asyncio.to_thread(self._launch, profile)
             return source
 
     def _launch(self, profile: Profile) -> _Source:
-        source = _Source(self._rootfs(profile), self._folder, self._parents)
+        source = _Source(ImageFolder.ensure(profile, self._progress), self._folder, self._parents)
         if self._require_cgroup and source.parents is None:
             source.template.close()
             raise _no_cgroup()
         return source
 
-    def _rootfs(self, profile: Profile) -> Path:
-        if profile.image is None:
-            return ensure_image(profile.requirements, self._progress, profile.extra_packages)
-        if not Path(profile.image, ".host").is_dir():
-            message = f"For the local backend, image must be a built folder: {profile.image}"
-            raise Unavailable("image_unavailable", message)
-        return Path(profile.image)
-
     async def start(self, profile: Profile) -> Sandbox:
         key = _image_key(profile)
-        if (last := self._sources.get(key)) and last.deleted:
+        if (last := self._sources.get(key)) and last.image.deleted:
             last.kill_sandboxes()
             raise self._rebuilds.start(key, lambda: self._source(profile))
         source = await self._source(profile)
@@ -213,28 +192,13 @@ class _LocalSandbox(Sandbox):
     async def read(self) -> bytes:
         """Without its image a cell's imports fail, and the cell must not get the blame."""
         data = await super().read()
-        if self._source.deleted:
+        if self._source.image.deleted:
             self._source.kill_sandboxes()
             return b""
         return data
 
     async def place_input(self, name: str, source: Path) -> None:
-        def place() -> None:
-            # A copy, because a shared inode would let two sandboxes talk through its locks.
-            staged = self._inputs.with_suffix(".part")
-            try:
-                shutil.copyfile(source, staged)
-                staged.chmod(0o444)
-                for folder in reversed(Path(name).parents):
-                    (self._inputs / folder).mkdir(exist_ok=True)
-                    (self._inputs / folder).chmod(0o755)  # whatever the umask is
-                staged.replace(self._inputs / name)
-            except OSError as error:
-                staged.unlink(missing_ok=True)
-                message = f"The input could not be placed: {error.strerror}"
-                raise Unavailable("input_unavailable", message) from error
-
-        await asyncio.to_thread(place)
+        await asyncio.to_thread(copy_input, source, self._inputs, name)
 
     @contextlib.contextmanager
     def offer(self, source: Path) -> Iterator[str | None]:
@@ -248,7 +212,7 @@ class _LocalSandbox(Sandbox):
             yield path
 
     async def loss(self) -> Loss:
-        if self._source.deleted:
+        if self._source.image.deleted:
             return Loss("unavailable", "the sandbox's image was deleted from the host")
         if self._cgroup is not None and await asyncio.to_thread(self._cgroup.memory_kills) > 0:
             return Loss("out_of_memory", "the sandbox was killed for its memory")

@@ -49,8 +49,9 @@ class Settings(Section):
     retention_days: PositiveFloat | None = None
     end_after_idle_days: PositiveFloat | None = None
 
-    backend: Literal["auto", "local", "docker", "kubernetes"] = "auto"
+    backend: Literal["auto", "local", "gvisor", "docker", "kubernetes"] = "auto"
     require_cgroup: bool = False
+    runsc: str = "runsc"
     max_sandboxes: PositiveInt = 600
     max_conversations: PositiveInt = 1000
     max_queued_cells: PositiveInt = 16

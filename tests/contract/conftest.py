@@ -30,7 +30,7 @@ PROFILES = {
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--backend", action="append", choices=["local", "docker", "runsc", "kubernetes"]
+        "--backend", action="append", choices=["local", "gvisor", "docker", "runsc", "kubernetes"]
     )
 
 

@@ -18,7 +18,7 @@ async def assert_files_are_back(talk, told):
 
 
 def destroy(backend, sandbox):
-    if backend == "local":
+    if backend in ("local", "gvisor"):
         sandbox.kill()
     elif backend == "kubernetes":  # deletion and eviction have tests of their own
         sandbox.reader.feed_eof()

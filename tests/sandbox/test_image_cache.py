@@ -16,14 +16,14 @@ pytestmark = pytest.mark.skipif(not image.can_assemble(), reason="needs Linux wi
 # Ensures entries in turn. Each build, and the exit, waits for a line or the end of stdin.
 USER = """
 import pathlib, sys
-from kernelgateway.sandbox.image import _ensure
+from kernelgateway.sandbox.image import ensure_entry
 def build(folder):
     (folder / "first").touch()
     print("building")
     sys.stdin.readline()
     (folder / "second").touch()
 for entry in sys.argv[1:]:
-    _ensure(pathlib.Path(entry), build, print)
+    ensure_entry(pathlib.Path(entry), build, print)
 print("ready")
 sys.stdin.readline()
 """
@@ -69,12 +69,12 @@ def test_old_entries_go_unless_a_live_process_uses_them(tmp_path, start_user):
     for age, entry in enumerate(old):
         os.utime(entry, (age, age))
 
-    image._ensure(tmp_path / "top-new", lambda folder: None, print)
+    image.ensure_entry(tmp_path / "top-new", lambda folder: None, print)
     recent = old[1 - image.KEPT["top"] :]
     assert sorted(tmp_path.glob("*-*")) == [old[0], *recent, tmp_path / "top-new"]
 
     user.communicate()
-    image._ensure(tmp_path / "top-newer", lambda folder: None, print)
+    image.ensure_entry(tmp_path / "top-newer", lambda folder: None, print)
     assert not old[0].exists()
 
 

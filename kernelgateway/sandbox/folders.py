@@ -1,0 +1,57 @@
+"""The host's folders that a `local` or `gvisor` sandbox sees: its image, and its inputs."""
+
+import os
+import shutil
+from pathlib import Path
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox.image import Progress, ensure_image
+from kernelgateway.settings import Profile
+from kernelgateway_image.top import MANIFEST
+
+
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes when the file is replaced, rewritten or deleted."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class ImageFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._manifest = self.path / MANIFEST
+        self.stamp = stamp(self._manifest)
+
+    @classmethod
+    def ensure(cls, profile: Profile, progress: Progress | None) -> "ImageFolder":
+        """The profile's image, built if need be. Blocks."""
+        if profile.image is None:
+            return cls(ensure_image(profile.requirements, progress, profile.extra_packages))
+        if not Path(profile.image, ".host").is_dir():
+            message = f"Without a container engine, image must be a built folder: {profile.image}"
+            raise Unavailable("image_unavailable", message)
+        return cls(Path(profile.image))
+
+    @property
+    def deleted(self) -> bool:
+        """Even if it has been built again since: sandboxes have the old folder mounted."""
+        return stamp(self._manifest) != self.stamp
+
+
+def copy_input(source: Path, inputs: Path, name: str) -> None:
+    """A copy, because a shared inode would let two sandboxes talk through its locks. Blocks."""
+    staged = inputs.with_suffix(".part")
+    try:
+        shutil.copyfile(source, staged)
+        staged.chmod(0o444)
+        for folder in reversed(Path(name).parents):
+            (inputs / folder).mkdir(exist_ok=True)
+            (inputs / folder).chmod(0o755)  # whatever the umask is
+        staged.replace(inputs / name)
+    except OSError as error:
+        staged.unlink(missing_ok=True)
+        message = f"The input could not be placed: {error.strerror}"
+        raise Unavailable("input_unavailable", message) from error

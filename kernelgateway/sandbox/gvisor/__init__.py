@@ -1,0 +1,1 @@
+"""The `gvisor` backend: each sandbox has a gVisor kernel of its own, restored from a snapshot."""

@@ -1,0 +1,220 @@
+"""Keeps a snapshot for each kind of profile, and restores sandboxes from it."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import shutil
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.events import Enforced
+from kernelgateway.sandbox import cgroups
+from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
+from kernelgateway.sandbox.folders import ImageFolder, copy_input
+from kernelgateway.sandbox.gvisor import overhead
+from kernelgateway.sandbox.gvisor.runsc import (
+    Container,
+    Runsc,
+    check_rights,
+    refusal,
+    specification,
+)
+from kernelgateway.sandbox.gvisor.snapshot import Snapshot
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.settings import Profile
+from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
+
+log = logging.getLogger(__name__)
+
+_RESTORE_SECONDS = 120
+# A new snapshot mends a damaged one. It does not mend a host that is short of something.
+_RETAKE_SECONDS = 600
+
+
+class _NotRestored(Unavailable):
+    """runsc ended before the sandbox ran."""
+
+
+class GvisorBackend(Backend):
+    name = "gvisor"
+    _parents: cgroups.Parents
+
+    def __init__(self, program: str, folder: Path, progress: Progress | None) -> None:
+        self._program = program
+        self._folder = folder.absolute()
+        self._progress = progress
+        self._snapshots: dict[str, Snapshot] = {}
+        self._taking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._next_retake: dict[str, float] = defaultdict(float)
+        self._rebuilds = Rebuilds()
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._open)
+
+    def _open(self) -> None:
+        """What this host cannot do is refused here, before minutes are spent on the image."""
+        Runsc.find(self._program)
+        check_rights()
+        if not (parents := cgroups.find_parents()):
+            raise refusal(
+                "no cgroup can be made here. Under systemd, give the gateway's unit Delegate=yes, "
+                "or start it with: systemd-run --scope --property Delegate=yes"
+            )
+        self._parents = parents
+        cgroups.sweep(parents)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(0o700)
+
+    async def prepare(self, profile: Profile) -> None:
+        if profile.runtime not in (None, "runsc"):
+            message = f"runtime = {profile.runtime!r} needs the docker or kubernetes backend."
+            raise Unavailable("backend_unavailable", message)
+        await self._snapshot(profile)
+
+    async def _snapshot(self, profile: Profile, damaged: Snapshot | None = None) -> Snapshot:
+        key = _snapshot_key(profile)
+        async with self._taking[key]:
+            snapshot = self._snapshots.get(key)
+            if snapshot and snapshot is damaged and time.monotonic() >= self._next_retake[key]:
+                self._next_retake[key] = time.monotonic() + _RETAKE_SECONDS
+                await asyncio.to_thread(snapshot.discard)
+            if snapshot is None or not snapshot.usable:
+                snapshot = self._snapshots[key] = await asyncio.to_thread(self._ensure, profile)
+            return snapshot
+
+    def _ensure(self, profile: Profile) -> Snapshot:
+        runsc = Runsc.find(self._program)
+        source = ImageFolder.ensure(profile, self._progress)
+        configuration = specification(source.path, profile.limits, ["snapshot"])
+        snapshot = Snapshot(runsc, source, configuration)
+        snapshot.ensure(
+            lambda: self._container(runsc, secrets.token_hex(8)), self._progress or log.info
+        )
+        return snapshot
+
+    def _container(self, runsc: Runsc, id: str) -> Container:
+        return Container(runsc, self._folder / id, cgroups.Cgroup(self._parents, id))
+
+    async def start(self, profile: Profile) -> Sandbox:
+        key = _snapshot_key(profile)
+        if self._snapshots[key].source.deleted:
+            raise self._rebuilds.start(key, lambda: self._snapshot(profile))
+        snapshot = await self._snapshot(profile)
+        try:
+            return await self._restore(snapshot, profile)
+        except _NotRestored as error:
+            if (another := await self._snapshot(profile, damaged=snapshot)) is snapshot:
+                raise
+            log.warning("gVisor's snapshot was taken again. %s", error)
+            return await self._restore(another, profile)
+
+    async def _restore(self, snapshot: Snapshot, profile: Profile) -> Sandbox:
+        limits, id = profile.limits, secrets.token_hex(8)
+        # The snapshot's pages are the supervisor's, and the kernel may copy each of them.
+        memory = limits.memory_bytes + overhead.MEMORY_BYTES + 2 * snapshot.size
+        enforced = Enforced(
+            backend=self.name,
+            runtime="runsc",
+            image_reference=profile.image or "built on this host",
+            limits_by="cgroup and watchdog",
+            memory_bytes=limits.memory_bytes,
+            tasks=limits.tasks,
+            details={
+                "runsc": snapshot.runsc.version,
+                "snapshot": snapshot.name,
+                "network": "none",
+                "cgroup_memory_bytes": str(memory),
+            },
+        )
+        container = self._container(snapshot.runsc, id)
+        command = ["restore", "--image-path", str(snapshot.folder)]
+        tasks = limits.tasks + overhead.tasks(limits)
+        starting = asyncio.create_task(
+            asyncio.to_thread(container.start, command, snapshot.configuration, memory, tasks)
+        )
+        sandbox = None
+        try:
+            await asyncio.shield(starting)
+            sandbox = _GvisorSandbox(id, enforced, container, snapshot.source)
+            await sandbox.connect()
+        except BaseException as error:
+            await asyncio.wait([starting])  # a cancellation does not stop its thread
+            await (sandbox.remove() if sandbox else asyncio.to_thread(container.remove))
+            if isinstance(error, OSError):
+                cause = str(error) or f"runsc did not restore it in {_RESTORE_SECONDS} s"
+                raise Unavailable("backend_unavailable", _did_not_start(cause)) from error
+            raise
+        return sandbox
+
+    async def close(self) -> None:
+        self._rebuilds.cancel()
+        await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+
+
+def _snapshot_key(profile: Profile) -> str:
+    """Profiles that agree on these share a snapshot."""
+    image = profile.image or (profile.requirements, profile.extra_packages)
+    return str((image, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
+
+
+def _did_not_start(cause: str) -> str:
+    return f"A gVisor sandbox did not start: {cause.rstrip('.')}."
+
+
+class _GvisorSandbox(Sandbox):
+    def __init__(
+        self, id: str, enforced: Enforced, container: Container, source: ImageFolder
+    ) -> None:
+        """The link's streams come with `connect`."""
+        self.id, self.enforced = id, enforced
+        self.watched_memory_bytes = enforced.memory_bytes
+        self._container = container
+        self._source = source
+        self._pipes = contextlib.ExitStack()
+
+    async def connect(self) -> None:
+        """Returns once the supervisor has woken from the snapshot."""
+        loop, process = asyncio.get_running_loop(), self._container.process
+        self.reader = asyncio.StreamReader()
+        reading, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(self.reader), process.stdout
+        )
+        self._pipes.callback(reading.close)
+        writing, protocol = await loop.connect_write_pipe(
+            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), process.stdin
+        )
+        self._pipes.callback(lambda: writing.is_closing() or writing.abort())
+        self.writer = asyncio.StreamWriter(writing, protocol, None, loop)
+        if not writing.is_closing():
+            self.writer.write(SNAPSHOT_SIGNAL)
+        async with asyncio.timeout(_RESTORE_SECONDS):
+            answer = await self.reader.read(len(SNAPSHOT_SIGNAL))
+        if answer != SNAPSHOT_SIGNAL:
+            cause = await asyncio.to_thread(self._container.ending)
+            raise _NotRestored("backend_unavailable", _did_not_start(cause))
+
+    async def read(self) -> bytes:
+        """Without its image a cell's imports fail, and the cell must not get the blame."""
+        data = await super().read()
+        return b"" if self._source.deleted else data
+
+    async def place_input(self, name: str, source: Path) -> None:
+        await asyncio.to_thread(copy_input, source, self._container.inputs, name)
+
+    async def loss(self) -> Loss:
+        if self._source.deleted:
+            return Loss("unavailable", "the sandbox's image was deleted from the host")
+        if await asyncio.to_thread(self._container.cgroup.memory_kills) > 0:
+            return Loss("out_of_memory", "the sandbox was killed for its memory")
+        return Loss("crashed", "the gVisor sandbox ended")
+
+    def kill(self) -> None:
+        self._container.cgroup.kill()
+
+    async def remove(self) -> None:
+        self._pipes.close()
+        await asyncio.to_thread(self._container.remove)

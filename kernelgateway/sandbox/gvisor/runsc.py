@@ -1,0 +1,211 @@
+"""Runs `runsc`, gVisor's program. Everything here blocks."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.sandbox.cgroups import Cgroup
+from kernelgateway.sandbox.folders import stamp
+from kernelgateway.settings import Limits
+from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+
+# The oldest release that the backend is tested with. It is Debian 13's.
+OLDEST = "20240729"
+FLAGS = (
+    # Relative, because it holds a socket, whose path may have only 107 bytes.
+    "--root=state",
+    "--network=none",
+    "--overlay2=none",
+    "--ignore-cgroups",
+    # gVisor's kernel then runs as nobody, with no capability and no way to open a host's file.
+    "--directfs=false",
+)
+_CONTAINER = "sandbox"
+_CAP_SYS_ADMIN = 21
+_ANSWER_SECONDS = 60
+_ERROR_BYTES = 2000
+# Joins the cgroup through each file before `--`, so that nothing of runsc is ever outside it.
+_IN_CGROUP = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"'
+_HOW_TO_GET = (
+    f"Install gVisor's release {OLDEST} or a later one (Debian 13 has it), and put it on PATH or "
+    "name it in the setting `runsc`."
+)
+
+
+def refusal(cause: str) -> Unavailable:
+    return Unavailable("backend_unavailable", f"This host cannot start a gVisor sandbox: {cause}")
+
+
+def check_rights() -> None:
+    capabilities = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    if os.geteuid() != 0:
+        raise refusal(
+            "runsc restores a snapshot only for root. Run the gateway as root, or use the docker "
+            'backend with runtime = "runsc".'
+        )
+    if not capabilities or not int(capabilities[1], 16) >> _CAP_SYS_ADMIN & 1:
+        raise refusal(
+            "runsc needs CAP_SYS_ADMIN, and the gateway lacks it. Inside a container, use the "
+            "docker or kubernetes backend, with gVisor as the runtime."
+        )
+
+
+@dataclass(frozen=True)
+class Runsc:
+    path: Path
+    version: str
+    stamp: tuple[int, ...] | None
+
+    @classmethod
+    def find(cls, name: str) -> "Runsc":
+        if not (found := shutil.which(name)):
+            raise refusal(f"there is no program {name}. {_HOW_TO_GET}")
+        path = Path(found).absolute()
+        before = stamp(path)
+        try:
+            said = _output([path, "--version"])
+        except OSError as error:
+            raise refusal(f"{path} does not run: {error}. {_HOW_TO_GET}") from None
+        # gVisor's own builds say "release-20240729.0", and Debian's "0.0~20240729.0".
+        if not (version := re.search(r"runsc version (\S*?(20\d{6})\S*)", said)):
+            raise refusal(f"{path} names no release of gVisor: {said[:100]!r}. {_HOW_TO_GET}")
+        if version[2] < OLDEST:
+            raise refusal(f"{path} is release {version[2]}, which is too old. {_HOW_TO_GET}")
+        return cls(path, version[1], before)
+
+    @property
+    def replaced(self) -> bool:
+        return stamp(self.path) != self.stamp
+
+
+def specification(rootfs: Path, limits: Limits, arguments: Sequence[str]) -> dict[str, Any]:
+    """The OCI configuration. All of it is in a snapshot, so a restore cannot change it."""
+
+    def tmpfs(path: str, size: int) -> dict[str, Any]:
+        options = [f"size={size:d}", "mode=700", f"uid={UID}", f"gid={UID}", "noexec"]
+        return {"destination": path, "type": "tmpfs", "source": "tmpfs", "options": options}
+
+    return {
+        "ociVersion": "1.0.0",
+        "hostname": "sandbox",
+        "root": {"path": str(rootfs), "readonly": True},
+        "process": {
+            "args": [*ENTRYPOINT, *arguments],
+            "cwd": "/",
+            "env": [f"{name}={value}" for name, value in ENVIRONMENT.items()],
+            "user": {"uid": UID, "gid": UID},
+            "capabilities": {},
+            "noNewPrivileges": True,
+        },
+        "mounts": [
+            tmpfs("/outputs", limits.outputs_bytes),
+            tmpfs("/tmp", limits.tmp_bytes),
+            tmpfs("/dev/shm", 1 << 20),  # for the semaphores of multiprocessing
+            # The source is in the sandbox's own folder.
+            {
+                "destination": "/inputs",
+                "type": "bind",
+                "source": "inputs",
+                "options": ["bind", "ro", "noexec"],
+            },
+        ],
+        "linux": {
+            "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
+        },
+    }
+
+
+class Container:
+    """One gVisor sandbox on the host: its folder, its cgroup, and the runsc that waits for it.
+
+    Its stdin and stdout are pipes, because gVisor cannot take a snapshot with a host's socket.
+    """
+
+    process: "subprocess.Popen[bytes]"
+
+    def __init__(self, runsc: Runsc, folder: Path, cgroup: Cgroup) -> None:
+        self._runsc = runsc
+        self._folder = folder
+        self.inputs = folder / "inputs"
+        self.cgroup = cgroup
+        self._undo = contextlib.ExitStack()
+
+    def start(
+        self, command: Sequence[str], configuration: dict[str, Any], memory_bytes: int, tasks: int
+    ) -> None:
+        """Call `remove` afterwards, even if this fails."""
+        self._folder.mkdir(0o700)
+        self._undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self.inputs.mkdir()
+        self.inputs.chmod(0o755)
+        (self._folder / "config.json").write_text(json.dumps(configuration))
+        self._undo.callback(self.cgroup.remove)
+        self.cgroup.create(memory_bytes, tasks)
+        joining = ["/bin/sh", "-c", _IN_CGROUP, "sh", *self.cgroup.member_files(), "--"]
+        with (self._folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*joining, self._runsc.path, *FLAGS, *command, _CONTAINER],
+                bufsize=0,
+                cwd=self._folder,
+                env={},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._undo.callback(self.process.wait)
+        self._undo.callback(self.process.kill)
+
+    def read(self, size: int, seconds: float) -> bytes:
+        """What the sandbox writes next, which is nothing if it has ended."""
+        assert self.process.stdout
+        output = select.poll()
+        output.register(self.process.stdout, select.POLLIN)
+        if not output.poll(seconds * 1000):
+            raise TimeoutError(f"it did not answer in {seconds:g} s")
+        return self.process.stdout.read(size)
+
+    def checkpoint(self, snapshot: Path) -> None:
+        options = ["--compression=none", "--exclude-committed-zero-pages", "--image-path", snapshot]
+        _output([self._runsc.path, *FLAGS, "checkpoint", *options, _CONTAINER], self._folder)
+
+    def ending(self) -> str:
+        """For a sandbox that has closed its stdout: runsc's exit code and its last output."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        said = ""
+        with contextlib.suppress(OSError), (self._folder / "log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _ERROR_BYTES))
+            said = log.read(_ERROR_BYTES).decode(errors="replace").strip()
+        return f"runsc ended with code {self.process.returncode}" + (f": {said}" if said else "")
+
+    def remove(self) -> None:
+        """Whoever uses the pipes closes them."""
+        self._undo.close()
+
+
+def _output(command: Sequence[str | Path], folder: Path | None = None) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"runsc did not answer in {_ANSWER_SECONDS} s") from None
+    if done.returncode:
+        said = done.stderr[-_ERROR_BYTES:].decode(errors="replace").strip()
+        raise OSError(f"runsc ended with code {done.returncode}: {said}")
+    return done.stdout.decode(errors="replace")
