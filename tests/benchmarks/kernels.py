@@ -12,6 +12,8 @@ import websocket
 class Kernel:
     def __init__(self, server):
         self._server = server
+        # The last cell's status, and the output of all cells.
+        self.status, self.printed, self.pictures = None, "", 0
         self._headers = {"Authorization": f"token {server.token}"}
         self.id = json.loads(self._request("POST", "/api/kernels", b"{}"))["id"]
         self._socket = websocket.create_connection(
@@ -50,9 +52,19 @@ class Kernel:
                 status = content["status"] if kind == "execute_reply" else status
                 idle |= content.get("execution_state") == "idle"
                 printed += content["text"] if content.get("name") == "stdout" else ""
+                self.pictures += "image/png" in content.get("data", ())
         seconds = time.perf_counter() - begun
+        self.status, self.printed = status, self.printed + printed
         assert expected is None or (status, printed) == ("ok", expected), (status, printed)
         return seconds
+
+    def upload(self, name, data):
+        """Gives the path at which a cell finds it. The peer has no uploads, but shares our disk."""
+        if self._server.backend == "peer":
+            (self._server.folder / name).write_bytes(data)
+            return name
+        self._request("PUT", f"/v1/conversations/{self.id}/inputs/{name}", data)
+        return f"/inputs/{name}"
 
     def interrupt(self):
         self._request("POST", f"/api/kernels/{self.id}/interrupt", b"{}")

@@ -3,7 +3,9 @@
 import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from tests.benchmarks import analyses
 from tests.benchmarks.kernels import Kernel
 from tests.benchmarks.measures import median, milliseconds, pss, row, settle, table, timed
 from tests.benchmarks.peer import Peer
@@ -62,6 +64,10 @@ def idle_memory(server, conversations=20):
 
 # The servers take turns in each round, so that a change in the machine's speed touches them all.
 MEASURES = {
+    **{
+        name: (partial(analyses.run, analysis), 3, lambda seconds: f"{median(seconds):.2f} s")
+        for name, analysis in analyses.ANALYSES.items()
+    },
     "new conversation to a first pandas result": (arrivals, 1, milliseconds),
     "warm `print(1)`, 100 ms after the last reply": (paced, 5, milliseconds),
     "warm `print(1)`, back to back": (warm, 10, milliseconds),
