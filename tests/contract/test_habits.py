@@ -274,6 +274,8 @@ async def test_a_table_that_fits_is_shown_whole(talk, show, table, seen):
 async def test_a_large_table_is_short_and_a_cells_own_options_hold(talk):
     large = await talk.ok(PRELUDE + "pd.DataFrame({'a': range(100_000)})")
     assert len(large.text) < 400 and "[100000 rows x 1 columns]" in large.text
+    several = await talk.ok("for _ in range(5): print(pd.Series(range(1000)))")
+    assert several.notices == [] and several.stdout.count("\n500 ") == 1
     own = await talk.ok(
         "with pd.option_context('display.max_rows', 4, 'display.float_format', '{:.1e}'.format):\n"
         "    print(pd.Series([2e9] * 9))"

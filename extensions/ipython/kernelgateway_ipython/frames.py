@@ -26,12 +26,15 @@ _FOOTER_BYTES = 200
 # A float holds this many decimal digits exactly.
 _DIGITS = 15
 
+_shown_sizes: list[int] = []
+
 
 def adjust(pandas: Any, shell: Shell) -> None:
     pandas.options.display.max_columns = _SHORT_FORM["max_columns"]
     pandas.options.display.max_seq_items = 500
     pandas.options.display.width = 200
     pandas.options.display.show_dimensions = "truncate"
+    shell.events.register("pre_run_cell", lambda _: _shown_sizes.clear())
     for kind in (pandas.DataFrame, pandas.Series):
         kind.__repr__ = _whole_while_it_fits(kind.__repr__)
     shell.display_formatter.formatters["text/plain"].for_type(pandas.DataFrame, _show_frame)
@@ -46,14 +49,20 @@ def adjust(pandas: Any, shell: Shell) -> None:
         warnings.filterwarnings("ignore", category=lost_assignment)
 
 
+def _room() -> int:
+    """A cell's tables share the cap, so that a later one is short and not cut."""
+    return machine.shown_bytes() - _FOOTER_BYTES - sum(_shown_sizes)
+
+
 def _whole_while_it_fits(plain_repr: Callable[[Any], str]) -> Callable[[Any], str]:
     @functools.wraps(plain_repr)
     def show(table: Any) -> str:
-        room = machine.shown_bytes() - _FOOTER_BYTES
+        room = _room()
         for options in _fuller_forms(table, room):
             with sys.modules["pandas"].option_context(*options):
                 text = plain_repr(table)
-            if len(text.encode(errors="replace")) <= room:
+            if (size := len(text.encode(errors="replace"))) <= room:
+                _shown_sizes.append(size)
                 return text
         return plain_repr(table)
 
@@ -144,8 +153,8 @@ def _give_stylers_a_text(style: Any) -> None:
 def _styled_text(styler: Any) -> str:
     """The table with its formats, its hidden parts and its caption, in aligned columns."""
     rows, columns = styler.data.shape
-    room = machine.shown_bytes() - _FOOTER_BYTES
-    for most_rows in (min(rows, room // (columns + 1) // _NARROWEST_VALUE), 10):
+    room = _room()
+    for most_rows in (min(rows, max(room // (columns + 1) // _NARROWEST_VALUE, 10)), 10):
         separated = styler.to_string(delimiter="\x1f", max_rows=max(most_rows, 1))
         lines = [line.split("\x1f") for line in separated.splitlines()]
         widths: dict[int, int] = {}
