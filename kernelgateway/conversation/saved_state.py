@@ -80,9 +80,10 @@ class SavedStates:
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
         try:
             answered, damage = await self._load(history.saved.sha256, sorted(history.changed))
-            if problem := damage or _problem(answered):
+            if problem := damage.message if damage else _problem(answered):
                 finished.detail = problem
-                if answered.status not in ("interrupted", "unavailable"):
+                passing = damage is not None and damage.code == "storage_failed"
+                if not passing and answered.status not in ("interrupted", "unavailable"):
                     finished.outcome = "failed"
             else:
                 finished = RestoreFinished(
@@ -96,7 +97,7 @@ class SavedStates:
                 self._workspace.release("its variables were not restored")
         return finished
 
-    async def _load(self, sha256: str, without: list[str]) -> tuple[Answered, str | None]:
+    async def _load(self, sha256: str, without: list[str]) -> tuple[Answered, Refusal | None]:
         """Also gives what is wrong with the stored file.
 
         Its hash is checked while the kernel loads it. Damaged bytes can harm only that sandbox.
@@ -114,13 +115,13 @@ class SavedStates:
             )
             answered, damage = await asyncio.gather(loading, self._damage(sha256))
         download.close()
-        return answered, damage or download.problem
+        return answered, damage
 
-    async def _damage(self, sha256: str) -> str | None:
+    async def _damage(self, sha256: str) -> Refusal | None:
         try:
             await self._blobs.checked_path(sha256, "the saved state")
         except Refusal as error:
-            return error.message
+            return error
         return None
 
 
@@ -169,7 +170,6 @@ class _Download:
 
     def __init__(self, blobs: Blobs, sha256: str) -> None:
         self._blobs, self._sha256 = blobs, sha256
-        self.problem: str | None = None
         self._at_hand = memoryview(b"")
         self._ahead: asyncio.Future[bytes | str] | None = None
 
@@ -184,7 +184,6 @@ class _Download:
         if not self._at_hand:
             batch = await self._ahead
             if isinstance(batch, str):
-                self.problem = batch
                 return _failure(batch)
             self._at_hand, self._ahead = memoryview(batch), self._read_ahead()
         piece, self._at_hand = self._at_hand[:size], self._at_hand[size:]

@@ -79,6 +79,7 @@ class Variables:
         sandbox to be had, and `Interrupted`.
         """
         recorded_seed = cell.rerun.seed if cell.rerun else None
+        self._pinned &= cell.rerun is not None
         if recorded_seed is not None:
             await self._workspace.restart()
             await self._workspace.prepare()
@@ -99,18 +100,19 @@ class Variables:
 
     async def after(self, cell: CellState, finished: CellFinished) -> None:
         """Before a cell's result is made. If the cell took the kernel along, brings it back."""
-        started = cell.started is not None
         if finished.defined is not None:
             self._saving = "due"
         missed = finished.error is not None and finished.error.name == "NameError"
         if missed and self._why_not_recovered and self._asks_for_recovery(cell):
             self._add([self._why_not_recovered])
-        if self._present or (started and self._workspace.rolled_back):
+        if self._present:
             return
         with contextlib.suppress(Unavailable):  # without the record, the loss goes unlisted
             if cell.started and cell.started.seed is None:
+                # If the kernel died just before the cell, the workspace took it for a new one.
+                self._workspace.rolled_back = False
                 await self._fall_back()
-            elif self._expected and not started:
+            elif self._expected and not cell.started:
                 self._foresee(await self._history())
 
     def outcome(self, *, cell_started: bool) -> tuple[results.Variables, list[Notice]]:

@@ -29,6 +29,8 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
 OPERATION = Total(operation="total", input="invoices.csv", columns=["amount"])
 TOTAL = code_for(OPERATION)
 APPROVED = "eval('total')"
+# As in the profiles of the gateway that made the record.
+SHARED_LIMITS = "limits.quiet_seconds = 3600\nlimits.rollback_bytes = 0\n"
 
 
 async def replay(*arguments):
@@ -84,7 +86,7 @@ async def desk(core, recorded, tmp_path, monkeypatch):
 async def test_a_notebook_replays_from_the_folder_of_a_running_gateway(core, recorded, desk):
     Path("data").symlink_to(core.settings.data_dir)
     Path("gateway.toml").write_text(
-        '[profiles.tools]\nlimits.wall_seconds = 45\npolicy.rules.eval = "approve"'
+        f'[profiles.tools]\n{SHARED_LIMITS}limits.wall_seconds = 45\npolicy.rules.eval = "approve"'
     )
     issued = len(tickets.issued)
     result = await example(0, "--config", "gateway.toml")
@@ -102,7 +104,9 @@ async def test_a_notebook_replays_from_the_folder_of_a_running_gateway(core, rec
 async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(desk):
     new = b'id,amount\na,"1,200"\nb,850\nc,0.00\n'
     Path("week-2.csv").write_bytes(new)
-    Path("gateway.toml").write_text('[profiles.default]\npolicy.rules.eval = "approve"')
+    Path("gateway.toml").write_text(
+        f'[profiles.default]\n{SHARED_LIMITS}policy.rules.eval = "approve"'
+    )
     result = await example(1, "--config", "gateway.toml")
     assert result.exit_code == 1
     assert result.stdout.startswith("The input invoices.csv is now week-2.csv.\n  Warning:")

@@ -241,3 +241,18 @@ async def test_sleeping_conversations_do_not_count_and_a_setting_ends_them(core)
     assert first.conversation.ended and second.conversation.ended
     assert (await core.record.conversation(first.conversation.id)).cells == 1
     await eventually(lambda: not state.exists())
+
+
+async def test_a_kernel_that_dies_just_before_its_cell_is_not_called_rolled_back(core, monkeypatch):
+    async with await Talk.start(core, "off") as talk:
+        await talk.ok("x = 1")
+        workspace = talk.conversation._runner.workspace
+        execute = workspace.execute
+
+        async def too_late(*arguments, **options):
+            await talk.supervisor.kill()
+            return await execute(*arguments, **options)
+
+        monkeypatch.setattr(workspace, "execute", too_late)
+        result = await talk.run("x")
+        assert (result.variables, "x (cell 1)" in result.text) == ("lost", True)
