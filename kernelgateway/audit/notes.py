@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kernelgateway.audit import provenance
 from kernelgateway.audit.chain import Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
@@ -15,7 +16,7 @@ def under(cell: Cell, timeline: Timeline) -> str:
     if cell.after:
         details.append(f"It ran out of order, after cell {cell.after}.")
     if cell.finished:
-        details += _after(cell.finished["event"], bool(cell.started))
+        details += _after(cell, cell.finished["event"], timeline)
     lines = [_headline(cell), *([""] if details else []), *(f"- {line}" for line in details)]
     return "\n".join(f"> {line}".rstrip(" ") for line in lines)
 
@@ -67,7 +68,8 @@ def _before(submitted: Json, timeline: Timeline) -> Iterator[str]:
         yield f"The policy rule {rule} matched{line}: {prose(finding['message'])}"
 
 
-def _after(finished: Json, ran: bool) -> Iterator[str]:
+def _after(cell: Cell, finished: Json, timeline: Timeline) -> Iterator[str]:
+    ran = cell.started is not None
     if finished["stopped"] and ran:
         yield (
             f"Stopped by {code(finished['stopped'])}. Its output is partial, and what it wrote "
@@ -80,12 +82,13 @@ def _after(finished: Json, ran: bool) -> Iterator[str]:
     codes = [notice["code"] for notice in finished["notices"]]
     if finished["variables"] in VARIABLES and not has_own_words(codes):
         yield VARIABLES[finished["variables"]]
-    if finished["opened"]:
-        names = some([code(name) for name in finished["opened"]], 20)
-        yield f"Opened {names}, by the sandbox's own report."
+    if ran:
+        yield from provenance.used(finished)
     for file in finished["files"]:
         held = "" if file["withheld"] is None else f" **Withheld**: {prose(file['withheld'])}"
         yield f"Made {_file(file)}.{held}"
+    if finished["files"]:
+        yield from provenance.of_files(cell, timeline)
     if finished["deleted"]:
         yield f"Deleted {some([code(name) for name in finished['deleted']], 20)}."
     if finished["cleared"]:
@@ -184,7 +187,8 @@ def _line(link: Link, timeline: Timeline) -> str:
             return f"{name} replaces the parent's file, whose SHA-256 was {original}.{warnings}"
         case "cell_compared":
             verdict = f"**{event['verdict']}**{_why(event['detail'])}"
-            return f"Against the parent's cell {code(event['original'])}: {verdict}"
+            failure = " **This is a new failure.**" if event.get("new_failure") else ""
+            return f"Against the parent's cell {code(event['original'])}: {verdict}{failure}"
         case "deadline_set":
             when = moment(event["deadline"])
             return f"{_who(event['caller'])} set the conversation to end at {when}."

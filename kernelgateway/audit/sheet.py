@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from kernelgateway.audit import provenance
 from kernelgateway.audit.chain import Head, Link
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
@@ -28,6 +29,7 @@ def sheet(timeline: Timeline, head: Head, fingerprint: str) -> str:
     }
     blocks = ["# Evidence sheet", _opening(timeline), *_whose(timeline)]
     blocks += _against_the_parent(timeline)
+    blocks += provenance.warnings(timeline)
     for question, answer in answers.items():
         blocks += [f"#### {question}", *answer(timeline)]
     blocks += [
@@ -191,8 +193,8 @@ def _rows(timeline: Timeline) -> list[str]:
     else:
         verdict = "**Not shown for every input.**" if any(read.values()) else "**Not shown.**"
     return [
-        f"{verdict} Counts and openings are the sandbox's own report. Whether a cell used every "
-        "row shows only in its code and output.",
+        f"{verdict} Counts are the sandbox's own report. {provenance.who_saw_opens(timeline)} "
+        "Whether a cell used every row shows only in its code and output.",
         f"{_bullets([_input(link, timeline) for link in inputs])}\n- {images}",
     ]
 
@@ -218,7 +220,8 @@ def _input(link: Link, timeline: Timeline) -> str:
         counted += " in one sheet, **other sheets not counted**"
     cells = [str(number) for number in timeline.openers.get(link["seq"], [])]
     openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
-    opened = f"opened by {openers}" if cells else "**no cell reported opening it**"
+    unopened = "no cell reported opening it" if timeline.unwatched else "no cell opened it"
+    opened = f"opened by {openers}" if cells else f"**{unopened}**"
     replaced = "" if timeline.inputs[event["name"]] is link else " (replaced later)"
     return f"{code(event['name'])}{replaced}: {counted}, {opened}. SHA-256 {code(event['sha256'])}"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelgateway.audit.chain import Link
+from kernelgateway.audit.lineage import Lineage
 from kernelgateway.audit.notebook import Json
 
 _LINES_IN_ONE_NOTE = 50
@@ -36,12 +37,23 @@ class Timeline:
         self.artifacts: dict[tuple[str, str], int] = {}
         self.inputs: dict[str, Link] = {}
         self.openers: defaultdict[int, list[int]] = defaultdict(list)
+        # Cells that ran while there were inputs, and whose opens the supervisor did not all see.
+        self.unwatched: list[int] = []
+        self.first_failure: int | None = None
         self._furthest = 0
         for link in links:
             self.links.append(link)
             self.by_type[link["event"]["type"]].append(link)
+            if link["event"].get("new_failure") and self.first_failure is None:
+                # One that was refused has no cell of its own, so the next cell's number stands in.
+                self.first_failure = len(self.cells) + (link["event"]["cell"] is None)
             if link["seq"] > 1 and not self._place_in_cell(link):
                 self._place_between_cells(link)
+        self.lineage = Lineage(link["event"] for link in self.links)
+
+    def made_after_failure(self, cell: Cell) -> bool:
+        """In a replay: whether this cell, or an earlier one, failed where its original had not."""
+        return self.first_failure is not None and cell.number >= self.first_failure
 
     def events(self, kind: str) -> list[Json]:
         return [link["event"] for link in self.by_type[kind]]
@@ -70,6 +82,8 @@ class Timeline:
     def _note_files(self, cell: Cell, finished: Json) -> None:
         for file in finished["files"]:
             self.artifacts.setdefault((file["name"], file["sha256"]), cell.number)
+        if cell.started and self.inputs and not finished.get("saw_all_opens"):
+            self.unwatched.append(cell.number)
         for name in {name.removeprefix("/inputs/") for name in finished["opened"]}:
             if name in self.inputs:
                 self.openers[self.inputs[name]["seq"]].append(cell.number)

@@ -34,6 +34,7 @@ _COMMANDS = {
     "check": "Check the chains, signatures and files of a data folder.",
     "backup": "Copy a data folder, also while a gateway uses it.",
     "replay": "Run a recorded conversation again, and compare.",
+    "extract": "Write the cells that a file needs as a job, and prove it.",
     "review": "Open the record in JupyterLab.",
     "approvals": "See and decide on cells that wait for an approver.",
     "mcp": "Serve the sandbox as an MCP tool.",

@@ -1,5 +1,6 @@
 """Options that several commands share. They give `load_settings` its file and its flags."""
 
+import math
 from pathlib import Path
 
 import click
@@ -32,12 +33,8 @@ backend = click.option(
 profile = click.option(
     "--profile", metavar="NAME", help="A profile of the settings.  [default: default]"
 )
-inputs = click.option(
-    "--input",
-    "inputs",
-    type=click.Path(exists=True, path_type=Path),
-    multiple=True,
-    help="A file or a folder for /inputs, under its own name. Repeatable.",
+timeout = click.option(
+    "--timeout", type=float, metavar="SECONDS", help="The wall-clock limit.  [default: 60]"
 )
 url = click.option(
     "--url",
@@ -47,6 +44,19 @@ url = click.option(
     help="A running gateway. Its token comes from KERNELGATEWAY_TOKEN.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def with_timeout(profile: Profile, timeout: float | None) -> Profile:
+    """Whoever runs a command owns the settings, so here a timeout may also raise the limit."""
+    limits = profile.limits
+    if timeout is not None:
+        if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
+            raise Invalid("invalid_timeout", "--timeout is above 0 and at most 1000000 seconds.")
+        changes = {"wall_seconds": timeout}
+        if "cpu_seconds" not in limits.model_fields_set:
+            changes["cpu_seconds"] = max(timeout, limits.cpu_seconds)
+        limits = limits.model_copy(update=changes)
+    return profile.model_copy(update={"limits": limits})
 
 
 def chosen_profile(settings: Settings, name: str | None) -> Profile:

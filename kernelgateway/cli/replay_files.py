@@ -29,7 +29,6 @@ class Files:
         # By an input's name, the hash of the new file that takes its place.
         self.replacements: dict[str, str] = {}
         self.given: dict[str, Path] = {}
-        self._steps = steps
         self._bundle = bundle
         self._data_dir = data_dir
         self._scratch = scratch
@@ -68,11 +67,11 @@ class Files:
             if is_new and self.replacements.setdefault(name, sha256) != sha256:
                 raise Invalid("same_name", f"Two files were given for the input {name!r}.")
 
-    def check(self, limits: Limits) -> None:
-        """Raise for whatever would otherwise stop the replay part of the way."""
+    def check(self, limits: Limits, steps: Sequence[Step]) -> None:
+        """Raise for whatever would otherwise stop these steps part of the way."""
         sizes: dict[str, int] = {}
         missing = {}
-        for added in inputs_of(self._steps):
+        for added in inputs_of(steps):
             if path := self.locate(self.replacements.get(added.name, added.sha256)):
                 size = path.stat().st_size
                 room_for(added.name, sizes, dict(limits)).check(size)
@@ -86,7 +85,7 @@ class Files:
                 f"Nothing ran. These inputs are not in {places}: {some([*missing], _NAMED)}. "
                 "Give each with --input, name the gateway's --data-dir, or replay a bundle.",
             )
-        for cell in cells_of(self._steps):
+        for cell in cells_of(steps):
             calls = (call for _, call in cell.calls if cell.repeatable)
             if any(reply_of(call, self.locate) is None for call in calls):
                 raise NotFound(

@@ -1,8 +1,9 @@
 """What `replay` prints. Recorded text is indented and spelled out, so it cannot pass for ours."""
 
 import difflib
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from kernelgateway.cli.replay_files import Files
 from kernelgateway.cli.terminal import exact, one_line, say
 from kernelgateway.conversation.player import Judged, Replaced
 from kernelgateway.events import Image
+from kernelgateway.files.names import artifact_name_problem
 from kernelgateway.replay.comparison import Difference
 from kernelgateway.replay.originals import Locate
-from kernelgateway.replay.steps import Step, inputs_of
+from kernelgateway.replay.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 
 _COLORS = {"same": "green", "equivalent": "green", "different": "red", "skipped": "yellow"}
@@ -32,6 +34,10 @@ class Report:
 
     def __init__(self, steps: Sequence[Step], files: Files, made: Locate) -> None:
         self.verdicts: Counter[str] = Counter()
+        # The number of the first cell that newly failed.
+        self.first_failure: int | None = None
+        self._made_after_failure: set[str] = set()
+        self._recorded = cells_of(steps)
         self._files = files
         self._made = made
         self._awaited = sum(added.name in files.replacements for added in inputs_of(steps))
@@ -60,9 +66,28 @@ class Report:
         self.flush()
         tally = ", ".join(f"{self.verdicts[v]} {v}" for v in _COLORS if self.verdicts[v])
         say(f"\n{count(self.verdicts.total(), 'cell')}{': ' * bool(tally)}{tally}.", bold=True)
+        if self.first_failure:
+            left = len(self._recorded) - self.verdicts.total()
+            stopped = f" {count(left, 'later cell')} did not run." if left else ""
+            say(f"Cell {self.first_failure} is the first new failure.{stopped}", color="red")
         if self._changed:
             names = one_line(some([*self._changed], _DIFFERENCES))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
+
+    def list_files(self, folder: Path, notebook: Path, saved: Mapping[str, Path]) -> None:
+        say(one_line(f"Saved {notebook}"))
+        for name, path in saved.items():
+            if name in self._made_after_failure:
+                warning = f"made after the failure in cell {self.first_failure}: do not rely on it"
+                say(one_line(f"Suspect {path} ({warning})"), color="red")
+            else:
+                say(one_line(f"Saved {path}"))
+        if self.first_failure:
+            missing = [name for name in _last_files(self._recorded) if name not in saved]
+            for name in missing:
+                is_stale = not artifact_name_problem(name) and os.path.lexists(folder / name)
+                stale = f" The one in {folder} is from an earlier run." if is_stale else ""
+                say(one_line(f"Not made: {name}.{stale}"), color="red")
 
     def _input(self, replaced: Replaced) -> None:
         old, new, changes = replaced.recorded, replaced.input, replaced.changes
@@ -83,6 +108,10 @@ class Report:
     def _cell(self, judged: Judged) -> None:
         found, cell = judged.comparison, judged.original
         self.verdicts[found.verdict] += 1
+        if found.new_failure:
+            self.first_failure = self.first_failure or cell.number
+        if self.first_failure:
+            self._made_after_failure.update(judged.made)
         verdict = f"Cell {cell.number}: {found.verdict}. {found.detail}"
         self.line(one_line(verdict.rstrip()), _COLORS[found.verdict])
         if found.matches:
@@ -103,6 +132,16 @@ class Report:
             if old is not None and new is not None:
                 return replace(difference, recorded=old, again=new)
         return difference
+
+
+def _last_files(cells: Sequence[RecordedCell]) -> list[str]:
+    """The files that /outputs held at the end of the record."""
+    names: dict[str, None] = {}
+    for finished in filter(None, (cell.finished for cell in cells)):
+        for name in finished.deleted:
+            names.pop(name, None)
+        names |= dict.fromkeys(file.name for file in finished.files)
+    return list(names)
 
 
 def diff(difference: Difference) -> list[str]:

@@ -4,8 +4,8 @@ import asyncio
 import codecs
 import importlib.util
 import json
-import math
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,8 +22,12 @@ from kernelgateway.client import AsyncConversation, Output, Result
 from kernelgateway.conversation.cell import check_code
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.files.folders import files_in, sizes_of
+from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import check_room
-from kernelgateway.settings import Limits, Profile, load_settings
+from kernelgateway.replay.job import script_of_notebook
+from kernelgateway.settings import Limits, load_settings
+
+_NOTEBOOK_BYTES = 64 << 20
 
 
 @dataclass
@@ -35,7 +39,13 @@ class _Saved:
 
 @click.command("run")
 @click.argument("script", type=options.EXISTING_FILE)
-@options.inputs
+@click.option(
+    "--input",
+    "inputs",
+    metavar="[NAME=]PATH",
+    multiple=True,
+    help="A file or a folder for /inputs, under its own name or NAME. Repeatable.",
+)
 @click.option(
     "--out",
     type=options.FOLDER,
@@ -43,16 +53,14 @@ class _Saved:
     help="Save the script's files, its charts and the notebook here.",
 )
 @options.as_json
-@click.option(
-    "--timeout", type=float, metavar="SECONDS", help="The wall-clock limit.  [default: 60]"
-)
+@options.timeout
 @options.profile
 @options.backend
 @options.config
 @options.data_dir
 def command(
     script: Path,
-    inputs: tuple[Path, ...],
+    inputs: tuple[str, ...],
     out: Path | None,
     as_json: bool,
     timeout: float | None,
@@ -61,17 +69,19 @@ def command(
     config: Path | None,
     data_dir: Path | None,
 ) -> None:
-    """Run SCRIPT in a new sandbox, on the record, and print its output.
+    """Run SCRIPT in a new sandbox, on the record, and print its output. It may be a notebook.
 
     It finds its inputs in /inputs and writes its files in /outputs, its working folder.
     Exits with 0 only when its status is ok.
     """
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
-    chosen = _with_timeout(options.chosen_profile(settings, profile), timeout)
+    chosen = options.with_timeout(options.chosen_profile(settings, profile), timeout)
     code = _read_script(script, chosen.limits)
-    files = _named(inputs)
+    places = [_name_and_path(argument) for argument in inputs]
+    files = _named(places)
     check_room(sizes_of(files), {}, dict(chosen.limits))  # before anything is recorded
-    given = [script, *inputs, settings.data_dir, *filter(None, (config, settings.signing_key))]
+    given = [script, settings.data_dir, *filter(None, (config, settings.signing_key))]
+    given += (path for _, path in places)
     folder = Folder(out, spared=[*given, *files.values()]) if out else None
 
     async def run() -> str:
@@ -97,24 +107,14 @@ def command(
         raise SystemExit(INTERRUPTED if status == "interrupted" else FAILED)
 
 
-def _with_timeout(profile: Profile, timeout: float | None) -> Profile:
-    """Whoever runs this command owns the settings, so here a timeout may also raise the limit."""
-    limits = profile.limits
-    if timeout is not None:
-        if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
-            raise Invalid("invalid_timeout", "--timeout is above 0 and at most 1000000 seconds.")
-        changes = {"wall_seconds": timeout}
-        if "cpu_seconds" not in limits.model_fields_set:
-            changes["cpu_seconds"] = max(timeout, limits.cpu_seconds)
-        limits = limits.model_copy(update=changes)
-    return profile.model_copy(update={"limits": limits})
-
-
 def _read_script(path: Path, limits: Limits) -> str:
     """As Python would read it, and also in the UTF-16 that PowerShell writes."""
-    most = 4 * limits.code_bytes + 4
+    is_notebook = path.suffix.lower() == ".ipynb"
+    most = _NOTEBOOK_BYTES if is_notebook else 4 * limits.code_bytes + 4
     with path.open("rb") as file:
         source = file.read(most + 1)
+    if len(source) > most and is_notebook:
+        raise TooLarge("code_too_large", f"{path} has over {most} bytes. Clear its outputs.")
     if len(source) > most:
         raise TooLarge("code_too_large", f"{path} has over {limits.code_bytes:d} bytes of code.")
     try:
@@ -124,17 +124,35 @@ def _read_script(path: Path, limits: Limits) -> str:
             code = importlib.util.decode_source(source)
     except (SyntaxError, ValueError, LookupError) as error:
         raise Invalid("bad_script", f"Cannot read {path} as UTF-8 text: {error}.") from None
+    if is_notebook:
+        try:
+            code = script_of_notebook(code)
+        except ValueError as error:
+            raise Invalid("bad_script", f"Cannot read {path} as a notebook: {error}.") from None
     check_code(code, limits)
     return code
 
 
-def _named(inputs: Sequence[Path]) -> dict[str, Path]:
+def _name_and_path(argument: str) -> tuple[str | None, Path]:
+    """PATH or NAME=PATH, where either may hold an equals sign."""
+    if os.path.exists(argument):
+        return None, Path(argument)
+    for sign in re.finditer("=", argument):
+        name, path = argument[: sign.start()], os.path.expanduser(argument[sign.end() :])
+        if os.path.exists(path):
+            check_input_name(name)
+            return name, Path(path)
+    missing = argument.rpartition("=")[2]
+    raise click.BadParameter(f"Path {missing!r} does not exist.", param_hint="'--input'")
+
+
+def _named(inputs: Sequence[tuple[str | None, Path]]) -> dict[str, Path]:
     """Each file of the --input options, by its name under /inputs."""
     named: dict[str, Path] = {}
-    for given in inputs:
-        files = {given.name: given}
+    for chosen, given in inputs:
+        files = {chosen or given.name: given}
         if given.is_dir():
-            found = files_in(given)
+            found = files_in(given, chosen)
             files = found.files
             if found.left_out:
                 say(one_line(found.left_out), color="yellow", err=True)

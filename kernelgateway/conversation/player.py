@@ -12,7 +12,13 @@ from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.environment import passed_on
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
+from kernelgateway.events import (
+    CellCompared,
+    CellFinished,
+    InputAdded,
+    InputCompared,
+    KernelRestarted,
+)
 from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.replay.comparison import Comparison
@@ -41,11 +47,12 @@ class Replaced:
 
 @dataclass(frozen=True)
 class Judged:
-    """`event` is what the new conversation's record says of it."""
+    """`event` is what the new conversation's record says of it. `made` names its files."""
 
     original: RecordedCell
     comparison: Comparison
     event: CellCompared
+    made: list[str]
 
 
 class Player:
@@ -80,7 +87,9 @@ class Player:
         for step in steps:
             if isinstance(step, InputAdded):
                 sha256 = (replacements or {}).get(step.name, step.sha256)
-                placed = await self._upload(step.name, sha256)
+                placed = await upload_recorded(
+                    self._gateway, self._caller, self._conversation, self._locate, step.name, sha256
+                )
                 if sha256 != step.sha256:
                     yield await self._compare_input(step, placed)
             elif isinstance(step, KernelRestarted):
@@ -92,34 +101,16 @@ class Player:
             elif isinstance(step, Recovery):
                 self._recover |= step.across_loss and step.failure is None
             else:
-                id, found = await self._run(step) if step.repeatable else (None, _skipped(step))
+                again, found = await self._run(step) if step.repeatable else (None, _skipped(step))
                 event = CellCompared(
-                    cell=id,
+                    cell=again.cell if again else None,
                     original=step.submitted.cell,
                     verdict=found.verdict,
                     detail=found.detail,
+                    new_failure=found.new_failure,
                 )
                 await self._conversation.journal.write(event)
-                yield Judged(step, found, event)
-
-    async def _upload(self, name: str, sha256: str) -> Input:
-        changed = f"The file for the input {name!r} no longer has the hash {sha256}."
-        if (path := await asyncio.to_thread(self._locate, sha256)) is None:
-            if await self._gateway.record.blobs.has(sha256):
-                raise Conflict("input_changed", changed)
-            raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
-        self._conversation.room_for_input(name)
-        async with self._gateway.record.blobs.writer() as upload:
-            try:
-                with await asyncio.to_thread(path.open, "rb") as file:
-                    while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-                        await upload.write(chunk)
-            except OSError as error:
-                message = f"Cannot read the input {name!r}: {error.strerror}."
-                raise Unavailable("storage_failed", message) from error
-            if await upload.finish() != sha256:
-                raise Conflict("input_changed", changed)
-            return await self._conversation.add_input(self._caller, name, upload)
+                yield Judged(step, found, event, [f.name for f in again.files] if again else [])
 
     async def _compare_input(self, old: InputAdded, new: Input) -> Replaced:
         changes = summaries.changes(old.summary, new.summary)
@@ -129,7 +120,7 @@ class Player:
         await self._conversation.journal.write(event)
         return Replaced(old, new, changes)
 
-    async def _run(self, step: RecordedCell) -> tuple[str | None, Comparison]:
+    async def _run(self, step: RecordedCell) -> tuple[CellFinished | None, Comparison]:
         conversation, record = self._conversation, self._gateway.record
         self._seed = self._seed if step.seed is None else step.seed
         original = Original(step, self._locate)
@@ -145,7 +136,9 @@ class Player:
         try:
             result = await conversation.execute(self._caller, cell)
         except (Invalid, TooLarge) as refusal:
-            return None, Comparison("different", f"It did not run. {refusal.message}")
+            return None, Comparison(
+                "different", f"It did not run. {refusal.message}", new_failure=True
+            )
         again = None if result.status == "unavailable" else await conversation.cell(result.id)
         if again is None or again.finished is None:
             reason = result.error.message if result.error else "It has no result."
@@ -156,7 +149,34 @@ class Player:
         found = await original.compare(again.finished, record.blobs)
         if result.status == "denied":
             found = replace(found, detail="This profile's policy denied it, so it did not run.")
-        return result.id, found
+        return again.finished, found
+
+
+async def upload_recorded(
+    gateway: Gateway,
+    caller: Caller,
+    conversation: Conversation,
+    locate: Locate,
+    name: str,
+    sha256: str,
+) -> Input:
+    changed = f"The file for the input {name!r} no longer has the hash {sha256}."
+    if (path := await asyncio.to_thread(locate, sha256)) is None:
+        if await gateway.record.blobs.has(sha256):
+            raise Conflict("input_changed", changed)
+        raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
+    conversation.room_for_input(name)
+    async with gateway.record.blobs.writer() as upload:
+        try:
+            with await asyncio.to_thread(path.open, "rb") as file:
+                while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                    await upload.write(chunk)
+        except OSError as error:
+            message = f"Cannot read the input {name!r}: {error.strerror}."
+            raise Unavailable("storage_failed", message) from error
+        if await upload.finish() != sha256:
+            raise Conflict("input_changed", changed)
+        return await conversation.add_input(caller, name, upload)
 
 
 def _skipped(cell: RecordedCell) -> Comparison:

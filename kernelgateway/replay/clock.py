@@ -6,6 +6,7 @@ A recovery needs the variables, not the output, so it forgives more than a repla
 import re
 
 from kernelgateway.events import CellFinished
+from kernelgateway.files.equivalence import STAMPED_SUFFIXES
 from kernelgateway.replay.comparison import shown
 
 _CLOCK = re.compile(
@@ -23,11 +24,9 @@ _ANY_TIME = re.compile(
     rf"picture [0-9a-f]+| at 0x[0-9a-f]+|{_DAY_OR_MONTH}[a-z]*|\b[AP]M\b"
     r"|\s*\d[\d.,e+-]*(\s?[nµμum]?s\b)?"
 )
-# Formats that hold the time of writing, or a random id.
-_STAMPED_FILES = (
-    *(".pdf", ".svg", ".html", ".docx", ".pptx", ".xlsx", ".xlsm", ".ods", ".odt"),
-    *(".zip", ".gz", ".tgz", ".tar", ".npz", ".duckdb"),
-)
+# Formats that hold the time of writing, or a random id. A recovery keeps the recorded files, so it
+# need not look inside.
+_STAMPED_FILES = (*STAMPED_SUFFIXES, ".html", ".gz", ".tgz", ".tar", ".duckdb")
 
 
 class Clock:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kernelgateway.events import CellFinished, StoredFile
+from kernelgateway.files.equivalence import STAMPED_SUFFIXES
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{8,16}(?=[>,;])")
 _NAMED = 10
@@ -32,27 +33,28 @@ class Comparison:
     verdict: Literal["same", "equivalent", "different", "skipped"]
     detail: str = ""
     differences: list[Difference] = field(default_factory=list)
+    new_failure: bool = False
 
     @property
     def matches(self) -> bool:
         return self.verdict != "different"
 
 
-def changed_workbooks(
+def changed_stamped_files(
     recorded: CellFinished, again: CellFinished
 ) -> Iterator[tuple[StoredFile, StoredFile]]:
     """The pairs that only their bytes can tell apart from a real change."""
     before = {file.name: file for file in recorded.files}
     for file in again.files:
         old = before.get(file.name)
-        if old and old.sha256 != file.sha256 and file.name.lower().endswith((".xlsx", ".xlsm")):
+        if old and old.sha256 != file.sha256 and file.name.lower().endswith(STAMPED_SUFFIXES):
             yield old, file
 
 
 def compare(
     recorded: CellFinished, again: CellFinished, restamped: Collection[str] = ()
 ) -> Comparison:
-    """`restamped` names the workbooks that differ in their timestamps alone."""
+    """`restamped` names the files that differ only in timestamps and generated ids."""
     before, after = shown(recorded), shown(again)
     differences, addresses = [], False
     for what in {**before, **after}:
@@ -65,18 +67,28 @@ def compare(
 
     if differences:
         detail = f"It differs in {_listed(difference.what for difference in differences)}."
-        return Comparison("different", detail, differences)
+        return Comparison("different", detail, differences, _is_new_failure(recorded, again))
 
-    erased = _parts(recorded.cleared) != _parts(again.cleared)
-    unequal = [
-        *[f"embedded timestamps differ in {_listed(map(repr, restamped))}"] * bool(restamped),
-        *["objects' memory addresses differ"] * addresses,
-        *["outputs that the cell erased differ"] * erased,
-    ]
-    excuses = [f"Only {', and '.join(unequal)}."] * bool(unequal)
+    unequal = []
+    if restamped:
+        unequal.append(f"embedded timestamps or ids differ in {_listed(map(repr, restamped))}")
+    if addresses:
+        unequal.append("objects' memory addresses differ")
+    if _parts(recorded.cleared) != _parts(again.cleared):
+        unequal.append("outputs that the cell erased differ")
+    excuses = [f"Only {', and '.join(unequal)}."] if unequal else []
     if any(_INCOMPLETE.fullmatch(each.code) for each in (*recorded.notices, *again.notices)):
         excuses.append("Output that was cut, removed or masked could not be compared.")
     return Comparison("equivalent", " ".join(excuses)) if excuses else Comparison("same")
+
+
+def _is_new_failure(recorded: CellFinished, again: CellFinished) -> bool:
+    """A recorded error that comes again, if with other figures in its message, is not new."""
+    if again.status == "ok":
+        return False
+    old, new = ((side.status, side.error and side.error.name) for side in (recorded, again))
+    is_earlier = recorded.used and again.used and again.used.statements < recorded.used.statements
+    return old != new or bool(is_earlier)
 
 
 def _parts(outputs: list[dict[str, Any]]) -> dict[str, str]:

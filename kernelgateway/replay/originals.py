@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished, CellFinished
 from kernelgateway.files.blobs import Blobs
-from kernelgateway.files.workbooks import same_but_for_timestamps
+from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.replay import comparison
 from kernelgateway.replay.comparison import Comparison
 from kernelgateway.replay.steps import RecordedCell
@@ -72,10 +72,10 @@ class Original:
 
     def _compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
         restamped, remarks = [], []
-        for old, new in comparison.changed_workbooks(self._finished, again):
+        for old, new in comparison.changed_stamped_files(self._finished, again):
             if (path := self._locate(old.sha256)) is None:
-                remarks = ["A recorded workbook is not at hand, so its timestamps count too."]
-            elif (made := blobs.locate(new.sha256)) and same_but_for_timestamps(path, made):
+                remarks = ["A recorded file is not at hand, so its timestamps count too."]
+            elif (made := blobs.locate(new.sha256)) and same_but_for_stamps(new.name, path, made):
                 restamped.append(new.name)
         found = comparison.compare(self._finished, again, restamped)
         if not self.made_the_same_calls:

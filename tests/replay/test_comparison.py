@@ -5,7 +5,7 @@ import pytest
 
 from kernelgateway.cli.replay_report import diff
 from kernelgateway.events import CellFinished, CellSubmitted
-from kernelgateway.files.workbooks import same_but_for_timestamps
+from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.policy.operations import Total, code_for
 from kernelgateway.replay.comparison import Difference, compare
 from kernelgateway.replay.steps import RecordedCell
@@ -94,10 +94,10 @@ def workbook(year=2024, value="1", creator="me", more=(), method=zipfile.ZIP_DEF
 
 @pytest.fixture
 def equivalent(tmp_path):
-    def judge(one, other):
+    def judge(one, other, name="a.xlsx"):
         (tmp_path / "one").write_bytes(one)
         (tmp_path / "other").write_bytes(other)
-        return same_but_for_timestamps(tmp_path / "one", tmp_path / "other")
+        return same_but_for_stamps(name, tmp_path / "one", tmp_path / "other")
 
     return judge
 
@@ -114,6 +114,70 @@ def test_a_workbook_may_differ_in_its_timestamps_and_nothing_else(equivalent):
         b"",
     ):
         assert not equivalent(workbook(), other)
+
+
+def pdf(year=2024, text="Total: 1"):
+    return (
+        f"%PDF-1.4\n<< /CreationDate (D:{year}0101000000Z) >>\nstream\n({text}) Tj\nendstream\n"
+        f"trailer << /ID [<{year}{year}> <{year}{year}>] >>"
+    ).encode()
+
+
+def packed(year, **members):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(
+                zipfile.ZipInfo(name.replace("_", "."), (year, 1, 1, 0, 0, 0)), content
+            )
+    return data.getvalue()
+
+
+def test_stamps_are_excused_only_where_a_format_keeps_them(equivalent):
+    def word(year, text):
+        return packed(year, body_xml=f'<w:p w:rsidR="0000{year}"><w:t>{text}</w:t></w:p>')
+
+    def svg(first, second, used):
+        return f'<a id="m{first * 10}"/><b id="m{second * 10}"/><c href="#m{used * 10}"/>'.encode()
+
+    assert equivalent(pdf(), pdf(2025), "a.pdf")
+    assert not equivalent(pdf(), pdf(2025, "Total: 2"), "a.pdf")
+    assert not equivalent(pdf(text="D:20240101"), pdf(text="D:20250101"), "a.pdf")
+    assert not equivalent(pdf(), pdf(2025), "a.txt")
+    assert equivalent(word(2024, "a"), word(2025, "a"), "a.docx")
+    assert not equivalent(*(word(2024, f' w:rsidR="0000000{n}"') for n in (1, 2)), "a.docx")
+    assert equivalent(svg("1", "2", "1"), svg("3", "4", "3"), "a.svg")
+    assert not equivalent(svg("1", "2", "1"), svg("3", "4", "4"), "a.svg")
+
+
+def test_a_zip_is_compared_by_its_members_to_a_limited_depth(equivalent):
+    def nested(year, depth):
+        return (
+            packed(year, a_zip=nested(year, depth - 1)) if depth else packed(year, a_pdf=pdf(year))
+        )
+
+    old = packed(2024, a_pdf=pdf(), b_xlsx=workbook())
+    assert equivalent(old, packed(2025, a_pdf=pdf(2025), b_xlsx=workbook(2025)), "a.zip")
+    assert not equivalent(old, packed(2025, a_pdf=pdf(), b_xlsx=workbook(value="2")), "a.zip")
+    assert equivalent(nested(2024, 2), nested(2025, 2), "a.zip")
+    assert not equivalent(nested(2024, 3), nested(2025, 3), "a.zip")
+
+
+@pytest.mark.parametrize(
+    ("error", "statements", "is_new"),
+    [(None, 3, False), ("KeyError", 2, False), ("KeyError", 1, True), ("TypeError", 2, True)],
+)
+def test_a_cell_that_had_failed_fails_anew_only_earlier_or_in_another_way(
+    error, statements, is_new
+):
+    def ended(name, message, statements):
+        error = name and {"name": name, "message": message}
+        status = "error" if name else "ok"
+        return finished(status=status, error=error, used={"statements": statements})
+
+    again = ended(error, "new", statements)
+    assert compare(ended("KeyError", "old", 2), again).new_failure == is_new
+    assert compare(ended(None, "", 3), again).new_failure == bool(error)
 
 
 def test_a_workbook_that_is_costly_to_unpack_is_not_unpacked(equivalent):

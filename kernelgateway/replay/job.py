@@ -1,0 +1,112 @@
+"""Selected cells as the text of a script or a notebook. No I/O."""
+
+import ast
+import json
+import re
+import sys
+from collections.abc import Sequence
+
+from kernelgateway.errors import Invalid
+from kernelgateway.policy.source import Reader, TooComplex, split_lines
+from kernelgateway.replay.selection import Piece
+
+# These time a cell or choose a screen, and a job has no use for either.
+_NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*(?:\n|\Z)")
+# A notebook closes its figures after each cell. In one script, the next plot would land on them.
+_CLOSE_FIGURES = 'import matplotlib.pyplot\nmatplotlib.pyplot.close("all")'
+# A record may come from anyone.
+_READER_BUDGET = 4 << 20
+
+
+def cells_of_job(pieces: Sequence[Piece]) -> list[str]:
+    """Each begins with a comment that says where it is from."""
+    cells = []
+    for piece in pieces:
+        try:
+            code, remark = _code(piece)
+        except (SyntaxError, TooComplex):
+            message = f"Cell {piece.cell.number} ran, but this Python cannot read its code."
+            raise Invalid("unreadable_cell", message) from None
+        if not code.strip():
+            continue
+        lines = [f"# Cell {piece.cell.number}{remark}", code.strip("\n").rstrip()]
+        if piece is not pieces[-1] and _showed_a_figure(piece):
+            lines.append(_CLOSE_FIGURES)
+        cells.append("\n".join(lines))
+    return cells
+
+
+def script(cells: Sequence[str]) -> str:
+    return "\n\n".join(cells) + "\n"
+
+
+def as_notebook(cells: Sequence[str]) -> str:
+    shared = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
+    content = {
+        "nbformat": 4,
+        "nbformat_minor": 5,
+        "metadata": {"kernelspec": kernel},
+        "cells": [{**shared, "id": f"cell-{n}", "source": code} for n, code in enumerate(cells, 1)],
+    }
+    return json.dumps(content, ensure_ascii=False, indent=1) + "\n"
+
+
+def script_of_notebook(text: str) -> str:
+    """The code cells of a notebook as one script. Raises `ValueError` if it is no notebook."""
+    try:
+        cells = [c["source"] for c in json.loads(text)["cells"] if c["cell_type"] == "code"]
+        return script(["".join(source) for source in cells])
+    except (LookupError, TypeError, RecursionError) as error:
+        raise ValueError("it has no list of cells with their sources") from error
+
+
+def _code(piece: Piece) -> tuple[str, str]:
+    """The code, and what the comment above it adds."""
+    submitted = piece.cell.submitted
+    written = (submitted.executed or submitted.code).replace("\r\n", "\n").replace("\r", "\n")
+    reader = Reader(sys.version_info.minor, _READER_BUDGET)
+    if piece.part == "whole":
+        written = _NEEDLESS_MAGIC.sub("", written)
+    source = reader.translate(written)
+    # A cell magic works only on a cell's first line, so it is written as the call that it means.
+    is_cell_magic = "".join(source.written).lstrip().startswith("%%")
+    lines = source.python if is_cell_magic else source.written
+    if piece.part == "whole":
+        return "".join(lines), ""
+
+    python = "".join(source.python)
+    statements = Reader(sys.version_info.minor).parse(python).body
+    if piece.part == "guarded":
+        body = _indented(python)
+        if any(_spans_lines(node) for each in statements for node in ast.walk(each)):
+            body = "\n".join(_indented(ast.unparse(each)) for each in statements)
+        code = f"try:\n{body.rstrip()}\nexcept (Exception, SystemExit):\n    pass"
+        return code, ", which ended early. What it had done by then is needed."
+    done = piece.finished.used.statements if piece.finished.used else 0
+    if done >= len(statements):
+        return "".join(lines), ""
+    if not done:
+        return "", ""
+    last, following = statements[done - 1], statements[done]
+    kept = lines[: last.end_lineno]
+    if following.lineno == last.end_lineno:  # a semicolon is between them
+        kept[-1] = kept[-1].encode()[: last.end_col_offset].decode(errors="ignore")
+    return "".join(kept), f", up to line {following.lineno}, where it ended early"
+
+
+def _spans_lines(node: ast.AST) -> bool:
+    """Indenting such a string would change it."""
+    return isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno
+
+
+def _indented(code: str) -> str:
+    return "".join(f"    {line}" for line in split_lines(code))
+
+
+def _showed_a_figure(piece: Piece) -> bool:
+    bundles = (output.get("data") for output in piece.finished.outputs)
+    return any(
+        isinstance(data, dict) and str(data.get("text/plain")).startswith("<Figure")
+        for data in bundles
+    )

@@ -1,0 +1,193 @@
+"""From a chat's file to its sources, to a job, and to next week's file."""
+
+import asyncio
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbformat
+import openpyxl
+import pytest
+from click.testing import CliRunner
+
+from kernelgateway.cli import main
+from tests.talks import Talk
+
+HERE = Path(__file__).parent
+MANUAL = (HERE.parents[1] / "docs" / "replay.md").read_text()
+CELLS = re.split(r"(?m)^# %%.*\n", (HERE / "week.ipy").read_text())[1:]
+SALES = 'id,region,amount\n1,north ,"1,200"\n2,South,850\n3,North,50\n'
+NEXT_WEEK = 'id,region,amount\n7,east,"2,000"\n7,east,"2,000"\n8,South,5\n'
+
+pytestmark = pytest.mark.slow
+
+
+async def command(line):
+    words = [*shlex.split(line), "--backend", "local"]
+    return await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
+
+
+async def example(start):
+    """Runs the manual's command that starts so. Its lines must all be printed, in their order."""
+    (block,) = re.findall(rf"(?s)\$ kernelgateway ({re.escape(start)}.*?)\n(?:```|(?=\$ ))", MANUAL)
+    line, *lines = block.split("\n")
+    result = await command(line)
+    printed = iter(result.output.split("\n"))
+    assert all(line in printed for line in lines), result.output
+    return result
+
+
+def words_of(path):
+    cells = json.loads(Path(path).read_bytes())["cells"]
+    return [cell["source"] for cell in cells if cell["cell_type"] == "markdown"]
+
+
+def numbers_in(path):
+    return [int(number) for number in re.findall(r"# Cell (\d+)", Path(path).read_text())]
+
+
+@pytest.fixture(scope="module")
+async def week(core):
+    async with await Talk.start(core, "rolling_back") as talk:
+        await talk.upload("sales.csv", SALES.encode())
+        await talk.upload("targets.csv", b"region,target\nNorth,1\n")
+        results = [await talk.run(code) for code in CELLS]
+        assert [n for n, result in enumerate(results, 1) if result.status != "ok"] == [2, 8]
+    return talk.conversation.id
+
+
+@pytest.fixture
+async def desk(core, week, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERNELGATEWAY_DATA_DIR", str(tmp_path / "data"))
+    shutil.move(await core.record.bundle(week), "chat.zip")
+    Path("next-week.csv").write_text(NEXT_WEEK)
+
+
+async def test_a_job_has_no_dead_end_and_cleans_next_weeks_file(desk):
+    assert (await example("extract chat.zip --file totals.csv")).exit_code == 0
+    assert numbers_in("job.py") == [2, 4, 5, 7, 9, 10]
+    assert "Amount" not in Path("job.py").read_text()
+    assert (await example("run job.py")).exit_code == 0
+    assert Path("results/totals.csv").read_text() == "region,amount\nEast,2000.0\nSouth,5.0\n"
+
+
+async def test_a_job_may_be_a_notebook_and_its_workbook_may_have_new_timestamps(desk):
+    result = await command("extract chat.zip --file report.xlsx --out job.ipynb")
+    assert result.exit_code == 0 and "Widening" not in result.output
+    nbformat.validate(nbformat.read("job.ipynb", 4))
+    assert numbers_in("job.ipynb") == [2, 4, 5, 7, 9, 13, 14, 15]
+    await command("run job.ipynb --input sales.csv=next-week.csv --out results")
+    rows = list(openpyxl.load_workbook("results/report.xlsx").active.values)
+    assert rows == [("East", 2000), ("South", 5)]
+
+
+async def test_a_failed_proof_widens_the_job_by_just_what_it_needs(core, desk):
+    async with await Talk.start(core) as talk:
+        await talk.upload("listed.txt", b"")
+        for code in (
+            "import decimal; decimal.getcontext().prec = 3",
+            "unrelated = 1",
+            "for prices in [[1], [2]]:\n    note = '''a\n b'''\n    assert prices == [1]",
+            "import decimal, os\nwith open('third.txt', 'w') as file:\n"
+            "    print(decimal.Decimal(1) / 3, prices, note, os.listdir('/inputs'), file=file)",
+        ):
+            await talk.run(code)
+    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    result = await command("extract other.zip --file third.txt --out job.py")
+    assert result.exit_code == 0 and "Widening" in result.output, result.output
+    assert numbers_in("job.py") == [1, 3, 4]
+    assert "--input listed.txt=NEW_FILE" in result.output
+
+
+async def test_without_a_proof_no_job_is_written(core, desk):
+    async with await Talk.start(core) as talk:
+        await talk.ok(CELLS[-1])
+    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    Path("job.py").write_text("earlier")
+    result = await command("extract other.zip --file ticket.txt --out job.py")
+    assert result.exit_code == 1 and "No job was written" in result.output
+    assert Path("job.py").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--file total.csv --out job.py", "The files are: 'totals.csv', 'chart.pdf'"),
+        ("--file totals.csv --out chat.zip", "would overwrite"),
+        ("--file totals.csv --out job.py --input sales.csv=next-week.csv", "not the recorded"),
+    ],
+)
+async def test_a_bad_request_is_refused_before_anything_runs(desk, arguments, words):
+    result = await command(f"extract chat.zip {arguments}")
+    assert result.exit_code == 2 and words in result.output
+    assert not Path("data").exists()
+
+
+async def test_new_figures_are_no_failure_but_a_renamed_column_stops_the_replay(desk):
+    good = "replay chat.zip --input sales.csv=next-week.csv --stop-on-failure --out week"
+    result = await command(good)
+    assert result.exit_code == 0 and "Suspect" not in result.output
+    assert "Cell 10: different" in result.output
+
+    Path("renamed.csv").write_text(NEXT_WEEK.replace("amount", "net"))
+    result = await example("replay chat.zip --input sales.csv=renamed.csv")
+    assert result.exit_code == 1 and "Cell 4:" not in result.output
+    assert "**Cell 3 is a new failure.**" in words_of("week/notebook.ipynb")[0]
+
+
+async def test_files_made_after_a_new_failure_are_marked(desk):
+    Path("bad.csv").write_text(NEXT_WEEK + "9,West,n.a.\n")
+    result = await command("replay chat.zip --input sales.csv=bad.csv --out week")
+    assert result.exit_code == 1
+    assert "Suspect week/totals.csv (made after the failure in cell 5" in result.output
+    assert re.findall(r"(?m)^Saved (.*)", result.output) == ["week/notebook.ipynb"]
+    sheet, *notes = words_of("week/notebook.ipynb")
+    assert "Do not rely on what was made after it: `totals.csv`" in sheet
+    marked = [note for note in notes if "**Made after the new failure in cell 5.**" in note]
+    assert marked[0].startswith("> **Cell 10 ")
+
+
+async def test_documents_that_are_made_again_are_equivalent(core, desk):
+    async with await Talk.start(core) as talk:
+        await talk.ok(
+            "import docx, fpdf, pptx, xlsxwriter, zipfile, matplotlib.pyplot as plt\n"
+            "from reportlab.pdfgen.canvas import Canvas\n"
+            "plt.plot([1, 2], 'o'); plt.savefig('m.pdf'); plt.savefig('m.svg'); plt.close()\n"
+            "canvas = Canvas('r.pdf'); canvas.drawString(9, 9, 'a'); canvas.save()\n"
+            "pdf = fpdf.FPDF(); pdf.add_page(); pdf.output('f.pdf')\n"
+            "docx.Document().save('a.docx'); xlsxwriter.Workbook('a.xlsx').close()\n"
+            "deck = pptx.Presentation(); data = pptx.chart.data.CategoryChartData()\n"
+            "data.categories = ['a']; data.add_series('s', [1])\n"
+            "deck.slides.add_slide(deck.slide_layouts[6]).shapes.add_chart(51, 0, 0, 9, 9, data)\n"
+            "deck.save('a.pptx')\n"
+            "with zipfile.ZipFile('all.zip', 'w') as pack:\n"
+            "    for name in ('m.pdf', 'a.pptx'): pack.write(name)"
+        )
+    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    result = await command("replay other.zip")
+    assert result.exit_code == 0 and "Cell 1: equivalent" in result.output, result.output
+
+
+async def test_the_notebook_names_a_files_sources_and_an_input_that_was_replaced(core):
+    async with await Talk.start(core) as talk:
+        old = await talk.upload("a.txt", b"1")
+        await talk.upload("b.txt", b"2")
+        await talk.ok("rows = [open('/inputs/a.txt').read()]; alias = rows")
+        await talk.ok("other = open('/inputs/b.txt').read()")
+        await talk.conversation.suspend()
+        await talk.ok("alias.append('x')")
+        await talk.upload("a.txt", b"3")
+        await talk.ok("print(rows, file=open('old.txt', 'w'))")
+        await talk.ok("print(open('/inputs/a.txt').read(), file=open('new.txt', 'w'))")
+    cells = json.loads(await core.record.notebook(talk.conversation.id))["cells"]
+    sheet, *notes = (cell["source"] for cell in cells if cell["cell_type"] == "markdown")
+    stale, fresh = (note for note in notes if "Sources" in note)
+    assert (
+        f"cells 1, 3, 4, and `a.txt` (SHA-256 `{old.sha256[:12]}`…, **since replaced**)." in stale
+    )
+    assert "cell 5, and `a.txt`" in fresh and "replaced" not in fresh
+    assert "since replaced**: `old.txt` (from `a.txt`)." in sheet
+    assert "Openings were seen by the supervisor" in sheet
