@@ -46,7 +46,7 @@ test-kubernetes: .venv/ready
 bench: .venv/ready
 	$(BIN)/python -m tests.benchmarks speed rollback sleep growth exports limits tables $(BACKENDS:%=--backend %)
 
-soak: BACKENDS ?= local docker
+soak: BACKENDS ?= local gvisor docker
 soak: .venv/ready
 	$(BIN)/python -m tests.benchmarks soak $(BACKENDS:%=--backend %)
 

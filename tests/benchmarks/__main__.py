@@ -17,7 +17,7 @@ PARTS = {
     "tables": tables,
     "soak": soak,
 }
-BACKENDS = ("local", "docker", "runsc")
+BACKENDS = ("local", "gvisor", "docker", "runsc")
 
 
 @click.command()

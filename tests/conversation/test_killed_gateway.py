@@ -5,7 +5,7 @@ import pytest
 
 from kernelgateway.audit.verify import verify
 from tests.served import Served, survivors
-from tests.talks import engine
+from tests.talks import engine, require_gvisor
 
 IN_FLIGHT = "open('out.txt', 'w').write('partial'); print('go'); import time; time.sleep(99)"
 
@@ -16,11 +16,14 @@ IN_FLIGHT = "open('out.txt', 'w').write('partial'); print('go'); import time; ti
         ("local", signal.SIGKILL, "crashed"),
         ("local", signal.SIGTERM, "interrupted"),
         ("docker", signal.SIGKILL, "crashed"),
+        pytest.param("gvisor", signal.SIGKILL, "crashed", marks=pytest.mark.slow),
     ],
 )
 def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backend, ending, status):
     if backend == "docker":
         engine().thing.close()
+    elif backend == "gvisor":
+        require_gvisor()
     profile = {"pool": 0, "limits.quiet_seconds": 3600}
     with Served(backend, tmp_path, profile, shutdown_seconds=0) as gateway:
         http = gateway.client()

@@ -28,8 +28,11 @@ async def once_available(talk, code):
     return result
 
 
-async def test_a_deleted_cache_is_no_fault_of_the_cell_and_is_built_again(tmp_path, profiles):
-    async with open_gateway(settings_for("local", tmp_path / "data", profiles)) as gateway:
+@pytest.mark.parametrize("backend", ["local", "gvisor"])
+async def test_a_deleted_cache_is_no_fault_of_the_cell_and_is_built_again(
+    backend, tmp_path, profiles
+):
+    async with open_gateway(settings_for(backend, tmp_path / "data", profiles)) as gateway:
         talk = await Talk.start(gateway)
         await talk.ok("open('kept.txt', 'w').write('kept')")
         shutil.rmtree(tmp_path / "cache")

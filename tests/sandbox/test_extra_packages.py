@@ -59,7 +59,7 @@ def test_a_package_that_does_not_fit_is_named_and_leaves_nothing(own_cache, pack
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", ["local", "gvisor", "docker"])
 async def test_only_the_profile_that_asks_for_a_package_has_it(backend, tmp_path):
     example = tomllib.loads(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])["profiles"]
     settings = settings_for(backend, tmp_path, {**example, "plain": {}})

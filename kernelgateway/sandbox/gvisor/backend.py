@@ -5,6 +5,7 @@ import contextlib
 import logging
 import secrets
 import shutil
+import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -24,6 +25,7 @@ from kernelgateway.sandbox.gvisor.runsc import (
 )
 from kernelgateway.sandbox.gvisor.snapshot import Snapshot
 from kernelgateway.sandbox.image import Progress
+from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Profile
 from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
@@ -51,6 +53,7 @@ class GvisorBackend(Backend):
         self._taking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._next_retake: dict[str, float] = defaultdict(float)
         self._rebuilds = Rebuilds()
+        self._scope = contextlib.ExitStack()
 
     async def open(self) -> None:
         await asyncio.to_thread(self._open)
@@ -59,15 +62,20 @@ class GvisorBackend(Backend):
         """What this host cannot do is refused here, before minutes are spent on the image."""
         Runsc.find(self._program)
         check_rights()
-        if not (parents := cgroups.find_parents()):
-            raise refusal(
-                "no cgroup can be made here. Under systemd, give the gateway's unit Delegate=yes, "
-                "or start it with: systemd-run --scope --property Delegate=yes"
-            )
+        if not (parents := cgroups.find_parents() or self._parents_in_new_scope()):
+            self._scope.close()
+            raise refusal(f"no cgroup can be made here. {HOW_TO_GET_A_CGROUP}")
         self._parents = parents
         cgroups.sweep(parents)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(0o700)
+
+    def _parents_in_new_scope(self) -> cgroups.Parents | None:
+        """For a login. A scope lasts while it has a process, and this one ends with the gateway."""
+        if cgroups.login_scope() is None:
+            return None
+        keeper = subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, start_new_session=True)
+        return cgroups.parents_in_new_scope(self._scope.enter_context(keeper).pid)
 
     async def prepare(self, profile: Profile) -> None:
         if profile.runtime not in (None, "runsc"):
@@ -152,6 +160,7 @@ class GvisorBackend(Backend):
 
     async def close(self) -> None:
         self._rebuilds.cancel()
+        await asyncio.to_thread(self._scope.close)
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
 
