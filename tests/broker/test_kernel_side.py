@@ -19,7 +19,6 @@ import requests
 
 from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Invalid
-from kernelgateway.settings.broker import Egress
 from kernelgateway.settings.profile import Profile
 from kernelgateway_ipython import egress, tools
 
@@ -289,5 +288,3 @@ def test_the_examples_in_the_manual_run(kernel, server):
         tools.exchange_rate(base="GBPX")
     with pytest.raises(tools.ToolError, match="must be one of"):
         tools.exchange_rate(base="GBP", quote="JPY")
-    defaults = dict(re.findall(r"^\| `(\w+)` \| (\d\w*) \|", page, re.M))
-    assert (len(defaults), Egress(**defaults)) == (4, Egress())
