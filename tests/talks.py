@@ -18,8 +18,15 @@ WITHOUT_ROLLBACK = ("runsc", "gvisor")
 
 
 def without_quiet_saves(profile):
-    """Unless it asks for them. On a busy machine, one could fall between any two cells."""
-    return profile | {"limits": {"quiet_seconds": 3600} | dict(profile.get("limits", {}))}
+    """Unless it asks for them. On a busy machine, one could fall between any two cells.
+
+    Nor has it a list to preload, which would cost each gateway with a pool several seconds.
+    """
+    return (
+        {"preload": []}
+        | profile
+        | {"limits": {"quiet_seconds": 3600} | dict(profile.get("limits", {}))}
+    )
 
 
 def settings_for(backend, data_dir, profiles=None, **settings):

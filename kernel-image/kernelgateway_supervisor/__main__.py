@@ -1,7 +1,8 @@
 """The entry point of a container.
 
-With no arguments the link is stdin and stdout. So it is with `snapshot`, where the process also
-waits to be saved and restored by gVisor. With `pod SECONDS TASKS` the link comes from the sidecar.
+With no arguments the link is stdin and stdout. So it is with `snapshot LIBRARY...`, where the
+process preloads all stages, and waits to be saved and restored by gVisor. With `pod SECONDS TASKS`
+the link comes from the sidecar.
 """
 
 import contextlib
@@ -49,8 +50,9 @@ def _wait_for_restore(incoming: int, outgoing: int) -> None:
 
 def main() -> None:
     arguments = sys.argv[1:]
+    for_a_snapshot = arguments[:1] == ["snapshot"]
     match arguments:
-        case [] | ["snapshot"]:
+        case [] | ["snapshot", *_]:
             incoming, outgoing = _link_of_a_container()
         case ["pod", seconds, tasks]:
             incoming, outgoing = _link_of_a_pod(float(seconds), int(tasks))
@@ -62,10 +64,10 @@ def main() -> None:
     for descriptor in (0, 1, 2):
         os.dup2(nothing, descriptor)
     try:
-        preloaded = preload()
+        preloaded = preload(arguments[1:] if for_a_snapshot else None)
     except Exception:
         fail(outgoing, traceback.format_exc(limit=-2))
-    if arguments == ["snapshot"]:
+    if for_a_snapshot:
         _wait_for_restore(incoming, outgoing)
     supervise(preloaded, incoming, outgoing, open_memory_events())
 

@@ -1,7 +1,7 @@
 """Run by the host's Python for the `local` backend.
 
-With `UID ROOT INPUTS` it enters the image and becomes the template. With `UID` alone it finds out
-whether this host allows sandboxes, and exits with 0 if so.
+With `UID ROOT INPUTS LIBRARY...` it enters the image and becomes the template. With `UID` alone it
+finds out whether this host allows sandboxes, and exits with 0 if so.
 """
 
 import os
@@ -13,16 +13,17 @@ _PYTHON = "/usr/bin/python3"
 
 
 def main() -> None:
-    uid, *folders = sys.argv[1:]
+    uid, *arguments = sys.argv[1:]
     os.umask(0o022)
     try:
-        if not folders:
+        if not arguments:
             sys.exit(namespaces.probe(int(uid)))
-        root, inputs = folders
+        root, inputs, *libraries = arguments
         namespaces.enter_image(root, inputs, int(uid))
     except OSError as error:
         sys.exit(str(error))
     try:
-        os.execv(_PYTHON, [_PYTHON, "-P", "-s", "-m", "kernelgateway_supervisor.template"])
+        template = "kernelgateway_supervisor.template"
+        os.execv(_PYTHON, [_PYTHON, "-P", "-s", "-m", template, *libraries])
     except OSError as error:
         sys.exit(f"{error.strerror}: the image's {_PYTHON}")

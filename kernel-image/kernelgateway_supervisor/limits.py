@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+# The second stage of preloading, which comes before any profile's list.
+PLOTTING = "matplotlib.pyplot"
+# The most that the later stages may take in a container, whose cgroup has this much room for them.
+HIDDEN_BYTES = 192 << 20
+
 
 @dataclass(frozen=True)
 class SandboxLimits:

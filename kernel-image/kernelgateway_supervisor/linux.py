@@ -37,6 +37,7 @@ _SECCOMP_MODE_FILTER = 2
 _SECCOMP_SET_MODE_FILTER = 1
 _SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
 _MNT_DETACH = 2
+_MADV_COLLAPSE = 25
 _CAPABILITY_VERSION_3 = 0x20080522
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220}
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
@@ -139,6 +140,22 @@ def load_filter_with_listener(instructions: bytes) -> int:
     values = _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER, ctypes.addressof(program)
     result = _libc.syscall(_SYS_SECCOMP[platform.machine()], *map(ctypes.c_ulong, values))
     return _checked(result, "loading a filter with a listener")
+
+
+def protect(address: int, size: int, rights: int) -> None:
+    _checked(_libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), rights), "mprotect")
+
+
+def resident_pages(address: int, size: int) -> int:
+    pages = ctypes.create_string_buffer(size // os.sysconf("SC_PAGE_SIZE"))
+    _checked(_libc.mincore(ctypes.c_void_p(address), ctypes.c_size_t(size), pages), "mincore")
+    return len(pages) - pages.raw.count(0)
+
+
+def collapse_into_huge_pages(address: int, size: int) -> None:
+    """Linux can since version 6.1."""
+    result = _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), _MADV_COLLAPSE)
+    _checked(result, "making huge pages")
 
 
 def inotify_init() -> int:

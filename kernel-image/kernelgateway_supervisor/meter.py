@@ -30,8 +30,7 @@ class Meter:
         self._limits = limits
         self._copy = copy
         self._memory_events = memory_events
-        self._shared = own.resident if (own := processes.read(1)) else 0
-        self._of_template = 0
+        self._shared = self._hidden = self._of_template = 0
         self._total = self._at_start = self._next_page_walk = 0.0
         self._kills = 0
         self.peak = 0
@@ -47,8 +46,11 @@ class Meter:
         self._at_start = self._total
         self.peak = 0
 
-    def note_new_kernel(self) -> None:
-        self._of_template = processes.anonymous(1) if self._limits.from_template else 0
+    def note_new_kernel(self, hidden_bytes: int) -> None:
+        """`hidden_bytes` is what the later stages of preloading took, which no cell pays for."""
+        self._shared = own.resident if (own := processes.read(1)) else 0
+        self._hidden = hidden_bytes
+        self._of_template = processes.anonymous(1) if self._limits.from_template else hidden_bytes
 
     def note_template_pages(self, kernel: int) -> None:
         """While a kernel has no copy, all that it shares is the template's. That only shrinks."""
@@ -73,7 +75,7 @@ class Meter:
         # Forks share the preloaded libraries, which count once.
         memory = sum(max(0, process.resident - self._shared) for process in running)
         memory += min(self._shared, max((process.resident for process in running), default=0))
-        memory += files
+        memory = max(0, memory - self._hidden) + files
         if not self._limits.watchdog_only:
             memory = files + self._charged(running, self._limits.memory_bytes - files)
         if running:

@@ -1,37 +1,69 @@
-"""All the work that can be done once, before any fork."""
+"""All the work that can be done once, before any fork.
 
+It comes in stages. The first is the kernel and pandas, and is all that a sandbox needs. Later ones
+add matplotlib and then the profile's list, which a cell does not see until it imports them.
+"""
+
+import contextlib
 import gc
 import json
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kernelgateway_supervisor import processes
+from kernelgateway_supervisor.compact import compact
+from kernelgateway_supervisor.limits import PLOTTING
 from kernelgateway_supervisor.syscalls import Filters, compile_filters
 
 if TYPE_CHECKING:
     from kernelgateway_ipython.kernel import SandboxKernel
 
 
-@dataclass(frozen=True)
+@dataclass
 class Preloaded:
     kernel: "SandboxKernel"
     filters: Filters
     image: dict[str, Any]
+    # The memory that the later stages took.
+    hidden_bytes: int = 0
+
+    def add(self, libraries: Sequence[str] = ()) -> None:
+        """A later stage, for the kernels that are forked from now on. After an error, exit."""
+        from kernelgateway_ipython import machine
+        from kernelgateway_ipython.preloading import stages
+
+        before = processes.anonymous(os.getpid())
+        with _one_stage():
+            stages.load(self.kernel.shell, [PLOTTING, *libraries])
+        compact()
+        self.hidden_bytes += max(0, processes.anonymous(os.getpid()) - before)
+        machine.hidden_bytes = self.hidden_bytes
 
 
-def preload() -> Preloaded:
+def preload(libraries: Sequence[str] | None = None) -> Preloaded:
+    """The first stage. With a list, even an empty one, the later stages too."""
+    with _one_stage():
+        from kernelgateway_ipython.kernel import make_kernel
+
+        image = json.loads(Path("/etc/kernelgateway/image.json").read_text())
+        preloaded = Preloaded(make_kernel(), compile_filters(), image)
+    if libraries is not None:
+        preloaded.add(libraries)
+    return preloaded
+
+
+@contextlib.contextmanager
+def _one_stage() -> Iterator[None]:
     # A collection now would only leave holes that forks then fill, copying the pages.
     gc.disable()
     descriptors = len(os.listdir("/proc/self/fd"))
-    from kernelgateway_ipython.kernel import make_kernel
-
-    image = json.loads(Path("/etc/kernelgateway/image.json").read_text())
-    preloaded = Preloaded(make_kernel(), compile_filters(), image)
+    yield
     if len(os.listdir("/proc/self/task")) > 1:
         raise RuntimeError("a preloaded library started a thread, so forking is not safe")
     if len(os.listdir("/proc/self/fd")) > descriptors:
         raise RuntimeError("a preloaded library keeps a file open, so forking is not safe")
     gc.freeze()
     gc.enable()
-    return preloaded

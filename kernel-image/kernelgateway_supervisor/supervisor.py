@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
 from kernelgateway_supervisor import children, connections, link, linux, outputs, processes
-from kernelgateway_supervisor.limits import SandboxLimits
+from kernelgateway_supervisor.limits import HIDDEN_BYTES, SandboxLimits
 from kernelgateway_supervisor.link import Channel
 from kernelgateway_supervisor.meter import Meter
 from kernelgateway_supervisor.opens import REST_SECONDS, Opens
@@ -132,13 +132,22 @@ class _Supervisor:
             self._listen(stream.readable, stream.drain)
         return {"image": self._preloaded.image}
 
+    def _do_preload(self, library: str) -> dict[str, Any]:
+        """Only in the pool, before any cell has run, and with no kernel."""
+        try:
+            self._preloaded.add([library])
+        except RuntimeError as error:
+            return {"problem": str(error)}
+        too_large = self._preloaded.hidden_bytes > HIDDEN_BYTES
+        return {"problem": f"{library} goes beyond {HIDDEN_BYTES >> 20} MiB" if too_large else None}
+
     def _do_start_kernel(self) -> dict[str, Any]:
         self._copy.drop("no_copy")
         self._end_all_but_the_copy()
         outputs.empty("/tmp")
         pipes = (stream.writable for stream in self._streams)
         kernel, observed = children.fork_kernel(self._preloaded, self._limits, *pipes)
-        self._meter.note_new_kernel()
+        self._meter.note_new_kernel(self._preloaded.hidden_bytes)
         self._adopt(kernel)
         return {"observed": observed}
 

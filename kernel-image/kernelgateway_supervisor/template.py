@@ -4,6 +4,9 @@ A request is one packet on stdin: JSON, with descriptors for the link, for the a
 there is a cgroup, for its memory events and for joining it. On the answer, a packet with a
 descriptor gives the pidfd of the sandbox's pid 1, and a packet without one is the text of an error.
 The answer closes when the sandbox is built. The template never sees a token, a key or a cell.
+
+With libraries as its arguments, it loads every stage before it is ready. With none it is ready
+after the first stage, and loads matplotlib once somebody has a sandbox to work in.
 """
 
 import contextlib
@@ -11,6 +14,7 @@ import json
 import os
 import signal
 import socket
+import sys
 from typing import Any, NoReturn
 
 from kernelgateway_supervisor import namespaces, processes
@@ -20,7 +24,12 @@ from kernelgateway_supervisor.supervisor import supervise
 
 def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
-    preloaded, uid = preload(), os.geteuid()
+    libraries, sys.argv[1:] = sys.argv[1:], []  # a cell's argparse would read them
+    try:
+        preloaded, uid = preload(libraries or None), os.geteuid()
+    except RuntimeError as error:
+        sys.exit(str(error))
+    has_plotting = bool(libraries)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests.send(b"ready")
     while True:
@@ -41,6 +50,9 @@ def main() -> None:
                 _report(answer, error)
         for descriptor in (link, *cgroup):
             os.close(descriptor)
+        if not has_plotting:
+            preloaded.add()
+            has_plotting = True
 
 
 def _become_sandbox(

@@ -30,7 +30,7 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
         memory_bytes=limits.memory_bytes,
         rollback_bytes=limits.rollback_bytes,
         watchdog_only=sandbox.watched_memory_bytes is not None,
-        from_template=sandbox.enforced.backend == "local",
+        from_template=sandbox.enforced.backend in ("local", "gvisor"),
         artifacts=limits.artifacts,
         # Far more than the caps keep, because redraws of a progress bar collapse first.
         stream_head_bytes=max(1 << 20, 4 * stream_cap),
@@ -45,17 +45,29 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
     return SupervisorClient(sandbox, sandbox_limits, unanswered)
 
 
-async def make_ready(supervisor: SupervisorClient, profile: Profile, *, rehearse: bool) -> None:
-    """With `rehearse` it takes longer, and its first cell is quicker."""
+async def make_ready(supervisor: SupervisorClient, profile: Profile, *, for_the_pool: bool) -> None:
+    """One for the pool gives way to running cells, and rehearses so that its first is quicker."""
     sandbox = supervisor.sandbox
     try:
-        image = await supervisor.configure()
-        observed = await start_kernel(supervisor, profile, rehearse=rehearse)
+        if for_the_pool:
+            await sandbox.give_way(True)
+        await supervisor.configure()
+        if for_the_pool:
+            await sandbox.give_way(False)
+        await start_checked_kernel(supervisor, profile, rehearse=for_the_pool)
     except SandboxLost:
         message = f"The sandbox did not start: {(await supervisor.loss()).detail}."
         raise Unavailable("sandbox_failed", message) from None
+
+
+async def start_checked_kernel(
+    supervisor: SupervisorClient, profile: Profile, *, rehearse: bool
+) -> None:
+    """The kernel that the record will describe."""
+    sandbox = supervisor.sandbox
+    observed = await start_kernel(supervisor, profile, rehearse=rehearse)
     supervisor.started = SandboxStarted(
-        sandbox=sandbox.id, image=image, enforced=sandbox.enforced, observed=observed
+        sandbox=sandbox.id, image=supervisor.image, enforced=sandbox.enforced, observed=observed
     )
     if faults := mismatches(supervisor.started, profile, may_have_routes=sandbox.has_routes):
         message = f"The sandbox does not match its profile: {'; '.join(faults)}."

@@ -13,6 +13,7 @@ from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.pool import launch
+from kernelgateway.pool.preloader import Preloader
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.settings import Settings
@@ -44,6 +45,10 @@ class Pool:
         self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = asyncio.Event()
+        self._preloaders = {
+            name: Preloader(backend, name, profile, self._warm[name], self._is_busy)
+            for name, profile in settings.profiles.items()
+        }
         # Why each profile's latest start failed, until one succeeds.
         self.problems: dict[str, str] = {}
 
@@ -68,11 +73,10 @@ class Pool:
                 self._keep(name, started.result())
 
         try:
-            while self._warm[name]:
-                if (supervisor := self._warm[name].popleft()).alive:
-                    return supervisor
+            if supervisor := await self._preloaders[name].take():
+                return supervisor
             await self._make_room()
-            starting = self._spawn(self._start(name, rehearse=False))
+            starting = self._spawn(self._start(name, for_the_pool=False))
             try:
                 return await asyncio.shield(starting)
             except asyncio.CancelledError:
@@ -83,6 +87,8 @@ class Pool:
 
     def stop_starting(self) -> None:
         self._closing.set()
+        for preloader in self._preloaders.values():
+            preloader.stop()
         self._backend.stop_starting()
 
     async def close(self) -> None:
@@ -92,6 +98,9 @@ class Pool:
                 supervisor.remove("the gateway stopped")
             waiting = {*self._tasks, *(supervisor.removal for supervisor in self._live)}
             await asyncio.wait(waiting, timeout=0.1)
+
+    def _is_busy(self) -> bool:
+        return any(supervisor.is_running for supervisor in self._live)
 
     async def _make_room(self) -> None:
         """Reserves a place under the cap. A conversation comes before a warm sandbox."""
@@ -107,7 +116,7 @@ class Pool:
             await asyncio.sleep(0.01)
         self._count += 1
 
-    async def _start(self, name: str, *, rehearse: bool) -> SupervisorClient:
+    async def _start(self, name: str, *, for_the_pool: bool) -> SupervisorClient:
         """The caller has reserved a place."""
         profile = self._settings.profiles[name]
         supervisor = None
@@ -118,7 +127,7 @@ class Pool:
                 sandbox = await self._backend.start(profile)
                 supervisor = launch.supervise(sandbox, profile, self._brokers[name])
                 self._watch(name, supervisor)
-                await launch.make_ready(supervisor, profile, rehearse=rehearse)
+                await launch.make_ready(supervisor, profile, for_the_pool=for_the_pool)
         except BaseException as error:
             self.problems[name] = str(error)
             if not self._closing.is_set():
@@ -171,6 +180,8 @@ class Pool:
         ):
             self._refilling[name] += 1
             self._spawn(self._add_one(name))
+        if not self._closing.is_set():
+            self._preloaders[name].wake()
 
     async def _add_one(self, name: str) -> None:
         try:
@@ -179,7 +190,7 @@ class Pool:
                 await asyncio.wait_for(self._closing.wait(), delay)
             if self._count < self._settings.max_sandboxes and not self._closing.is_set():
                 self._count += 1
-                self._warm[name].append(await self._start(name, rehearse=True))
+                self._warm[name].append(await self._start(name, for_the_pool=True))
         except Unavailable:
             pass  # it is logged, and tried again
         finally:

@@ -52,6 +52,10 @@ class _KernelStarted(BaseModel):
     observed: Observed
 
 
+class _Preloaded(BaseModel):
+    problem: str | None
+
+
 class _Undone(BaseModel):
     missing: list[str]
 
@@ -80,6 +84,7 @@ class Paused(BaseModel):
 
 
 class SupervisorClient:
+    image: Image
     started: SandboxStarted
 
     def __init__(self, sandbox: Sandbox, limits: SandboxLimits, unanswered: dict[str, Any]) -> None:
@@ -110,15 +115,26 @@ class SupervisorClient:
     def alive(self) -> bool:
         return not self.link.closed
 
+    @property
+    def is_running(self) -> bool:
+        """A request is with the kernel."""
+        return self._output is not None
+
     def remove(self, why: str = "it was released") -> None:
         self.link.close(why)
 
     async def loss(self) -> Loss:
         return await asyncio.shield(self._loss)
 
-    async def configure(self) -> Image:
+    async def configure(self) -> None:
         limits = dataclasses.asdict(self._limits)
-        return (await self._ask(_Configured, "configure", _START_SECONDS, limits=limits)).image
+        configured = await self._ask(_Configured, "configure", _START_SECONDS, limits=limits)
+        self.image = configured.image
+
+    async def preload(self, library: str) -> str | None:
+        """With no kernel, and before any cell. After a problem the sandbox must be removed."""
+        answer = await self._ask(_Preloaded, "preload", _START_SECONDS, library=library)
+        return answer.problem and clean_text(answer.problem, 1000)
 
     async def start_kernel(self) -> Observed:
         """The new kernel runs until the first `pause`."""

@@ -30,6 +30,8 @@ class Sandbox(ABC):
     has_routes = False
     # A sandbox with a deadline is replaced if no conversation has taken it after this long.
     warm_seconds: float | None = None
+    # It lacks the profile's libraries, and one that is started after `Backend.preload` would not.
+    lacks_preload = False
 
     def __init__(
         self,
@@ -42,6 +44,8 @@ class Sandbox(ABC):
         self.enforced = enforced
         self.reader = reader
         self.writer = writer
+        # The libraries that its supervisor has yet to load, should it wait in a pool.
+        self.to_preload: list[str] = []
 
     async def read(self) -> bytes:
         """The next bytes of the link, or none at its end."""
@@ -53,6 +57,9 @@ class Sandbox(ABC):
 
         Called while the kernel is stopped, with a name that clashes with no other input's.
         """
+
+    async def give_way(self, yields: bool) -> None:  # noqa: B027 (a fork is too quick to matter)
+        """While `yields`, other sandboxes get the processor first. Never set during a cell."""
 
     def offer(self, source: Path) -> AbstractContextManager[str | None]:
         """A path inside at which `source` can be read once, if that is quicker than the link."""
@@ -83,6 +90,9 @@ class Backend(ABC):
     @abstractmethod
     async def start(self, profile: Profile) -> Sandbox:
         """Start a sandbox. A start that fails leaves nothing behind."""
+
+    async def preload(self, profile: Profile) -> None:  # noqa: B027 (see `Sandbox.lacks_preload`)
+        """Make later sandboxes start with the profile's libraries. Starts go on meanwhile."""
 
     def stop_starting(self) -> None:  # noqa: B027 (most starts are over in a moment)
         """Called at shutdown. A start that could still wait for long should fail instead."""

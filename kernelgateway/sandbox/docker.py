@@ -28,6 +28,7 @@ from kernelgateway.sandbox.image import Progress
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Limits, Profile
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+from kernelgateway_supervisor.limits import HIDDEN_BYTES, PLOTTING
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -39,6 +40,8 @@ _PODMAN = "Podman Engine"
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 _PODMAN_BLANKS = dict.fromkeys(("TERM", "container", *_PROXIES, *map(str.upper, _PROXIES)), "")
 _THREADS = 32
+# A container's weight in the sharing of the processor, and that of one which gives way.
+_SHARES, _LOW_SHARES = 1024, 64
 
 
 def connect() -> docker.DockerClient:
@@ -178,6 +181,8 @@ class DockerBackend(Backend):
         )
         streams = await asyncio.open_connection(sock=link)
         sandbox = _DockerSandbox(id, enforced, *streams, self._engine, self._labels)
+        sandbox.to_preload = [PLOTTING, *_preload_list(profile, gvisor)]
+        sandbox.has_shares = bool(self._info.get("CPUShares")) and not self._podman
         if gvisor:
             sandbox.watched_memory_bytes = profile.limits.memory_bytes
         return sandbox
@@ -253,11 +258,20 @@ def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
 
 
 def _extra_memory(profile: Profile, gvisor: bool) -> int:
-    """Room for gVisor itself, or else for the kernel's paused copy."""
-    return overhead.MEMORY_BYTES if gvisor else profile.limits.rollback_bytes
+    """Room for gVisor itself, or else for the kernel's paused copy and the preloaded libraries."""
+    if gvisor:
+        return overhead.MEMORY_BYTES
+    return profile.limits.rollback_bytes + (HIDDEN_BYTES if _preload_list(profile, gvisor) else 0)
+
+
+def _preload_list(profile: Profile, gvisor: bool) -> tuple[str, ...]:
+    """Under gVisor the list would cost each container several times its start."""
+    return profile.preload if profile.pool and not gvisor else ()
 
 
 class _DockerSandbox(Sandbox):
+    has_shares = False
+
     def __init__(
         self,
         id: str,
@@ -284,6 +298,12 @@ class _DockerSandbox(Sandbox):
         data = await self.reader.read(min(self._left_in_frame, READ_BYTES))
         self._left_in_frame -= len(data)
         return data
+
+    async def give_way(self, yields: bool) -> None:
+        if self.has_shares:
+            shares = _LOW_SHARES if yields else _SHARES
+            update = self._engine.api.update_container
+            await self._engine.run(lambda: update(self._name, cpu_shares=shares))
 
     async def place_input(self, name: str, source: Path) -> None:
         await self._engine.run(self._place, name, source)

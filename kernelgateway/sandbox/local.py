@@ -27,15 +27,19 @@ _EXIT_SECONDS = 10
 # Address space for thread stacks and allocators' arenas, which is reserved but not used.
 _SPARE_ADDRESSES = 8 << 30
 
+# An image, and the libraries that its template has preloaded.
+_Key = tuple[str, tuple[str, ...]]
+
 
 class _Source:
     """An image, the template that runs in it, and the sandboxes that were forked from that."""
 
-    def __init__(self, image: ImageFolder, inputs: Path, parents: cgroups.Parents | None) -> None:
-        """Blocks."""
+    def __init__(
+        self, image: ImageFolder, template: Template, parents: cgroups.Parents | None
+    ) -> None:
         self.image = image
-        self.template = Template(image.path, inputs)
-        self.parents = parents or cgroups.parents_in_new_scope(self.template.pid)
+        self.template = template
+        self.parents = parents
         self.sandboxes: set[_LocalSandbox] = set()
 
     def kill_sandboxes(self) -> None:
@@ -53,8 +57,8 @@ class LocalBackend(Backend):
         self._progress = progress
         self._require_cgroup = require_cgroup
         self._parents: cgroups.Parents | None = None
-        self._sources: dict[str, _Source] = {}
-        self._launching: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._sources: dict[_Key, _Source] = {}
+        self._launching: dict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rebuilds = Rebuilds()
 
     async def open(self) -> None:
@@ -78,29 +82,47 @@ class LocalBackend(Backend):
             raise Unavailable("backend_unavailable", message)
         await self._source(profile)
 
-    async def _source(self, profile: Profile) -> _Source:
-        key = _image_key(profile)
+    async def preload(self, profile: Profile) -> None:
+        """In a second template, so that the first serves meanwhile, and if the second fails."""
+        await self._source(profile, profile.preload)
+
+    async def _source(self, profile: Profile, libraries: tuple[str, ...] = ()) -> _Source:
+        key = _image_key(profile), libraries
         async with self._launching[key]:
             source = self._sources.get(key)
             if source is None or source.image.deleted or not source.template.alive:
                 if source:
                     await asyncio.to_thread(source.template.close)
-                source = self._sources[key] = await asyncio.to_thread(self._launch, profile)
+                source = self._sources[key] = await self._launch(profile, libraries)
             return source
 
-    def _launch(self, profile: Profile) -> _Source:
-        source = _Source(ImageFolder.ensure(profile, self._progress), self._folder, self._parents)
-        if self._require_cgroup and source.parents is None:
-            source.template.close()
-            raise _no_cgroup()
-        return source
+    async def _launch(self, profile: Profile, libraries: tuple[str, ...]) -> _Source:
+        image = await asyncio.to_thread(ImageFolder.ensure, profile, self._progress)
+        template = Template(image.path, self._folder, libraries)
+        await template.ready()
+        with contextlib.ExitStack() as undo:
+            undo.callback(template.close)
+            in_new_scope = cgroups.parents_in_new_scope
+            parents = self._parents or await asyncio.to_thread(in_new_scope, template.pid)
+            if self._require_cgroup and parents is None:
+                raise _no_cgroup()
+            undo.pop_all()
+        return _Source(image, template, parents)
+
+    def _preloaded(self, profile: Profile) -> _Source | None:
+        """If its template has ended, or its image is gone, the pool will ask for another."""
+        source = self._sources.get((_image_key(profile), profile.preload))
+        if source and source.image.deleted:
+            source.kill_sandboxes()
+        return source if source and source.template.alive and not source.image.deleted else None
 
     async def start(self, profile: Profile) -> Sandbox:
-        key = _image_key(profile)
+        preloaded = self._preloaded(profile)
+        key = _image_key(profile), ()
         if (last := self._sources.get(key)) and last.image.deleted:
             last.kill_sandboxes()
             raise self._rebuilds.start(key, lambda: self._source(profile))
-        source = await self._source(profile)
+        source = preloaded or await self._source(profile)
         limits, id = profile.limits, secrets.token_hex(8)
         enforced = Enforced(
             backend=self.name,
@@ -114,6 +136,7 @@ class LocalBackend(Backend):
         cgroup = cgroups.Cgroup(source.parents, id) if source.parents else None
         streams = await asyncio.open_connection(sock=ours)
         sandbox = _LocalSandbox(id, enforced, *streams, source, self._folder / id, cgroup)
+        sandbox.lacks_preload = bool(profile.preload) and not preloaded
         try:
             with theirs:
                 await sandbox.launch(limits, theirs.fileno())

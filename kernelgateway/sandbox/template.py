@@ -25,9 +25,9 @@ _LAUNCH = (
 )
 
 
-def _launcher(*folders: Path) -> list[str]:
+def _launcher(*arguments: Path | str) -> list[str]:
     packages = Path(kernelgateway_supervisor.__file__).parent.parent
-    return [sys.executable, "-I", "-S", "-c", _LAUNCH, *map(str, (packages, UID, *folders))]
+    return [sys.executable, "-I", "-S", "-c", _LAUNCH, *map(str, (packages, UID, *arguments))]
 
 
 def probe_host() -> None:
@@ -53,14 +53,14 @@ def start_failure(cause: str) -> Unavailable:
 
 
 class Template:
-    def __init__(self, rootfs: Path, inputs: Path) -> None:
-        """Starts the process and waits until it has preloaded. Blocks."""
+    def __init__(self, rootfs: Path, inputs: Path, libraries: Sequence[str] = ()) -> None:
+        """Starts the process, which can fork once it is `ready`."""
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         self._said = ""
         with theirs:
             self._process = subprocess.Popen(
-                _launcher(rootfs.resolve(), inputs.resolve()),
+                _launcher(rootfs.resolve(), inputs.resolve(), *libraries),
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
@@ -68,16 +68,20 @@ class Template:
                 start_new_session=True,
             )
         self.pid = self._process.pid
-        self._requests.settimeout(_START_SECONDS)
+        self._requests.setblocking(False)
+
+    async def ready(self) -> None:
         try:
-            ready = self._requests.recv(16)
-        except TimeoutError:
+            await asyncio.wait_for(readable(self._requests.fileno()), _START_SECONDS)
+        except asyncio.CancelledError:
             self.close()
+            raise
+        except TimeoutError:
+            await asyncio.to_thread(self.close)
             cause = f"the template was not ready in {_START_SECONDS} s. {self._said}"
             raise start_failure(cause) from None
-        if not ready:
-            raise self._ended()
-        self._requests.setblocking(False)
+        if not self._requests.recv(16):
+            raise await asyncio.to_thread(self._ended)
 
     @property
     def alive(self) -> bool:

@@ -25,6 +25,29 @@ MIB = 1 << 20
 # A number of bytes, or text such as "512MiB".
 Size = Annotated[ByteSize, Field(gt=0, le=1 << 50)]
 
+# The libraries of most analyses, the commonest first.
+DEFAULT_PRELOAD = (
+    "seaborn",
+    "scipy.stats",
+    "openpyxl",
+    "xlsxwriter",
+    "python_calamine",
+    "sklearn.linear_model",
+    "sklearn.model_selection",
+    "sklearn.cluster",
+    "sklearn.ensemble",
+    "statsmodels.formula.api",
+    "statsmodels.api",
+    "docx",
+    "pyarrow.parquet",
+)
+
+
+def _module(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise ValueError('write a module\'s name as `import` takes it, such as "sklearn.svm"')
+    return text
+
 
 def _package(text: str) -> str:
     """In a form without spaces, which can never be read as an option or a path."""
@@ -86,6 +109,8 @@ class Profile(Section):
     extra_packages: tuple[Annotated[str, AfterValidator(_package)], ...] = ()
     runtime: str | None = None
     pool: int = Field(4, ge=0)
+    # Loaded before a conversation comes, and hidden until a cell imports them.
+    preload: tuple[Annotated[str, AfterValidator(_module)], ...] = DEFAULT_PRELOAD
 
     allow_processes: bool = False
     allow_shell: bool = False

@@ -19,6 +19,7 @@ from tests.talks import descriptors
 def template(tmp_path_factory):
     (inputs := tmp_path_factory.mktemp("inputs")).chmod(0o711)
     with closing(Template(ensure_image(), inputs)) as started:
+        asyncio.run(started.ready())
         yield started
 
 
@@ -28,12 +29,12 @@ async def fork(template):
         await template.fork({"id": "absent"}, theirs.fileno(), [])
 
 
-def test_a_template_that_cannot_start(tmp_path):
+async def test_a_template_that_cannot_start(tmp_path):
     tmp_path.chmod(0o755)
     for name in (".host", "proc", "tmp", "dev"):
         (tmp_path / name).mkdir()
     with pytest.raises(Unavailable, match=r"ended with code 1\. .*No such file.*/usr/bin/python3"):
-        Template(tmp_path, tmp_path)
+        await Template(tmp_path, tmp_path).ready()
 
 
 async def test_the_template_has_no_capability_over_the_host(template):

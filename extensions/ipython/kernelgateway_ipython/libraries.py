@@ -1,4 +1,4 @@
-"""Makes the image's libraries behave well for a model, and preloads those that most cells use."""
+"""Makes the image's libraries behave well for a model, and preloads pandas."""
 
 import importlib.util
 import itertools
@@ -19,21 +19,13 @@ from kernelgateway_ipython.shell import Shell
 _INLINE = "module://matplotlib_inline.backend_inline"
 _OLD_FPDF = r'Substituting font|The parameter "(ln|txt|dest)"|"(uni|dest)" parameter'
 
-# Each fills caches and finishes lazy imports that the first real cell would wait for.
-_WARM_UPS = {
-    "pandas": """
+# Fills caches and finishes lazy imports that the first real cell would wait for.
+_WARM_UP = """
 import io, numpy.random, pandas as pd
 frame = pd.read_csv(io.StringIO("a,b,c\\nx,1,1.5\\ny,2,2.5"))
 frame.groupby("a").sum().to_csv(), frame.duplicated().sum(), repr(frame), repr(frame.b)
 pd.DataFrame({"a": [1]})
-""",
-    "matplotlib": """
-import matplotlib.pyplot as plt
-plt.figure(figsize=(1, 1))
-plt.plot([1])
-plt.xticks([0]), plt.yticks([])
-""",
-}
+"""
 # The whole pandas warm-up would cost each sandbox 2 MiB more, and gain nothing.
 _REHEARSAL = """import io, pandas as pd; pd.read_csv(io.StringIO("a,b\\nx,1")).b.sum();"""
 
@@ -55,22 +47,18 @@ def prepare(shell: Shell) -> None:
         "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
     )
     when_imported("xlsxwriter.xmlwriter", _adjust_xlsxwriter)
-    for library, code in _WARM_UPS.items():
-        if importlib.util.find_spec(library):
-            _run_without_a_trace(shell, code)
-    if font_manager := sys.modules.get("matplotlib.font_manager"):
-        # Each cached font holds a descriptor, whose number would mean another file after a fork.
-        font_manager._get_font.cache_clear()
+    if importlib.util.find_spec("pandas"):
+        run_without_a_trace(shell, _WARM_UP)
     sys.meta_path.append(remarks.MissingModules())
 
 
 def rehearse(shell: Shell) -> None:
     """A fork copies each page at its first write. One that waits in a pool has time for that."""
     if "pandas" in sys.modules:
-        _run_without_a_trace(shell, _REHEARSAL)
+        run_without_a_trace(shell, _REHEARSAL)
 
 
-def _run_without_a_trace(shell: Shell, code: str) -> None:
+def run_without_a_trace(shell: Shell, code: str) -> None:
     before = set(shell.user_ns)
     if error := shell.run(code):
         raise RuntimeError(f"a library does not work: {error['traceback']}")

@@ -22,6 +22,8 @@ _Memory = namedtuple(
 _Swap = namedtuple("_Swap", "total used free percent sin sout")
 
 _limits: "SandboxLimits | None" = None
+# What the hidden libraries hold. It is resident in every kernel, and no part of a cell's memory.
+hidden_bytes = 0
 
 
 class TaskLimitError(RuntimeError):
@@ -77,6 +79,7 @@ def _used_bytes() -> int:
     """As the supervisor counts it: the kernel's resident pages, and the files that it wrote."""
     with open("/proc/self/statm") as pages:
         used = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    used = max(0, used - hidden_bytes)
     for space in map(os.statvfs, ("/outputs", "/tmp")):
         used += (space.f_blocks - space.f_bfree) * space.f_frsize
     return min(used, memory_bytes())

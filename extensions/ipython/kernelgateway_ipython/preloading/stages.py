@@ -1,0 +1,89 @@
+"""The stages after the first: libraries that are loaded, warmed up and hidden."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import pickle
+import random
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+
+from kernelgateway_ipython import libraries
+from kernelgateway_ipython.preloading import hidden, warm_ups
+from kernelgateway_ipython.shell import Shell
+
+# Ours, for the summary of an upload. It comes with the first of these stages.
+_TABLES = "kernelgateway_ipython.tables"
+
+_loaded: set[str] = set()
+
+
+def load(shell: Shell, names: Iterable[str]) -> None:
+    """Passes over what the image lacks. After an error, this process must not serve."""
+    # `reset_orig` goes back to the style that was in force at the import.
+    hidden.when_shown["seaborn"] = lambda seaborn: vars(seaborn).update(
+        _orig_rc_params=seaborn.mpl.rcParams.copy()
+    )
+    with hidden.hiding():
+        for name in (*names, _TABLES):
+            if name not in _loaded and importlib.util.find_spec(name.partition(".")[0]):
+                with _leaving_no_trace(name):
+                    importlib.import_module(name)
+                    if name in warm_ups.WARM_UPS and "pandas" in sys.modules:
+                        code = warm_ups.FRAME + warm_ups.WARM_UPS[name]
+                        libraries.run_without_a_trace(shell, code)
+                    _forget_files()
+            _loaded.add(name)
+
+
+def _forget_files() -> None:
+    tempfile.tempdir = None
+    if font_manager := sys.modules.get("matplotlib.font_manager"):
+        # Each cached font holds a descriptor, whose number would mean another file after a fork.
+        font_manager._get_font.cache_clear()
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(name: str) -> Iterator[None]:
+    """Refuses a library whose import does what a later `import` could not do again."""
+    before = _traces()
+    try:
+        with _printed() as said:
+            yield
+    except Exception as error:
+        raise RuntimeError(f"{name} failed: {type(error).__name__}: {error}") from None
+    if said:
+        raise RuntimeError(f"{name} prints when it is imported: {said[:200].decode('latin-1')}")
+    for deed, trace in _traces().items():
+        if trace != before[deed]:
+            raise RuntimeError(f"{name} {deed} when it is imported")
+
+
+def _traces() -> dict[str, object]:
+    numpy_random = sys.modules.get("numpy.random")
+    states = random.getstate(), numpy_random and pickle.dumps(numpy_random.get_state())
+    return {
+        "starts a thread": len(os.listdir("/proc/self/task")),
+        "opens a file and keeps it open": len(os.listdir("/proc/self/fd")),
+        "draws or seeds random numbers": states,
+    }
+
+
+@contextlib.contextmanager
+def _printed() -> Iterator[bytearray]:
+    """Afterwards it holds the start of what was written to descriptors 1 and 2."""
+    sys.stdout.flush()
+    said, spares = bytearray(), {number: os.dup(number) for number in (1, 2)}
+    with tempfile.TemporaryFile(dir="/tmp") as file:
+        try:
+            for number in spares:
+                os.dup2(file.fileno(), number)
+            yield said
+        finally:
+            sys.stdout.flush()
+            for number, spare in spares.items():
+                os.dup2(spare, number)
+                os.close(spare)
+        said += os.pread(file.fileno(), 1000, 0)

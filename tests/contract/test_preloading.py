@@ -1,0 +1,128 @@
+"""A cell cannot tell what its sandbox has preloaded, but by speed."""
+
+import json
+
+import pytest
+
+from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.settings.profile import DEFAULT_PRELOAD
+from tests.talks import Talk, eventually, settings_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+LIMITS = {"memory_bytes": "192MiB", "wall_seconds": 300}
+PROFILES = {
+    "default": {"pool": 1, "preload": DEFAULT_PRELOAD, "limits": LIMITS},
+    "plain": {"limits": {"wall_seconds": 300}},
+}
+# A digest for each group, since the names alone would be too long to print.
+VIEW = """
+def view():
+    import hashlib, json, os, random, sys, threading, warnings
+    import numpy, pandas
+    modules = dict(sys.modules)
+    plotting = modules.get("matplotlib")
+    seen = {
+        "modules": sorted(modules),
+        "submodules": sorted(
+            name for name, module in modules.items() for parent, _, last in [name.rpartition(".")]
+            if getattr(modules.get(parent), "__dict__", {}).get(last, 0) is module
+        ),
+        "warning filters": warnings.filters,
+        "environment": sorted(os.environ.items()),
+        "style": plotting and sorted(dict.items(plotting.rcParams)),
+        "colour maps": plotting and sorted(plotting.colormaps),
+        "plot backends": list(pandas.plotting._core._backends),
+        "random": (random.random(), numpy.random.random()),
+        "threads": threading.active_count(),
+        "files": os.listdir("/tmp") + os.listdir("/outputs"),
+        "names": sorted(globals()),
+    }
+    print(json.dumps({k: hashlib.sha256(repr(v).encode()).hexdigest() for k, v in seen.items()}))
+import random, numpy; random.seed(1); numpy.random.seed(1)
+"""
+STEPS = (
+    "import openpyxl",
+    "import matplotlib; matplotlib.rcParams['lines.linewidth'] = 7",
+    "import scipy",
+    "import seaborn as sns",
+    "sns.set_theme(); sns.reset_orig()",
+    "from sklearn.cluster import KMeans",
+)
+
+
+@pytest.fixture(scope="module")
+async def gateway(backend, tmp_path_factory):
+    if backend in ("runsc", "kubernetes"):
+        pytest.skip("this backend preloads no list")
+    settings = settings_for(backend, tmp_path_factory.mktemp("data"), PROFILES)
+    async with open_gateway(settings) as opened:
+        yield opened
+
+
+async def preloaded(gateway, profile="default"):
+    pool = gateway.services.pool
+    await eventually(lambda: pool._warm[profile] and pool._preloaders[profile].is_done, 600)
+    return await Talk.start(gateway, profile)
+
+
+async def printed(talk, code):
+    return (await talk.ok(code)).stdout
+
+
+async def test_each_import_leaves_what_it_leaves_without_preloading(gateway):
+    async with await preloaded(gateway) as talk, await Talk.start(gateway, "plain") as plain:
+        for step in (VIEW, *STEPS):
+            ours, usual = [await printed(one, f"{step}\nview()") for one in (talk, plain)]
+            assert json.loads(ours) == json.loads(usual), step
+
+
+async def test_an_import_reads_no_file_and_leaves_rollback_on(gateway, backend):
+    async with await preloaded(gateway) as talk:
+        await talk.ok(
+            "import sys; opened = []\n"
+            "sys.addaudithook(lambda event, what: event == 'open' and opened.append(what[0]))\n"
+            f"import {', '.join(DEFAULT_PRELOAD)}\n"
+            "code = [path for path in map(str, opened) if path.endswith(('.py', '.pyc'))]"
+        )
+        assert await talk.value("code") == "[]"
+        if backend != "gvisor":
+            killed = await talk.run("import os; os.kill(os.getpid(), 9)")
+            assert killed.variables == "rolled_back"
+        assert await talk.value("scipy.stats.norm.cdf(0) == 0.5") == "np.True_"
+
+
+async def test_the_import_system_works_as_usual(gateway):
+    async with await preloaded(gateway) as talk:
+        await talk.ok(
+            "import importlib, importlib.util, pathlib, pkgutil, sys\n"
+            "assert importlib.util.find_spec('seaborn').origin.endswith('seaborn/__init__.py')\n"
+            "assert 'seaborn' not in sys.modules\n"
+            "assert pkgutil.get_data('docx', 'templates/default.docx').startswith(b'PK')\n"
+            "pathlib.Path('/tmp/xlsxwriter.py').write_text('mine = True')\n"
+            "sys.path.insert(0, '/tmp'); importlib.invalidate_caches()\n"
+            "import xlsxwriter, openpyxl; assert xlsxwriter.mine\n"
+            "del openpyxl.Workbook; assert importlib.reload(openpyxl).Workbook\n"
+            "assert type(openpyxl.__spec__.loader).__name__ == 'SourceFileLoader'"
+        )
+
+
+async def test_what_is_preloaded_takes_nothing_from_the_memory_limit(gateway):
+    async with await preloaded(gateway) as talk:
+        await talk.ok("import psutil; assert psutil.virtual_memory().available > 60 << 20")
+        await talk.ok("block = b'x' * (60 << 20); import time; time.sleep(0.05)")
+        assert (
+            await talk.run("more = b'x' * (200 << 20); time.sleep(5)")
+        ).status == "out_of_memory"
+
+
+async def test_a_library_that_cannot_be_preloaded_is_named_and_imports_as_usual(
+    backend, tmp_path, caplog
+):
+    if backend not in ("local", "docker"):
+        pytest.skip("only a pool goes on without its list")
+    profiles = {"default": {"pool": 1, "preload": ["not_installed", "this"]}}
+    settings = settings_for(backend, tmp_path, profiles)
+    async with open_gateway(settings) as gateway, await preloaded(gateway) as talk:
+        assert "this prints when it is imported" in caplog.text
+        assert "Beautiful is better" in await printed(talk, "import this")
