@@ -39,7 +39,7 @@ def note_open(paused: Paused, output: Collector) -> None:
 def exceeded(
     paused: Paused, files: Mapping[str, StoredFile], limits: Limits
 ) -> tuple[str, str] | None:
-    """The limit that keeping these changes would break, and by what."""
+    """The limit that these changes would exceed and a sentence on how, or None."""
     sizes = {name: files[name].size for name in files.keys() - set(paused.deleted)} | paused.changed
     for name, size in paused.changed.items():
         if size > limits.artifact_bytes:

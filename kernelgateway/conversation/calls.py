@@ -27,7 +27,7 @@ class Calls:
         output: Collector,
         recorded: RecordedReplies | None = None,
     ) -> None:
-        """With `recorded`, nothing leaves the gateway. Only then may `journal` be None."""
+        """With `recorded`, replies come from the record. Only then may `journal` be None."""
         assert journal or recorded
         self._cell = cell
         self._broker = broker

@@ -60,11 +60,11 @@ _MOVING_EVENTS = {kind for moves in TRANSITIONS.values() for kind in moves}
 
 @dataclass(frozen=True)
 class Rerun:
-    """What a replay takes from the record instead of from chance and from the network."""
+    """What a replayed cell takes from the record: its random seed and the broker's replies."""
 
     seed: int | None
     replies: RecordedReplies
-    # Whether an approval of the original stands for this run too.
+    # Whether the original cell's approval also covers this run.
     approved: bool = False
 
 
@@ -158,9 +158,9 @@ class CellState:
         submitted.notices = [*verdict.notices, *submitted.notices]
 
     def to_record(self, *events: Event) -> list[Event]:
-        """What to write for `events`. A new cell's submission goes with them, in one transaction.
+        """The events to write: `events`, preceded by the submission if the cell is new.
 
-        Raises if they may not happen to the cell now.
+        Raises if the cell's phase does not allow them.
         """
         whole = [self.submitted, *events] if self.phase is Phase.new else list(events)
         phase = self.phase

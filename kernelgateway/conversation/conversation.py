@@ -102,7 +102,7 @@ class Conversation:
         return self._turns.busy
 
     async def begin(self, started: events.ConversationStarted) -> None:
-        """Take a sandbox, and only then enter the record."""
+        """Take a sandbox. The conversation is recorded only once it has one."""
 
         async def work(runner: Runner) -> None:
             self.journal.defer(started)
@@ -117,7 +117,7 @@ class Conversation:
             if self.state is State.starting:
                 self.state = State.open
 
-        await self._take(work)
+        await self._queue_and_wait(work)
 
     async def execute(
         self, caller: Caller, cell: Cell, listener: Listener | None = None
@@ -195,7 +195,7 @@ class Conversation:
         return [Artifact(**file.model_dump()) for file in files if not file.withheld]
 
     def is_reviewed_by(self, caller: Caller) -> bool:
-        """What an agent fetches as its work is, for a reviewer, a look at someone else's."""
+        """Whether the caller is a reviewer who did not start this conversation."""
         return Role.reviewer in caller.roles and caller.name != self.starter
 
     async def artifact(self, name: str, sha256: str | None = None) -> Artifact:
@@ -212,9 +212,9 @@ class Conversation:
         return Artifact(**file.model_dump())
 
     async def download(self, caller: Caller, artifact: Artifact) -> AsyncIterator[bytes]:
-        """Its bytes. The download is recorded just before the last of them.
+        """The artifact's bytes. The download is recorded just before the last chunk.
 
-        So nobody gets a whole file off the record, and one that breaks off is not shown as done.
+        So nobody gets a whole file unrecorded, and a broken download is not recorded as done.
         """
         sent = 0
         async for chunk in self.reader.file(artifact):
@@ -260,7 +260,7 @@ class Conversation:
         return file
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
-        """Of a table that `look` gave."""
+        """The first rows of a table. `file` comes from `look`, which has logged the read."""
         return await previews.preview(self._services, self.profile_name, file, sheet)
 
     async def inspect(
@@ -292,10 +292,10 @@ class Conversation:
             await self.journal.write()
             return status, reply
 
-        return await self._take(work)
+        return await self._queue_and_wait(work)
 
     def interrupt(self) -> None:
-        """Stops the cell that runs now. Cells behind it run on their own merits."""
+        """Stops the cell that runs now. Cells that are queued behind it still run."""
         if self._runner:
             self._runner.workspace.interrupt()
 
@@ -312,7 +312,7 @@ class Conversation:
 
         self._turns.check_room()
         self.interrupt()
-        await self._take(work)
+        await self._queue_and_wait(work)
 
     async def set_deadline(self, caller: Caller, deadline: datetime) -> None:
         """End the conversation at that time, and not at one that was set before."""
@@ -359,7 +359,7 @@ class Conversation:
             finally:
                 self._cells.wake_waiters()
             self.state = State.ended
-            self.watch_deadline()  # which now lets go of this object
+            self.watch_deadline()  # cancels the timer, which kept this object in memory
             log.info("Conversation ended", extra={"conversation": self.id})
 
         if self.state is not State.ended:
@@ -375,7 +375,7 @@ class Conversation:
 
     async def suspend(self) -> None:
         """At shutdown: let the running cell finish, save the variables, and give up the sandbox."""
-        self.watch_deadline()  # which now leaves it to the next gateway
+        self.watch_deadline()  # cancels the timer; the next gateway watches the deadline
 
         async def work() -> None:
             if self._runner and self.state is not State.ended:
@@ -385,11 +385,11 @@ class Conversation:
         await asyncio.shield(self._turns.start(work))
 
     async def save_for_replay(self) -> None:
-        """Where the original saved a state that it later went back to."""
-        await self._take(lambda runner: runner.variables.save_for_replay())
+        """Save the variables, at a point where the original saved a state and later loaded it."""
+        await self._queue_and_wait(lambda runner: runner.variables.save_for_replay())
 
     async def lose_kernel_for_replay(self) -> None:
-        await self._take(lambda runner: runner.variables.lose_kernel_for_replay())
+        await self._queue_and_wait(lambda runner: runner.variables.lose_kernel_for_replay())
 
     def _check_open(self) -> Runner:
         if self.ended:
@@ -406,9 +406,9 @@ class Conversation:
         work: Callable[[Runner], Awaitable[T]],
         on_refusal: Callable[[Refusal], None] | None = None,
     ) -> asyncio.Task[T]:
-        """The conversation must be open now, and again when the work's turn comes.
+        """Queue `work`. The conversation must be open now, and again when its turn comes.
 
-        If it is not, `on_refusal` hears why, and the call or the task raises.
+        Otherwise `on_refusal` is called with the reason, and this call or the task raises it.
         """
 
         def checked() -> Runner:
@@ -427,12 +427,12 @@ class Conversation:
         checked()
         return self._turns.start(in_turn)
 
-    async def _take(self, work: Callable[[Runner], Awaitable[T]]) -> T:
+    async def _queue_and_wait(self, work: Callable[[Runner], Awaitable[T]]) -> T:
         self._turns.check_room()
         return await asyncio.shield(self._queue(work))
 
     def _on_empty_queue(self) -> None:
-        """The timer also keeps this object in memory for as long as it has something to lose."""
+        """The timer also keeps this object in memory while it has a sandbox or deferred events."""
         if self._runner and self.state is State.open and not self._services.stopping:
             self._sleep.set_timer()
 

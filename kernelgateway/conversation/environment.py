@@ -40,9 +40,10 @@ def encrypt(values: Mapping[str, str], record: Record, tenant: str) -> Environme
 def passed_on(
     recorded: Environment | None, with_values: bool, instead: Environment | None = None
 ) -> Environment | None:
-    """For a replay or a fork, where whoever can run code can learn the values.
+    """The environment for a replay or a fork.
 
-    Without them the names stay, so that each cell is told what it lacks.
+    Whoever can run code there can learn the values, so they pass only `with_values`. The names
+    always pass, so that each cell is told which values it lacks.
     """
     if recorded is None or with_values:
         return recorded or instead

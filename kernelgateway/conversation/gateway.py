@@ -63,7 +63,8 @@ class Gateway:
         self.record = services.record
         self.backend = backend
         self.services = services
-        # A conversation with a sandbox is held by its idle timer. Any other can be read again.
+        # Weak references: its idle timer keeps a conversation with a sandbox in memory, and any
+        # other can be loaded from the record again.
         self._conversations: weakref.WeakValueDictionary[str, Conversation]
         self._conversations = weakref.WeakValueDictionary()
         self._loading: weakref.WeakValueDictionary[str, asyncio.Lock]
@@ -83,7 +84,7 @@ class Gateway:
 
     @property
     def storage_problem(self) -> Unavailable | None:
-        """Why nothing can be recorded now, if so. Anybody may be told."""
+        """Why nothing can be recorded now, or None. It is safe to show without a token."""
         return self.record.problem
 
     @property
@@ -118,8 +119,9 @@ class Gateway:
         metadata: dict[str, Any] | None = None,
         environment: Environment | None = None,
     ) -> tuple[Conversation, bool]:
-        """The open conversation of this tenant, user and key, or else a new one, and whether it
-        is new. One that is found keeps its model and metadata.
+        """Find the open conversation of this tenant, user and key, or start one.
+
+        Also gives whether it is new. One that is found keeps its model and metadata.
         """
         create = functools.partial(
             self.create,
@@ -234,7 +236,7 @@ class Gateway:
     async def purge(self, caller: Caller, id: str) -> None:
         """End a conversation, and delete its record with the files that nothing else uses."""
         conversation = await self.find(caller, id)
-        with contextlib.suppress(Unavailable):  # an altered record cannot end, but can go
+        with contextlib.suppress(Unavailable):  # an altered record cannot end, but can be deleted
             await conversation.end(caller)
         await self.record.log_read(id, caller.name, "purge")
         await self.record.purge(id)
@@ -275,7 +277,7 @@ class Gateway:
             await asyncio.wait([suspending], timeout=0.5)
 
     def _count_awake(self, tenant: str) -> int:
-        """Without those that are starting."""
+        """Counts the conversations that have a sandbox, except those that are still starting."""
         return sum(
             each.tenant == tenant and each.awake and each.state is not State.starting
             for each in self._conversations.values()
@@ -294,7 +296,7 @@ class Gateway:
 async def open_gateway(
     settings: Settings, progress: Progress | None = None, backend: Backend | None = None
 ) -> AsyncIterator[Gateway]:
-    """Enters once conversations can start. `progress` hears the steps of an image build."""
+    """Enters once conversations can start. `progress` gets each step of an image build."""
     _allow_many_descriptors()
     async with contextlib.AsyncExitStack() as opened:
         record = await asyncio.to_thread(Record, settings.data_dir, settings.signing_key)
@@ -314,11 +316,11 @@ async def open_gateway(
 
         gateway = Gateway(Services(settings, record, pool, brokers), backend.name)
         opened.push_async_callback(gateway.drain)
-        opened.callback(asyncio.create_task(_keep_up(gateway)).cancel)
+        opened.callback(asyncio.create_task(_run_upkeep(gateway)).cancel)
         yield gateway
 
 
-async def _keep_up(gateway: Gateway) -> None:
+async def _run_upkeep(gateway: Gateway) -> None:
     while True:
         await gateway.upkeep()
         await asyncio.sleep(_UPKEEP_SECONDS)
@@ -348,7 +350,7 @@ async def _close_unfinished_cells(record: Record) -> None:
 
 
 async def _end_half_made(record: Record) -> None:
-    """End each fork and replay that a kill cut short. Nobody has its id, or would ever end it."""
+    """End each fork and replay that a kill cut short. No caller has its id to end it."""
     for conversation in await record.half_made():
         log.warning("A half-made fork or replay is ended", extra={"conversation": conversation})
         with contextlib.suppress(Unavailable):
@@ -382,7 +384,7 @@ def _check_metadata(metadata: dict[str, Any]) -> None:
 
 
 def _allow_many_descriptors() -> None:
-    """A live conversation takes eight, and many hosts start a process with 1,024."""
+    """A live conversation takes eight descriptors, and many hosts allow 1,024 by default."""
     if sys.platform != "win32":
         import resource
 

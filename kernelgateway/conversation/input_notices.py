@@ -8,13 +8,13 @@ from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, Input
 from kernelgateway.results import Notice
 
 _NAMED = 10
-# pandas needs several times a file's size. Smaller tables than this share of memory are no cause.
+# pandas needs several times a file's size. A table below this share of memory is not blamed.
 _LARGE_SHARE = 1 / 50
 _VALUE_BYTES = 8
 _CSV = ("read_csv", "give pd.read_csv chunksize=100_000, and usecols")
 _WORKBOOK = (None, "give pd.read_excel skiprows, nrows and usecols")
 # For each format: DuckDB's reader, and how to read it in chunks.
-_WAYS = {
+_READERS = {
     "csv": _CSV,
     "tsv": _CSV,
     "jsonl": ("read_json", "give pd.read_json chunksize=100_000"),
@@ -48,13 +48,13 @@ class InputChanges:
     async def _was_told(self, cell: str) -> bool:
         events = [entry.event for entry in await self._record.cell(self._conversation, cell)]
         submitted = next(event for event in events if isinstance(event, CellSubmitted))
-        return any(isinstance(e, CellFinished) and _tells(submitted, e) for e in events)
+        return any(isinstance(e, CellFinished) and _can_tell(submitted, e) for e in events)
 
     def notices(
         self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]
     ) -> list[Notice]:
         seen = self._seen
-        if seen is None or seen == inputs or cell.rerun or not _tells(cell.submitted, finished):
+        if seen is None or seen == inputs or cell.rerun or not _can_tell(cell.submitted, finished):
             return []
         sentences = []
         if replaced := [name for name in inputs if seen.get(name, inputs[name]) != inputs[name]]:
@@ -62,19 +62,22 @@ class InputChanges:
                 f"Replaced since the last cell: {_paths(replaced)}. Variables and files that "
                 "earlier cells made still hold the old data: read the new data, and redo them."
             )
-        # A cell that opens a new file has heard of it.
+        # A model whose cell opens a new file already knows of it.
         if added := [name for name in inputs if name not in seen and name not in finished.opened]:
             sentences.append(f"Uploaded since the last cell: {_paths(added)}.")
         return [Notice(code="inputs_changed", message=" ".join(sentences))] if sentences else []
 
     def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
         """The cell's result is on the record."""
-        if cell.started and _tells(cell.submitted, finished):
+        if cell.started and _can_tell(cell.submitted, finished):
             self._seen = dict(inputs)
 
 
-def _tells(submitted: CellSubmitted, finished: CellFinished) -> bool:
-    """An operation reads its file anew, and its text is JSON. Our own failures say nothing more."""
+def _can_tell(submitted: CellSubmitted, finished: CellFinished) -> bool:
+    """Whether this cell's result can carry the notice about changed inputs.
+
+    An operation's cannot, since its text is JSON. Nor can one for a failure of the gateway.
+    """
     return not submitted.operation and finished.stopped not in ("gateway", "unavailable")
 
 
@@ -101,7 +104,7 @@ def large_table(
     path, summary = f"/inputs/{table.name}", table.summary or {}
     # A summary that ran out of time has no format.
     kind = summary.get("format") or table.name.lower().removesuffix(".gz").rpartition(".")[2]
-    reader, in_chunks = _WAYS.get(kind, _CSV)
+    reader, in_chunks = _READERS.get(kind, _CSV)
     message = f"{path!r} is a large table, which may not fit in one DataFrame."
     if reader and "duckdb" in packages:
         query = f"t = duckdb.{reader}({path!r}); duckdb.sql('SELECT count(*) FROM t').df()"
@@ -110,7 +113,7 @@ def large_table(
 
 
 def _table_bytes(added: InputAdded) -> int:
-    """A packed table is larger than its file."""
+    """An estimate of its size in memory, which for a compressed table exceeds its file's."""
     if added.summary is None:
         return 0
     values: int = added.summary.get("rows", 0) * len(added.summary.get("columns", ()))

@@ -51,7 +51,7 @@ class Inputs:
                 summary = {"error": f"No summary. {error.message}"}
             added = InputAdded.model_validate({**facts, "scan": verdict, "summary": summary})
             if old := self._added.get(name):
-                # The same bytes again may be a retry, whose reply must say what the first did.
+                # An upload of the same bytes may be a retry, so it gets the same `replaced`.
                 added.previous_sha256 = old.previous_sha256 if old.sha256 == sha256 else old.sha256
             if name.startswith(HOME_INPUTS) and name.removeprefix(HOME_INPUTS) in workspace.files:
                 added.replaces = name.removeprefix(HOME_INPUTS)

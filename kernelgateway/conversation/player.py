@@ -1,4 +1,4 @@
-"""Plays a record's steps into a new conversation. Every cell takes the one path, policy and all."""
+"""Plays a record's steps into a new conversation. Each cell is checked and recorded as usual."""
 
 import asyncio
 import contextlib
@@ -76,7 +76,7 @@ class Player:
         self._conversation = conversation
         self._locate = locate
         self._trusted = trusted
-        # Kept until a cell reaches the kernel, since today's policy may refuse the one it is for.
+        # The seed waits for a cell that runs, since today's policy may deny its own cell.
         self._seed: int | None = None
         self._recover = False
 
@@ -226,7 +226,7 @@ async def fork(
         model=opening.model if keep_model and is_starter else None,
         metadata=opening.metadata,
         environment=passed_on(opening.environment, is_starter),
-        # The user is the claim of the caller that made it, and of no other.
+        # `user` is the first caller's claim, so it is not repeated in another caller's name.
         user=opening.user if caller.name == opening.caller else None,
         parent=parent_of(entries, steps, parent.id, "fork", cell),
     )
@@ -264,7 +264,7 @@ def _up_to(steps: list[Step], cell: str | None) -> list[Step]:
 def _as_told(judged: Judged, caller: Caller, image: str) -> CellCompared:
     event, original = judged.event, judged.original
     if Role.reviewer not in caller.roles and original.submitted.caller != caller.name:
-        # A cell's id is the key to its result, and this one's is somebody else's.
+        # A cell's id is enough to fetch its result, so another caller's id is withheld.
         detail = "Another caller sent this cell."
         return CellCompared(cell=None, original="", verdict=event.verdict, detail=detail)
     if event.verdict == "different" and original.image not in (None, image):

@@ -19,7 +19,7 @@ from kernelgateway.relay.kernel import Request
 from kernelgateway.results import Artifact
 from kernelgateway.settings import Profile
 
-# Above what the sandbox's side keeps to, and below what its kernel cuts.
+# More than `print_preview` ever prints, and less than the size at which the kernel cuts output.
 _REPLY_BYTES = 768 << 10
 
 

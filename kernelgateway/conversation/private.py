@@ -36,8 +36,8 @@ async def start_privately(
 ) -> AsyncIterator[T]:
     """Start on the first of `folders` that no other gateway is using.
 
-    The settings may be those of `serve`: their limits hold, but not their address. In any of the
-    folders, notebooks are signed with the key of the settings' own data folder.
+    The settings may be those of `serve`. Their limits apply, and their address does not. In any of
+    the folders, notebooks are signed with the key of the settings' own data folder.
     """
     settings = _private(settings, token)
     in_use = None

@@ -1,4 +1,4 @@
-"""What a front end may read of one conversation's record. It checks the caller's role first."""
+"""Reads one conversation's record for a front end, which must check the caller's role first."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -30,7 +30,7 @@ class Reader:
         return await self._record.bundle(self._conversation)
 
     def file(self, file: Artifact) -> AsyncIterator[bytes]:
-        """The bytes of a file that the conversation gave out. Damage raises before their end."""
+        """A stored file's bytes. If it is damaged, this raises before the last chunk."""
         return self._record.blobs.chunks(file.sha256, f"the file {file.name!r}")
 
     async def damaged_files(self) -> list[str]:

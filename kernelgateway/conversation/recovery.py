@@ -1,7 +1,7 @@
 """Brings variables back after a kill, by running the lost kernel's cells again.
 
-They run in a new sandbox, each on the inputs and /outputs that it first met. Nothing that they
-show or write is kept: the record holds that already, and gets only the recovery's start and end.
+They run in a new sandbox, each on the inputs and /outputs that it first met. Nothing that they show
+or write is kept: the record already has the originals, and gets only the recovery's start and end.
 """
 
 import asyncio
@@ -123,7 +123,7 @@ class Recovery:
         try:
             found = await original.compare(again, blobs)
         finally:
-            blobs.release([again])  # no event will name them, and a purge must not spare them
+            blobs.release([again])  # no event names these files, so they may be deleted
         if again.stopped:
             self._check_time()
         self._clock.follow(code, again)

@@ -1,8 +1,9 @@
 """Moves a saved state between a kernel and the file store. The gateway never looks inside it.
 
 Saving and loading run user code. So each is on the record before it starts, is held to the
-profile's limits, and has what it wrote to /outputs undone. Its bytes travel as calls, and no other
-call is answered. Where a backend has a quicker way in, a load takes that.
+profile's limits, and has what it wrote to /outputs undone. The bytes travel on the link's channel
+for calls, and no other call is answered meanwhile. A load reads a named pipe instead, if the
+backend offers one.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, 
 from kernelgateway.files.blobs import Blobs, Writer
 from kernelgateway.settings import Limits
 
-# A save that is slow to give way is no reason to kill its kernel.
+# Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
 _SAVE_GRACE_SECONDS = 5
 _BLOCKS_AT_ONCE = 8
 _MAX_MISSING = 1000
@@ -40,7 +41,7 @@ class SavedStates:
         self._limits = limits
 
     async def save(self, names: dict[str, int], *, interruptible: bool) -> SaveFinished:
-        """Of the workspace's kernel. Raises `Unavailable` if the record fails."""
+        """Save the kernel's variables. Raises `Unavailable` if the record fails."""
         limits, busy = self._limits, self._workspace.has_background_work
         await self._journal.write(SaveStarted())
         finished = SaveFinished(detail="The gateway failed.")
@@ -74,7 +75,7 @@ class SavedStates:
         return finished
 
     async def restore(self, history: VariableHistory) -> RestoreFinished:
-        """Into the workspace's new kernel. After a failure the workspace has no sandbox."""
+        """Load the saved state into a new kernel. After a failure the workspace has no sandbox."""
         assert history.saved and history.saved.sha256
         await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
@@ -98,9 +99,9 @@ class SavedStates:
         return finished
 
     async def _load(self, sha256: str, without: list[str]) -> tuple[Answered, Refusal | None]:
-        """Also gives what is wrong with the stored file.
+        """Gives the kernel's answer, and what is wrong with the stored file, if anything.
 
-        Its hash is checked while the kernel loads it. Damaged bytes can harm only that sandbox.
+        The hash is checked while the kernel loads. Damaged bytes can harm only that sandbox.
         """
         download, path, size = _Download(self._blobs, sha256), self._blobs.path(sha256), 0
         with contextlib.suppress(OSError):
@@ -170,7 +171,7 @@ class _Download:
 
     def __init__(self, blobs: Blobs, sha256: str) -> None:
         self._blobs, self._sha256 = blobs, sha256
-        self._at_hand = memoryview(b"")
+        self._buffer = memoryview(b"")
         self._ahead: asyncio.Future[bytes | str] | None = None
 
     async def answer(self, request: Any, _: bytes) -> Reply:
@@ -180,13 +181,13 @@ class _Download:
         if request.get("offset") == 0 or self._ahead is None:
             self.close()
             self._blocks = self._blobs.blocks(self._sha256, "the saved state")
-            self._at_hand, self._ahead = memoryview(b""), self._read_ahead()
-        if not self._at_hand:
+            self._buffer, self._ahead = memoryview(b""), self._read_ahead()
+        if not self._buffer:
             batch = await self._ahead
             if isinstance(batch, str):
                 return _failure(batch)
-            self._at_hand, self._ahead = memoryview(batch), self._read_ahead()
-        piece, self._at_hand = self._at_hand[:size], self._at_hand[size:]
+            self._buffer, self._ahead = memoryview(batch), self._read_ahead()
+        piece, self._buffer = self._buffer[:size], self._buffer[size:]
         return {}, bytes(piece)
 
     def close(self) -> None:

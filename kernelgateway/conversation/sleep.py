@@ -33,7 +33,7 @@ class Sleep:
             self._turns.start_after(left if left > 0 else min(idle, quiet), self._when_idle)
 
     async def at_a_stop(self) -> None:
-        """A save that has found no slot in that time is left out, so that the stop has an end."""
+        """Save, then release. The wait for a free save slot is bounded, so that a stop ends."""
         saves = self._services.saves
         if self._variables.has_unsaved_work:
             with contextlib.suppress(TimeoutError):
@@ -46,7 +46,7 @@ class Sleep:
         await self._release("the gateway stopped")
 
     async def _save(self) -> bool:
-        """Says whether it had its chance. Waiting for a slot would hold up the next cell."""
+        """False if it must be tried again. It never waits for a slot, which would delay a cell."""
         self._workspace.interrupted = self._turns.busy
         if self._variables.has_unsaved_work:
             if self._services.saves.locked() or self._turns.busy:

@@ -20,7 +20,7 @@ class Turns:
     ) -> None:
         """`on_empty` is called each time that the last waiting work has finished.
 
-        `make_way` is called when work arrives while a timer's work is under way.
+        `make_way` is called when work arrives while work from `start_after` is running.
         """
         self._limit = limit
         self._on_empty = on_empty
@@ -28,12 +28,12 @@ class Turns:
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._timers_work: asyncio.Task[Any] | None = None
+        self._background_task: asyncio.Task[Any] | None = None
         self._last_work = time.monotonic()
 
     @property
     def busy(self) -> bool:
-        """A timer's work does not count, here or toward the limit."""
+        """Work from `start_after` does not make it busy, and does not count toward the limit."""
         return bool(self._tasks)
 
     @property
@@ -47,7 +47,7 @@ class Turns:
 
     def start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
         self._cancel_timer()
-        if self._timers_work and not self._timers_work.done():
+        if self._background_task and not self._background_task.done():
             self._make_way()
         task = self._in_turn(work)
         self._tasks.add(task)
@@ -57,7 +57,7 @@ class Turns:
         """Start `work` after that long, unless other work arrives first."""
 
         def start() -> None:
-            self._timers_work = self._in_turn(work)
+            self._background_task = self._in_turn(work)
 
         self._cancel_timer()
         self._timer = asyncio.get_running_loop().call_later(seconds, start)
@@ -72,10 +72,11 @@ class Turns:
         return task
 
     def _done(self, task: asyncio.Task[Any]) -> None:
-        # Asking for it also keeps asyncio from logging an error whose caller has gone away.
+        # Fetching the exception also keeps asyncio from logging an error whose caller has gone
+        # away.
         error = None if task.cancelled() else task.exception()
-        if task is self._timers_work:
-            self._timers_work = None
+        if task is self._background_task:
+            self._background_task = None
             if error:
                 log.error("Saving or releasing a sandbox failed", exc_info=error)
         else:

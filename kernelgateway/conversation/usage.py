@@ -26,7 +26,7 @@ def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
 def opened(
     inputs: Iterable[str], seen: set[str], report: dict[str, Any], saw_all: bool
 ) -> list[str]:
-    """The kernel's word counts only where the supervisor could not watch."""
+    """The inputs that a cell opened. The kernel's report counts only without `saw_all`."""
     claimed = report.get("opened")
     if not saw_all and isinstance(claimed, list):
         seen = seen | {name for name in claimed if isinstance(name, str)}

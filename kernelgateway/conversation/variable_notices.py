@@ -52,7 +52,7 @@ def not_rebuilt(names: Mapping[str, int]) -> list[Notice]:
 
 
 def _by_cell(lost: Iterable[str], cells: Mapping[str, int]) -> str:
-    """As in "pd, df (cell 1); model (cell 4)". What is no variable has no cell."""
+    """As in "pd, df (cell 1); model (cell 4)". A name with no known cell stands alone."""
     names = sorted(lost, key=lambda name: (cells.get(name, 0), name))
     groups: defaultdict[int, list[str]] = defaultdict(list)
     for name in names[:_LISTED_NAMES]:
