@@ -1,4 +1,4 @@
-"""What a model is told about an image's packages, and about those that it looks for in vain."""
+"""What a model is told about an image's packages, and about those that the image lacks."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ _MAIN = (
     *("pillow", "openpyxl", "python-docx", "python-pptx", "reportlab", "pdfplumber"),
 )
 # The image asks for these by name, but a cell has no reason to import them.
-_BACKSTAGE = re.compile(r"cloudpickle|html5lib|ipykernel|pyseccomp|tzdata|fontpkg.*|noto-.*")
+_NOT_FOR_CELLS = re.compile(r"cloudpickle|html5lib|ipykernel|pyseccomp|tzdata|fontpkg.*|noto-.*")
 _MODULES = {
     "beautifulsoup4": "bs4",
     "fpdf2": "fpdf",
@@ -90,7 +90,7 @@ def worth_using(packages: Mapping[str, str]) -> list[str]:
     described = []
     for package, version in sorted(packages.items()):
         name = canonicalize_name(package)
-        if name not in _dependencies() and not _BACKSTAGE.fullmatch(name):
+        if name not in _dependencies() and not _NOT_FOR_CELLS.fullmatch(name):
             module = f" (import {_MODULES[name]})" if name in _MODULES else ""
             described.append(f"{package} {version}{module}")
     return described

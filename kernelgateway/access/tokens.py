@@ -54,14 +54,14 @@ class Tokens:
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / "tokens.db"
         with self._database():
-            # In WAL mode a reader never waits for a writer, so this one may be used on the loop.
+            # In WAL mode a reader never waits for a writer, so the event loop may use it.
             self._reader = connect(self._path)
 
     def close(self) -> None:
         self._reader.close()
 
     def create(self, name: str, tenant: str, roles: Iterable[Role | str]) -> str:
-        """Give the secret, which cannot be had again."""
+        """Make a token and return its secret. Only the secret's hash is stored."""
         for what, word in (("name", name), ("tenant", tenant)):
             if not _NAME.fullmatch(word):
                 raise Invalid(

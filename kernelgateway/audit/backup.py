@@ -1,8 +1,8 @@
 """Copies a data folder as it was at one moment, also while a gateway uses it.
 
-Stored files never change, but a purge may delete one. So they are copied first. Then a snapshot
-of the database is opened, the few files that it has gained are copied, and the snapshot itself
-is. If one of those files has gone meanwhile, a newer snapshot is taken.
+Stored files never change, but a purge may delete one. So they are copied first. Then the backup
+opens a snapshot of the database, copies the few files that were added meanwhile, and copies the
+snapshot. If a purge has deleted one of those files, it starts again with a newer snapshot.
 """
 
 import os
@@ -111,7 +111,7 @@ def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copie
 def _settle_notebooks(
     folder: Path, target: Path, copy: sqlite3.Connection, notebooks: dict[Path, int | None]
 ) -> None:
-    """Remove those purged since they were copied, and mark those that a gateway must write."""
+    """Remove the notebooks that were purged meanwhile, and mark outdated ones for rewriting."""
     current = set()
     for path, written in notebooks.items():
         if not queries.exists(copy, path.stem):
@@ -126,7 +126,7 @@ def _settle_notebooks(
 
 
 def _copy_stored_files(source: Path, target: Path, hashes: Iterable[str]) -> list[str]:
-    """Those that `target` lacks. Gives the hashes that `source` lacks too."""
+    """Copy the files that `target` lacks. Gives the hashes that `source` lacks too."""
     return [
         sha256
         for sha256 in hashes

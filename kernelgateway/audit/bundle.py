@@ -47,7 +47,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def open_bundle(path: Path) -> "Bundle":
-    """Blocks, as all of a Bundle does. Raises Invalid for anything but a well-formed bundle."""
+    """Raises Invalid unless the bundle is well formed. This and a Bundle's methods block."""
     with _reading(path):
         archive = zipfile.ZipFile(path)
         try:
@@ -81,7 +81,7 @@ class Bundle:
         if sum(member.file_size for member in members) > allowed:
             raise ValueError(f"it would unpack to over {_MOST_INFLATION} times its size")
         self.hashes = frozenset(found[1] for name in names if (found := _FILE.fullmatch(name)))
-        notebook = io.BytesIO()  # which, unlike a join, never holds it twice
+        notebook = io.BytesIO()  # b"".join would hold the notebook in memory twice
         notebook.writelines(self._chunks(_NOTEBOOK))
         self.notebook = notebook.getvalue()
 
@@ -95,7 +95,7 @@ class Bundle:
         self._archive.close()
 
     def extract(self, sha256: str, target: Path) -> Path:
-        """Write a file to `target`, which is left as it was unless the hash holds."""
+        """Write a file to `target`, which is left as it was if the hash is wrong."""
         with disk.draft(target.parent, self._checked(sha256)) as written:
             written.replace(target)
         return target

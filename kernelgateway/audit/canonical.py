@@ -26,16 +26,16 @@ def dumps(value: Any) -> bytes:
     bytes for nearly all values.
     """
     try:
-        return _encode(_usual(value, _USUAL_DEPTH)).encode()
+        return _encode(_for_standard_encoder(value, _USUAL_DEPTH)).encode()
     except _Unusual:
         if _depth_exceeds(value, _DEEPEST):
             raise ValueError(f"it is nested more than {_DEEPEST} levels deep") from None
         return rfc8785.dumps(value)
 
 
-def _depth_exceeds(value: Any, room: int) -> bool:
+def _depth_exceeds(value: Any, levels_left: int) -> bool:
     level = [value]
-    for _ in range(room):
+    for _ in range(levels_left):
         level = [
             inner
             for outer in level
@@ -47,18 +47,20 @@ def _depth_exceeds(value: Any, room: int) -> bool:
     return True
 
 
-def _usual(value: Any, room: int) -> Any:
+def _for_standard_encoder(value: Any, levels_left: int) -> Any:
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
-    if not room:
+    if not levels_left:
         raise _Unusual
     if kind is dict:
         # Keys sort by UTF-16 units, which is Python's order only below the surrogates.
         if all(type(key) is str and (key.isascii() or max(key) < "\ud800") for key in value):
-            return {key: _usual(inner, room - 1) for key, inner in value.items()}
+            return {
+                key: _for_standard_encoder(inner, levels_left - 1) for key, inner in value.items()
+            }
     elif kind is list:
-        return [_usual(inner, room - 1) for inner in value]
+        return [_for_standard_encoder(inner, levels_left - 1) for inner in value]
     elif (kind is int or kind is float) and abs(value) <= _LARGEST_INTEGER:
         if value == int(value):
             return int(value)

@@ -1,7 +1,7 @@
 """The hash chain over a conversation's events, and the signed statement about its head.
 
-Hashes cover events as they were stored, in plain JSON. A model of a later release may have more
-fields, so nothing is ever hashed or rendered from a parsed event.
+Hashes cover events as they were stored, in plain JSON. An event's class may gain fields in a later
+release, so nothing is ever hashed or rendered from a parsed event.
 """
 
 import hashlib

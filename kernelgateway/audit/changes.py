@@ -46,11 +46,12 @@ class Appender:
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
-        # Checking a signature costs more than making one, so open conversations skip it.
+        # The last seal made for each open conversation. One that is unchanged needs no check of its
+        # signature, which would cost more than signing.
         self._sealed: dict[str, Seal] = {}
 
     def append(self, database: Connection, conversation: str, added: Sequence[Event]) -> int:
-        """Give the chain's new length."""
+        """Append the events, and return the chain's new length."""
         query = "SELECT * FROM heads WHERE conversation = ?"
         row = database.execute(query, (conversation,)).fetchone()
         if row:
@@ -222,7 +223,7 @@ def delete(database: Connection, conversation: str) -> None:
 
 
 def forget_files(database: Connection, conversation: str, kind: Kind | None = None) -> None:
-    """Of one kind, or all. Each is deleted soon after the commit, unless something uses it."""
+    """Drop its files of one kind, or all. Those that nothing else uses are deleted soon."""
     rows = "FROM files WHERE conversation = ?1 AND (?2 IS NULL OR kind = ?2)"
     values = (conversation, kind)
     database.execute(f"INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 {rows}", values)
@@ -234,7 +235,10 @@ def files_deleted(database: Connection, rows: Sequence[int]) -> None:
 
 
 def delete_some_events(database: Connection, conversation: str) -> bool:
-    """Whether more are left. A step is small: it holds up appends, and may need the reserve."""
+    """Delete a batch of events, and return whether more are left.
+
+    A batch is small, because it holds up appends and may have to fit in the reserve.
+    """
     query = "SELECT rowid, length(body) FROM events WHERE conversation = ? LIMIT ?"
     rows = database.execute(query, (conversation, _EVENTS_IN_ONE_STEP)).fetchall()
     deleted = 0

@@ -126,7 +126,7 @@ def _check_conversation(
 def _last_entry_of_the_copy(
     found: Findings, folder: Path, database: sqlite3.Connection, keys: PublicKeys, conversation: str
 ) -> str | None:
-    """Its hash. A copy may lag behind the record, or not have been written yet."""
+    """The hash of that entry. A copy may lag behind the record, or not exist yet."""
     if (created := queries.created(database, conversation)) is None:
         return None
     path = inventory.notebook_path(folder / "notebooks", conversation, created)
@@ -143,7 +143,7 @@ def _last_entry_of_the_copy(
 
 
 def all_conversations(database: sqlite3.Connection) -> list[str]:
-    """Also those of which a damaged database has only a part."""
+    """Every id, even of a conversation that a damaged database has in only some tables."""
     query = (
         "SELECT id FROM conversations UNION SELECT conversation FROM heads"
         " UNION SELECT conversation FROM events"

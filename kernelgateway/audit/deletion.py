@@ -56,7 +56,7 @@ class Deleter:
         return expired
 
     def finish(self, *, patiently: bool = False) -> None:
-        """Only `patiently` does it wait for readers that keep the log from being emptied."""
+        """Delete what is listed. With `patiently`, wait for readers so that the log can empty."""
         with self._finishing:
             self._delete_files()  # first, since on a full disk that makes room
             self._delete_events()

@@ -30,7 +30,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """So that not even a power cut brings it back."""
+    """Delete a file durably, so that a power cut does not bring it back."""
     with suppress(FileNotFoundError):
         path.unlink()
         _sync_folder(path.parent)
@@ -60,9 +60,9 @@ def connect(path: Path) -> sqlite3.Connection:
 def connect_to_read(path: Path) -> sqlite3.Connection:
     """For a database that a gateway may be using. Its folder is left as it was found."""
     if path.with_name(f"{path.name}-wal").exists():
-        how = "mode=ro"  # or closing it would fold the log into the database
+        how = "mode=ro"  # closing a writable connection would merge the log into the database
     elif os.access(path.parent, os.W_OK):
-        how = "mode=rw"  # or it could not remove the empty log that it makes
+        how = "mode=rw"  # a read-only connection could not remove the empty log that it makes
     else:
         how = "immutable=1"
     database = sqlite3.connect(f"{path.absolute().as_uri()}?{how}", isolation_level=None, uri=True)
@@ -72,7 +72,7 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def snapshot(database: sqlite3.Connection) -> Iterator[None]:
-    """All statements see the moment of the first one."""
+    """In this block, every statement sees the database as the first one saw it."""
     database.execute("BEGIN")
     try:
         yield
@@ -81,7 +81,7 @@ def snapshot(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def version(database: sqlite3.Connection) -> int:
-    """Of the schema. It is 0 in an empty database."""
+    """The schema's version. It is 0 in an empty database."""
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
@@ -98,12 +98,13 @@ def known_version(database: sqlite3.Connection, path: Path, newest: int) -> int:
 def open_database(path: Path, *steps: str) -> sqlite3.Connection:
     """A connection for durable writes, to a database that is made if it is missing.
 
-    The nth of `steps` is the SQL that makes version n of the one before. Those that the database
-    lacks run in one transaction, so a crash leaves it as it was.
+    `steps[0]` is the SQL that makes version 1, `steps[1]` takes that to version 2, and so on. The
+    steps that the database lacks run in one transaction, so a crash leaves it as it was.
     """
     newest = len(steps)
     if not path.exists():
-        # Closing any descriptor of a file drops this process's locks on it, so only when new.
+        # Only a new file is touched: closing any descriptor of a file drops this process's locks on
+        # it.
         path.touch(mode=0o600)
     database = connect(path)
     try:

@@ -61,7 +61,7 @@ class Exporter:
     def _signed_outline(
         self, database: Connection, seal: Seal, links: list[Link]
     ) -> tuple[Seal, list[Part]]:
-        """A saved outline comes first, so a new key or release changes no finished notebook."""
+        """Prefers the saved outline, so a new key or release changes no finished notebook."""
         if saved := queries.saved_outline(database, seal.head):
             outline, key, signature = saved
             head = replace(seal.head, outline=notebook.outline_hash(outline))

@@ -31,10 +31,11 @@ class _Hold:
 
 
 class HeldBlobs(Blobs):
-    """Each keeping of a file holds it, until an event that names it has been committed.
+    """A newly stored file is held, safe from deletion, until an event names it.
 
-    A hold also leaves an empty file under `unrecorded/`. After a crash, that mark tells a file
-    that never reached the record, and may go, from one that the record has lost.
+    A hold also leaves an empty file under `unrecorded/`. After a crash, a file with that mark never
+    reached the record, and may be deleted. An unknown file without it means that the record has
+    lost something.
     """
 
     def __init__(self, data_dir: Path) -> None:
@@ -53,7 +54,7 @@ class HeldBlobs(Blobs):
         super()._adopt(source, sha256)
 
     def release(self, events: Iterable[Event], *, recorded: bool = False) -> None:
-        """Unless they were `recorded`, the files of these events go if nothing else uses them."""
+        """End the holds on these events' files. Unless `recorded`, unused ones get deleted."""
         for file in (file for event in events for file in files_of(event)):
             with self._holding:
                 if hold := self._holds.get(file.sha256):
@@ -62,13 +63,16 @@ class HeldBlobs(Blobs):
                         self._unmark(file.sha256)
 
     def delete_unused(self, hashes: Iterable[str], used: Callable[[str], bool]) -> set[str]:
-        """Of `hashes`, and of the files whose hold has run out. Gives those still held. Blocks."""
+        """Delete the unused files among `hashes` and among those whose hold has run out.
+
+        Gives the hashes that are still held. Blocks.
+        """
         with self._holding:
             lapsed = {sha256 for sha256, hold in self._holds.items() if not hold.lasts}
         held = set()
         for sha256 in lapsed.union(hashes):
             with self._holding:
-                # The hold is asked first, since it ends only once `used` would say yes.
+                # Check the hold before `used`: a hold ends only after its event is committed.
                 if self._holds.get(sha256, _Hold()).lasts:
                     held.add(sha256)
                     continue

@@ -87,9 +87,10 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 def losses(folder: Path, database: sqlite3.Connection) -> Losses:
-    """True also beside a running gateway, if `database` is in no transaction.
+    """What the folder holds and the database does not know.
 
-    Each question is asked in the order in which the gateway changes its answer.
+    It is correct beside a running gateway too, if `database` is in no transaction. That is because
+    the checks below follow the order of the gateway's own writes.
     """
     counted = _counted_commits(folder)
     commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
@@ -118,7 +119,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
 
 
 def left_by_format_1(database: sqlite3.Connection, found: Losses) -> bool:
-    """That release left files that no event names in normal use, and did not mark them."""
+    """Whether `found` is harmless: format 1 left unmarked, unrecorded files in normal use."""
     only_files = bool(found.files) and not found.notebooks and not found.lost_commits
     return only_files and disk.version(database) == 1
 
@@ -167,7 +168,10 @@ def _set_aside(folder: Path, found: Losses) -> None:
 
 
 class CommitCounter:
-    """The file is written after each commit, so it is ahead only of a database that lost some."""
+    """Counts commits in the database and in a file.
+
+    The file is written after each commit. So if its count is higher, the database has lost some.
+    """
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self._count: int = database.execute("SELECT commits FROM folder").fetchone()[0]

@@ -21,7 +21,7 @@ _NONCE_BYTES = 12
 
 
 class PublicKeys:
-    """Tells the folder's own seals from those that were put into the database."""
+    """Tells seals that this folder's keys made from forged ones in the database."""
 
     def __init__(self, data_dir: Path) -> None:
         self._folder = data_dir / "public-keys"

@@ -16,7 +16,7 @@ from kernelgateway.errors import Conflict, NotFound, Refusal
 
 log = logging.getLogger(__name__)
 
-# A file is rewritten whole, so the quiet that it waits for grows with its length. That keeps
+# A file is rewritten whole, so a longer notebook waits for a longer quiet spell. That keeps
 # the share of time spent on any one conversation constant.
 _QUIET_SECONDS = 2.0
 _QUIET_SECONDS_PER_ENTRY = 0.05
@@ -39,7 +39,7 @@ class NotebookFiles:
             abandoned.unlink()
         with readers.snapshot() as database:
             self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
-        # Held over a look at the database and the rename or removal that depends on it.
+        # Held from a check in the database until the rename or removal that depends on it.
         self._placing = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="record-notebooks", daemon=True)
@@ -87,7 +87,7 @@ class NotebookFiles:
             self._writer.submit(deletion, vital=True).result()
 
     def can_grow(self, database: Connection, conversation: str) -> bool:
-        """A chain whose head no key of ours signed takes no event, not even its end."""
+        """False if none of our keys signed the head. Such a chain cannot even be ended."""
         return self._keys.made(changes.seal_of(queries.head(database, conversation)))
 
     def close(self) -> None:

@@ -61,7 +61,8 @@ _UPKEEP_SECONDS = 1.0
 class Record:
     """One gateway at a time owns a folder. Making a Record blocks; no method of it does.
 
-    What needs a conversation raises NotFound without it, unless it can answer None or nothing.
+    For an unknown conversation, a method gives None or an empty list if it can, and otherwise
+    raises NotFound.
     """
 
     def __init__(self, data_dir: Path, signing_key: Path | None = None) -> None:
@@ -111,26 +112,27 @@ class Record:
             self._readers, self._writer, self.blobs, self._notebook_files, self._stopping
         )
         self._upkeep_failed = False
-        self._keep_up()
+        self._upkeep()
 
-        # Apart, so that a cell's look-ups, an ending and a purge never wait behind exports.
+        # Separate pools, so that a cell's look-ups, an ending and a purge never wait behind
+        # exports.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
         # Each of these threads keeps memory for several copies of the largest event.
         self._long = opened.enter_context(ThreadPoolExecutor(2, "record-long"))
         self._bundling = opened.enter_context(ThreadPoolExecutor(2, "record-bundle"))
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
-        upkeep = threading.Thread(target=self._keep_up_until_closed, name="record-upkeep")
+        upkeep = threading.Thread(target=self._upkeep_until_closed, name="record-upkeep")
         upkeep.daemon = True
         upkeep.start()
         opened.callback(upkeep.join)
         opened.callback(self._stopping.set)
 
-    def _keep_up_until_closed(self) -> None:
+    def _upkeep_until_closed(self) -> None:
         while not self._stopping.wait(_UPKEEP_SECONDS):
-            self._keep_up()
+            self._upkeep()
 
-    def _keep_up(self) -> None:
+    def _upkeep(self) -> None:
         try:
             self._deleter.finish()
             self._reserve.refill()
@@ -181,14 +183,14 @@ class Record:
             await self._run(self._endings, partial(self._notebook_files.save, conversation))
 
     async def entries(self, conversation: str, *types: Any) -> list[Entry]:
-        """Those of the given event classes, or else all, checked against the signed head."""
+        """The entries of these event classes. With no class: all, checked against the head."""
         if types:
             names = [kind.model_fields["type"].default for kind in types]
             return await self._ask(queries.of_types, conversation, names)
         return await self._ask(self._exporter.entries, conversation, True, pool=self._long)
 
     async def entries_without_bulk(self, conversation: str) -> list[Entry]:
-        """All, and checked, but with their code, outputs and replies emptied as they are read."""
+        """All entries, checked against the head, with their code, outputs and replies emptied."""
         return await self._ask(self._exporter.entries, conversation, False, pool=self._long)
 
     async def about_variables(self, conversation: str) -> tuple[list[Event], int]:
@@ -350,7 +352,7 @@ def _next_chunk(chunks: Iterator[bytes]) -> bytes:
 
 
 def _is_vital(event: Event) -> bool:
-    """What must be recorded before a conversation can be saved elsewhere and purged."""
+    """Whether the event may use the reserve: it is needed to export and purge on a full disk."""
     expired = isinstance(event, ApprovalDecided) and event.decision == "expired"
     return expired or isinstance(event, ConversationEnded | ArtifactDownloaded)
 

@@ -30,7 +30,7 @@ def is_full(folder: Path) -> bool:
 
 
 def make_a_little_room(folder: Path) -> None:
-    """For the tokens, which must open and be revoked on a full disk too. Blocks."""
+    """Free part of the reserve, so that tokens can be read and revoked on a full disk. Blocks."""
     if is_full(folder):
         with suppress(OSError):
             os.truncate(folder / NAME, max(0, (folder / NAME).stat().st_size - _TO_START_BYTES))
@@ -48,7 +48,7 @@ class Reserve:
 
     @property
     def disk_is_full(self) -> bool:
-        """Free space counts only once the reserve has what it lacks."""
+        """Space that the reserve still needs in order to refill does not count as free."""
         with suppress(OSError):
             return free_bytes(self._folder) - self._lacking() < _LEAST_FREE_BYTES
         return False
@@ -69,7 +69,7 @@ class Reserve:
             self._fill(_TO_START_BYTES)
 
     def close(self) -> None:
-        """It stays only where the next start might need it."""
+        """Delete the reserve if the disk has plenty of room, since the next start can remake it."""
         with suppress(OSError):
             if free_bytes(self._folder) > _PLENTY_BYTES:
                 self._path.unlink()

@@ -38,7 +38,7 @@ def permitted(address: Address, named: Iterable[Network]) -> bool:
 
 
 async def checked(host: str, named: Sequence[Network], resolve: Resolver) -> list[Address]:
-    """The addresses of a host that a rule names. The caller connects to these, and to no name."""
+    """Resolve and check a rule's host. Connect to these addresses, and never look it up again."""
     try:
         return [ip_address(host)]
     except ValueError:

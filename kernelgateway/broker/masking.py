@@ -1,4 +1,4 @@
-"""Takes credentials out of what a server sends back, in the spellings that an echo has."""
+"""Masks credentials that a server echoes, also where it has escaped or encoded them."""
 
 import base64
 import html
@@ -62,7 +62,10 @@ def _spellings(character: str) -> bytes:
 
 
 def _in_base64(secret: bytes) -> Iterator[bytes]:
-    """The characters that the secret alone decides, at each offset that it can have."""
+    """The secret in base64, for each of the three offsets that it can have in longer data.
+
+    The characters at both ends also depend on its neighbours, so they are left out.
+    """
     for offset in range(3):
         first, last = (offset * 8 + 5) // 6, (offset + len(secret)) * 8 // 6
         encodings = (base64.b64encode, base64.urlsafe_b64encode)

@@ -59,7 +59,8 @@ class Function:
             if inspect.isawaitable(value):
                 value = await value
         except (Exception, SystemExit) as error:
-            # Other messages may tell of the gateway's insides, or hold a secret that is not known.
+            # Only a ValueError's message is shown. Others may reveal internals or an unmasked
+            # secret.
             if type(error) is ValueError:
                 raise CallError(f"The tool refused: {error}") from None
             _log.warning("The tool %s raised %s", self._entry_point, type(error).__name__)

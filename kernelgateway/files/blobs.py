@@ -92,7 +92,7 @@ class Blobs:
         return b"".join([chunk async for chunk in self.chunks(sha256, what)])
 
     async def chunks(self, sha256: str, what: str = "a file") -> AsyncIterator[bytes]:
-        """The last chunk comes only if the hash holds, so a damaged file is never read whole."""
+        """The last chunk comes only if the hash is right, so a damaged file is never read whole."""
         blocks = self.blocks(sha256, what)
         while chunk := await _on_disk(next, blocks, b""):
             yield chunk
@@ -100,7 +100,7 @@ class Blobs:
                 return
 
     def blocks(self, sha256: str, what: str = "a file") -> Iterator[bytes]:
-        """`chunks` for a thread. It keeps no descriptor, so a reader that leaves leaks nothing."""
+        """As `chunks`, but blocking. It reopens the file each time, so it needs no closing."""
         path, found, offset, last = self.path(sha256), hashlib.sha256(), 0, False
         while not last:
             try:
@@ -126,7 +126,7 @@ class Blobs:
             _sync(self.path(sha256).parent)
 
     def _adopt(self, source: Path, sha256: str) -> None:
-        """Good bytes take the place of a damaged file."""
+        """Move `source` into the store, unless a whole copy is there. This repairs damage."""
         if self.locate(sha256):
             return
         target = self.path(sha256)

@@ -135,7 +135,7 @@ def _is_json(text: str) -> bool:
     return True
 
 
-class _Rationed(io.FileIO):
+class _BoundedReads(io.FileIO):
     """zipfile reads a whole directory at once, however large the archive says that it is."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -146,7 +146,7 @@ class _Rationed(io.FileIO):
 
 def _zip_type(path: Path) -> str:
     try:
-        with _Rationed(path) as file, zipfile.ZipFile(file) as archive:
+        with _BoundedReads(path) as file, zipfile.ZipFile(file) as archive:
             return _package_type(archive)
     except Exception:  # zipfile and zlib fail in many ways on damaged bytes
         return UNKNOWN

@@ -1,4 +1,4 @@
-"""Whether an input fits beside the others. The gateway enforces this, and clients look ahead."""
+"""Whether an input fits beside the others. The gateway enforces it; clients check it early."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

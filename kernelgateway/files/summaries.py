@@ -62,7 +62,9 @@ def checked(raw: bytes) -> Summary | None:
             return None
         if isinstance(value, dict) and isinstance(value.get("error"), str):
             message = spell_out_surrogates(value["error"])
-            return {"error": message[:_MAX_ERROR] + "…" * (len(message) > _MAX_ERROR)}
+            if len(message) > _MAX_ERROR:
+                message = message[:_MAX_ERROR] + "…"
+            return {"error": message}
         # From the bytes again: pydantic's parser refuses the lone surrogates that json lets in.
         return _Summary.model_validate_json(raw).model_dump(exclude_unset=True)
     except ValidationError as error:
@@ -135,7 +137,7 @@ def _parsed(summary: Summary | None) -> _Summary | None:
 
 
 def _safe(text: str, limit: int = 200) -> str:
-    """Fit for a terminal."""
+    """The text, shortened and safe to print in a terminal."""
     return excerpt(text, limit)
 
 
@@ -211,7 +213,7 @@ def _column_changes(before: _Column, after: _Column) -> list[str]:
         if (before.unparseable, before.examples) != (after.unparseable, after.examples):
             found.append(
                 f"{column} has {after.unparseable} unparseable "
-                f"value{'s' * (after.unparseable != 1)}, and had {before.unparseable}"
+                f"{'value' if after.unparseable == 1 else 'values'}, and had {before.unparseable}"
                 + (f": {examples}." if examples else ".")
             )
     return found

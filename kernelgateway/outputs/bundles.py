@@ -102,7 +102,7 @@ class BundleFilter:
         limit, size = int(self._limits.value_bytes), size_of(value)
         precut = claimed if type(claimed) is int and 0 < claimed <= LARGEST_SIZE else 0
         if precut:
-            # The kernel's cut, in the middle, may have split a secret: ours must cover it.
+            # The kernel cut out the middle, which may have split a secret. So cut a wider part.
             limit = min(limit, max(256, len(value) - 2 * self._redactor.margin))
             size = max(size, precut)
         text, cut = fit(value, limit, self._redactor, size)

@@ -271,7 +271,7 @@ class Collector:
         return table
 
     def _closing_notices(self) -> list[Notice]:
-        """These are few, and stand outside the cap on notices."""
+        """Notices for what was cut or masked. They are few, so the cap on notices skips them."""
         notices = [
             Notice(code=f"{name}_truncated", message=truncation(name, stream.size, stream.limit))
             for name, stream in self._streams.items()

@@ -46,7 +46,7 @@ class Displays:
         self._first_bytes = self._most_bytes // 2
 
     def add(self, display: Display) -> bool:
-        """Says whether there is room for it."""
+        """Keep the display, dropping others to make room. False if it cannot fit."""
         self.offered += 1
         size = display.bundle.size
         self._first_bytes -= size

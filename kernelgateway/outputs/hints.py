@@ -17,7 +17,8 @@ _NO_ROUTE = (
 _WHERE_TO_SAVE = "Save files for the user under /outputs, and make a folder there with os.makedirs."
 _NO_VIDEO = "No program here encodes video. Save a GIF: `save('name.gif', writer='pillow')`."
 _NO_LATEX = "There is no LaTeX here. Set plt.rcParams['text.usetex'] = False: $...$ still works."
-# What the sandbox's filter refuses has only errno 1 to show, so the last frame must tell.
+# Every call that the sandbox's filter refuses fails with errno 1. Only the traceback's last frame
+# shows which kind of call it was.
 _FILTERED = [
     (re.compile("socket"), _NO_ROUTE),
     (

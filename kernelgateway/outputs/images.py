@@ -58,7 +58,8 @@ def _jpeg_size(data: bytes) -> tuple[int, int]:
         lead, marker, length = struct.unpack_from(">BBH", data, at)
         if lead == 0xFF and marker == 0xDA and len(frames) == 1:
             return frames[0]
-        # A decoder reads no length after the markers left out here, so it would see other frames.
+        # These markers have no length field. A decoder would go on from another place than this
+        # loop does, and could find another frame, so the picture is refused.
         if lead != 0xFF or marker < 0xC0 or 0xD0 <= marker <= 0xDA:
             break
         if marker in _JPEG_FRAMES:

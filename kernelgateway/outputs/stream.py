@@ -1,8 +1,8 @@
 """One of a cell's two text streams, from raw bytes to capped text.
 
-Text is *settled* once its line has ended and no redraw can change it. Only the first and last
-stretch of settled text are kept, each longer than what can be shown, and not yet redacted: the
-result is worked out from them at the end, so it does not depend on how the bytes were chunked.
+Text is *settled* once its line has ended and no redraw can change it. Only the first and the last
+stretch of settled text are kept. Each is longer than what can be shown, and is not yet redacted.
+The result is made from them at the end, so it does not depend on how the bytes were chunked.
 Offsets count settled characters from the start of the stream.
 """
 
@@ -136,7 +136,7 @@ class Stream:
         return live
 
     def _release(self, lines: str) -> str:
-        """Whole lines of the head go out at once. The first that does not fit ends that."""
+        """The lines to stream now. Streaming stops for good at the first that does not fit."""
         # A clear settles an unfinished line, and a secret may have begun there.
         begun = self._front[self._front.rfind("\n") + 1 :]
         room = max(0, min(self._live_bytes, self.limit - self._settled))
@@ -194,7 +194,7 @@ class Stream:
 
 
 def _outside(spans: list[Span], edge: int) -> int:
-    """A secret with another output in its middle still gets one mask."""
+    """Move an edge that lies inside a secret to that secret's end, so it gets one mask."""
     before = bisect_left(spans, (edge, 0))
     return max(edge, spans[before - 1][1]) if before else edge
 

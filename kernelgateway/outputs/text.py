@@ -17,7 +17,7 @@ _SNAP_BYTES = 200
 
 
 def clean_text(text: str, limit: int) -> str:
-    """Inert, valid text of at most `limit` bytes of UTF-8. A cut keeps both ends, and shows."""
+    """Inert, valid text of at most `limit` bytes of UTF-8. A cut keeps both ends, and is marked."""
     return fit(text, limit, None)[0]
 
 
@@ -76,7 +76,7 @@ def cut_marker(true_size: int) -> str:
 
 
 def head_of(text: str, size: int) -> str:
-    """Ends with a whole line where one is near, because half of a number reads as a number."""
+    """The first `size` bytes, cut at a line's end if one is near: half a number misleads."""
     data = text.encode()
     if len(data) <= size:
         return text

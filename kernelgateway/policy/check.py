@@ -36,7 +36,7 @@ class Verdict:
 
 
 def check(code: str, profile: Profile, image: Image) -> Verdict:
-    """Takes as long as the code makes it. On an event loop, use `cell.check_cell`."""
+    """Blocks, with no bound on its time. On an event loop, use `cell.check_cell`."""
     try:
         return check_within(math.inf, code, profile, image)
     except (TooComplex, MemoryError, RecursionError):
@@ -44,7 +44,7 @@ def check(code: str, profile: Profile, image: Image) -> Verdict:
 
 
 def check_within(budget: float, code: str, profile: Profile, image: Image) -> Verdict:
-    """Raises `TooComplex` rather than go beyond the budget, which is a `Reader`'s."""
+    """Raises `TooComplex` rather than exceed the budget. See `Reader` for its unit."""
     version = re.search(r"3\.(\d+)", image.python)
     minor = int(version[1]) if version else sys.version_info.minor
     reader = Reader(min(minor, sys.version_info.minor), budget)
