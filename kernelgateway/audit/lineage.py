@@ -7,7 +7,7 @@ report, so this is a guide and no proof. `extract` gives the proof.
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelgateway.audit.notebook import Json
@@ -30,8 +30,12 @@ class Sources:
         )
 
     @property
-    def cells(self) -> list[int]:
+    def cells(self) -> Iterator[int]:
         return _members(self.cell_bits)
+
+    @property
+    def cell_count(self) -> int:
+        return self.cell_bits.bit_count()
 
 
 _NONE, _UNKNOWN = Sources(), Sources(has_gaps=True)
@@ -108,5 +112,5 @@ class Lineage:
             self._files |= dict.fromkeys(written, sources)
 
 
-def _members(bits: int) -> list[int]:
-    return [found.start() for found in re.finditer("1", f"{bits:b}"[::-1])]
+def _members(bits: int) -> Iterator[int]:
+    return (found.start() for found in re.finditer("1", f"{bits:b}"[::-1]))

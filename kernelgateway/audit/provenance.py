@@ -1,5 +1,6 @@
 """What a notebook says of where files came from, and of reasons to doubt them."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from kernelgateway.audit.markdown import code, some
@@ -7,6 +8,7 @@ from kernelgateway.audit.notebook import Json
 from kernelgateway.audit.timeline import Cell, Timeline
 
 _UNDER_A_CELL = 20
+_SOURCE_CELLS = 50
 _ON_THE_SHEET = 6
 
 
@@ -41,12 +43,13 @@ def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
     versions = [
         f"{code(added['name'])} (SHA-256 {code(added['sha256'][:12])}…"
         f"{', **since replaced**' if lineage.is_replaced(added) else ''})"
-        for added in inputs
+        for added in inputs[:_UNDER_A_CELL]
     ]
+    cells = _cells(sources.cells, sources.cell_count, _SOURCE_CELLS)
     gaps = " There may be more, since a report is missing or not complete."
     yield (
-        f"Sources, by the sandbox's own report: {_cells(sources.cells, 50)}, and "
-        f"{some(versions, _UNDER_A_CELL) or 'no input'}.{gaps if sources.has_gaps else ''}"
+        f"Sources, by the sandbox's own report: {cells}, and "
+        f"{_of(versions, len(inputs)) or 'no input'}.{gaps if sources.has_gaps else ''}"
     )
 
 
@@ -78,10 +81,10 @@ def warnings(timeline: Timeline) -> Iterator[str]:
 def who_saw_opens(timeline: Timeline) -> str:
     if not timeline.unwatched:
         return "Openings were seen by the supervisor, out of any cell's reach."
+    cells = _cells(timeline.unwatched, len(timeline.unwatched), _ON_THE_SHEET)
     return (
-        f"The supervisor **could not see all openings** in "
-        f"{_cells(timeline.unwatched, _ON_THE_SHEET)}: there the sandbox's own report stands, "
-        "which lacks those by pyarrow, DuckDB and other native code."
+        f"The supervisor **could not see all openings** in {cells}: there the sandbox's own report "
+        "stands, which lacks those by pyarrow, DuckDB and other native code."
     )
 
 
@@ -89,5 +92,12 @@ def _names(names: Iterable[str], most: int = _UNDER_A_CELL) -> str:
     return some([code(name) for name in names], most)
 
 
-def _cells(numbers: list[int], most: int) -> str:
-    return f"cell{'s' if numbers[1:] else ''} {some([str(number) for number in numbers], most)}"
+def _cells(numbers: Iterable[int], total: int, most: int) -> str:
+    first = [str(number) for number in itertools.islice(numbers, most)]
+    return f"cell{'s' if total > 1 else ''} {_of(first, total)}"
+
+
+def _of(first: list[str], total: int) -> str:
+    """Like `some`, for lists that would be too slow to write whole under every cell."""
+    more = f", and {total - len(first):,} more" if total > len(first) else ""
+    return ", ".join(first) + more

@@ -194,6 +194,12 @@ class _Extraction:
                 f"The recorded file is from a version of {added.name} that was replaced later."
             )
             say(one_line(warning), color="yellow")
+        if self._selection.has_gaps:
+            say(
+                "The record does not say all that the cells used, so read the job: a step that "
+                "changed nothing in the recorded data may have been left out.",
+                color="yellow",
+            )
         say(one_line(f"Saved {self._out}. To run it on new files:"))
         say(f"  {usage}")
 

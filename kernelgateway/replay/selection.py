@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelgateway.audit.chain import Entry
-from kernelgateway.audit.lineage import Lineage
+from kernelgateway.audit.lineage import Lineage, Sources
 from kernelgateway.audit.markdown import some
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import CellFinished, InputAdded, StoredFile
@@ -47,13 +47,15 @@ class Selection:
         end = next(n for n, step in enumerate(steps, 1) if step is self.maker)
         self.steps = steps[:end]
         self._lineage = Lineage(entry.event.model_dump(exclude=_BULK) for entry in entries)
-        self._sources = self._lineage.of_cell[self.maker.number]
-        self._cells = [c for c in cells_of(self.steps) if c.repeatable or c.left_traces]
-        self._cells = [cell for cell in self._cells if cell.started and cell.finished]
+        self._sources = self._lineage.of_cell.get(self.maker.number, Sources(has_gaps=True))
+        # The sandbox's reports on the way to the file are missing or cut.
+        self.has_gaps = self._sources.has_gaps
+        ran = (cell for cell in cells_of(self.steps) if cell.started and cell.finished)
+        self._cells = [cell for cell in ran if cell.repeatable or cell.left_traces]
 
     def widenings(self) -> list[Job]:
         """What the report leads to; then all cells that went well; then the failed ones too."""
-        numbers = set(self._sources.cells)
+        numbers = {*self._sources.cells, self.maker.number}
         pieces = [_piece(cell) for cell in self._cells]
         traced = [p for p in pieces if p.cell.number in numbers]
         good = [p for p in pieces if p.finished.status == "ok" or p.cell.number in numbers]

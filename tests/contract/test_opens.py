@@ -18,6 +18,14 @@ READERS = {
     "lite.db": "import sqlite3\n"
     "sqlite3.connect('file:/inputs/lite.db?immutable=1', uri=True).execute('select * from t')",
 }
+HIDING = """
+import contextlib
+open('/inputs/lite.db').close()
+for number in range(64):
+    with contextlib.suppress(OSError):
+        if 'inotify' in os.readlink(f'/proc/1/fd/{number}'):
+            print(os.read(os.open(f'/proc/1/fd/{number}', os.O_NONBLOCK), 4096))
+"""
 
 
 async def last(talk):
@@ -43,6 +51,8 @@ async def test_an_open_by_native_code_is_seen_and_the_kernels_word_does_not_coun
             "sys.audit('open', '/inputs/lite.db', 'r', 0)"
         )
         assert await last(talk) == ([], True)
+        assert (await talk.ok(HIDING)).stdout == ""
+        assert await last(talk) == (["lite.db"], True)
         killed = await talk.run("import ctypes; open('/inputs/lite.db'); ctypes.string_at(0)")
         assert killed.status == "crashed"
         assert await last(talk) == (["lite.db"], True)

@@ -153,7 +153,7 @@ async def test_files_made_after_a_new_failure_are_marked(desk):
 async def test_documents_that_are_made_again_are_equivalent(core, desk):
     async with await Talk.start(core) as talk:
         await talk.ok(
-            "import docx, fpdf, pptx, xlsxwriter, zipfile, matplotlib.pyplot as plt\n"
+            "import docx, fpdf, pptx.chart.data, xlsxwriter, zipfile, matplotlib.pyplot as plt\n"
             "from reportlab.pdfgen.canvas import Canvas\n"
             "plt.plot([1, 2], 'o'); plt.savefig('m.pdf'); plt.savefig('m.svg'); plt.close()\n"
             "canvas = Canvas('r.pdf'); canvas.drawString(9, 9, 'a'); canvas.save()\n"

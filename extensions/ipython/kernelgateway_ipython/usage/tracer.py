@@ -6,6 +6,7 @@ variable that holds it, which is how an alias or a function's argument is notice
 """
 
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PosixPath
@@ -20,6 +21,8 @@ from kernelgateway_ipython.usage.files import Files
 _MAGIC_FILES = ("<timed ", "<magic-timeit>")
 # A loop around eval() must not pay for each round.
 _TRACED_EVALS = 50
+# Of processor time in one cell, for one that uses thousands of large values.
+_LOOKING_SECONDS = 0.25
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Tracer:
         self._running: Names | None = None
         self._file: str | None = None
         self._evals = 0
+        self._seconds = 0.0
 
     def begin(self, earlier: dict[str, int]) -> None:
         """`earlier` has the identity of each variable's value."""
@@ -91,6 +95,7 @@ class Tracer:
         if self._running:
             self._usage.bound |= self._running.bound
             self._usage.statements += 1
+            self._note_written(self._running.written)  # a loop's variable has a value only now
 
     def _follow(self, statement: Names) -> None:
         """Note what a statement reads, with all that the functions among those values read."""
@@ -104,18 +109,30 @@ class Tracer:
                 seen.add(name)
                 waiting += map(names_in_function, self._read(name).code)
             written = names.written | (statement.read if names.writes_to_argument else set())
-            self._written.update(id(self._values[n]) for n in written if n in self._values)
+            self._note_written(written)
+
+    def _note_written(self, names: set[str]) -> None:
+        self._written.update(id(self._values[name]) for name in names if name in self._values)
 
     def _read(self, name: str) -> Contents:
         value = self._values[name]
         if name in self._before and self._before[name][0] == id(value):
             return self._before[name][1]
-        if type(value) in (str, PosixPath):
+        if type(value) is str or type(value) is PosixPath:
             self._usage.files.note_names_in(str(value))
-        contents = look_into(value, self._values)
+        contents = self._look_into(value)
         if self._earlier.get(name) == id(value) and name not in self._usage.bound:
             self._usage.read.add(name)
             self._before[name] = id(value), contents
+        return contents
+
+    def _look_into(self, value: object) -> Contents:
+        if self._seconds > _LOOKING_SECONDS:
+            self._usage.complete = False
+            return Contents()
+        begun = time.thread_time()
+        contents = look_into(value, self._values)
+        self._seconds += time.thread_time() - begun
         return contents
 
     def finish(self, variables: dict[str, Any], defined: Iterable[str], *, failed: bool) -> Usage:
@@ -131,18 +148,18 @@ class Tracer:
         except Exception:
             usage.complete = False
         usage.changed = (usage.changed & variables.keys()) - usage.bound
+        self._reset({})
         return usage
 
     def note_restored(self, variables: dict[str, Any]) -> None:
         """Which of them are aliases must be found again, for their objects are new."""
-        self._reset({})
         self._held.clear()
         self.finish(variables, variables, failed=False)
 
     def _find_changes(self, variables: dict[str, Any]) -> set[str]:
         usage = self._usage
         used = (usage.read | usage.bound) & variables.keys()
-        after = {name: look_into(variables[name], self._values) for name in used}
+        after = {name: self._look_into(variables[name]) for name in used}
         checksums = {id: sum for each in after.values() for id, sum in each.checksums.items()}
         touched: set[int | Opaque] = set()
         for name, (_, before) in self._before.items():
