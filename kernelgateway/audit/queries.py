@@ -223,9 +223,18 @@ def about_variables(database: Connection, conversation: str) -> tuple[list[Event
         if canonical.loads(body)["event"]["sha256"]:
             first = seq
             break
+    # Cells are numbered as they are submitted, and one that waited for approval may have been
+    # submitted before the save.
+    [(submitted,)] = database.execute(
+        "SELECT min(seq) FROM events INDEXED BY events_by_cell WHERE conversation = ?1 AND cell IN"
+        " (SELECT cell FROM events INDEXED BY events_by_type"
+        "  WHERE conversation = ?1 AND type = 'cell_started' AND seq >= ?2)",
+        (conversation, first),
+    )
     found = {}
     for kind, bulk in _ABOUT_VARIABLES.items():
-        for seq, body in database.execute(f"{query} AND seq >= ?", (conversation, kind, first)):
+        since = min(first, submitted or first) if kind == "cell_submitted" else first
+        for seq, body in database.execute(f"{query} AND seq >= ?", (conversation, kind, since)):
             link = _link(body, canonical.loads(body))
             found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
     return [found[seq] for seq in sorted(found)], cells
