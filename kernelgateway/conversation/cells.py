@@ -12,6 +12,7 @@ from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.variables import Outcome
 from kernelgateway.conversation.workspace import Listener
 from kernelgateway.errors import Conflict, NotFound, Refusal, Unavailable
 from kernelgateway.events import ApprovalDecided, CellFinished, Event
@@ -107,7 +108,7 @@ class Cells:
                 await asyncio.wait_for(changed.wait(), min(left, cell.seconds_to_decide))
         if cell.requested is None:
             raise Conflict("cell_running", "The cell has not finished yet.")
-        return result_of(self._fill_text(cell, approvals.pending(cell)))
+        return result_of(await self._fill_text_from_record(cell, approvals.pending(cell)))
 
     def wake_waiters(self) -> None:
         self._changed.set()
@@ -193,12 +194,20 @@ class Cells:
         await self._finish(cell, approvals.refused(decided), decided)
 
     async def _finish(self, cell: CellState, finished: CellFinished, *before: Event) -> None:
-        await self._journal.advance(cell, *before, self._fill_text(cell, finished))
+        finished = await self._fill_text_from_record(cell, finished)
+        await self._journal.advance(cell, *before, finished)
         self.wake_waiters()
 
-    def _fill_text(self, cell: CellState, finished: CellFinished) -> CellFinished:
+    async def _fill_text_from_record(self, cell: CellState, finished: CellFinished) -> CellFinished:
+        """While the cell waited, the conversation may have slept, or its gateway been killed."""
+        outcome = await self._runner.variables.outcome_without_turn() if self._runner else None
+        return self._fill_text(cell, finished, outcome)
+
+    def _fill_text(
+        self, cell: CellState, finished: CellFinished, outcome: Outcome | None = None
+    ) -> CellFinished:
         if self._runner:
-            return self._runner.fill_text(cell, finished)
+            return self._runner.fill_text(cell, finished, outcome)
         add_text(finished, inputs=(), packages={}, started=False)
         return finished
 

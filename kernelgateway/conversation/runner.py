@@ -10,7 +10,7 @@ from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.input_notices import InputChanges, large_table
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables import Interrupted, Variables
+from kernelgateway.conversation.variables import Interrupted, Outcome, Variables
 from kernelgateway.conversation.workspace import Listener, Workspace
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
@@ -57,7 +57,11 @@ class Runner:
             finished = finished or await self._run(cell, listener)
         except Exception as error:
             finished = self._failed(cell, error)
-        await self.variables.after(cell, finished)
+        try:
+            await self.variables.after(cell, finished)
+        except Exception:  # the cell must still get its result, and the next one tries again
+            facts = {"conversation": self._conversation}
+            log.exception("The variables could not be brought back", extra=facts)
         if cell.phase is Phase.waiting:
             return self.fill_text(cell, finished)
         finished = await self._record_result(cell, finished)
@@ -70,10 +74,12 @@ class Runner:
             log.info("Cell finished", extra=facts)
         return finished
 
-    def fill_text(self, cell: CellState, finished: CellFinished) -> CellFinished:
+    def fill_text(
+        self, cell: CellState, finished: CellFinished, outcome: Outcome | None = None
+    ) -> CellFinished:
         """Add what became of the variables, and the text for a model."""
         started = cell.started is not None
-        finished.variables, notices = self.variables.outcome(cell_started=started)
+        finished.variables, notices = outcome or self.variables.outcome(cell_started=started)
         finished.notices = [*notices, *finished.notices]
         add_text(finished, inputs=self.workspace.inputs, packages=self._packages, started=started)
         return finished

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelgateway import events
-from kernelgateway.statuses import ALL_LOST
+from kernelgateway.statuses import ALL_LOST, NOT_YET_RESTORED
 
 # A cell's report is bounded, but not the number of cells.
 _MAX_NAMES = 5000
@@ -33,7 +33,7 @@ class VariableHistory:
 
     @classmethod
     def of(cls, recorded: Sequence[events.Event], cells: int) -> "VariableHistory":
-        """`recorded` begins with the last save, if any. The conversation has `cells` in all."""
+        """`recorded` is as `Record.about_variables` gives it, and so is the count of `cells`."""
         history = cls()
         number = cells - sum(isinstance(event, events.CellSubmitted) for event in recorded)
         for event in recorded:
@@ -77,15 +77,15 @@ class VariableHistory:
             case events.CellFinished() if event.cell == self._started:
                 # The result that a new gateway makes for a cell in flight has reached nobody.
                 if event.stopped != "gateway":
-                    # A cell that waited for approval may be from before the last save.
                     self._finish(event, self._numbers.get(event.cell, 0))
 
     def _finish(self, finished: events.CellFinished, number: int) -> None:
+        said = {notice.code for notice in finished.notices}
         if self._untold_new_kernel:
             self.names = {}
             # A kernel whose first cell was rolled back is as good as none.
             self.expected = finished.variables != "rolled_back"
-        elif self._untold_restore:
+        elif self._untold_restore and NOT_YET_RESTORED not in said:
             for name in self._untold_restore.missing:
                 if self.names.pop(name, None) is not None:
                     self.changed.add(name)
@@ -103,6 +103,6 @@ class VariableHistory:
                 self.changed.update(finished.defined, finished.undefined)
         elif finished.stopped and finished.variables == "lost" and not self.saved:
             # When the record fails, a result cannot list the names, and the next one does.
-            listed = not self.names or any(each.code == ALL_LOST for each in finished.notices)
+            listed = not self.names or ALL_LOST in said
             if listed:
                 self.expected, self.names = False, {}

@@ -25,6 +25,8 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished
 from kernelgateway.results import Notice
 
+Outcome = tuple[results.Variables, list[Notice]]
+
 _CANNOT_SET_ASIDE = (
     "Cells have made variables since, which cannot all be saved. A recovery that failed would lose"
     " them too."
@@ -101,7 +103,7 @@ class Variables:
     async def after(self, cell: CellState, finished: CellFinished) -> None:
         """Before a cell's result is made. If the cell took the kernel along, brings it back."""
         if finished.defined is not None:
-            self._saving = "due"
+            self._expected, self._saving = True, "due"
         missed = finished.error is not None and finished.error.name == "NameError"
         if missed and self._why_not_recovered and self._asks_for_recovery(cell):
             self._add([self._why_not_recovered])
@@ -111,11 +113,11 @@ class Variables:
             if cell.started and cell.started.seed is None:
                 # If the kernel died just before the cell, the workspace took it for a new one.
                 self._workspace.rolled_back = False
-                await self._fall_back()
+                await self._fall_back(finished)
             elif self._expected and not cell.started:
                 self._foresee(await self._history())
 
-    def outcome(self, *, cell_started: bool) -> tuple[results.Variables, list[Notice]]:
+    def outcome(self, *, cell_started: bool) -> Outcome:
         """What a result that is made now must say."""
         outcome = self._untold
         if cell_started and self._workspace.rolled_back:
@@ -125,11 +127,20 @@ class Variables:
             outcome = "lost"
         return outcome, list(self._notices)
 
+    async def outcome_without_turn(self) -> Outcome:
+        """For a cell that waits for an approver, or is refused. The next cell is told again."""
+        if self._expected and not self._present:
+            with contextlib.suppress(Unavailable):
+                history = await self._recorded_history()
+                if history.saved is None and history.expected:
+                    return "lost", variable_notices.all_lost(history.names)
+                if history.saved and (lost := _lost_by_restoring(history)):
+                    return "lost", lost
+        return self.outcome(cell_started=False)
+
     def mark_told(self) -> None:
         """The caller has got a result with the `outcome`."""
-        if self._present:
-            self._expected = True
-        else:
+        if not self._present:
             self._saving = "done"
         self._untold, self._notices = "kept", []
 
@@ -174,6 +185,9 @@ class Variables:
 
     async def _history(self) -> VariableHistory:
         await self._journal.write()
+        return await self._recorded_history()
+
+    async def _recorded_history(self) -> VariableHistory:
         history = await _read(self._services.record, self._conversation)
         if not self._profile.save_variables:
             history.saved = None
@@ -199,14 +213,16 @@ class Variables:
             cause = f"The saved state could not be loaded. {restored.detail}"
         self._tell_of_loss(history, cause)
 
-    async def _fall_back(self) -> None:
-        """For a cell that killed its kernel and was not rolled back."""
+    async def _fall_back(self, finished: CellFinished) -> None:
+        """For a cell whose kernel is gone, and that was not rolled back."""
         history = await self._history()
         if history.saved is None:
+            history.names |= dict.fromkeys(finished.defined or (), 0)
             self._tell_of_loss(history)
             return
         self._tell("lost", [variable_notices.not_yet_restored()])
-        if not self._services.stopping:
+        # If the cell ran to its end, a restore must wait until its work and files are recorded.
+        if finished.defined is None and not self._services.stopping:
             self._workspace.interrupted = False  # that was meant for the cell
             with contextlib.suppress(Interrupted):
                 await self._workspace.prepare()
@@ -241,7 +257,6 @@ class Variables:
                     self._add([self._why_not_recovered])
             return
 
-        untold = self._untold
         finished, notices = await attempt.run(plan)
         if finished.recovered:
             self._expected, self._saving = True, "due"
@@ -254,8 +269,6 @@ class Variables:
         self._may_recover, self._why_not_recovered = False, notices[0]
         if not self._present:
             self._untold = "lost"
-        elif untold == "kept" and self._untold == "restored":
-            self._untold = "kept"  # they were only set aside
 
     def _asks_for_recovery(self, cell: CellState) -> bool:
         asked = cell.submitted.recover
@@ -277,9 +290,7 @@ class Variables:
         self._notices[:0] = [notice for notice in notices if notice not in self._notices]
 
 
-async def after_a_killed_gateway(
-    record: Record, conversation: str
-) -> tuple[results.Variables, list[Notice]]:
+async def after_a_killed_gateway(record: Record, conversation: str) -> Outcome:
     """For a cell that was in flight: no sandbox outlives its gateway."""
     history = await _read(record, conversation)
     if history.saved:

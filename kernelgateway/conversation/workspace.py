@@ -237,7 +237,8 @@ class Workspace:
             output.notice("threads_paused", message)
         collected = output.finish()
         status, error = self._status(ending, request, seconds, collected.error)
-        stayed = self.has_used_kernel and not self.rolled_back
+        # A cell that ran to its end counts, also if its kernel has died since.
+        stayed = not ending.stopped or (self.has_used_kernel and not self.rolled_back)
         return CellFinished(
             cell=cell,
             status=status,

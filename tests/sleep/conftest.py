@@ -12,6 +12,7 @@ PROFILES = {
     "off": {"save_variables": False, "limits": LIMITS},
     "small": {"limits": LIMITS | {"state_bytes": "1MiB", "memory_bytes": "256MiB"}},
     "hasty": {"limits": LIMITS | {"save_seconds": 3}},
+    "careful": {"limits": LIMITS, "policy": {"names": {"shutil": "approve"}}},
     "processes": {"allow_processes": True, "limits": {"quiet_seconds": 0.01}},
 }
 

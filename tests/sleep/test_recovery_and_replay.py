@@ -90,7 +90,8 @@ async def test_a_late_recovery_that_fails_costs_nothing(core):
         await talk.run(KILL)
         await talk.ok("rate = 2")
         result = await recovering(talk, "rate")
-        assert (result.value, result.variables, notices(result)) == ("2", "kept", ["not_recovered"])
+        assert (result.value, result.variables) == ("2", "restored")
+        assert notices(result) == ["not_recovered"]
 
 
 async def test_a_late_recovery_says_why_it_does_not_risk_the_present_variables(core):
