@@ -90,7 +90,7 @@ _ADVICE: dict[Status, str] = {
 
 
 def has_own_words(notices: Collection[str]) -> bool:
-    """Whether one of these codes says that `lost` does not mean all."""
+    """Whether one of these notices explains the loss, so "all are lost" must not be said."""
     return PARTLY_LOST in notices or NOT_YET_RESTORED in notices
 
 

@@ -22,7 +22,7 @@ _MAX_PARTS = 8
 
 class Names:
     def __init__(self, nodes: Iterable[ast.AST], prefixes: Container[Name]) -> None:
-        """Only aliases of `prefixes` are followed, which bounds the meanings of one name."""
+        """Only aliases of `prefixes` are followed, so one name cannot have endless meanings."""
         self._prefixes = prefixes
         self._imported: dict[str, set[Name]] = {}
         self._starred: set[Name] = set()

@@ -33,7 +33,7 @@ def main() -> None:
         import resource
 
         limits = {
-            # The soft limit comes first, so that SIGXCPU tells this end from a kill by the host.
+            # The soft limit sends SIGXCPU, which the gateway can tell from a SIGKILL by the host.
             "RLIMIT_CPU": (CPU_SECONDS, CPU_SECONDS + 1),
             "RLIMIT_AS": (MEMORY_BYTES, MEMORY_BYTES),
             "RLIMIT_CORE": (0, 0),

@@ -13,7 +13,7 @@ from kernelgateway.settings import Profile
 from kernelgateway_supervisor.limits import SandboxLimits
 
 _READY_SECONDS = 60
-# Far less, because a cell may have changed the code that answers in a paused copy.
+# A paused copy gets far less time, because a cell may have changed the code that it runs.
 _COPY_READY_SECONDS = 3
 # Room for a call's URL and headers, beside its body.
 _CALL_HEADER_BYTES = 256 << 10

@@ -41,7 +41,7 @@ class Pool:
         self._images: dict[str, Image] = {}
         self._live: set[SupervisorClient] = set()
         self._count = 0
-        # For each profile, or one whose pods cannot be scheduled would hold up the rest.
+        # Each profile has its own, so that one whose pods cannot be scheduled holds up no other.
         self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = asyncio.Event()
@@ -103,7 +103,7 @@ class Pool:
         return any(supervisor.is_running for supervisor in self._live)
 
     async def _make_room(self) -> None:
-        """Reserves a place under the cap. A conversation comes before a warm sandbox."""
+        """Reserves a place under the cap. If need be, it removes a warm sandbox."""
         while self._count >= self._settings.max_sandboxes:
             if spare := next((warm for warm in self._warm.values() if warm), None):
                 spare.pop().remove()

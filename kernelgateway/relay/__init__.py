@@ -1,1 +1,1 @@
-"""The gateway's end of the link. All that comes up it is hostile."""
+"""The gateway's end of the link. Everything that a sandbox sends is taken as hostile."""

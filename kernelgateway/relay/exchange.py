@@ -111,7 +111,7 @@ class Exchange:
         patience = COMMAND_SECONDS if ending.stopped in (None, "crash") else stop_seconds
         ending.paused = await supervisor.pause(left(patience))
         if ending.stopped in (None, "crash"):
-            # The last look at the meters, or a death just after the reply, still counts.
+            # A limit that the last measurement finds, or a death just after the reply, counts too.
             died = "crash" if supervisor.kernel is None else None
             ending.stopped = supervisor.limit or died or ending.paused.limit
         if ending.stopped == "crash":

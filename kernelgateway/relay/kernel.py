@@ -52,7 +52,7 @@ class Request:
 
 class Kernel:
     def __init__(self, link: Link, limits: SandboxLimits, unanswered: dict[str, Any]) -> None:
-        """`unanswered` is the reply to a broker call that no running cell is there for."""
+        """`unanswered` is the reply to a broker call that arrives while no cell runs."""
         self._link = link
         self._unanswered = unanswered
         self._session = Session(username="kernelgateway")
@@ -73,7 +73,7 @@ class Kernel:
         self._previous_id: str | None = None
         self._late: deque[tuple[str, object]] = deque(maxlen=2)
         self.seeded = False
-        # By its last reply, it has no thread that a fork would miss.
+        # Its last reply said that it has no thread that a fork would miss.
         self.can_be_copied = False
 
     async def connect(self) -> None:

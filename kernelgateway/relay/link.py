@@ -32,7 +32,7 @@ class Link:
         self.reading = asyncio.create_task(self._read())
 
     def send(self, channel: Channel, data: bytes, *, with_next: bool = False) -> None:
-        """Each write wakes the supervisor, so what is of no use alone can wait for the next."""
+        """`with_next` holds the data for the next send, since each write wakes the supervisor."""
         self._held += link.frames(channel, data)
         if not with_next:
             if not (self.closed or self._sandbox.writer.is_closing()):  # or uvloop would raise
@@ -51,7 +51,7 @@ class Link:
         self._changed.set()
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Wait for `condition`, the end of the link or the time. Tells whether it holds."""
+        """Wait for `condition`, the end of the link or the time. Gives the condition."""
         deadline = time.monotonic() + seconds
         while not (condition() or self.closed) and (left := deadline - time.monotonic()) > 0:
             self._changed.clear()

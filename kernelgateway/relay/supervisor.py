@@ -142,7 +142,7 @@ class SupervisorClient:
         return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
 
     def keep_copy(self) -> None:
-        """Have the kernel's paused copy made now, or else the next `resume` must wait for that.
+        """Ask for the kernel's paused copy now, so that the next `resume` need not wait for it.
 
         The kernel runs for a moment, so call this only when done with its files.
         """
@@ -170,7 +170,8 @@ class SupervisorClient:
         if not self.alive:
             kernel.close()
             raise SandboxLost
-        # Our greetings leave on a later turn of the loop, and so after the command.
+        # ZeroMQ's greetings are sent on a later turn of the loop, so the caller's command to start
+        # the kernel goes first.
         self.kernel, self._copy_asked = kernel, False
         kernel.listen()
         return kernel
@@ -329,7 +330,8 @@ class SupervisorClient:
             elif self.link.fault is None:
                 loss = await self.sandbox.loss()
                 if loss.status == "out_of_memory" and self._outlived_memory_kill:
-                    # A backend's evidence of a memory kill never resets.
+                    # A backend never resets its record of a memory kill, so this is the earlier
+                    # one.
                     loss = Loss("crashed", "the sandbox ended")
         finally:
             self._loss.set_result(loss)

@@ -43,7 +43,7 @@ class Comparison:
 def changed_stamped_files(
     recorded: CellFinished, again: CellFinished
 ) -> Iterator[tuple[StoredFile, StoredFile]]:
-    """The pairs that only their bytes can tell apart from a real change."""
+    """Changed files of a format that holds timestamps. Their bytes must be compared."""
     before = {file.name: file for file in recorded.files}
     for file in again.files:
         old = before.get(file.name)
@@ -83,7 +83,7 @@ def compare(
 
 
 def _is_new_failure(recorded: CellFinished, again: CellFinished) -> bool:
-    """A recorded error that comes again, if with other figures in its message, is not new."""
+    """A recorded error that comes again is not new, even if its message differs."""
     if again.status == "ok":
         return False
     old, new = ((side.status, side.error and side.error.name) for side in (recorded, again))

@@ -10,18 +10,19 @@ from kernelgateway.replay.steps import KernelLost, RecordedCell, Recovery, Step
 @dataclass
 class Plan:
     cells: list[RecordedCell] = field(default_factory=list)
-    # Whether the cells come from both sides of a loss, or end with one that a restore left.
+    # Whether the conversation went on without some variables, among these cells or after them.
     across_loss: bool = False
     # Cells that were stopped after they may have changed variables, and cells that ended in an
-    # error while variables were missing. The latter would now do what they never did.
+    # error while variables were missing. If those ran again, they might now succeed.
     skipped: list[RecordedCell] = field(default_factory=list)
-    # Why there is nothing to do, if the caller may expect something.
+    # Why no cell can run again, if the caller may be expecting a recovery.
     refusal: str | None = None
 
 
 def plan(steps: Sequence[Step], *, has_kernel: bool) -> Plan:
-    """Without a kernel, the last one is rebuilt. With one, the last loss is made good."""
-    # The cells of the kernel before the present one, of the present one up to a loss, and after.
+    """Without a kernel, rebuild the last one. With a kernel, rebuild what was last lost."""
+    # `earlier` has the previous kernel's cells. `whole` has the present kernel's up to a loss of
+    # variables, and `after_loss` has the rest.
     earlier: list[RecordedCell] = []
     whole: list[RecordedCell] = []
     after_loss: list[RecordedCell] | None = None

@@ -54,7 +54,7 @@ class Selection:
         self._cells = [cell for cell in ran if cell.repeatable or cell.left_traces]
 
     def widenings(self) -> list[Job]:
-        """What the report leads to; then all cells that went well; then the failed ones too."""
+        """The jobs to try: the file's traced sources, then all good cells, then all cells."""
         numbers = {*self._sources.cells, self.maker.number}
         pieces = [_piece(cell) for cell in self._cells]
         traced = [p for p in pieces if p.cell.number in numbers]

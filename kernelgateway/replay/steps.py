@@ -1,4 +1,4 @@
-"""A record as the steps that would bring it about again, in the order in which they happened."""
+"""Turns a record into the steps that would repeat it, in the order in which they happened."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class RecordedCell:
 
     @property
     def repeatable(self) -> bool:
-        """It came to its own end, if only with an error."""
+        """Whether it ran to its end or raised an error, and so was not stopped or denied."""
         finished = self.finished
         return bool(finished and not finished.stopped and finished.status in ("ok", "error"))
 
@@ -61,7 +61,7 @@ class RecordedCell:
 
     @property
     def approved(self) -> bool:
-        """A cell that needs approval starts only with one, its own or its original's."""
+        """Whether it needed approval and got it. Without approval it would not have started."""
         return self.started and any(found.action == "approve" for found in self.submitted.findings)
 
     @property
@@ -85,7 +85,7 @@ class SavePoint:
 class KernelLost:
     """The conversation went on from a saved state that was older, or lacked something.
 
-    A restore that brought back all is no step: a replay's kernel just lives on.
+    A restore that lost nothing needs no step, since a replay's kernel can simply live on.
     """
 
 
@@ -103,7 +103,7 @@ Step = RecordedCell | InputAdded | KernelRestarted | SavePoint | KernelLost | Re
 
 
 def steps_of(entries: Iterable[Entry]) -> list[Step]:
-    """A cell stands where it ended, since one that waited for approval was overtaken."""
+    """Cells are in the order of their results, since approval can delay one behind others."""
     steps: list[Step] = []
     unfinished: dict[str, RecordedCell] = {}
     cells = kernel = recoverable = 0
@@ -134,7 +134,8 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                 failure = None if event.recovered else event.detail
                 steps.append(Recovery(again, recoverable, recovery.across_loss, failure))
                 if event.recovered:
-                    # That brought the earlier kernel back, which a replay has never lost.
+                    # The recovery rebuilt the earlier kernel, so later cells count as that
+                    # kernel's.
                     kernel, seed, latest = recoverable, None, None
             case events.CellSubmitted():
                 cells += 1
