@@ -46,7 +46,7 @@ def fork_kernel(
             socket.send_fds(to_supervisor, [b"."], listeners)
             to_supervisor.sendall(json.dumps(observe()).encode())
         for listener in listeners:
-            os.close(listener)  # or a cell could allow its own forks
+            os.close(listener)  # with it, a cell could allow its own forks
         preloaded.kernel.serve(inside, limits)
 
     pid = _fork(run)
@@ -74,7 +74,7 @@ def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
     readable, writable = os.pipe()
 
     def run() -> None:
-        # The scores are so far apart that the worker goes before a kernel of any size.
+        # With this score, a memory kill takes the worker and not the kernel, whatever their sizes.
         _confine({writable}, oom_score=1000)
         linux.load_filter(preloaded.filters.kernel)
         try:
@@ -92,10 +92,10 @@ def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
 
 
 def _fork(run: Callable[[], None]) -> int:
-    return os.fork() or _live_and_exit(run)
+    return os.fork() or _run_and_exit(run)
 
 
-def _live_and_exit(run: Callable[[], None]) -> NoReturn:
+def _run_and_exit(run: Callable[[], None]) -> NoReturn:
     try:
         run()
         os._exit(0)

@@ -1,4 +1,4 @@
-"""The sockets between the supervisor and a kernel, and the words that both must agree on."""
+"""The sockets between the supervisor and a kernel, and the messages that both know."""
 
 import os
 import socket
@@ -11,7 +11,7 @@ from kernelgateway_supervisor.link import Channel
 # the supervisor pauses it once it has relayed both.
 OK, IDLE = b'{"status":"ok"}', b'{"execution_state":"idle"}'
 
-# On a paused copy's line.
+# The messages on the socket between the supervisor and a paused copy, which is called its line.
 FORKED, READY, NOT_EXACT = b"forked", b"ready", b"not exact"
 
 # Why there is no paused copy to go back to.

@@ -53,7 +53,7 @@ class Meter:
         self._of_template = processes.anonymous(1) if self._limits.from_template else hidden_bytes
 
     def note_template_pages(self, kernel: int) -> None:
-        """While a kernel has no copy, all that it shares is the template's. That only shrinks."""
+        """Call it while there is no copy: all that the kernel shares is then the template's."""
         if self._limits.from_template:
             self._of_template = processes.dirty(kernel, "Shared") or self._of_template
 
@@ -97,9 +97,9 @@ class Meter:
         return "cpu_seconds" if spent else None
 
     def _charged(self, running: list[processes.Process], room: int) -> int:
-        """No more than the cgroup would charge these processes if there were no paused copy.
+        """A lower bound on what the cgroup would charge these processes without a paused copy.
 
-        The cgroup has room for the copy too, so it is this figure that holds a cell to its limit.
+        The cgroup's limit includes room for the copy, so this figure is what limits a cell.
         """
         if not running:
             return 0
@@ -132,7 +132,7 @@ class Meter:
 
 
 def _count(root: str, most: int) -> int:
-    """The names in a tree, the root's included, where the file system (gVisor's) counts none."""
+    """Count a tree's names, its root included. gVisor's file system does not count inodes."""
     count, pending = 1, [root]
     while pending and count < most:
         with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:

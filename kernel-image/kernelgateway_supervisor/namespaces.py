@@ -1,6 +1,7 @@
 """How the `local` backend isolates: first the template's view of the host, then each sandbox.
 
-Both are one straight sequence. A step that fails ends the process: nothing goes on with less.
+Both are one straight sequence. A step that fails ends the process, so that no sandbox runs with
+less isolation.
 """
 
 import os
@@ -100,7 +101,7 @@ def _give_up_root(uid: int) -> None:
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
     linux.unshare(linux.CLONE_NEWUSER)
-    linux.set_dumpable(True)  # since the change of user, /proc/self has been root's
+    linux.set_dumpable(True)  # the change of user made root the owner of /proc/self
     _map_user(uid, uid, uid)
     linux.keep_only_sys_admin_across_exec()
 

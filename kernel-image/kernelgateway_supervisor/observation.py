@@ -61,7 +61,7 @@ def _mounts() -> list[dict[str, Any]]:
 
 
 def _is_closed_file(path: str) -> bool:
-    """Kubernetes mounts files of the node, such as /etc/hosts, that only their modes protect."""
+    """Whether a mounted file is unwritable by its mode, as /etc/hosts is under Kubernetes."""
     try:
         status = os.stat(path)
     except OSError as error:

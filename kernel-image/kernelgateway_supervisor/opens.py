@@ -1,7 +1,8 @@
 """Sees which inputs are opened, by any library or process, from where no cell can interfere.
 
 Linux gives a user few inotify instances (often 128), and all sandboxes count as one user. So an
-instance is held only by a sandbox that has inputs, and only until its cells take a rest.
+instance is held only by a sandbox that has inputs, and is closed after `REST_SECONDS` without a
+request.
 """
 
 import contextlib
@@ -39,7 +40,7 @@ class Opens:
         self._has_new_inputs = True
 
     def begin(self) -> None:
-        """Before a request. Whatever was opened since the last one is not its doing."""
+        """Before a request. Opens from before it are forgotten."""
         self.collect()
         if not self._complete:
             self.rest()

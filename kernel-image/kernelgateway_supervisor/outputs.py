@@ -130,7 +130,10 @@ class Outputs:
             return hashlib.file_digest(file, "sha256").hexdigest() == known.sha256
 
     def _settle(self, name: str, mapped: set[int]) -> None:
-        """A write through mmap may leave no time stamp, but making the mapping moves the atime."""
+        """Reset the file's atime to 0, and note its stamp.
+
+        A write through mmap may not change the mtime. But making the mapping changes the atime.
+        """
         known = self._tree.files[name]
         inode, _, modified, _, _ = known.stamp
         os.utime(self._path(name), ns=(0, modified))

@@ -35,7 +35,8 @@ class PausedCopy:
         # Also set for a dead copy, which is a task until its parent has waited for it.
         self.pid: int | None = None
         self.obstacle: Obstacle = "no_copy"
-        # At least as much as the copy alone holds, and the kernel as it was at that estimate.
+        # An upper bound on the bytes that only the copy holds, and the kernel's figures at the time
+        # of that estimate.
         self._held = 0
         self._kernel_then: processes.Process | None = None
 
@@ -102,7 +103,8 @@ class PausedCopy:
         """Drops the copy if it is in the way of a cell that has `used` bytes of its limit.
 
         The copy alone holds each page that the kernel has since changed or freed. Counting those
-        takes milliseconds, so it waits until the kernel's page faults and frees could add up.
+        takes milliseconds. So it is done only once the kernel's page faults and frees add up to
+        more than the copy's room.
         """
         then, now = self._kernel_then, processes.read(kernel)
         if not (self._line and self.pid and then and now):

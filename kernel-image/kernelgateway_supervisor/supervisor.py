@@ -1,9 +1,9 @@
 """Pid 1: one thread that relays the link, obeys the gateway's commands and watches the kernel.
 
-Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied.
-Outside that span, the start of a new kernel and the fork of its paused copy, every other process is
-stopped. Nothing here waits without a limit for the kernel to read or write.
-When the link closes this process exits, and the sandbox with it.
+Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied. Other
+processes run only between those two, while a new kernel starts, and while it forks its paused copy.
+Nothing here waits without a limit for the kernel to read or write. When the link closes this
+process exits, and the sandbox with it.
 """
 
 import contextlib
@@ -28,7 +28,8 @@ from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
 
 _WATCH_SECONDS = 0.01
-# Most cells are over by then, and all that they put out crosses the link in one write.
+# How long to wait before relaying. Most cells are over by then, so all their output crosses the
+# link in one write.
 _QUICK_CELL_SECONDS = 0.003
 # The last ZeroMQ frames of a request that went well. Forging them only stops the kernel early.
 _ENDINGS = {
@@ -351,7 +352,9 @@ class _Supervisor:
         self._opens.collect()
         limit = self._meter.sample(self._kernel.pid if self._kernel else None)
         # The first limit is the one that is named, unless memory runs out after it.
-        if limit and limit != self._limit and (self._limit is None or limit == "memory_bytes"):
+        is_first = limit is not None and self._limit is None
+        overrules = limit == "memory_bytes" and self._limit != "memory_bytes"
+        if is_first or overrules:
             self._limit = limit
             self._emit("limit", limit=limit)
             self._empty_outbox()
@@ -399,7 +402,7 @@ class _Supervisor:
         processes.kill_all_but(spared)
         while dead := [process.pid for process in processes.others() if process.pid != spared]:
             for pid in dead:
-                with contextlib.suppress(ChildProcessError):  # its parent's turn comes first
+                with contextlib.suppress(ChildProcessError):  # its parent must be reaped first
                     os.waitpid(pid, 0)
         if spared is None:
             self._copy.reaped()

@@ -126,8 +126,8 @@ class Filters:
 
 
 def compile_filters() -> Filters:
-    # Or libseccomp would refuse to compile a filter that this kernel cannot load, as gVisor's
-    # cannot load `kernel_with_copy`.
+    # Without this, libseccomp refuses to compile a filter that the running kernel cannot load.
+    # gVisor's cannot load `kernel_with_copy`.
     pyseccomp.set_api(_API_WITH_LISTENERS)
     deny = pyseccomp.ERRNO(errno.EPERM)
     allowed: list[Rule] = [(name,) for names in _ALLOWED.values() for name in names.split()]

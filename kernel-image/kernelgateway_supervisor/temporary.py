@@ -31,7 +31,10 @@ class TemporaryFiles:
         self._entries: dict[str, _Entry] = {}
 
     def note(self) -> bool:
-        """False if the folder is too deep, or through sparse or linked files too large, to read."""
+        """Note what the folder holds. False if it is too deep or too large to read.
+
+        Sparse or linked files can make it far larger than its file system.
+        """
         with contextlib.suppress(OSError):
             return self._note()
         return False

@@ -78,7 +78,7 @@ def call_into(request: dict[str, Any], buffer: memoryview) -> int:
 
 
 def exclusive() -> threading.RLock:
-    """Hold this from sending a display until its receipt, or another thread may take that."""
+    """Hold this from sending a display until its receipt, so no other thread reads the receipt."""
     return _lock
 
 

@@ -42,7 +42,7 @@ def _adjust_glyph_warning(text_helpers: Any) -> None:
 
 
 def _adjust_reportlab(ttfonts: Any) -> None:
-    """It cannot read the CJK font. Boxes in its place would go unnoticed, and an error does not."""
+    """ReportLab cannot read our CJK font. An error is better than a stand-in that draws boxes."""
     _substitute(ttfonts, "TTFOpenFile", "fn", cjk=False)
 
 

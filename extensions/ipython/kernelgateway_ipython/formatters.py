@@ -51,8 +51,7 @@ class _Text(HTMLParser):
 class Formatter(DisplayFormatter):
     """`depth` tells the shell that an error comes from a formatter, not from the cell.
 
-    While `drawing` is set the error is the cell's all the same: a figure without its picture is
-    work that was not done.
+    While `drawing` is set, the error still fails the cell, because its figure was not drawn.
     """
 
     depth = 0

@@ -50,7 +50,7 @@ def adjust(pandas: Any, shell: Shell) -> None:
 
 
 def _room() -> int:
-    """A cell's tables share the cap, so that a later one is short and not cut."""
+    """A cell's tables share the cap, so a later one is shortened instead of being cut."""
     return machine.shown_bytes() - _FOOTER_BYTES - sum(_shown_sizes)
 
 
@@ -172,8 +172,8 @@ def _styled_text(styler: Any) -> str:
 
 
 def _choose_workbook_engines(pandas: Any) -> None:
-    # Left to choose, pandas writes with XlsxWriter, whose sheets lack the methods that such code
-    # goes on to call, and warns at each read that it will come to prefer calamine.
+    # By default pandas writes with XlsxWriter, but models go on to call openpyxl's methods on the
+    # sheets. And without a chosen reader, pandas warns at each read that its default will change.
     if importlib.util.find_spec("openpyxl"):
         pandas.options.io.excel.xlsx.writer = pandas.options.io.excel.xlsx.reader = "openpyxl"
     readers = pandas.ExcelFile._engines

@@ -1,4 +1,4 @@
-"""Adjusts a library when a cell first imports it, so that nobody else pays for the import."""
+"""Adjusts a library when a cell first imports it, so that it need not be imported beforehand."""
 
 import importlib.util
 import sys

@@ -193,7 +193,7 @@ def make_kernel() -> SandboxKernel:
 
 
 def _open_sockets(connections: Connections) -> tuple["zmq.Socket[bytes]", "zmq.Socket[bytes]"]:
-    """The one for requests, and the one for output."""
+    """The socket for requests, and the socket for output."""
     context = zmq.Context()
     context.max_sockets = 8
     requests, iopub = context.socket(zmq.ROUTER), context.socket(zmq.XPUB)
@@ -217,7 +217,7 @@ def _audit_hook(tracer: Tracer) -> Callable[[str, tuple[Any, ...]], None]:
 
 
 def _has_a_folder() -> bool:
-    """The working folder may be one that a stopped cell made."""
+    """False if the working folder is gone, as when a stopped cell made it and was undone."""
     try:
         return bool(os.getcwd())
     except OSError:

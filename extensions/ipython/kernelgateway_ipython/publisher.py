@@ -1,7 +1,7 @@
 """Sends outputs on iopub: each within the message cap, in order with what is printed.
 
-The gateway enforces every cap itself. Cutting here keeps the head and tail of what it would have
-to drop whole, and keeps a flood off the link.
+The gateway enforces every cap itself. It would drop an oversized message whole, so cutting here
+saves the head and the tail. It also keeps a flood off the link.
 """
 
 import os
@@ -89,7 +89,7 @@ class Publisher:
             self._skipped += 1
 
     def _send_in_order(self, msg_type: str, packed: bytes) -> None:
-        """Printed text travels by pipe, and would overtake a message that nobody waited for."""
+        """Wait for the gateway's receipt, since later text travels by pipe and could overtake."""
         with calls.exclusive():
             calls.await_receipt(self.send(msg_type, packed))
 

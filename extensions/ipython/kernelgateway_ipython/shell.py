@@ -136,7 +136,8 @@ class Shell(ZMQInteractiveShell):
         elif failure is not None and self.error is None:
             self.error = error_content(failure, cell_files)
         if failure is not None:
-            # They are in a cycle, and would hold their variables until some later collection.
+            # The frames are in a reference cycle, and would hold their variables until some later
+            # collection.
             traceback.clear_frames(failure.__traceback__)
         self.last_execution_result = None
         self.payload_manager.clear_payload()

@@ -22,7 +22,7 @@ def table_of(value: object, message_bytes: int) -> bytes | None:
         return None
     try:
         return _packed(value, min(_MOST_BYTES, message_bytes // 2))
-    except Exception:  # an object's own __str__ may fail, and the cell has not
+    except Exception:  # an object's own __str__ may fail, which must not fail the cell
         return None
 
 

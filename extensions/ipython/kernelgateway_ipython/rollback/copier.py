@@ -27,8 +27,8 @@ from kernelgateway_supervisor.connections import FORKED, NOT_EXACT, READY, Conne
 # The hooks of native libraries do run, which is how Arrow gets new thread pools.
 _fork = ctypes.PyDLL(None).fork
 _SIGNALS = {int(number) for number in signal.valid_signals()}
-# Should the cgroup fill up before the supervisor acts, Linux kills the copy unless the kernel has
-# outgrown it by this many thousandths of the limit.
+# If the cgroup fills up before the supervisor acts, this makes Linux kill the copy first. The unit
+# is a thousandth of the limit: a kernel that is larger than the copy by more is killed instead.
 _EXTRA_OOM_SCORE = 100
 
 
@@ -36,7 +36,7 @@ class Copier:
     """Serves one set of connections. It is made before ZeroMQ opens anything for them."""
 
     def __init__(self, connections: Connections, *, has_children: bool) -> None:
-        """`has_children` says that cells may start processes, and so may wait for all of them."""
+        """With `has_children`, cells may fork and call `os.wait`, which must not see the copy."""
         self._control = socket.socket(fileno=connections.control)
         self._has_children = has_children
         self._not_zeromq = open_descriptors() - {connections.shell, connections.iopub}
@@ -86,7 +86,7 @@ class Copier:
     def _be_the_copy(self, line: socket.socket) -> Connections:
         try:
             if self._has_children and _fork() != 0:
-                os._exit(0)  # leaves the copy to pid 1, where `os.wait` does not see it
+                os._exit(0)  # the copy becomes a child of pid 1
             # The `signal` module would make an enum of each number, which takes longer.
             mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
             self._control.close()

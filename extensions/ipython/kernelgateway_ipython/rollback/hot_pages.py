@@ -49,7 +49,8 @@ class HotPages:
                 entries = os.pread(pagemap.fileno(), (end - start) // _PAGE * 8, start // _PAGE * 8)
                 for run in _OWN_PAGES.finditer(entries[7::8]):
                     runs.append((start + run.start() * _PAGE, len(run[0]) * _PAGE))
-        if sum(size for _, size in runs) <= 2 * _SMALL_CELL_FAULTS * _PAGE:  # or there was no copy
+        # With more pages than this, the copy was gone, and every page looked like the kernel's own.
+        if sum(size for _, size in runs) <= 2 * _SMALL_CELL_FAULTS * _PAGE:
             self._runs = runs
 
     def copy(self) -> None:

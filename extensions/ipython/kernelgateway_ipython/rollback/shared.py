@@ -1,8 +1,8 @@
 """What a fork does not copy, and a later cell can therefore change under the paused copy.
 
 The copy notes all of it before it is paused. When it takes over, it puts back what it can, and
-refuses if anything else differs. Files that have a name are the supervisor's job. It removes one
-that it cannot put back in place, which shows here as an open or mapped file without a name.
+refuses if anything else differs. Files that have a name are the supervisor's job. If it cannot put
+one back in place, it removes it. Here that shows as an open or mapped file without a name.
 """
 
 import contextlib
@@ -86,7 +86,7 @@ def _note(number: int) -> _Descriptor:
 
 
 def _channel_state(number: int, path: str) -> object:
-    """A pipe, a socket or an epoll set. What waits in one could be taken, so it must be empty."""
+    """A pipe, a socket or an epoll set. It must be empty, since a cell could read its data."""
     poll = select.poll()
     poll.register(number, select.POLLIN | select.POLLRDHUP)
     events = sum(event for _, event in poll.poll(0))

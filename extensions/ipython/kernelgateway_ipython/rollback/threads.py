@@ -13,7 +13,8 @@ from kernelgateway_ipython.imports import when_imported
 _ENDING_SECONDS = 0.05
 
 # Arrow starts its two pools again after a fork, so their idle workers are no loss. Only its C++
-# interface says how many there are. With other names, they count like any other thread.
+# interface says how many there are. If a later Arrow renames these symbols, its workers count like
+# any other thread.
 _ARROW_POOLS = (
     "_ZN5arrow8internal16GetCpuThreadPoolEv",
     "_ZN5arrow2io8internal15GetIOThreadPoolEv",

@@ -31,14 +31,14 @@ class Reducer:
         self._buffers: dict[tuple[int, int], Any] = {}
 
     def reduce(self, value: Any) -> Any:
-        """None for a value that the usual way suits."""
+        """How to pickle `value`, or None to leave that to pickle."""
         kind = type(value)
         if kind is self._array:
             return self._reduce_array(value)
         if issubclass(kind, self._table):
             return _reduce_table(value)
         if issubclass(kind, self._arrow_column):
-            # Its own way joins the chunks, into a copy that lives until the end of the save.
+            # Its own pickling joins the chunks into a copy that lives until the end of the save.
             return object.__new__, (kind,), {**vars(value), "_cache": {}}, None, None, _set_fields
         if issubclass(kind, self._arrow_buffer):
             first = self._buffers.setdefault((value.address, value.size), value)

@@ -1,4 +1,4 @@
-"""Reads a saved state. What fails to load is named, and takes only what depends on it along."""
+"""Reads a saved state. An object that fails to load costs only the variables that hold it."""
 
 import contextlib
 import gc
@@ -67,9 +67,10 @@ class _Broken:
 
 
 def _surviving(step: Step, takes: int | None, gives: int) -> Step:
-    """`step` takes that many objects off the stack, or with None all since the last mark.
+    """Wrap an unpickling step so that a failure leaves a `_Broken` on the stack.
 
-    They become parts of what it gives, or else of the object below them.
+    `step` pops `takes` objects, or with None all since the last mark, and pushes `gives`. The
+    popped objects become parts of the one that it pushes, or else of the one below them.
     """
 
     def run(self: "_CarefulUnpickler") -> None:
@@ -88,7 +89,7 @@ def _surviving(step: Step, takes: int | None, gives: int) -> Step:
 
 
 def _after_a_setter(step: Step) -> Step:
-    """A call whose result is dropped is `setter(owner, state)`."""
+    """Pickle drops a call's result only after `setter(owner, state)`. Note that owner's parts."""
 
     def run(self: "_CarefulUnpickler") -> None:
         match self.last_parts:

@@ -9,7 +9,7 @@ from kernelgateway_ipython import calls, messages
 from kernelgateway_ipython.state import loading, settings
 from kernelgateway_ipython.usage.tracer import Tracer
 
-# Under the least limit of a call.
+# Small enough for one call under any profile.
 _PIECE_BYTES = 255 << 10
 # What one reply lists. Together they stay under what the gateway keeps of it.
 _LISTED_BYTES = 24 << 10

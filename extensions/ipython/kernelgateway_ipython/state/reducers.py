@@ -31,7 +31,8 @@ _FUNCTION_ATTRIBUTES = (
     "__dict__",
 )
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-# Cells often leave these behind. They pickle, and would then send every load the slow way.
+# Cells often leave these behind. They pickle but fail to load, which would force every load onto
+# the slow unpickler.
 _NEVER_LOAD = (("pandas", "ExcelWriter"), ("tqdm.std", "tqdm"))
 _CACHED_FUNCTION = type(functools.cache(len))
 

@@ -11,7 +11,7 @@ from kernelgateway_ipython.state import settings
 from kernelgateway_ipython.state.loading import reason_for
 from kernelgateway_ipython.state.reducers import Pickler
 
-# What the supervisor and the page tables take, and no figure of this process shows.
+# The memory of the supervisor and the page tables, which this process's own figures leave out.
 _UNSEEN_BYTES = 24 << 20
 # Enough to write arrays of any size, since they are not copied.
 _LEAST_ROOM_BYTES = 6 << 20
@@ -57,7 +57,7 @@ def _rehearse(entries: Mapping[str, Any], limit: int, seconds_each: float) -> di
         unsaved |= failures
         if sum(sizes.values()) <= limit:
             return unsaved
-        # After a failure, what is shared has been counted again.
+        # A failure resets the pickler, so shared objects were counted twice. Measure again first.
         if not failures:
             unsaved |= dict.fromkeys(_largest(sizes, limit), _too_large(limit))
 

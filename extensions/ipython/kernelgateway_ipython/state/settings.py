@@ -16,7 +16,8 @@ from typing import Any
 
 from kernelgateway_ipython import environment
 
-# What the kernel began with, which another image or profile should be free to change.
+# The environment that the kernel began with. It is not saved, so that a new image or profile can
+# change it.
 first_environment: dict[str, str] = {}
 
 

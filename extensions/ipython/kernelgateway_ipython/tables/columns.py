@@ -33,7 +33,7 @@ class Column:
         self.place = place
         self.name = ""
         self.forms = Counter({EMPTY: empty})
-        # One more than is shown, which tells whether those shown are all that there are.
+        # Keeps one more sample than is shown, to tell whether there are more.
         self.samples: defaultdict[Form, dict[str, int]] = defaultdict(dict)
         self.kind = "text"
         self.reading: dict[str, str | None] = {}  # None where the file leaves it open
@@ -158,7 +158,10 @@ class Column:
         return votes
 
     def settle(self, kind: str, chosen: str | None, elsewhere: set[str]) -> str | None:
-        """Choose the decimal mark or the date order. If not its own values, what decided it?"""
+        """Choose the decimal mark or the date order.
+
+        Gives the reason if the choice rests on other columns or on custom, and otherwise None.
+        """
         votes = self.votes(kind)
         is_open = any(form.open for form in self._of_kind(kind))
         ranked = [count for _, count in votes.most_common()]
@@ -227,7 +230,7 @@ class Column:
 
     @property
     def is_mixed(self) -> bool:
-        """So much of a typed column is words that a DataFrame should not lose them."""
+        """Whether a third or more of a typed column is words. A DataFrame then keeps it as text."""
         words = sum(self.forms[form] for form in self.bad if form.kind in ("text", "code"))
         return words > 0 and words * 3 >= self.tally(lambda form: form.kind != "empty")
 

@@ -84,7 +84,8 @@ def _grid_call(table: Table, header: Header, path: str) -> str:
         )
     if not is_sheet:
         arguments |= _number_arguments([column for column in typed if column.kind == "number"])
-    # With a gap, and an empty row is one until it is dropped, pandas would make these floats.
+    # pandas turns integers and booleans into floats if a value is missing. An empty row counts as
+    # missing values, since it is dropped only afterwards.
     for column in typed:
         has_gaps = has_blanks or column.has_gaps
         if has_gaps and column.type == "boolean":

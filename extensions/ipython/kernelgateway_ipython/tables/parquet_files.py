@@ -1,4 +1,4 @@
-"""Parquet files. pyarrow is slow to import, so that waits for a need."""
+"""Parquet files. pyarrow is slow to import, so it is imported only when it is needed."""
 
 import json
 from collections.abc import Iterator

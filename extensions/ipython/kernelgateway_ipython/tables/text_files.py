@@ -194,7 +194,8 @@ def is_delimited(path: str) -> bool:
         return False
     delimiter = _delimiter(sample)
     widths = _widths(sample, delimiter)[:100]
-    return len(widths) > 1 + (delimiter == ",") and len(set(widths)) == 1 and widths[0] > 1
+    least_rows = 3 if delimiter == "," else 2
+    return len(widths) >= least_rows and len(set(widths)) == 1 and widths[0] > 1
 
 
 def open_delimited(path: str, options: Options) -> Source:

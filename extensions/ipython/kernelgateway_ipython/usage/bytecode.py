@@ -90,7 +90,10 @@ def _runs_at_once(code: CodeType) -> bool:
 
 
 def _find_written(code: CodeType, names: Names) -> None:
-    """In `x.loc[rows] = 0`, the source of the store begins where that of loading `x` does."""
+    """Find the names whose values the code writes to, such as `x` in `x.loc[rows] = 0`.
+
+    The instruction that stores and the one that loads `x` start at the same place in the source.
+    """
     arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self"}
     loads: dict[object, tuple[str, bool]] = {}
     for step in dis.get_instructions(code):

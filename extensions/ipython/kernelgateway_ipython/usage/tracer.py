@@ -19,7 +19,7 @@ from kernelgateway_ipython.usage.contents import Contents, Opaque, look_into
 from kernelgateway_ipython.usage.files import Files
 
 _MAGIC_FILES = ("<timed ", "<magic-timeit>")
-# A loop around eval() must not pay for each round.
+# Only this many calls of eval() are traced, so that a loop around one stays fast.
 _TRACED_EVALS = 50
 # Of processor time in one cell, for one that uses thousands of large values.
 _LOOKING_SECONDS = 0.25
@@ -152,7 +152,7 @@ class Tracer:
         return usage
 
     def note_restored(self, variables: dict[str, Any]) -> None:
-        """Which of them are aliases must be found again, for their objects are new."""
+        """Restored variables are new objects, so find again which of them are aliases."""
         self._held.clear()
         self.finish(variables, variables, failed=False)
 
