@@ -16,7 +16,8 @@ import click
 from kernelgateway import __version__
 from kernelgateway.errors import Refusal, Unavailable
 
-# Exit codes. FAILED is an answer: the cell did not end well, or the notebook does not hold.
+# Exit codes. FAILED means that the command worked and its answer is no: the cell failed, or the
+# notebook does not verify.
 FAILED = 1
 REFUSED = 2
 UNAVAILABLE = 3

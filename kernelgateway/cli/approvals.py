@@ -118,7 +118,7 @@ def _print(approval: Approval) -> None:
 
 
 def _hash(approval: Approval) -> str:
-    """Of the code that is shown, whatever the gateway says that it is."""
+    """The hash of the code that is shown. The hash that the gateway sent is not trusted."""
     return hashlib.sha256(approval.code.encode()).hexdigest()
 
 

@@ -85,7 +85,7 @@ async def _converse(conversation: AsyncConversation) -> list[str]:
     """Gives the lines that the cells printed."""
     printed = []
     for number, turn in enumerate(demo_job.TURNS, 1):
-        await asyncio.sleep(_PAUSE_SECONDS * sys.stdout.isatty())
+        await asyncio.sleep(_PAUSE_SECONDS if sys.stdout.isatty() else 0)
         say(f"\n{number}. {turn.thought}", bold=True)
         say(textwrap.indent(turn.code, "  > ", lambda _: True), color="cyan")
         began = time.monotonic()
@@ -126,7 +126,7 @@ def _check(holds: bool, claim: str) -> None:
 
 
 def _suggest(*arguments: object) -> None:
-    """As it can be typed here: `make demo` puts nothing on the PATH."""
+    """Print a command in a form that works here, since `make demo` puts nothing on the PATH."""
     script = Path(sys.argv[0])
     if shutil.which("kernelgateway"):
         program = ["kernelgateway"]

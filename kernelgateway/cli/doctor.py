@@ -34,7 +34,7 @@ _WATCHDOG = (
 
 @dataclass(frozen=True)
 class _Probe:
-    """Code that ends by itself, and so harms nothing, where its limit does not hold."""
+    """Code that exceeds one limit. It ends by itself, so it does no harm if the limit fails."""
 
     name: str
     limit: str
@@ -130,7 +130,7 @@ async def _probe(gateway: Gateway) -> bool:
     started = await conversations["default"].reader.last_sandbox()
     assert started
     enforced, seen = started.enforced, started.observed
-    # The gateway has held what the sandbox saw against the profile, and refuses any mismatch.
+    # The gateway refuses a sandbox that does not match its profile, so these checks have passed.
     _report(True, "sandbox", f"started in {enforced.runtime}, with Python {started.image.python}")
     isolation = f"uid {seen.uid}, no capabilities, seccomp, no network, read-only / and /inputs"
     _report(True, "isolation", isolation)

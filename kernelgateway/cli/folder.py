@@ -18,8 +18,10 @@ _SUFFIXES = {"image/png": ".png", "image/jpeg": ".jpg"}
 
 
 class Folder:
-    """A file of an earlier run is replaced. What else stands in a name's way is left alone, and
-    the name gets a number: a link, a folder, a file of this run, or a path in `spared`.
+    """A file of an earlier run is replaced.
+
+    A link, a folder, a file of this run and a path in `spared` are never replaced. The new file
+    gets a number instead.
     """
 
     def __init__(self, path: Path, spared: Iterable[Path] = ()) -> None:

@@ -67,7 +67,7 @@ def shared_options(command: F) -> F:
 
 
 def no_tool() -> NoReturn:
-    """A kernel has `tools` only if its profile has one, and so this stands in. Nothing calls it."""
+    """A placeholder, since a kernel gets `tools` only if its profile has a tool. Never called."""
     raise RuntimeError("a replay calls no tool")
 
 
@@ -112,7 +112,7 @@ class Recorded:
 
     @property
     def caller(self) -> Caller:
-        """What runs again holds the same data as the record, so it is for the same eyes."""
+        """The new conversation holds the original's data, so it goes to the same tenant."""
         tenant = self.opening.tenant if self.is_ours else "default"
         return Caller("embedded", tenant, frozenset(Role))
 
@@ -137,7 +137,7 @@ class Recorded:
         )
 
     def _with_one_profile(self) -> Settings:
-        """The others would have their images built and their pools filled for nothing."""
+        """Settings with only the profile in use, so that no other profile's image is built."""
         calls = (e.event for e in self.verified.entries if isinstance(e.event, CallStarted))
         tools = self.profile.tools
         if not tools and any(call.kind == "tool" for call in calls):

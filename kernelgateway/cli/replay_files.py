@@ -39,7 +39,7 @@ class Files:
             self._versions.setdefault(added.name, set()).add(added.sha256)
 
     def locate(self, sha256: str) -> Path | None:
-        """Only a file that has been seen to have this hash."""
+        """The path of a file that was checked to have this hash, or None."""
         if sha256 not in self._found and _SHA256.fullmatch(sha256):
             # The SDK's embedded gateways keep their records in folders below the data folder.
             folders = (self._data_dir, *self._data_dir.glob("embedded/*"))
@@ -78,7 +78,9 @@ class Files:
                 sizes[added.name] = size
             else:
                 missing[f"{added.name!r} (SHA-256 {added.sha256[:64]!r})"] = True
-        places = f"{'the bundle or ' * bool(self._bundle)}the data folder {self._data_dir}"
+        places = f"the data folder {self._data_dir}"
+        if self._bundle:
+            places = f"the bundle or {places}"
         if missing:
             raise NotFound(
                 "input_missing",
@@ -132,7 +134,7 @@ class Files:
     def _unknown(self, path: Path) -> str:
         message = f"The record has no input named {path.name!r}. {self._names()}"
         advice = f" Say which one this file replaces: --input NAME={path}"
-        return message + advice * bool(self._versions)
+        return message + advice if self._versions else message
 
     def _names(self) -> str:
         names = some([repr(name) for name in self._versions], _NAMED)

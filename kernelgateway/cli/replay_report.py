@@ -25,7 +25,7 @@ _LINE_CHARACTERS = 200
 # difflib's time grows with the square of this.
 _COMPARED_LINES = 2000
 _DIFFED_FILE_BYTES = 1 << 20
-# These decide nothing about a cell that is replayed.
+# These limits cannot affect a replayed cell, so a difference in them is not reported.
 _OTHER_LIMITS = ("idle_seconds", "recovery_seconds")
 
 
@@ -65,7 +65,7 @@ class Report:
     def conclude(self) -> None:
         self.flush()
         tally = ", ".join(f"{self.verdicts[v]} {v}" for v in _COLORS if self.verdicts[v])
-        say(f"\n{count(self.verdicts.total(), 'cell')}{': ' * bool(tally)}{tally}.", bold=True)
+        say(f"\n{count(self.verdicts.total(), 'cell')}{': ' if tally else ''}{tally}.", bold=True)
         if self.first_failure:
             left = len(self._recorded) - self.verdicts.total()
             stopped = f" {count(left, 'later cell')} did not run." if left else ""
@@ -149,7 +149,7 @@ def diff(difference: Difference) -> list[str]:
     old, new = _lines(difference.recorded), _lines(difference.again)
     if old == new:
         return ["[only the final line break differs]"]
-    # Equal starts and ends go, but for a line: difflib loses its way in many repeated lines.
+    # Drop the common start and end, except one line of each. difflib matches repeated lines badly.
     head = _in_common(old, new)
     tail = max(_in_common(old[head:][::-1], new[head:][::-1]) - 1, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
@@ -193,7 +193,8 @@ def _lines(text: str) -> list[str]:
 def _cut(line: str, around: int = 0) -> str:
     start = max(around - _LINE_CHARACTERS // 2, 0)
     end = start + _LINE_CHARACTERS
-    return "…" * bool(start) + line[start:end] + "…" * (end < len(line))
+    before, after = "…" if start else "", "…" if end < len(line) else ""
+    return before + line[start:end] + after
 
 
 def _text_of(path: Path | None) -> str | None:

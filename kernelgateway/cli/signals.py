@@ -10,7 +10,7 @@ _ECHO_SECONDS = 1
 
 
 def on_stop(stop: Callable[[], object]) -> None:
-    """Holds until the loop closes. A later Ctrl-C ends the process, which the record survives."""
+    """Call `stop` on either signal. A later Ctrl-C ends the process, which the record survives."""
     loop = asyncio.get_running_loop()
 
     def received() -> None:

@@ -264,7 +264,7 @@ class AsyncConversation:
         headers = {"Accept": "text/event-stream", "Idempotency-Key": key}
         path = f"{self._path}/{route}"
         async with self._turn:
-            if self._interrupting:  # it must not hit this cell
+            if self._interrupting:  # an earlier cell's interrupt must not stop this one
                 await asyncio.wait([self._interrupting])
                 self._interrupting = None
             try:

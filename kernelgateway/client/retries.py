@@ -8,7 +8,7 @@ from kernelgateway.errors import Refusal
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 60
-# Between the old process's last answer and the new one's first.
+# How long a restarting gateway may be unreachable.
 _RESTART_SECONDS = 30
 
 
@@ -27,7 +27,7 @@ class Retries:
         self._first_failure = self._last_answer = 0.0
 
     def pause_after(self, error: Refusal, retry_after: float) -> float | None:
-        """None gives up."""
+        """The seconds to wait before the next try, or None to give up."""
         if self._counted >= self._retries or not self._is_safe_after(error):
             return None
         if self._may_be_restarting(error):
@@ -41,7 +41,7 @@ class Retries:
     def _is_safe_after(self, error: Refusal) -> bool:
         if isinstance(error, Unreachable):
             return self._repeatable or error.code == "cannot_connect"
-        # With these two the gateway says that it did nothing.
+        # With these two statuses the gateway says that it did nothing.
         return error.status in (429, 503) and not isinstance(error, BadReply)
 
     def _may_be_restarting(self, error: Refusal) -> bool:

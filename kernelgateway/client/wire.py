@@ -35,7 +35,7 @@ class Wire:
             raise Unauthenticated("no_token", message)
         self.timeout = timeout
         self._retries = retries
-        # Whether the last request got an answer. A gateway that stays away is waited for once.
+        # Whether the last request got an answer. Only then does a request wait for a restart.
         self._known = False
         self._http = httpx.AsyncClient(
             base_url=address,
@@ -199,7 +199,7 @@ def _checked(url: str) -> httpx.URL:
 
 @functools.cache
 def _authorities(scheme: str) -> ssl.SSLContext:
-    """Loading them takes tens of milliseconds. Plain HTTP gets a context that trusts nobody."""
+    """Cached, since loading is slow. Plain HTTP gets a context that trusts nobody."""
     if scheme == "https":
         return httpx.create_ssl_context()
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

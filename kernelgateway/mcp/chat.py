@@ -66,7 +66,10 @@ class Chat:
         return []
 
     def note_result(self, result: Result) -> None:
-        """Many frameworks connect anew for each call or turn, and nobody knows until code fails."""
+        """If a first cell misses a name or a file, say that this conversation is new.
+
+        Many frameworks connect anew for each call or turn, which shows only when code fails.
+        """
         missed = result.error and result.error.name in ("NameError", "FileNotFoundError")
         if missed and self._key is None and not self._has_run_code:
             self._notices.append(_NEW)

@@ -39,7 +39,7 @@ def of_artifacts(artifacts: Sequence[Artifact]) -> types.CallToolResult:
 def completed(
     reply: types.CallToolResult, conversation: str | None, notices: Sequence[str]
 ) -> types.CallToolResult:
-    """With its notices, and with the structured fields that the replies of all tools have."""
+    """Add the notices, and the structured fields that the replies of all tools have."""
     texts = [block for block in reply.content if isinstance(block, types.TextContent)]
     for notice in notices:
         if not texts:

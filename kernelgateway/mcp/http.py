@@ -130,7 +130,7 @@ async def serve_http(
     endpoint: Endpoint, settings: Settings, on_listening: Callable[[str, Callable[[], None]], None]
 ) -> None:
     """`on_listening` gets the endpoint's URL, and a function that stops the server."""
-    await asyncio.to_thread(connections.tls_context, settings)  # for its plain words on bad files
+    await asyncio.to_thread(connections.tls_context, settings)  # gives a clear error for bad files
     sockets = await asyncio.to_thread(connections.bind, settings)
     config = uvicorn.Config(
         endpoint,

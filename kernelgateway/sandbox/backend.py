@@ -15,7 +15,7 @@ READ_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Loss:
-    """Why a sandbox went away by itself. `out_of_memory` needs evidence; an exit code is none."""
+    """Why a sandbox went away by itself. An exit code alone never proves `out_of_memory`."""
 
     status: Literal["crashed", "out_of_memory", "unavailable"]
     detail: str
@@ -62,7 +62,7 @@ class Sandbox(ABC):
         """While `yields`, other sandboxes get the processor first. Never set during a cell."""
 
     def offer(self, source: Path) -> AbstractContextManager[str | None]:
-        """A path inside at which `source` can be read once, if that is quicker than the link."""
+        """A path in the sandbox where `source` can be read once, or None to use the link."""
         return nullcontext()
 
     @abstractmethod

@@ -52,7 +52,7 @@ def find_parents() -> Parents | None:
 def login_scope() -> Path | None:
     """The cgroup of the login or terminal that we run in, under systemd and version 2.
 
-    Not a service, or a scope that was given limits: sandboxes beside it would escape those.
+    None for a service, or a scope that has limits: sandboxes beside it would escape them.
     """
     own = _cgroups_of()
     unit = systemd.unit_of(own[""]) if _has_version_2(own) and systemd.is_running() else None

@@ -172,7 +172,7 @@ class DockerBackend(Backend):
             image_reference=found["Image"],
             limits_by="cgroup and watchdog" if gvisor else "cgroup",
             memory_bytes=found["HostConfig"]["Memory"] - _extra_memory(profile, gvisor),
-            tasks=(found["HostConfig"]["PidsLimit"] or 0) - gvisor * overhead.tasks(profile.limits),
+            tasks=(found["HostConfig"]["PidsLimit"] or 0) - _extra_tasks(profile.limits, gvisor),
             details={
                 "engine": ("Podman " if self._podman else "") + self._info["ServerVersion"],
                 "network": found["HostConfig"]["NetworkMode"],
@@ -203,7 +203,7 @@ class DockerBackend(Backend):
             init=False,
             mem_limit=memory,
             memswap_limit=memory,
-            pids_limit=limits.tasks + gvisor * overhead.tasks(limits),
+            pids_limit=limits.tasks + _extra_tasks(limits, gvisor),
             tmpfs=_tmpfs_mounts(limits, self._podman),
             binds=[f"{name}:/inputs:ro"],
             log_config={"type": "none"},
@@ -255,6 +255,10 @@ def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
     if podman:  # it would make these writable in a read-only container
         mounts |= dict.fromkeys(("/run", "/var/tmp"), "size=4k,ro")
     return mounts
+
+
+def _extra_tasks(limits: Limits, gvisor: bool) -> int:
+    return overhead.tasks(limits) if gvisor else 0
 
 
 def _extra_memory(profile: Profile, gvisor: bool) -> int:

@@ -1,6 +1,7 @@
 """Offers a file through a named pipe, which a sandbox reads about as fast as the file itself.
 
-Unlike a link, a pipe gives the sandbox no hold on the file. Unlike a copy, it takes no disk.
+Unlike a hard link, a pipe gives the sandbox no access to the file itself. Unlike a copy, it takes
+no disk.
 """
 
 import contextlib

@@ -37,7 +37,7 @@ class ImageFolder:
 
     @property
     def deleted(self) -> bool:
-        """Even if it has been built again since: sandboxes have the old folder mounted."""
+        """True even if it was built again since, because sandboxes have the old folder mounted."""
         return stamp(self._manifest) != self.stamp
 
 

@@ -1,4 +1,4 @@
-"""Holds what a new sandbox observed about itself against its profile. No I/O."""
+"""Compares what a new sandbox observed about itself with its profile. No I/O."""
 
 from pathlib import PurePosixPath
 

@@ -83,7 +83,8 @@ def who(rights: Rights | None) -> str:
         return "no token"
     if rights == ANY_TOKEN:
         return "any token"
-    return ", ".join([*rights.roles, *["starter"] * rights.starter])
+    roles = ", ".join(rights.roles)
+    return f"{roles}, starter" if rights.starter else roles
 
 
 def _operation(route: Route, schemas: Schemas) -> Json:
@@ -124,7 +125,9 @@ def _parameters(route: Route) -> list[Json]:
         parameters.append(
             {"name": name, "in": "query", "description": description, "schema": plain}
         )
-    return [*parameters, *[_IDEMPOTENCY_KEY] * route.runs_cell]
+    if route.runs_cell:
+        parameters.append(_IDEMPOTENCY_KEY)
+    return parameters
 
 
 def _success(route: Route, schemas: Schemas) -> Json:

@@ -50,7 +50,7 @@ def parse_query(model: Any, arguments: Mapping[str, list[bytes]]) -> Any:
 
 
 def _parsed(body: bytes | bytearray) -> Any:
-    """Lone surrogates are refused, but in a cell's code, where the runner makes them escapes."""
+    """Lone surrogates are refused, except in a cell's code, where they later become escapes."""
     try:
         return from_json(body, allow_inf_nan=False)
     except ValueError:

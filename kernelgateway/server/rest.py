@@ -71,7 +71,7 @@ class Call(BaseHandler):
 class Route:
     """`endpoint` gets the call, the query's or the body's model, and the rest of the path.
 
-    It returns what `gives` names, a model or the bytes of a media type, unless it has sent that.
+    It returns a model or bytes, as `gives` says, or None if it has sent the reply itself.
     """
 
     method: str

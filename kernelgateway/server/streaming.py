@@ -10,7 +10,7 @@ from kernelgateway.server.rest import Call
 
 MEDIA_TYPE = "text/event-stream"
 
-# The headers wait this long for a first event, so that a prompt refusal keeps its HTTP status.
+# The headers wait this long for a first event, so that an early refusal keeps its HTTP status.
 OPENING_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 15
 _KEEP_ALIVE = b": keep-alive\n\n"

@@ -24,7 +24,7 @@ def _or_just(key: str) -> BeforeValidator:
 
 
 class Allowed(Section):
-    """`url` gives the scheme, host, port and path prefix; `addresses` the private ones meant."""
+    """`url` gives the scheme, host, port and path prefix; `addresses` allows private ones."""
 
     url: str = Field(repr=False)
     methods: tuple[Method, ...] = Field(("GET", "HEAD"), min_length=1)

@@ -1,7 +1,7 @@
 """What gVisor itself takes from a sandbox's cgroup, on this backend and under Docker.
 
-At a cgroup's limit the whole sandbox dies. So the supervisor enforces the profile, and a larger
-cgroup stands behind it.
+At a cgroup's limit the whole sandbox dies. So the supervisor enforces the profile, and the cgroup
+gets a higher limit as a backstop.
 """
 
 from kernelgateway.settings import Limits

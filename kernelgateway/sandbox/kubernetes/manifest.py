@@ -16,7 +16,7 @@ SIDECAR_COMMAND = [*ENTRYPOINT[:-1], f"{ENTRYPOINT[-1]}.sidecar"]
 
 _MIB = 1 << 20
 # At its limit, cgroup v2 kills the whole container, as does gVisor, whose own memory counts too.
-# So the supervisor enforces the profile's figure, and the cgroup stands this far behind it.
+# So the supervisor enforces the profile's figure, and the cgroup's limit is this much higher.
 _HEADROOM_BYTES, _RUNTIME_HEADROOM_BYTES = 64 * _MIB, 256 * _MIB
 # Each file takes whole blocks, and the kubelet evicts a pod whose volume is over its limit.
 _BLOCK_BYTES = 1 << 16
@@ -96,7 +96,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
 
 
 def check_admitted(wanted: Json, admitted: Json) -> None:
-    """An admission webhook can add what a sandbox cannot see as a fault, such as a token."""
+    """Refuse a pod to which a webhook added a container or a volume, such as a token."""
 
     def contents(pod: Json) -> set[str]:
         containers = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", [])]

@@ -1,7 +1,7 @@
 """What the namespace's NetworkPolicies say about a pod. No I/O.
 
 Whether a cluster acts on them cannot be seen without sending a packet, and we send none. The
-filter needs no such care: a sandbox that does not observe it is refused.
+system-call filter is certain: a sandbox that does not observe it is refused.
 """
 
 from kernelgateway.sandbox.kubernetes.api import Json

@@ -56,7 +56,7 @@ class Execute(E2BHandler):
         running.add_done_callback(lambda _: queue.put_nowait(None))
         await asyncio.wait([running], timeout=OPENING_SECONDS)
         if running.done():
-            running.result()  # a prompt refusal keeps its HTTP status
+            running.result()  # a refusal that comes at once keeps its HTTP status
         self.set_header("Content-Type", "application/x-ndjson")
         self.set_header("X-Accel-Buffering", "no")
         if not running.done():

@@ -68,7 +68,7 @@ class Channels(JupyterHandler, WebSocketHandler):
             self._kernel.clients.remove(self)
 
     def deliver(self, frame: str) -> None:
-        """The frames of one turn of the loop leave in one write, which tornado has no call for."""
+        """Queue a frame. One turn of the loop sends all in one write, which tornado cannot do."""
         if self._unsent + len(frame) > self._most_unsent:
             self.hang_up(1008, "This client does not read its messages. Results are recorded.")
             return

@@ -123,8 +123,9 @@ class Kernel:
                 client.hang_up(1000, "The conversation has ended.")
 
     def _admits(self, client: Client) -> bool:
-        """Output goes to every socket, so every token is looked at again."""
-        return client not in [c for c in {client, *self.clients} if not c.check_token()]
+        """Whether `client`'s token is still valid. Checks all sockets, since all get output."""
+        revoked = [each for each in {client, *self.clients} if not each.check_token()]
+        return client not in revoked
 
     async def _work(self) -> None:
         while self._queue:
