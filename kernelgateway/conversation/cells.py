@@ -69,7 +69,7 @@ class Cells:
         )
         if first is None:
             return None
-        if self._journal.has_deferred:  # its result may be among them
+        if self._journal.has_deferred:  # its result may be among the deferred events
             await self._journal.write()
         return await self.result(first)
 
@@ -153,7 +153,7 @@ class Cells:
                 await self._finish(cell, stops.stopped_cell(cell.id, "interrupt"))
 
     async def close(self, tenant: str) -> None:
-        """In the conversation's last turn: give a result to each cell that has none."""
+        """Give a result to each cell that still waits. Called as the conversation ends."""
         async with self._deciding:
             for pending in await self._record.pending_approvals(tenant):
                 if pending.conversation == self._conversation:
@@ -176,14 +176,14 @@ class Cells:
         task.add_done_callback(done)
 
     def _run_approved(self, cell: CellState) -> None:
-        """The cell is on the record, so it gets a result even if it can have no turn."""
+        """Queue the cell. It is in the record, so it gets a result even if it is refused."""
 
         def refused(refusal: Refusal) -> None:
             if isinstance(refusal, Unavailable):
                 finished = stops.not_run(cell.id, refusal.message)
             else:
                 finished = stops.stopped_cell(cell.id, "interrupt", refusal.message)
-            # The turn that ends or suspends the conversation comes later, and writes it.
+            # Ending or suspending the conversation comes later, and writes this event.
             self._journal.defer(self._fill_text(cell, finished))
 
         with contextlib.suppress(Refusal):

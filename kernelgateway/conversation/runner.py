@@ -26,7 +26,7 @@ _OPERATIONS_ONLY = "This profile runs no code. Use describe, total, duplicates, 
 
 
 class Runner:
-    """Its caller holds the conversation's turn. Only `fill_text` may be called without it."""
+    """Runs a conversation's cells. Use it only within a turn, except for `fill_text`."""
 
     def __init__(
         self, services: Services, conversation: str, history: History, journal: Journal
@@ -152,7 +152,7 @@ class Runner:
         return finished
 
     def _failed(self, cell: CellState, error: Exception) -> CellFinished:
-        """The result after a failure of ours. A cell that is on the record must get one."""
+        """The result after the gateway itself failed. Every recorded cell must get a result."""
         if cell.phase is Phase.new and (
             isinstance(error, Full) or not isinstance(error, Unavailable)
         ):
@@ -164,7 +164,7 @@ class Runner:
         return self._abandon(cell, "the gateway failed")
 
     async def _record_result(self, cell: CellState, finished: CellFinished) -> CellFinished:
-        """Gives the result that stands, which is `unavailable` if the record failed."""
+        """Record the result and return it. If that fails, return an `unavailable` result."""
         try:
             await self._journal.advance(cell, self.fill_text(cell, finished))
         except Unavailable as error:
@@ -179,6 +179,6 @@ class Runner:
         return finished
 
     def _abandon(self, cell: CellState, detail: str) -> CellFinished:
-        """What the cell did is not on the record, so none of it may stay."""
+        """Remove the sandbox, because what the cell did there could not be recorded."""
         self.workspace.release("a cell's result could not be recorded")
         return stops.stopped_cell(cell.id, "unavailable", detail)

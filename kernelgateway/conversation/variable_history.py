@@ -46,7 +46,7 @@ class VariableHistory:
 
     @property
     def is_whole(self) -> bool:
-        """A saved state is there that holds all, and no cell has run since."""
+        """Whether the saved state holds every variable, and no cell has run since the save."""
         return self.saved is not None and not (self.later_cells or self.missing({}))
 
     def missing(self, failures: dict[str, str]) -> dict[str, str]:
@@ -54,7 +54,7 @@ class VariableHistory:
         assert self.saved
         absent = self.saved.missing | failures
         absent |= dict.fromkeys(sorted(self.changed), "it was set after the last save")
-        # Nobody misses a variable that was deleted, or whose loss was told.
+        # Leave out variables that a cell deleted, and those already reported as lost.
         gone = (self.saved.variables.keys() | self.changed) - self.names.keys()
         return {name: reason for name, reason in absent.items() if name not in gone}
 
@@ -75,7 +75,7 @@ class VariableHistory:
                 if event.seed is not None:
                     self._untold_new_kernel, self.saved = True, None
             case events.CellFinished() if event.cell == self._started:
-                # The result that a new gateway makes for a cell in flight has reached nobody.
+                # After a kill, the next gateway records a result that no caller has received.
                 if event.stopped != "gateway":
                     self._finish(event, self._numbers.get(event.cell, 0))
 
@@ -83,7 +83,7 @@ class VariableHistory:
         said = {notice.code for notice in finished.notices}
         if self._untold_new_kernel:
             self.names = {}
-            # A kernel whose first cell was rolled back is as good as none.
+            # A kernel whose first cell was rolled back holds no variables.
             self.expected = finished.variables != "rolled_back"
         elif self._untold_restore and NOT_YET_RESTORED not in said:
             for name in self._untold_restore.missing:

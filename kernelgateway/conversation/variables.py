@@ -3,9 +3,9 @@
 A result tells the caller what has changed since the result before it. So a loss is told once, by
 the cell that caused it, or by the next cell if it happened in between.
 
-There are three ways back, and the best that works is taken: the workspace rolls a killed cell
-back, a new kernel loads the saved state, and on request the recorded cells run again. While a
-kernel lives nothing here reads the record. Without one, the record alone says what there is.
+There are three ways back, and the best that works is taken: the workspace rolls a killed cell back,
+a new kernel loads the saved state, and on request the recorded cells run again. While a kernel
+lives, it holds the variables. Without one, only the record says what exists.
 """
 
 import contextlib
@@ -55,21 +55,21 @@ class Variables:
         self._workspace = workspace
         self._journal = journal
         self._states = SavedStates(workspace, journal, services.record.blobs, self._profile.limits)
-        # False only if there is nothing to look for: no cell has run, or all is known to be lost.
-        self._expected = has_cells
+        # False if no cell has run, or if all variables have been reported as lost.
+        self._caller_expects_variables = has_cells
         # What has happened to the variables since the last result, and the notices that go with it.
-        self._untold: results.Variables = "kept"
+        self._unreported: results.Variables = "kept"
         self._notices: list[Notice] = []
         # `due` and `failed` both mean that a cell has run since the last save.
         self._saving: Literal["done", "due", "failed"] = "done"
-        # In a replay: the saved state is to be loaded later, so no quiet spell may replace it.
+        # Set in a replay that will load the saved state later, so an automatic save must wait.
         self._pinned = False
         # Whether the record may hold a loss that no recovery has looked at.
         self._may_recover = has_cells
         self._why_not_recovered: Notice | None = None
 
     @property
-    def _present(self) -> bool:
+    def _has_kernel(self) -> bool:
         return self._workspace.has_used_kernel
 
     # Around a cell
@@ -85,51 +85,51 @@ class Variables:
         if recorded_seed is not None:
             await self._workspace.restart()
             await self._workspace.prepare()
-            if self._expected:
-                self._tell_of_loss(await self._history())
+            if self._caller_expects_variables:
+                self._report_loss(await self._history())
             return recorded_seed
         await self.wake()
-        if self._asks_for_recovery(cell) and (self._may_recover or not self._present):
+        if self._asks_for_recovery(cell) and (self._may_recover or not self._has_kernel):
             await self._recover()
-        return None if self._present else secrets.randbits(32)
+        return None if self._has_kernel else secrets.randbits(32)
 
     async def wake(self) -> None:
         """Make a kernel ready, with the saved state if the last kernel is gone."""
         await self._workspace.prepare()
-        if not self._present and self._expected:
+        if not self._has_kernel and self._caller_expects_variables:
             await self._restore()
             await self._workspace.prepare()
 
     async def after(self, cell: CellState, finished: CellFinished) -> None:
-        """Before a cell's result is made. If the cell took the kernel along, brings it back."""
+        """Call it before the result is made. Restores the variables if the kernel died."""
         if finished.defined is not None:
-            self._expected, self._saving = True, "due"
+            self._caller_expects_variables, self._saving = True, "due"
         missed = finished.error is not None and finished.error.name == "NameError"
         if missed and self._why_not_recovered and self._asks_for_recovery(cell):
-            self._add([self._why_not_recovered])
-        if self._present:
+            self._add_notices([self._why_not_recovered])
+        if self._has_kernel:
             return
         with contextlib.suppress(Unavailable):  # without the record, the loss goes unlisted
             if cell.started and cell.started.seed is None:
                 # If the kernel died just before the cell, the workspace took it for a new one.
                 self._workspace.rolled_back = False
-                await self._fall_back(finished)
-            elif self._expected and not cell.started:
-                self._foresee(await self._history())
+                await self._restore_after_kill(finished)
+            elif self._caller_expects_variables and not cell.started:
+                self._report_what_next_cell_finds(await self._history())
 
     def outcome(self, *, cell_started: bool) -> Outcome:
         """What a result that is made now must say."""
-        outcome = self._untold
+        outcome = self._unreported
         if cell_started and self._workspace.rolled_back:
             # A loss before the cell has yet to be told, and a rollback does not undo it.
             outcome = "lost" if outcome == "lost" else "rolled_back"
-        elif not self._present and (cell_started or outcome != "kept" or self._saving != "done"):
+        elif not self._has_kernel and (cell_started or outcome != "kept" or self._saving != "done"):
             outcome = "lost"
         return outcome, list(self._notices)
 
     async def outcome_without_turn(self) -> Outcome:
         """For a cell that waits for an approver, or is refused. The next cell is told again."""
-        if self._expected and not self._present:
+        if self._caller_expects_variables and not self._has_kernel:
             with contextlib.suppress(Unavailable):
                 history = await self._recorded_history()
                 if history.saved is None and history.expected:
@@ -140,33 +140,33 @@ class Variables:
 
     def mark_told(self) -> None:
         """The caller has got a result with the `outcome`."""
-        if not self._present:
+        if not self._has_kernel:
             self._saving = "done"
-        self._untold, self._notices = "kept", []
+        self._unreported, self._notices = "kept", []
 
     # Saving
 
     @property
     def has_unsaved_work(self) -> bool:
-        return self._profile.save_variables and self._present and self._saving != "done"
+        return self._profile.save_variables and self._has_kernel and self._saving != "done"
 
     @property
     def wants_quiet_save(self) -> bool:
-        """A save resumes the sandbox. Threads and processes would run, and their work be undone."""
+        """Not while threads or processes live: a save would run them, then undo their files."""
         if self._pinned or self._workspace.has_background_work:
             return False
         return self.has_unsaved_work and self._saving == "due"
 
     async def save(self, *, may_give_way: bool) -> None:
-        """With `may_give_way`, the workspace's `interrupt` ends it, where that harms nothing."""
+        """With `may_give_way`, an interrupt ends the save, unless threads or processes live."""
         if not self.has_unsaved_work:
             return
         interruptible = may_give_way and not self._workspace.has_background_work
         with contextlib.suppress(Unavailable):
             self._saving = "failed"
-            await self._workspace.prepare()  # for the files that a stopped cell left to be put back
+            await self._workspace.prepare()  # puts back the files that a stopped cell changed
             names = (await self._history()).names
-            if self._present:
+            if self._has_kernel:
                 saved = await self._states.save(names, interruptible=interruptible)
                 if saved.sha256:
                     self._saving = "done"
@@ -203,7 +203,7 @@ class Variables:
                 lost = variable_notices.partly_lost(
                     history.names, restored.missing, restored.later_cells
                 )
-                self._tell("lost" if lost else "restored", lost)
+                self._report("lost" if lost else "restored", lost)
                 return
             if restored.outcome == "interrupted":
                 if self._workspace.interrupted:
@@ -211,16 +211,16 @@ class Variables:
                 message = f"The variables could not be restored. {restored.detail}"
                 raise Unavailable("restore_failed", message)
             cause = f"The saved state could not be loaded. {restored.detail}"
-        self._tell_of_loss(history, cause)
+        self._report_loss(history, cause)
 
-    async def _fall_back(self, finished: CellFinished) -> None:
+    async def _restore_after_kill(self, finished: CellFinished) -> None:
         """For a cell whose kernel is gone, and that was not rolled back."""
         history = await self._history()
         if history.saved is None:
             history.names |= dict.fromkeys(finished.defined or (), 0)
-            self._tell_of_loss(history)
+            self._report_loss(history)
             return
-        self._tell("lost", [variable_notices.not_yet_restored()])
+        self._report("lost", [variable_notices.not_yet_restored()])
         # If the cell ran to its end, a restore must wait until its work and files are recorded.
         if finished.defined is None and not self._services.stopping:
             self._workspace.interrupted = False  # that was meant for the cell
@@ -228,14 +228,14 @@ class Variables:
                 await self._workspace.prepare()
                 await self._restore()
 
-    def _foresee(self, history: VariableHistory) -> None:
-        """For a cell that did not run: what the next one will find."""
+    def _report_what_next_cell_finds(self, history: VariableHistory) -> None:
+        """For a cell that did not run, in a conversation that has no kernel."""
         self._saving = "done"
         if history.saved is None:
-            self._tell_of_loss(history)
+            self._report_loss(history)
         else:
             lost = _lost_by_restoring(history)
-            self._tell("lost" if lost else "kept", lost)
+            self._report("lost" if lost else "kept", lost)
 
     async def _recover(self) -> None:
         attempt = recovery.Recovery(
@@ -243,55 +243,55 @@ class Variables:
         )
         plan = await attempt.read(self._conversation)
         before = await self._history()
-        if plan.cells and self._present:
+        if plan.cells and self._has_kernel:
             await self.save(may_give_way=False)
             before = await self._history()
-            if before.names and self._untold == "kept" and not before.is_whole:
+            if before.names and self._unreported == "kept" and not before.is_whole:
                 plan.cells, plan.refusal = [], _CANNOT_SET_ASIDE
         self._may_recover, self._why_not_recovered = False, None
         if not plan.cells:
             if plan.refusal:
                 self._why_not_recovered = recovery.not_recovered(plan.refusal)
-                if not self._present:
-                    self._untold = "lost"
-                    self._add([self._why_not_recovered])
+                if not self._has_kernel:
+                    self._unreported = "lost"
+                    self._add_notices([self._why_not_recovered])
             return
 
         finished, notices = await attempt.run(plan)
         if finished.recovered:
-            self._expected, self._saving = True, "due"
+            self._caller_expects_variables, self._saving = True, "due"
             left = {name: n for name, n in before.names.items() if name not in finished.variables}
-            self._tell("replayed", variable_notices.not_rebuilt(left))
+            self._report("replayed", variable_notices.not_rebuilt(left))
             self._notices[:0] = notices
             return
-        self._add(notices)
+        self._add_notices(notices)
         await self.wake()
         self._may_recover, self._why_not_recovered = False, notices[0]
-        if not self._present:
-            self._untold = "lost"
+        if not self._has_kernel:
+            self._unreported = "lost"
 
     def _asks_for_recovery(self, cell: CellState) -> bool:
         asked = cell.submitted.recover
         return self._profile.recover_variables if asked is None else asked
 
-    def _tell_of_loss(self, history: VariableHistory, cause: str = "") -> None:
-        self._expected = False
+    def _report_loss(self, history: VariableHistory, cause: str = "") -> None:
+        self._caller_expects_variables = False
         if history.expected:
-            self._tell("lost", variable_notices.all_lost(history.names, cause))
+            self._report("lost", variable_notices.all_lost(history.names, cause))
 
-    def _tell(self, outcome: results.Variables, notices: list[Notice]) -> None:
-        """What was said of the variables so far is replaced. Other notices stay."""
+    def _report(self, outcome: results.Variables, notices: list[Notice]) -> None:
+        """Replace the pending outcome and its notices. Notices on other subjects stay."""
         self._may_recover |= outcome == "lost"
-        self._untold = outcome
+        self._unreported = outcome
         self._notices = [n for n in self._notices if n.code not in statuses.VARIABLE_NOTICES]
         self._notices += notices
 
-    def _add(self, notices: list[Notice]) -> None:
+    def _add_notices(self, notices: list[Notice]) -> None:
         self._notices[:0] = [notice for notice in notices if notice not in self._notices]
 
 
 async def after_a_killed_gateway(record: Record, conversation: str) -> Outcome:
-    """For a cell that was in flight: no sandbox outlives its gateway."""
+    """The outcome for a cell that was running when the gateway, and so its kernel, died."""
     history = await _read(record, conversation)
     if history.saved:
         return "lost", [variable_notices.not_yet_restored()]

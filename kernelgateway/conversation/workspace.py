@@ -41,7 +41,7 @@ _NAME_BYTES = 200
 
 @dataclass
 class Answered:
-    """How a request that is no cell ended. The reply is cleaned, but is the kernel's claim."""
+    """How a request other than a cell ended. The reply is cleaned, but may be untrue."""
 
     status: Status
     stopped: str | None
@@ -72,12 +72,12 @@ class Workspace:
         self._exchange: Exchange | None = None
         self.threads = self._processes = 0
         self._had_used_kernel = False
-        self._present: dict[str, StoredFile] | None = None
+        self._files_before_rewind: dict[str, StoredFile] | None = None
 
     @property
     def current_files(self) -> dict[str, StoredFile]:
-        """For callers outside the turn, who must not see a recovery's earlier states."""
-        return self.files if self._present is None else self._present
+        """The files as recorded, even while a recovery has set `files` to an earlier state."""
+        return self.files if self._files_before_rewind is None else self._files_before_rewind
 
     @property
     def has_sandbox(self) -> bool:
@@ -85,7 +85,7 @@ class Workspace:
 
     @property
     def has_used_kernel(self) -> bool:
-        """A live kernel has run a cell. What that means to a caller is for `variables` to say."""
+        """Whether there is a live kernel that has run a cell."""
         supervisor = self._supervisor
         return bool(
             supervisor and supervisor.alive and supervisor.kernel and supervisor.kernel.seeded
@@ -175,11 +175,11 @@ class Workspace:
     def rewound(self) -> Iterator[None]:
         """The block may set earlier files as the target. Afterwards the present ones are back."""
         inputs, files = dict(self.inputs), dict(self.files)
-        self._present = files
+        self._files_before_rewind = files
         try:
             yield
         finally:
-            self._present = None
+            self._files_before_rewind = None
             self.set_target_files(inputs, files)
 
     async def summarize(self, name: str) -> dict[str, Any] | None:
@@ -209,7 +209,7 @@ class Workspace:
         is_operation: bool = False,
     ) -> CellFinished:
         """Run a cell that is already on the record, after `prepare`."""
-        # An operation is exempt from the policy, so nothing of a caller's may choose its imports.
+        # An operation is exempt from the policy, so a caller must not influence its imports.
         variables, missing = ({}, []) if is_operation else self._environments.for_cell(environment)
         output = Collector(self._profile, secrets=self._secrets, listener=listener)
         note_missing(missing, output)
@@ -225,7 +225,7 @@ class Workspace:
         seen = self._supervisor.opened(paused) if paused else set()
         saw_all_opens = bool(paused and paused.saw_all_opens)
         files, deleted = await self._take_files(ending, output)
-        await self._after(ending, output)
+        await self._roll_back_or_keep_copy(ending, output)
 
         self.threads = claimed_count(request.report.get("threads"))
         self._processes = claimed_count(request.report.get("processes"))
@@ -268,7 +268,7 @@ class Workspace:
     ) -> tuple[Status, dict[str, Any]]:
         """Completion or help, after `prepare`."""
         if self.threads and self.has_used_kernel:
-            return "denied", {}  # they would run too, and their work would be lost
+            return "denied", {}  # the threads would run too, and their files be undone
         answered = await self.ask(msg_type, content, seconds)
         return answered.status, answered.reply
 
@@ -288,7 +288,7 @@ class Workspace:
         grace: float = GRACE_SECONDS,
         interruptible: bool = True,
     ) -> Answered:
-        """A request that is no cell, after `prepare`. What it prints or writes is dropped."""
+        """Send a request other than a cell, after `prepare`. Its output and files are dropped."""
         request = Request(Collector(self._profile, secrets=self._secrets), answer)
         ending = await self._run(request, msg_type, content, seconds, seed, grace, interruptible)
         if (
@@ -297,7 +297,7 @@ class Workspace:
             and (ending.paused.changed or ending.paused.deleted)
         ):
             await self._undo(ending)
-        await self._after(ending, request.output)
+        await self._roll_back_or_keep_copy(ending, request.output)
         status, error = self._status(ending, request, seconds, request.output.finish().error)
         reply = self._clean(request.reply) if status == "ok" else {}
         return Answered(status, ending.stopped, error, reply if isinstance(reply, dict) else {})
@@ -330,7 +330,7 @@ class Workspace:
     async def _take_files(
         self, ending: Ending, output: Collector
     ) -> tuple[list[StoredFile], list[str]]:
-        """Can still turn a finished cell into a stopped one."""
+        """Store the changed files. A limit or a failure here marks `ending` as stopped."""
         supervisor, paused = self._supervisor, ending.paused
         if ending.stopped or not (
             paused and (paused.changed or paused.deleted or paused.discarded)
@@ -365,7 +365,7 @@ class Workspace:
         except SandboxLost:
             ending.detail = ending.detail or (await self._supervisor.loss()).detail
 
-    async def _after(self, ending: Ending, output: Collector) -> None:
+    async def _roll_back_or_keep_copy(self, ending: Ending, output: Collector) -> None:
         supervisor = self._supervisor
         assert supervisor
         if ending.missing:
@@ -375,7 +375,8 @@ class Workspace:
             # Before a kernel's first cell there is no copy, since a new kernel is as good.
             rolled_back = not self._had_used_kernel or await self._roll_back(supervisor, output)
         if ending.stopped == "memory_bytes" and supervisor.kernel is None:
-            # A backend's evidence of a memory kill never resets, and would explain a later crash.
+            # A backend never resets its record of a memory kill. In the same sandbox, a later crash
+            # would be mistaken for another one.
             self.release("it ran out of memory")
         elif not supervisor.alive:
             self.release(supervisor.link.fault or ending.detail or "it was lost")
