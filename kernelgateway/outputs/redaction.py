@@ -23,11 +23,14 @@ _IS = r"""[\\"' \t:=]{1,10}+"""
 # small letters with hyphens alone could be a passphrase, and do not count.
 _WORD = r"(?:[A-Z]?[a-z]{1,18}+|[A-Z]{1,18}+|\d{4})"
 _NOT_WORDS = rf"(?!(?=[A-Z]|[a-z-]{{1,60}}+/)(?:{_WORD}[/-]){{1,8}}+{_WORD}\.?(?![\w.~+/=-]))"
-# "ASIA" begins many names of regions. A key's random part is base 32, and does not read as words:
-# it has a digit before a letter, or five consonants in a row.
-_RANDOM = r"(?=[A-Z2-7]{0,14}[2-7][A-Z]|[A-Z]{0,11}[B-DF-HJ-NP-TV-XZ]{5})[A-Z2-7]{16}"
-# In "example.org:80?mail=a@b.org" the colon and the @ belong to a port and a query.
-_NOT_A_PORT = r"(?!(?:localhost|[\w-]{1,63}+\.[\w.-]{1,253}+):\d{1,5}+[?#,;|')])"
+# "ASIA" begins many names of regions. What follows it in a key is base 32, and begins with one of
+# these words less than once in a million keys.
+_NOT_A_REGION = r"(?!N?(?:PACIFIC|REGION|MARKET|SALES|TOTAL|NORTH|SOUTH|CENTRAL|REVENUE|EXPORT))"
+# In "http://example.org:80?mail=a@b.org" the colon and the @ belong to a port and a query. Clients
+# of databases take the same characters as part of a user or password, so only web URLs count.
+_WEB = r"(?:(?<=http://)|(?<=https://))"
+_PORT = r"(?:localhost|[\w-]{1,63}+\.[\w.-]{1,253}+):\d{1,5}+[?#,;|')]"
+_NOT_A_HOST = rf"(?!{_WEB}(?:{_PORT}|[^\s/:@?#,|\"]{{0,256}}+[?#,|]))"
 # Each shape is bounded, or cannot fail after its open-ended run, or starts only where such a run
 # starts: matching is linear. Where a shape has a group, the group is the secret. Each starts
 # with a literal character, which lets the search pass over all others quickly.
@@ -35,7 +38,7 @@ _SHAPES = re.compile(
     "|".join(
         [
             r"AKIA(?<!SLOVAKIA)[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
-            rf"ASIA{_RANDOM}(?![A-Z0-9])",
+            rf"ASIA{_NOT_A_REGION}[A-Z2-7]{{16}}(?![A-Z0-9])",
             *(rf"{s}(?i:ecret_?access_?key){_IS}([A-Za-z0-9/+]{{40,}})" for s in "Ss"),
             r"AccountKey=([A-Za-z0-9/+]{40,}=*)",  # Azure
             r"AIza[\w-]{35,}|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,}",  # Google
@@ -53,7 +56,7 @@ _SHAPES = re.compile(
             *(rf"{a}uthorization{_IS}[Bb]earer ([\w.~+/-]{{20,}}=*)" for a in "Aa"),
             *(rf"{a}uthorization{_IS}(?:Basic|[Tt]oken) ([\w.~+/-]{{8,}}=*)" for a in "Aa"),
             # A password in a URL.
-            rf"://{_NOT_A_PORT}[^\s/:@?#,|\"]{{0,256}}+:([^\s/@\"]{{1,256}}+)@",
+            rf"://{_NOT_A_HOST}[^\s/:@\"]{{0,256}}+:([^\s/@\"]{{1,256}}+)@",
         ]
     ),
     re.ASCII,

@@ -1,9 +1,12 @@
+import base64
 import json
+import random
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from kernelgateway.outputs.redaction import Redactor
 from kernelgateway.outputs.text import clean_json
 from kernelgateway.settings.profile import Profile
 from tests.outputs.cells import Cell
@@ -70,11 +73,20 @@ def test_data_that_resembles_a_secret_is_unchanged(text):
         ("Bearer {}", "QwErTyUiOpAsDfGh/JkLzXcVbNm"),
         ("https://admin:{}@example.org", "80?a#b"),
         ("https://first.last:{}@example.org", "12345"),
+        ("postgresql://first.last:{}@db/sales", "2024#Secret"),
+        ("mysql://guest#ext:{}@db/sales", "Secret"),
         ("id={}", "ASIA" + "WBTRKLEUOPAEIMNO"),
+        ("id={}", "ASIA" + "QOKETUMAVIXOBE72"),
     ],
 )
 def test_a_secret_that_resembles_data_is_masked(text, secret):
     assert Cell().print(text.format(secret)).end().stdout == text.format("[redacted]")
+
+
+def test_every_random_temporary_key_id_is_masked():
+    rng, redactor = random.Random(0), Redactor()
+    keys = ["ASIA" + base64.b32encode(rng.randbytes(10)).decode() for _ in range(5000)]
+    assert {redactor.redact(key) for key in keys} == {"[redacted]"}
 
 
 def test_ordinary_text_is_left_alone():
