@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import xlwt
 
 from kernelgateway_ipython.tables import TableError, read_table, summarize
 
@@ -119,6 +120,23 @@ def test_a_row_that_may_add_up_by_chance_is_counted_with_a_note(upload, operate,
     assert "counted as data, but may be a total" in " ".join(result["notes"])
 
 
+@pytest.mark.parametrize("has_error", [True, False])
+def test_an_error_cell_that_counts_as_empty_gets_a_note(upload, operate, has_error):
+    book, saved = xlwt.Workbook(), io.BytesIO()
+    sheet = book.add_sheet("Data")
+    for line, row in enumerate([("k", "n"), ("a", 1), ("b", 7)]):
+        for place, value in enumerate(row):
+            sheet.write(line, place, value)
+    if has_error:
+        sheet.write(3, 0, "c")
+        sheet.row(3).set_cell_error(1, "#DIV/0!")
+    book.save(saved)
+    upload(saved.getvalue(), "t.xls")
+    result = operate("total", "t.xls", columns=["n"])
+    assert result["total"] == "8"
+    assert ("cells in 'n' may hold errors" in " ".join(result["notes"])) == has_error
+
+
 def test_zeros_and_flags_are_no_total(opened):
     summary, _ = opened("k,n,m\na,0,0\nb,25.75,0\nc,0,0\nd,25.75,0\n")
     assert summary["notes"] == summary["ambiguities"] == []
@@ -163,6 +181,8 @@ def test_latin_text_is_in_doubt_unless_it_is_western(upload, text, encoding):
         ("From,2024-01-01\nName,Kim\nLeft,5\n\nn,k\n1,a\n7,b\n", ["n", "k"], 2, "Skipped above"),
         ("k,n\na,pending\nb,pending\nc,1\nd,2\ne,7\n", ["k", "n"], 5, ""),
         ("Al,Rome\nBo,Rome\nCy,Oslo\n", ["Al", "Rome"], 2, "If it is data"),
+        ("Al,Rome\nBo,Bern\nCy,Oslo\n", ["Al", "Rome"], 2, "If it is data"),
+        ("Al,n/a\nBo,5\nCy,8\n", ["Al", "n/a"], 2, "If it is data"),
         ("k,n\na,1\n\ufeffK,N\nb,2\n", ["k", "n"], 2, "repeats of the header"),
         ("k,n\nChad,1\nPeru,5\nBosnia and Herzegovina,\n", ["k", "n"], 3, ""),
         ("k,n\na,1\nb,5\n" + "* A note,\n" * 20, ["k", "n"], 2, "lines 4, 5"),

@@ -233,16 +233,8 @@ class _Head:
         return not _values(self._rows[index - 1]) or _is_series(self._rows[index - 1])
 
     def may_be_data(self, index: int) -> bool:
-        """Whether a header has values in it, or is like the rows of text below it."""
-        header = self._rows[index]
-        if _values(header):
-            return not _is_series(header)
-        below = (row for row in self._rows[index + 1 :] if row != header)
-        pairs = (pair for row in below for pair in zip(header, row, strict=False))
-        return not self._typed and any(
-            (is_filled(name) and name == cell) or kind_of(name) == kind_of(cell) == "code"
-            for name, cell in pairs
-        )
+        """Only words above values, or a series such as years, show that a row is a header."""
+        return not (self._names_values(index) or _is_series(self._rows[index]))
 
     def is_units(self, index: int) -> bool:
         kinds = self._kinds.get(index, {})

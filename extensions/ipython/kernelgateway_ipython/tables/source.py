@@ -43,6 +43,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)  # the notes that programs act on, as codes
     encoding_doubt: str | None = None
+    hides_errors: bool = False  # a cell such as #N/A arrives as an empty one
     spaced: bool = False  # a space follows each delimiter
     irregular: bool = False  # pandas would split the file in another way
 

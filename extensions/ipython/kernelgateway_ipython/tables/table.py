@@ -171,6 +171,12 @@ class Table:
         given = set(map(layout.tidy, self._given_names))
         if given and (made := [c.name for c in self.columns if c.name not in given]):
             self.notes.append(f"Columns with no name of their own are called {listed(made)}.")
+        gaps = [c.name for c in self.columns if c.tally(lambda form: form.kind == "empty")]
+        if gaps and self.source.hides_errors:
+            self.notes.append(
+                f"The empty cells in {listed(gaps)} may hold errors such as #N/A, which count as "
+                f"empty in a .{self.source.format} file. Save it as .xlsx to tell them apart."
+            )
         if serial := [column.name for column in self.columns if _holds_day_counts(column)]:
             self.notes.append(
                 f"The numbers in {listed(serial)} may be spreadsheet dates: days since 1899-12-30."

@@ -50,6 +50,7 @@ def open_workbook(path: str, options: Options) -> Source:
         elif title not in sheets:
             raise TableError(f"no sheet {title!r}; the sheets are {listed(list(sheets), 20)}")
         source = Source(kind, partial(_chunks, path, kind, title), facts={"sheet": title})
+        source.hides_errors = kind != "xlsx"
         if sheets[title].has_unsaved_formulas():
             source.notes.append(
                 "Some formulas have no saved result, or an empty one, and count as empty. "
