@@ -121,9 +121,14 @@ def action(rule: str, profile: Profile, image: Image) -> Action:
 
 
 def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:
-    """For a mention that starts nothing, such as an import. An operator's choice holds for it."""
+    """For a mention that starts nothing, such as an import. An operator's choice holds for it.
+
+    The check reads one cell, so it misses a later cell's use of a name that this one imports. The
+    sandbox refuses such a subprocess with an error. But `system` fails without one, or even runs
+    where processes are allowed, so the shell rule makes no exception.
+    """
     usual = action(rule, profile, image)
-    by_default = rule in ("shell", "subprocess") and not getattr(profile.policy.rules, rule)
+    by_default = rule == "subprocess" and not profile.policy.rules.subprocess
     return "flag" if by_default and usual == "deny" else usual
 
 

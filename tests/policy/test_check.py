@@ -116,6 +116,7 @@ def test_an_error_in_a_long_line_shows_only_its_surroundings():
         ("get_ipython().run_cell('\\n\\n!ls')", "shell", 1),
         ("importlib.import_module('subprocess').run(['ls'])", "subprocess", 1),
         ("os.execv('/bin/ls', [])", "subprocess", 1),
+        ("from os import path, system", "shell", 1),  # the next cell's call would go unseen
     ],
 )
 def test_programs_are_denied_with_what_to_do_instead(code, rule, line):
@@ -130,7 +131,6 @@ def test_programs_are_denied_with_what_to_do_instead(code, rule, line):
         ("import math, subprocess", "subprocess.run(['ls'])"),
         ("import subprocess as sp", "sp.Popen"),
         ("from subprocess import run as go, PIPE", "go(['ls'])"),
-        ("from os import path, system", "system('ls')"),
         ("import subprocess\ntry: 1\nexcept subprocess.CalledProcessError: 2", "f(subprocess)"),
     ],
 )
