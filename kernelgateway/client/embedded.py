@@ -7,16 +7,15 @@ import asyncio
 import contextlib
 import itertools
 import secrets
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
-from kernelgateway.conversation.private import start_privately
 from kernelgateway.errors import Conflict
-from kernelgateway.server.app import serving
-from kernelgateway.settings import load_settings
+from kernelgateway.settings import Settings, load_settings
 
 
 class Embedded:
@@ -45,10 +44,15 @@ class Embedded:
             settings = load_settings(Path(file) if file else None, flags)
             folders = _folders(settings.data_dir.absolute(), named="data_dir" in flags)
             wanted = next(folders)
-            starting = start_privately(
-                serving, settings, itertools.chain([wanted], folders), progress, self.token
-            )
-            server = await self._opened.enter_async_context(starting)
+            with _head_start(settings, wanted):
+                # These take as long to import as a template takes to load.
+                from kernelgateway.conversation.private import start_privately
+                from kernelgateway.server.app import serving
+
+                starting = start_privately(
+                    serving, settings, itertools.chain([wanted], folders), progress, self.token
+                )
+                server = await self._opened.enter_async_context(starting)
             self.url, self.data_dir = server.url, server.gateway.settings.data_dir
             self._wanted = None if self.data_dir == wanted else wanted
 
@@ -75,6 +79,14 @@ class Embedded:
         finally:
             self._background.stop()
             forget_at_exit(self.close)
+
+
+def _head_start(settings: Settings, data_dir: Path) -> contextlib.AbstractContextManager[None]:
+    if sys.platform != "linux":
+        return contextlib.nullcontext()
+    from kernelgateway.sandbox.head_start import head_start
+
+    return head_start(settings, data_dir)
 
 
 def _folders(data_dir: Path, named: bool) -> Iterator[Path]:

@@ -1,12 +1,27 @@
 """Picks the backend that the settings ask for. Only that one is imported."""
 
 import asyncio
+import os
 import sys
+from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.settings import Settings
+
+# In the data folder: where `local` and `gvisor` keep each sandbox's inputs.
+SANDBOXES = "sandboxes"
+
+
+def engine_may_answer() -> bool:
+    """On Linux. False only when that is certain without docker-py, which is slow to import."""
+    if not (host := os.environ.get("DOCKER_HOST")):
+        folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
+        if os.environ.get("DOCKER_CONTEXT") or os.path.exists(Path(folder, "contexts")):
+            return True
+        host = "unix:///var/run/docker.sock"
+    return not host.startswith("unix:///") or os.path.exists(host.removeprefix("unix://"))
 
 
 async def choose_backend(settings: Settings, owner: str, progress: Progress | None) -> Backend:
@@ -19,10 +34,10 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
             raise Unavailable("backend_unavailable", message) from None
         return KubernetesBackend(settings.kubernetes, owner)
 
-    if settings.backend in ("auto", "docker"):
+    has_a_choice = settings.backend == "auto" and sys.platform == "linux"
+    if engine_may_answer() if has_a_choice else settings.backend in ("auto", "docker"):
         from kernelgateway.sandbox.docker import DockerBackend, connect, usable_engine
 
-        has_a_choice = settings.backend == "auto" and sys.platform == "linux"
         if client := await asyncio.to_thread(usable_engine if has_a_choice else connect):
             return DockerBackend(client, owner, progress)
 
@@ -30,7 +45,7 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
         name = settings.backend
         message = f"The {name} backend needs Linux. Start a Docker engine and use that backend."
         raise Unavailable("backend_unavailable", message)
-    folder = settings.data_dir / "sandboxes"
+    folder = settings.data_dir / SANDBOXES
     if settings.backend == "gvisor":
         from kernelgateway.sandbox.gvisor.backend import GvisorBackend
 

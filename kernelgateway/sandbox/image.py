@@ -85,6 +85,14 @@ def ensure_stages(
         return stages
 
 
+def is_built(requirements: Path | None, extra_packages: Sequence[str]) -> bool:
+    """Whether `ensure_image` would return at once."""
+    with build_failures():
+        key = base.key(requirements.resolve() if requirements else None)
+        key = extra.key(key, extra_packages) if extra_packages else key
+        return (cache_folder() / f"top-{top.key(key, top.read_sources())}").is_dir()
+
+
 def read_manifest(rootfs: Path) -> Image:
     try:
         return Image.model_validate_json((rootfs / top.MANIFEST).read_bytes())

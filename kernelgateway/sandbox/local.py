@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox import cgroups, file_pipe
+from kernelgateway.sandbox import cgroups, file_pipe, head_start
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder, copy_input
 from kernelgateway.sandbox.image import Progress
@@ -70,8 +70,9 @@ class LocalBackend(Backend):
         self._parents = cgroups.find_parents()
         if self._require_cgroup and not (self._parents or cgroups.login_scope()):
             raise _no_cgroup()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder.mkdir()
+        if not head_start.has_mounted(self._folder) or any(self._folder.iterdir()):
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder.mkdir()
         self._folder.chmod(0o711)  # the data folder above it keeps the host's users out
         if self._parents:
             cgroups.sweep(self._parents)
@@ -98,7 +99,8 @@ class LocalBackend(Backend):
 
     async def _launch(self, profile: Profile, libraries: tuple[str, ...]) -> _Source:
         image = await asyncio.to_thread(ImageFolder.ensure, profile, self._progress)
-        template = Template(image.path, self._folder, libraries)
+        early = None if libraries else head_start.claim(image, self._folder)
+        template = early or Template(image.path, self._folder, libraries)
         await template.ready()
         with contextlib.ExitStack() as undo:
             undo.callback(template.close)
