@@ -65,7 +65,7 @@ class Lineage:
         return bool(self._uploads[self._latest[added["name"]]]["sha256"] != added["sha256"])
 
     def replaced_inputs(self, cell: int) -> list[str]:
-        """The names of those among a cell's sources."""
+        """The names of the replaced inputs among a cell's sources."""
         inputs = self.inputs(self.of_cell.get(cell, _NONE))
         return list(dict.fromkeys(added["name"] for added in inputs if self.is_replaced(added)))
 

@@ -13,7 +13,7 @@ _ON_THE_SHEET = 6
 
 
 def used(finished: Json) -> Iterator[str]:
-    """Of a cell that ran."""
+    """What a cell that ran opened, read and wrote."""
     if names := _names(finished["opened"]):
         if finished.get("saw_all_opens"):
             yield f"Opened {names}, as the supervisor saw."
@@ -33,7 +33,7 @@ def used(finished: Json) -> Iterator[str]:
 
 
 def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
-    """Of a cell that made files."""
+    """Where a cell's files came from."""
     lineage = timeline.lineage
     if timeline.made_after_failure(cell):
         yield f"**Made after the new failure in cell {timeline.first_failure}.** Do not rely on it."
@@ -49,12 +49,12 @@ def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
     gaps = " There may be more, since a report is missing or not complete."
     yield (
         f"Sources, by the sandbox's own report: {cells}, and "
-        f"{_of(versions, len(inputs)) or 'no input'}.{gaps if sources.has_gaps else ''}"
+        f"{_first_and_rest(versions, len(inputs)) or 'no input'}.{gaps if sources.has_gaps else ''}"
     )
 
 
 def warnings(timeline: Timeline) -> Iterator[str]:
-    """For the sheet. They are about the files that /outputs holds at the end."""
+    """The sheet's warnings about the files that /outputs holds at the end."""
     makers: dict[str, Cell] = {}
     for finished in timeline.events("cell_finished"):
         for name in finished["deleted"]:
@@ -94,10 +94,10 @@ def _names(names: Iterable[str], most: int = _UNDER_A_CELL) -> str:
 
 def _cells(numbers: Iterable[int], total: int, most: int) -> str:
     first = [str(number) for number in itertools.islice(numbers, most)]
-    return f"cell{'s' if total > 1 else ''} {_of(first, total)}"
+    return f"cell{'s' if total > 1 else ''} {_first_and_rest(first, total)}"
 
 
-def _of(first: list[str], total: int) -> str:
+def _first_and_rest(first: list[str], total: int) -> str:
     """Like `some`, for lists that would be too slow to write whole under every cell."""
     more = f", and {total - len(first):,} more" if total > len(first) else ""
     return ", ".join(first) + more

@@ -63,7 +63,7 @@ class Embedded:
             raise
 
     def check_keys(self) -> None:
-        """In a second folder a key would find nothing, and its chat would start over in silence."""
+        """Refuse keys in a fallback folder, where a chat would start over with no warning."""
         if self._wanted:
             message = (
                 f"Keyed conversations are kept in {self._wanted}, which another gateway is using. "

@@ -16,7 +16,7 @@ MASK = "[redacted]"
 Span = tuple[int, int]
 
 _LONGEST_SHAPE = 4096
-# The three characters before this began a word, or a line in a repr.
+# Follows a three-character prefix, and checks that the prefix starts a word or a line in a repr.
 _BEGAN = r"(?:(?<![\w-]...)|(?<=\\[nrt]...))"
 _IS = r"""[\\"' \t:=]{1,10}+"""
 # Ordinary words and years, as in "Certificates/Warrants" or "Bratislava-North-2024". Words in
@@ -31,9 +31,9 @@ _NOT_A_REGION = r"(?!N?(?:PACIFIC|REGION|MARKET|SALES|TOTAL|NORTH|SOUTH|CENTRAL|
 _WEB = r"(?:(?<=http://)|(?<=https://))"
 _PORT = r"(?:localhost|[\w-]{1,63}+\.[\w.-]{1,253}+):\d{1,5}+[?#,;|')]"
 _NOT_A_HOST = rf"(?!{_WEB}(?:{_PORT}|[^\s/:@?#,|\"]{{0,256}}+[?#,|]))"
-# Each shape is bounded, or cannot fail after its open-ended run, or starts only where such a run
-# starts: matching is linear. Where a shape has a group, the group is the secret. Each starts
-# with a literal character, which lets the search pass over all others quickly.
+# Matching takes linear time, because each pattern is bounded, or cannot fail after its open-ended
+# run, or starts only where such a run starts. Where a shape has a group, the group is the secret.
+# Each starts with a literal character, which lets the search pass over all others quickly.
 _SHAPES = re.compile(
     "|".join(
         [

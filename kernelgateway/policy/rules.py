@@ -35,7 +35,8 @@ _COVERS = {
     "socket": ["socket"],
 }
 
-# Calls that take a command: the words that they put before it, and their value on success.
+# Functions that run a command. Each has the words that it puts before the command, and the source
+# of the value that it returns on success.
 RUNNERS: dict[Name, tuple[tuple[str, ...], str]] = {
     ("get_ipython()", "system"): ((), "None"),
     ("get_ipython()", "getoutput"): ((), "[]"),
@@ -96,7 +97,8 @@ class Index:
     def mentioned(self, words: set[str]) -> Iterator[tuple[str, str]]:
         """The rules, with their names, that code made of these words could possibly match."""
         for name, rules in self.by_name.items():
-            if words.issuperset(name[name[0] == "builtins" :]):
+            written = name[1:] if name[0] == "builtins" else name
+            if words.issuperset(written):
                 yield from ((rule, ".".join(name)) for rule in rules)
         for method, rules in self.by_method.items():
             if method in words:
@@ -121,7 +123,7 @@ def action(rule: str, profile: Profile, image: Image) -> Action:
 
 
 def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:
-    """For a mention that starts nothing, such as an import. An operator's choice holds for it.
+    """For a mention that starts nothing, such as an import: a default `deny` becomes `flag`.
 
     The check reads one cell, so it misses a later cell's use of a name that this one imports. The
     sandbox refuses such a subprocess with an error. But `system` fails without one, or even runs
@@ -135,7 +137,7 @@ def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:
 def instead_of_installing(wanted: Iterable[str], image: Image) -> str:
     names = {packages.package_of(re.split(r"[^\w.-]", requirement)[0]) for requirement in wanted}
     advice = packages.instead_of(names, image.packages)
-    # With the version that is there, where another one was asked for.
+    # If another version of an installed package was asked for, show the installed one.
     shown = {name for name in image.packages if packages.package_of(name) in names}
     if not advice:
         shown.update(packages.main_packages(image.packages))

@@ -18,12 +18,14 @@ from kernelgateway.settings import Profile
 
 log = logging.getLogger(__name__)
 
-# Loading begins when no cell has run for this long. A gateway that is never quiet needs it most.
+# Loading begins when no cell has run for this long, or after `_PATIENCE_SECONDS` on a gateway that
+# is never quiet.
 QUIET_SECONDS = 1.0
 _PATIENCE_SECONDS = 10.0
-_LOOK_SECONDS = 0.1
-# A sandbox may end for any reason, so a library gets the blame only for the second.
-_LOSSES = 2
+_POLL_SECONDS = 0.1
+# A sandbox may end for any reason, so a library is blamed only when two sandboxes have ended while
+# loading it.
+_LOSSES_TO_GIVE_UP = 2
 
 
 class Preloader:
@@ -40,7 +42,7 @@ class Preloader:
         self._task: asyncio.Task[None] | None = None
         self._backend_failed = False
         self._losses: Counter[str] = Counter()
-        # It stays among the warm ones, but has no kernel until `_free` is set.
+        # The sandbox that is loading. It stays in the pool, but has no kernel until `_free` is set.
         self._loading: SupervisorClient | None = None
         self._free = asyncio.Event()
         self._wanted = False
@@ -78,7 +80,11 @@ class Preloader:
         return [] if self._backend_failed else [s for s in self._warm if s.sandbox.lacks_preload]
 
     def _lacks(self, supervisor: SupervisorClient) -> list[str]:
-        return [name for name in supervisor.sandbox.to_preload if self._losses[name] < _LOSSES]
+        return [
+            name
+            for name in supervisor.sandbox.to_preload
+            if self._losses[name] < _LOSSES_TO_GIVE_UP
+        ]
 
     async def _run(self) -> None:
         try:
@@ -96,7 +102,7 @@ class Preloader:
         while (now := time.monotonic()) < min(busy_at + QUIET_SECONDS, begun + _PATIENCE_SECONDS):
             if self._is_busy():
                 busy_at = now
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _load_in_the_backend(self) -> None:
         try:
@@ -133,13 +139,13 @@ class Preloader:
     async def _load_one(self, supervisor: SupervisorClient, library: str) -> None:
         try:
             problem = await supervisor.preload(library)
-            self._losses[library] += _LOSSES if problem else 0
+            self._losses[library] += _LOSSES_TO_GIVE_UP if problem else 0
         except SandboxLost:
             problem = (await supervisor.loss()).detail
             self._losses[library] += 1
         if not problem:
             supervisor.sandbox.to_preload.remove(library)
             return
-        if self._losses[library] >= _LOSSES:
+        if self._losses[library] >= _LOSSES_TO_GIVE_UP:
             log.warning("Profile %s does not preload %s: %s", self._name, library, problem)
         raise SandboxLost

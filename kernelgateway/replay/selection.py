@@ -83,7 +83,7 @@ class Selection:
         return self._lineage.is_replaced({"name": added.name, "sha256": added.sha256})
 
     def inputs_in_two_versions(self) -> list[str]:
-        """One job has one file under each name, so it cannot do what such a conversation did."""
+        """A job has only one version of each input, so it cannot repeat work that read several."""
         names = [added["name"] for added in self._lineage.inputs(self._sources)]
         return [name for name, versions in Counter(names).items() if versions > 1]
 
