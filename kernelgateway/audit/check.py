@@ -110,7 +110,7 @@ def _check_conversation(
             return
         if not queries.exists(database, conversation):
             raise changes.altered(conversation, "it is missing from the list of conversations")
-        listed, hashes = _files_listed(database, conversation), set()
+        listed, hashes = queries.files_listed(database, conversation), set()
         for link in queries.links(database, seal):
             hashes.add(link["hash"])
             for file in files_of(Entry.of(without_bulk(link)).event):
@@ -155,11 +155,6 @@ def all_conversations(database: sqlite3.Connection) -> list[str]:
 
 def all_files(database: sqlite3.Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT DISTINCT sha256 FROM files")]
-
-
-def _files_listed(database: sqlite3.Connection, conversation: str) -> set[str]:
-    query = "SELECT sha256 FROM files WHERE conversation = ?"
-    return {row[0] for row in database.execute(query, (conversation,))}
 
 
 def _uses_of_file(database: sqlite3.Connection, sha256: str) -> list[sqlite3.Row]:

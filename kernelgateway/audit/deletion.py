@@ -5,9 +5,9 @@ A purge is one small transaction, which hides the conversation and lists what is
 or a full disk cut short is completed.
 """
 
+import logging
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 
 from kernelgateway.audit import changes, queries
@@ -15,7 +15,9 @@ from kernelgateway.audit.holds import HeldBlobs
 from kernelgateway.audit.notebook_files import NotebookFiles
 from kernelgateway.audit.readers import Readers
 from kernelgateway.audit.writer import Writer
-from kernelgateway.errors import NotFound
+from kernelgateway.errors import NotFound, Unavailable
+
+log = logging.getLogger(__name__)
 
 _TRIES_TO_EMPTY_THE_LOG = 100
 
@@ -32,12 +34,23 @@ class Deleter:
         self._readers, self._writer, self._blobs = readers, writer, blobs
         self._notebook_files, self._closing = notebook_files, closing
         self._finishing = threading.Lock()
+        # Files that could not be deleted. They stay on the list, and hold up nothing else.
+        self._stuck: dict[str, OSError] = {}
         # A crash may have come between a purge's last deletion and the emptying of the log.
         self._log_holds_deleted_rows = True
 
     def purge(self, conversation: str) -> None:
+        with self._readers.snapshot() as database:
+            files = queries.files_listed(database, conversation)
         self._notebook_files.purge(conversation)
         self.finish(patiently=True)
+        for sha256, error in self._stuck.items():
+            if sha256 in files:
+                raise Unavailable(
+                    "storage_failed",
+                    f"The record is purged, but its stored file {sha256} could not be deleted:"
+                    f" {error.strerror}. The gateway keeps trying.",
+                )
 
     def expire(self, before: str) -> list[str]:
         with self._readers.snapshot() as database:
@@ -48,8 +61,13 @@ class Deleter:
         for conversation in old:
             if self._closing.is_set():
                 break
-            with suppress(NotFound):
+            try:
                 self._notebook_files.purge(conversation)
+            except NotFound:
+                continue
+            except OSError as error:
+                log.error("Cannot delete the notebook of %s: %s", conversation, error)
+            else:
                 expired.append(conversation)
         self.finish(patiently=True)
         self._writer.submit(partial(changes.forget_reads, before=before), vital=True).result()
@@ -70,8 +88,13 @@ class Deleter:
     def _delete_files(self) -> None:
         with self._readers.connection() as database:
             listed = queries.files_to_delete(database)
-            held = self._blobs.delete_unused(listed.values(), partial(queries.uses_file, database))
-        if done := [row for row, sha256 in listed.items() if sha256 not in held]:
+            used = partial(queries.uses_file, database)
+            held, failed = self._blobs.delete_unused(listed.values(), used)
+        for sha256 in failed.keys() - self._stuck.keys():
+            log.error("Cannot delete a stored file, and will try again: %s", failed[sha256])
+        self._stuck = failed
+        left = held | failed.keys()
+        if done := [row for row, sha256 in listed.items() if sha256 not in left]:
             self._writer.submit(partial(changes.files_deleted, rows=done), vital=True).result()
 
     def _delete_events(self) -> None:

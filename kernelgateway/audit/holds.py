@@ -62,24 +62,30 @@ class HeldBlobs(Blobs):
                     if recorded and not hold.keepers:
                         self._unmark(file.sha256)
 
-    def delete_unused(self, hashes: Iterable[str], used: Callable[[str], bool]) -> set[str]:
+    def delete_unused(
+        self, hashes: Iterable[str], used: Callable[[str], bool]
+    ) -> tuple[set[str], dict[str, OSError]]:
         """Delete the unused files among `hashes` and among those whose hold has run out.
 
-        Gives the hashes that are still held. Blocks.
+        Gives the hashes that are still held, and those that could not be deleted. Blocks.
         """
         with self._holding:
             lapsed = {sha256 for sha256, hold in self._holds.items() if not hold.lasts}
-        held = set()
+        held, failed = set(), {}
         for sha256 in lapsed.union(hashes):
             with self._holding:
                 # Check the hold before `used`: a hold ends only after its event is committed.
                 if self._holds.get(sha256, _Hold()).lasts:
                     held.add(sha256)
                     continue
-                if not used(sha256):
-                    self._delete(sha256)
-                self._unmark(sha256)
-        return held
+                try:
+                    if not used(sha256):
+                        self._delete(sha256)
+                except OSError as error:
+                    failed[sha256] = error
+                else:
+                    self._unmark(sha256)
+        return held, failed
 
     def _unmark(self, sha256: str) -> None:
         if self._holds.pop(sha256, None):

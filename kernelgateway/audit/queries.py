@@ -269,6 +269,11 @@ def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
     return {sha256: described(kind, name) for sha256, kind, name, withheld in rows if not withheld}
 
 
+def files_listed(database: Connection, conversation: str) -> set[str]:
+    query = "SELECT sha256 FROM files WHERE conversation = ?"
+    return {row[0] for row in database.execute(query, (conversation,))}
+
+
 def files_to_delete(database: Connection) -> dict[int, str]:
     return dict(map(tuple, database.execute("SELECT id, sha256 FROM files_to_delete")))
 

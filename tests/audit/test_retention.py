@@ -9,7 +9,7 @@ from kernelgateway.audit import holds, readers
 from kernelgateway.audit.record import Record
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.services import Services
-from kernelgateway.errors import Conflict, NotFound
+from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.settings import Settings
 from tests.audit import sample as s
 from tests.talks import CALLER, eventually
@@ -47,6 +47,39 @@ async def test_a_purge_empties_the_log_also_when_a_reader_is_in_its_way(record, 
         await asyncio.wait([purging], timeout=0.2)
     await purging
     assert b"duplicated()" not in (folder / "record.db-wal").read_bytes()
+
+
+def made_undeletable(path):
+    """A folder in a file's place stops even root."""
+    path.unlink()
+    path.mkdir()
+    return path
+
+
+async def test_a_file_that_cannot_be_deleted_is_named_and_holds_up_nothing(record, folder):
+    await s.record_everything(record)
+    await record.blobs.put(b"other")
+    await record.append("other", s.started(), s.uploaded(content=b"other"), s.ended())
+    stuck = made_undeletable(record.blobs.path(s.sha(s.INVOICES)))
+    with pytest.raises(Unavailable, match=f"purged, but its stored file {stuck.name}"):
+        await record.purge("sample")
+    for path in folder.rglob("*"):
+        assert path.is_dir() or b"duplicated()" not in path.read_bytes(), path
+    await record.purge("other")
+    assert not any(is_stored(record, content) for content in (s.EXCEPTIONS, s.REPLY, b"other"))
+    (folder / "mended").write_bytes(s.INVOICES)
+    stuck.rmdir()
+    (folder / "mended").rename(stuck)
+    await record.expire(1)
+    assert not stuck.exists()
+
+
+async def test_a_notebook_that_cannot_be_deleted_does_not_stop_retention(record, folder):
+    for name in ("first", "second"):
+        await record.append(name, s.started(), s.ended())
+    made_undeletable(next(folder.glob("notebooks/*/first.ipynb")))
+    assert await record.expire(0) == ["second"]
+    assert await record.conversation("first")
 
 
 async def test_an_open_conversation_is_not_purged(record):
