@@ -45,6 +45,7 @@ from kernelgateway.errors import NotFound, Refusal, Unavailable
 from kernelgateway.events import (
     ApprovalDecided,
     ArtifactDownloaded,
+    CellFinished,
     ConversationEnded,
     Event,
     StoredFile,
@@ -353,6 +354,8 @@ def _next_chunk(chunks: Iterator[bytes]) -> bytes:
 
 def _is_vital(event: Event) -> bool:
     """Whether the event may use the reserve: it is needed to export and purge on a full disk."""
+    if isinstance(event, CellFinished):
+        return event.stopped == "gateway"  # only a start gives this result, and it tries once
     expired = isinstance(event, ApprovalDecided) and event.decision == "expired"
     return expired or isinstance(event, ConversationEnded | ArtifactDownloaded)
 
