@@ -1,6 +1,7 @@
 """Check a notebook offline: its chain, its signature, and that it shows just what they hold."""
 
 import base64
+import functools
 import hashlib
 import io
 from collections.abc import Collection, Iterator, Sequence
@@ -9,7 +10,16 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import SchemaValidator
 
 from kernelgateway.audit import canonical, chain, format_1
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
@@ -22,6 +32,7 @@ from kernelgateway.events import (
     CellSubmitted,
     ConversationEnded,
     ConversationStarted,
+    Event,
     SandboxStarted,
 )
 
@@ -317,6 +328,7 @@ def _entries(links: list[Link], head: Head) -> list[Entry]:
     entries, ended = [], False
     for link in links:
         try:
+            _event_checker().validate_python(link["event"])
             entry = Entry.of(link)
         except ValidationError as error:
             raise VerificationError(
@@ -331,6 +343,23 @@ def _entries(links: list[Link], head: Head) -> list[Entry]:
     if ended != head.ended:
         raise VerificationError("The head and the events disagree on whether it has ended.")
     return entries
+
+
+@functools.cache
+def _event_checker() -> SchemaValidator:
+    """Stops at the first bad item of a list or mapping. The models make an error for each."""
+
+    def failing_fast(part: Any) -> Any:
+        if isinstance(part, list):
+            return [failing_fast(inner) for inner in part]
+        if not isinstance(part, dict):
+            return part
+        part = {key: failing_fast(inner) for key, inner in part.items()}
+        if part.get("type") == "model":  # its fields alone, or its own validator would be used
+            return part["schema"] | {"ref": part["ref"]} if "ref" in part else part["schema"]
+        return part | {"fail_fast": True} if part.get("type") in ("list", "dict") else part
+
+    return SchemaValidator(failing_fast(TypeAdapter(Event).core_schema))
 
 
 def _check_cells(cells: list[Json], outline: list[Json], links: list[Link]) -> None:

@@ -1,18 +1,21 @@
-"""Small files that would take gigabytes to parse."""
+"""Small files that would take gigabytes to parse, and a disk without room."""
 
 import json
 import subprocess
 import sys
 import zipfile
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway.audit import canonical
+from kernelgateway.audit import canonical, chain
 from kernelgateway.audit import verify as verifying
 from kernelgateway.audit.verify import VerificationError, read_notebook, verify
+from kernelgateway.errors import Unavailable
+from tests.audit import sample as s
 
 TEXT = st.text('\\",[{a', max_size=8)
 JSON = st.recursive(
@@ -41,6 +44,38 @@ def test_an_endless_file_is_refused_at_the_limit(monkeypatch, tmp_path):
     assert len(read_notebook(path)) == 2 << 20
     with pytest.raises(VerificationError, match="limit of 1 MiB"):
         verify(read_notebook(path), keys=[])
+
+
+@pytest.mark.parametrize(
+    ("event", "change"),
+    [
+        (s.finished(1), {"files": [{}] * 999}),
+        (s.finished(1), {"used": {"read": [0] * 999}}),
+        (s.finished(1), {"table": {"rows": [[{}] * 99] * 99}}),
+        (s.started(), {"limits": dict.fromkeys(map(str, range(999)))}),
+    ],
+)
+def test_many_malformed_items_in_one_event_make_few_errors(event, change):
+    link = {"seq": 1, "time": "", "hash": "", "event": event.model_dump() | change}
+    with pytest.raises(VerificationError, match="not one that this release knows") as raised:
+        verifying._entries([link], chain.Head("c", 1, "", False))
+    assert raised.value.__context__.error_count() < 20
+
+
+async def test_a_cell_that_a_kill_cut_off_gets_its_result_on_a_full_disk(record, monkeypatch):
+    @contextmanager
+    def lent():
+        record._writer._database.execute(f"PRAGMA max_page_count={1 << 30}")
+        yield
+
+    # SQLite's own cap on its size gives the same error as a full disk.
+    await record.append("c", s.started(), s.submitted(1))
+    record._writer.submit(lambda db: db.execute("PRAGMA max_page_count=1").fetchall()).result()
+    monkeypatch.setattr(record._reserve, "lent", lent)
+    with pytest.raises(Unavailable, match="the disk is full"):
+        await record.append("c", s.finished(1, text="x" * 99_000))
+    await record.append("c", s.finished(1, text="x" * 99_000, stopped="gateway"))
+    assert await record.unfinished() == []
 
 
 @pytest.mark.slow
