@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from tests.talks import CALLER, notices
+from tests.talks import CALLER, Talk, notices
 
 NAMES = ["一月.csv", "二月.csv", "reçu 1.csv", "-rf", "a" * 200]
 
@@ -102,7 +102,15 @@ async def test_files_shadow_no_module_after_a_restart(talk):
     assert await talk.value("import csv, random, mine; random.randrange(1), mine.x") == "(0, 7)"
 
 
-async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(talk):
+@pytest.fixture
+async def own_talk(core):
+    """In the shared conversation, these inputs would show in every later test's /outputs."""
+    async with await Talk.start(core) as talk:
+        yield talk
+
+
+async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(own_talk):
+    talk = own_talk
     for name in ("home/user/e2b/a.csv", "tmp/b.csv"):
         await talk.upload(name, b"n\n1\n")
     read = "import pandas; [len(pandas.read_csv(p)) for p in ('e2b/a.csv', '/tmp/b.csv')]"
@@ -113,4 +121,7 @@ async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(talk):
     assert [artifact.name for artifact in (await talk.ok(spoil)).artifacts] == ["e2b/a.csv"]
     assert await talk.value(read) == "[2, 1]"
     await talk.upload("home/user/e2b/a.csv", b"n\n")
+    assert await talk.value(read) == "[0, 1]"
+    replaced = await talk.ok("os.remove('/tmp/b.csv'); open('/tmp/b.csv', 'w').close()")
+    assert "/tmp/b.csv will be /inputs/tmp/b.csv again in the next cell" in replaced.stderr
     assert await talk.value(read) == "[0, 1]"

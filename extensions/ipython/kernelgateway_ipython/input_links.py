@@ -34,6 +34,8 @@ def linked() -> Iterator[None]:
                     os.unlink(path)
             elif not os.path.exists(path):
                 _tell(f"{path} will be back in the next cell: {target} cannot be deleted.")
+            elif not path.startswith("/outputs/"):
+                _tell(f"{path} will be {target} again in the next cell. Save yours in /outputs.")
 
 
 def followed(path: str) -> str:
