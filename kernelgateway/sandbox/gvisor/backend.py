@@ -97,7 +97,7 @@ class GvisorBackend(Backend):
     def _ensure(self, profile: Profile) -> Snapshot:
         runsc = Runsc.find(self._program)
         source = ImageFolder.ensure(profile, self._progress)
-        configuration = specification(source.path, profile.limits, ["snapshot"])
+        configuration = specification(source.path, profile.limits, ["snapshot", *profile.preload])
         snapshot = Snapshot(runsc, source, configuration)
         snapshot.ensure(
             lambda: self._container(runsc, secrets.token_hex(8)), self._progress or log.info
@@ -144,19 +144,16 @@ class GvisorBackend(Backend):
         starting = asyncio.create_task(
             asyncio.to_thread(container.start, command, snapshot.configuration, memory, tasks)
         )
-        sandbox = None
-        try:
-            await asyncio.shield(starting)
-            sandbox = _GvisorSandbox(id, enforced, container, snapshot.source)
-            await sandbox.connect()
-        except BaseException as error:
-            await asyncio.wait([starting])  # a cancellation does not stop its thread
-            await (sandbox.remove() if sandbox else asyncio.to_thread(container.remove))
-            if isinstance(error, OSError):
+        async with contextlib.AsyncExitStack() as undo:
+            undo.push_async_callback(asyncio.to_thread, container.remove)
+            undo.push_async_callback(asyncio.wait, [starting])  # no cancellation stops its thread
+            try:
+                await asyncio.shield(starting)
+                streams = await _wake(container, undo)
+            except OSError as error:
                 cause = str(error) or f"runsc did not restore it in {_RESTORE_SECONDS} s"
                 raise Unavailable("backend_unavailable", _did_not_start(cause)) from error
-            raise
-        return sandbox
+            return _GvisorSandbox(id, enforced, streams, container, snapshot.source, undo.pop_all())
 
     async def close(self) -> None:
         self._rebuilds.cancel()
@@ -167,7 +164,30 @@ class GvisorBackend(Backend):
 def _snapshot_key(profile: Profile) -> str:
     """Profiles that agree on these share a snapshot."""
     image = profile.image or (profile.requirements, profile.extra_packages)
-    return str((image, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
+    return str((image, profile.preload, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
+
+
+async def _wake(
+    container: Container, undo: contextlib.AsyncExitStack
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Gives the link, once the supervisor has woken from the snapshot."""
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    reading, _ = await loop.connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), container.process.stdout
+    )
+    undo.callback(reading.close)
+    writing, protocol = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), container.process.stdin
+    )
+    undo.callback(lambda: writing.is_closing() or writing.abort())
+    if not writing.is_closing():
+        writing.write(SNAPSHOT_SIGNAL)
+    async with asyncio.timeout(_RESTORE_SECONDS):
+        answer = await reader.read(len(SNAPSHOT_SIGNAL))
+    if answer != SNAPSHOT_SIGNAL:
+        cause = await asyncio.to_thread(container.ending)
+        raise _NotRestored("backend_unavailable", _did_not_start(cause))
+    return reader, asyncio.StreamWriter(writing, protocol, None, loop)
 
 
 def _did_not_start(cause: str) -> str:
@@ -176,35 +196,19 @@ def _did_not_start(cause: str) -> str:
 
 class _GvisorSandbox(Sandbox):
     def __init__(
-        self, id: str, enforced: Enforced, container: Container, source: ImageFolder
+        self,
+        id: str,
+        enforced: Enforced,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        container: Container,
+        source: ImageFolder,
+        undo: contextlib.AsyncExitStack,
     ) -> None:
-        """The link's streams come with `connect`."""
-        self.id, self.enforced = id, enforced
+        super().__init__(id, enforced, *streams)
         self.watched_memory_bytes = enforced.memory_bytes
         self._container = container
         self._source = source
-        self._pipes = contextlib.ExitStack()
-
-    async def connect(self) -> None:
-        """Returns once the supervisor has woken from the snapshot."""
-        loop, process = asyncio.get_running_loop(), self._container.process
-        self.reader = asyncio.StreamReader()
-        reading, _ = await loop.connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(self.reader), process.stdout
-        )
-        self._pipes.callback(reading.close)
-        writing, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), process.stdin
-        )
-        self._pipes.callback(lambda: writing.is_closing() or writing.abort())
-        self.writer = asyncio.StreamWriter(writing, protocol, None, loop)
-        if not writing.is_closing():
-            self.writer.write(SNAPSHOT_SIGNAL)
-        async with asyncio.timeout(_RESTORE_SECONDS):
-            answer = await self.reader.read(len(SNAPSHOT_SIGNAL))
-        if answer != SNAPSHOT_SIGNAL:
-            cause = await asyncio.to_thread(self._container.ending)
-            raise _NotRestored("backend_unavailable", _did_not_start(cause))
+        self._undo = undo
 
     async def read(self) -> bytes:
         """Without its image a cell's imports fail, and the cell must not get the blame."""
@@ -225,5 +229,4 @@ class _GvisorSandbox(Sandbox):
         self._container.cgroup.kill()
 
     async def remove(self) -> None:
-        self._pipes.close()
-        await asyncio.to_thread(self._container.remove)
+        await self._undo.aclose()
