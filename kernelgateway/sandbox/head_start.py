@@ -1,7 +1,7 @@
 """Starts the `local` backend's template early, so that it loads while the gateway is imported.
 
-It is a guess. If the gateway then takes another backend or data folder, the template ends unused.
-Whatever goes wrong here is left for the backend to meet, and to explain.
+If the gateway then takes another backend or data folder, the template ends unused. Errors are
+ignored here, because the backend meets them again and explains them.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from kernelgateway.settings import Settings
 class _Early:
     image: ImageFolder
     template: Template
-    # Of the folder of inputs, which the template has mounted.
+    # Identifies the folder of inputs, which the template has mounted.
     status: os.stat_result
 
 
