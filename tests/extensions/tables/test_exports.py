@@ -110,8 +110,9 @@ def test_a_row_that_holds_the_sum_is_in_doubt_in_any_language(upload, operate, c
         ("d,n\n2024-01-01,10\n2024-01-02,20\n2024-01-03,5\nSaldo,99\n", 134),
         ("k,n\na,1\nb,2\nA,3\nc,4\nd,5\nB,9\nAll,12\n", 36),
         ("k,n\na,10\nb,20\nc,5\n,35\nTotal,70\n", 70),
+        ("k,n\na,123\nb,456\nc,789\nKoko maa,1369\n", 2737),
     ],
-    ids=["small", "round", "dated", "unlike the others", "subtotals", "in a labelled total"],
+    ids=["small", "round", "dated", "unlike", "subtotals", "in a labelled total", "rounded"],
 )
 def test_a_row_that_may_add_up_by_chance_is_counted_with_a_note(upload, operate, rows, total):
     upload(rows)

@@ -11,6 +11,7 @@ from kernelgateway_ipython.tables.values import as_text, kind_of
 
 LAST_ROWS = 3  # a balance or a count may follow the total
 _CENT = 0.01
+_ROUNDING = 0.005  # the share by which a total of rounded figures may miss their sum
 _STEMS = ("tota", "sum", "gesamt", "合計", "合计", "总计", "합계", "итого")
 _TOTAL = re.compile(
     r"((grand |sub-? ?|sous-)?total(s|e|t| général)?|totaal|sum|suma|summa|(gesamt|zwischen)?summe"
@@ -92,7 +93,7 @@ def _by_sums(columns: Sequence[Column], row: Row, later: Sequence[Row]) -> Likel
     """Compare a row with the sums of all rows but itself and the `later` ones."""
     claims = {column: n for column, n in _numbers(columns, row).items() if n}
     others = [claims, *(_numbers(columns, each) for each in later)]
-    matches, is_striking, doubled = 0, False, False
+    matches, is_striking, is_close = 0, False, False
     for column, claim in claims.items():
         apart = [numbers[column] for numbers in others if numbers.get(column)]
         rest, terms = column.rough_sum - sum(apart), column.nonzero - len(apart)
@@ -102,9 +103,10 @@ def _by_sums(columns: Sequence[Column], row: Row, later: Sequence[Row]) -> Likel
             # 1, 2, 3 and 10, 20, 30 add up by chance.
             digits = f"{abs(claim):.6f}".replace(".", "").strip("0")
             is_striking |= len(digits) > 2 or (terms > 2 and abs(claim) >= 10)
-        doubled |= terms > 3 and _is_near(2 * claim, rest, slack)  # subtotals are among the rest
+        is_close |= terms > 2 and _is_near(claim, rest, abs(claim) * _ROUNDING)
+        is_close |= terms > 3 and _is_near(2 * claim, rest, slack)  # subtotals are among the rest
     if not matches:
-        return "possible" if doubled else None
+        return "possible" if is_close else None
     if _stands_out(columns, row):
         return "certain" if is_striking and matches * 2 >= len(claims) else "likely"
     is_dated = any(kind_of(cell) == "date" for cell in row)
