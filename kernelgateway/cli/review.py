@@ -56,9 +56,10 @@ def command(
     backend: str | None,
     config: Path | None,
 ) -> None:
-    """Open the record in JupyterLab: that of a running gateway, or of a data folder.
+    """Search, read and approve in the browser: on a running gateway, or in a data folder.
 
-    Notebooks are verified and read-only. The cells of a copy run in a recorded sandbox.
+    Notebooks open in JupyterLab, verified and read-only. The cells of a copy run in a recorded
+    sandbox. With --url, KERNELGATEWAY_TOKEN holds a reviewer's or an approver's token.
     """
     if importlib.util.find_spec("jupyterlab") is None:
         raise ModuleNotFoundError(name="jupyterlab")
@@ -79,7 +80,7 @@ def command(
                 settings = load_settings(config, {"data_dir": data_dir, "backend": backend})
                 address, token = await opened.enter_async_context(_local(settings))
             client = await opened.enter_async_context(AsyncClient(address, token, retries=0))
-            await client.conversations(limit=1)  # a wrong URL or token is told here
+            await client.signing_key()  # a wrong URL or token is told here
             # Last, because JupyterLab takes seconds to import.
             from kernelgateway_review.records import Records
             from kernelgateway_review.server import serving_lab
@@ -89,7 +90,7 @@ def command(
             )
             stopped = asyncio.Event()
             on_stop(stopped.set)
-            say(f"JupyterLab is at {lab.url}", bold=True)
+            say(f"The start page is at {lab.url}", bold=True)
             say(f"Your copies are saved in {one_line(folder)}. Ctrl-C stops it.")
             if not no_browser:
                 opening = [lab.opener.as_uri()]

@@ -13,14 +13,16 @@ from jupyter_server.services.contents.checkpoints import AsyncCheckpoints
 from jupyter_server.services.contents.manager import AsyncContentsManager
 
 from kernelgateway.client.replies import ConversationInfo
-from kernelgateway.errors import Forbidden, Invalid, NotFound, TooLarge
+from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 from kernelgateway_review import pages, refusals
 from kernelgateway_review.copies import Copies, read_only
 from kernelgateway_review.pages import Json
 from kernelgateway_review.places import COPY, INDEX, RECORD, Place, folder_of, missing
-from kernelgateway_review.records import Records
+from kernelgateway_review.records import Records, midnight
 
 _LARGEST_SHOWN = 64 << 20
+# The time of a copy that has not been saved yet.
+_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class NoCheckpoints(AsyncCheckpoints):
@@ -65,13 +67,15 @@ class RecordContents(AsyncContentsManager):
         if not place.conversation or place.is_own:
             yield io.BytesIO(json.dumps(await self._notebook(place)).encode())
             return
-        record = await self.records.open(await self._info(place))
+        record = await self.records.open(await self.info(place))
         if place.rest == RECORD:
+            if not record.notebook:
+                raise Conflict("not_verified", str(record.verdict))
             yield io.BytesIO(record.notebook)
             return
         if place.rest not in record.files:
             raise missing()
-        async with self.records.fetch(record.info.id, record.files[place.rest]) as path:
+        async with self.records.fetch(record, place.rest) as path:
             with path.open("rb") as file:
                 yield file
 
@@ -80,9 +84,9 @@ class RecordContents(AsyncContentsManager):
             place = Place.of(path)
             if not place.is_own or model.get("type") != "notebook" or model.get("chunk"):
                 raise read_only()
-            info, notebook = await self._info(place), model.get("content")
+            notebook = model.get("content")
             if pages.is_record(notebook):  # Duplicate, or Save As
-                notebook = pages.fresh_copy(await self.records.open(info))
+                notebook = await self._fresh_copy(place)
             await asyncio.to_thread(self.copies.save, place, cast(Json, notebook))
             return await self._describe(place)
 
@@ -111,57 +115,84 @@ class RecordContents(AsyncContentsManager):
             return str((await self._describe(Place.of(path)))["type"])
         return None
 
-    async def _info(self, place: Place) -> ConversationInfo:
+    async def info(self, place: Place) -> ConversationInfo:
         """A made-up day or model in a path must not come to label a record."""
         assert place.conversation
         info = await self.records.info(place.conversation)
-        if not f"{place.path}/".startswith(f"{folder_of(info)}/"):
+        if place.folder != folder_of(info):
             raise missing()
         return info
+
+    async def _info_unless_only_copies(self, place: Place) -> ConversationInfo | None:
+        """None if the gateway is down or has purged it, and the folder has copies to show."""
+        assert place.conversation
+        try:
+            return await self.info(place)
+        except (NotFound, Unavailable):
+            if place.folder != await asyncio.to_thread(self.copies.folder, place.conversation):
+                raise
+            return None
 
     async def _describe(self, place: Place) -> Json:
         if not place.conversation:
             if place.rest not in ("", INDEX):
                 raise missing()
             return _model(place.path, "notebook" if place.rest else "directory", datetime.now(UTC))
-        info = await self._info(place)
         if not place.rest:
-            return _model(place.path, "directory", info.created)
+            info = await self._info_unless_only_copies(place)
+            return _model(place.path, "directory", info.created if info else _NEVER)
+        if place.rest == RECORD:
+            return _model(place.path, "notebook", _last_change(await self.info(place)))
         parent = Place.of(place.path.rpartition("/")[0])
-        for model in await self._conversation_listing(parent, info):
+        for model in await (self._own(parent) if place.is_own else self._listing(parent)):
             if model["path"] == place.path:
                 return model
         raise missing()
 
     async def _listing(self, place: Place) -> list[Json]:
-        if place.conversation:
-            return await self._conversation_listing(place, await self._info(place))
-        if place.day:
-            folders = {folder_of(info): info.created for info in await self.records.on(place.day)}
-        else:
-            days = await self.records.days()
-            folders = {str(day): datetime(day.year, day.month, day.day, tzinfo=UTC) for day in days}
-        index = _model(place.below(INDEX), "notebook", datetime.now(UTC))
-        return [index, *(_model(path, "directory", time) for path, time in folders.items())]
+        if not place.conversation:
+            return await self._folders(place)
+        if place.rest:
+            return await self._files(place)
+        if (info := await self._info_unless_only_copies(place)) is None:
+            return [model for model in await self._own(place) if model["created"] != _NEVER]
+        time = _last_change(info)
+        return [
+            _model(place.below(RECORD), "notebook", time),
+            *(_model(place.below(name), "directory", time) for name in ("inputs", "outputs")),
+            *await self._own(place),
+        ]
 
-    async def _conversation_listing(self, place: Place, info: ConversationInfo) -> list[Json]:
-        time = info.ended or info.created
-        if not place.rest:
-            own = {COPY: time} | await asyncio.to_thread(self.copies.listed, info.id)
-            return [
-                _model(place.below(RECORD), "notebook", time),
-                *(_model(place.below(name), "directory", time) for name in ("inputs", "outputs")),
-                *(
-                    _model(place.below(n), "notebook", t) | {"writable": True}
-                    for n, t in own.items()
-                ),
-            ]
+    async def _folders(self, place: Place) -> list[Json]:
+        """The days, or a day's conversations, with those of which only copies are left."""
+        copied = await asyncio.to_thread(self.copies.folders)
+        if place.day:
+            infos = await self.records.on(place.day)
+            times = {folder_of(info): info.created for info in infos}
+            for id in copied.keys() - {info.id for info in infos}:
+                if Place.of(copied[id]).day == place.day:
+                    times[copied[id]] = midnight(place.day)
+        else:
+            days = [*await self.records.days(), *(Place.of(f).day for f in copied.values())]
+            times = {str(day): midnight(day) for day in days if day}
+        index = _model(place.below(INDEX), "notebook", datetime.now(UTC))
+        return [index, *(_model(path, "directory", time) for path, time in times.items())]
+
+    async def _own(self, folder: Place) -> list[Json]:
+        assert folder.conversation
+        saved = {COPY: _NEVER} | await asyncio.to_thread(self.copies.listed, folder.conversation)
+        return [
+            _model(folder.below(name), "notebook", time) | {"writable": True}
+            for name, time in saved.items()
+        ]
+
+    async def _files(self, folder: Place) -> list[Json]:
         models = {}
-        for path, file in (await self.records.open(info)).files.items():
-            if path.startswith(f"{place.rest}/"):
-                name, deeper, _ = path.removeprefix(f"{place.rest}/").partition("/")
+        for path, file in (await self.records.open(await self.info(folder))).files.items():
+            if path.startswith(f"{folder.rest}/"):
+                name, deeper, _ = path.removeprefix(f"{folder.rest}/").partition("/")
                 kind, size = ("directory", None) if deeper else ("file", file.size)
-                models[name] = _model(place.below(name), kind, time) | {"size": size}
+                models[name] = _model(folder.below(name), kind, file.recorded) | {"size": size}
         return list(models.values())
 
     async def _notebook(self, place: Place) -> Json:
@@ -169,14 +200,18 @@ class RecordContents(AsyncContentsManager):
             if place.day:
                 infos = await self.records.on(place.day)
                 return pages.index(f"Conversations of {place.day}", infos, "../")
-            return pages.index("Newest conversations", await self.records.newest(), "")
-        info = await self._info(place)
+            newest = await self.records.newest()
+            return pages.index(f"The newest {len(newest)} conversations", newest, "")
         if place.rest == RECORD:
-            record = await self.records.open(info, anew=True)
+            record = await self.records.open(await self.info(place), anew=True)
             return pages.distrusted(await asyncio.to_thread(pages.with_verdict, record))
         if saved := await asyncio.to_thread(self.copies.read, place):
             return pages.distrusted(await asyncio.to_thread(json.loads, saved))
-        return await asyncio.to_thread(pages.fresh_copy, await self.records.open(info))
+        return await self._fresh_copy(place)
+
+    async def _fresh_copy(self, place: Place) -> Json:
+        record = await self.records.open(await self.info(place))
+        return await asyncio.to_thread(pages.fresh_copy, record)
 
     async def _file(self, place: Place, model: Json, type: str | None, format: str | None) -> Json:
         if type == "notebook":
@@ -197,6 +232,10 @@ class RecordContents(AsyncContentsManager):
         encoded = (await asyncio.to_thread(base64.b64encode, data)).decode()
         binary = "application/octet-stream"
         return {"type": "file", "format": "base64", "mimetype": binary, "content": encoded}
+
+
+def _last_change(info: ConversationInfo) -> datetime:
+    return info.updated or info.created
 
 
 def _model(path: str, type: str, time: datetime) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The reviewer's own notebooks, in a folder for each conversation. Every method blocks."""
+"""The reviewer's own notebooks, in a folder for each conversation. Every method blocks.
+
+Nothing here needs the gateway, so copies can be saved while it is down and read after a purge.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -11,6 +14,9 @@ from kernelgateway.errors import Conflict, Forbidden, Invalid
 from kernelgateway_review.pages import Json
 from kernelgateway_review.places import COPY, Place, missing
 
+# Beside the copies of a conversation: the path of its folder in JupyterLab's tree.
+_FOLDER = "folder.txt"
+
 
 class Copies:
     def __init__(self, folder: Path) -> None:
@@ -22,6 +28,29 @@ class Copies:
             path.name: datetime.fromtimestamp(path.stat().st_mtime, UTC)
             for path in (self._folder / conversation).glob("*.ipynb")
         }
+
+    def folder(self, conversation: str) -> str | None:
+        """Where in the tree its copies were last saved. None if it has none."""
+        if not (listed := self.listed(conversation)):
+            return None
+        try:
+            return (self._folder / conversation / _FOLDER).read_text("utf-8")
+        except FileNotFoundError:  # an earlier release saved them
+            return f"{min(listed.values()).date()}/copies {conversation}"
+
+    def folders(self) -> dict[str, str]:
+        """By conversation."""
+        found = {path.name: self.folder(path.name) for path in self._folder.glob("*/")}
+        return {conversation: folder for conversation, folder in found.items() if folder}
+
+    def all(self) -> list[tuple[datetime, str]]:
+        """When each copy was saved, and its path in the tree. Newest first."""
+        found = (
+            (saved, f"{folder}/{name}")
+            for conversation, folder in self.folders().items()
+            for name, saved in self.listed(conversation).items()
+        )
+        return sorted(found, reverse=True)
 
     def read(self, place: Place) -> bytes | None:
         try:
@@ -38,8 +67,9 @@ class Copies:
             raise Invalid("invalid_notebook", "This is not a valid notebook.") from None
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        with disk.draft(path.parent, [data]) as written:
-            written.replace(path)
+        for target, content in ((path.with_name(_FOLDER), place.folder.encode()), (path, data)):
+            with disk.draft(path.parent, [content]) as written:
+                written.replace(target)
 
     def rename(self, old: Place, new: Place) -> None:
         source, target = self._path(old), self._path(new)

@@ -8,16 +8,22 @@ from urllib.parse import quote
 
 from kernelgateway.audit.markdown import code, count, prose, some
 from kernelgateway.audit.verify import VerificationError, Verified
+from kernelgateway.characters import spell_out
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import Conflict
+from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished, CellSubmitted
+from kernelgateway.replay.steps import RecordedCell, cells_of, steps_of
+from kernelgateway.results import Status
+from kernelgateway.statuses import ENDINGS
 from kernelgateway_review.places import COPY, RECORD, folder_of
 from kernelgateway_review.records import Record
 
 Json = dict[str, Any]
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3 (sandbox)", "language": "python"}
-_LINKED_FILES = 12
+_LINKED_FILES = 8
 _MARK = "kernelgateway_verdict"
+_RUNNING = {"status": "running", "words": "is running"}
 _COPY_NOTE = (
     f"**This is your own copy.** The evidence is in [the record]({RECORD}). The first cell that "
     "you run starts a new sandbox on the gateway, with the same `/inputs`, an empty `/outputs` "
@@ -31,27 +37,54 @@ def index(title: str, infos: Sequence[ConversationInfo], to_root: str) -> Json:
         started = f"{info.created.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
         link = _link(started, f"{to_root}{folder_of(info)}/{RECORD}")
         model, state = code(info.model) if info.model else "", "ended" if info.ended else "open"
+        if info.altered:
+            model, state = "", "**altered**"
         rows.append(f"| {link} | {model} | {code(info.caller)} | {info.cells:,} | {state} |")
     table = "\n".join(rows) if infos else "No conversation is recorded."
-    text = f"# {title}\n\nOpen one to verify and read it. The file browser has them all, by day."
-    return _notebook([_markdown("index", f"{text}\n\n{table}")])
+    text = "Open one to verify and read it. **Conversations**, at the top right, searches all."
+    return _notebook([_markdown("index", f"# {title}\n\n{text}\n\n{table}")])
 
 
 def with_verdict(record: Record) -> Json:
     """Nothing is shown of a notebook that does not verify: it could imitate a verdict."""
     if isinstance(record.verdict, VerificationError):
-        text = (
-            f"**Not verified.** {prose(str(record.verdict))}\n\nSo its cells and files are not "
-            "shown. **File ▸ Download** gives the notebook as the gateway sent it."
-        )
-        return _notebook([_markdown("verdict", _box("danger", text))])
+        text = f"**Not verified.** {prose(str(record.verdict))}\n\n"
+        text += "So its cells and files are not shown."
+        if record.notebook:
+            text += " **File ▸ Download** gives the notebook as the gateway sent it."
+        return _notebook([_markdown("verdict", _box("danger kg-verdict", text))])
     cells = json.loads(record.notebook)["cells"]
+    states = _states(record.verdict)
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            cell["source"] = spell_out("".join(cell["source"]), keep="\t\n")
+            cell["metadata"] |= states[cell["id"]]
     id = "verdict"
     while any(cell["id"] == id for cell in cells):
         id += "_"
     notebook = _notebook([_markdown(id, _verdict(record, record.verdict)), *cells])
     notebook["metadata"][_MARK] = True
     return notebook
+
+
+def _states(verified: Verified) -> dict[str, Json]:
+    """For each cell: its number, its status, and the words that complete "The cell …"."""
+    states: dict[str, Json] = {}
+    for event in (entry.event for entry in verified.entries):
+        match event:
+            case CellSubmitted():
+                states.setdefault(event.cell, {"number": len(states) + 1, **_RUNNING})
+            case ApprovalRequested() if event.cell in states:
+                states[event.cell] |= _ending("pending_approval")
+            case ApprovalDecided() if event.cell in states:
+                states[event.cell] |= _RUNNING
+            case CellFinished() if event.cell in states:
+                states[event.cell] |= _ending(event.status)
+    return states
+
+
+def _ending(status: Status) -> Json:
+    return {"status": status, "words": ENDINGS[status]}
 
 
 def is_record(notebook: object) -> bool:
@@ -64,13 +97,25 @@ def fresh_copy(record: Record) -> Json:
     """The record's code, without its outputs or anything that could pass for evidence."""
     if isinstance(record.verdict, VerificationError):
         raise Conflict("not_verified", f"The record does not verify. {record.verdict}")
-    cells = [
-        cell | {"metadata": {}, "outputs": [], "execution_count": None}
-        for cell in json.loads(record.notebook)["cells"]
-        if cell["cell_type"] == "code"
-    ]
+    steps = cells_of(steps_of(record.verdict.entries))
     note: Json = _markdown("about-this-copy", _box("info", _COPY_NOTE)) | {"metadata": {}}
-    return _notebook([note, *cells])
+    return _notebook([note, *map(_copied, steps)])
+
+
+def _copied(cell: RecordedCell) -> Json:
+    """Run All should go on after an error as the agent did, and skip what never finished."""
+    source = cell.submitted.code.replace("\r\n", "\n").replace("\r", "\n")
+    copied: Json = {"id": cell.submitted.cell, "metadata": {}, "source": source}
+    status = cell.finished.status if cell.finished else None
+    if not cell.repeatable:
+        ending = ENDINGS[status] if status else "has no result"
+        reason = (
+            f"# Cell {cell.number} {ending}, so Run All skips it. To run it, make it a code cell."
+        )
+        return copied | {"cell_type": "raw", "source": f"{reason}\n{source}"}
+    if status == "error":
+        copied["metadata"] = {"tags": ["raises-exception"]}
+    return copied | {"cell_type": "code", "outputs": [], "execution_count": None}
 
 
 def distrusted(notebook: Json) -> Json:
@@ -81,23 +126,25 @@ def distrusted(notebook: Json) -> Json:
 
 
 def _verdict(record: Record, verified: Verified) -> str:
-    whole = (
-        f"The page below and its {count(len(verified.entries), 'event')} are as they were signed"
-    )
+    events = count(len(verified.entries), "event")
+    whole = f"The page below, its {events} and its stored files are as they were signed"
     key = code(f"{verified.key_fingerprint[:16]}…")
     if verified.trusted:
         text = f"**Verified.** {whole}, by your trusted key {key}."
+        text += " That is the check which the sheet asks for."
     else:
         text = (
             f"**Consistent only.** {whole}, but anyone could have made the key {key}. Start "
             "`kernelgateway review` with `--key` and the gateway's public key."
         )
     if not verified.ended:
-        text += " **The conversation has not ended**: reload to see what has happened since."
+        text += " **The conversation has not ended**: this page follows it."
     links = [_link(code(path.partition("/")[2]), path) for path in sorted(record.files)]
     files = f" · Files: {some(links, _LINKED_FILES)}" if links else ""
     actions = f"{_link('**Take a copy and run cells**', COPY)}{files}"
-    return _box("success" if verified.trusted else "warning", f"{text}\n\n{actions}")
+    return _box(
+        f"{'success' if verified.trusted else 'warning'} kg-verdict", f"{text}\n\n{actions}"
+    )
 
 
 def _link(text: str, path: str) -> str:

@@ -16,6 +16,7 @@ from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import NotFound
 from kernelgateway_review.records import day_of
 
+START = "/review"  # the start page, which is beside JupyterLab and not in this tree
 INDEX = "conversations.ipynb"
 RECORD = "record.ipynb"
 COPY = "copy.ipynb"
@@ -52,6 +53,11 @@ class Place:
         """Whether the reviewer may write and run it."""
         named = _OWN_NOTEBOOK.fullmatch(self.rest) and self.rest.lower() != RECORD
         return bool(self.conversation and named)
+
+    @property
+    def folder(self) -> str:
+        """The path without `rest`."""
+        return self.path.removesuffix(self.rest).rstrip("/")
 
     def below(self, name: str) -> str:
         return f"{self.path}/{name}".lstrip("/")

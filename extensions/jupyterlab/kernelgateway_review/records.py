@@ -5,133 +5,176 @@ import contextlib
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from kernelgateway.audit.bundle import open_bundle
-from kernelgateway.audit.verify import VerificationError, Verified, verify
+from kernelgateway.audit.recorded_files import deleted_by, files_of
+from kernelgateway.audit.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.client import AsyncClient
+from kernelgateway.client.errors import Unreachable
 from kernelgateway.client.replies import ConversationInfo
-from kernelgateway.events import CellFinished, InputAdded, StoredFile
-
-File = InputAdded | StoredFile
+from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway_review.agreement import check_listing
+from kernelgateway_review.remote import Remote
 
 _PAGE = 100
 _DAYS_SECONDS = 300
 _KEPT_RECORDS = 4
+_FOLDERS = {"input": "inputs", "artifact": "outputs"}
+
+
+@dataclass(frozen=True)
+class File:
+    size: int
+    sha256: str
+    recorded: datetime
 
 
 @dataclass(frozen=True)
 class Record:
-    """`files` are by path, as in outputs/chart.png. They come from the verified events alone."""
+    """`files` are by path, as in outputs/chart.png. They come from the verified events alone.
+
+    `notebook` is empty if the gateway refused to give it.
+    """
 
     info: ConversationInfo
     notebook: bytes
     verdict: Verified | VerificationError
-    files: dict[str, File]
+    files: dict[str, File] = field(default_factory=dict)
 
 
 class Records:
+    """`failed` has the ids of the conversations that did not verify when last opened."""
+
     def __init__(self, client: AsyncClient, keys: Sequence[bytes]) -> None:
-        self._client = client
+        self.client = client
+        self.remote = Remote(client)
+        self.failed: set[str] = set()
         self._keys = keys
         self._days: set[date] = set()
         self._days_expire = 0.0
         self._opened: dict[str, Record] = {}
 
     async def newest(self) -> list[ConversationInfo]:
-        return await self._client.conversations(limit=_PAGE)
+        return await self.client.conversations(limit=_PAGE)
 
     async def days(self) -> list[date]:
         """JupyterLab asks every few seconds, so the older days are remembered for a while."""
         if time.monotonic() > self._days_expire:
             self._days, self._days_expire = set(), time.monotonic() + _DAYS_SECONDS
         known, found, until = set(self._days), set(), None
-        while page := await self._client.conversations(until=until, limit=_PAGE):
+        while page := await self.client.conversations(until=until, limit=_PAGE):
             found |= set(map(day_of, page))
             if len(page) < _PAGE or min(found) in known:
                 break
-            until = _midnight(min(found))
+            until = midnight(min(found))
         self._days = known | found
         return sorted(self._days)
 
     async def on(self, day: date) -> list[ConversationInfo]:
-        since = _midnight(day)
-        return await self._client.conversations(since=since, until=since + timedelta(days=1))
+        since = midnight(day)
+        return await self.client.conversations(since=since, until=since + timedelta(days=1))
 
     async def info(self, id: str) -> ConversationInfo:
-        return await (await self._client.attach(id)).info()
+        try:
+            return await self.remote.info(id)
+        except Unreachable:
+            raise
+        except (NotFound, Unavailable):
+            # With its first event altered, a conversation cannot be loaded, but is still listed.
+            for info in (await self.remote.page(search=id)).conversations:
+                if info.id == id:
+                    return info
+            raise
 
     async def open(self, info: ConversationInfo, *, anew: bool = False) -> Record:
         """The gateway logs each fetch as a read, so a folder's refresh does not make one."""
-        record = self._opened.pop(info.id, None)
-        if anew or not record or (record.info.cells, record.info.ended) != (info.cells, info.ended):
-            async with _scratch() as folder:
-                saved = await (await self._client.attach(info.id)).notebook(folder / "notebook")
-                record = await asyncio.to_thread(self._verified, info, saved)
+        record = None if anew else self._opened.get(info.id)
+        if record is None or record.info.events != info.events:
+            record = await self._checked(info, record)
+            self.failed.discard(info.id)
+            if isinstance(record.verdict, VerificationError):
+                self.failed.add(info.id)
+        self._opened.pop(info.id, None)
         self._opened[info.id] = record
         if len(self._opened) > _KEPT_RECORDS:
             del self._opened[next(iter(self._opened))]
         return record
 
     @contextlib.asynccontextmanager
-    async def fetch(self, id: str, file: File) -> AsyncIterator[Path]:
-        """A temporary copy, which has the hash that the signed record gives."""
-        conversation = await self._client.attach(id)
-        async with _scratch() as folder:
-            if isinstance(file, StoredFile):
-                yield await conversation.download(file, folder)
-            else:  # only a bundle has an input's bytes
-                bundle = await conversation.bundle(folder / "bundle")
-                yield await asyncio.to_thread(_extract, bundle, file.sha256, folder / "input")
+    async def fetch(self, record: Record, path: str) -> AsyncIterator[Path]:
+        """A temporary copy of one of its files, which has the hash that was signed."""
+        async with _temporary_file() as copy:
+            await self.remote.file(record.info.id, path, record.files[path].sha256, copy)
+            yield copy
 
     async def fork(self, id: str) -> str:
         """Starts a conversation with the same inputs, and gives its id."""
-        return (await (await self._client.attach(id)).fork(inputs_only=True)).id
-
-    def _verified(self, info: ConversationInfo, saved: Path) -> Record:
-        notebook = saved.read_bytes()
         try:
-            verified = verify(notebook, keys=self._keys)
-            if verified.conversation != info.id:
-                raise VerificationError("It is the notebook of another conversation.")
+            parent = await self.client.attach(id)
+        except NotFound as missing:
+            message = (
+                "The gateway no longer has this conversation or its inputs, so no cell can run."
+            )
+            raise NotFound(missing.code, message) from None
+        return (await parent.fork(inputs_only=True)).id
+
+    async def _checked(self, info: ConversationInfo, earlier: Record | None) -> Record:
+        notebook = b""
+        try:
+            async with _temporary_file() as saved:
+                await self.remote.notebook(info.id, saved)
+                notebook = await asyncio.to_thread(read_notebook, saved)
+            verified = await asyncio.to_thread(verify, notebook, keys=self._keys)
+            check_listing(info, verified)
+            files = _files(verified)
+            # Hashing every file again for each new event of a live conversation would be slow.
+            if not (earlier and isinstance(earlier.verdict, Verified) and earlier.files == files):
+                await self._check_stored_files(info.id)
+        except Unreachable:
+            raise
+        except (NotFound, Unavailable) as refusal:
+            reason = f"The gateway lists it, but cannot give it whole. {refusal.message}"
+            return Record(info, notebook, VerificationError(reason))
         except VerificationError as error:
-            return Record(info, notebook, error, {})
-        return Record(info, notebook, verified, _files(verified))
+            return Record(info, notebook, error)
+        return Record(info, notebook, verified, files)
+
+    async def _check_stored_files(self, id: str) -> None:
+        if damaged := await self.remote.damage(id):
+            more = f" In all, {len(damaged):,} files are damaged or missing." if damaged[1:] else ""
+            raise VerificationError(f"{damaged[0]}{more}")
 
 
 def day_of(info: ConversationInfo) -> date:
     return info.created.astimezone(UTC).date()
 
 
-def _midnight(day: date) -> datetime:
+def midnight(day: date) -> datetime:
     return datetime(day.year, day.month, day.day, tzinfo=UTC)
 
 
 def _files(verified: Verified) -> dict[str, File]:
     files: dict[str, File] = {}
-    for event in (entry.event for entry in verified.entries):
-        if isinstance(event, InputAdded):
-            files[f"inputs/{event.name}"] = event
-            if event.replaces:
-                files.pop(f"outputs/{event.replaces}", None)
-        elif isinstance(event, CellFinished):
-            for name in [*event.deleted, *(file.name for file in event.files)]:
-                files.pop(f"outputs/{name}", None)
-            files |= {f"outputs/{file.name}": file for file in event.files if not file.withheld}
+    for entry in verified.entries:
+        for name in deleted_by(entry.event):
+            files.pop(f"outputs/{name}", None)
+        for file in files_of(entry.event):
+            if file.details and file.kind in _FOLDERS:
+                path = f"{_FOLDERS[file.kind]}/{file.name}"
+                files[path] = File(
+                    file.details.size, file.sha256, datetime.fromisoformat(entry.time)
+                )
+                if file.withheld:
+                    del files[path]
     return files
 
 
-def _extract(bundle: Path, sha256: str, target: Path) -> Path:
-    with open_bundle(bundle) as opened:
-        return opened.extract(sha256, target)
-
-
 @contextlib.asynccontextmanager
-async def _scratch() -> AsyncIterator[Path]:
+async def _temporary_file() -> AsyncIterator[Path]:
     folder = tempfile.TemporaryDirectory(prefix="kernelgateway-review-")
     try:
-        yield Path(folder.name)
+        yield Path(folder.name, "file")
     finally:
         await asyncio.to_thread(folder.cleanup)

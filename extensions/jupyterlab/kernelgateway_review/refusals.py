@@ -17,13 +17,16 @@ class Refused(HTTPError):
         return self._message
 
 
+def status_of(refusal: Refusal) -> int:
+    """JupyterLab takes 401 to be about its own login, and 503 to mean that it has stopped."""
+    return {401: 403, 503: 502}.get(refusal.status, refusal.status)
+
+
 @contextlib.contextmanager
 def shown() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        # JupyterLab takes 401 to be about its own login, and 503 to mean that it has stopped.
-        status = {401: 403, 503: 502}.get(refusal.status, refusal.status)
-        raise Refused(status, refusal.message) from None
+        raise Refused(status_of(refusal), refusal.message) from None
     except OSError as error:
         raise Refused(500, f"{error.filename or 'The disk'}: {error.strerror}") from None

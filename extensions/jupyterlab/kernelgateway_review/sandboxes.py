@@ -1,7 +1,9 @@
 """Kernels. Whatever its name, each is a recorded fork on the gateway, and never a process here."""
 
+import json
 from typing import Any
 
+from jupyter_server.gateway.connections import GatewayWebSocketConnection
 from jupyter_server.gateway.managers import (
     GatewayKernelSpecManager,
     GatewayMappingKernelManager,
@@ -26,6 +28,18 @@ class Forks(GatewayMappingKernelManager):
             fork = await self.records.fork(place.conversation)
         # Given an id, Jupyter attaches to that kernel and starts none.
         return str(await super().start_kernel(kernel_id=fork))  # type: ignore[no-untyped-call]
+
+
+class PatientConnection(GatewayWebSocketConnection):
+    """Asks the gateway to keep a cell open until an approver has decided on it."""
+
+    def handle_incoming_message(self, message: str) -> None:
+        if isinstance(message, str):  # a message with buffers is never a request to execute
+            parsed = json.loads(message)
+            if parsed["header"]["msg_type"] == "execute_request":
+                parsed["content"]["wait_for_approval"] = True
+                message = json.dumps(parsed)
+        super().handle_incoming_message(message)
 
 
 class Sessions(GatewaySessionManager):

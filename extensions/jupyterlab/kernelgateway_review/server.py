@@ -6,25 +6,31 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from jupyter_server.serverapp import ServerApp
 from tornado.httpserver import HTTPServer
+from tornado.web import StaticFileHandler
 from traitlets.config import Config
 
-from kernelgateway.errors import Unavailable
+from kernelgateway.errors import Forbidden, Unavailable
+from kernelgateway_review.approvals import Approvals
 from kernelgateway_review.contents import NoCheckpoints, RecordContents
 from kernelgateway_review.copies import Copies
 from kernelgateway_review.downloads import Downloads
+from kernelgateway_review.handlers import Review
 from kernelgateway_review.lab import SETTINGS
-from kernelgateway_review.places import INDEX
+from kernelgateway_review.places import START
 from kernelgateway_review.records import Records
-from kernelgateway_review.sandboxes import Forks, OneKernelspec, Sessions
+from kernelgateway_review.sandboxes import Forks, OneKernelspec, PatientConnection, Sessions
+from kernelgateway_review.start import Conversations, SavedCopies
+from kernelgateway_review.views import FileView, RecordView
 
 _CLOSING_SECONDS = 10
+_PACKAGE = Path(__file__).parent
 
 
 class _Server(ServerApp):
@@ -50,6 +56,12 @@ async def serving_lab(
 ) -> AsyncIterator[Lab]:
     """Leaving ends the conversations that the reviewer's copies started."""
     (host, port), secret = listening.getsockname(), secrets.token_hex(24)
+    review = Review(
+        records,
+        Copies(copies),
+        lists=await _allowed(records.client.conversations(limit=1)),
+        approves=await _allowed(records.client.approvals()),
+    )
     with tempfile.TemporaryDirectory(prefix="kernelgateway-review-") as home:
         _leave_out_the_users_jupyter(home)
         config = _config(gateway, token, home)
@@ -63,10 +75,11 @@ async def serving_lab(
             cast(RecordContents, app.contents_manager),
             cast(Forks, app.kernel_manager),
         )
-        contents.records, contents.copies, forks.records = records, Copies(copies), records
+        contents.records, contents.copies, forks.records = records, review.copies, records
+        app.web_app.add_handlers(".*$", _routes(review))
         listener = HTTPServer(app.web_app)
         listener.add_sockets([listening])
-        url = f"http://{host}:{port}/lab/tree/{INDEX}?token={secret}"
+        url = f"http://{host}:{port}{START}?token={secret}"
         opener = Path(home, "open.html")
         opener.write_text(f'<meta http-equiv="refresh" content="0;url={url}">')
         try:
@@ -78,6 +91,25 @@ async def serving_lab(
             except Exception as error:
                 message = f"The conversations of your copies may still be open: {error}"
                 raise Unavailable("not_ended", message) from None
+
+
+async def _allowed(request: Awaitable[object]) -> bool:
+    try:
+        await request
+    except Forbidden:
+        return False
+    return True
+
+
+def _routes(review: Review) -> list[Any]:
+    return [
+        (f"{START}/?", Conversations, {"review": review}),
+        (f"{START}/approvals", Approvals, {"review": review}),
+        (f"{START}/copies", SavedCopies, {"review": review}),
+        (f"{START}/record/(.*)", RecordView),
+        (f"{START}/file/(.*)", FileView),
+        (f"{START}/static/(.*)", StaticFileHandler, {"path": str(_PACKAGE / "static")}),
+    ]
 
 
 def _leave_out_the_users_jupyter(home: str) -> None:
@@ -92,13 +124,14 @@ def _config(gateway: str, token: str, home: str) -> Config:
         ServerApp={
             "root_dir": home,
             "log_level": "ERROR",
-            "default_url": f"/lab/tree/{INDEX}",
+            "default_url": START,
             "reraise_server_extension_failures": True,
             "terminals_enabled": False,
             "contents_manager_class": RecordContents,
             "kernel_manager_class": Forks,
             "kernel_spec_manager_class": OneKernelspec,
             "session_manager_class": Sessions,
+            "kernel_websocket_connection_class": PatientConnection,
             # JupyterLab shows a refusal, and a failure still logs its traceback.
             "tornado_settings": {"log_function": lambda handler: None},
         },
@@ -112,7 +145,7 @@ def _config(gateway: str, token: str, home: str) -> Config:
             "app_settings_dir": str(SETTINGS),
             "user_settings_dir": os.path.join(home, "settings"),
             "workspaces_dir": os.path.join(home, "workspaces"),
-            "labextensions_path": [],
+            "labextensions_path": [str(_PACKAGE / "labextensions")],
             "custom_css": True,
             "notebook_starts_kernel": False,
         },

@@ -1,0 +1,17 @@
+// The parts of the running JupyterLab that this extension uses.
+
+async function shared(name) {
+  const [version] = Object.values(window._JUPYTERLAB["kernelgateway-review"].sharedPackages[name]);
+  return (await version.get())();
+}
+
+export const { MainAreaWidget, ToolbarButton } = await shared("@jupyterlab/apputils");
+export const { IEditorLanguageRegistry } = await shared("@jupyterlab/codemirror");
+export const { ABCWidgetFactory, TextModelFactory } = await shared("@jupyterlab/docregistry");
+export const { OutputArea, OutputAreaModel } = await shared("@jupyterlab/outputarea");
+export const { IRenderMimeRegistry } = await shared("@jupyterlab/rendermime");
+export const { ServerConnection } = await shared("@jupyterlab/services");
+export const { downloadIcon, notebookIcon, refreshIcon, spreadsheetIcon } = await shared(
+  "@jupyterlab/ui-components",
+);
+export const { Panel, Widget } = await shared("@lumino/widgets");

@@ -1,0 +1,79 @@
+// What the viewers of a record and of a file share. Neither has an editor or a kernel.
+
+import { MainAreaWidget, Panel, ServerConnection, ToolbarButton } from "./jupyterlab.js";
+import { downloadIcon, refreshIcon } from "./jupyterlab.js";
+
+const FOLLOW_MS = 2000;
+
+// Strings among the children become text, never markup.
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+// Calls `check` every few seconds while the widget is in view, until it is closed.
+export async function follow(widget, check) {
+  while (!widget.isDisposed) {
+    await new Promise((resolve) => setTimeout(resolve, FOLLOW_MS));
+    if (!widget.isDisposed && widget.isVisible && !document.hidden) await check();
+  }
+}
+
+// A subclass has `show(view)` and `fail(message)`, and may set `query`. See views.py for the data.
+export class Viewer extends MainAreaWidget {
+  query = {};
+  #route;
+  #version = null;
+  #latestRequest = 0;
+  #loading = false;
+
+  constructor(context, route) {
+    super({ content: new Panel() });
+    this.context = context;
+    this.#route = route;
+    this.title.label = context.path.split("/").pop();
+    this.content.addClass("kg-Viewer");
+    this.#addButton("Check again", refreshIcon, () => this.load());
+    this.#addButton("Download", downloadIcon, () => context.download());
+    context.ready.then(async () => {
+      await this.load();
+      follow(this, () => this.#loading || this.load(this.#version));
+    });
+  }
+
+  setFragment() {}
+
+  // With a version, it changes nothing unless the server has a newer one.
+  async load(version = null) {
+    const request = ++this.#latestRequest;
+    const isWanted = () => request === this.#latestRequest && !this.isDisposed;
+    this.#loading = true;
+    try {
+      const view = await this.#fetch(version === null ? this.query : { ...this.query, version });
+      if (view && isWanted()) {
+        this.#version = view.version;
+        await this.show(view);
+      }
+    } catch (error) {
+      if (isWanted()) {
+        this.#version = null;
+        this.fail(error.message);
+      }
+    }
+    if (isWanted()) this.#loading = false;
+  }
+
+  async #fetch(query) {
+    const settings = ServerConnection.makeSettings();
+    const path = this.context.path.split("/").map(encodeURIComponent).join("/");
+    const url = `${settings.baseUrl}review/${this.#route}/${path}?${new URLSearchParams(query)}`;
+    const response = await ServerConnection.makeRequest(url, {}, settings);
+    if (!response.ok) throw await ServerConnection.ResponseError.create(response);
+    return response.status === 204 ? null : response.json();
+  }
+
+  #addButton(label, icon, onClick) {
+    this.toolbar.addItem(label, new ToolbarButton({ label, icon, onClick }));
+  }
+}
