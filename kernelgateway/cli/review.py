@@ -34,6 +34,7 @@ from kernelgateway.settings import Settings, load_settings
     multiple=True,
     help="A public key that you trust, in PEM form. Without one, it shows consistency only.",
 )
+@options.approved_images
 @click.option(
     "--copies",
     type=options.FOLDER,
@@ -50,6 +51,7 @@ def command(
     url: str | None,
     data_dir: Path | None,
     keys: tuple[Path, ...],
+    images: tuple[str, ...],
     copies: Path | None,
     port: int,
     no_browser: bool,
@@ -85,8 +87,9 @@ def command(
             from kernelgateway_review.records import Records
             from kernelgateway_review.server import serving_lab
 
+            records = Records(client, trusted, images)
             lab = await opened.enter_async_context(
-                serving_lab(Records(client, trusted), folder, address, token, listening)
+                serving_lab(records, folder, address, token, listening)
             )
             stopped = asyncio.Event()
             on_stop(stopped.set)

@@ -3,17 +3,16 @@
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from kernelgateway.audit.record import Record
 from kernelgateway.client import Client
-from tests.components import missing
+from tests.review.browser import document, open_in_lab, picture, show
 
 MANUAL = Path(__file__).parents[2] / "docs" / "review.md"
 SCRIPT = "<script>top.document.title = 'taken'; top.taken = true</script>"
@@ -23,13 +22,9 @@ ACTIVE = {
     "picture.svg": f'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">{SCRIPT}</svg>',
 }
 
-expect.set_options(timeout=60_000)
-
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    if not shutil.which("chromium"):
-        missing("chromium is not installed")
     out = tmp_path_factory.mktemp("review") / "demo-output"
     command = [sys.executable, "-m", "kernelgateway", "demo", "--backend", "local", "--out", out]
     subprocess.run(command, check=True, capture_output=True)
@@ -49,44 +44,20 @@ def review(demo, reviewing):
         yield started
 
 
-@pytest.fixture(scope="module")
-async def page(review):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(60_000)
-        asked = []
-        page.on("request", lambda request: asked.append(request.url))
-        await page.goto(review.url)
-        yield page
-        await browser.close()
-    ours = (review.origin, f"blob:{review.origin}", "data:")
-    assert [url for url in asked if not url.startswith(ours)] == []
+async def open_record(start, model):
+    lab = await open_in_lab(start, start.get_by_role("row").filter(has_text=model).last, model)
+    await expect(document(lab).locator("p", has_text=model)).to_contain_text("started this")
+    await expect(document(lab).locator(".alert-success")).to_contain_text("Verified.")
+    return lab
 
 
-def document(page):
-    """The one in front. JupyterLab hides the others in a way that Playwright calls visible."""
-    return page.locator(".jp-MainAreaWidget:not([style*='content-visibility: hidden']):visible")
-
-
-async def show(page, name, folder="Path"):
-    await page.get_by_role("tab", name=name).and_(page.get_by_title(folder)).click()
-
-
-async def open_record(page, model):
-    await show(page, "conversations.ipynb")
-    await document(page).get_by_role("row").filter(has_text=model).get_by_role("link").last.click()
-    await expect(document(page).locator("p", has_text=model)).to_contain_text("started this")
-    await expect(document(page).locator(".alert-success")).to_contain_text("Verified.")
-
-
-async def test_html_and_svg_artifacts_and_a_models_name_never_run(page, review):
-    await open_record(page, MARKUP)
+async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review):
+    page = await open_record(start, MARKUP)
     for name, text in ACTIVE.items():
-        await show(page, "record.ipynb", "onerror")
+        await show(page, "onerror")
         await document(page).get_by_role("link", name=name).click()
         await expect(document(page).locator(".jp-FileEditor")).to_contain_text(text)
-    assert await page.evaluate("window.taken") is None
+    assert await page.evaluate("window.taken") is await start.evaluate("window.taken") is None
 
     # Should markup ever get into the page, the browser still refuses its scripts.
     refused = """markup => new Promise(told => {
@@ -94,11 +65,13 @@ async def test_html_and_svg_artifacts_and_a_models_name_never_run(page, review):
         document.body.insertAdjacentHTML("beforeend", markup)
     })"""
     assert await page.evaluate(refused, MARKUP) == "script-src-attr"
-    assert review.token not in page.url
+    with pytest.raises(Exception, match="TrustedHTML"):
+        await start.evaluate(refused, MARKUP)
+    assert review.token not in page.url + start.url
 
 
-async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(page, review, demo):
-    await open_record(page, "scripted agent")
+async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, review, demo):
+    page = await open_record(start, "scripted agent")
     notebook = document(page)
     for question, answer in {
         "Were the inputs mounted read-only?": r"^Yes\..*invoices\.csv",
@@ -109,20 +82,14 @@ async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(page, revi
         paragraph = notebook.locator(f'h4:has-text("{question}") + p')
         await expect(paragraph).to_have_text(re.compile(answer))
     await expect(notebook.locator("li", has_text="10,000 rows")).to_be_visible()
+    await picture(page, "demo")
     chart = notebook.locator(".jp-RenderedImage img")
     await chart.scroll_into_view_if_needed()
     assert await chart.evaluate("chart => chart.naturalWidth") > 400
-    await expect(notebook.get_by_text("notebook is read-only")).to_be_visible()
-
-    await notebook.locator(".jp-CodeCell .cm-content", has_text="savefig").click()
-    await page.keyboard.press("Shift+Enter")
-    await expect(page.get_by_role("dialog")).to_contain_text("The record is read-only")
-    await page.get_by_role("button", name="Ok", exact=True).click()
-    await page.get_by_role("dialog").get_by_role("button", name="No Kernel").click()
 
     await notebook.get_by_role("link", name="net-by-month.png").click()
     await expect(notebook.locator(".jp-ImageViewer img")).not_to_have_js_property("naturalWidth", 0)
-    await show(page, "record.ipynb", "scripted-agent")
+    await show(page, "scripted agent")
     await notebook.get_by_role("link", name="Take a copy and run cells").click()
     await expect(notebook.locator(".alert-info")).to_contain_text("your own copy")
     assert review.http.get("/api/kernels").json() == []
@@ -140,7 +107,7 @@ async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(page, revi
     await record.close()
     signed = json.loads((demo / "notebook.ipynb").read_text())["metadata"]["kernelgateway"]
     fork = recorded["metadata"]["kernelgateway"]
-    assert fork["ended"]
+    assert fork["ended"] and fork["entries"][0]["event"]["model"] is None
     assert fork["entries"][0]["event"]["parent"]["conversation"] == signed["conversation"]
     assert [cell["source"] for cell in recorded["cells"] if "outputs" in cell] == [code]
     assert code in (demo / "copies" / signed["conversation"] / "copy.ipynb").read_text()

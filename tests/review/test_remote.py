@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+from html import unescape
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +13,7 @@ from click.testing import CliRunner
 from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.client import Client
+from tests.audit import sample
 from tests.server.jupyter.sockets import Socket
 
 MAKES_FILES = """\
@@ -187,6 +190,8 @@ def test_a_kernel_of_any_name_is_a_recorded_sandbox_with_the_inputs(gateway, tok
     with Socket(review.origin, kernel, review.token) as socket:
         seen = socket.run("import os\nsorted(os.listdir('/inputs')), os.listdir('/outputs')")
     assert seen.value == "(['2024', 'raw.bin'], [])"
+    in_a_traceback = {"path": "/outputs/a.py", "kernel": kernel}
+    assert review.http.get("/api/resolvePath", params=in_a_traceback).status_code in (200, 404)
     assert review.http.delete(f"/api/sessions/{session['id']}").status_code == 204
     fork = gateway.client(token).get(f"/v1/conversations/{kernel}").json()
     assert (fork["caller"], fork["cells"], fork["state"]) == ("auditor", 1, "ended")
@@ -230,3 +235,79 @@ def test_a_start_that_cannot_work_names_the_cause(gateway, tmp_path):
     port = httpx.URL(gateway.url).port
     assert "Cannot listen" in said("--url", gateway.url, "--port", port, token=gateway.token)
     assert list(tmp_path.iterdir()) == []
+
+
+def links(page, words):
+    return [unescape(link) for link in re.findall(f'href="([^"]*)">{words}<', page)]
+
+
+def test_the_start_page_filters_and_pages_through_every_conversation(gateway, review, folder):
+    async def record_many():
+        for number in range(105):
+            changes = {"tenant": "audited", "user": "<u>", "metadata": {"ticket": f"T-{number:03}"}}
+            started = sample.started().model_copy(update=changes)
+            await gateway.server.gateway.record.append(f"many-{number}", started, sample.ended())
+
+    def tickets(page):
+        return re.findall(r"</span> T-(\d+)</a>", page)
+
+    gateway.call(record_many())
+    reply = review.http.get("/review", params={"user": "<u>"})
+    assert "<u>" not in reply.text and "&lt;u&gt;" in reply.text
+    policy = reply.headers["Content-Security-Policy"]
+    assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+    pages = [reply.text]
+    while older := links(pages[-1], "Older"):
+        pages.append(review.http.get(older[0]).text)
+    assert [t for page in pages for t in tickets(page)] == [f"{n:03}" for n in range(104, -1, -1)]
+    assert "1 to 50, and there are more" in pages[0] and "101 to 105, and no more" in pages[2]
+    assert tickets(review.http.get(links(pages[2], "Newer")[0]).text) == tickets(pages[1])
+
+    day = folder.partition("/")[0]
+    for query, found in [
+        ({"search": "t-007"}, ["007"]),
+        ({"metadata": '{"ticket": "T-008"}', "from": day, "to": "2999-01-01"}, ["008"]),
+        ({"search": "t-007", "to": "2020-01-01"}, []),
+        ({"search": "t-007", "status": "timeout"}, []),
+    ]:
+        assert tickets(review.http.get("/review", params=query).text) == found
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("from=soon", "2026-01-31"),
+        ("after=x", "cursor"),
+        ("metadata=[", "JSON"),
+        ("status=x", "status"),
+    ],
+)
+def test_a_search_that_cannot_work_names_the_cause(review, query, cause):
+    reply = review.http.get(f"/review?{query}")
+    assert reply.status_code == 400 and cause in reply.text.partition('id="found"')[2]
+
+
+def test_a_reviewer_who_is_no_approver_is_told_so(review):
+    assert "role approver" in review.http.get("/review/approvals").text
+    refused = review.http.post("/review/approvals", data={"decision": "approved"})
+    assert refused.status_code == 403
+
+
+def test_a_live_folder_follows_uploads_and_a_copy_outlives_a_purge(gateway, review):
+    with Client(gateway.url, gateway.make_token("live", ["agent"], "audited")) as client:
+        conversation = client.start()
+        folder = review.folder(conversation.id)
+        assert listing(review, f"{folder}/inputs") == {}
+        for content in ("old", "new"):
+            conversation.upload(content.encode(), "a.txt")
+            assert review.http.get(at(f"{folder}/inputs/a.txt")).json()["content"] == content
+    copy = at(f"{folder}/copy.ipynb")
+    assert review.http.put(copy, json=review.http.get(copy).json()).is_success
+    admin = gateway.client(gateway.make_token("purger", ["admin"], "audited"))
+    assert admin.delete(f"/v1/conversations/{conversation.id}/record").status_code == 204
+
+    assert "your own copy" in review.http.get(copy).text
+    day, name = folder.split("/")
+    assert name in listing(review, day) and list(listing(review, folder)) == ["copy.ipynb"]
+    assert quote(f"{folder}/copy.ipynb") in review.http.get("/review/copies").text
+    assert "no longer has" in start(review, f"{folder}/copy.ipynb").json()["message"]

@@ -51,9 +51,10 @@ def with_verdict(record: Record) -> Json:
         text = f"**Not verified.** {prose(str(record.verdict))}\n\n"
         text += "So its cells and files are not shown."
         if record.notebook:
-            text += " **File ▸ Download** gives the notebook as the gateway sent it."
+            text += " **Download** gives the notebook as the gateway sent it."
         return _notebook([_markdown("verdict", _box("danger kg-verdict", text))])
-    cells = json.loads(record.notebook)["cells"]
+    signed = json.loads(record.notebook)
+    cells, format = signed["cells"], signed["metadata"]["kernelgateway"]["format"]
     states = _states(record.verdict)
     for cell in cells:
         if cell["cell_type"] == "code":
@@ -62,7 +63,7 @@ def with_verdict(record: Record) -> Json:
     id = "verdict"
     while any(cell["id"] == id for cell in cells):
         id += "_"
-    notebook = _notebook([_markdown(id, _verdict(record, record.verdict)), *cells])
+    notebook = _notebook([_markdown(id, _verdict(record, record.verdict, format)), *cells])
     notebook["metadata"][_MARK] = True
     return notebook
 
@@ -125,13 +126,14 @@ def distrusted(notebook: Json) -> Json:
     return notebook
 
 
-def _verdict(record: Record, verified: Verified) -> str:
+def _verdict(record: Record, verified: Verified, format: int) -> str:
     events = count(len(verified.entries), "event")
     whole = f"The page below, its {events} and its stored files are as they were signed"
     key = code(f"{verified.key_fingerprint[:16]}…")
     if verified.trusted:
         text = f"**Verified.** {whole}, by your trusted key {key}."
-        text += " That is the check which the sheet asks for."
+        if format == 1:  # whose wording cannot change
+            text += " That is the check which the sheet's last sentence asks for."
     else:
         text = (
             f"**Consistent only.** {whole}, but anyone could have made the key {key}. Start "
@@ -142,9 +144,15 @@ def _verdict(record: Record, verified: Verified) -> str:
     links = [_link(code(path.partition("/")[2]), path) for path in sorted(record.files)]
     files = f" · Files: {some(links, _LINKED_FILES)}" if links else ""
     actions = f"{_link('**Take a copy and run cells**', COPY)}{files}"
-    return _box(
-        f"{'success' if verified.trusted else 'warning'} kg-verdict", f"{text}\n\n{actions}"
-    )
+    kind = "success" if verified.trusted else "warning"
+    if record.approved_images and verified.images:
+        if others := verified.unapproved_images(record.approved_images):
+            kind = "danger"
+            digests = some([code(digest) for digest in others], 3)
+            text += f"\n\n**Not approved.** A sandbox ran the image {digests}."
+        else:
+            text += " Every sandbox ran an **approved image**."
+    return _box(f"{kind} kg-verdict", f"{text}\n\n{actions}")
 
 
 def _link(text: str, path: str) -> str:

@@ -35,23 +35,28 @@ class File:
 class Record:
     """`files` are by path, as in outputs/chart.png. They come from the verified events alone.
 
-    `notebook` is empty if the gateway refused to give it.
+    `notebook` is empty if the gateway refused to give it. `approved_images` are the digests that
+    the reviewer named.
     """
 
     info: ConversationInfo
     notebook: bytes
     verdict: Verified | VerificationError
     files: dict[str, File] = field(default_factory=dict)
+    approved_images: Sequence[str] = ()
 
 
 class Records:
     """`failed` has the ids of the conversations that did not verify when last opened."""
 
-    def __init__(self, client: AsyncClient, keys: Sequence[bytes]) -> None:
+    def __init__(
+        self, client: AsyncClient, keys: Sequence[bytes], images: Sequence[str] = ()
+    ) -> None:
         self.client = client
         self.remote = Remote(client)
         self.failed: set[str] = set()
         self._keys = keys
+        self._images = images
         self._days: set[date] = set()
         self._days_expire = 0.0
         self._opened: dict[str, Record] = {}
@@ -118,7 +123,7 @@ class Records:
                 "The gateway no longer has this conversation or its inputs, so no cell can run."
             )
             raise NotFound(missing.code, message) from None
-        return (await parent.fork(inputs_only=True)).id
+        return (await parent.fork(inputs_only=True, keep_model=False)).id
 
     async def _checked(self, info: ConversationInfo, earlier: Record | None) -> Record:
         notebook = b""
@@ -139,7 +144,7 @@ class Records:
             return Record(info, notebook, VerificationError(reason))
         except VerificationError as error:
             return Record(info, notebook, error)
-        return Record(info, notebook, verified, files)
+        return Record(info, notebook, verified, files, self._images)
 
     async def _check_stored_files(self, id: str) -> None:
         if damaged := await self.remote.damage(id):

@@ -5,6 +5,7 @@ from typing import Any
 
 from jupyter_server.gateway.connections import GatewayWebSocketConnection
 from jupyter_server.gateway.managers import (
+    GatewayKernelManager,
     GatewayKernelSpecManager,
     GatewayMappingKernelManager,
     GatewaySessionManager,
@@ -15,6 +16,11 @@ from kernelgateway_review.copies import read_only
 from kernelgateway_review.pages import KERNELSPEC
 from kernelgateway_review.places import Place
 from kernelgateway_review.records import Records
+
+
+class Fork(GatewayKernelManager):
+    def resolve_path(self, path: str) -> None:
+        """JupyterLab asks for the files in a traceback. None of a sandbox's is on this machine."""
 
 
 class Forks(GatewayMappingKernelManager):

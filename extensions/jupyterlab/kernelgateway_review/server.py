@@ -25,7 +25,7 @@ from kernelgateway_review.handlers import Review
 from kernelgateway_review.lab import SETTINGS
 from kernelgateway_review.places import START
 from kernelgateway_review.records import Records
-from kernelgateway_review.sandboxes import Forks, OneKernelspec, PatientConnection, Sessions
+from kernelgateway_review.sandboxes import Fork, Forks, OneKernelspec, PatientConnection, Sessions
 from kernelgateway_review.start import Conversations, SavedCopies
 from kernelgateway_review.views import FileView, RecordView
 
@@ -136,6 +136,7 @@ def _config(gateway: str, token: str, home: str) -> Config:
             "tornado_settings": {"log_function": lambda handler: None},
         },
         GatewayClient={"url": gateway, "auth_token": token},
+        Forks={"kernel_manager_class": f"{Fork.__module__}.{Fork.__name__}"},
         RecordContents={
             "allow_hidden": True,
             "checkpoints_class": NoCheckpoints,

@@ -9,6 +9,7 @@ from jupyter_server.base.handlers import APIHandler
 from tornado import web
 
 from kernelgateway.audit.markdown import size
+from kernelgateway.audit.verify import VerificationError
 from kernelgateway.characters import excerpt, spell_out
 from kernelgateway.errors import Conflict
 from kernelgateway_review import pages, refusals
@@ -57,6 +58,8 @@ class FileView(_View):
     async def view(self, place: Place, shown: str | None) -> Json | None:
         records = self.contents.records
         record = await records.open(await self.contents.info(place))
+        if isinstance(record.verdict, VerificationError):
+            raise Conflict("not_verified", f"The record does not verify. {record.verdict}")
         if (file := record.files.get(place.rest)) is None:
             raise missing()
         if shown == file.sha256:

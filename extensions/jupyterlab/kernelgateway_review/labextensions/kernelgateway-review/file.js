@@ -17,7 +17,7 @@ export class FileViewer extends Viewer {
     this.#say(isTable ? "Reading it in a sandbox…" : "Checking…");
   }
 
-  show({ name, size, version, table, problem }) {
+  draw({ name, size, version, table, problem }) {
     const facts = [size, table?.format, table?.encoding, `SHA-256 ${version}`].filter(Boolean);
     const heading = element("p", "kg-Note", element("strong", "", name), ` · ${facts.join(" · ")}`);
     const none = `${problem ?? "This kind of file has no preview."} Download it to read it.`;

@@ -8,6 +8,7 @@ async function shared(name) {
 export const { MainAreaWidget, ToolbarButton } = await shared("@jupyterlab/apputils");
 export const { IEditorLanguageRegistry } = await shared("@jupyterlab/codemirror");
 export const { ABCWidgetFactory, TextModelFactory } = await shared("@jupyterlab/docregistry");
+export const { INotebookCellExecutor, runCell } = await shared("@jupyterlab/notebook");
 export const { OutputArea, OutputAreaModel } = await shared("@jupyterlab/outputarea");
 export const { IRenderMimeRegistry } = await shared("@jupyterlab/rendermime");
 export const { ServerConnection } = await shared("@jupyterlab/services");

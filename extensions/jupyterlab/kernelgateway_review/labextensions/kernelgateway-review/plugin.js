@@ -1,5 +1,6 @@
 // Makes the viewers JupyterLab's own for records and files, and ties it to the start page.
 
+import { executor } from "./cells.js";
 import { FileViewer } from "./file.js";
 import { ABCWidgetFactory, TextModelFactory, Widget } from "./jupyterlab.js";
 import { IEditorLanguageRegistry, IRenderMimeRegistry } from "./jupyterlab.js";
@@ -91,9 +92,11 @@ function activate(app, rendermime, languages) {
   window.kernelgatewayOpen = (path) => app.restored.then(() => open(path));
 }
 
-export default {
+const viewers = {
   id: "kernelgateway-review:viewers",
   autoStart: true,
   requires: [IRenderMimeRegistry, IEditorLanguageRegistry],
   activate,
 };
+
+export default [viewers, executor];

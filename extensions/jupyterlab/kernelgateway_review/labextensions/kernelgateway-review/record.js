@@ -28,7 +28,7 @@ export class RecordViewer extends Viewer {
     this.#setVerdict(new Widget({ node: element("p", "kg-Note", "Verifying…") }));
   }
 
-  async show({ title, verdict, cells }) {
+  async draw({ title, verdict, cells }) {
     this.title.label = title;
     this.#setVerdict(this.#markdown(verdict));
     const keys = cells.map((cell) => JSON.stringify(cell));

@@ -4,6 +4,8 @@ import { MainAreaWidget, Panel, ServerConnection, ToolbarButton } from "./jupyte
 import { downloadIcon, refreshIcon } from "./jupyterlab.js";
 
 const FOLLOW_MS = 2000;
+// Each try may be logged as a read, or start a sandbox.
+const RETRY_MS = 15_000;
 
 // Strings among the children become text, never markup.
 export function element(tag, className, ...children) {
@@ -20,13 +22,13 @@ export async function follow(widget, check) {
   }
 }
 
-// A subclass has `show(view)` and `fail(message)`, and may set `query`. See views.py for the data.
+// A subclass has `draw(view)` and `fail(message)`, and may set `query`. See views.py for the data.
 export class Viewer extends MainAreaWidget {
   query = {};
   #route;
   #version = null;
   #latestRequest = 0;
-  #loading = false;
+  #nextCheck = 0;
 
   constructor(context, route) {
     super({ content: new Panel() });
@@ -38,7 +40,7 @@ export class Viewer extends MainAreaWidget {
     this.#addButton("Download", downloadIcon, () => context.download());
     context.ready.then(async () => {
       await this.load();
-      follow(this, () => this.#loading || this.load(this.#version));
+      follow(this, () => Date.now() >= this.#nextCheck && this.load(this.#version));
     });
   }
 
@@ -48,20 +50,22 @@ export class Viewer extends MainAreaWidget {
   async load(version = null) {
     const request = ++this.#latestRequest;
     const isWanted = () => request === this.#latestRequest && !this.isDisposed;
-    this.#loading = true;
+    let pause = 0;
+    this.#nextCheck = Infinity;
     try {
       const view = await this.#fetch(version === null ? this.query : { ...this.query, version });
       if (view && isWanted()) {
         this.#version = view.version;
-        await this.show(view);
+        await this.draw(view);
       }
     } catch (error) {
       if (isWanted()) {
         this.#version = null;
+        pause = RETRY_MS;
         this.fail(error.message);
       }
     }
-    if (isWanted()) this.#loading = false;
+    if (isWanted()) this.#nextCheck = Date.now() + pause;
   }
 
   async #fetch(query) {
