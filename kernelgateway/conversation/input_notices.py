@@ -116,5 +116,6 @@ def _table_bytes(added: InputAdded) -> int:
     """An estimate of its size in memory, which for a compressed table exceeds its file's."""
     if added.summary is None:
         return 0
-    values: int = added.summary.get("rows", 0) * len(added.summary.get("columns", ()))
+    rows = added.summary.get("rows")  # text, if one of the profile's patterns has masked it
+    values = rows * len(added.summary.get("columns", ())) if isinstance(rows, int) else 0
     return max(added.size, values * _VALUE_BYTES)

@@ -6,7 +6,9 @@ import pytest
 
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.conversation.input_notices import large_table
 from kernelgateway.errors import Conflict
+from kernelgateway.events import CellFinished, InputAdded
 from kernelgateway.policy.operations import Describe, code_for
 from tests.talks import CALLER, Talk, notices, settings_for
 
@@ -80,3 +82,12 @@ async def test_after_a_memory_kill_the_advice_for_a_large_table_works(tmp_path):
         assert killed.status == "out_of_memory" and "chunksize" in killed.text
         advice = re.search("DuckDB .*: `(.*)`", killed.text)[1]
         assert "150000" in await talk.value(advice)
+
+
+def test_a_masked_count_of_rows_does_not_break_the_advice():
+    summary = {"format": "csv", "rows": "[redacted]", "columns": [{"name": "n"}]}
+    added = InputAdded.model_construct(name="big.csv", size=100 << 20, summary=summary)
+    killed = CellFinished.model_construct(status="out_of_memory", error=None)
+    assert [told.code for told in large_table("", killed, [added], 256 << 20, ())] == [
+        "large_table"
+    ]
