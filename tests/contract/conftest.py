@@ -23,6 +23,7 @@ PROFILES = {
             "artifacts": 10,
         }
     },
+    "small": {"limits": {"memory_bytes": 256 * MIB}},
     "restless": {"limits": {"idle_seconds": 0.2}},
     "no_rollback": {"limits": {"rollback_bytes": 0}},
 }
@@ -84,4 +85,5 @@ def shared(profile):
 
 talk = shared("default")
 tight = shared("tight")
+small = shared("small")
 forking = shared("processes")

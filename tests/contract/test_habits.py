@@ -292,8 +292,8 @@ async def test_a_styler_shows_its_formatted_text(talk):
     assert result.notices == []
 
 
-async def test_the_machine_has_the_sandboxs_memory(tight):
-    result = await tight.ok(
+async def test_the_machine_has_the_sandboxs_memory(small):
+    result = await small.ok(
         "import duckdb, psutil\n"
         "memory = psutil.virtual_memory()\n"
         "assert 0 < memory.available < memory.total and psutil.Process().memory_info().rss\n"
@@ -305,7 +305,10 @@ async def test_the_machine_has_the_sandboxs_memory(tight):
     assert result.stdout == "256\n128.0 MiB 1 128.0 MiB 1\n"
 
 
-async def test_too_many_threads_are_an_error_and_the_variables_stay(talk):
+async def test_too_many_threads_are_an_error_and_the_variables_stay(own_talk):
+    """In a kernel without other tests' libraries, since gVisor counts 2 MiB for each thread."""
+    talk = own_talk
+    await talk.ok("import threading; earlier = 42")
     result = await talk.run(
         "from concurrent.futures import ThreadPoolExecutor\n"
         "release = threading.Event()\n"
