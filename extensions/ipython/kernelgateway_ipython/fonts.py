@@ -20,6 +20,8 @@ _CJK = re.compile(
 _BOLD = re.compile(r"bold|bd\.")
 _MONOSPACED = re.compile(r"mono|cour|consola|menlo")
 _SERIF = re.compile(r"(?<!sans)serif|times|georgia|cambria")
+_GENERIC_FAMILIES = ("serif", "sans-serif", "cursive", "fantasy", "monospace")
+_REMEMBERED_FONTS = 256
 
 
 def prepare() -> None:
@@ -35,6 +37,28 @@ def _adjust_matplotlib(font_manager: Any) -> None:
     font_manager._log.setLevel(logging.ERROR)
     _substitute(font_manager.FontProperties, "set_file", "file")
     _substitute(font_manager.FontManager, "addfont", "path")
+    _remember_found_fonts(font_manager)
+
+
+def _remember_found_fonts(font_manager: Any) -> None:
+    """It looks up every fallback font each time that it measures a text: half of a chart's time."""
+    if (find := getattr(font_manager.FontManager, "_find_fonts_by_props", None)) is None:
+        return
+    settings, found = font_manager.mpl.rcParams, dict[object, list[Any]]()
+
+    @functools.wraps(find)
+    def find_once(manager: Any, font: Any, *more: Any, **options: Any) -> list[Any]:
+        if more or options or not isinstance(font, font_manager.FontProperties) or font.get_file():
+            return list(find(manager, font, *more, **options))
+        families = (tuple(dict.__getitem__(settings, f"font.{name}")) for name in _GENERIC_FAMILIES)
+        key = manager, len(manager.ttflist), *vars(font).values(), *families
+        if key not in found:
+            if len(found) >= _REMEMBERED_FONTS:
+                found.clear()
+            found[key] = find(manager, font)
+        return list(found[key])
+
+    font_manager.FontManager._find_fonts_by_props = find_once
 
 
 def _adjust_glyph_warning(text_helpers: Any) -> None:
