@@ -26,8 +26,9 @@ BACKENDS = ("local", "gvisor", "docker", "runsc")
 @click.option("--cells", default=soak.CELLS, help="In the soak.")
 @click.option("--stops", default=soak.STOPS, help="In the soak. Every other one is a SIGKILL.")
 @click.option("--sleepers", default=sleep.SLEEPERS, help="Sleeping conversations.")
-def main(parts, backends, cells, stops, sleepers):
-    sizes = {"soak": (cells, stops), "sleep": (sleepers,)}
+@click.option("--quick", is_flag=True, help="Fewer rounds of the speed part.")
+def main(parts, backends, quick, cells, stops, sleepers):
+    sizes = {"speed": (quick,), "soak": (cells, stops), "sleep": (sleepers,)}
     # Not in /tmp, which is often in memory: the record's flushes must reach a disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
         for part in parts:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from kernelgateway.pool.preloader import QUIET_SECONDS
+
 MIB = 1 << 20
 median = statistics.median
 
@@ -31,7 +33,8 @@ def timed(work, *arguments, **keywords):
 def settle():
     """Wait until background work, such as the refill of a pool, is over."""
     for _ in range(60):
-        if psutil.cpu_percent(1) < 10:
+        # Longer than the pause that a full pool makes before it preloads.
+        if psutil.cpu_percent(QUIET_SECONDS + 0.3) < 7:
             return
     print("The machine is busy, so the next figure is not to be trusted.")
 

@@ -1,6 +1,8 @@
 """The same measures of the peer and of each backend."""
 
 import contextlib
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,6 +14,11 @@ from tests.benchmarks.peer import Peer
 from tests.served import Served
 
 PANDAS = "import pandas as pd; print(pd.DataFrame({'a': [1, 2, 3]}).a.sum())"
+EMBEDDED = f"""
+import sys, kernelgateway
+with kernelgateway.connect(backend=sys.argv[1], data_dir=sys.argv[2]) as conversation:
+    print(conversation.run({PANDAS!r}).stdout, end="", flush=True)
+"""
 
 
 def new_conversation(server):
@@ -62,30 +69,60 @@ def idle_memory(server, conversations=20):
         return [(pss(server) - before) / conversations]
 
 
-# The servers take turns in each round, so that a change in the machine's speed touches them all.
+def embedded_start(backend, folder):
+    """Seconds from the start of a new Python to its first result."""
+    command = [sys.executable, "-c", EMBEDDED, backend, folder]
+    begun = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as script:
+        assert script.stdout.readline() == "6\n"
+        return time.perf_counter() - begun
+
+
+def in_seconds(seconds):
+    return f"{median(seconds):.2f} s"
+
+
+def in_mebibytes(sizes):
+    return f"{median(sizes):.1f} MiB"
+
+
+# Each has its rounds in a whole run, and in a quick one.
+ANALYSES = {
+    name: (partial(analyses.run, analysis), (5, 1 if place else 3), in_seconds)
+    for place, (name, analysis) in enumerate(analyses.ANALYSES.items())
+}
 MEASURES = {
-    **{
-        name: (partial(analyses.run, analysis), 3, lambda seconds: f"{median(seconds):.2f} s")
-        for name, analysis in analyses.ANALYSES.items()
-    },
-    "new conversation to a first pandas result": (arrivals, 1, milliseconds),
-    "warm `print(1)`, 100 ms after the last reply": (paced, 5, milliseconds),
-    "warm `print(1)`, back to back": (warm, 10, milliseconds),
-    "30 new conversations, two at a time": (burst, 1, lambda seconds: f"{seconds[0]:.2f} s"),
-    "memory for each idle conversation": (idle_memory, 1, lambda sizes: f"{sizes[0]:.1f} MiB"),
+    "new conversation to a first pandas result": (arrivals, (1, 1), milliseconds),
+    "30 new conversations, two at a time": (burst, (1, 1), in_seconds),
+    "memory for each idle conversation": (idle_memory, (1, 1), in_mebibytes),
+    "warm `print(1)`, 100 ms after the last reply": (paced, (5, 1), milliseconds),
+    "warm `print(1)`, back to back": (warm, (10, 1), milliseconds),
 }
 
 
-def main(backends, new_folder):
-    table("measure", "peer", *backends)
+def compare(servers, measures, quick):
+    """The servers take turns in each round, so that a change in the machine's speed touches all."""
+    for name, (measure, rounds, show) in measures.items():
+        figures = {server: [] for server in servers}
+        for server in servers * rounds[quick]:
+            settle()
+            figures[server] += measure(server)
+        peer, *ours = figures.values()
+        row(name, show(peer), *(f"{show(f)}, {median(peer) / median(f):.2f}×" for f in ours))
+
+
+def main(backends, new_folder, quick):
     with contextlib.ExitStack() as stack:
         servers = [Peer(new_folder()), *(Served(name, new_folder()) for name in backends)]
         for server in servers:
             new_conversation(stack.enter_context(server))
-        for name, (measure, rounds, show) in MEASURES.items():
-            figures = {server: [] for server in servers}
-            for server in servers * rounds:
-                settle()
-                figures[server] += measure(server)
-            peer, *ours = figures.values()
-            row(name, show(peer), *(f"{show(f)}, {median(peer) / median(f):.2f}×" for f in ours))
+        for analysis in analyses.ANALYSES.values():
+            analyses.content(analysis.file)
+        for first_column, measures in (("analysis", ANALYSES), ("measure", MEASURES)):
+            table(first_column, "peer", *(f"`{name}`" for name in backends))
+            compare(servers, measures, quick)
+    table("an embedded `connect()` on", "to its first pandas result")
+    for backend in backends:
+        if backend != "runsc":  # that is a profile's runtime, and no backend
+            starts = [embedded_start(backend, new_folder()) for _ in range(3 if quick else 9)]
+            row(f"`{backend}`", in_seconds(starts))

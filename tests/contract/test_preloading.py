@@ -6,7 +6,7 @@ import pytest
 
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.settings.profile import DEFAULT_PRELOAD
-from tests.talks import Talk, eventually, settings_for
+from tests.talks import Talk, engine, eventually, settings_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -126,3 +126,23 @@ async def test_a_library_that_cannot_be_preloaded_is_named_and_imports_as_usual(
     async with open_gateway(settings) as gateway, await preloaded(gateway) as talk:
         assert "this prints when it is imported" in caplog.text
         assert "Beautiful is better" in await printed(talk, "import this")
+
+
+async def test_a_chart_follows_a_change_of_font_after_its_fonts_were_remembered(gateway):
+    async with await preloaded(gateway) as talk:
+        await talk.ok(
+            "import matplotlib.pyplot as plt\n"
+            "def width(): return plt.figure().text(0, 0, 'iiii').get_window_extent().width\n"
+            "narrow = width(); plt.rcParams['font.sans-serif'] = ['DejaVu Sans Mono']\n"
+            "assert width() > 1.5 * narrow; plt.close('all')"
+        )
+
+
+async def test_a_container_that_gave_way_has_its_full_share_for_cells(gateway, backend):
+    if backend != "docker":
+        pytest.skip("only containers give way")
+    async with await preloaded(gateway) as talk:
+        await talk.ok("pass")
+        with engine() as client:
+            found = client.api.inspect_container(f"kernelgateway-{talk.supervisor.sandbox.id}")
+        assert found["HostConfig"]["CpuShares"] == 1024

@@ -16,6 +16,7 @@ from kernelgateway.sandbox.kubernetes.command import Command
 from kernelgateway.sandbox.kubernetes.pods import Pods
 from kernelgateway.settings import Profile
 from kernelgateway.settings.kubernetes import Kubernetes
+from kernelgateway_supervisor.limits import PLOTTING
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,8 @@ class _PodSandbox(Sandbox):
         carrying: asyncio.Task[None],
     ) -> None:
         super().__init__(id, enforced, reader, writer)
+        # A pod requests all of its memory, so it has no room for a profile's list.
+        self.to_preload = [PLOTTING]
         self._api = api
         self._pods = pods
         self._join = join
