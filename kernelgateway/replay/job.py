@@ -41,7 +41,12 @@ def script(cells: Sequence[str]) -> str:
 
 
 def as_notebook(cells: Sequence[str]) -> str:
-    shared = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+    shared: dict[str, object] = {
+        "cell_type": "code",
+        "metadata": {},
+        "execution_count": None,
+        "outputs": [],
+    }
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     content = {
         "nbformat": 4,

@@ -39,7 +39,7 @@ class Contents:
 
 
 def look_into(value: object, namespace: dict[str, Any]) -> Contents:
-    found, seen = Contents(), set()
+    found, seen = Contents(), set[int]()
     waiting = collections.deque([value])
     while waiting and len(seen) < _OBJECTS:
         value = waiting.popleft()

@@ -99,7 +99,7 @@ class Tracer:
 
     def _follow(self, statement: Names) -> None:
         """Note what a statement reads, with all that the functions among those values read."""
-        usage, waiting, seen = self._usage, [statement], set()
+        usage, waiting, seen = self._usage, [statement], set[str]()
         while waiting:
             names = waiting.pop()
             usage.changed |= names.maybe_bound
