@@ -144,6 +144,8 @@ def _verdict(record: Record, verified: Verified, format: int) -> str:
     links = [_link(code(path.partition("/")[2]), path) for path in sorted(record.files)]
     files = f" · Files: {some(links, _LINKED_FILES)}" if links else ""
     actions = f"{_link('**Take a copy and run cells**', COPY)}{files}"
+    if record.info.metadata:  # which agrees with the signed record
+        actions += f" · Metadata: {code(json.dumps(record.info.metadata, ensure_ascii=False))}"
     kind = "success" if verified.trusted else "warning"
     if record.approved_images and verified.images:
         if others := verified.unapproved_images(record.approved_images):
