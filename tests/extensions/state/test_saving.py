@@ -71,6 +71,33 @@ ROUND_TRIPS = {
         "def fib(n): return fib(n-1) + fib(n-2) if n > 1 else n",
         "assert fib(80) == 23416728348467685",
     ),
+    "an openpyxl workbook": (
+        "import io, openpyxl\nbook = openpyxl.Workbook(); sheet = book.active\n"
+        "sheet.append(['a']); sheet.append([1]); sheet.column_dimensions['A'].width = 9\n"
+        "sheet.add_table(openpyxl.worksheet.table.Table(displayName='T', ref='A1:A2'))",
+        "sheet.column_dimensions['B'].width = 20; book.save(file := io.BytesIO())\n"
+        "read = openpyxl.load_workbook(file).active; assert read.tables['T'].ref == 'A1:A2'\n"
+        "assert [read.column_dimensions[name].width for name in 'AB'] == [9, 20]",
+    ),
+    "subclasses of dict": (
+        "import collections as c\nclass Tally(c.Counter): __slots__ = ('title',)\n"
+        "class Groups(c.defaultdict):\n def __init__(self): super().__init__(list)\n"
+        "class Doubled(c.OrderedDict):\n"
+        " def __setitem__(self, key, n): super().__setitem__(key, 2 * n)\n"
+        "t = Tally('aa'); t.title = 'x'; g = Groups(); g[1].append(g); g.note = t\n"
+        "d = Doubled(a=1, b=2); d.move_to_end('a')",
+        "assert (t['a'], t.title, g[2]) == (2, 'x', []) and g[1][0] is g and g.note is t\n"
+        "assert list(d.items()) == [('b', 4), ('a', 2)]",
+    ),
+    "exceptions": (
+        "class Bad(ValueError):\n def __init__(self, n): super().__init__(f'row {n}'); self.n = n\n"
+        "class Gone(OSError): pass\nbad, gone = Bad(1), Gone(2, 'gone', 'a.csv')",
+        "assert (str(bad), bad.n, gone.errno, gone.filename) == ('row 1', 1, 2, 'a.csv')",
+    ),
+    "views of a dict": (
+        "d = {1: 2}; keys, values, items = d.keys(), d.values(), d.items()",
+        "d[3] = 4; assert [*keys, *values, *items] == [1, 3, 2, 4, (1, 2), (3, 4)]",
+    ),
     "a closed file": (
         "import os\nwith open(os.devnull, 'w') as f: pass",
         "assert (f.closed, f.name, f.mode) == (True, os.devnull, 'w')",
@@ -111,6 +138,16 @@ def test_what_comes_back_behaves_as_it_did(case, slowly, monkeypatch):
     values, failures = loaded(state)
     assert unsaved == failures == {}
     exec(check, values)
+
+
+def test_what_would_come_back_as_a_copy_that_writes_nowhere_is_named(tmp_path):
+    path = repr(str(tmp_path / "data"))
+    _, unsaved = saved(
+        f"import numpy as np; mapped = np.memmap({path}, 'u1', 'w+', shape=3)\n"
+        f"part, to_read = np.asarray(mapped)[1:], np.memmap({path}, 'u1', 'r')\n"
+        "view = memoryview(bytearray(2))"
+    )
+    assert unsaved.keys() == {"mapped", "part", "view"}
 
 
 def test_tables_that_share_their_columns_are_saved_once():

@@ -6,6 +6,7 @@ DataFrames that share their columns would come back ten times the size.
 Saved states refer to the functions under "Loading" by name: keep their names and arguments.
 """
 
+import mmap
 import pickle
 import sys
 from typing import Any
@@ -33,6 +34,8 @@ class Reducer:
     def reduce(self, value: Any) -> Any:
         """How to pickle `value`, or None to leave that to pickle."""
         kind = type(value)
+        if issubclass(kind, self._array) and value.flags.writeable and _maps_a_file(value):
+            raise TypeError("it writes to a memory-mapped file")  # a copy would not
         if kind is self._array:
             return self._reduce_array(value)
         if issubclass(kind, self._table):
@@ -59,6 +62,12 @@ class Reducer:
             return None
         data = pickle.PickleBuffer(array.ravel("K").view("u1"))
         return _array, (data, array.shape, array.dtype, array.strides, array.flags.writeable)
+
+
+def _maps_a_file(array: Any) -> bool:
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return isinstance(array, mmap.mmap)
 
 
 def _address(array: Any) -> int:

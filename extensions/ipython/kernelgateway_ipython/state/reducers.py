@@ -5,6 +5,7 @@ Saved states refer to the functions under "Loading" by name: keep their names an
 
 import contextlib
 import functools
+import gc
 import importlib
 import importlib.util
 import io
@@ -17,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from kernelgateway_ipython.state import arrays
+from kernelgateway_ipython.state import arrays, subclasses
 from kernelgateway_ipython.tracebacks import CELL_PREFIX
 
 _FUNCTION_ATTRIBUTES = (
@@ -34,6 +35,9 @@ _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRan
 # Cells often leave these behind. They pickle but fail to load, which would force every load onto
 # the slow unpickler.
 _NEVER_LOAD = (("pandas", "ExcelWriter"), ("tqdm.std", "tqdm"))
+_DICT_VIEWS: dict[type, Any] = {
+    type(view({})): view for view in (dict.keys, dict.values, dict.items)
+}
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -46,7 +50,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), self._never_load):
             raise TypeError(f"cannot pickle {type(value).__name__!r} object")
-        reduced = _REDUCERS.get(type(value), self._arrays.reduce)(value)
+        if issubclass(type(value), (dict, BaseException)):
+            reduced = subclasses.reduce(value)
+        else:
+            reduced = _REDUCERS.get(type(value), self._arrays.reduce)(value)
         return super().reducer_override(value) if reduced is None else reduced
 
 
@@ -101,7 +108,20 @@ def _reduce_cached_property(value: "functools.cached_property[Any]") -> Any:
     return functools.cached_property, (value.func,), {"attrname": value.attrname}
 
 
+def _reduce_dict_view(view: Any) -> Any:
+    """cloudpickle would make it a view of a copy."""
+    return _DICT_VIEWS[type(view)], (gc.get_referents(view)[0],)
+
+
+def _reduce_memoryview(view: memoryview) -> None:
+    """cloudpickle makes bytes of it, which is as good only if it cannot change."""
+    if not view.readonly:
+        raise TypeError("cannot pickle 'memoryview' object")
+
+
 _REDUCERS: dict[type, Any] = {
+    memoryview: _reduce_memoryview,
+    **dict.fromkeys(_DICT_VIEWS, _reduce_dict_view),
     types.FunctionType: _reduce_function,
     types.CellType: _reduce_cell,
     types.CodeType: _reduce_code,
