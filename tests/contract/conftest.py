@@ -65,6 +65,13 @@ def after_a_kill(backend):
     return "lost" if backend in WITHOUT_ROLLBACK else "rolled_back"
 
 
+@pytest.fixture
+async def own_talk(core):
+    """For a test that would leave its mark on the shared conversation, or needs a new kernel."""
+    async with await Talk.start(core) as talk:
+        yield talk
+
+
 def shared(profile):
     async def fixture(core, talks):
         if profile not in talks:

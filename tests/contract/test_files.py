@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from tests.talks import CALLER, Talk, notices
+from tests.talks import CALLER, notices
 
 NAMES = ["一月.csv", "二月.csv", "reçu 1.csv", "-rf", "a" * 200]
 
@@ -100,13 +100,6 @@ async def test_files_shadow_no_module_after_a_restart(talk):
     )
     await talk.conversation.restart(CALLER)
     assert await talk.value("import csv, random, mine; random.randrange(1), mine.x") == "(0, 7)"
-
-
-@pytest.fixture
-async def own_talk(core):
-    """In the shared conversation, these inputs would show in every later test's /outputs."""
-    async with await Talk.start(core) as talk:
-        yield talk
 
 
 async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(own_talk):
