@@ -18,7 +18,15 @@ from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.recorded_files import EXPORTED, described
 from kernelgateway.errors import Invalid
-from kernelgateway.events import ConversationStarted, Event, Finding, InputAdded, Parent, StoredFile
+from kernelgateway.events import (
+    ConversationStarted,
+    Environment,
+    Event,
+    Finding,
+    InputAdded,
+    Parent,
+    StoredFile,
+)
 from kernelgateway.results import Status
 
 LARGEST_PAGE = 1000
@@ -115,6 +123,8 @@ class History:
     cells: int
     ended: bool
     deadline: str | None = None
+    # Those of the latest cells that had their own, oldest first.
+    environments: Sequence[Environment] = ()
 
 
 @dataclass(frozen=True)
@@ -323,7 +333,20 @@ def history(database: Connection, conversation: str) -> History:
         cells=state["cells"],
         ended=bool(state["ended"]),
         deadline=deadline,
+        environments=_latest_environments(database, conversation),
     )
+
+
+def _latest_environments(database: Connection, conversation: str) -> list[Environment]:
+    query = (
+        "SELECT body FROM events INDEXED BY events_by_type"
+        " WHERE conversation = ? AND type = 'cell_submitted' AND instr(body, ?)"
+        " ORDER BY seq DESC LIMIT 200"
+    )
+    # Inside a JSON string the quotes would be escaped, so no cell's code matches.
+    rows = database.execute(query, (conversation, b'"environment":{'))
+    found = [canonical.loads(body)["event"]["environment"] for (body,) in rows]
+    return [Environment.model_validate(each) for each in reversed(found)]
 
 
 def unfinished(database: Connection) -> list[tuple[str, str]]:

@@ -7,9 +7,9 @@ import json
 import re
 from collections.abc import Mapping
 
-from kernelgateway.audit.record import Record
+from kernelgateway.audit.record import History, Record
 from kernelgateway.errors import Invalid, TooLarge
-from kernelgateway.events import ConversationStarted, Environment
+from kernelgateway.events import Environment
 from kernelgateway.outputs.collector import Collector
 
 _MOST_VARIABLES = 100
@@ -55,12 +55,14 @@ def passed_on(
 class CellEnvironments:
     """Gives each cell of one conversation its variables, and remembers which values to mask."""
 
-    def __init__(self, record: Record, started: ConversationStarted) -> None:
+    def __init__(self, record: Record, history: History) -> None:
         self._record = record
-        self._tenant = started.tenant
-        self._shared = started.environment
+        self._tenant = history.started.tenant
+        self._shared = history.started.environment
         # Oldest first. A later cell can print what an earlier one was given.
         self.secrets: list[str] = []
+        for earlier in history.environments:
+            self.for_cell(earlier)
 
     def for_cell(self, own: Environment | None) -> tuple[dict[str, str], list[str]]:
         """The variables to set, and the names of those whose values this gateway cannot read."""

@@ -33,7 +33,7 @@ class Runner:
     ) -> None:
         self._profile_name = history.started.profile
         self.profile = services.settings.profiles[self._profile_name]
-        self.workspace = Workspace(services, history.started, journal)
+        self.workspace = Workspace(services, history, journal)
         self.variables = Variables(
             services,
             conversation,

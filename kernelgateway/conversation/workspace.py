@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgateway import statuses
+from kernelgateway.audit.record import History
 from kernelgateway.conversation import artifacts, stops, usage
 from kernelgateway.conversation.calls import Calls
 from kernelgateway.conversation.cell import RecordedReplies
@@ -20,7 +21,6 @@ from kernelgateway.conversation.services import Services
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.events import (
     CellFinished,
-    ConversationStarted,
     Environment,
     SandboxEnded,
     StoredFile,
@@ -52,8 +52,8 @@ class Answered:
 class Workspace:
     """Only the holder of the conversation's turn may use it. Anyone may call `interrupt`."""
 
-    def __init__(self, services: Services, started: ConversationStarted, journal: Journal) -> None:
-        profile = started.profile
+    def __init__(self, services: Services, history: History, journal: Journal) -> None:
+        profile = history.started.profile
         self.inputs: dict[str, str] = {}  # each name's SHA-256
         self.files: dict[str, StoredFile] = {}
         self.interrupted = False
@@ -65,7 +65,7 @@ class Workspace:
         self._broker = services.brokers[profile]
         self._blobs = services.record.blobs
         self._journal = journal
-        self._environments = CellEnvironments(services.record, started)
+        self._environments = CellEnvironments(services.record, history)
         self._supervisor: SupervisorClient | None = None
         self._placed: dict[str, str] = {}
         self._missing: set[str] = set()

@@ -47,7 +47,9 @@ async def test_a_script_that_ends_badly_is_an_error(talk):
     await talk.ok("del T")
 
 
-@pytest.mark.parametrize("showing", ["plt.show()", "display(plt.gcf())", "plt.gcf()", "pass"])
+@pytest.mark.parametrize(
+    "showing", ["plt.show()", "display(plt.gcf())", "plt.gcf()", "pass", "raise SystemExit"]
+)
 async def test_a_figure_that_cannot_be_drawn_is_an_error(talk, showing):
     result = await talk.run(f"{PRELUDE}plt.figure(); plt.title(r'$\\nosuch$')\n{showing}")
     assert (result.status, result.error.name) == ("error", "ValueError")

@@ -137,3 +137,15 @@ async def test_no_failure_in_upkeep_stops_retention(careful, monkeypatch, caplog
     await careful.upkeep()
     assert expired == [9]
     assert "Upkeep could not expire approvals" in caplog.text
+
+
+async def test_a_secret_that_one_cell_was_given_stays_masked_after_a_restart(careful):
+    talk = await Talk.start(careful)
+    given = careful.encrypt_environment(CALLER, {"API_KEY": "plain-looking-words"})
+    cell = Cell("import os; kept = os.environ['API_KEY']", environment=given)
+    await talk.conversation.execute(CALLER, cell)
+    await talk.conversation.suspend()
+    restarted = Gateway(careful.services, careful.backend)
+    async with await Talk.resume(restarted, talk.conversation.id) as later:
+        result = await later.ok("print(kept, len(kept))")
+    assert result.stdout.endswith(" 19\n") and "plain-looking" not in result.text

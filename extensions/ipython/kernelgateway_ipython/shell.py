@@ -132,7 +132,6 @@ class Shell(ZMQInteractiveShell):
         self.exited = isinstance(failure, SystemExit) and _is_success(failure)
         if self.exited:
             remarks.add("exit")
-            self.error = None
         elif failure is not None and self.error is None:
             self.error = error_content(failure, cell_files)
         if failure is not None:
@@ -177,7 +176,7 @@ class Shell(ZMQInteractiveShell):
                 raise error
             self.formatter_error = content
             print("A formatter failed:", *content["traceback"], sep="\n", file=sys.stderr)
-        else:
+        elif not (isinstance(error, SystemExit) and _is_success(error)):
             self.error = content
 
     def showsyntaxerror(self, *_: Any, **__: Any) -> None:
