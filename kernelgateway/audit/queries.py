@@ -49,7 +49,7 @@ _HAS_WORD = """(
 _FROM_THE_START = ("tenant", "caller", "profile", "model", "metadata", "key", "user")
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _OUTLINE = TypeAdapter(list[Part])
-# Each with the bulky fields to empty.
+# The types of event that bear on variables, each with its large fields, which are emptied.
 _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
     "cell_submitted": {"code": "", "executed": None},
     "cell_started": {},
@@ -157,7 +157,7 @@ def seal(database: Connection, conversation: str, keys: PublicKeys) -> Seal:
 
 
 def links(database: Connection, sealed: Seal) -> Iterator[Link]:
-    """The whole chain. Only a caller that reaches the end knows it to be the sealed one."""
+    """The whole chain. Read it to its end: only then is it checked against the seal."""
     conversation, previous = sealed.head.conversation, chain.NO_HASH
     query = "SELECT seq, CAST(body AS BLOB) FROM events WHERE conversation = ? ORDER BY seq"
     for seq, body in database.execute(query, (conversation,)):
@@ -189,7 +189,7 @@ def link(database: Connection, conversation: str, seq: int, hash: str) -> Link:
 
 
 def saved_outline(database: Connection, head: Head) -> tuple[list[Part], bytes, bytes] | None:
-    """With its key and signature, which the caller checks."""
+    """The outline that was last saved, with its key and signature, which the caller checks."""
     query = (
         "SELECT CAST(parts AS BLOB), key, signature FROM outlines"
         " WHERE conversation = ? AND length = ?"
@@ -270,7 +270,7 @@ def find_file(database: Connection, conversation: str, name: str, sha256: str) -
 
 
 def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
-    """By hash, what to call each. Bytes withheld under one name do not leave under another."""
+    """Each file's description by its hash. Bytes withheld under any name are left out."""
     query = (
         "SELECT sha256, kind, name, max(withheld) FROM files"
         f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) GROUP BY 1"
