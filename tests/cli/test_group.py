@@ -12,7 +12,10 @@ from kernelgateway.cli import main
 from kernelgateway.cli.terminal import exact, one_line, plain
 from tests.cli.commands import MANUAL, examples
 
-CONTRACT = "demo run serve doctor image token verify replay review approvals mcp".split()  # noqa: SIM905
+CONTRACT = [
+    *("demo", "run", "serve", "doctor", "image", "token", "verify", "check", "backup", "replay"),
+    *("extract", "review", "approvals", "mcp"),
+]
 
 
 def test_help_lists_the_commands_and_imports_nothing_but_click():

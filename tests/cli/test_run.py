@@ -11,7 +11,7 @@ import pytest
 
 from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import verify
-from kernelgateway.cli import run
+from kernelgateway.cli import options, run
 from kernelgateway.results import CellResult
 from kernelgateway.settings import Limits, Profile
 from tests.cli.commands import documented, examples
@@ -145,5 +145,5 @@ def test_a_script_reads_the_same_from_any_editor(shell, first, encoding, newline
     ],
 )
 def test_a_timeout_raises_the_cpu_limit_unless_the_settings_give_one(limits, timeout, expected):
-    changed = run._with_timeout(Profile(limits=limits), timeout).limits
+    changed = options.with_timeout(Profile(limits=limits), timeout).limits
     assert (changed.wall_seconds, changed.cpu_seconds) == expected

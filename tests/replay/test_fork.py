@@ -188,7 +188,7 @@ async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
         await talk.upload("a.txt", b"1")
         whole, _ = await forked(talk, inputs_only=True)
         async with whole:
-            monkeypatch.setattr(Player, "_upload", killed)
+            monkeypatch.setattr("kernelgateway.conversation.player.upload_recorded", killed)
             with pytest.raises(Conflict, match="Killed"):
                 await forked(talk)
     record = Record(tmp_path / "killed")
