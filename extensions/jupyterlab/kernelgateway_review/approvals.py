@@ -20,7 +20,7 @@ _DECISIONS = {
 
 @dataclass(frozen=True)
 class Shown:
-    """`sha256` is of the code in `lines`, whatever the gateway says that it is."""
+    """`sha256` is computed here from the code in `lines`, and not taken from the gateway."""
 
     approval: Approval
     lines: list[str]

@@ -164,7 +164,7 @@ class RecordContents(AsyncContentsManager):
         ]
 
     async def _folders(self, place: Place) -> list[Json]:
-        """The days, or a day's conversations, with those of which only copies are left."""
+        """The days, or a day's conversations, including those that have only copies left."""
         copied = await asyncio.to_thread(self.copies.folders)
         if place.day:
             infos = await self.records.on(place.day)

@@ -89,7 +89,7 @@ def _ending(status: Status) -> Json:
 
 
 def is_record(notebook: object) -> bool:
-    """Whether `with_verdict` made it. A verdict is never saved, where it could be edited."""
+    """Whether `with_verdict` made it. A verdict is never saved, because a copy can be edited."""
     metadata = notebook.get("metadata") if isinstance(notebook, dict) else None
     return isinstance(metadata, dict) and _MARK in metadata
 

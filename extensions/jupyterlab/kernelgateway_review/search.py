@@ -27,7 +27,7 @@ _FIELDS = ("search", "from", "to", "file", *_AS_THEY_ARE)
 
 @dataclass(frozen=True)
 class Search:
-    """The gateway pages only forward, so `cursors` has that of every page up to this one."""
+    """The gateway pages only forward, so `cursors` holds every page's cursor up to this one."""
 
     fields: Mapping[str, str]
     cursors: Sequence[str] = ()

@@ -54,7 +54,7 @@ class Lab:
 async def serving_lab(
     records: Records, copies: Path, gateway: str, token: str, listening: socket.socket
 ) -> AsyncIterator[Lab]:
-    """Leaving ends the conversations that the reviewer's copies started."""
+    """Leaving the block ends the conversations that the reviewer's copies started."""
     (host, port), secret = listening.getsockname(), secrets.token_hex(24)
     review = Review(
         records,
@@ -113,7 +113,7 @@ def _routes(review: Review) -> list[Any]:
 
 
 def _leave_out_the_users_jupyter(home: str) -> None:
-    """Its settings and extensions could bring back kernels, terminals and installers."""
+    """The user's own settings and extensions could bring back kernels, terminals and installers."""
     for name in [name for name in os.environ if name.startswith("JUPYTER")]:
         del os.environ[name]
     os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_DATA_DIR=home, JUPYTER_RUNTIME_DIR=home)

@@ -71,9 +71,7 @@ class GvisorBackend(Backend):
         self._folder.mkdir(0o700)
 
     def _parents_in_new_scope(self) -> cgroups.Parents | None:
-        """For a gateway started from a login. A scope needs a process, so a `cat` stays in it until
-        the gateway exits.
-        """
+        """For a gateway started from a login. `cat` keeps the scope alive until we exit."""
         if cgroups.login_scope() is None:
             return None
         keeper = subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, start_new_session=True)

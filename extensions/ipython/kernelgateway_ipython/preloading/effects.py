@@ -18,7 +18,7 @@ class Change(NamedTuple):
         self.setting.put(self.key, self.value)
 
     def stands(self) -> bool:
-        """One that was made inside `catch_warnings`, say, does not."""
+        """Whether it is still in force. One made inside `catch_warnings`, say, is not."""
         return self.key in (self.setting.read() or ())
 
 
@@ -35,7 +35,7 @@ class _Mapping:
             return None
 
     def put(self, key: Any, value: Any) -> None:
-        # Past a subclass's checks, which the value has passed once.
+        # This skips a subclass's checks, because the value has already passed them.
         mapping = self._find(sys.modules[self._module])
         if value is _ABSENT:
             dict.pop(mapping, key, None)
@@ -111,7 +111,7 @@ class Watch:
         return found
 
     def undo(self) -> None:
-        """Every change since the first look."""
+        """Undoes every change since the first look."""
         self.changes()
         for (setting, key), value in self._first.items():
             setting.put(key, value)

@@ -128,7 +128,8 @@ class _Head:
         widest = len(widest_row)
         if narrower and set(widest_row.values()) & set(_TYPED):
             widest = max(len(narrower[-1]), min(widest, 2))
-        # Nor do export details and continuation lines. They may be many, but they hold few cells.
+        # Export details and continuation lines do not set it either. There may be many of them, but
+        # each holds few cells.
         later = every[len(every) // 2 :]
         size = min(widest, median_high(len(kinds) for kinds in later for _ in kinds))
         body = [kinds for kinds in later if len(kinds) * 2 > size]

@@ -80,7 +80,8 @@ class Lines:
 
     def __str__(self) -> str:
         more = f" and {self.count - 5} more" if self.count > 5 else ""
-        return f"line{'s' * (self.count > 1)} {listed(self.first)}{more}"
+        noun = "lines" if self.count > 1 else "line"
+        return f"{noun} {listed(self.first)}{more}"
 
 
 class Table:
