@@ -60,10 +60,11 @@ def rehearse(shell: Shell) -> None:
 
 def run_without_a_trace(shell: Shell, code: str) -> None:
     before = set(shell.user_ns)
-    if error := shell.run(code):
-        raise RuntimeError(f"a library does not work: {error['traceback']}")
+    error = shell.run(code)
     for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
         del shell.user_ns[name]
+    if error:
+        raise RuntimeError(f"a library does not work: {error['traceback']}")
 
 
 def seed(value: int) -> None:

@@ -10,6 +10,7 @@ import contextlib
 import importlib.util
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -28,6 +29,8 @@ class _Module:
     order: int = 0
     imports: set[str] = field(default_factory=set)
     changes: list[Change] = field(default_factory=list)
+    # The arguments of `warn_explicit`, for each warning that its import showed.
+    warned: list[tuple[Any, ...]] = field(default_factory=list)
     # The preloaded submodules that are attributes of this one, by full name.
     submodules: list[str] = field(default_factory=list)
     is_attribute: bool = False
@@ -45,7 +48,7 @@ def hiding() -> Iterator[None]:
     """Hides what the block imports. It may be used again, as long as no cell has run."""
     visible, recorder = set(sys.modules), _Recorder(dict(_hidden))
     _watch.changes()
-    _show(set(_hidden))
+    _show(set(_hidden), warn=False)
     try:
         with recorder.recording():
             yield
@@ -73,7 +76,7 @@ def _hide(modules: dict[str, _Module], visible: set[str]) -> None:
         sys.meta_path.insert(0, _Finder)
 
 
-def _show(names: set[str]) -> None:
+def _show(names: set[str], *, warn: bool = True) -> None:
     with _lock:
         wanted, pending = set(), [name for name in names if name in _hidden]
         while pending:
@@ -96,6 +99,10 @@ def _show(names: set[str]) -> None:
             if name in when_shown:
                 when_shown[name](found.module)
             del _hidden[name]
+    if warn:
+        for _, found in modules:
+            for warning in found.warned:
+                warnings.warn_explicit(*warning)
 
 
 class _Finder:
@@ -168,7 +175,11 @@ class _Recorder:
             self._running[-1].imports.update([name, *(f"{name}.{part}" for part in parts)])
             return module
 
+        def note_warning(*warning: Any) -> None:
+            self._running[-1].warned.append(warning[:4])
+
         with (
+            mock.patch.object(warnings, "showwarning", note_warning),
             mock.patch.object(bootstrap, "_find_and_load", load),
             mock.patch.object(builtins, "__import__", import_statement),
         ):

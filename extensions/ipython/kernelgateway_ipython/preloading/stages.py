@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from kernelgateway_ipython import libraries
 from kernelgateway_ipython.preloading import hidden, warm_ups
 from kernelgateway_ipython.shell import Shell
+from kernelgateway_supervisor.limits import PLOTTING
 
 # Ours, for the summary of an upload. It comes with the first of these stages.
 _TABLES = "kernelgateway_ipython.tables"
@@ -33,7 +34,9 @@ def load(shell: Shell, names: Iterable[str]) -> None:
                     importlib.import_module(name)
                     if name in warm_ups.WARM_UPS and "pandas" in sys.modules:
                         code = warm_ups.FRAME + warm_ups.WARM_UPS[name]
-                        libraries.run_without_a_trace(shell, code)
+                        # An operator's image may have a version that the code does not fit.
+                        with contextlib.suppress(RuntimeError):
+                            libraries.run_without_a_trace(shell, code)
                     _forget_files()
             _loaded.add(name)
 
@@ -54,7 +57,7 @@ def _leaving_no_trace(name: str) -> Iterator[None]:
             yield
     except Exception as error:
         raise RuntimeError(f"{name} failed: {type(error).__name__}: {error}") from None
-    if said:
+    if said and name != PLOTTING:  # no profile can take that one off its list
         raise RuntimeError(f"{name} prints when it is imported: {said[:200].decode('latin-1')}")
     for deed, trace in _traces().items():
         if trace != before[deed]:
