@@ -115,7 +115,9 @@ def _show_plotly(figure: Any, *_: Any, **__: Any) -> None:
     path = next(path for path in paths if not path.exists())
     path.write_text(figure.to_json())
     title = figure.layout.title.text
-    traces = ", ".join(map(_describe_trace, figure.data[:10])) + ", …" * (len(figure.data) > 10)
+    traces = ", ".join(map(_describe_trace, figure.data[:10]))
+    if len(figure.data) > 10:
+        traces += ", …"
     text = (
         f"Plotly figure{f' {title!r}' if title else ''} with {len(figure.data)} trace(s): {traces}."
         f" It cannot be drawn here; its JSON is in {path.name}. Use matplotlib for a picture."

@@ -123,7 +123,7 @@ class _Finder:
 
 
 class _Loader:
-    """In all else it is the usual loader, which `pkgutil` and `runpy` ask for data and code."""
+    """Shows a hidden module. Other requests, as from `pkgutil`, go to the usual loader."""
 
     def __init__(self, name: str, found: _Module, usual: Any) -> None:
         self._name, self._found, self._usual = name, found, usual
@@ -227,7 +227,7 @@ class _Recorder:
 
 
 def _used_by(compiled: ModuleType) -> Iterator[str]:
-    """Compiled code gets a loaded module without either hook, but keeps what it took."""
+    """Compiled code imports past both hooks, so its imports are read from its attributes."""
     for value in vars(compiled).values():
         if isinstance(value, ModuleType):
             yield value.__name__

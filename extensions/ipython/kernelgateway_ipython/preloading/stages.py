@@ -15,14 +15,14 @@ from kernelgateway_ipython.preloading import hidden, warm_ups
 from kernelgateway_ipython.shell import Shell
 from kernelgateway_supervisor.limits import PLOTTING
 
-# Ours, for the summary of an upload. It comes with the first of these stages.
+# Our own module, which summarises an upload. It is loaded whatever the profile lists.
 _TABLES = "kernelgateway_ipython.tables"
 
 _loaded: set[str] = set()
 
 
 def load(shell: Shell, names: Iterable[str]) -> None:
-    """Passes over what the image lacks. After an error, this process must not serve."""
+    """Skips libraries that the image lacks. After an error, this process must not serve."""
     # `reset_orig` goes back to the style that was in force at the import.
     hidden.when_shown["seaborn"] = lambda seaborn: vars(seaborn).update(
         _orig_rc_params=seaborn.mpl.rcParams.copy()
@@ -59,9 +59,9 @@ def _leaving_no_trace(name: str) -> Iterator[None]:
         raise RuntimeError(f"{name} failed: {type(error).__name__}: {error}") from None
     if said and name != PLOTTING:  # no profile can take that one off its list
         raise RuntimeError(f"{name} prints when it is imported: {said[:200].decode('latin-1')}")
-    for deed, trace in _traces().items():
-        if trace != before[deed]:
-            raise RuntimeError(f"{name} {deed} when it is imported")
+    for effect, trace in _traces().items():
+        if trace != before[effect]:
+            raise RuntimeError(f"{name} {effect} when it is imported")
 
 
 def _traces() -> dict[str, object]:
