@@ -55,8 +55,9 @@ _PROBES = (
     _Probe(
         "tasks",
         "tasks",
-        "import threading, time\n"
-        "for _ in range(100): threading.Thread(target=time.sleep, args=[3]).start()\n"
+        # `threading` would refuse before the sandbox's own limit is reached.
+        "import _thread, time\n"
+        "for _ in range(100): _thread.start_new_thread(time.sleep, (3,))\n"
         "time.sleep(3)",
     ),
     _Probe(
@@ -80,7 +81,7 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
     given = options.chosen_profile(settings, profile)
     same = given.model_dump(include={"requirements", "extra_packages", "image", "runtime"})
     profiles = {
-        name: Profile(limits=Limits.model_validate(limits), pool=0, **same)
+        name: Profile(limits=Limits.model_validate(limits), pool=0, preload=(), **same)
         for name, limits in _LIMITS.items()
     }
     settings = settings.model_copy(update={"profiles": profiles, "scanner": None})

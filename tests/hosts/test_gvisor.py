@@ -74,6 +74,15 @@ def test_doctor_names_the_capability_that_root_lacks():
     assert "runsc needs CAP_SYS_ADMIN" in done.stdout
 
 
+@slow
+async def test_a_library_that_cannot_be_preloaded_is_named(tmp_path):
+    settings = settings_for("gvisor", tmp_path, {"default": {"preload": ["this"]}})
+    with pytest.raises(Unavailable, match=r"(?s)snapshot could not be taken.*this prints when"):
+        async with open_gateway(settings):
+            pass
+    assert list(tmp_path.glob("sandboxes/*")) == []
+
+
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     """A profile whose image is quick to build and to preload, in a cache of its own."""
