@@ -179,7 +179,7 @@ async def _wake(
     writing, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), container.process.stdin
     )
-    undo.callback(lambda: writing.is_closing() or writing.abort())
+    undo.callback(lambda: None if writing.is_closing() else writing.abort())
     if not writing.is_closing():
         writing.write(SNAPSHOT_SIGNAL)
     async with asyncio.timeout(_RESTORE_SECONDS):

@@ -150,7 +150,7 @@ class Container:
         (self._folder / "config.json").write_text(json.dumps(configuration))
         self._undo.callback(self.cgroup.remove)
         self.cgroup.create(memory_bytes, tasks)
-        joining = ["/bin/sh", "-c", _IN_CGROUP, "sh", *self.cgroup.member_files(), "--"]
+        joining = ["/bin/sh", "-c", _IN_CGROUP, "sh", *map(str, self.cgroup.member_files()), "--"]
         with (self._folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*joining, self._runsc.path, *FLAGS, *command, _CONTAINER],
@@ -175,7 +175,8 @@ class Container:
         return self.process.stdout.read(size)
 
     def checkpoint(self, snapshot: Path) -> None:
-        options = ["--compression=none", "--exclude-committed-zero-pages", "--image-path", snapshot]
+        options = ["--compression=none", "--exclude-committed-zero-pages"]
+        options += ["--image-path", str(snapshot)]
         _output([self._runsc.path, *FLAGS, "checkpoint", *options, _CONTAINER], self._folder)
 
     def ending(self) -> str:
