@@ -45,7 +45,8 @@ def review(demo, reviewing):
 
 
 async def open_record(start, model):
-    lab = await open_in_lab(start, start.get_by_role("row").filter(has_text=model).last, model)
+    row = start.get_by_role("row").filter(has_text=model).last
+    lab = await open_in_lab(start, row, model[:32])  # a tab has no more of it
     await expect(document(lab).locator("p", has_text=model)).to_contain_text("started this")
     await expect(document(lab).locator(".alert-success")).to_contain_text("Verified.")
     return lab
