@@ -12,7 +12,7 @@ from playwright.async_api import expect
 
 from kernelgateway.audit.record import Record
 from kernelgateway.client import Client
-from tests.review.browser import document, open_in_lab, picture, show
+from tests.review.browser import document, open_in_lab, picture, show, tab
 
 MANUAL = Path(__file__).parents[2] / "docs" / "review.md"
 SCRIPT = "<script>top.document.title = 'taken'; top.taken = true</script>"
@@ -69,6 +69,8 @@ async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review)
     with pytest.raises(Exception, match="TrustedHTML"):
         await start.evaluate(refused, MARKUP)
     assert review.token not in page.url + start.url
+    for name in (*ACTIVE, "onerror"):  # the manual's picture is taken next
+        await tab(page, name).locator(".lm-TabBar-tabCloseIcon").click()
 
 
 async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, review, demo):
