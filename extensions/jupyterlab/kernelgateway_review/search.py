@@ -17,7 +17,7 @@ STATUSES = {
     "waiting": "Waiting for approval",
     "open": "Open",
     "ended": "Ended",
-    **{status: f"A cell {words}" for status, words in ENDINGS.items()},
+    **{str(status): f"A cell {words}" for status, words in ENDINGS.items()},
     "pending_approval": "A cell needed approval",
 }
 _AS_THEY_ARE = ("status", "user", "model", "caller", "key", "metadata", "sha256")

@@ -76,7 +76,7 @@ async def serving_lab(
             cast(Forks, app.kernel_manager),
         )
         contents.records, contents.copies, forks.records = records, review.copies, records
-        app.web_app.add_handlers(".*$", _routes(review))
+        app.web_app.add_handlers(".*$", _routes(review))  # type: ignore[no-untyped-call]
         listener = HTTPServer(app.web_app)
         listener.add_sockets([listening])
         url = f"http://{host}:{port}{START}?token={secret}"
