@@ -26,7 +26,7 @@ _LINE_CHARACTERS = 200
 _COMPARED_LINES = 2000
 _DIFFED_FILE_BYTES = 1 << 20
 # These limits cannot affect a replayed cell, so a difference in them is not reported.
-_OTHER_LIMITS = ("idle_seconds", "recovery_seconds")
+_OTHER_LIMITS = ("idle_seconds", "quiet_seconds", "recovery_seconds")
 
 
 class Report:

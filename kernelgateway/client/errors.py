@@ -51,4 +51,6 @@ def refusal_in_stream(data: bytes) -> Refusal:
     refusal = refusal_from(Unavailable.status, data)
     if refusal.code in ("conversation_ended", "profile_removed"):
         return Conflict(refusal.code, refusal.message)
+    if refusal.code in ("too_many_approvals", "queue_full"):
+        return TooMany(refusal.code, refusal.message)
     return refusal

@@ -22,7 +22,7 @@ from kernelgateway.events import (
 from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.replay.comparison import Comparison
-from kernelgateway.replay.originals import Locate, Original, stored_in
+from kernelgateway.replay.originals import Locate, Original
 from kernelgateway.replay.steps import (
     KernelLost,
     RecordedCell,
@@ -234,7 +234,7 @@ async def fork(
         gateway,
         caller,
         child,
-        stored_in(gateway.record.blobs),
+        gateway.record.blobs.locate,
         trusted=True,
         with_environment=is_starter,
     )

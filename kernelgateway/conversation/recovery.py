@@ -16,7 +16,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.replay.clock import Clock
-from kernelgateway.replay.originals import Original, stored_in
+from kernelgateway.replay.originals import Original
 from kernelgateway.replay.recovery_plan import Plan, plan
 from kernelgateway.replay.steps import RecordedCell, Step, steps_of
 from kernelgateway.results import Notice
@@ -108,7 +108,7 @@ class Recovery:
         await self._journal.write()  # no code runs in a sandbox that the record does not know
         left = self._check_time()
         seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
-        original = Original(cell, stored_in(blobs))
+        original = Original(cell, blobs.locate)
         again = await self._workspace.execute(
             submitted.cell,
             code,

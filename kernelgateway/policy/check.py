@@ -99,6 +99,11 @@ def _decide(code: str, matches: list[Match], profile: Profile, image: Image) -> 
         for m in dict.fromkeys(matches)
         if (action := actions[m.rule, m.idle]) != "allow"
     ]
+    # Where a module is used too, its import needs no finding of its own.
+    used = {m.rule for _, m in kept if not m.idle}
+    kept = [
+        (action, m) for action, m in kept if not (m.idle and action == "flag" and m.rule in used)
+    ]
     if not kept:
         return Verdict("run", code)
     kept.sort(key=lambda pair: (_SEVERITY[pair[0]], pair[1].line or 0))

@@ -21,10 +21,6 @@ from kernelgateway_supervisor.link import MessageReader, ProtocolError
 Locate = Callable[[str], Path | None]
 
 
-def stored_in(blobs: Blobs) -> Locate:
-    return blobs.locate
-
-
 def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
     """Blocks. None unless the reply is at hand, has its hash, and is one whole message."""
     try:

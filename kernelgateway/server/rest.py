@@ -16,12 +16,12 @@ from kernelgateway.server.parsing import parse_body, parse_query
 from kernelgateway.settings import Settings
 
 # JSON may spend six bytes on one byte of code.
-_ESCAPE_BYTES = 6
+ESCAPE_BYTES = 6
 
 
 def code_body_bytes(settings: Settings) -> int:
     """The most that a cell's code can take in a request's body."""
-    return _ESCAPE_BYTES * max(each.limits.code_bytes for each in settings.profiles.values())
+    return ESCAPE_BYTES * max(each.limits.code_bytes for each in settings.profiles.values())
 
 
 class Call(BaseHandler):

@@ -39,7 +39,8 @@ def test_every_command_has_help_and_a_row_in_the_manual(shell, name):
 def test_the_manual_has_examples_only_where_tests_run_them():
     headings = {heading for heading in re.findall(r"(?m)^## (.*)", MANUAL) if examples(heading)}
     assert headings == {
-        *("demo", "run", "serve", "doctor", "image build", "token", "verify", "approvals")
+        *("demo", "run", "serve", "doctor", "image build", "token", "verify", "approvals"),
+        *("check", "backup"),
     }
 
 

@@ -356,12 +356,15 @@ async def test_data_formats_are_delivered_and_a_pickle_is_told_of_one(talk):
 
 async def test_missing_imports_are_counted_under_fixed_labels(talk):
     def counts():
-        name, modules = "kernelgateway_missing_imports_total", ("torch", "tables", "other", "mine")
+        name, modules = (
+            "kernelgateway_missing_imports_total",
+            ("torch", "tables", "other", "nosuch"),
+        )
         return [REGISTRY.get_sample_value(name, {"module": module}) or 0 for module in modules]
 
     before = counts()
     await talk.run("import torch.nn")
-    await talk.ok("try: import mine\nexcept ImportError: pass")
+    await talk.ok("try: import nosuch\nexcept ImportError: pass")
     await talk.run(f"{PRELUDE}pd.DataFrame().to_hdf('a.h5', key='a')")
     await talk.ok("import requests")  # what a library looks for on its own is not counted
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 1, 0]

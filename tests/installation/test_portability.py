@@ -12,7 +12,8 @@ AS_ON_MACOS = """
 import importlib, os, pathlib, resource, select, signal, socket, sys
 import kernelgateway
 
-LINUX = [f"kernelgateway.sandbox.{name}" for name in ("local", "template", "cgroups")]
+LINUX = [f"kernelgateway.sandbox.{name}" for name in ("local", "template", "cgroups", "head_start")]
+LINUX += [f"kernelgateway.sandbox.gvisor.{name}" for name in ("backend", "runsc", "snapshot")]
 LINUX += [f"kernelgateway_supervisor.{name}" for name in ("linux", "namespaces", "syscalls")]
 root = pathlib.Path(kernelgateway.__file__).parent
 paths = (path.relative_to(root.parent).with_suffix("") for path in root.rglob("*.py"))

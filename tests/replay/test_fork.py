@@ -11,7 +11,6 @@ from kernelgateway.conversation.gateway import _end_half_made
 from kernelgateway.conversation.player import Player, fork
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.events import CellCompared, KernelRestarted
-from kernelgateway.replay.originals import stored_in
 from kernelgateway.replay.steps import steps_of
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
@@ -124,7 +123,7 @@ async def test_a_call_that_is_left_out_is_a_difference_and_cut_output_is_no_same
     steps = steps_of(await core.record.entries(talk.conversation.id))
     empty = {"a.txt": await core.record.blobs.put(b"")}
     async with await Talk.start(core, "tools") as again:
-        locate = stored_in(core.record.blobs)
+        locate = core.record.blobs.locate
         player = Player(core, CALLER, again.conversation, locate, trusted=True)
         cut, _, silent = [each async for each in player.play(steps, empty)]
     assert verdicts([cut.event, silent.event]) == ["equivalent", "different"]

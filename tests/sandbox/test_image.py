@@ -60,6 +60,7 @@ def listing(rootfs):
     return tree.listing(rootfs)
 
 
+@pytest.mark.slow
 def test_the_digest_covers_every_file_but_the_manifest(rootfs, listing):
     covered = {path: entry for path, entry in listing.items() if path != top.MANIFEST}
     assert f"{host.SITE}/kernelgateway_supervisor/__init__.py" in covered
@@ -91,6 +92,7 @@ def test_no_package_is_under_the_agpl_and_each_states_its_licence(rootfs):
     assert [name for name, text in licences.items() if re.search("(?i)agpl|affero", text)] == []
 
 
+@pytest.mark.slow
 def test_only_python_and_its_loader_are_programs(rootfs, listing):
     loader = f"usr/lib/{elf.loader(host.interpreter()).name}"
     executable = {path for path, entry in listing.items() if entry.startswith("-rwx")}
@@ -124,6 +126,7 @@ print([name for name in absent if importlib.util.find_spec(name)])
     assert run_inside(rootfs, code) == "[]"
 
 
+@pytest.mark.slow
 def test_libraries_work_in_one_thread_and_draw_other_scripts_with_no_process_or_warning(rootfs):
     code = """
 import io, os, sys

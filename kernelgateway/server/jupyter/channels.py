@@ -10,14 +10,13 @@ from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, Refusal, TooMany
 from kernelgateway.server.jupyter.handlers import JupyterHandler, like
 from kernelgateway.server.jupyter.kernel import Kernel
+from kernelgateway.server.rest import ESCAPE_BYTES
 
 _SOCKETS_FOR_A_KERNEL = 16
 # For the headers of a cell's messages, of which there can be some 3,000.
 _SPARE_BYTES = 8 << 20
 # What tornado keeps for each write that has not left, apart from its bytes.
 _WRITE_OVERHEAD = 2 << 10
-# JSON may spend six bytes on one byte of code.
-_ESCAPE_BYTES = 6
 
 
 class Channels(JupyterHandler, WebSocketHandler):
@@ -49,7 +48,7 @@ class Channels(JupyterHandler, WebSocketHandler):
 
     @property
     def max_message_size(self) -> int:
-        return self.body_limit + _ESCAPE_BYTES * self._limits.code_bytes
+        return self.body_limit + ESCAPE_BYTES * self._limits.code_bytes
 
     @property
     def gone(self) -> bool:

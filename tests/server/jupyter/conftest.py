@@ -9,6 +9,7 @@ PROFILES = {
     "default": {"pool": 2},
     "brief": {"limits": {"wall_seconds": 1}},
     "careful": {"policy": {"rules": {"eval": "approve"}}, "limits": {"code_bytes": 1000}},
+    "forgetful": {"save_variables": False},
     "wordy": {"limits": {"stdout_bytes": "4MiB", "displays_bytes": 1 << 20}},
 }
 

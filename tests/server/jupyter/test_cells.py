@@ -96,7 +96,7 @@ def test_a_client_ends_up_with_the_recorded_result(jupyter, socket, code):
         ("python3", "1 / 0", "error", "ZeroDivisionError", "division by zero"),
         ("python3", "1 +", "error", "SyntaxError", "invalid syntax"),
         ("python3", "!ls", "denied", "PolicyDenied", "did not run"),
-        ("python3", "import os\nos._exit(3)", "crashed", "KernelCrashed", "are lost"),
+        ("python3", "import os\nos._exit(3)", "crashed", "KernelCrashed", "rolled back"),
         ("brief", ENDLESS, "timeout", "TimeoutError", "limit of 1 s"),
         ("careful", "eval('1')", "pending_approval", "PendingApproval", "waits for an approver"),
     ],
@@ -126,14 +126,18 @@ def test_a_refused_cell_is_an_error_and_takes_no_number(start):
     assert socket.run("1").content["execution_count"] == 1
 
 
-def test_variables_lost_between_cells_are_told(jupyter, start):
-    socket = start()
+@pytest.mark.parametrize(
+    ("spec", "there", "told"), [("python3", "True", "restored"), ("forgetful", "False", "lost")]
+)
+def test_what_became_of_variables_between_cells_is_told(jupyter, start, spec, there, told):
+    socket = start(spec)
     socket.run("x = 1")
     conversation = jupyter.server.gateway._conversations[socket.kernel]
     jupyter.call(conversation.suspend())
     answer = socket.run("'x' in dir()")
-    assert answer.value == "False"
-    assert "Variables and imports from earlier cells are lost" in answer.stream("stderr")
+    assert answer.value == there
+    assert answer.reply["metadata"]["kernelgateway"]["variables"] == told
+    assert told in answer.stream("stderr")
     assert socket.run("1").stream("stderr") == ""
 
 
