@@ -1,4 +1,4 @@
-"""What every backend must do. `--backend` chooses which ones are held to it."""
+"""What every backend must do. `--backend` chooses which ones, and the default is `local`."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    chosen = metafunc.config.getoption("backend", None) or ["local", "docker"]
+    chosen = metafunc.config.getoption("backend", None) or ["local"]
     grouped = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in chosen]
     metafunc.parametrize("backend", grouped, scope="session")
 

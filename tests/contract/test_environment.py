@@ -62,6 +62,7 @@ async def test_each_kernel_has_its_own_random_state(talk):
     assert len(set(draws)) == 4
 
 
+@pytest.mark.slow
 async def test_cycles_leave_nothing_behind(backend, tmp_path, monkeypatch):
     """The soak makes its thousands of cycles on containers, which take a second each."""
     cycles = 200 if backend == "local" else 2

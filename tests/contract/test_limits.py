@@ -20,10 +20,13 @@ async def test_cpu_time_is_limited_for_each_cell(tight):
     ["b'x' * (2 << 30)", "held = []\nwhile True: held.append(b'x' * (1 << 20))"],
     ids=["at once", "bit by bit"],
 )
-async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(talk, code, after_a_kill):
+async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(
+    own_talk, code, after_a_kill
+):
+    talk = own_talk  # files that other tests have left open would rule out a rollback
     await talk.ok(WRITE.format("kept.txt", 3))
     result = await talk.run(f"{WRITE.format('undone.txt', 3)}\n{code}")
-    assert (result.status, result.variables) == ("out_of_memory", after_a_kill)
+    assert (result.status, result.variables) == ("out_of_memory", after_a_kill), result.text
     assert "memory limit of 512 MiB" in result.text
     assert await talk.value("import os; os.listdir()") == "['kept.txt']"
     assert (await talk.run("os.kill(os.getpid(), 9)")).status == "crashed"

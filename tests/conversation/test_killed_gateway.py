@@ -15,7 +15,7 @@ IN_FLIGHT = "open('out.txt', 'w').write('partial'); print('go'); import time; ti
     [
         ("local", signal.SIGKILL, "crashed"),
         ("local", signal.SIGTERM, "interrupted"),
-        ("docker", signal.SIGKILL, "crashed"),
+        pytest.param("docker", signal.SIGKILL, "crashed", marks=pytest.mark.slow),
         pytest.param("gvisor", signal.SIGKILL, "crashed", marks=pytest.mark.slow),
     ],
 )

@@ -80,6 +80,6 @@ async def test_only_the_default_profile_decides_readiness(tmp_path, monkeypatch,
             assert "profile other did not start" in caplog.text
             pool._count += 1
             with pytest.raises(Unavailable):  # while a warm one waits
-                await pool._start("default", rehearse=False)
+                await pool._start("default", for_the_pool=False)
             assert "made to fail" in gateway.problem
         await eventually(lambda: gateway.problem is None)

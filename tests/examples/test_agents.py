@@ -92,6 +92,7 @@ def whole(value):
     return value if isinstance(value, str | bool) else [whole(item) for item in value]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script, api",
     [

@@ -52,6 +52,7 @@ async def open_record(start, model):
     return lab
 
 
+@pytest.mark.slow
 async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review):
     page = await open_record(start, MARKUP)
     for name, text in ACTIVE.items():
@@ -73,6 +74,7 @@ async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review)
         await tab(page, name).locator(".lm-TabBar-tabCloseIcon").click()
 
 
+@pytest.mark.slow
 async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, review, demo):
     page = await open_record(start, "scripted agent")
     notebook = document(page)

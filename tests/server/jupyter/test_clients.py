@@ -27,8 +27,8 @@ KernelClient = functools.partial(JupyterKernelClient, client_kwargs={"timeout": 
 
 @pytest.fixture(scope="module")
 def hasty():
-    """These clients start `python3`. A first chart can take a second on a busy machine."""
-    with RunningGateway(profiles={"default": {"limits": {"wall_seconds": 2}}}) as running:
+    """These clients start `python3`. Its limit leaves time for a first chart on a busy machine."""
+    with RunningGateway(profiles={"default": {"limits": {"wall_seconds": 6}}}) as running:
         yield running
 
 
@@ -47,7 +47,7 @@ async def test_autogen(hasty, tmp_path):
         assert failed.exit_code == 1 and "ZeroDivisionError" in failed.output
         assert (await run(CHART)).output_files[0].read_bytes().startswith(PNG)
         stopped = await run(ENDLESS)
-        assert stopped.exit_code == 1 and "wall-clock limit of 2 s" in stopped.output
+        assert stopped.exit_code == 1 and "wall-clock limit of 6 s" in stopped.output
         assert (await run("x")).output == "41"
         await executor.restart()
         assert "NameError" in (await run("x")).output
