@@ -93,7 +93,7 @@ def command(
             )
             stopped = asyncio.Event()
             on_stop(stopped.set)
-            say(f"The start page is at {lab.url}", bold=True)
+            say(f"JupyterLab is at {lab.url}", bold=True)
             say(f"Your copies are saved in {one_line(folder)}. Ctrl-C stops it.")
             if not no_browser:
                 opening = [lab.opener.as_uri()]
