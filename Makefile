@@ -6,7 +6,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard requirements/frameworks/*.in)))
 NODE_FRAMEWORKS := $(patsubst requirements/frameworks/%/package.json,%,$(wildcard requirements/frameworks/*/package.json))
 
-.PHONY: demo test test-frameworks lock-frameworks test-hosts test-kubernetes bench soak lint lock
+.PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes bench soak lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -32,6 +32,10 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow tests/contract --backend local --backend docker
+	$(BIN)/pytest -m slow --ignore tests/contract
 
 test-frameworks: .venv/ready
 	$(MAKE) -j 4 $(patsubst %,.venv-frameworks/%/ready,$(PYTHON_FRAMEWORKS) $(NODE_FRAMEWORKS))

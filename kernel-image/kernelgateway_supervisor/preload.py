@@ -6,6 +6,7 @@ add matplotlib and then the profile's list, which a cell does not see until it i
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,8 @@ def preload(libraries: Sequence[str] | None = None) -> Preloaded:
     with _one_stage():
         from kernelgateway_ipython.kernel import make_kernel
 
+        # Also where no later stage follows, so that `sys.modules` is the same either way.
+        importlib.import_module("kernelgateway_ipython.preloading.stages")
         image = json.loads(Path("/etc/kernelgateway/image.json").read_text())
         preloaded = Preloaded(make_kernel(), compile_filters(), image)
     if libraries is not None:

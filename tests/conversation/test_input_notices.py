@@ -78,7 +78,9 @@ async def test_after_a_memory_kill_the_advice_for_a_large_table_works(tmp_path):
         assert killed.status == "out_of_memory" and "large_table" not in notices(killed)
 
         await talk.upload("2024/big.csv", b"n,text\n" + (b"1," + b"x" * 998 + b"\n") * 150_000)
-        killed = await talk.run("import pandas as pd; df = pd.read_csv('/inputs/2024/big.csv')")
+        killed = await talk.run(
+            "import pandas as pd; [pd.read_csv('/inputs/2024/big.csv') for _ in range(3)]"
+        )
         assert killed.status == "out_of_memory" and "chunksize" in killed.text
         advice = re.search("DuckDB .*: `(.*)`", killed.text)[1]
         assert "150000" in await talk.value(advice)

@@ -76,7 +76,8 @@ async def core(wire, sandbox_image, tag_image, tmp_path_factory):
             "node_selector": {"room": "yes"},
             "image_pull_policy": "Never",
         },
-        profiles={"default": {"image": IMAGE, "pool": 0}},
+        # Whether a state had been saved before a fault would depend on timing.
+        profiles={"default": {"image": IMAGE, "pool": 0, "save_variables": False}},
     )
     async with contextlib.AsyncExitStack() as opened:
         with pytest.MonkeyPatch.context() as patch:
