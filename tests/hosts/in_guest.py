@@ -229,6 +229,9 @@ def test_a_login_gets_a_scope_within_its_slice(user, analyst):
 def test_an_engine(engine, path):
     sh(f"systemctl start {engine}.socket {engine}.service")
     try:
+        # In this slow machine, an engine's first answer can take longer than `auto` waits.
+        with httpx.Client(transport=httpx.HTTPTransport(uds=path), timeout=PATIENCE) as http:
+            http.get("http://engine/version").raise_for_status()
         with serving("sh", "-c", serve_command(engine, DOCKER_HOST=f"unix://{path}")):
             _, notebook = work()
         assert set(re.findall(r'"backend": ?"(\w+)"', notebook)) == {"docker"}
