@@ -42,10 +42,14 @@ _COMMANDS = {
 }
 # A package that only an extra installs, and that extra.
 _EXTRAS = {
+    "boto3": "replicas",
+    "botocore": "replicas",
     "jupyter_server": "review",
     "jupyterlab": "review",
     "kubernetes": "kubernetes",
     "mcp": "mcp",
+    "psycopg": "replicas",
+    "psycopg_pool": "replicas",
 }
 
 

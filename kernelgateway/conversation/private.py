@@ -72,6 +72,7 @@ def _private(settings: Settings, token: str | None) -> Settings:
         "tls_key": None,
         "allowed_hosts": (),
         "allowed_origins": (),
+        "replicas": None,  # the other gateways could not reach this one
         "token": SecretStr(token) if token else None,
         "data_dir": settings.data_dir.absolute(),
         "shutdown_seconds": 0,  # nobody is left to take a result

@@ -15,6 +15,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
@@ -22,6 +23,7 @@ from kernelgateway.errors import Invalid
 from kernelgateway.settings.files import Scanner
 from kernelgateway.settings.kubernetes import Kubernetes
 from kernelgateway.settings.profile import Profile
+from kernelgateway.settings.replicas import Replicas
 from kernelgateway.settings.section import Section
 
 _PREFIX = "KERNELGATEWAY_"
@@ -59,8 +61,17 @@ class Settings(Section):
     shutdown_seconds: float = Field(70, ge=0)
 
     scanner: Scanner | None = None
+    replicas: Replicas | None = None
     kubernetes: Kubernetes = Kubernetes()
     profiles: dict[ProfileName, Profile] = Field(default_factory=dict, validate_default=True)
+
+    @field_validator("replicas")
+    @classmethod
+    def _with_a_shared_key(cls, replicas: Replicas | None, info: ValidationInfo) -> Replicas | None:
+        # A `signing_key` that is wrong is absent here, and has an error of its own.
+        if replicas and info.data.get("signing_key", "wrong") is None:
+            raise ValueError("set `signing_key` too, to the same key on every gateway")
+        return replicas
 
     @field_validator("profiles")
     @classmethod

@@ -1,0 +1,49 @@
+"""The two stores that several gateways share, and how one gateway reaches another."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, ByteSize, Field, SecretStr, field_validator
+
+from kernelgateway.settings.profile import Size
+from kernelgateway.settings.section import Section
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    extras = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or extras:
+        raise ValueError("give http:// or https://, a host and perhaps a port, and nothing more")
+    return url.rstrip("/")
+
+
+Origin = Annotated[str, AfterValidator(_origin)]
+
+
+class Replicas(Section):
+    database: SecretStr  # it may hold a password
+    bucket: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{1,254}$")
+    prefix: str = Field("", max_length=512)
+    s3_url: Origin | None = None
+    region: str = Field("us-east-1", pattern=r"^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$")
+    instance_credentials: bool = False
+    s3_timeout_seconds: float = Field(10, gt=0, le=600)
+    cache_bytes: Size = ByteSize(4 << 30)
+    address: Origin | None = None
+    lease_seconds: float = Field(8, ge=1, le=600)
+
+    @field_validator("database")
+    @classmethod
+    def _a_postgresql_url(cls, database: SecretStr) -> SecretStr:
+        if not database.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("give a URL such as postgresql://USER@HOST/DATABASE")
+        return database
+
+    @field_validator("prefix")
+    @classmethod
+    def _a_plain_path(cls, prefix: str) -> str:
+        """Gives it without a slash at either end."""
+        prefix = prefix.strip("/")
+        if prefix and {"", ".", ".."} & set(prefix.split("/")):
+            raise ValueError("no part between slashes may be empty, . or ..")
+        return prefix
