@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection, Row
 
 from kernelgateway import events
-from kernelgateway.audit import canonical, chain, schema
+from kernelgateway.audit import accounts, canonical, chain, schema
 from kernelgateway.audit.chain import Head, Seal
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook import Part
@@ -44,8 +44,10 @@ def seal_of(row: Row) -> Seal:
 class Appender:
     """Extends chains. It signs each new head, and extends none that it did not sign."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, gateway: str = "") -> None:
+        """`gateway` tells apart the gateways that write to one database."""
         self._keys = keys
+        self._gateway = gateway
         # The last seal made for each open conversation. One that is unchanged needs no check of its
         # signature, which would cost more than signing.
         self._sealed: dict[str, Seal] = {}
@@ -62,11 +64,14 @@ class Appender:
         else:
             head, cells = Head(conversation, 0, chain.NO_HASH, False), 0
         time = chain.timestamp()
+        tally = accounts.Tally(database, conversation, time[:10], self._gateway)
         for event in added:
             _check_order(head, event)
-            head = _store(database, head, time, event)
+            head, size = _store(database, head, time, event)
+            tally.count(event, size)
             _index(database, head, time, event)
             cells += isinstance(event, events.CellSubmitted)
+        tally.save()
         seal = self._keys.seal(head)
         columns = dict(row or {}) | {
             "conversation": conversation,
@@ -110,7 +115,8 @@ def _check_id(name: str) -> None:
         raise Invalid("bad_id", f"An id has 1 to 64 letters, digits, _ or -; {name!r} does not.")
 
 
-def _store(database: Connection, head: Head, time: str, event: Event) -> Head:
+def _store(database: Connection, head: Head, time: str, event: Event) -> tuple[Head, int]:
+    """Gives the new head, and the bytes that the event takes."""
     seq = head.length + 1
     try:
         plain = event.model_dump()
@@ -122,7 +128,7 @@ def _store(database: Connection, head: Head, time: str, event: Event) -> Head:
         (head.conversation, seq, event.type, plain.get("cell"), body),
     )
     ended = head.ended or isinstance(event, events.ConversationEnded)
-    return Head(head.conversation, seq, chain.digest(body), ended)
+    return Head(head.conversation, seq, chain.digest(body), ended), len(body)
 
 
 def _index(database: Connection, head: Head, time: str, event: Event) -> None:
@@ -156,7 +162,8 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
     match event:
         case events.CellSubmitted():
             _check_id(event.cell)
-            run("INSERT OR IGNORE INTO open_cells VALUES (?, ?, ?, 0)", event.cell, head.length)
+            opened = (event.cell, head.length, event.model)
+            run("INSERT OR IGNORE INTO open_cells VALUES (?, ?, ?, 0, ?)", *opened)
             facet("model", event.model)
             if (key := event.idempotency_key) is not None:
                 run("INSERT OR IGNORE INTO idempotency_keys VALUES (?, ?, ?)", key, event.cell)
@@ -218,6 +225,7 @@ def delete(database: Connection, conversation: str) -> None:
     database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
     database.execute("INSERT OR IGNORE INTO being_purged VALUES (?)", (conversation,))
     forget_files(database, conversation)
+    accounts.forget(database, conversation, chain.timestamp()[:10])
     for table in schema.OF_A_CONVERSATION:
         database.execute(f"DELETE FROM {table} WHERE conversation = ?", (conversation,))
 

@@ -8,15 +8,16 @@ import errno
 import logging
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgateway.audit import (
+    accounts,
     bundle,
     chain,
     changes,
@@ -233,6 +234,27 @@ class Record:
 
     async def count_open(self, tenant: str) -> int:
         return await self._ask(queries.count_open, tenant)
+
+    async def spending(self, conversation: str, tenant: str, user: str | None) -> accounts.Spending:
+        """What counts toward the quotas now."""
+        today = chain.timestamp()[:10]
+        return await self._ask(accounts.spending, conversation, tenant, user, today)
+
+    async def is_stored(self, conversation: str, kind: str, name: str, sha256: str) -> bool:
+        return await self._ask(accounts.is_stored, conversation, kind, name, sha256)
+
+    async def usage(
+        self,
+        by: Sequence[accounts.Grouping],
+        *,
+        tenant: str | None = None,
+        user: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        limit: int,
+    ) -> list[accounts.UsageRow]:
+        asked = (by, tenant, user, since, until, limit)
+        return await self._ask(accounts.report, *asked, pool=self._long)
 
     async def conversation(self, conversation: str) -> ConversationInfo | None:
         return await self._ask(queries.conversation, conversation)

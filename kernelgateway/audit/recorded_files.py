@@ -29,6 +29,7 @@ class RecordedFile:
 
     kind: Kind
     sha256: str
+    size: int
     name: str = ""
     details: InputAdded | StoredFile | None = None
 
@@ -40,13 +41,13 @@ class RecordedFile:
 def files_of(event: Event) -> list[RecordedFile]:
     match event:
         case InputAdded():
-            return [RecordedFile("input", event.sha256, event.name, event)]
+            return [RecordedFile("input", event.sha256, event.size, event.name, event)]
         case CellFinished():
-            return [RecordedFile("artifact", file.sha256, file.name, file) for file in event.files]
+            return [RecordedFile("artifact", f.sha256, f.size, f.name, f) for f in event.files]
         case CallFinished(reply=None):
-            return [RecordedFile("reply", event.reply_sha256)]
+            return [RecordedFile("reply", event.reply_sha256, event.reply_bytes)]
         case SaveFinished(sha256=str(sha256)):
-            return [RecordedFile("state", sha256)]
+            return [RecordedFile("state", sha256, event.size)]
     return []
 
 

@@ -97,9 +97,80 @@ CREATE INDEX conversations_by_user ON conversations (tenant, claimed_user, creat
 
 ALTER TABLE conversations ADD COLUMN deadline TEXT;
 CREATE INDEX conversations_by_deadline ON conversations (deadline) WHERE ended IS NULL;
+
+-- See accounts.py. What purged conversations used is summed up under the conversation ''.
+ALTER TABLE open_cells ADD COLUMN model TEXT;
+CREATE TABLE daily_usage (
+    conversation TEXT, tenant TEXT, day TEXT, model TEXT, claimed_user TEXT NOT NULL,
+    cells INTEGER NOT NULL, cpu_microseconds INTEGER NOT NULL, kept_bytes INTEGER NOT NULL,
+    state_bytes INTEGER NOT NULL, PRIMARY KEY (conversation, tenant, day, model)
+) WITHOUT ROWID;
+CREATE INDEX daily_usage_by_tenant ON daily_usage (tenant, day);
+
+-- The user '' is the whole tenant. The processor time is that of `day` alone.
+CREATE TABLE totals (
+    tenant TEXT, claimed_user TEXT, gateway TEXT, stored_bytes INTEGER NOT NULL, day TEXT NOT NULL,
+    cpu_microseconds INTEGER NOT NULL, PRIMARY KEY (tenant, claimed_user, gateway)
+) WITHOUT ROWID;
 """
 
-STEPS = (_VERSION_1, _VERSION_2)
+# Fills the two tables above from what version 1 holds, which has no users and no saved states.
+# A damaged event counts for nothing, so that the other conversations still open.
+_USAGE_OF_VERSION_1 = """
+CREATE TEMP VIEW readable AS SELECT
+    conversation, seq, type, cell, length(body) AS size, CAST(body AS TEXT) AS json
+FROM events WHERE json_valid(CAST(body AS TEXT));
+
+UPDATE open_cells SET model = (
+    SELECT json_extract(json, '$.event.model') FROM readable r
+    WHERE r.conversation = open_cells.conversation AND r.seq = open_cells.seq
+);
+
+CREATE TEMP TABLE facts AS SELECT
+    conversation, seq, type, cell, size, substr(json_extract(json, '$.time'), 1, 10) AS day,
+    json_extract(json, '$.event.model') AS model,
+    json_extract(json, '$.event.usage.cpu_seconds') AS cpu
+FROM readable;
+CREATE INDEX temp.facts_by_cell ON facts (conversation, cell, type);
+
+-- Each version of a file counts with the first event that names it.
+CREATE TEMP TABLE file_bytes AS SELECT conversation, seq, sum(size) AS size FROM (
+    SELECT conversation, min(seq) AS seq, json_extract(file, '$.size') AS size FROM (
+        SELECT conversation, seq, r.type, each.value AS file
+        FROM readable r, json_each(r.json, '$.event.files') each WHERE r.type = 'cell_finished'
+        UNION ALL
+        SELECT conversation, seq, type, json_extract(json, '$.event')
+        FROM readable WHERE type = 'input_added'
+        UNION ALL
+        SELECT conversation, seq, type, json_object(
+            'sha256', json_extract(json, '$.event.reply_sha256'),
+            'size', json_extract(json, '$.event.reply_bytes')
+        ) FROM readable WHERE type = 'call_finished' AND json_type(json, '$.event.reply') = 'null'
+    ) GROUP BY conversation, type, json_extract(file, '$.name'), json_extract(file, '$.sha256')
+) GROUP BY conversation, seq;
+CREATE INDEX temp.file_bytes_by_event ON file_bytes (conversation, seq);
+
+INSERT INTO daily_usage SELECT
+    c.id, c.tenant, f.day, coalesce(nullif(submitted.model, ''), c.model, ''), '',
+    sum(f.type = 'cell_submitted'),
+    CAST(total(round(1e6 * min(max(f.cpu, 0), 1e7))) AS INTEGER),
+    CAST(total(f.size) + total(b.size) AS INTEGER), 0
+FROM facts f JOIN conversations c ON c.id = f.conversation
+LEFT JOIN facts submitted ON submitted.conversation = f.conversation AND submitted.cell = f.cell
+    AND submitted.type = 'cell_submitted' AND f.type != 'cell_compared'
+LEFT JOIN file_bytes b ON b.conversation = f.conversation AND b.seq = f.seq
+WHERE f.day IS NOT NULL GROUP BY 1, 2, 3, 4;
+
+INSERT INTO totals SELECT
+    tenant, '', '', sum(kept_bytes), date('now'), sum(cpu_microseconds * (day = date('now')))
+FROM daily_usage GROUP BY tenant;
+
+DROP TABLE facts;
+DROP TABLE file_bytes;
+DROP VIEW readable
+"""
+
+STEPS = (_VERSION_1, _VERSION_2 + _USAGE_OF_VERSION_1)
 
 # The tables from which a purge deletes a conversation's rows at once. Its `events` follow.
 OF_A_CONVERSATION = (
@@ -111,4 +182,5 @@ OF_A_CONVERSATION = (
     "stale_notebooks",
     "outlines",
     "half_made",
+    "daily_usage",
 )
