@@ -20,13 +20,16 @@ from tests.served import Served, survivors
 SEED, CONVERSATIONS, CELLS, STOPS = 1, 20, 20_000, 50
 PROFILE = {
     "pool": 1,
-    "limits.cpu_seconds": 1,
     "limits.artifact_bytes": "1MiB",
     "limits.quiet_seconds": 0.2,
     "limits.idle_seconds": 2,
 }
-# Every fourth conversation has this one, so that its kills fall back to the saved state.
-NO_ROLLBACK = PROFILE | {"limits.rollback_bytes": 0}
+OTHER_PROFILES = {
+    # Its kills fall back to the saved state.
+    "no_rollback": PROFILE | {"limits.rollback_bytes": 0},
+    "little_cpu": PROFILE | {"limits.cpu_seconds": 1},
+}
+PROFILE_OF_EACH = ("no_rollback", "default", "little_cpu", "default")
 # How often a user thinks before a cell, and for how long: not at all, past a save, into a sleep.
 PAUSES = {0: 970, 0.5: 25, 2.5: 5}
 HANG_SECONDS = 300
@@ -37,7 +40,6 @@ KINDS = [
     (800, "pass", None, "ok"),
     (20, "import pandas; pandas.DataFrame({'a': range(999)}).describe();", None, "ok"),
     (4, "print('x' * 5_000_000)", None, "ok"),
-    (1, "import matplotlib.pyplot as plt; plt.plot([1, 2]);", None, "ok"),
     (4, "unsaved = (each for each in 'ab')", None, "ok"),
     (20, "globals().pop('unsaved', None);", None, "ok"),
     (60, "1 / 0", None, "error"),
@@ -46,11 +48,16 @@ KINDS = [
     (15, "!ls", None, "denied"),
     (10, "time.sleep(99)", 0.5, "timeout"),
     (6, STUBBORN, 0.5, "timeout"),
-    (1, "while True: pass", None, "cpu_limit"),
-    (3, "b'x' * (2 << 30)", None, "out_of_memory"),
     (1, THREADS, None, "error"),
     (20, "os.kill(os.getpid(), 9)", None, "crashed"),
     (10, "open('big.txt', 'w').write('x' * (2 << 20))", None, "artifact_limit"),
+]
+# Filling the memory or importing pyplot can take a second of processor time on a busy machine.
+# So only the conversations with little of it spin, and only the others get those cells.
+WITH_LITTLE_CPU = [(4, "while True: pass", None, "cpu_limit")]
+WITH_AMPLE_CPU = [
+    (1, "import matplotlib.pyplot as plt; plt.plot([1, 2]);", None, "ok"),
+    (4, "b'x' * (2 << 30)", None, "out_of_memory"),
 ]
 # Each cell tells what it finds. Then it leaves its number in a name, in a list that two names
 # share, and in a file, and tells that too.
@@ -111,8 +118,9 @@ def killed_gateway(result):
 class User:
     def __init__(self, server, number):
         self.http, self.random = server.client(), random.Random(f"{SEED} {number}")
-        profile = {"profile": "default" if number % 4 else "no_rollback"}
-        started = self.ask("POST", "/v1/conversations", json=profile).json()
+        profile = PROFILE_OF_EACH[number % len(PROFILE_OF_EACH)]
+        self.kinds = KINDS + (WITH_LITTLE_CPU if profile == "little_cpu" else WITH_AMPLE_CPU)
+        started = self.ask("POST", "/v1/conversations", json={"profile": profile}).json()
         self.at = f"/v1/conversations/{started['id']}"
         self.ask("PUT", f"{self.at}/inputs/i", content=self.at)
         self.results, self.faults = [], []
@@ -129,7 +137,7 @@ class User:
         raise TimeoutError(f"{path} hangs")
 
     def talk(self, cells):
-        kinds = self.random.choices(KINDS, [kind[0] for kind in KINDS], k=cells)
+        kinds = self.random.choices(self.kinds, [kind[0] for kind in self.kinds], k=cells)
         pauses = self.random.choices(list(PAUSES), PAUSES.values(), k=cells)
         for number, (kind, pause) in enumerate(zip(kinds, pauses, strict=True), 1):
             _, code, timeout, status = kind
@@ -170,7 +178,7 @@ class User:
 def soak(server, cells, stops):
     users = [User(server, number) for number in range(CONVERSATIONS)]
     moments = sorted(random.Random(SEED).sample(range(cells // 100, cells * 9 // 10), stops))
-    orphans = []
+    orphans, begun = [], time.monotonic()
     with ThreadPoolExecutor(CONVERSATIONS) as threads:
         talking = [threads.submit(user.talk, cells // CONVERSATIONS) for user in users]
         for moment, stop in zip(moments, itertools.cycle([server.kill, server.stop])):
@@ -184,7 +192,8 @@ def soak(server, cells, stops):
             orphans += survivors(running)
             server.start()
             wrong = sum(len(user.faults) for user in users)
-            print(f"{moment} cells, {stop.__name__}, {wrong} wrong so far", file=sys.stderr)
+            progress = f"{time.monotonic() - begun:.0f} s, {moment} cells, {stop.__name__}"
+            print(f"{progress}, {wrong} wrong so far", file=sys.stderr)
         for task in talking:
             task.result()
     key = users[0].ask("GET", "/v1/signing-key").content
@@ -207,8 +216,12 @@ def main(backends, new_folder, cells=CELLS, stops=STOPS):
     failed = False
     for backend in backends:
         begun = time.monotonic()
-        second = NO_ROLLBACK | ({"runtime": "runsc"} if backend == "runsc" else {})
-        settings = {f"profiles.no_rollback.{name}": value for name, value in second.items()}
+        runtime = {"runtime": "runsc"} if backend == "runsc" else {}
+        settings = {
+            f"profiles.{profile}.{name}": value
+            for profile, values in OTHER_PROFILES.items()
+            for name, value in (values | runtime).items()
+        }
         with Served(backend, new_folder(), PROFILE, **settings) as server:
             fresh = sockets_and_pipes(server)
             users, missing, left = soak(server, cells, stops)
