@@ -288,6 +288,7 @@ class Conversation:
             content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
             seconds = min(_INSPECTION_SECONDS, runner.profile.limits.wall_seconds)
             status, reply = await runner.workspace.inspect(f"{kind}_request", content, seconds)
+            runner.variables.after_inspection()
             self.journal.defer(events.InspectionFinished(status=status, reply=reply))
             await self.journal.write()
             return status, reply

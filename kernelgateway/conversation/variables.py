@@ -60,7 +60,7 @@ class Variables:
         # What has happened to the variables since the last result, and the notices that go with it.
         self._unreported: results.Variables = "kept"
         self._notices: list[Notice] = []
-        # `due` and `failed` both mean that a cell has run since the last save.
+        # `due` and `failed` both mean that user code has run since the last save.
         self._saving: Literal["done", "due", "failed"] = "done"
         # Set in a replay that will load the saved state later, so an automatic save must wait.
         self._pinned = False
@@ -116,6 +116,11 @@ class Variables:
                 await self._restore_after_kill(finished)
             elif self._caller_expects_variables and not cell.started:
                 self._report_what_next_cell_finds(await self._history())
+
+    def after_inspection(self) -> None:
+        """Completion and help run properties and `repr`s, which can change variables."""
+        if self._has_kernel:
+            self._saving = "due"
 
     def outcome(self, *, cell_started: bool) -> Outcome:
         """What a result that is made now must say."""

@@ -1,4 +1,4 @@
-from tests.talks import Talk, notices
+from tests.talks import CALLER, Talk, notices
 
 ANALYSIS = """
 import decimal, duckdb, os, random, warnings, xml.dom.minidom
@@ -58,3 +58,14 @@ async def test_a_kill_that_is_not_rolled_back_falls_back_to_the_saved_state(core
             assert "They are as before this cell." in result.text
         result = await talk.ok("rows, 'os' in dir()")
         assert (result.value, result.variables) == ("([1], False)", "kept")
+
+
+async def test_what_a_request_for_help_changes_is_saved(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("seen = []\nclass Nosy:\n def __repr__(self): seen.append(1); return ''")
+        await talk.ok("nosy = Nosy()")
+        await talk.conversation.suspend()
+        status, _ = await talk.conversation.inspect(CALLER, "inspect", "nosy", 4)
+        await talk.conversation.suspend()
+        result = await talk.ok("bool(seen)")
+        assert (status, result.value, result.variables) == ("ok", "True", "restored")

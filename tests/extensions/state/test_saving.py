@@ -107,6 +107,35 @@ ROUND_TRIPS = {
         "o = np.array([[1], 'b', None], object); w = o[1:]",
         "v[0] = -1; w[0] = 'c'; assert a[2, 1] == t[1, 2] == -1 and list(o) == [[1], 'c', None]",
     ),
+    "masked arrays": (
+        ARRAYS + "a = np.arange(4.); m = np.ma.array(a, mask=[0, 1, 0, 0], fill_value=9)\n"
+        "part = m[1:]; own = m.copy().harden_mask(); data = own.data; nothing = np.ma.masked\n"
+        "o = np.ma.array([[1], 'b'], object, mask=[0, 1]).copy(); bare = np.ma.array([1, 2])",
+        "a[0] = 5; part[1] = np.ma.masked; data[3] = 7; own[1] = 1\n"
+        "assert m.filled().tolist() == [5, 9, 9, 3] and own.tolist() == [0, None, 2, 7]\n"
+        "assert nothing is np.ma.masked and o.tolist() == [[1], None]\n"
+        "assert bare.mask is np.ma.nomask; bare[0] = nothing; assert bare.sum() == 2",
+    ),
+    "other subclasses of ndarray": (
+        ARRAYS
+        + "class Metres(np.ndarray): pass\na = np.zeros(2); m = a.view(Metres); m.note = [m]\n"
+        "r = np.rec.fromrecords([(1, 'a'), (2, None)], names='n,o'); n, o = r.n, r.o",
+        "m[0] = n[0] = o[1] = 4; assert a[0] == r[0].n == r[1].o == 4\n"
+        "assert type(m) is Metres and m.note[0] is m",
+    ),
+    "views from stride_tricks": (
+        ARRAYS + "from numpy.lib.stride_tricks import as_strided, sliding_window_view\n"
+        "a = np.arange(6); w = sliding_window_view(a[1:], 2); s = as_strided(a, (3,), (16,))[1:]",
+        "s[0] = 9; assert a[2] == w[0, 1] == w[1, 0] == 9 and not w.flags.writeable",
+    ),
+    "a view of an array with its axes in another order": (
+        ARRAYS + "a = np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2) + 0; v = a[1]",
+        "assert v[1, 2] == 18; v[1, 2] = -1; assert a[1, 1, 2] == -1",
+    ),
+    "a slice of variable-width text": (
+        ARRAYS + "a = np.array(list('abcde'), 'T'); v = a[3:0:-2]",
+        "v[1] = 'x' * 99; assert list(v) == ['d', a[1]]",
+    ),
     "kinds of array": (
         ARRAYS + "def make(): return [np.asfortranarray(np.arange(6).reshape(2, 3)), np.array(3),"
         " np.zeros(0), np.array(['2020-01-01'], 'M8[s]'), np.ones(2, 'i4,U3'), np.ones(3, '>i2'),"
@@ -219,3 +248,9 @@ def test_code_from_another_python_is_never_run(monkeypatch):
     values, failures = loaded(state)
     assert (failures.keys(), names(values)) == ({"f", "C", "c"}, {"n"})
     assert "another version of Python" in failures["c"]
+
+
+def test_a_view_that_cannot_stay_one_is_named():
+    state, unsaved = saved(ARRAYS + "words = np.array(['a', 'b'], 'T'); column = words[:, None]")
+    assert unsaved == {"column": "it is a view that would come back as a copy"}
+    assert list(loaded(state)[0]["words"]) == ["a", "b"]

@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 _PROTOCOL = 5
+_STRIDE_TRICKS = ("numpy.lib._stride_tricks_impl", "numpy.lib.stride_tricks")  # numpy 2 and 1
 
 
 class _OtherOwner:
@@ -26,6 +27,8 @@ def loaded_class(module: str, name: str) -> Any:
 class Reducer:
     def __init__(self) -> None:
         self._array = loaded_class("numpy", "ndarray")
+        self._masked = loaded_class("numpy.ma.core", "MaskedConstant")
+        self._holders = [loaded_class(module, "DummyArray") for module in _STRIDE_TRICKS]
         self._table = loaded_class("pandas.core.generic", "NDFrame")
         self._arrow_column = loaded_class("pandas.arrays", "ArrowExtensionArray")
         self._arrow_buffer = loaded_class("pyarrow", "Buffer")
@@ -36,8 +39,9 @@ class Reducer:
         kind = type(value)
         if issubclass(kind, self._array) and value.flags.writeable and _maps_a_file(value):
             raise TypeError("it writes to a memory-mapped file")  # a copy would not
-        if kind is self._array:
-            return self._reduce_array(value)
+        if issubclass(kind, self._array):
+            by_itself = kind is not self._array and (kind is self._masked or _maps_a_file(value))
+            return None if by_itself else self._reduce_array(value)
         if issubclass(kind, self._table):
             return _reduce_table(value)
         if issubclass(kind, self._arrow_column):
@@ -49,19 +53,61 @@ class Reducer:
         return None
 
     def _reduce_array(self, array: Any) -> Any:
-        if array.dtype.kind == "T" or not array.nbytes:  # variable-width text lives elsewhere
-            return None
-        base = array
-        while type(base.base) is self._array:
-            base = base.base
-        if base is not array and base.flags.forc and base.dtype.hasobject == array.dtype.hasobject:
-            offset = _address(array) - _address(base)
-            layout = array.shape, array.dtype, offset, array.strides
-            return _view, (base, *layout, array.flags.writeable)
-        if array.dtype.hasobject or not array.flags.forc:
-            return None
-        data = pickle.PickleBuffer(array.ravel("K").view("u1"))
-        return _array, (data, array.shape, array.dtype, array.strides, array.flags.writeable)
+        kind = type(array)
+        plain = array if kind is self._array else self._array.view(array, self._array)
+        owner = self._owner(array)
+        if owner is not array and plain.nbytes:
+            reduced = self._reduce_view(plain, owner)
+        else:
+            reduced = _reduce_memory(plain)
+        if kind is self._array:
+            return reduced
+        # A subclass's own pickling would copy its memory, and a masked array's its mask too.
+        make, arguments = reduced or (_same, (plain.copy("K"),))
+        state = object.__getstate__(array)
+        return _of_class, (kind, make, arguments), state, None, None, _set_array_state
+
+    def _owner(self, array: Any) -> Any:
+        """The array that has the memory. A view from `stride_tricks` has a holder in between."""
+        owner = link = array
+        while isinstance(link := getattr(link, "base", None), (self._array, *self._holders)):
+            owner = link if isinstance(link, self._array) else owner
+        return owner
+
+    def _reduce_view(self, view: Any, owner: Any) -> Any:
+        whole = self._array.view(owner, self._array)
+        keeps_its_layout = whole.flags.forc if whole.dtype.hasobject else _has_no_gaps(whole)
+        if keeps_its_layout and whole.dtype.kind != "T":
+            offset = _address(view) - _address(whole)
+            return _view, (
+                owner,
+                view.shape,
+                view.dtype,
+                offset,
+                view.strides,
+                view.flags.writeable,
+            )
+        if view.ndim == whole.ndim == 1 and view.dtype.kind == "T" and view.strides[0]:
+            start = (_address(view) - _address(whole)) // whole.strides[0]
+            step = view.strides[0] // whole.strides[0]
+            return _slice, (owner, start, step, len(view), view.flags.writeable)
+        if view.flags.writeable:
+            raise TypeError("it is a view that would come back as a copy")
+        return None
+
+
+def _reduce_memory(array: Any) -> Any:
+    # This includes variable-width text, which lives outside the array.
+    if array.dtype.hasobject or not array.nbytes or not _has_no_gaps(array):
+        return None
+    data = pickle.PickleBuffer(array.ravel("K").view("u1"))
+    return _array, (data, array.shape, array.dtype, array.strides, array.flags.writeable)
+
+
+def _has_no_gaps(array: Any) -> bool:
+    """Whether it is contiguous, with its axes in any order."""
+    axes = sorted(range(array.ndim), key=array.strides.__getitem__)
+    return bool(array.flags.forc or array.transpose(axes).flags.f_contiguous)
 
 
 def _maps_a_file(array: Any) -> bool:
@@ -105,9 +151,30 @@ def _array(data: Any, shape: Any, dtype: Any, strides: Any, writeable: bool) -> 
 def _view(base: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:
     import numpy
 
-    view = numpy.ndarray(shape, dtype, base, offset, strides)
+    memory = base if base.flags.forc else numpy.asarray(base).ravel("K")
+    view = numpy.ndarray(shape, dtype, memory, offset, strides)
     view.flags.writeable = writeable and base.flags.writeable
     return view
+
+
+def _slice(base: Any, start: int, step: int, length: int, writeable: bool) -> Any:
+    import numpy
+
+    view = numpy.asarray(base)[start::step][:length]
+    view.flags.writeable = writeable and base.flags.writeable
+    return view
+
+
+def _of_class(kind: Any, make: Any, arguments: Any) -> Any:
+    return make(*arguments).view(kind)
+
+
+def _set_array_state(array: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(array).update(attributes)
+    for name, held in slots.items():
+        object.__setattr__(array, name, held)
 
 
 def _set_shared_table(table: Any, saved: tuple[Any, list[int]]) -> None:
