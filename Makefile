@@ -6,7 +6,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard requirements/frameworks/*.in)))
 NODE_FRAMEWORKS := $(patsubst requirements/frameworks/%/package.json,%,$(wildcard requirements/frameworks/*/package.json))
 
-.PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes bench soak lint lock
+.PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes test-replicas bench soak lint lock
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -46,6 +46,10 @@ test-hosts: .venv/ready
 
 test-kubernetes: .venv/ready
 	.ci/test-kubernetes
+
+test-replicas: .venv/ready
+	command -v weed || test -x .venv-seaweedfs/bin/weed || .ci/fetch-seaweedfs .venv-seaweedfs
+	$(BIN)/pytest -m replicas
 
 bench: .venv/ready
 	$(BIN)/python -m tests.benchmarks speed rollback sleep growth exports limits tables $(BACKENDS:%=--backend %)

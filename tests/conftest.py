@@ -3,7 +3,12 @@ from hypothesis import HealthCheck, settings
 
 from kernelgateway.server.app import new_loop
 
-pytest_plugins = ["tests.client.users", "tests.gateways", "tests.loopback"]
+pytest_plugins = [
+    "tests.client.users",
+    "tests.gateways",
+    "tests.loopback",
+    "tests.replicas.fixtures",
+]
 
 settings.register_profile(
     "seeded",

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from typing import ClassVar
 
 import httpx
 import psutil
@@ -16,6 +17,8 @@ from tests import talks
 
 
 class Served:
+    environment: ClassVar = {}
+
     def __init__(self, backend, folder, profile=None, **settings):
         """`profile` holds settings of the default profile, by dotted name."""
         self.backend, self.folder, self.token = backend, folder, secrets.token_hex(16)
@@ -41,7 +44,7 @@ class Served:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "kernelgateway", "serve", *map(str, flags)],
                 cwd=self.folder,
-                env=os.environ | {"KERNELGATEWAY_TOKEN": self.token},
+                env=os.environ | self.environment | {"KERNELGATEWAY_TOKEN": self.token},
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
