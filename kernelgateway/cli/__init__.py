@@ -49,7 +49,6 @@ _EXTRAS = {
     "kubernetes": "kubernetes",
     "mcp": "mcp",
     "psycopg": "replicas",
-    "psycopg_pool": "replicas",
 }
 
 

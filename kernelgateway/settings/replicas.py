@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ByteSize, Field, SecretStr, field_validator
+from pydantic import AfterValidator, ByteSize, Field, FilePath, SecretStr, field_validator
 
 from kernelgateway.settings.profile import Size
 from kernelgateway.settings.section import Section
@@ -29,6 +29,7 @@ class Replicas(Section):
     instance_credentials: bool = False
     s3_timeout_seconds: float = Field(10, gt=0, le=600)
     cache_bytes: Size = ByteSize(4 << 30)
+    public_keys: tuple[FilePath, ...] = ()
     address: Origin | None = None
     lease_seconds: float = Field(8, ge=1, le=600)
 
