@@ -15,6 +15,11 @@ _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.o
 _KILL_SECONDS = 0.005
 # Walking the pages of processes may take this share of the time.
 _PAGE_WALK_SHARE = 0.1
+WATCH_SECONDS = 0.01
+# Under gVisor a sample takes 2 ms, so samples are this far apart while nothing grows.
+_STEADY_WATCH_SECONDS = 0.05
+# More than a cell can fill in that time.
+_NEAR_BYTES = 100 << 20
 
 
 def open_memory_events() -> int | None:
@@ -33,7 +38,10 @@ class Meter:
         self._shared = self._hidden = self._of_template = 0
         self._total = self._at_start = self._next_page_walk = 0.0
         self._kills = 0
-        self.peak = 0
+        self.peak: int | None = None
+        self._threads = 0
+        # How long the next sample may wait.
+        self.interval = WATCH_SECONDS
         # What a new kernel spends before its first pause is no cell's CPU time.
         self.starting = False
 
@@ -44,7 +52,8 @@ class Meter:
     def begin(self) -> None:
         """Nothing has run since the last sample, so that one is the baseline."""
         self._at_start = self._total
-        self.peak = 0
+        self.peak = None
+        self.interval = WATCH_SECONDS
 
     def note_new_kernel(self, hidden_bytes: int) -> None:
         """`hidden_bytes` is what the later stages of preloading took, which no cell pays for."""
@@ -72,20 +81,20 @@ class Meter:
 
         outputs, temporary = os.statvfs("/outputs"), os.statvfs("/tmp")
         files = sum((s.f_blocks - s.f_bfree) * s.f_frsize for s in (outputs, temporary))
-        # Forks share the preloaded libraries, which count once.
-        memory = sum(max(0, process.resident - self._shared) for process in running)
-        memory += min(self._shared, max((process.resident for process in running), default=0))
-        memory = max(0, memory - self._hidden) + files
-        if not self._limits.watchdog_only:
+        if self._limits.watchdog_only:
+            memory = files + self._resident(running)
+        else:
             memory = files + self._charged(running, self._limits.memory_bytes - files)
+        threads = sum(process.threads for process in running)
+        self._pace(memory, threads)
         if running:
-            self.peak = max(self.peak, memory)  # the same figure that is held to the limit
+            self.peak = max(self.peak or 0, memory)  # the same figure that is held to the limit
         if self._cell_was_killed() or memory > self._limits.memory_bytes:
             return "memory_bytes"
         if kernel:
             self._copy.make_room(kernel, memory)
         not_the_cells = 1 if self._copy.pid is None else 2
-        if not_the_cells + sum(process.threads for process in running) >= self._limits.tasks:
+        if not_the_cells + threads >= self._limits.tasks:
             return "tasks"
         for name, space in (("outputs", outputs), ("tmp", temporary)):
             if space.f_blocks and not space.f_bavail:
@@ -95,6 +104,25 @@ class Meter:
                 return "inodes"
         spent = self.cpu_seconds >= self._limits.cpu_seconds and not self.starting
         return "cpu_seconds" if spent else None
+
+    def _pace(self, memory: int, threads: int) -> None:
+        """Near the memory limit there is no slowing down, or the cgroup might kill first."""
+        grew = memory > (self.peak or 0) or threads > self._threads
+        is_near = memory > self._limits.memory_bytes - _NEAR_BYTES
+        self._threads = threads
+        if processes.under_gvisor() and (self.starting or not (grew or is_near)):
+            self.interval = min(2 * self.interval, _STEADY_WATCH_SECONDS)
+        else:
+            self.interval = WATCH_SECONDS
+
+    def _resident(self, running: list[processes.Process]) -> int:
+        # Forks share the preloaded libraries, which count once.
+        memory = sum(max(0, process.resident - self._shared) for process in running)
+        memory += min(self._shared, max((process.resident for process in running), default=0))
+        memory -= processes.mapped_by_gvisor()
+        if self.starting and self._limits.from_template and processes.under_gvisor():
+            self._hidden = memory  # no cell has run, so all of it is the snapshot's
+        return max(0, memory - self._hidden)
 
     def _charged(self, running: list[processes.Process], room: int) -> int:
         """A lower bound on what the cgroup would charge these processes without a paused copy.

@@ -1,6 +1,7 @@
 """The other processes of the sandbox, as pid 1 sees them: finding, stopping and ending them."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -26,11 +27,7 @@ class Process(NamedTuple):
 
 def read(pid: int) -> Process | None:
     try:
-        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-        try:
-            fields = os.read(descriptor, 2048).rpartition(b")")[2].split()
-        finally:
-            os.close(descriptor)
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     except OSError:
         return None
     return Process(
@@ -61,11 +58,35 @@ def cpu_seconds(pid: int) -> float:
 def anonymous(pid: int) -> int:
     """The resident bytes that belong to no file, whether or not a fork shares them."""
     try:
-        with open(f"/proc/{pid}/statm", "rb", 0) as file:
-            _, resident, of_files, *_ = file.read(256).split()
+        _, resident, of_files, *_ = _read(f"/proc/{pid}/statm").split()
     except OSError:
         return 0
-    return (int(resident) - int(of_files)) * PAGE
+    return max(0, (int(resident) - int(of_files)) * PAGE - mapped_by_gvisor())
+
+
+@functools.cache
+def under_gvisor() -> bool:
+    """gVisor does not say which of a process's pages are a file's. On Linux some always are."""
+    return _read("/proc/self/statm").split()[2] == b"0"
+
+
+def mapped_by_gvisor() -> int:
+    """The bytes of libraries and inputs that the sandbox's processes have mapped. 0 on Linux.
+
+    gVisor counts a whole mapping as resident once a page of it is read, which comes to hundreds of
+    MiB. These pages are the host's cache, and are no more a cell's memory here than on Linux.
+    """
+    found = under_gvisor() and re.search(rb"Mapped: +(\d+)", _read("/proc/meminfo"))
+    return int(found[1]) << 10 if found else 0
+
+
+def _read(path: str) -> bytes:
+    """With the fewest system calls, since gVisor makes each one costly."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 2048)
+    finally:
+        os.close(descriptor)
 
 
 def dirty(pid: int, sharing: Literal["Shared", "Private"]) -> int:

@@ -21,13 +21,12 @@ from typing import Any, BinaryIO, NoReturn
 from kernelgateway_supervisor import children, connections, link, linux, outputs, processes
 from kernelgateway_supervisor.limits import HIDDEN_BYTES, SandboxLimits
 from kernelgateway_supervisor.link import Channel
-from kernelgateway_supervisor.meter import Meter
+from kernelgateway_supervisor.meter import WATCH_SECONDS, Meter
 from kernelgateway_supervisor.opens import REST_SECONDS, Opens
 from kernelgateway_supervisor.preload import Preloaded
 from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
 
-_WATCH_SECONDS = 0.01
 # How long to wait before relaying. Most cells are over by then, so all their output crosses the
 # link in one write.
 _QUICK_CELL_SECONDS = 0.003
@@ -109,7 +108,7 @@ class _Supervisor:
                 select.select(urgent, [], [], _QUICK_CELL_SECONDS)
             self._just_resumed = False
             patience = REST_SECONDS if self._opens.watching else None
-            ready = self._selector.select(_WATCH_SECONDS if self._running else patience)
+            ready = self._selector.select(self._meter.interval if self._running else patience)
             if not (ready or self._running):
                 self._opens.rest()
             for key, _ in ready:
@@ -175,7 +174,7 @@ class _Supervisor:
         self._opens.begin()
         self._limit, self._ended = None, {}
         self._running = self._just_resumed = True
-        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        self._next_watch = time.monotonic() + WATCH_SECONDS
         self._signal_all_but_the_copy(signal.SIGCONT)
 
     def _do_interrupt(self) -> None:
@@ -203,7 +202,7 @@ class _Supervisor:
         self._emit(
             "paused",
             cpu_seconds=self._meter.cpu_seconds,
-            peak_memory_bytes=self._meter.peak or None,
+            peak_memory_bytes=self._meter.peak,
             **self._outputs.scan(self._limits.artifacts, self._limits.inodes),
             still_open=self._changed_and_open()[:10],
             **self._opens.finish(),
@@ -258,7 +257,7 @@ class _Supervisor:
                 problem = f"it took more than {seconds:g} s"
             elif len(text) > _SUMMARY_BYTES:
                 problem = "it was too long"
-            elif select.select([pipe], [], [], _WATCH_SECONDS)[0]:
+            elif select.select([pipe], [], [], self._meter.interval)[0]:
                 if not (piece := os.read(pipe, _READ_BYTES)):
                     break
                 text += piece
@@ -348,9 +347,10 @@ class _Supervisor:
             self._listen(kernel.gate.fileno(), kernel.gate.answer)
 
     def _watch(self) -> None:
-        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        begun = time.monotonic()
         self._opens.collect()
         limit = self._meter.sample(self._kernel.pid if self._kernel else None)
+        self._next_watch = begun + self._meter.interval
         # The first limit is the one that is named, unless memory runs out after it.
         is_first = limit is not None and self._limit is None
         overrules = limit == "memory_bytes" and self._limit != "memory_bytes"

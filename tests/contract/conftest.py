@@ -12,7 +12,6 @@ PROFILES = {
     "processes": {"allow_processes": True, "limits": {"tasks": 24}},
     "tight": {
         "limits": {
-            "cpu_seconds": 1,
             "memory_bytes": 256 * MIB,
             "tasks": 16,
             "outputs_bytes": 8 * MIB,
@@ -23,6 +22,7 @@ PROFILES = {
             "artifacts": 10,
         }
     },
+    "brief": {"limits": {"cpu_seconds": 1}},
     "small": {"limits": {"memory_bytes": 256 * MIB}},
     "restless": {"limits": {"idle_seconds": 0.2}},
     "no_rollback": {"limits": {"rollback_bytes": 0}},
@@ -65,11 +65,17 @@ def after_a_kill(backend):
     return "lost" if backend in WITHOUT_ROLLBACK else "rolled_back"
 
 
-@pytest.fixture
-async def own_talk(core):
-    """For a test that would leave its mark on the shared conversation, or needs a new kernel."""
-    async with await Talk.start(core) as talk:
-        yield talk
+def own(profile):
+    """For a test that would leave its mark on a shared conversation, or needs a new kernel.
+
+    Every test of memory, CPU time or tasks does: what earlier cells left counts toward those.
+    """
+
+    async def fixture(core):
+        async with await Talk.start(core, profile) as talk:
+            yield talk
+
+    return pytest.fixture(fixture)
 
 
 def shared(profile):
@@ -92,5 +98,9 @@ def shared(profile):
 
 talk = shared("default")
 tight = shared("tight")
-small = shared("small")
 forking = shared("processes")
+own_talk = own("default")
+own_tight = own("tight")
+own_forking = own("processes")
+brief = own("brief")
+small = own("small")

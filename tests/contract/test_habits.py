@@ -296,7 +296,7 @@ async def test_a_styler_shows_its_formatted_text(talk):
 
 async def test_the_machine_has_the_sandboxs_memory(small):
     result = await small.ok(
-        "import duckdb, psutil\n"
+        "import duckdb, os, psutil\n"
         "memory = psutil.virtual_memory()\n"
         "assert 0 < memory.available < memory.total and psutil.Process().memory_info().rss\n"
         "assert os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') == memory.total\n"
@@ -308,7 +308,6 @@ async def test_the_machine_has_the_sandboxs_memory(small):
 
 
 async def test_too_many_threads_are_an_error_and_the_variables_stay(own_talk):
-    """In a kernel without other tests' libraries, since gVisor counts 2 MiB for each thread."""
     talk = own_talk
     await talk.ok("import threading; earlier = 42")
     result = await talk.run(

@@ -6,11 +6,14 @@ WRITE = "open({!r}, 'w').write('x' * {})"
 FILL = "with open({!r}, 'wb', 0) as f:\n    while True: f.write(b'x' * 65536)"
 
 
-async def test_cpu_time_is_limited_for_each_cell(tight):
-    spin = "end = time.process_time() + 0.6\nwhile time.process_time() < end: pass"
-    for _ in range(2):
-        assert 0.55 < (await tight.ok(spin)).usage.cpu_seconds < 1
-    result = await tight.run("while True: pass")
+async def test_cpu_time_is_limited_for_each_cell(brief):
+    clock = "import time; time.process_time()"
+    spin = "end = time.process_time() + 0.3\nwhile time.process_time() < end: pass"
+    for _ in range(4):
+        before = float(await brief.value(clock))
+        used = (await brief.ok(spin)).usage.cpu_seconds
+        assert 0.28 < used < float(await brief.value(clock)) - before + 0.02
+    result = await brief.run("while True: pass")
     assert (result.status, result.variables) == ("cpu_limit", "kept")
     assert "CPU time limit of 1 s" in result.text
 
@@ -32,9 +35,10 @@ async def test_memory_is_limited_and_a_later_crash_is_not_blamed_on_it(
     assert (await talk.run("os.kill(os.getpid(), 9)")).status == "crashed"
 
 
-async def test_files_count_toward_memory(talk):
-    assert (await talk.ok("len(b'x' * (280 << 20))")).usage.peak_memory_bytes > 100 << 20
-    result = await talk.run(
+async def test_files_count_toward_memory(own_talk):
+    assert (await own_talk.ok("held = b'x' * (280 << 20)")).usage.peak_memory_bytes > 275 << 20
+    await own_talk.ok("import time; del held")
+    result = await own_talk.run(
         "with open('big', 'wb') as f:\n"
         "    for _ in range(240): f.write(b'x' * (1 << 20))\n"
         "held = b'x' * (280 << 20); time.sleep(99)"
@@ -42,18 +46,30 @@ async def test_files_count_toward_memory(talk):
     assert result.status == "out_of_memory"
 
 
-async def test_threads_are_limited(tight, after_a_kill):
-    result = await tight.run(
+async def test_mapped_libraries_and_freed_memory_are_not_charged(own_talk):
+    """These libraries map over 200 MiB of files."""
+    await own_talk.ok(
+        "import duckdb, pandas, scipy.linalg, matplotlib.pyplot as plt\n"
+        "duckdb.sql('select 1').df(); plt.plot([1]); freed = len(b'x' * (200 << 20))"
+    )
+    assert (await own_talk.ok("pass")).usage.peak_memory_bytes < 200 << 20
+
+
+async def test_threads_are_limited(own_tight, after_a_kill):
+    await own_tight.ok("import _thread, time")
+    result = await own_tight.run(
         # `threading` refuses before the limit is reached, and this goes around it.
-        "import _thread\nwhile True: _thread.start_new_thread(time.sleep, (99,))"
+        "while True: _thread.start_new_thread(time.sleep, (99,))"
     )
     assert (result.status, result.error.name) == ("error", "TaskLimitError")
     assert result.variables == after_a_kill
     assert "task limit of 16" in result.text
 
 
-async def test_a_fork_bomb_ends_at_the_task_limit(forking):
-    result = await forking.run("while True:\n    try: os.fork()\n    except OSError: pass")
+async def test_a_fork_bomb_ends_at_the_task_limit(own_forking):
+    result = await own_forking.run(
+        "import os\nwhile True:\n    try: os.fork()\n    except OSError: pass"
+    )
     assert (result.status, result.error.name) in {
         ("error", "TaskLimitError"),
         ("out_of_memory", "OutOfMemoryError"),

@@ -7,6 +7,7 @@ from collections import namedtuple
 from typing import TYPE_CHECKING, Any
 
 from kernelgateway_ipython.imports import when_imported
+from kernelgateway_supervisor import processes
 
 if TYPE_CHECKING:
     from kernelgateway_supervisor.limits import SandboxLimits
@@ -79,7 +80,7 @@ def _used_bytes() -> int:
     """As the supervisor counts it: the kernel's resident pages, and the files that it wrote."""
     with open("/proc/self/statm") as pages:
         used = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    used = max(0, used - hidden_bytes)
+    used = max(0, used - hidden_bytes - processes.mapped_by_gvisor())
     for space in map(os.statvfs, ("/outputs", "/tmp")):
         used += (space.f_blocks - space.f_bfree) * space.f_frsize
     return min(used, memory_bytes())
