@@ -8,6 +8,7 @@ from kernelgateway.audit.record import Read, Record
 from kernelgateway.audit.recorded_files import EXPORTED, described, files_of
 from kernelgateway.errors import Refusal
 from kernelgateway.events import SandboxStarted
+from kernelgateway.files.blobs import DAMAGE
 from kernelgateway.results import Artifact
 
 
@@ -44,8 +45,10 @@ class Reader:
         damaged = []
         for sha256, what in named.items():
             try:
-                await self._record.blobs.checked_path(sha256, what)
+                await self._record.blobs.check(sha256, what)
             except Refusal as refusal:
+                if refusal.code not in (*DAMAGE, "storage_failed"):
+                    raise  # an outage says nothing about the file
                 damaged.append(refusal.message)
         return damaged
 

@@ -18,7 +18,7 @@ from kernelgateway.conversation.variable_history import VariableHistory
 from kernelgateway.conversation.workspace import Answered, Workspace
 from kernelgateway.errors import Refusal, Unavailable
 from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, SaveStarted
-from kernelgateway.files.blobs import Blobs, Writer
+from kernelgateway.files.blobs import DAMAGE, Blobs, Writer
 from kernelgateway.settings import Limits
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
@@ -80,11 +80,14 @@ class SavedStates:
         await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
         try:
-            answered, damage = await self._load(history.saved.sha256, sorted(history.changed))
-            if problem := damage.message if damage else _problem(answered):
+            answered = await self._load(history.saved.sha256, sorted(history.changed))
+            if isinstance(answered, Refusal):
+                finished.detail = answered.message
+                if answered.code in DAMAGE:
+                    finished.outcome = "failed"
+            elif problem := _problem(answered):
                 finished.detail = problem
-                passing = damage is not None and damage.code == "storage_failed"
-                if not passing and answered.status not in ("interrupted", "unavailable"):
+                if answered.status not in ("interrupted", "unavailable"):
                     finished.outcome = "failed"
             else:
                 finished = RestoreFinished(
@@ -98,12 +101,16 @@ class SavedStates:
                 self._workspace.release("its variables were not restored")
         return finished
 
-    async def _load(self, sha256: str, without: list[str]) -> tuple[Answered, Refusal | None]:
-        """Gives the kernel's answer, and what is wrong with the stored file, if anything.
+    async def _load(self, sha256: str, without: list[str]) -> Answered | Refusal:
+        """Gives the kernel's answer, or why the stored file cannot be used.
 
         The hash is checked while the kernel loads. Damaged bytes can harm only that sandbox.
         """
-        download, path, size = _Download(self._blobs, sha256), self._blobs.path(sha256), 0
+        try:
+            path = await self._blobs.local_path(sha256, "the saved state")
+        except Refusal as error:
+            return error
+        download, size = _Download(self._blobs, sha256), 0
         with contextlib.suppress(OSError):
             size = path.stat().st_size
         with self._workspace.offer(path) as pipe:
@@ -116,7 +123,7 @@ class SavedStates:
             )
             answered, damage = await asyncio.gather(loading, self._damage(sha256))
         download.close()
-        return answered, damage
+        return damage or answered
 
     async def _damage(self, sha256: str) -> Refusal | None:
         try:

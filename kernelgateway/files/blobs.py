@@ -3,6 +3,9 @@
 A file is written under `incoming/`, synced, and only then renamed into the store, so a stored
 file is whole when it arrives. The disk may damage it later, so every way to its bytes checks the
 hash. In the methods that do, `what` names the file in a refusal, as in "the input 'a.csv'".
+
+`BucketBlobs` has the same interface, with the folder as a cache. So keep a path that you were given
+for as long as you use the file: that is what keeps it in the cache.
 """
 
 import asyncio
@@ -13,6 +16,7 @@ import re
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import suppress
 from io import BufferedWriter
 from pathlib import Path
@@ -21,6 +25,8 @@ from typing import Self, TypeVar
 from kernelgateway.errors import Invalid, NotFound, Unavailable
 
 CHUNK_BYTES = 256 << 10
+# The codes of refusals that will not pass by themselves.
+DAMAGE = ("file_not_found", "file_damaged")
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _REPAIR = "Uploading the same bytes again repairs it."
@@ -47,41 +53,60 @@ def check_file(path: Path, what: str = "a file") -> None:
         with path.open("rb") as file:
             found = hashlib.file_digest(file, "sha256").hexdigest()
     except FileNotFoundError:
-        raise _missing(path.name, what) from None
+        raise missing(path.name, what) from None
     if found != path.name:
-        raise _damaged(path.name, what)
+        raise damaged(path.name, what)
 
 
 class Blobs:
+    _threads: Executor | None = None  # for work that may reach the store. None is the loop's own
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._incoming = folder / "incoming"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._incoming.mkdir(mode=0o700, exist_ok=True)
 
+    @property
+    def problem(self) -> Unavailable | None:
+        """An outage of the store. The folder's troubles are the record's, which shares its disk."""
+        return None
+
     def path(self, sha256: str) -> Path:
         """Where the file belongs. To use its bytes, ask for `checked_path`."""
         return path_in(self._folder, sha256)
 
     async def checked_path(self, sha256: str, what: str = "a file") -> Path:
-        await _on_disk(check_file, self.path(sha256), what)
+        return await _in(self._threads, self._checked, sha256, what)
+
+    async def local_path(self, sha256: str, what: str = "a file") -> Path:
+        """For a reader that starts on the bytes while `checked_path` is still at work."""
         return self.path(sha256)
+
+    async def check(self, sha256: str, what: str = "a file") -> None:
+        await _in(self._threads, self.check_stored, sha256, what)
+
+    def check_stored(self, sha256: str, what: str = "a file") -> None:
+        """Raise unless the store itself, and not just a cache, has the file whole. Blocks."""
+        check_file(self.path(sha256), what)
 
     async def has(self, sha256: str) -> bool:
         """Whether there is a file under this hash, be it whole or damaged."""
-        return await _on_disk(self.path(sha256).exists)
+        return await _in(self._threads, self._exists, sha256)
 
     def locate(self, sha256: str) -> Path | None:
         """The checked path, or None if the file is missing or damaged. Blocks."""
-        path = self.path(sha256)
         try:
-            check_file(path)
-        except (NotFound, Unavailable, OSError):
-            return None
-        return path
+            return self._checked(sha256, "a file")
+        except (NotFound, Unavailable) as refusal:
+            if refusal.code not in DAMAGE:
+                raise
+        except OSError:
+            pass
+        return None
 
     def writer(self) -> "Writer":
-        return Writer(self._incoming / secrets.token_hex(16), self._adopt)
+        return Writer(self._incoming / secrets.token_hex(16), self._adopt, self._threads)
 
     async def put(self, data: bytes) -> str:
         async with self.writer() as writer:
@@ -94,7 +119,7 @@ class Blobs:
     async def chunks(self, sha256: str, what: str = "a file") -> AsyncIterator[bytes]:
         """The last chunk comes only if the hash is right, so a damaged file is never read whole."""
         blocks = self.blocks(sha256, what)
-        while chunk := await _on_disk(next, blocks, b""):
+        while chunk := await _in(self._threads, next, blocks, b""):
             yield chunk
             if len(chunk) < CHUNK_BYTES:
                 return
@@ -108,17 +133,24 @@ class Blobs:
                     file.seek(offset)
                     chunk, last = file.read(CHUNK_BYTES), not file.read(1)
             except FileNotFoundError:
-                raise _missing(sha256, what) from None
+                raise missing(sha256, what) from None
             found.update(chunk)
             offset += len(chunk)
             if last and found.hexdigest() != sha256:
-                raise _damaged(sha256, what)
+                raise damaged(sha256, what)
             yield chunk
 
     def sweep(self) -> None:
         """Remove what a crash left half written. Blocks; call it before the first writer."""
         for path in self._incoming.iterdir():
             path.unlink(missing_ok=True)
+
+    def _exists(self, sha256: str) -> bool:
+        return self.path(sha256).exists()
+
+    def _checked(self, sha256: str, what: str) -> Path:
+        check_file(self.path(sha256), what)
+        return self.path(sha256)
 
     def _delete(self, sha256: str) -> None:
         with suppress(FileNotFoundError):
@@ -141,10 +173,12 @@ class Blobs:
 class Writer:
     """One file on its way in. End it with `keep()` or `discard()`, or use `async with`."""
 
-    def __init__(self, path: Path, adopt: Callable[[Path, str], None]) -> None:
+    def __init__(
+        self, path: Path, adopt: Callable[[Path, str], None], threads: Executor | None
+    ) -> None:
         self.path = path
         self.size = 0
-        self._adopt = adopt
+        self._adopt, self._threads = adopt, threads
         self._hash = hashlib.sha256()
         self._file: BufferedWriter | None = None
         self._ended = False
@@ -167,7 +201,7 @@ class Writer:
 
     async def keep(self) -> str:
         """Put the file in the store, durably, and give its hash."""
-        await _on_disk(self._keep)
+        await _in(self._threads, self._keep)
         return self._hash.hexdigest()
 
     async def discard(self) -> None:
@@ -209,8 +243,12 @@ class Writer:
 
 
 async def _on_disk(work: Callable[..., _T], *arguments: object) -> _T:
+    return await _in(None, work, *arguments)
+
+
+async def _in(threads: Executor | None, work: Callable[..., _T], *arguments: object) -> _T:
     try:
-        return await asyncio.to_thread(work, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise Unavailable("disk_full", "The gateway's disk is full.") from error
@@ -218,12 +256,12 @@ async def _on_disk(work: Callable[..., _T], *arguments: object) -> _T:
         raise Unavailable("storage_failed", message) from error
 
 
-def _missing(sha256: str, what: str) -> NotFound:
+def missing(sha256: str, what: str) -> NotFound:
     message = f"The stored copy of {what} is missing. {_REPAIR} Its SHA-256 is {sha256}."
     return NotFound("file_not_found", message)
 
 
-def _damaged(sha256: str, what: str) -> Unavailable:
+def damaged(sha256: str, what: str) -> Unavailable:
     message = f"The stored copy of {what} is damaged. {_REPAIR} Its SHA-256 was {sha256}."
     return Unavailable("file_damaged", message)
 

@@ -51,9 +51,11 @@ class Original:
     async def reply(self, request_sha256: str) -> bytes | None:
         """A request that was made twice gets its two replies in their order."""
         reply = None
-        if calls := self._replies.get(request_sha256):
-            reply = await asyncio.to_thread(reply_of, calls.popleft(), self._locate)
-        self._unanswered |= reply is None
+        try:
+            if calls := self._replies.get(request_sha256):
+                reply = await asyncio.to_thread(reply_of, calls.popleft(), self._locate)
+        finally:
+            self._unanswered |= reply is None
         return reply
 
     @property

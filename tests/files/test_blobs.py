@@ -10,9 +10,9 @@ from kernelgateway.files.blobs import CHUNK_BYTES, Blobs
 from tests.components import missing
 
 
-@pytest.fixture
-def blobs(tmp_path):
-    return Blobs(tmp_path)
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.replicas)])
+def blobs(request, tmp_path):
+    return Blobs(tmp_path) if request.param == "folder" else request.getfixturevalue("in_bucket")
 
 
 def files(folder):
@@ -36,6 +36,7 @@ async def test_a_finished_file_is_readable_but_gone_unless_kept(blobs, tmp_path)
         assert (writer.size, writer.path.read_bytes()) == (3, b"abc")
         with pytest.raises(NotFound):
             await blobs.read(sha256)
+        assert not await blobs.has(sha256)
     assert not files(tmp_path)
 
 
@@ -77,6 +78,11 @@ async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blob
     data, read = b"a" * size, b""
     sha256 = await blobs.put(data)
     blobs.path(sha256).write_bytes(damage(data))
+    if hasattr(blobs, "bucket"):
+        blobs.bucket.put(sha256, blobs.path(sha256), hashlib.sha256(damage(data)).hexdigest())
+    assert await blobs.has(sha256)
+    with pytest.raises(Unavailable, match="a file is damaged"):
+        await blobs.check(sha256)
     assert blobs.locate(sha256) is None
     with pytest.raises(Unavailable, match="the input 'a' is damaged"):
         await blobs.checked_path(sha256, "the input 'a'")
@@ -85,6 +91,7 @@ async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blob
             read += chunk
     assert len(read) < max(1, len(damage(data)))
     await blobs.put(data)
+    await blobs.check(sha256)
     assert await blobs.read(sha256) == data
 
 

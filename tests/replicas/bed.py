@@ -43,7 +43,7 @@ class Stores:
 
     def stored(self):
         """The hashes of the files in the bucket."""
-        return {key.rpartition("/")[2] for key in self.s3.keys(f"{self.name}/files/")}
+        return {key.rpartition("/")[2][:64] for key in self.s3.keys(f"{self.name}/files/")}
 
 
 class Replica(Served):

@@ -1,0 +1,114 @@
+"""Stored files in an S3 bucket, which several gateways share.
+
+The local folder is only a cache. A copy there serves reads, but never proves that the bucket has
+the file: every upload is sent, which also repairs a damaged object.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.files.blobs import Blobs, check_file, damaged, missing
+from kernelgateway.files.bucket import CONNECTIONS, Bucket, NoSuchObject
+from kernelgateway.files.cache import Cache
+from kernelgateway.settings.replicas import Replicas
+
+
+class Names(Protocol):
+    """Which object holds the file with a hash. Both methods block, and may raise `Unavailable`."""
+
+    def name_for_storing(self, sha256: str) -> str:
+        """Called before each upload. No purge may delete that object until it is recorded."""
+
+    def name_of(self, sha256: str) -> str | None:
+        """None if no such file is stored."""
+
+
+class BucketBlobs(Blobs):
+    """`folder` must hold nothing else, since copies in it are deleted to make room."""
+
+    def __init__(self, folder: Path, settings: Replicas, names: Names) -> None:
+        self.bucket = Bucket(settings)
+        super().__init__(folder)
+        self._names = names
+        self._cache = Cache(folder, settings.cache_bytes)
+        # Threads of its own, so that a silent store holds up nothing else.
+        self._threads: ThreadPoolExecutor = ThreadPoolExecutor(CONNECTIONS, "files")
+
+    @property
+    def problem(self) -> Unavailable | None:
+        return self.bucket.problem
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.bucket.close()
+
+    def upkeep(self) -> None:
+        """Trim the cache, and find out whether a store that failed works again. Blocks."""
+        self._cache.trim()
+        if self.bucket.problem:
+            with suppress(Unavailable):
+                self.bucket.probe()
+
+    def delete_object(self, name: str) -> None:
+        """Blocks."""
+        self.bucket.delete(name)
+
+    def cached(self) -> list[str]:
+        return self._cache.hashes()
+
+    def drop_cached(self, sha256: str) -> None:
+        """Blocks."""
+        self._cache.drop(sha256)
+
+    async def local_path(self, sha256: str, what: str = "a file") -> Path:
+        return await self.checked_path(sha256, what)
+
+    def blocks(self, sha256: str, what: str = "a file") -> Iterator[bytes]:
+        in_use = self._checked(sha256, what)
+        yield from super().blocks(in_use.name, what)
+
+    def check_stored(self, sha256: str, what: str = "a file") -> None:
+        for _ in self._download(sha256, what):
+            pass
+
+    def _exists(self, sha256: str) -> bool:
+        name = self._names.name_of(sha256)
+        return name is not None and self.bucket.has(name)
+
+    def _checked(self, sha256: str, what: str) -> Path:
+        path = self._cache.use(sha256)
+        with suppress(NotFound, Unavailable):  # a missing or damaged copy is fetched
+            check_file(path)
+            return path
+        partial = self._incoming / secrets.token_hex(16)
+        try:
+            with partial.open("xb") as file:
+                file.writelines(self._download(sha256, what))
+            self._cache.add(partial, sha256)
+        finally:
+            partial.unlink(missing_ok=True)
+        return path
+
+    def _download(self, sha256: str, what: str) -> Iterator[bytes]:
+        """Raises after the last chunk if the hash is wrong."""
+        if (name := self._names.name_of(sha256)) is None:
+            raise missing(sha256, what)
+        found = hashlib.sha256()
+        try:
+            for chunk in self.bucket.get(name):
+                found.update(chunk)
+                yield chunk
+        except NoSuchObject:
+            raise missing(sha256, what) from None
+        if found.hexdigest() != sha256:
+            raise damaged(sha256, what)
+
+    def _adopt(self, source: Path, sha256: str) -> None:
+        self.bucket.put(self._names.name_for_storing(sha256), source, sha256)
+        self._cache.add(source, sha256)
