@@ -12,7 +12,8 @@ RUN python3 -m pip install --no-cache-dir --only-binary :all: --target /uv uv==0
 # The versions that the tests ran with, and of those only what the gateway needs.
 COPY pyproject.toml requirements/dev.txt ./
 RUN /uv/bin/uv venv --python python3 $VIRTUAL_ENV \
- && /uv/bin/uv pip install --only-binary :all: -r pyproject.toml --extra kubernetes -c dev.txt
+ && /uv/bin/uv pip install --only-binary :all: -r pyproject.toml -c dev.txt \
+    --extra kubernetes --extra replicas
 COPY . .
 RUN /uv/bin/uv pip install --no-deps . && mkdir -p /skeleton/data
 

@@ -11,6 +11,22 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $namespace }}
 {{- end }}
 
+{{/* Not empty if the record is in the stores. With --reuse-values, `stores` may be missing. */}}
+{{- define "kernelgateway.hasStores" -}}
+{{- $stores := .Values.stores | default dict }}
+{{- if and $stores.secret $stores.bucket }}
+{{- true }}
+{{- else if gt (include "kernelgateway.replicas" . | int) 1 }}
+{{- fail "more than one replica needs stores.secret and stores.bucket, or each would have a record of its own" }}
+{{- else if or (values $stores | compact) .Values.settings.replicas }}
+{{- fail "the stores need both stores.secret and stores.bucket" }}
+{{- end }}
+{{- end }}
+
+{{- define "kernelgateway.replicas" -}}
+{{- .Values.replicas | default 1 }}
+{{- end }}
+
 {{/* The user's settings, over the chart's defaults and under what the other templates rely on. */}}
 {{- define "kernelgateway.settings" -}}
 {{- $settings := mergeOverwrite

@@ -1,5 +1,6 @@
 {{- $secret := .Values.secret | default .Release.Name }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) }}
+{{- $hasStores := include "kernelgateway.hasStores" . }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -7,8 +8,11 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "kernelgateway.labels" . | nindent 4 }}
 spec:
-  # One gateway owns one record. For more, install the chart again under another name.
-  replicas: 1
+  replicas: {{ include "kernelgateway.replicas" . }}
+  {{- if $hasStores }}
+  # An upgrade replaces one pod at a time. This lets the Service find each before the next goes.
+  minReadySeconds: 3
+  {{- end }}
   serviceName: {{ .Release.Name }}
   # Otherwise a pod that never became ready would not be replaced by the upgrade that mends it.
   podManagementPolicy: Parallel
@@ -25,6 +29,9 @@ spec:
       enableServiceLinks: false
       {{- if .Values.maintenance }}
       terminationGracePeriodSeconds: 1
+      {{- else if $hasStores }}
+      # Running cells finish, and then variables are saved for the gateway that takes over.
+      terminationGracePeriodSeconds: {{ dig "shutdown_seconds" 70 .Values.settings | add 120 }}
       {{- else }}
       terminationGracePeriodSeconds: {{ dig "shutdown_seconds" 70 .Values.settings | add 20 }}
       {{- end }}
@@ -43,6 +50,14 @@ spec:
       {{- end }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- if $hasStores }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "kernelgateway.labels" . | nindent 14 }}
+      {{- end }}
       containers:
         - name: gateway
           image: {{ quote .Values.image }}
@@ -60,15 +75,45 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
+            httpGet: {path: {{ if $hasStores }}/readyz{{ else }}/healthz{{ end }}, port: api, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 2
+          {{- if $hasStores }}
+          # The Service needs a moment to stop sending requests to a pod that is ending.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           env:
             - name: KERNELGATEWAY_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ quote $secret }}, key: token}
+            {{- if $hasStores }}
+            {{- /* As variables, so that `kubectl exec … kernelgateway token` finds the stores too. */}}
+            {{- $stores := .Values.stores }}
+            - {name: KERNELGATEWAY_SIGNING_KEY, value: /keys/signing-key.pem}
+            # A record from before the stores stays in /data/record, to be moved.
+            - {name: KERNELGATEWAY_DATA_DIR, value: /data/replica}
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - {name: KERNELGATEWAY_REPLICAS__ADDRESS, value: "{{ lower $scheme }}://$(POD_IP):8888"}
+            - name: KERNELGATEWAY_REPLICAS__DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ quote $stores.secret }}, key: database}
+            {{- range $name := list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
+            - name: {{ $name }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $stores.secret }}, key: {{ $name }}, optional: true}
+            {{- end }}
+            {{- range $name, $value := dict "BUCKET" $stores.bucket "PREFIX" $stores.prefix "S3_URL" $stores.s3Url "REGION" $stores.region }}
+            {{- with $value }}
+            - {name: KERNELGATEWAY_REPLICAS__{{ $name }}, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: api, containerPort: 8888}
           resources: {{ toJson .Values.resources }}
