@@ -27,6 +27,7 @@ MISSING_IMPORTS = Counter(
 )
 SANDBOXES = Gauge("kernelgateway_sandboxes", "Live sandboxes, warm and starting ones included.")
 WARM = Gauge("kernelgateway_pool_sandboxes", "Warm sandboxes that wait.", ["profile"])
+QUOTAS = Counter("kernelgateway_quota_refusals", "Refusals for a quota or a share.", ["code"])
 STARTS = Counter("kernelgateway_sandbox_starts", "Starts of sandboxes.", ["profile", "outcome"])
 
 

@@ -66,6 +66,7 @@ STOPS: dict[str, tuple[Status, str, str]] = {
     "artifact_bytes": ("artifact_limit", "ArtifactLimitError", "One file may have at most {}."),
     "artifacts_bytes": ("artifact_limit", "ArtifactLimitError", "All files may have at most {}."),
     "artifacts": ("artifact_limit", "ArtifactLimitError", "/outputs may hold at most {} files."),
+    "stored_bytes": ("artifact_limit", "StorageQuotaError", "Its files are over a quota."),
     "interrupt": ("interrupted", "KeyboardInterrupt", "It was interrupted on request."),
     "crash": ("crashed", "KernelCrashed", "The kernel was lost while it ran."),
     "gateway": ("crashed", "GatewayStopped", "The gateway stopped before it had a result."),

@@ -80,7 +80,7 @@ def cgroups_of(pid):
     from kernelgateway.sandbox.cgroups import find_parents
 
     parents = find_parents()
-    folders = {parents.memory, parents.pids} if parents else ()
+    folders = parents.folders if parents else ()
     return [found for folder in folders for found in folder.glob(f"kernelgateway-{pid}-*")]
 
 

@@ -52,7 +52,7 @@ class Cells:
         self._queue = queue
         self._in_flight: dict[str, CellState] = {}
         self._by_key: dict[str, asyncio.Task[CellResult]] = {}
-        self._running: CellState | None = None
+        self.running: CellState | None = None
         # Held while a cell stops waiting for an approver, so that only one thing happens to it.
         self._deciding = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -140,7 +140,7 @@ class Cells:
                 named = key == idempotency_key if id is None else cell.id == id
                 if named and cell.phase is not Phase.waiting:
                     cell.interrupted = True
-                    if cell is self._running and self._runner:
+                    if cell is self.running and self._runner:
                         self._runner.workspace.interrupt()
             if id is None and idempotency_key is not None:
                 id = await self._record.cell_for_key(
@@ -160,11 +160,11 @@ class Cells:
                     await self._expire(await self.recorded(pending.cell))
 
     async def _take(self, runner: Runner, cell: CellState, listener: Listener | None) -> CellResult:
-        self._running = cell
+        self.running = cell
         try:
             return result_of(await runner.take(cell, listener))
         finally:
-            self._running = None
+            self.running = None
 
     def _track(self, cell: CellState, task: asyncio.Task[CellResult]) -> None:
         def done(_: object) -> None:

@@ -12,6 +12,7 @@ import asyncio
 import contextlib
 import enum
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
@@ -23,6 +24,7 @@ from kernelgateway.audit.queries import ConversationInfo
 from kernelgateway.audit.record import History
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import previews
+from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells import Cells
 from kernelgateway.conversation.inputs import Inputs
@@ -37,6 +39,7 @@ from kernelgateway.conversation.workspace import Listener
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
+from kernelgateway.pool.quotas import Claim
 from kernelgateway.results import Artifact, CellResult, Input, Status
 from kernelgateway.settings import Profile
 
@@ -63,6 +66,7 @@ class Conversation:
         self.profile_name = history.started.profile
         self.model = history.started.model
         self.key = history.started.key
+        self.user = history.started.user
         self.state = State.ended if history.ended else state
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
@@ -101,13 +105,34 @@ class Conversation:
     def busy(self) -> bool:
         return self._turns.busy
 
+    def activity(self) -> Activity | None:
+        """None if it has neither a sandbox nor work."""
+        since = self._runner.workspace.seat.since if self._runner else None
+        if since is None and not self.busy:
+            return None
+        cell = self._cells.running.submitted if self._cells.running else None
+        return Activity(
+            conversation=self.id,
+            tenant=self.tenant,
+            user=self.user,
+            caller=cell.caller if cell else self.starter,
+            model=(cell and cell.model) or self.model,
+            profile=self.profile_name,
+            state="running" if cell else "busy" if self.busy else "idle",
+            cell=cell.cell if cell else None,
+            seconds=round(self._turns.turn_seconds if self.busy else self._turns.idle_seconds, 3),
+            queued=max(0, self._turns.requests - 1),
+            sandbox_seconds=None if since is None else round(time.monotonic() - since, 3),
+        )
+
     async def begin(self, started: events.ConversationStarted) -> None:
         """Take a sandbox. The conversation is recorded only once it has one."""
 
         async def work(runner: Runner) -> None:
             self.journal.defer(started)
             try:
-                await runner.workspace.prepare()
+                await self._services.quotas.check_room(runner.workspace.owner)
+                await runner.workspace.prepare(is_new=True)
                 await self.journal.write()
             except Exception:
                 # Nobody has its id, so it must never reach the record.
@@ -170,6 +195,10 @@ class Conversation:
     def room_for_input(self, name: str) -> Room:
         """The most bytes that an upload under this name may have. Call it before reading any."""
         return self._inputs.room(name, self.profile.limits)
+
+    def claim_for_upload(self) -> Claim:
+        """Holds an upload to the quotas while it arrives. Release it before `add_input`."""
+        return self._check_open().workspace.new_claim()
 
     async def add_input(self, caller: Caller, name: str, upload: Writer) -> Input:
         """Takes over `upload`, which holds the whole file."""
@@ -261,7 +290,7 @@ class Conversation:
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
         """The first rows of a table. `file` comes from `look`, which has logged the read."""
-        return await previews.preview(self._services, self.profile_name, file, sheet)
+        return await previews.preview(self._services, self.tenant, self.profile_name, file, sheet)
 
     async def inspect(
         self,
@@ -278,6 +307,7 @@ class Conversation:
         code, cursor = spell_out_surrogates(code), min(max(cursor, 0), len(code))
 
         async def work(runner: Runner) -> tuple[Status, dict[str, Any]]:
+            await self._services.quotas.check_code(runner.workspace.owner, len(code))
             try:
                 await runner.variables.wake()
             except Interrupted:

@@ -7,7 +7,6 @@ import logging
 import sys
 import uuid
 import weakref
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -21,6 +20,7 @@ from kernelgateway.audit.record import History, PendingApproval, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import stops, variables
+from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.conversation.environment import encrypt
@@ -31,7 +31,6 @@ from kernelgateway.errors import (
     Invalid,
     NotFound,
     Refusal,
-    TooMany,
     Unavailable,
 )
 from kernelgateway.events import (
@@ -71,7 +70,6 @@ class Gateway:
         self._loading = weakref.WeakValueDictionary()
         self._opening: weakref.WeakValueDictionary[tuple[str, str | None, str], asyncio.Lock]
         self._opening = weakref.WeakValueDictionary()
-        self._beginning: Counter[str] = Counter()
 
     @property
     def problem(self) -> str | None:
@@ -189,22 +187,11 @@ class Gateway:
             key=key,
             user=user,
         )
-        limit, ahead = self.settings.max_conversations, self._beginning[caller.tenant]
-        self._beginning[caller.tenant] += 1
-        try:
-            if ahead + self._count_awake(caller.tenant) >= limit:
-                message = (
-                    f"A tenant may have {limit} conversations awake. End one, or wait until one"
-                    " sleeps."
-                )
-                raise TooMany("too_many_conversations", message)
-            history = History(started=started, inputs={}, files={}, cells=0, ended=False)
-            # Jupyter's server routes only kernel ids that look like a UUID.
-            conversation = Conversation(self.services, str(uuid.uuid4()), history, State.starting)
-            self._conversations[conversation.id] = conversation
-            await conversation.begin(started)
-        finally:
-            self._beginning[caller.tenant] -= 1
+        history = History(started=started, inputs={}, files={}, cells=0, ended=False)
+        # Jupyter's server routes only kernel ids that look like a UUID.
+        conversation = Conversation(self.services, str(uuid.uuid4()), history, State.starting)
+        self._conversations[conversation.id] = conversation
+        await conversation.begin(started)
         log.info("Conversation started", extra={"conversation": conversation.id})
         return conversation
 
@@ -228,6 +215,11 @@ class Gateway:
                 return ConversationPage(conversations=[], next=None)
             filters["caller"] = asker.name
         return await self.record.conversations(asker.tenant, **filters)
+
+    def activities(self, tenant: str | None) -> list[Activity]:
+        """What this gateway runs now, for one tenant or for all."""
+        own = (each for each in self._conversations.values() if tenant in (None, each.tenant))
+        return [activity for each in own if (activity := each.activity())]
 
     def is_busy(self, id: str) -> bool:
         """A conversation that is not in memory has no work."""
@@ -275,13 +267,6 @@ class Gateway:
             for conversation in conversations:
                 conversation.interrupt()
             await asyncio.wait([suspending], timeout=0.5)
-
-    def _count_awake(self, tenant: str) -> int:
-        """Counts the conversations that have a sandbox, except those that are still starting."""
-        return sum(
-            each.tenant == tenant and each.awake and each.state is not State.starting
-            for each in self._conversations.values()
-        )
 
     async def _load(self, id: str) -> Conversation:
         # One load at a time, or a slow one could bring back a state that has changed since.

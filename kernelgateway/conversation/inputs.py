@@ -31,6 +31,11 @@ class Inputs:
 
     async def add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
         self.room(name, runner.profile.limits).check(upload.size)
+        with runner.workspace.new_claim() as claim:
+            await claim.grow_to(upload.size)
+            return await self._add(caller, name, upload, runner)
+
+    async def _add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
         sha256 = await upload.finish()
         verdict = await scan(self._scanner, upload.path)
         facts = {"caller": caller, "name": name, "size": upload.size, "sha256": sha256}

@@ -14,6 +14,7 @@ from kernelgateway.conversation import stops
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, Unavailable
 from kernelgateway.outputs.collector import Collector
+from kernelgateway.pool.shares import Seat
 from kernelgateway.relay.exchange import Exchange
 from kernelgateway.relay.kernel import Request
 from kernelgateway.results import Artifact
@@ -38,11 +39,13 @@ class Preview(BaseModel):
     doubt: str | None = Field(description="Why the encoding may be another one.")
 
 
-async def preview(services: Services, profile: str, file: Artifact, sheet: str | None) -> Preview:
+async def preview(
+    services: Services, tenant: str, profile: str, file: Artifact, sheet: str | None
+) -> Preview:
     """`profile` is the conversation's. If it has left the settings, the default one serves."""
     source = await services.record.blobs.checked_path(file.sha256, f"the file {file.name!r}")
     profile = profile if profile in services.settings.profiles else "default"
-    printed = await _parse(services, profile, source, PurePosixPath(file.name).name, sheet)
+    printed = await _parse(services, tenant, profile, source, PurePosixPath(file.name).name, sheet)
     try:
         return Preview.model_validate_json(printed)
     except ValidationError:
@@ -50,7 +53,7 @@ async def preview(services: Services, profile: str, file: Artifact, sheet: str |
 
 
 async def _parse(
-    services: Services, profile: str, source: Path, name: str, sheet: str | None
+    services: Services, tenant: str, profile: str, source: Path, name: str, sheet: str | None
 ) -> str:
     limits = services.settings.profiles[profile].limits
     # A profile's caps and masks are for what a model reads. A reviewer gets the whole file anyway.
@@ -59,13 +62,15 @@ async def _parse(
         "from kernelgateway_ipython.tables.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
-    supervisor = await services.pool.take(profile)
+    seat = Seat(tenant, None)
+    supervisor = await services.take_sandbox(seat, profile)
     try:
         await supervisor.sandbox.place_input(name, source)
         exchange = Exchange(supervisor, Request(output, None))
         ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
     finally:
         supervisor.remove()
+        services.shares.release(seat)
     collected = output.finish()
     if ending.stopped:
         in_force = limits.model_copy(update={"wall_seconds": limits.summary_seconds})

@@ -12,7 +12,7 @@ from kernelgateway.audit.markdown import count, some
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace import Workspace
-from kernelgateway.errors import Unavailable
+from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.replay.clock import Clock
@@ -60,7 +60,7 @@ class Recovery:
             if self._at_another_time:
                 detail = f"{count(len(ids), 'cell')} ran again. {self._times().message}"
             outcome = RecoveryFinished(recovered=True, detail=detail, variables=self._names)
-        except (_Failed, Unavailable) as failure:
+        except (_Failed, TooMany, Unavailable) as failure:
             outcome.detail = str(failure)
         finally:
             self._journal.defer(outcome)
@@ -159,7 +159,8 @@ class Recovery:
             return code
         if not self._profile.operations_only:
             image = await self._services.pool.image(self._name)
-            verdict = await check_cell(code, self._profile, image)
+            tenant = self._workspace.owner.tenant
+            verdict = await check_cell(code, self._profile, image, self._services.checks, tenant)
             if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
                 return verdict.code
         raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")

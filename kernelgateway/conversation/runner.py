@@ -18,6 +18,7 @@ from kernelgateway.outputs.result import add_text
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
+from kernelgateway.pool.quotas import Owner
 from kernelgateway.results import CellError
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,8 @@ class Runner:
     ) -> None:
         self._profile_name = history.started.profile
         self.profile = services.settings.profiles[self._profile_name]
-        self.workspace = Workspace(services, history, journal)
+        self._owner = Owner(conversation, history.started.tenant, history.started.user)
+        self.workspace = Workspace(services, self._owner, history, journal)
         self.variables = Variables(
             services,
             conversation,
@@ -64,7 +66,10 @@ class Runner:
             log.exception("The variables could not be brought back", extra=facts)
         if cell.phase is Phase.waiting:
             return self.fill_text(cell, finished)
-        finished = await self._record_result(cell, finished)
+        try:
+            finished = await self._record_result(cell, finished)
+        finally:
+            self.workspace.files_claim.release()
         if cell.phase is Phase.finished:
             self.workspace.accept(finished)
             self.variables.mark_told()
@@ -85,7 +90,8 @@ class Runner:
         return finished
 
     async def _check(self, cell: CellState) -> CellFinished | None:
-        """Apply the policy. None if the cell may run now."""
+        """Apply the quotas and the policy. None if the cell may run now."""
+        await self._services.quotas.check_code(self._owner, len(cell.submitted.code))
         verdict = await self._verdict(cell)
         if cell.rerun and verdict.action == "approve":
             verdict = approvals.in_a_rerun(verdict, cell.rerun.approved)
@@ -120,7 +126,9 @@ class Runner:
             )
             error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
             return Verdict("deny", code, [found], [], error)
-        return await check_cell(code, self.profile, image)
+        return await check_cell(
+            code, self.profile, image, self._services.checks, self._owner.tenant
+        )
 
     async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:
         if cell.interrupted:

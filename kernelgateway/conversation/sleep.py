@@ -2,7 +2,8 @@
 
     last work --quiet_seconds--> save --idle_seconds in all--> save if need be, and release
 
-Both steps give way to any work that arrives.
+Both steps give way to any work that arrives. A stop of the gateway, or another conversation that
+needs the seat, brings them forward, and then they do not give way.
 """
 
 import asyncio
@@ -23,6 +24,26 @@ class Sleep:
         self._variables = runner.variables
         self._turns = turns
         self._journal = journal
+        self._workspace.seat.holder = self
+
+    @property
+    def requests(self) -> int:
+        return self._turns.requests
+
+    @property
+    def idle_seconds(self) -> float:
+        return self._turns.idle_seconds
+
+    @property
+    def has_run_a_cell(self) -> bool:
+        return self._workspace.has_used_kernel
+
+    def make_room(self) -> None:
+        async def work() -> None:
+            if self._services.shares.is_wanted(self._workspace.seat):
+                await self._at_once("another conversation needed its place")
+
+        self._turns.start(work)
 
     def set_timer(self) -> None:
         quiet, idle = self._limits.quiet_seconds, self._limits.idle_seconds
@@ -33,6 +54,9 @@ class Sleep:
             self._turns.start_after(left if left > 0 else min(idle, quiet), self._when_idle)
 
     async def at_a_stop(self) -> None:
+        await self._at_once("the gateway stopped")
+
+    async def _at_once(self, reason: str) -> None:
         """Save, then release. The wait for a free save slot is bounded, so that a stop ends."""
         saves = self._services.saves
         if self._variables.has_unsaved_work:
@@ -43,7 +67,7 @@ class Sleep:
                     await self._variables.save(may_give_way=False)
                 finally:
                     saves.release()
-        await self._release("the gateway stopped")
+        await self._release(reason)
 
     async def _save(self) -> bool:
         """False if it must be tried again. It never waits for a slot, which would delay a cell."""

@@ -29,12 +29,21 @@ class Turns:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._background_task: asyncio.Task[Any] | None = None
-        self._last_work = time.monotonic()
+        self._last_work = self._turn_began = time.monotonic()
 
     @property
     def busy(self) -> bool:
         """Work from `start_after` does not make it busy, and does not count toward the limit."""
         return bool(self._tasks)
+
+    @property
+    def requests(self) -> int:
+        """The work that runs and the work that waits."""
+        return len(self._tasks)
+
+    @property
+    def turn_seconds(self) -> float:
+        return time.monotonic() - self._turn_began
 
     @property
     def idle_seconds(self) -> float:
@@ -65,6 +74,7 @@ class Turns:
     def _in_turn(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
         async def in_turn() -> T:
             async with self._lock:
+                self._turn_began = time.monotonic()
                 return await work()
 
         task = asyncio.create_task(in_turn())

@@ -29,6 +29,8 @@ from kernelgateway.files import summaries
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_json
 from kernelgateway.pool import launch
+from kernelgateway.pool.quotas import Claim, OverQuota, Owner
+from kernelgateway.pool.shares import Seat
 from kernelgateway.relay.exchange import GRACE_SECONDS, Ending, Exchange, explain_loss
 from kernelgateway.relay.kernel import Answer, Request, claimed_count
 from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
@@ -52,8 +54,14 @@ class Answered:
 class Workspace:
     """Only the holder of the conversation's turn may use it. Anyone may call `interrupt`."""
 
-    def __init__(self, services: Services, history: History, journal: Journal) -> None:
+    def __init__(
+        self, services: Services, owner: Owner, history: History, journal: Journal
+    ) -> None:
         profile = history.started.profile
+        self.owner = owner
+        self.seat = Seat(owner.tenant, owner.user)
+        # For a cell's files, until its result is recorded.
+        self.files_claim = services.quotas.claim(owner, on_disk=False)
         self.inputs: dict[str, str] = {}  # each name's SHA-256
         self.files: dict[str, StoredFile] = {}
         self.interrupted = False
@@ -96,11 +104,15 @@ class Workspace:
         """Threads or processes of earlier cells would run during any request."""
         return bool(self.threads or self._processes)
 
-    async def prepare(self) -> None:
-        """Raises `Unavailable` if no sandbox can be made ready."""
+    def new_claim(self) -> Claim:
+        """For bytes that are being written to the gateway's disk."""
+        return self._services.quotas.claim(self.owner, on_disk=True)
+
+    async def prepare(self, *, is_new: bool = False) -> None:
+        """Raises `Unavailable` if no sandbox can be made ready. See also `Shares.take`."""
         for last_try in (False, True):
             try:
-                return await self._prepare()
+                return await self._prepare(is_new)
             except SandboxLost:
                 assert self._supervisor
                 detail = (await self._supervisor.loss()).detail
@@ -114,9 +126,9 @@ class Workspace:
                 raise
         return None
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, is_new: bool) -> None:
         if self._supervisor is None:
-            self._supervisor = await self._services.pool.take(self._name)
+            self._supervisor = await self._services.take_sandbox(self.seat, self._name, is_new)
             self._placed, self._missing = {}, set(self.files)
             self._journal.defer(self._supervisor.started)
         supervisor = self._supervisor
@@ -140,6 +152,7 @@ class Workspace:
         if supervisor := self._supervisor:
             self._supervisor = None
             supervisor.remove()
+            self._services.shares.release(self.seat)
             self._journal.defer(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
 
     async def restart(self) -> None:
@@ -224,7 +237,7 @@ class Workspace:
         paused = ending.paused
         seen = self._supervisor.opened(paused) if paused else set()
         saw_all_opens = bool(paused and paused.saw_all_opens)
-        files, deleted = await self._take_files(ending, output)
+        files, deleted = await self._take_files(ending, output, are_kept=record_calls)
         await self._roll_back_or_keep_copy(ending, output)
 
         self.threads = claimed_count(request.report.get("threads"))
@@ -328,7 +341,7 @@ class Workspace:
         return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
     async def _take_files(
-        self, ending: Ending, output: Collector
+        self, ending: Ending, output: Collector, *, are_kept: bool
     ) -> tuple[list[StoredFile], list[str]]:
         """Store the changed files. A limit or a failure here marks `ending` as stopped."""
         supervisor, paused = self._supervisor, ending.paused
@@ -345,14 +358,17 @@ class Workspace:
         artifacts.note_open(paused, output)
         scanner = self._services.settings.scanner
         try:
+            if are_kept and paused.changed:
+                await self.files_claim.grow_to(sum(paused.changed.values()))
             files = await artifacts.collect(
                 supervisor, paused.changed, self._blobs, self._profile, scanner, output
             )
         except SandboxLost:
             lost = await explain_loss(supervisor, ending.wall_seconds)
             ending.stopped, ending.detail = lost.stopped, lost.detail
-        except Unavailable as error:
-            ending.stopped, ending.detail = "unavailable", error.message
+        except (OverQuota, Unavailable) as error:
+            ending.stopped = "stored_bytes" if isinstance(error, OverQuota) else "unavailable"
+            ending.detail = error.message
             await self._undo(ending)
         else:
             return files, sorted(self.files.keys() & set(paused.deleted) - paused.changed.keys())

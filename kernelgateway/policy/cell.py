@@ -13,33 +13,40 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.policy import worker
 from kernelgateway.policy.check import Verdict, check_within, too_complex
+from kernelgateway.policy.queues import CheckQueues
 from kernelgateway.policy.source import TooComplex
 from kernelgateway.settings.profile import Profile
 
 _IN_PLACE_CHARACTERS = 2 << 10
 _THREAD_CHARACTERS = 16 << 10
 _THREAD_BUDGET = 128 << 10
+_MEDIUM_CHARACTERS = 128 << 10
 _WORKER_WALL_SECONDS = 3 * worker.CPU_SECONDS
 
 _log = logging.getLogger(__name__)
-# One of each: more threads would only compete for the GIL, and more processes for memory.
 _thread = ThreadPoolExecutor(1, "policy")
-_process = ThreadPoolExecutor(1, "policy-worker")
+_process = ThreadPoolExecutor(CheckQueues.PROCESSES, "policy-worker")
 
 
-async def check_cell(code: str, profile: Profile, image: Image) -> Verdict:
+async def check_cell(
+    code: str, profile: Profile, image: Image, queues: CheckQueues | None = None, tenant: str = ""
+) -> Verdict:
     """The verdict of `check`, or that of the `too_complex` rule if it is too costly to reach.
 
-    Raises `Unavailable` if the host fails to run the check.
+    Raises `Unavailable` if the host fails to run the check, and `TooMany` if the tenant's queue
+    is full.
     """
     if len(code) <= _IN_PLACE_CHARACTERS:
         with contextlib.suppress(TooComplex):
             return check_within(0, code, profile, image)
     run = asyncio.get_running_loop().run_in_executor
+    queues = queues or CheckQueues()
     if len(code) <= _THREAD_CHARACTERS:
         with contextlib.suppress(TooComplex):
-            return await run(_thread, check_within, _THREAD_BUDGET, code, profile, image)
-    return await run(_process, _in_a_process, code, profile, image)
+            async with queues.thread.turn(tenant):
+                return await run(_thread, check_within, _THREAD_BUDGET, code, profile, image)
+    async with (queues.medium if len(code) <= _MEDIUM_CHARACTERS else queues.large).turn(tenant):
+        return await run(_process, _in_a_process, code, profile, image)
 
 
 def _in_a_process(code: str, profile: Profile, image: Image) -> Verdict:

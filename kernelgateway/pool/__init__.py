@@ -1,1 +1,1 @@
-"""Live sandboxes: starting them, keeping some warm, and the cap on their number."""
+"""Live sandboxes: starting them, keeping some warm, and each tenant's share and quotas."""

@@ -31,6 +31,10 @@ class Full(Unavailable):
     """Every sandbox that the settings allow is in use."""
 
 
+def all_in_use(limit: int) -> Full:
+    return Full("too_many_sandboxes", f"All {limit} sandboxes are in use. Try again soon.")
+
+
 class Pool:
     def __init__(self, backend: Backend, settings: Settings, brokers: Mapping[str, Broker]) -> None:
         self._backend = backend
@@ -109,10 +113,7 @@ class Pool:
                 spare.pop().remove()
             leaving = [supervisor.removal for supervisor in self._live if not supervisor.alive]
             if not leaving and not self._refilling.total():
-                limit = self._settings.max_sandboxes
-                raise Full(
-                    "too_many_sandboxes", f"All {limit} sandboxes are in use. Try again soon."
-                )
+                raise all_in_use(self._settings.max_sandboxes)
             await asyncio.sleep(0.01)
         self._count += 1
 

@@ -61,6 +61,9 @@ class Sandbox(ABC):
     async def give_way(self, yields: bool) -> None:  # noqa: B027 (a fork is too quick to matter)
         """While `yields`, other sandboxes get the processor first. Never set during a cell."""
 
+    async def set_cpu_weight(self, weight: float) -> None:  # noqa: B027 (not every backend can)
+        """Its claim on busy processors: at most 1, which is what it starts with."""
+
     def offer(self, source: Path) -> AbstractContextManager[str | None]:
         """A path in the sandbox where `source` can be read once, or None to use the link."""
         return nullcontext()

@@ -28,18 +28,27 @@ _MOVE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Parents:
-    """Where sandboxes' cgroups are made. Under version 2 both are one folder."""
+    """Where sandboxes' cgroups are made. Under version 2 all are one folder.
+
+    Without `cpu`, sandboxes cannot be given weights.
+    """
 
     version: int
     memory: Path
     pids: Path
+    cpu: Path | None = None
+
+    @property
+    def folders(self) -> set[Path]:
+        return {self.memory, self.pids, self.cpu or self.pids}
 
 
 def find_parents() -> Parents | None:
     """Our own cgroups, if we may make others in them. Under version 2 this makes ours ready."""
     own = _cgroups_of()
     if all(name in own and os.access(own[name], os.W_OK) for name in _CONTROLLERS):
-        return Parents(1, own["memory"], own["pids"])
+        cpu = own["cpu"] if "cpu" in own and os.access(own["cpu"], os.W_OK) else None
+        return Parents(1, own["memory"], own["pids"], cpu)
     if not _has_version_2(own):
         return None
     home = own[""].parent if own[""].name == _LEAF else own[""]
@@ -101,7 +110,7 @@ def _make_ready(home: Path, delegated: Path) -> Parents | None:
     except OSError as error:
         log.info("No cgroup can be made in %s: %s", home, error)
         return None
-    return Parents(2, home, home)
+    return Parents(2, home, home, home if "cpu" in available else None)
 
 
 def _move_processes(source: Path, target: Path) -> None:
@@ -132,7 +141,7 @@ def _cgroups_of(pid: int | str = "self") -> dict[str, Path]:
 
 def sweep(parents: Parents) -> None:
     """Remove what killed gateways left. A cgroup's name tells which process made it."""
-    for parent in {parents.memory, parents.pids}:
+    for parent in parents.folders:
         for folder in parent.glob(f"{_PREFIX}-*"):
             maker = re.fullmatch(rf"{_PREFIX}-((\d+)-\d+)-\w+", folder.name)
             if maker and _identity(int(maker[2])) != maker[1]:
@@ -171,10 +180,12 @@ class Cgroup:
         name = f"{_PREFIX}-{_identity(os.getpid())}-{sandbox}"
         self._old = parents.version == 1
         self._memory, self._pids = parents.memory / name, parents.pids / name
+        self._cpu = parents.cpu / name if parents.cpu else None
+        self._folders = {parent / name for parent in parents.folders}
         self._events = self._memory / ("memory.oom_control" if self._old else "memory.events")
 
     def create(self, memory_bytes: int, tasks: int) -> None:
-        for folder in {self._memory, self._pids}:
+        for folder in self._folders:
             folder.mkdir()
         (self._pids / "pids.max").write_text(str(tasks))
         if self._old:
@@ -191,12 +202,18 @@ class Cgroup:
         """A process with one thread joins by writing 0 to each."""
         # Moving one thread spares the system-wide lock that moving a process takes.
         members = "tasks" if self._old else "cgroup.procs"
-        return [folder / members for folder in {self._memory, self._pids}]
+        return [folder / members for folder in self._folders]
 
     def open_files(self) -> list[int]:
         """The memory events, then the member files."""
         joins = [os.open(file, os.O_WRONLY) for file in self.member_files()]
         return [os.open(self._events, os.O_RDONLY), *joins]
+
+    def set_cpu_weight(self, weight: float) -> None:
+        """As a part of a new cgroup's weight."""
+        name, whole, least = ("shares", 1024, 2) if self._old else ("weight", 100, 1)
+        if self._cpu:
+            (self._cpu / f"cpu.{name}").write_text(str(max(least, round(weight * whole))))
 
     def memory_kills(self) -> int:
         found = re.search(r"oom_kill (\d+)", self._events.read_text())
@@ -207,5 +224,5 @@ class Cgroup:
 
     def remove(self) -> None:
         """Kills whatever still runs in it."""
-        for folder in {self._memory, self._pids}:
+        for folder in self._folders:
             _remove(folder)

@@ -304,8 +304,11 @@ class _DockerSandbox(Sandbox):
         return data
 
     async def give_way(self, yields: bool) -> None:
+        await self.set_cpu_weight(_LOW_SHARES / _SHARES if yields else 1)
+
+    async def set_cpu_weight(self, weight: float) -> None:
         if self.has_shares:
-            shares = _LOW_SHARES if yields else _SHARES
+            shares = max(2, round(weight * _SHARES))  # the engine takes no less
             update = self._engine.api.update_container
             await self._engine.run(lambda: update(self._name, cpu_shares=shares))
 

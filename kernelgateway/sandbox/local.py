@@ -225,6 +225,10 @@ class _LocalSandbox(Sandbox):
     async def place_input(self, name: str, source: Path) -> None:
         await asyncio.to_thread(copy_input, source, self._inputs, name)
 
+    async def set_cpu_weight(self, weight: float) -> None:
+        if self._cgroup:
+            await asyncio.to_thread(self._cgroup.set_cpu_weight, weight)
+
     @contextlib.contextmanager
     def offer(self, source: Path) -> Iterator[str | None]:
         name = f".{secrets.token_hex(16)}"

@@ -220,7 +220,7 @@ class BaseHandler(RequestHandler):
         elif status_code == 405:
             self.set_header("Allow", ", ".join(self.allowed_methods()))
         elif status_code in (429, 503):
-            self.set_header("Retry-After", 1)
+            self.set_header("Retry-After", getattr(refusal, "retry_after", 1))
         self.write(self.error_body(refusal))
 
     def allowed_methods(self) -> list[str]:

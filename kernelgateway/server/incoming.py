@@ -5,6 +5,7 @@ from collections import Counter, deque
 
 from tornado.iostream import StreamClosedError
 
+from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import TooMany
 from kernelgateway.files.blobs import Writer
 from kernelgateway.server.state import ServerState
@@ -13,12 +14,13 @@ from kernelgateway.server.state import ServerState
 class IncomingFiles:
     """Counts as one of the conversation's uploads until `close`, which discards what is left."""
 
-    def __init__(self, state: ServerState, conversation: str) -> None:
-        if state.uploads[conversation] > (most := state.settings.max_queued_cells):
+    def __init__(self, state: ServerState, conversation: Conversation) -> None:
+        if state.uploads[conversation.id] > (most := state.settings.max_queued_cells):
             raise TooMany("queue_full", f"This conversation already has {most} uploads waiting.")
-        state.uploads[conversation] += 1
+        self._claim, self._size = conversation.claim_for_upload(), 0
+        state.uploads[conversation.id] += 1
         self._state = state
-        self._conversation: str | None = conversation
+        self._conversation: str | None = conversation.id
         self._writers: deque[Writer] = deque()
 
     def begin_file(self) -> Writer:
@@ -31,17 +33,22 @@ class IncomingFiles:
         """Add to the latest file."""
         if self._writers:
             await self._writers[-1].write(chunk)
+            self._size += len(chunk)
+        if self._writers:  # the client may have gone meanwhile
+            await self._claim.follow(self._size)
 
     def take_first(self) -> Writer:
         """The caller must keep or discard it. Raises if the client has gone."""
         if not self._writers:
             raise StreamClosedError
+        self._claim.release()
         writer = self._writers.popleft()
         if not self._writers:
             self.close()
         return writer
 
     def close(self) -> None:
+        self._claim.release()
         if self._conversation:
             self._state.uploads -= Counter([self._conversation])
             self._conversation = None

@@ -23,6 +23,7 @@ from kernelgateway.errors import Invalid
 from kernelgateway.settings.files import Scanner
 from kernelgateway.settings.kubernetes import Kubernetes
 from kernelgateway.settings.profile import Profile
+from kernelgateway.settings.quotas import Quotas
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.settings.section import Section
 
@@ -57,9 +58,11 @@ class Settings(Section):
     max_sandboxes: PositiveInt = 600
     max_conversations: PositiveInt = 1000
     max_queued_cells: PositiveInt = 16
+    max_queued_checks: PositiveInt = 100
     max_pending_approvals: PositiveInt = 200
     shutdown_seconds: float = Field(70, ge=0)
 
+    quotas: Quotas = Quotas()
     scanner: Scanner | None = None
     replicas: Replicas | None = None
     kubernetes: Kubernetes = Kubernetes()

@@ -35,6 +35,8 @@ def documented():
 
 def test_the_manual_lists_every_setting_with_its_default():
     fields, rows = dict(fields_of(Settings)), dict(documented())
+    # An exception for a tenant has the same settings as the tables before it.
+    fields = {name: field for name, field in fields.items() if not name.startswith("quotas.of.")}
     assert rows.keys() == fields.keys()
     # These two defaults are given in words.
     del rows["data_dir"], rows["profiles.NAME.artifact_types"]

@@ -218,6 +218,9 @@ class _GvisorSandbox(Sandbox):
     async def place_input(self, name: str, source: Path) -> None:
         await asyncio.to_thread(copy_input, source, self._container.inputs, name)
 
+    async def set_cpu_weight(self, weight: float) -> None:
+        await asyncio.to_thread(self._container.cgroup.set_cpu_weight, weight)
+
     async def loss(self) -> Loss:
         if self._source.deleted:
             return Loss("unavailable", "the sandbox's image was deleted from the host")

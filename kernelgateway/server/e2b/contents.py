@@ -28,7 +28,7 @@ class Contents(E2BHandler):
         self._tree = paths.tree(conversation.inputs(), conversation.artifacts())
         if self.request.method != "POST":
             return
-        self._incoming = IncomingFiles(self.state, conversation.id)
+        self._incoming = IncomingFiles(self.state, conversation)
         self._destinations: list[str] = []
         content_type = self.request.headers.get("Content-Type", "")
         if content_type.lower().startswith("multipart/form-data"):

@@ -21,7 +21,7 @@ class Upload(Call):
         self.body_limit = self._room.size
         if self.request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
             raise Unsupported("unsupported_form", "Send the file's own bytes, not a form.")
-        self.incoming = IncomingFiles(self.state, self.conversation.id)
+        self.incoming = IncomingFiles(self.state, self.conversation)
         self.incoming.begin_file()
 
     async def take_body(self, chunk: bytes) -> None:
