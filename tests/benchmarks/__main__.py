@@ -5,7 +5,18 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import exports, growth, limits, rollback, sleep, soak, speed, tables
+from tests.benchmarks import (
+    exports,
+    growth,
+    limits,
+    replicas_cost,
+    replicas_soak,
+    rollback,
+    sleep,
+    soak,
+    speed,
+    tables,
+)
 
 PARTS = {
     "speed": speed,
@@ -16,6 +27,8 @@ PARTS = {
     "limits": limits,
     "tables": tables,
     "soak": soak,
+    "replicas-cost": replicas_cost,
+    "replicas-soak": replicas_soak,
 }
 BACKENDS = ("local", "gvisor", "docker", "runsc")
 
@@ -23,12 +36,18 @@ BACKENDS = ("local", "gvisor", "docker", "runsc")
 @click.command()
 @click.argument("parts", nargs=-1, required=True, type=click.Choice(list(PARTS)))
 @click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS), default=BACKENDS)
-@click.option("--cells", default=soak.CELLS, help="In the soak.")
+@click.option("--cells", type=int, help="In a soak.")
+@click.option("--faults", default=replicas_soak.FAULTS, help="In the soak of replicas.")
 @click.option("--stops", default=soak.STOPS, help="In the soak. Every other one is a SIGKILL.")
 @click.option("--sleepers", default=sleep.SLEEPERS, help="Sleeping conversations.")
 @click.option("--quick", is_flag=True, help="Fewer rounds of the speed part.")
-def main(parts, backends, quick, cells, stops, sleepers):
-    sizes = {"speed": (quick,), "soak": (cells, stops), "sleep": (sleepers,)}
+def main(parts, backends, quick, cells, faults, stops, sleepers):
+    sizes = {
+        "speed": (quick,),
+        "soak": (cells or soak.CELLS, stops),
+        "replicas-soak": (cells or replicas_soak.CELLS, faults),
+        "sleep": (sleepers,),
+    }
     # Not in /tmp, which is often in memory: the record's flushes must reach a disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
         for part in parts:

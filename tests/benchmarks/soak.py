@@ -139,16 +139,20 @@ class User:
     def talk(self, cells):
         kinds = self.random.choices(self.kinds, [kind[0] for kind in self.kinds], k=cells)
         pauses = self.random.choices(list(PAUSES), PAUSES.values(), k=cells)
-        for number, (kind, pause) in enumerate(zip(kinds, pauses, strict=True), 1):
-            _, code, timeout, status = kind
+        for kind, pause in zip(kinds, pauses, strict=True):
             time.sleep(pause)
-            body = {"code": PREAMBLE.format(number) + code, "timeout": timeout}
-            key = {"Idempotency-Key": str(number)}
-            result = self.ask("POST", f"{self.at}/cells", json=body, headers=key).json()
-            self.results.append(result)
-            if fault := self.judge(number, code, status, result):
-                self.faults.append(f"{self.at} {number}, {code!r}: {fault}: {result['text'][:500]}")
-                self.truth.possible, self.truth.last = None, EMPTY
+            self.send(kind)
+
+    def send(self, kind):
+        number, (_, code, timeout, status) = len(self.results) + 1, kind
+        body = {"code": PREAMBLE.format(number) + code, "timeout": timeout}
+        key = {"Idempotency-Key": str(number)}
+        result = self.ask("POST", f"{self.at}/cells", json=body, headers=key).json()
+        self.results.append(result)
+        if fault := self.judge(number, code, status, result):
+            self.faults.append(f"{self.at} {number}, {code!r}: {fault}: {result['text'][:500]}")
+            self.truth.possible, self.truth.last = None, EMPTY
+        return result
 
     def judge(self, number, code, status, result):
         lines, found, file = result["stdout"].split("\n"), None, self.file
@@ -172,6 +176,8 @@ class User:
         recorded = {e.event.cell: e.event.text for e in entries if e.event.type == "cell_finished"}
         shown = [cell["id"] for cell in json.loads(notebook)["cells"] if cell["id"] in recorded]
         assert shown == [result["id"] for result in self.results], "a cell ran twice, or is missing"
+        starts = Counter(e.event.cell for e in entries if e.event.type == "cell_started")
+        assert set(starts.values()) == {1}, "a cell ran twice"
         return sum(recorded[result["id"]] != result["text"] for result in self.results)
 
 
@@ -210,19 +216,22 @@ def sockets_and_pipes(server):
     return talks.descriptors(process.pid) - len(process.open_files())
 
 
+def other_profiles(backend):
+    runtime = {"runtime": "runsc"} if backend == "runsc" else {}
+    return {
+        f"profiles.{profile}.{name}": value
+        for profile, values in OTHER_PROFILES.items()
+        for name, value in (values | runtime).items()
+    }
+
+
 def main(backends, new_folder, cells=CELLS, stops=STOPS):
     head = "time", "statuses", "variables", "wrong", "missing", "descriptors", "left over"
     table("backend", *head)
     failed = False
     for backend in backends:
         begun = time.monotonic()
-        runtime = {"runtime": "runsc"} if backend == "runsc" else {}
-        settings = {
-            f"profiles.{profile}.{name}": value
-            for profile, values in OTHER_PROFILES.items()
-            for name, value in (values | runtime).items()
-        }
-        with Served(backend, new_folder(), PROFILE, **settings) as server:
+        with Served(backend, new_folder(), PROFILE, **other_profiles(backend)) as server:
             fresh = sockets_and_pipes(server)
             users, missing, left = soak(server, cells, stops)
             after, running = sockets_and_pipes(server), server.processes()

@@ -91,11 +91,14 @@ class Server:
             self.process.send_signal(self.stop_signal)
             self.process.wait(60)
 
+    def processes(self):
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
     def pause(self):
         """Connections stay open, and nothing answers."""
-        parent = psutil.Process(self.process.pid)
-        parent.suspend()
-        self._paused = [parent, *parent.children(recursive=True)]
+        self.process.send_signal(signal.SIGSTOP)  # first, so that it starts no more children
+        self._paused = Server.processes(self)
         for child in self._paused[1:]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.suspend()
@@ -237,6 +240,9 @@ class S3(_Seaweed):
             for _ in range(2):  # the very first file passes before the disks are ready
                 self.client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready" * 1000)
             return True
+
+    def processes(self):
+        return super().processes() + self._disks.processes()
 
     def keys(self, prefix):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
