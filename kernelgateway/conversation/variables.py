@@ -118,8 +118,11 @@ class Variables:
                 self._report_what_next_cell_finds(await self._history())
 
     def after_inspection(self) -> None:
-        """Completion and help run properties and `repr`s, which can change variables."""
-        if self._has_kernel:
+        """Completion and help run properties and `repr`s, which can change variables.
+
+        A save would hide a loss that no result has told. The next result says `lost` in any case.
+        """
+        if self._has_kernel and self._unreported != "lost":
             self._saving = "due"
 
     def outcome(self, *, cell_started: bool) -> Outcome:
