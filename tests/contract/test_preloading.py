@@ -146,3 +146,14 @@ async def test_a_container_that_gave_way_has_its_full_share_for_cells(gateway, b
         with engine() as client:
             found = client.api.inspect_container(f"kernelgateway-{talk.supervisor.sandbox.id}")
         assert found["HostConfig"]["CpuShares"] == 1024
+
+
+async def test_a_saved_figure_has_its_usual_pixels_when_they_are_read(core):
+    async with await Talk.start(core) as talk:
+        result = await talk.ok(
+            "import io, numpy as np, matplotlib.pyplot as plt\n"
+            "canvas = plt.figure(figsize=(1, 1), dpi=50).canvas\n"
+            "plt.savefig(io.BytesIO(), dpi=20, transparent=True); plt.close()\n"
+            "pixels = np.asarray(canvas.buffer_rgba()); pixels.shape, int(pixels.min())"
+        )
+        assert result.value == "((50, 50, 4), 255)"

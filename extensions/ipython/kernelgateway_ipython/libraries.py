@@ -1,11 +1,13 @@
 """Makes the image's libraries behave well for a model, and preloads pandas."""
 
+import functools
 import importlib.util
 import itertools
 import os
 import random
 import sys
 import warnings
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +81,7 @@ def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     switch = pyplot.switch_backend
     switch(_INLINE)
     pyplot.switch_backend = lambda _: switch(_INLINE)
+    _save_without_redrawing(pyplot)
     # Choosing another format, such as SVG, replaces only what is registered for Figure itself.
     png = shell.display_formatter.formatters["image/png"]
     png.for_type(pyplot.Figure.__base__, lambda figure: print_figure(figure.figure, base64=True))
@@ -87,6 +90,40 @@ def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     validators = pyplot.rcParams.validate
     validate = validators["font.family"]
     validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
+
+
+def _save_without_redrawing(pyplot: Any) -> None:
+    """`savefig` draws the figure once more, for a screen. That waits until the pixels are read."""
+    agg = sys.modules["matplotlib.backends.backend_agg"].FigureCanvasAgg
+    undrawn: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @functools.wraps(pyplot.savefig)
+    def savefig(*arguments: Any, **options: Any) -> Any:
+        figure = pyplot.gcf()
+        undrawn.discard(figure.canvas)
+        saved = figure.savefig(*arguments, **options)
+        undrawn.add(figure.canvas)
+        return saved
+
+    def draw_first(name: str) -> None:
+        read = getattr(agg, name)
+
+        @functools.wraps(read)
+        def method(canvas: Any, *arguments: Any, **options: Any) -> Any:
+            if canvas in undrawn:
+                canvas.draw()
+            return read(canvas, *arguments, **options)
+
+        setattr(agg, name, method)
+
+    @functools.wraps(draw := agg.draw)
+    def draw_now(canvas: Any, *arguments: Any, **options: Any) -> Any:
+        undrawn.discard(canvas)
+        return draw(canvas, *arguments, **options)
+
+    pyplot.savefig, agg.draw = savefig, draw_now
+    for name in ("buffer_rgba", "tostring_argb", "copy_from_bbox"):
+        draw_first(name)
 
 
 def _adjust_xlsxwriter(module: Any) -> None:

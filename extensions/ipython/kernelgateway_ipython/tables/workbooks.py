@@ -45,11 +45,13 @@ def open_workbook(path: str, options: Options) -> Source:
     kind = _kind(path)
     with _sheets(path, kind) as sheets:
         title = options.sheet
-        if title is None:
+        if title is None and len(sheets) == 1:
+            [title] = sheets
+        elif title is None:
             title = max(sheets, key=lambda each: (sheets[each].is_visible, _likeness(sheets[each])))
         elif title not in sheets:
             raise TableError(f"no sheet {title!r}; the sheets are {listed(list(sheets), 20)}")
-        source = Source(kind, partial(_chunks, path, kind, title), facts={"sheet": title})
+        source = Source(kind, partial(_chunks, path, kind, title, []), facts={"sheet": title})
         source.hides_errors = kind != "xlsx"
         if sheets[title].has_unsaved_formulas():
             source.notes.append(
@@ -148,10 +150,14 @@ def _cell(value: Any) -> Cell:
     return value if isinstance(value, str | int | date) else str(value)
 
 
-def _chunks(path: str, kind: str, title: str) -> Iterator[Chunk]:
+def _chunks(path: str, kind: str, title: str, kept: list[Chunk]) -> Iterator[Chunk]:
+    """A sheet that fits in one chunk stays in `kept`, so that it is parsed only once."""
+    if kept:
+        yield from kept
+        return
     lines: list[int] = []
     rows: list[Row] = []
-    cells = 0
+    cells = line = 0
     with _sheets(path, kind) as sheets:
         for line, values in enumerate(sheets[title].rows(), 1):
             row = list(map(_cell, values))
@@ -163,4 +169,6 @@ def _chunks(path: str, kind: str, title: str) -> Iterator[Chunk]:
             if len(rows) == CHUNK_ROWS or cells > CHUNK_CELLS:
                 yield lines, rows
                 lines, rows, cells = [], [], 0
+    if len(rows) == line:
+        kept.append((lines, rows))
     yield lines, rows
