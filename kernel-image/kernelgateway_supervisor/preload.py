@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelgateway_supervisor import processes
 from kernelgateway_supervisor.compact import compact
+from kernelgateway_supervisor.holes import fill_holes
 from kernelgateway_supervisor.limits import PLOTTING
 from kernelgateway_supervisor.syscalls import Filters, compile_filters
 
@@ -39,6 +40,7 @@ class Preloaded:
         before = processes.anonymous(os.getpid())
         with _one_stage():
             stages.load(self.kernel.shell, [PLOTTING, *libraries])
+        fill_holes()
         compact()
         self.hidden_bytes += max(0, processes.anonymous(os.getpid()) - before)
         machine.hidden_bytes = self.hidden_bytes

@@ -35,6 +35,8 @@ class PausedCopy:
         # Also set for a dead copy, which is a task until its parent has waited for it.
         self.pid: int | None = None
         self.obstacle: Obstacle = "no_copy"
+        # The kernel was the copy until a moment ago, so what is known of its memory still holds.
+        self.took_over = False
         # An upper bound on the bytes that only the copy holds, and the kernel's figures at the time
         # of that estimate.
         self._held = 0
@@ -65,7 +67,7 @@ class PausedCopy:
     def make(self, kernel: KernelProcess) -> None:
         """Called with every process stopped, and leaves them so."""
         self.drop("no_copy")
-        self._used = False
+        self._used = self.took_over = False
         if kernel.gate is None:
             self.obstacle = "unsupported"
             return
@@ -142,6 +144,7 @@ class PausedCopy:
             return None
         kernel, self.pid = KernelProcess(self.pid, ends, self._gate), None
         self.drop("no_copy")
+        self.took_over = True
         return kernel
 
 

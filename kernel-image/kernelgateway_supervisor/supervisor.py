@@ -154,7 +154,7 @@ class _Supervisor:
     def _do_copy(self) -> None:
         if self._kernel and not self._running:
             self._empty_outbox()
-            if self._kernel.gate and self._copy.pid is None:
+            if self._kernel.gate and self._copy.pid is None and not self._copy.took_over:
                 self._meter.note_template_pages(self._kernel.pid)
             self._copy.make(self._kernel)
             if self._meter.sample(self._kernel.pid) == "memory_bytes":

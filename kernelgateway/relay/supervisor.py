@@ -7,6 +7,8 @@ protocol, or does not answer, is removed.
 import asyncio
 import dataclasses
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -27,6 +29,10 @@ from kernelgateway_supervisor.link import Channel, MessageReader, ProtocolError,
 
 log = logging.getLogger(__name__)
 
+# Time enough to record a result and send it.
+_COPY_DELAY_SECONDS = 0.015
+# A request that comes this soon after the last would wait for a delayed fork.
+_HURRIED_SECONDS = 0.05
 COMMAND_SECONDS = 20.0
 _START_SECONDS = 120.0
 _SLOWEST_BYTES_PER_SECOND = 1 << 20
@@ -105,6 +111,9 @@ class SupervisorClient:
         self._input_numbers: dict[str, int] = {}
         # Whether a paused copy was asked for since the last request, and before that request.
         self._copy_asked = self._had_copy = False
+        self._copy_timer: asyncio.TimerHandle | None = None
+        # When the last request ended, and whether it had begun just after the one before it.
+        self._ended_at, self._is_hurried = -math.inf, False
         self._outlived_memory_kill = False
         self._loss: asyncio.Future[Loss] = asyncio.get_running_loop().create_future()
         self.link = Link(sandbox, self._receive)
@@ -142,10 +151,21 @@ class SupervisorClient:
         return (await self._ask(_KernelStarted, "start_kernel", _START_SECONDS)).observed
 
     def keep_copy(self) -> None:
-        """Ask for the kernel's paused copy now, so that the next `resume` need not wait for it.
+        """Ask for the kernel's paused copy, so that the next `resume` need not wait for it.
 
-        The kernel runs for a moment, so call this only when done with its files.
+        The kernel runs for a moment, so call this only when done with its files. A fork takes the
+        processor from the reply, so it comes after that, unless requests follow each other at once.
         """
+        self._ended_at = time.monotonic()
+        if self._is_hurried:
+            self._ask_for_copy()
+        else:
+            loop = asyncio.get_running_loop()
+            self._copy_timer = loop.call_later(_COPY_DELAY_SECONDS, self._ask_for_copy)
+
+    def _ask_for_copy(self) -> None:
+        if self._copy_timer:
+            self._copy_timer.cancel()
         kernel = self.kernel
         if kernel and kernel.seeded and kernel.can_be_copied and not self._copy_asked:
             self._copy_asked = True
@@ -156,6 +176,7 @@ class SupervisorClient:
         self._outlived_memory_kill |= self.limit == "memory_bytes"
         kernel = await self._connect_kernel()
         kernel.seeded = True
+        self._ended_at = time.monotonic()  # so the next copy is made at once
         obstacle = (await self._ask(_RolledBack, "roll_back", COMMAND_SECONDS)).obstacle
         if obstacle:
             self._drop_kernel()
@@ -177,7 +198,8 @@ class SupervisorClient:
         return kernel
 
     def resume(self, output: Collector) -> None:
-        self.keep_copy()
+        self._ask_for_copy()
+        self._is_hurried = time.monotonic() - self._ended_at < _HURRIED_SECONDS
         self._had_copy, self._copy_asked = self._copy_asked, False
         if self.kernel:
             self.limit = self.exit_code = None
