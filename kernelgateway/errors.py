@@ -48,3 +48,14 @@ class Unavailable(Refusal):
     """The fault is ours or the host's, and the caller may try again."""
 
     status = 503
+
+
+class OutcomeUnknown(Refusal):
+    """With several gateways: unlike all other refusals, the request may have taken effect."""
+
+    status = 502
+    CODE = "outcome_unknown"
+
+    def __init__(self, cause: str) -> None:
+        advice = "The request may have taken effect. Send it again with the same idempotency key."
+        super().__init__(self.CODE, f"{cause} {advice}")

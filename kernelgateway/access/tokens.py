@@ -1,5 +1,6 @@
-"""Who may call the gateway. Secrets are stored hashed, in a database of their own."""
+"""Who may call the gateway. Secrets are stored hashed."""
 
+import asyncio
 import builtins
 import enum
 import hashlib
@@ -10,11 +11,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelgateway.audit import reserve
 from kernelgateway.audit.chain import timestamp
+from kernelgateway.audit.database import Connection, Row
 from kernelgateway.audit.disk import connect, open_database
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+from kernelgateway.settings.replicas import Replicas
+
+if TYPE_CHECKING:
+    from kernelgateway.audit.shared.postgres import Postgres
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tokens (
@@ -48,17 +55,45 @@ class Token(Caller):
     revoked: str | None
 
 
-class Tokens:
-    """Any number of processes may use one folder's tokens at once."""
+class _InFolder:
+    """tokens.db. Any number of processes may use it at once."""
 
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / "tokens.db"
-        with self._database():
+        with self.connection():
             # In WAL mode a reader never waits for a writer, so the event loop may use it.
-            self._reader = connect(self._path)
+            self.reader = connect(self._path)
 
     def close(self) -> None:
-        self._reader.close()
+        self.reader.close()
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            reserve.make_a_little_room(self._path.parent)
+            with closing(open_database(self._path, _SCHEMA)) as database:
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            cause = "the disk is full" if reserve.is_full(self._path.parent) else error
+            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {cause}") from error
+
+
+class Tokens:
+    """The data folder's tokens, or with `replicas` those in PostgreSQL. Only `find` is async."""
+
+    def __init__(self, data_dir: Path, replicas: Replicas | None = None) -> None:
+        self._store: _InFolder | Postgres
+        if replicas:
+            from kernelgateway.audit.shared.store import open_postgres
+
+            self._store = open_postgres(replicas)
+        else:
+            self._store = _InFolder(data_dir)
+        self._database = self._store.connection
+
+    def close(self) -> None:
+        self._store.close()
 
     def create(self, name: str, tenant: str, roles: Iterable[Role | str]) -> str:
         """Make a token and return its secret. Only the secret's hash is stored."""
@@ -77,7 +112,7 @@ class Tokens:
         secret = f"kg_{secrets.token_urlsafe(32)}"
         with self._database() as database:
             made = database.execute(
-                "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, NULL)",
+                "INSERT INTO tokens VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
                 (name, tenant, " ".join(granted), _hashed(secret), timestamp()),
             ).rowcount
         if not made:
@@ -98,27 +133,29 @@ class Tokens:
 
     def revoke(self, name: str) -> None:
         with self._database() as database:
-            change = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE name = ?"
+            change = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE lower(name) = lower(?)"
             if not (
                 _NAME.fullmatch(name) and database.execute(change, (timestamp(), name)).rowcount
             ):
                 raise NotFound("no_such_token", f"There is no token named {name!r}.")
 
     def authenticate(self, secret: str) -> Caller | None:
-        query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
-        row = self._reader.execute(query, (_hashed(secret),)).fetchone()
-        return Caller(row["name"], row["tenant"], _roles(row)) if row else None
+        if isinstance(self._store, _InFolder):
+            return _caller(self._store.reader, secret)
+        with self._database() as database:
+            return _caller(database, secret)
 
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            reserve.make_a_little_room(self._path.parent)
-            with closing(open_database(self._path, _SCHEMA)) as database:
-                yield database
-        except (OSError, sqlite3.Error) as error:
-            cause = "the disk is full" if reserve.is_full(self._path.parent) else error
-            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {cause}") from error
+    async def find(self, secret: str) -> Caller | None:
+        """`authenticate`, for the event loop."""
+        if isinstance(self._store, _InFolder):
+            return self.authenticate(secret)
+        return await asyncio.to_thread(self.authenticate, secret)
+
+
+def _caller(database: Connection, secret: str) -> Caller | None:
+    query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
+    row = database.execute(query, (_hashed(secret),)).fetchone()
+    return Caller(row["name"], row["tenant"], _roles(row)) if row else None
 
 
 def _hashed(secret: str) -> str:
@@ -126,5 +163,5 @@ def _hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-def _roles(row: sqlite3.Row) -> frozenset[Role]:
+def _roles(row: Row) -> frozenset[Role]:
     return frozenset(map(Role, row["roles"].split()))

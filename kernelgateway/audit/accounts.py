@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from sqlite3 import Connection
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from kernelgateway.audit.database import Connection
 from kernelgateway.audit.recorded_files import files_of, outdates_saved_state
 from kernelgateway.events import CellFinished, CellSubmitted, ConversationStarted, Event
 

@@ -1,20 +1,22 @@
 """All that changes the record's tables. Each change runs in the writer's transaction."""
 
 import re
-from collections.abc import Sequence
-from sqlite3 import Connection, Row
+from collections.abc import Mapping, Sequence
 
 from kernelgateway import events
 from kernelgateway.audit import accounts, canonical, chain, schema
 from kernelgateway.audit.chain import Head, Seal
+from kernelgateway.audit.database import Connection, Row
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.recorded_files import Kind, deleted_by, files_of, outdates_saved_state
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.events import Event
 
+KEY_IN_USE = "key_in_use"
 _EVENTS_IN_ONE_STEP = 200
 _BYTES_IN_ONE_STEP = 1 << 20
+_IF_NEW = "ON CONFLICT DO NOTHING"
 # An id names a file, and a cell's id is also its id in the notebook.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -73,8 +75,7 @@ class Appender:
             cells += isinstance(event, events.CellSubmitted)
         tally.save()
         seal = self._keys.seal(head)
-        columns = dict(row or {}) | {
-            "conversation": conversation,
+        columns = {
             "length": head.length,
             "hash": head.hash,
             "ended": head.ended,
@@ -85,8 +86,8 @@ class Appender:
             "cells": cells,
             "had_variables": False,  # only version 1 of the tables used it
         }
-        _put(database, "REPLACE INTO heads", columns)
-        database.execute("INSERT OR IGNORE INTO stale_notebooks VALUES (?)", (conversation,))
+        _put(database, "heads", conversation, columns)
+        database.execute(f"INSERT INTO stale_notebooks VALUES (?) {_IF_NEW}", (conversation,))
         if head.ended:
             self._sealed.pop(conversation, None)
         else:
@@ -94,9 +95,19 @@ class Appender:
         return head.length
 
 
-def _put(database: Connection, statement: str, columns: dict[str, object]) -> None:
-    places = ", ".join("?" * len(columns))
-    database.execute(f"{statement} ({', '.join(columns)}) VALUES ({places})", [*columns.values()])
+def _insert(database: Connection, table: str, columns: Mapping[str, object], conflict: str) -> bool:
+    names, places = ", ".join(columns), ", ".join("?" * len(columns))
+    statement = f"INSERT INTO {table} ({names}) VALUES ({places}) {conflict}"
+    return database.execute(statement, [*columns.values()]).rowcount > 0
+
+
+def _put(
+    database: Connection, table: str, conversation: str, columns: Mapping[str, object]
+) -> None:
+    """Make or replace a conversation's one row in that table."""
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    conflict = f"ON CONFLICT (conversation) DO UPDATE SET {changes}"
+    _insert(database, table, {"conversation": conversation, **columns}, conflict)
 
 
 def _check_order(head: Head, event: Event) -> None:
@@ -139,11 +150,11 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
 
     def facet(kind: str, value: str | None) -> None:
         if value is not None:
-            run("INSERT OR IGNORE INTO facets VALUES (?, ?, ?)", kind, value)
+            run(f"INSERT INTO facets VALUES (?, ?, ?) {_IF_NEW}", kind, value)
 
     def retire(kind: str, name: str) -> None:
         run(
-            "UPDATE files INDEXED BY files_current SET current = 0"
+            "UPDATE files INDEXED BY files_current SET current = FALSE"
             " WHERE conversation = ? AND kind = ? AND name = ? AND current",
             kind,
             name,
@@ -156,17 +167,23 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
     for file in files_of(event):
         retire(file.kind, file.name)
         details = file.details.model_dump_json() if file.details else None
-        values = (file.kind, file.name, file.sha256, bool(details), file.withheld, details)
-        run("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+        version = (file.kind, file.name, file.sha256)
+        # A new row, since files are listed in the order of their rows.
+        run(
+            "DELETE FROM files WHERE conversation = ? AND kind = ? AND name = ? AND sha256 = ?",
+            *version,
+        )
+        values = (*version, bool(details), file.withheld, details)
+        run("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
 
     match event:
         case events.CellSubmitted():
             _check_id(event.cell)
             opened = (event.cell, head.length, event.model)
-            run("INSERT OR IGNORE INTO open_cells VALUES (?, ?, ?, 0, ?)", *opened)
+            run(f"INSERT INTO open_cells VALUES (?, ?, ?, FALSE, ?) {_IF_NEW}", *opened)
             facet("model", event.model)
             if (key := event.idempotency_key) is not None:
-                run("INSERT OR IGNORE INTO idempotency_keys VALUES (?, ?, ?)", key, event.cell)
+                run(f"INSERT INTO idempotency_keys VALUES (?, ?, ?) {_IF_NEW}", key, event.cell)
         case events.CellFinished():
             run("DELETE FROM open_cells WHERE conversation = ? AND cell = ?", event.cell)
             facet("status", event.status)
@@ -187,7 +204,8 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
                 "created": time,
                 "metadata": canonical.dumps(event.metadata),
             }
-            _put(database, "INSERT INTO conversations", columns)
+            if not _insert(database, "conversations", columns, _IF_NEW):
+                raise Conflict(KEY_IN_USE, "An open conversation has this key already.")
             if event.parent:
                 run("INSERT INTO half_made VALUES (?)")
             facet("model", event.model)
@@ -210,20 +228,23 @@ def log_read(database: Connection, conversation: str, caller: str, what: str) ->
 
 def notebook_saved(database: Connection, seal: Seal, outline: Sequence[Part]) -> None:
     conversation, length = seal.head.conversation, seal.head.length
-    query = "SELECT 1 FROM heads WHERE conversation = ? AND length = ?"
-    if not database.execute(query, (conversation, length)).fetchone():
+    # An update, so that PostgreSQL keeps a purge out until the commit.
+    query = "UPDATE heads SET length = length WHERE conversation = ? AND length = ?"
+    if not database.execute(query, (conversation, length)).rowcount:
         return  # It has grown since, or was purged.
     database.execute("DELETE FROM stale_notebooks WHERE conversation = ?", (conversation,))
     if seal.head.outline is not None:
         parts = canonical.dumps([list(part) for part in outline])
-        values = (conversation, length, seal.key, seal.signature, parts)
-        database.execute("REPLACE INTO outlines VALUES (?, ?, ?, ?, ?)", values)
+        columns = {"length": length, "key": seal.key, "signature": seal.signature, "parts": parts}
+        _put(database, "outlines", conversation, columns)
 
 
 def delete(database: Connection, conversation: str) -> None:
     """The log of reads stays: it holds no content, and a purge must not hide who looked."""
+    # The head first: in PostgreSQL, that waits for an append that is under way.
+    database.execute("DELETE FROM heads WHERE conversation = ?", (conversation,))
     database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
-    database.execute("INSERT OR IGNORE INTO being_purged VALUES (?)", (conversation,))
+    database.execute(f"INSERT INTO being_purged VALUES (?) {_IF_NEW}", (conversation,))
     forget_files(database, conversation)
     accounts.forget(database, conversation, chain.timestamp()[:10])
     for table in schema.OF_A_CONVERSATION:
@@ -232,14 +253,15 @@ def delete(database: Connection, conversation: str) -> None:
 
 def forget_files(database: Connection, conversation: str, kind: Kind | None = None) -> None:
     """Drop its files of one kind, or all. Those that nothing else uses are deleted soon."""
-    rows = "FROM files WHERE conversation = ?1 AND (?2 IS NULL OR kind = ?2)"
+    rows = "FROM files WHERE conversation = ?1 AND (kind = ?2 OR ?2 IS NULL)"
     values = (conversation, kind)
     database.execute(f"INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 {rows}", values)
     database.execute(f"DELETE {rows}", values)
 
 
 def files_deleted(database: Connection, rows: Sequence[int]) -> None:
-    database.executemany("DELETE FROM files_to_delete WHERE id = ?", ((row,) for row in rows))
+    for row in rows:
+        database.execute("DELETE FROM files_to_delete WHERE id = ?", (row,))
 
 
 def delete_some_events(database: Connection, conversation: str) -> bool:
@@ -247,12 +269,14 @@ def delete_some_events(database: Connection, conversation: str) -> bool:
 
     A batch is small, because it holds up appends and may have to fit in the reserve.
     """
-    query = "SELECT rowid, length(body) FROM events WHERE conversation = ? LIMIT ?"
+    query = "SELECT seq, length(body) FROM events WHERE conversation = ? ORDER BY seq LIMIT ?"
     rows = database.execute(query, (conversation, _EVENTS_IN_ONE_STEP)).fetchall()
     deleted = 0
-    for row, size in rows:
+    for seq, size in rows:
         deleted += size
-        database.execute("DELETE FROM events WHERE rowid = ?", (row,))
+        database.execute(
+            "DELETE FROM events WHERE conversation = ? AND seq = ?", (conversation, seq)
+        )
         if deleted > _BYTES_IN_ONE_STEP:
             return True
     if len(rows) == _EVENTS_IN_ONE_STEP:

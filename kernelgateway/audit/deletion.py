@@ -11,10 +11,8 @@ import time
 from functools import partial
 
 from kernelgateway.audit import changes, queries
-from kernelgateway.audit.holds import HeldBlobs
 from kernelgateway.audit.notebook_files import NotebookFiles
-from kernelgateway.audit.readers import Readers
-from kernelgateway.audit.writer import Writer
+from kernelgateway.audit.store import Store
 from kernelgateway.errors import NotFound, Unavailable
 
 log = logging.getLogger(__name__)
@@ -24,14 +22,9 @@ _TRIES_TO_EMPTY_THE_LOG = 100
 
 class Deleter:
     def __init__(
-        self,
-        readers: Readers,
-        writer: Writer,
-        blobs: HeldBlobs,
-        notebook_files: NotebookFiles,
-        closing: threading.Event,
+        self, store: Store, notebook_files: NotebookFiles, closing: threading.Event
     ) -> None:
-        self._readers, self._writer, self._blobs = readers, writer, blobs
+        self._readers, self._writer, self._blobs = store.readers, store.writer, store.blobs
         self._notebook_files, self._closing = notebook_files, closing
         self._finishing = threading.Lock()
         # Files that could not be deleted. They stay on the list, and hold up nothing else.

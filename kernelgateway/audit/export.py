@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from sqlite3 import Connection
 
 from kernelgateway.audit import format_1, notebook, queries, wording
 from kernelgateway.audit.chain import Entry, Link, Seal
+from kernelgateway.audit.database import Connection, Reading
 from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook import Part
-from kernelgateway.audit.readers import Readers, paced
+from kernelgateway.audit.readers import paced
 
 FOREGROUND_REST = 0.00005
 LEAST_CHUNK_BYTES = 1 << 20
@@ -28,7 +28,7 @@ class Export:
 
 
 class Exporter:
-    def __init__(self, keys: Keys, readers: Readers, closing: threading.Event) -> None:
+    def __init__(self, keys: Keys, readers: Reading, closing: threading.Event) -> None:
         self._keys, self._readers, self._closing = keys, readers, closing
 
     def entries(self, database: Connection, conversation: str, bulk: bool) -> list[Entry]:

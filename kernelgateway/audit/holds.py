@@ -12,7 +12,7 @@ from kernelgateway.events import Event
 from kernelgateway.files.blobs import Blobs, is_sha256
 
 # A file that was kept and then never recorded becomes garbage after this long.
-_HOLD_SECONDS = 3600
+HOLD_SECONDS = 3600
 _MARKS = "unrecorded"
 
 
@@ -50,7 +50,7 @@ class HeldBlobs(Blobs):
             (self._marks / sha256).touch(mode=0o600)
             hold = self._holds.setdefault(sha256, _Hold())
             hold.keepers += 1
-            hold.until = time.monotonic() + _HOLD_SECONDS
+            hold.until = time.monotonic() + HOLD_SECONDS
         super()._adopt(source, sha256)
 
     def release(self, events: Iterable[Event], *, recorded: bool = False) -> None:

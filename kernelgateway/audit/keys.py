@@ -3,7 +3,9 @@
 import base64
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
 
 from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -18,14 +20,14 @@ from kernelgateway.errors import Invalid
 log = logging.getLogger(__name__)
 
 _NONCE_BYTES = 12
+_PUBLIC_KEYS = "public-keys"
 
 
 class PublicKeys:
-    """Tells seals that this folder's keys made from forged ones in the database."""
+    """Tells seals that trusted keys made from forged ones in the database."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._folder = data_dir / "public-keys"
-        self.fingerprints = {path.stem for path in self._folder.glob("*.pem")}
+        self.fingerprints = {path.stem for path in (data_dir / _PUBLIC_KEYS).glob("*.pem")}
 
     def made(self, seal: Seal) -> bool:
         return seal.holds() and digest(seal.key) in self.fingerprints
@@ -40,6 +42,31 @@ class Keys(PublicKeys):
         missing = signing_key is None and not path.exists()
         if missing:
             write_whole(path, _new_private_pem())
+        self._load(path)
+        if self.fingerprint in self.fingerprints:
+            return
+        copy = data_dir / _PUBLIC_KEYS / f"{self.fingerprint}.pem"
+        if self.fingerprints:
+            log.warning(
+                "The signing key %s %s. Notebooks that it signs do not verify with an earlier "
+                "public key: give reviewers the new one, %s, or put the old signing key back.",
+                path,
+                "was missing, so a new one was made" if missing else "is new to this data folder",
+                copy,
+            )
+        copy.parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(copy, self.public_pem)
+        self.fingerprints.add(self.fingerprint)
+
+    @classmethod
+    def shared(cls, signing_key: Path, public_keys: Iterable[Path]) -> Self:
+        """For several gateways. Their settings name the trusted keys, and no folder does."""
+        keys = cls.__new__(cls)
+        keys._load(signing_key)
+        keys.fingerprints = {keys.fingerprint, *map(_fingerprint_of_file, public_keys)}
+        return keys
+
+    def _load(self, path: Path) -> None:
         self._private = _read_private(path)
         public = self._private.public_key()
         self._public = public.public_bytes_raw()
@@ -47,19 +74,6 @@ class Keys(PublicKeys):
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
         self.fingerprint = digest(self._public)
-        if self.fingerprint in self.fingerprints:
-            return
-        if self.fingerprints:
-            log.warning(
-                "The signing key %s %s. Notebooks that it signs do not verify with an earlier "
-                "public key: give reviewers the new one, %s, or put the old signing key back.",
-                path,
-                "was missing, so a new one was made" if missing else "is new to this data folder",
-                self._folder / f"{self.fingerprint}.pem",
-            )
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        write_whole(self._folder / f"{self.fingerprint}.pem", self.public_pem)
-        self.fingerprints.add(self.fingerprint)
 
     def seal(self, head: Head) -> Seal:
         return Seal(head, self._public, self._private.sign(head.statement()))
@@ -91,6 +105,13 @@ def raw_public_key(pem: bytes) -> bytes:
     if not isinstance(key, Ed25519PublicKey):
         raise ValueError("not an Ed25519 key")
     return key.public_bytes_raw()
+
+
+def _fingerprint_of_file(path: Path) -> str:
+    try:
+        return digest(raw_public_key(path.read_bytes()))
+    except (OSError, ValueError):
+        raise Invalid("bad_settings", f"{path} is not an Ed25519 public key in PEM form.") from None
 
 
 def _new_private_pem() -> bytes:

@@ -5,13 +5,11 @@ import threading
 import time
 from functools import partial
 from pathlib import Path
-from sqlite3 import Connection
 
 from kernelgateway.audit import changes, disk, inventory, queries
-from kernelgateway.audit.export import FOREGROUND_REST, Exporter
-from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.readers import Readers
-from kernelgateway.audit.writer import Writer
+from kernelgateway.audit.database import Connection
+from kernelgateway.audit.export import FOREGROUND_REST, Export, Exporter
+from kernelgateway.audit.store import Store
 from kernelgateway.errors import Conflict, NotFound, Refusal
 
 log = logging.getLogger(__name__)
@@ -27,18 +25,21 @@ _BACKGROUND_REST = 0.003
 
 
 class NotebookFiles:
-    """The files are copies: the database is the record, and any of them can be made again."""
+    """The files are copies: the database is the record, and any of them can be made again.
 
-    def __init__(
-        self, folder: Path, keys: Keys, readers: Readers, writer: Writer, exporter: Exporter
-    ) -> None:
-        self._exporter = exporter
-        self._folder, self._keys, self._readers, self._writer = folder, keys, readers, writer
-        folder.mkdir(mode=0o700, exist_ok=True)
-        for abandoned in folder.glob(".draft-*"):
-            abandoned.unlink()
-        with readers.snapshot() as database:
-            self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
+    A store may keep no copies. Then `save` stores only the outline, once a conversation has ended.
+    """
+
+    def __init__(self, store: Store, exporter: Exporter) -> None:
+        self._exporter, self._folder, self._keys = exporter, store.notebooks, store.keys
+        self._readers, self._writer = store.readers, store.writer
+        self._due: dict[str, float] = {}
+        if self._folder:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            for abandoned in self._folder.glob(".draft-*"):
+                abandoned.unlink()
+            with self._readers.snapshot() as database:
+                self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
         # Held from a check in the database until the rename or removal that depends on it.
         self._placing = threading.Lock()
         self._closing = threading.Event()
@@ -46,8 +47,9 @@ class NotebookFiles:
         self._thread.start()
 
     def changed(self, conversation: str, length: int) -> None:
-        quiet = _QUIET_SECONDS + length * _QUIET_SECONDS_PER_ENTRY
-        self._due[conversation] = time.monotonic() + quiet
+        if self._folder:
+            quiet = _QUIET_SECONDS + length * _QUIET_SECONDS_PER_ENTRY
+            self._due[conversation] = time.monotonic() + quiet
 
     def save(self, conversation: str, rest: float = FOREGROUND_REST) -> None:
         """Blocks. A failure is logged, and the file is tried again later."""
@@ -55,13 +57,8 @@ class NotebookFiles:
         try:
             with self._readers.snapshot() as database:
                 export = self._exporter.export(database, conversation, rest)
-            with disk.draft(self._folder, export.chunks) as written, self._placing:
-                with self._readers.snapshot() as database:
-                    if queries.head(database, conversation)["length"] != export.seal.head.length:
-                        return  # The newer event has set its own time for a save.
-                    target = self._path(database, conversation)
-                target.parent.mkdir(mode=0o700, exist_ok=True)
-                disk.rename(written, target)
+            if self._folder and not self._write_copy(self._folder, conversation, export):
+                return  # The newer event has set its own time for a save.
             saved = partial(changes.notebook_saved, seal=export.seal, outline=export.outline)
             self._writer.submit(saved).result()
         except NotFound:
@@ -77,12 +74,13 @@ class NotebookFiles:
         """Blocks. The file goes first, or a crash could leave it with nothing that names it."""
         with self._placing:
             with self._readers.snapshot() as database:
-                path = self._path(database, conversation)
+                path = self._folder and _path(self._folder, database, conversation)
                 ended = queries.head(database, conversation)["ended"]
                 if not ended and self.can_grow(database, conversation):
                     message = f"End the conversation {conversation} before you purge it."
                     raise Conflict("conversation_open", message)
-            disk.remove(path)
+            if path:
+                disk.remove(path)
             deletion = partial(changes.delete, conversation=conversation)
             self._writer.submit(deletion, vital=True).result()
 
@@ -93,6 +91,8 @@ class NotebookFiles:
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
+        if not self._folder:
+            return
         # Through the writer, in order to come after every append that is still queued.
         try:
             stale = self._writer.submit(queries.stale_notebooks, vital=True).result()
@@ -102,10 +102,16 @@ class NotebookFiles:
             for conversation in stale:
                 self.save(conversation)
 
-    def _path(self, database: Connection, conversation: str) -> Path:
-        if (created := queries.created(database, conversation)) is None:
-            raise changes.missing(conversation)
-        return inventory.notebook_path(self._folder, conversation, created)
+    def _write_copy(self, folder: Path, conversation: str, export: Export) -> bool:
+        """False if the chain has grown since the export."""
+        with disk.draft(folder, export.chunks) as written, self._placing:
+            with self._readers.snapshot() as database:
+                if queries.head(database, conversation)["length"] != export.seal.head.length:
+                    return False
+                target = _path(folder, database, conversation)
+            target.parent.mkdir(mode=0o700, exist_ok=True)
+            disk.rename(written, target)
+        return True
 
     def _run(self) -> None:
         while not self._closing.is_set():
@@ -115,3 +121,9 @@ class NotebookFiles:
                     if self._closing.wait(_BETWEEN_SAVES_SECONDS):
                         return
             self._closing.wait(_POLL_SECONDS)
+
+
+def _path(folder: Path, database: Connection, conversation: str) -> Path:
+    if (created := queries.created(database, conversation)) is None:
+        raise changes.missing(conversation)
+    return inventory.notebook_path(folder, conversation, created)

@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from sqlite3 import Connection, Row
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from kernelgateway.audit import canonical, chain, changes
 from kernelgateway.audit.chain import Entry, Head, Link, Seal
+from kernelgateway.audit.database import MANY_ROWS, Connection, Row
 from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.notebook import Part
 from kernelgateway.audit.recorded_files import EXPORTED, described
@@ -160,7 +160,7 @@ def links(database: Connection, sealed: Seal) -> Iterator[Link]:
     """The whole chain. Read it to its end: only then is it checked against the seal."""
     conversation, previous = sealed.head.conversation, chain.NO_HASH
     query = "SELECT seq, CAST(body AS BLOB) FROM events WHERE conversation = ? ORDER BY seq"
-    for seq, body in database.execute(query, (conversation,)):
+    for seq, body in database.execute(f"{MANY_ROWS} {query}", (conversation,)):
         try:
             stored = canonical.loads(body)
             follows = stored["previous"] == previous
@@ -223,16 +223,13 @@ def of_types(database: Connection, conversation: str, types: Sequence[str]) -> l
 
 def about_variables(database: Connection, conversation: str) -> tuple[list[Event], int]:
     """The events that bear on variables, from the last saved state on, and the count of cells."""
-    cells, first = head(database, conversation)["cells"], 0
+    cells = head(database, conversation)["cells"]
     query = (
         "SELECT seq, body FROM events INDEXED BY events_by_type WHERE conversation = ? AND type = ?"
     )
-    for seq, body in database.execute(
-        f"{query} ORDER BY seq DESC", (conversation, "save_finished")
-    ):
-        if canonical.loads(body)["event"]["sha256"]:
-            first = seq
-            break
+    newest_first = f"{MANY_ROWS} {query} ORDER BY seq DESC"
+    with closing(database.execute(newest_first, (conversation, "save_finished"))) as saves:
+        first = next((seq for seq, body in saves if canonical.loads(body)["event"]["sha256"]), 0)
     # Cells are numbered as they are submitted, and one that waited for approval may have been
     # submitted before the save.
     [(submitted,)] = database.execute(
@@ -244,7 +241,8 @@ def about_variables(database: Connection, conversation: str) -> tuple[list[Event
     found = {}
     for kind, bulk in _ABOUT_VARIABLES.items():
         since = min(first, submitted or first) if kind == "cell_submitted" else first
-        for seq, body in database.execute(f"{query} AND seq >= ?", (conversation, kind, since)):
+        later = f"{MANY_ROWS if bulk else ''}{query} AND seq >= ?"
+        for seq, body in database.execute(later, (conversation, kind, since)):
             link = _link(body, canonical.loads(body))
             found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
     return [found[seq] for seq in sorted(found)], cells
@@ -272,11 +270,14 @@ def find_file(database: Connection, conversation: str, name: str, sha256: str) -
 def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
     """Each file's description by its hash. Bytes withheld under any name are left out."""
     query = (
-        "SELECT sha256, kind, name, max(withheld) FROM files"
-        f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) GROUP BY 1"
+        "SELECT sha256, kind, name, withheld FROM files"
+        f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) ORDER BY 1"
     )
-    rows = database.execute(query, (conversation, *EXPORTED))
-    return {sha256: described(kind, name) for sha256, kind, name, withheld in rows if not withheld}
+    rows = database.execute(query, (conversation, *EXPORTED)).fetchall()
+    withheld = {row["sha256"] for row in rows if row["withheld"]}
+    return {
+        sha256: described(kind, name) for sha256, kind, name, _ in rows if sha256 not in withheld
+    }
 
 
 def files_listed(database: Connection, conversation: str) -> set[str]:
@@ -349,15 +350,18 @@ def _latest_environments(database: Connection, conversation: str) -> list[Enviro
     return [Environment.model_validate(each) for each in reversed(found)]
 
 
-def unfinished(database: Connection) -> list[tuple[str, str]]:
-    query = "SELECT conversation, cell FROM open_cells WHERE NOT waiting ORDER BY conversation, seq"
-    return [(row[0], row[1]) for row in database.execute(query)]
+def unfinished(database: Connection, conversation: str | None) -> list[tuple[str, str]]:
+    query = (
+        "SELECT conversation, cell FROM open_cells"
+        " WHERE NOT waiting AND (conversation = ?1 OR ?1 IS NULL) ORDER BY conversation, seq"
+    )
+    return [(row[0], row[1]) for row in database.execute(query, (conversation,))]
 
 
 def pending_approvals(database: Connection, tenant: str | None) -> list[PendingApproval]:
     query = (
-        "SELECT conversation, cell FROM open_cells CROSS JOIN conversations ON id = conversation"
-        " WHERE waiting AND (?1 IS NULL OR tenant = ?1) ORDER BY created, seq"
+        "SELECT conversation, cell FROM open_cells CROSS JOIN conversations WHERE id = conversation"
+        " AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
     )
     pending = []
     for conversation, cell_id in database.execute(query, (tenant,)):
@@ -370,18 +374,10 @@ def pending_approvals(database: Connection, tenant: str | None) -> list[PendingA
 
 def count_waiting(database: Connection, conversation: str) -> int:
     query = (
-        "SELECT count(*) FROM open_cells CROSS JOIN conversations ON id = conversation"
-        " WHERE waiting AND tenant = (SELECT tenant FROM conversations WHERE id = ?)"
+        "SELECT count(*) FROM open_cells CROSS JOIN conversations WHERE id = conversation"
+        " AND waiting AND tenant = (SELECT tenant FROM conversations WHERE id = ?)"
     )
     return int(database.execute(query, (conversation,)).fetchone()[0])
-
-
-def count_open(database: Connection, tenant: str) -> int:
-    query = (
-        "SELECT count(*) FROM conversations INDEXED BY conversations_open"
-        " WHERE tenant = ? AND ended IS NULL"
-    )
-    return int(database.execute(query, (tenant,)).fetchone()[0])
 
 
 def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
@@ -478,7 +474,7 @@ def conversations(
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
         values += _position(cursor)
-    query = f"{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC"
+    query = f"{MANY_ROWS}{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC"
     with closing(database.execute(query, values)) as rows:
         matching = (row for row in rows if not wanted or wanted <= _fields(_metadata(row)))
         found = [_info(database, row) for row in islice(matching, limit + 1)]

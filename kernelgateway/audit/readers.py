@@ -16,7 +16,7 @@ _SLICE_SECONDS = 0.0003
 
 
 class Readers:
-    """Connections that any thread may borrow. In WAL mode they never hold up the writer."""
+    """`Reading` for record.db. In WAL mode a reader never holds up the writer."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -24,7 +24,6 @@ class Readers:
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
-        """Each statement sees all that was committed before it."""
         try:
             try:
                 database = self._idle.pop()
@@ -43,7 +42,6 @@ class Readers:
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
-        """All statements see one moment."""
         with self.connection() as database, snapshot(database):
             yield database
 

@@ -21,18 +21,14 @@ from kernelgateway.audit import (
     bundle,
     chain,
     changes,
-    disk,
     inventory,
     queries,
     reserve,
-    schema,
-    writer,
 )
 from kernelgateway.audit.chain import Entry
+from kernelgateway.audit.database import CommitInDoubt, Connection, closed
 from kernelgateway.audit.deletion import Deleter
 from kernelgateway.audit.export import Exporter
-from kernelgateway.audit.holds import HeldBlobs
-from kernelgateway.audit.keys import Keys
 from kernelgateway.audit.notebook_files import NotebookFiles
 from kernelgateway.audit.queries import (
     ConversationInfo,
@@ -41,8 +37,9 @@ from kernelgateway.audit.queries import (
     PendingApproval,
     Read,
 )
-from kernelgateway.audit.readers import Readers
-from kernelgateway.errors import NotFound, Refusal, Unavailable
+from kernelgateway.audit.shared.leases import Leases
+from kernelgateway.audit.store import FolderStore, Store, disk_full
+from kernelgateway.errors import NotFound, OutcomeUnknown, Refusal, Unavailable
 from kernelgateway.events import (
     ApprovalDecided,
     ArtifactDownloaded,
@@ -51,6 +48,7 @@ from kernelgateway.events import (
     Event,
     StoredFile,
 )
+from kernelgateway.settings.replicas import Replicas
 
 __all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
 
@@ -67,52 +65,49 @@ class Record:
     raises NotFound.
     """
 
-    def __init__(self, data_dir: Path, signing_key: Path | None = None) -> None:
-        self._path = data_dir / inventory.DATABASE
+    def __init__(
+        self, data_dir: Path, signing_key: Path | None = None, replicas: Replicas | None = None
+    ) -> None:
         self._bundles = data_dir / "bundles"
         self._closing: asyncio.Future[None] | None = None
+        # Set if several gateways share the record.
+        self.leases: Leases | None = None
         try:
             with ExitStack() as opened:
-                self._open(data_dir, signing_key, opened)
+                data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+                opened.enter_context(inventory.locked(data_dir))
+                self._open(self._open_store(data_dir, signing_key, replicas, opened), opened)
                 self._opened = opened.pop_all()
         except (OSError, sqlite3.Error) as error:
             cause = "the disk is full" if reserve.is_full(data_dir) else error
             message = f"Cannot open the data folder {data_dir}: {cause}."
             raise Unavailable("data_folder_unusable", message) from error
 
-    def _open(self, data_dir: Path, signing_key: Path | None, opened: ExitStack) -> None:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        opened.enter_context(inventory.locked(data_dir))
-        self._reserve = reserve.Reserve(data_dir)
-        opened.callback(self._reserve.close)
-        with self._reserve.lent(to_start=True):
-            inventory.refuse_after_a_loss(data_dir)
-            database = opened.enter_context(closing(disk.open_database(self._path, *schema.STEPS)))
-            counter = opened.enter_context(closing(inventory.CommitCounter(data_dir, database)))
-            keys = Keys(data_dir, signing_key)
-            self.blobs = HeldBlobs(data_dir)
-            self.blobs.sweep()
-            self._bundles.mkdir(mode=0o700, exist_ok=True)
-            for abandoned in self._bundles.iterdir():
-                abandoned.unlink()
-        self.owner: str = database.execute("SELECT owner FROM folder").fetchone()[0]
+    def _open_store(
+        self, data_dir: Path, signing_key: Path | None, replicas: Replicas | None, opened: ExitStack
+    ) -> Store:
+        if replicas is None:
+            return FolderStore(data_dir, signing_key, opened)
+        from kernelgateway.audit.shared.store import SharedStore
+
+        assert signing_key
+        store = SharedStore(data_dir, signing_key, replicas, opened)
+        self.leases = store.leases
+        return store
+
+    def _open(self, store: Store, opened: ExitStack) -> None:
+        self._bundles.mkdir(mode=0o700, exist_ok=True)
+        for abandoned in self._bundles.iterdir():
+            abandoned.unlink()
+        self._store, self._readers, self._writer = store, store.readers, store.writer
+        self.owner, self.blobs, keys = store.owner, store.blobs, store.keys
         self.public_key_pem = keys.public_pem
         self.encrypt, self.decrypt = keys.encrypt, keys.decrypt
-        self._appender = changes.Appender(keys)
-        self._writer = opened.enter_context(
-            closing(writer.Writer(database, counter, self._reserve))
-        )
-        self._readers = opened.enter_context(closing(Readers(self._path)))
-
+        self._appender = changes.Appender(keys, store.owner if self.leases else "")
         self._stopping = threading.Event()
         self._exporter = Exporter(keys, self._readers, self._stopping)
-        self._notebook_files = NotebookFiles(
-            data_dir / "notebooks", keys, self._readers, self._writer, self._exporter
-        )
-        opened.callback(self._notebook_files.close)
-        self._deleter = Deleter(
-            self._readers, self._writer, self.blobs, self._notebook_files, self._stopping
-        )
+        self._notebook_files = opened.enter_context(closing(NotebookFiles(store, self._exporter)))
+        self._deleter = Deleter(store, self._notebook_files, self._stopping)
         self._upkeep_failed = False
         self._upkeep()
 
@@ -136,14 +131,14 @@ class Record:
 
     def _upkeep(self) -> None:
         try:
-            self._deleter.finish()
-            self._reserve.refill()
-            if self._writer.failing:
-                self._writer.submit(lambda _: None).result()  # to learn that the disk works again
+            try:
+                self._deleter.finish()
+            finally:
+                self._store.upkeep()
         except Exception as error:
             if not self._upkeep_failed:
                 expected = isinstance(error, OSError | Refusal)
-                log.error("The data folder fails: %s", error, exc_info=not expected)
+                log.error("The record's store fails: %s", error, exc_info=not expected)
             self._upkeep_failed = True
         else:
             self._upkeep_failed = False
@@ -151,11 +146,7 @@ class Record:
     @property
     def problem(self) -> Unavailable | None:
         """Why events cannot be stored now, if they cannot. It names no path."""
-        if self._reserve.disk_is_full:
-            return _disk_full()
-        if self._writer.failing:
-            return Unavailable("record_unwritable", "The record cannot be written.")
-        return None
+        return self._store.problem
 
     async def close(self) -> None:
         """Finish what is queued, bring every notebook file up to date, and free the folder."""
@@ -163,24 +154,33 @@ class Record:
             self._closing = asyncio.ensure_future(asyncio.to_thread(self._opened.close))
         await asyncio.shield(self._closing)
 
-    async def append(self, conversation: str, *events: Event) -> None:
-        """Store all of `events` or none, durably. Cancelling the caller does not stop it."""
+    async def append(self, conversation: str, *events: Event, lease: str | None = None) -> None:
+        """Store all of `events` or none, durably. Cancelling the caller does not stop it.
+
+        With several gateways, `lease` is the token of the conversation's lease. After
+        `OutcomeUnknown` the caller no longer knows what the record holds, and must not go on.
+        """
         if self._closing:
-            raise writer.closed()
+            raise closed()
         if not events:
             return
+
+        def change(database: Connection) -> int:
+            self._store.before_append(database, conversation, events, lease)
+            return self._appender.append(database, conversation, events)
 
         def committed(appended: Future[int]) -> None:
             if appended.exception() is None:
                 self.blobs.release(events, recorded=True)
                 self._notebook_files.changed(conversation, appended.result())
 
-        appended = self._writer.submit(
-            lambda database: self._appender.append(database, conversation, events),
-            vital=any(map(_is_vital, events)),
-        )
+        vital = any(map(_is_vital, events))
+        appended = self._writer.submit(change, vital=vital, about=conversation)
         appended.add_done_callback(committed)
-        await asyncio.wrap_future(appended)
+        try:
+            await asyncio.wrap_future(appended)
+        except CommitInDoubt as error:
+            raise OutcomeUnknown("The database fell silent during a commit.") from error
         if not self._closing and any(isinstance(event, ConversationEnded) for event in events):
             await self._run(self._endings, partial(self._notebook_files.save, conversation))
 
@@ -212,9 +212,9 @@ class Record:
     async def history(self, conversation: str) -> History:
         return await self._ask(queries.history, conversation)
 
-    async def unfinished(self) -> list[tuple[str, str]]:
+    async def unfinished(self, conversation: str | None = None) -> list[tuple[str, str]]:
         """(conversation, cell) of cells that have no result and wait for no approval."""
-        return await self._ask(queries.unfinished)
+        return await self._ask(queries.unfinished, conversation)
 
     async def half_made(self) -> list[str]:
         """Open forks and replays for which `made_whole` has not been called."""
@@ -232,16 +232,10 @@ class Record:
         """The cells that wait for an approver, in the whole tenant of this conversation."""
         return await self._ask(queries.count_waiting, conversation)
 
-    async def count_open(self, tenant: str) -> int:
-        return await self._ask(queries.count_open, tenant)
-
     async def spending(self, conversation: str, tenant: str, user: str | None) -> accounts.Spending:
         """What counts toward the quotas now."""
         today = chain.timestamp()[:10]
         return await self._ask(accounts.spending, conversation, tenant, user, today)
-
-    async def is_stored(self, conversation: str, kind: str, name: str, sha256: str) -> bool:
-        return await self._ask(accounts.is_stored, conversation, kind, name, sha256)
 
     async def usage(
         self,
@@ -361,12 +355,12 @@ class Record:
 
     async def _run(self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         if self._closing:
-            raise writer.closed()
+            raise closed()
         try:
             return await asyncio.wrap_future(pool.submit(work))
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise _disk_full() from error
+                raise disk_full() from error
             raise Unavailable("storage_failed", f"The data folder failed: {error}.") from error
 
 
@@ -380,10 +374,6 @@ def _is_vital(event: Event) -> bool:
         return event.stopped == "gateway"  # only a start gives this result, and it tries once
     expired = isinstance(event, ApprovalDecided) and event.decision == "expired"
     return expired or isinstance(event, ConversationEnded | ArtifactDownloaded)
-
-
-def _disk_full() -> Unavailable:
-    return Unavailable("disk_full", "The gateway's disk is full.")
 
 
 def _ago(days: float) -> str:

@@ -1,4 +1,4 @@
-"""The one thread that writes to the record's database."""
+"""The one thread that writes to record.db. `Writing` describes its methods."""
 
 import queue
 import sqlite3
@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from kernelgateway.audit.database import closed
 from kernelgateway.audit.inventory import CommitCounter
 from kernelgateway.audit.reserve import Reserve
 from kernelgateway.errors import Unavailable
@@ -42,16 +43,11 @@ class Writer:
         self._thread.start()
 
     def submit(
-        self, change: Callable[[sqlite3.Connection], T], *, vital: bool = False
+        self, change: Callable[[sqlite3.Connection], T], *, vital: bool = False, about: str = ""
     ) -> Future[T]:
-        """`change` may be rolled back and run again. The future cannot be cancelled.
-
-        On a full disk, a `vital` change gets the room that the reserve keeps.
-        """
         return self._queue(_Job(change, vital, Future()))
 
     def empty_log(self) -> Future[bool]:
-        """Deleted rows linger in the write-ahead log. Gives False if a reader was in the way."""
         return self._queue(_Job(None, True, Future()))
 
     def close(self) -> None:
@@ -129,10 +125,6 @@ class Writer:
         finally:
             self._database.execute("PRAGMA busy_timeout=5000")
         return not busy
-
-
-def closed() -> Unavailable:
-    return Unavailable("record_closed", "The record is closed: the gateway is stopping.")
 
 
 def _code(error: Exception) -> int:

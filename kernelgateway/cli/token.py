@@ -1,4 +1,4 @@
-"""`kernelgateway token`. It works on the data folder, so also beside a running gateway."""
+"""`kernelgateway token`. It works on the stored tokens, so also beside a running gateway."""
 
 import json
 from contextlib import closing
@@ -42,10 +42,11 @@ def create(
     name: str, roles: tuple[str, ...], tenant: str, data_dir: Path | None, config: Path | None
 ) -> None:
     """Make a token, and print its secret. The record knows its holder as NAME."""
-    folder = load_settings(config, {"data_dir": data_dir}).data_dir
-    with closing(Tokens(folder)) as tokens:
+    settings = load_settings(config, {"data_dir": data_dir})
+    with closing(Tokens(settings.data_dir, settings.replicas)) as tokens:
         say(tokens.create(name, tenant, roles))
-    say(f"The token {name} is in {folder}. Its secret cannot be shown again.", err=True)
+    place = "the shared database" if settings.replicas else settings.data_dir
+    say(f"The token {name} is in {place}. Its secret cannot be shown again.", err=True)
 
 
 @command.command("list")
@@ -79,10 +80,11 @@ def revoke(name: str, data_dir: Path | None, config: Path | None) -> None:
 
 def _existing(data_dir: Path | None, config: Path | None) -> Tokens:
     """A mistyped folder must not pass for a gateway that has no tokens."""
-    folder = load_settings(config, {"data_dir": data_dir}).data_dir
-    if not any((folder / name).exists() for name in ("tokens.db", "record.db")):
+    settings = load_settings(config, {"data_dir": data_dir})
+    folder, signs = settings.data_dir, ("tokens.db", "record.db")
+    if not settings.replicas and not any((folder / name).exists() for name in signs):
         raise NotFound("no_data_folder", f"There is no data folder {folder}.")
-    return Tokens(folder)
+    return Tokens(folder, settings.replicas)
 
 
 def _time(timestamp: str | None) -> str:

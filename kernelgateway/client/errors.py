@@ -7,6 +7,7 @@ from kernelgateway.errors import (
     Forbidden,
     Invalid,
     NotFound,
+    OutcomeUnknown,
     Refusal,
     TooLarge,
     TooMany,
@@ -41,6 +42,8 @@ def refusal_from(status: int, body: bytes) -> Refusal:
         )
         if status not in (TooLarge.status, TooMany.status):
             return BadReply(code, f"{message} Check the URL.")
+    if code == OutcomeUnknown.CODE:
+        return Unreachable(code, message)
     refusal = _BY_STATUS.get(status, Invalid if status < 500 else Unavailable)(code, message)
     refusal.status = status
     return refusal

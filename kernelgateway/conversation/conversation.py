@@ -4,6 +4,8 @@
        |          ^---------'          ^      (back to open if the record fails)
        '-------------------------------'      (it got no sandbox)
 
+With several gateways, any state but `ended` can become `moved`: this object is then out of date.
+
 Only work that went through `_queue` can take a sandbox, and `_queue` runs none once the
 conversation is ending. The turn that ends it releases the sandbox, so none outlives it.
 """
@@ -36,7 +38,7 @@ from kernelgateway.conversation.sleep import Sleep
 from kernelgateway.conversation.turns import Turns
 from kernelgateway.conversation.variables import Interrupted
 from kernelgateway.conversation.workspace import Listener
-from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
+from kernelgateway.errors import Conflict, Forbidden, NotFound, OutcomeUnknown, Refusal, Unavailable
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
@@ -54,11 +56,17 @@ class State(enum.Enum):
     open = enum.auto()
     ending = enum.auto()  # it takes no more work, and its end is not on the record yet
     ended = enum.auto()
+    moved = enum.auto()  # this gateway has lost it, or is handing it over
 
 
 class Conversation:
     def __init__(
-        self, services: Services, id: str, history: History, state: State = State.open
+        self,
+        services: Services,
+        id: str,
+        history: History,
+        state: State = State.open,
+        lease: str | None = None,
     ) -> None:
         self.id = id
         self.tenant = history.started.tenant
@@ -70,7 +78,10 @@ class Conversation:
         self.state = State.ended if history.ended else state
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
-        self.journal = Journal(services.record, id)
+        self.journal = Journal(services.record, id, lease, self.abandon)
+        # Requests that would fail if it moved now, and what to call once it has moved.
+        self.users: set[object] = set()
+        self.when_moved: list[Callable[[Conversation], object]] = []
         self.reader = Reader(services.record, id)
         self._services = services
         self._record = services.record
@@ -368,7 +379,8 @@ class Conversation:
 
         if self._deadline_timer:
             self._deadline_timer.cancel()
-        if self.deadline and self.state is not State.ended and not self._services.stopping:
+        is_over = self.state in (State.ended, State.moved) or self._services.stopping
+        if self.deadline and not is_over:
             self._deadline_timer = asyncio.create_task(end_at(self.deadline))
 
     async def end(self, caller: Caller | None) -> None:
@@ -377,6 +389,7 @@ class Conversation:
         async def work() -> None:
             if self.state is State.ended:
                 return
+            self._check_here()
             self.state = State.ending  # an earlier try may have failed since this one was asked for
             try:
                 if self._runner:
@@ -385,7 +398,8 @@ class Conversation:
                 name = caller.name if caller else None
                 await self.journal.write(events.ConversationEnded(caller=name))
             except BaseException:
-                self.state = State.open
+                if self.state is State.ending:
+                    self.state = State.open
                 raise
             finally:
                 self._cells.wake_waiters()
@@ -393,6 +407,7 @@ class Conversation:
             self.watch_deadline()  # cancels the timer, which kept this object in memory
             log.info("Conversation ended", extra={"conversation": self.id})
 
+        self._check_here()
         if self.state is not State.ended:
             self.state = State.ending
             self.interrupt()
@@ -415,6 +430,33 @@ class Conversation:
         self._cells.wake_waiters()
         await asyncio.shield(self._turns.start(work))
 
+    async def hand_over(self) -> None:
+        """Take no more work, and suspend. Another gateway can then go on from the record."""
+        if self.state in (State.open, State.starting):
+            self.state = State.moved
+        with contextlib.suppress(OutcomeUnknown):
+            await self.suspend()
+        self._tell_of_move()
+
+    def abandon(self) -> None:
+        """Another gateway may have it by now. Stop its cell, and remove its sandbox."""
+
+        async def release() -> None:
+            if self._runner:
+                self._runner.workspace.release("the conversation moved")
+
+        if self.state is not State.ended:
+            self.state = State.moved
+            self.watch_deadline()
+            self.interrupt()
+            self._turns.start(release)
+            self._cells.wake_waiters()
+            self._tell_of_move()
+
+    def _tell_of_move(self) -> None:
+        while self.when_moved:
+            self.when_moved.pop()(self)
+
     async def save_for_replay(self) -> None:
         """Save the variables, at a point where the original saved a state and later loaded it."""
         await self._queue_and_wait(lambda runner: runner.variables.save_for_replay())
@@ -422,7 +464,13 @@ class Conversation:
     async def lose_kernel_for_replay(self) -> None:
         await self._queue_and_wait(lambda runner: runner.variables.lose_kernel_for_replay())
 
+    def _check_here(self) -> None:
+        if self.state is State.moved:
+            message = "This conversation has moved to another gateway. Send the request again."
+            raise Unavailable("conversation_moved", message)
+
     def _check_open(self) -> Runner:
+        self._check_here()
         if self.ended:
             raise Conflict("conversation_ended", "This conversation has ended.")
         if self._services.stopping:

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import sys
-import uuid
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
@@ -15,15 +13,17 @@ import rfc8785
 
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.audit.queries import ConversationPage
+from kernelgateway.audit.changes import KEY_IN_USE
+from kernelgateway.audit.queries import ConversationInfo, ConversationPage
 from kernelgateway.audit.record import History, PendingApproval, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates
-from kernelgateway.conversation import stops, variables
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import check_label
-from kernelgateway.conversation.conversation import Conversation, State
+from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.environment import encrypt
+from kernelgateway.conversation.held import Held, clear_up_after_a_kill
+from kernelgateway.conversation.replica import Elsewhere, Listening, Replica
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import (
     Conflict,
@@ -34,15 +34,12 @@ from kernelgateway.errors import (
     Unavailable,
 )
 from kernelgateway.events import (
-    CellStarted,
-    ConversationEnded,
     ConversationStarted,
     Environment,
     Image,
     Parent,
 )
 from kernelgateway.files.blobs import Writer
-from kernelgateway.outputs.result import add_text
 from kernelgateway.pool.pool import Pool
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
@@ -62,12 +59,10 @@ class Gateway:
         self.record = services.record
         self.backend = backend
         self.services = services
-        # Weak references: its idle timer keeps a conversation with a sandbox in memory, and any
-        # other can be loaded from the record again.
-        self._conversations: weakref.WeakValueDictionary[str, Conversation]
-        self._conversations = weakref.WeakValueDictionary()
-        self._loading: weakref.WeakValueDictionary[str, asyncio.Lock]
-        self._loading = weakref.WeakValueDictionary()
+        leases = services.record.leases
+        # Set if this is one of several gateways.
+        self.replica = Replica(services, leases) if leases else None
+        self._held = self.replica or Held(services)
         self._opening: weakref.WeakValueDictionary[tuple[str, str | None, str], asyncio.Lock]
         self._opening = weakref.WeakValueDictionary()
 
@@ -76,7 +71,7 @@ class Gateway:
         """Why conversations cannot start now, if they cannot."""
         return (
             "The gateway is shutting down."
-            if self.services.stopping
+            if self.stopping
             else self.services.pool.problems.get("default")
         )
 
@@ -87,7 +82,7 @@ class Gateway:
 
     @property
     def stopping(self) -> bool:
-        return self.services.stopping
+        return self.services.stopping or bool(self.replica and self.replica.leaving)
 
     @property
     def public_key_pem(self) -> bytes:
@@ -121,16 +116,20 @@ class Gateway:
 
         Also gives whether it is new. One that is found keeps its model and metadata.
         """
-        create = functools.partial(
-            self.create,
-            caller,
-            key=key,
-            user=user,
-            profile=profile,
-            model=model,
-            metadata=metadata,
-            environment=environment,
-        )
+
+        async def create() -> Conversation:
+            if self.replica:
+                self.replica.check_takes_more()
+            return await self.create(
+                caller,
+                key=key,
+                user=user,
+                profile=profile,
+                model=model,
+                metadata=metadata,
+                environment=environment,
+            )
+
         if key is None:
             return await create(), True
         # A reviewer may run code in a conversation that it started. With a key, it could start
@@ -139,12 +138,12 @@ class Gateway:
             raise Forbidden("forbidden", "A key needs a token with the role agent.")
         _check_claims(key, user)
         async with self._opening.setdefault((caller.tenant, user, key), asyncio.Lock()):
-            found = None
-            if id := await self.record.open_with_key(caller.tenant, user, key):
-                with contextlib.suppress(NotFound):  # it was purged meanwhile
-                    found = await self._load(id)
-            if found is None or not await found.stays_open():
-                return await create(), True
+            while (found := await self._open_with_key(caller.tenant, user, key)) is None:
+                try:
+                    return await create(), True
+                except Conflict as conflict:
+                    if conflict.code != KEY_IN_USE:  # then another gateway was quicker
+                        raise
         if profile not in (None, found.profile_name):
             message = (
                 f"The conversation with this key has the profile {found.profile_name!r}. Ask for "
@@ -188,9 +187,7 @@ class Gateway:
             user=user,
         )
         history = History(started=started, inputs={}, files={}, cells=0, ended=False)
-        # Jupyter's server routes only kernel ids that look like a UUID.
-        conversation = Conversation(self.services, str(uuid.uuid4()), history, State.starting)
-        self._conversations[conversation.id] = conversation
+        conversation = await self._held.new(history)
         await conversation.begin(started)
         log.info("Conversation started", extra={"conversation": conversation.id})
         return conversation
@@ -204,7 +201,9 @@ class Gateway:
     async def find(self, caller: Caller, id: str) -> Conversation:
         """Another tenant's conversation looks missing."""
         with contextlib.suppress(NotFound):
-            if (conversation := await self._load(spell_out_surrogates(id))).tenant == caller.tenant:
+            if (
+                conversation := await self._held.load(spell_out_surrogates(id))
+            ).tenant == caller.tenant:
                 return conversation
         raise NotFound("conversation_not_found", "There is no such conversation.")
 
@@ -218,12 +217,13 @@ class Gateway:
 
     def activities(self, tenant: str | None) -> list[Activity]:
         """What this gateway runs now, for one tenant or for all."""
-        own = (each for each in self._conversations.values() if tenant in (None, each.tenant))
+        own = (each for each in self._held if tenant in (None, each.tenant))
         return [activity for each in own if (activity := each.activity())]
 
-    def is_busy(self, id: str) -> bool:
-        """A conversation that is not in memory has no work."""
-        return (conversation := self._conversations.get(id)) is not None and conversation.busy
+    def is_busy(self, info: ConversationInfo) -> bool:
+        """Of one that another gateway holds, only recorded cells are known."""
+        conversation = self._held.get(info.id)
+        return conversation.busy if conversation else info.running > 0
 
     async def purge(self, caller: Caller, id: str) -> None:
         """End a conversation, and delete its record with the files that nothing else uses."""
@@ -232,62 +232,62 @@ class Gateway:
             await conversation.end(caller)
         await self.record.log_read(id, caller.name, "purge")
         await self.record.purge(id)
-        self._conversations.pop(id, None)
+        self._held.forget(id)
 
     async def upkeep(self) -> None:
         """Apply expiry of approvals, deadlines and retention. No failure stops the other steps."""
         with _logging_failure("expire approvals"):
             for pending in await self.record.pending_approvals(None):
                 with _logging_failure("expire an approval"):
-                    await (await self._load(pending.conversation)).expire_approval(pending.cell)
+                    await (await self._held.load(pending.conversation)).expire_approval(
+                        pending.cell
+                    )
         with _logging_failure("watch deadlines"):
             soon = datetime.now(UTC) + timedelta(seconds=2 * _UPKEEP_SECONDS)
             for id in await self.record.due_before(soon):
                 with _logging_failure("watch a deadline"):
-                    (await self._load(id)).watch_deadline()
+                    (await self._held.load(id)).watch_deadline()
         ages = self.settings.retention_days, self.settings.end_after_idle_days
         if days := min(filter(None, ages), default=None):
             with _logging_failure("end old conversations"):
                 for id in await self.record.idle_since(days):
                     with _logging_failure("end an old conversation"):
-                        await (await self._load(id)).end(None)
+                        await (await self._held.load(id)).end(None)
         if days := self.settings.retention_days:
             with _logging_failure("delete old records"):
                 for id in await self.record.expire(days):
-                    self._conversations.pop(id, None)
+                    self._held.forget(id)
 
     async def drain(self) -> None:
-        """Refuse new work, give running cells `shutdown_seconds`, then interrupt them."""
-        self.services.stopping = True
-        conversations = list(self._conversations.values())
-        suspending = asyncio.gather(*(conversation.suspend() for conversation in conversations))
-        await asyncio.wait([suspending], timeout=self.settings.shutdown_seconds)
-        self.services.pool.stop_starting()
-        while not suspending.done():
-            for conversation in conversations:
-                conversation.interrupt()
-            await asyncio.wait([suspending], timeout=0.5)
+        """Let running cells finish, save the variables, and give up every sandbox."""
+        await self._held.drain()
 
-    async def _load(self, id: str) -> Conversation:
-        # One load at a time, or a slow one could bring back a state that has changed since.
-        async with self._loading.setdefault(id, asyncio.Lock()):
-            if (conversation := self._conversations.get(id)) is None:
-                conversation = Conversation(self.services, id, await self.record.history(id))
-                self._conversations[id] = conversation
-            return conversation
+    async def _open_with_key(self, tenant: str, user: str | None, key: str) -> Conversation | None:
+        if id := await self.record.open_with_key(tenant, user, key):
+            with contextlib.suppress(NotFound):  # it was purged meanwhile
+                if await (found := await self._held.load(id)).stays_open():
+                    return found
+        return None
 
 
 @contextlib.asynccontextmanager
 async def open_gateway(
-    settings: Settings, progress: Progress | None = None, backend: Backend | None = None
+    settings: Settings,
+    progress: Progress | None = None,
+    backend: Backend | None = None,
+    listening: Listening | None = None,
 ) -> AsyncIterator[Gateway]:
-    """Enters once conversations can start. `progress` gets each step of an image build."""
+    """Enters once conversations can start. `progress` gets each step of an image build.
+
+    One of several gateways needs `listening`, to tell the others where it is.
+    """
     _allow_many_descriptors()
     async with contextlib.AsyncExitStack() as opened:
-        record = await asyncio.to_thread(Record, settings.data_dir, settings.signing_key)
+        stores = settings.data_dir, settings.signing_key, settings.replicas
+        record = await asyncio.to_thread(Record, *stores)
         opened.push_async_callback(record.close)
-        await _close_unfinished_cells(record)
-        await _end_half_made(record)
+        if not settings.replicas:
+            await clear_up_after_a_kill(record)
         brokers = {}
         for name, profile in settings.profiles.items():
             brokers[name] = await asyncio.to_thread(Broker, profile)
@@ -301,6 +301,9 @@ async def open_gateway(
 
         gateway = Gateway(Services(settings, record, pool, brokers), backend.name)
         opened.push_async_callback(gateway.drain)
+        if gateway.replica:
+            assert listening
+            await opened.enter_async_context(gateway.replica.joined(listening))
         opened.callback(asyncio.create_task(_run_upkeep(gateway)).cancel)
         yield gateway
 
@@ -315,31 +318,12 @@ async def _run_upkeep(gateway: Gateway) -> None:
 def _logging_failure(step: str) -> Iterator[None]:
     try:
         yield
+    except Elsewhere:
+        pass  # the upkeep of the gateway that holds it does this step
     except Refusal as error:
         log.warning("Upkeep could not %s, and will try again: %s", step, error)
     except Exception:
         log.exception("Upkeep could not %s, and will try again", step)
-
-
-async def _close_unfinished_cells(record: Record) -> None:
-    """Give a result to every cell that was in flight when a gateway was killed."""
-    for conversation, cell in await record.unfinished():
-        entries = await record.cell(conversation, cell)
-        ran = any(isinstance(entry.event, CellStarted) for entry in entries)
-        finished = stops.stopped_cell(cell, "gateway")
-        told = await variables.after_a_killed_gateway(record, conversation)
-        finished.variables, finished.notices = told
-        add_text(finished, inputs=(), packages={}, started=ran)
-        with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
-            await record.append(conversation, finished)
-
-
-async def _end_half_made(record: Record) -> None:
-    """End each fork and replay that a kill cut short. No caller has its id to end it."""
-    for conversation in await record.half_made():
-        log.warning("A half-made fork or replay is ended", extra={"conversation": conversation})
-        with contextlib.suppress(Unavailable):
-            await record.append(conversation, ConversationEnded(caller=None))
 
 
 def _check_claims(key: str | None, user: str | None) -> None:

@@ -238,6 +238,7 @@ async def fork(
         trusted=True,
         with_environment=is_starter,
     )
+    child.users.add(player)
     try:
         image = await gateway.services.pool.image(opening.profile)
         judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
@@ -247,6 +248,8 @@ async def fork(
         with contextlib.suppress(Unavailable):
             await child.end(None)
         raise
+    finally:
+        child.users.remove(player)
     return child, [_as_told(each, caller, image.digest) for each in judged]
 
 

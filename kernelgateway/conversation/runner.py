@@ -12,7 +12,7 @@ from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.variables import Interrupted, Outcome, Variables
 from kernelgateway.conversation.workspace import Listener, Workspace
-from kernelgateway.errors import Refusal, TooMany, Unavailable
+from kernelgateway.errors import OutcomeUnknown, Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
 from kernelgateway.outputs.result import add_text
 from kernelgateway.policy.cell import check_cell
@@ -57,6 +57,8 @@ class Runner:
         try:
             finished = await self._check(cell) if cell.phase is Phase.new else None
             finished = finished or await self._run(cell, listener)
+        except OutcomeUnknown:
+            raise  # the gateway that takes the conversation gives the result
         except Exception as error:
             finished = self._failed(cell, error)
         try:

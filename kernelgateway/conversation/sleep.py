@@ -13,7 +13,7 @@ from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.turns import Turns
-from kernelgateway.errors import Unavailable
+from kernelgateway.errors import OutcomeUnknown, Unavailable
 
 
 class Sleep:
@@ -85,5 +85,5 @@ class Sleep:
 
     async def _release(self, reason: str) -> None:
         self._workspace.release(reason)
-        with contextlib.suppress(Unavailable):
+        with contextlib.suppress(Unavailable, OutcomeUnknown):
             await self._journal.write()

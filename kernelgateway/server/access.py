@@ -39,7 +39,7 @@ class Access:
         secret = settings.token.get_secret_value().strip() if settings.token else ""
         self._digest = _digest(secret.encode(errors="surrogateescape")) if secret else None
 
-    def authenticate(self, authorization: str, from_query: bytes = b"") -> Caller:
+    async def authenticate(self, authorization: str, from_query: bytes = b"") -> Caller:
         scheme, _, rest = authorization.partition(" ")
         in_header = rest.strip(" ").encode("latin-1") if scheme.lower() in _SCHEMES else b""
         if not (secret := in_header or from_query):
@@ -47,7 +47,7 @@ class Access:
         # Only hashes are compared, so the time taken tells nothing of a secret or its length.
         if self._digest and hmac.compare_digest(_digest(secret), self._digest):
             return _ENVIRONMENT
-        if caller := self._tokens.authenticate(secret.decode("latin-1")):
+        if caller := await self._tokens.find(secret.decode("latin-1")):
             return caller
         raise Unauthenticated("token_invalid", "The token is wrong, or has been revoked.")
 

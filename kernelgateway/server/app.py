@@ -11,6 +11,7 @@ from tornado.web import Application
 
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.conversation.gateway import Gateway, open_gateway
+from kernelgateway.errors import Conflict
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, e2b, jupyter, openapi, routes
 from kernelgateway.server.access import Access
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 256 << 10
 _LAST_REPLIES_SECONDS = 5
+# One of several gateways goes on forwarding, until the load balancer has seen that it is stopping.
+_FORWARDING_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
     """Enters once conversations can start. Leaving lets running cells finish, and answers them."""
     tls = await asyncio.to_thread(connections.tls_context, settings)
     async with contextlib.AsyncExitStack() as opened:
-        tokens = await asyncio.to_thread(Tokens, settings.data_dir)
+        tokens = await asyncio.to_thread(Tokens, settings.data_dir, settings.replicas)
         opened.callback(tokens.close)
         state = ServerState(settings, Hosts(settings), Access(settings, tokens))
         kernels = jupyter.Kernels()
@@ -62,7 +65,10 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         opened.push_async_callback(listener.close_all_connections)
         opened.callback(listener.stop)
 
-        gateway = await opened.enter_async_context(open_gateway(settings, progress))
+        listening = await asyncio.to_thread(connections.listening, settings, sockets[0])
+        gateway = await opened.enter_async_context(
+            open_gateway(settings, progress, None, listening)
+        )
         opened.push_async_callback(kernels.close)
         opened.push_async_callback(_wind_down, state, listener)
         # Last, so that a start which fails does not use up the one showing of this token.
@@ -84,16 +90,22 @@ def _application(state: ServerState, kernels: jupyter.Kernels) -> Application:
 
 
 def _first_token(tokens: Tokens) -> str | None:
-    return None if tokens.list() else tokens.create("first", "default", Role)
+    with contextlib.suppress(Conflict):  # another gateway started at the same time
+        return None if tokens.list() else tokens.create("first", "default", Role)
+    return None
 
 
 async def _wind_down(state: ServerState, listener: connections.Listener) -> None:
     """The port stays open while cells finish, so that probes and new callers get a 503."""
     log.info("Shutting down")
     await state.gateway.drain()
+    seconds: float = _LAST_REPLIES_SECONDS
+    if (replica := state.gateway.replica) and replica.peers:
+        await asyncio.sleep(_FORWARDING_SECONDS)
+        seconds += state.settings.shutdown_seconds  # for the cells that it has forwarded
     listener.stop()
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LAST_REPLIES_SECONDS):
+        async with asyncio.timeout(seconds):
             while state.unanswered:
                 await asyncio.sleep(0.005)
     await listener.close_all_connections()

@@ -5,10 +5,12 @@ import socket
 import ssl
 from typing import Any
 
+from cryptography.hazmat.primitives.serialization import Encoding
 from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 
+from kernelgateway.conversation.replica import Listening
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.settings import Settings
 
@@ -42,6 +44,20 @@ def url_of(settings: Settings, listening: socket.socket) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, settings.host)
     scheme = "https" if settings.tls_certificate else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def listening(settings: Settings, bound: socket.socket) -> Listening | None:
+    """For one of several gateways. Blocks, to read the certificate."""
+    if settings.replicas is None:
+        return None
+    from cryptography import x509
+
+    certificate = None
+    if settings.tls_certificate:
+        own = x509.load_pem_x509_certificates(settings.tls_certificate.read_bytes())[0]
+        certificate = own.public_bytes(Encoding.DER)
+    host, port = bound.getsockname()[:2]
+    return Listening(host, port, certificate)
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:

@@ -6,12 +6,14 @@ Nothing that the client wrote is logged.
 """
 
 import asyncio
+import functools
 import json
 import logging
 import sys
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from types import TracebackType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from prometheus_client import Counter, Histogram
 from pydantic import BaseModel
@@ -24,13 +26,16 @@ from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
+from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
 from kernelgateway.server.models import ErrorReply, Problem
 from kernelgateway.server.state import ServerState
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
+FORWARDED = Counter("kernelgateway_forwarded_requests", "Requests passed to another gateway.")
 REQUESTS = Counter("kernelgateway_http_requests", "HTTP requests.", ["method", "route", "status"])
 REQUEST_SECONDS = Histogram(
     "kernelgateway_http_request_seconds",
@@ -86,6 +91,7 @@ class BaseHandler(RequestHandler):
         # tornado's own refusal of a large body is a bare 400.
         connection.set_max_body_size(sys.maxsize)
         self._stream = connection.stream
+        self._used: Conversation | None = None
         self._admitted = False
         self._received = 0
         self._expected = 0  # by the next check of progress
@@ -109,7 +115,7 @@ class BaseHandler(RequestHandler):
         self.choose_route()
         if self.rights:
             in_query = request.query_arguments.get("token") if self.token_in_query else None
-            self.caller = access.authenticate(
+            self.caller = await access.authenticate(
                 self.authorization(), in_query[-1] if in_query else b""
             )
             self.rights.check(self.caller)
@@ -139,11 +145,50 @@ class BaseHandler(RequestHandler):
 
     async def find(self, id: str) -> Conversation:
         """The conversation, if the caller has this route's rights in it."""
-        conversation = await self.gateway.find(self.caller, id)
-        self.conversation_id = conversation.id
+        conversation = await self._here_or_forwarded(lambda: self.gateway.find(self.caller, id))
+        self._use(conversation)
         assert self.rights
         self.rights.check(self.caller, conversation)
         return conversation
+
+    async def find_or_create(self, **asked: Any) -> tuple[Conversation, bool]:
+        """See `Gateway.find_or_create`."""
+        attempt = functools.partial(self.gateway.find_or_create, self.caller, **asked)
+        conversation, is_new = await self._here_or_forwarded(attempt)
+        self._use(conversation)
+        return conversation, is_new
+
+    async def _here_or_forwarded(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """If another gateway must answer, this ends the request by raising `Finish`."""
+        found = await forwarding.attempt_or_call(attempt, self.state.settings, self._stream)
+        if not isinstance(found, forwarding.Line):
+            return found
+        with found:
+            request = forwarding.as_bytes(
+                self.request, bytes(self.body) if self._admitted else None
+            )
+            assert self.gateway.replica
+            if "Upgrade" in self.request.headers:  # a stop does not wait for a WebSocket's end
+                self.state.unanswered.discard(self)
+            try:
+                await found.relay(request, self.detach(), self.gateway.replica, self.state.settings)
+            finally:
+                FORWARDED.inc()
+                if self._has_body() and not self._admitted and not self._stream.closed():
+                    linger(self._stream, patiently=True)
+                self._stream.close()
+                self._end()
+        raise Finish
+
+    def _use(self, conversation: Conversation) -> None:
+        self.conversation_id, self._used = conversation.id, conversation
+        if not self._stream.closed():
+            conversation.users.add(self)
+
+    def stop_using(self) -> None:
+        """From now on, a gateway that is stopping may hand the conversation over."""
+        if self._used:
+            self._used.users.discard(self)
 
     async def reply(self, model: BaseModel) -> None:
         await self.reply_bytes(model.__pydantic_serializer__.to_json(model))
@@ -328,6 +373,7 @@ class BaseHandler(RequestHandler):
             self._written().add_done_callback(lambda _: self.state.unanswered.discard(self))
         else:
             self.state.unanswered.discard(self)
+        self.stop_using()
         self.on_ended()
 
 

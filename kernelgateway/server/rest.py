@@ -54,7 +54,8 @@ class Call(BaseHandler):
             parse_query(Query, self.request.query_arguments)
         if route.body:
             asked.append(parse_body(route.body, self.body))
-            self.body.clear()
+            if not route.may_find:  # that one may yet be forwarded
+                self.body.clear()
         self.set_status(route.status)
         if isinstance(route.gives, str):
             self.set_header("Content-Type", route.gives)

@@ -26,6 +26,7 @@ _ONE = "/v1/conversations/{id}"
 # fmt: off
 ROUTES = (
     Route("GET", "/healthz", None, service.readiness, models.Done),
+    Route("GET", "/readyz", None, service.own_readiness, models.Done),
     Route("GET", "/livez", None, service.liveness, models.Done),
     Route("GET", "/openapi.json", None, service.openapi, "application/json"),
     Route("GET", "/metrics", _ADMIN, service.metrics, "text/plain; version=0.0.4; charset=utf-8"),

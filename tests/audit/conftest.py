@@ -1,7 +1,17 @@
+import inspect
+
 import pytest
 
 from kernelgateway.audit.record import Record
 from tests.audit.sample import record_everything
+
+
+def pytest_generate_tests(metafunc):
+    """A test of `record` runs on both kinds of store, unless it also asks for the `folder`."""
+    if "record" in metafunc.fixturenames:
+        kinds = ["folder", pytest.param("shared", marks=pytest.mark.replicas)]
+        if "folder" not in inspect.signature(metafunc.function).parameters:
+            metafunc.parametrize("record", kinds, indirect=True)
 
 
 @pytest.fixture
@@ -10,8 +20,12 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-async def record(folder):
-    record = Record(folder)
+async def record(request, folder):
+    if getattr(request, "param", "folder") == "folder":
+        record = Record(folder)
+    else:
+        stores = request.getfixturevalue("stores")
+        record = Record(folder, stores.signing_key, stores.replicas())
     yield record
     await record.close()
 

@@ -212,3 +212,8 @@ async def record_everything(record, conversation="sample"):
         await record.blobs.put(content)
     await record.append(conversation, *everything())
     return await record.notebook(conversation)
+
+
+async def open_ids(record, tenant):
+    page = await record.conversations(tenant, status="open", limit=1000)
+    return [info.id for info in page.conversations]

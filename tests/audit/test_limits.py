@@ -62,7 +62,9 @@ def test_many_malformed_items_in_one_event_make_few_errors(event, change):
     assert raised.value.__context__.error_count() < 20
 
 
-async def test_a_cell_that_a_kill_cut_off_gets_its_result_on_a_full_disk(record, monkeypatch):
+async def test_a_cell_that_a_kill_cut_off_gets_its_result_on_a_full_disk(
+    record, folder, monkeypatch
+):
     @contextmanager
     def lent():
         record._writer._database.execute(f"PRAGMA max_page_count={1 << 30}")
@@ -71,7 +73,7 @@ async def test_a_cell_that_a_kill_cut_off_gets_its_result_on_a_full_disk(record,
     # SQLite's own cap on its size gives the same error as a full disk.
     await record.append("c", s.started(), s.submitted(1))
     record._writer.submit(lambda db: db.execute("PRAGMA max_page_count=1").fetchall()).result()
-    monkeypatch.setattr(record._reserve, "lent", lent)
+    monkeypatch.setattr(record._store.reserve, "lent", lent)
     with pytest.raises(Unavailable, match="the disk is full"):
         await record.append("c", s.finished(1, text="x" * 99_000))
     await record.append("c", s.finished(1, text="x" * 99_000, stopped="gateway"))

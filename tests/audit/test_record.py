@@ -74,7 +74,7 @@ async def test_events_out_of_order_are_refused(record):
 def stalled(record):
     """Keeps the writer busy until it is set, so that appends queue up."""
     go = threading.Event()
-    record._writer.submit(lambda _: go.wait(10))
+    record._writer.submit(lambda _: go.wait(10), about="c")
     yield go
     go.set()
 
@@ -180,7 +180,6 @@ async def test_listing_filters_and_stays_in_the_tenant(record):
     ]:
         page = await record.conversations("acme", **filters)
         assert "".join(info.id for info in page.conversations) == expected, filters
-    assert await record.count_open("acme") == 1
     assert await record.conversation("nobody") is None
 
 

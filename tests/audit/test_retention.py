@@ -16,7 +16,7 @@ from tests.talks import CALLER, eventually
 
 
 def is_stored(record, content):
-    return record.blobs.path(s.sha(content)).exists()
+    return record.blobs._exists(s.sha(content))
 
 
 async def test_a_purge_leaves_no_content_but_the_files_that_others_use(record, folder):
@@ -101,7 +101,7 @@ async def test_a_purge_spares_a_file_that_is_stored_but_not_yet_recorded(record)
 
 
 async def test_a_file_that_was_never_recorded_goes_in_the_end(record, monkeypatch):
-    monkeypatch.setattr(holds, "_HOLD_SECONDS", 0)
+    monkeypatch.setattr(holds, "HOLD_SECONDS", 0)
     await record.blobs.put(b"orphan")
     await record.expire(1)
     assert not is_stored(record, b"orphan")
@@ -143,7 +143,7 @@ async def test_records_of_a_withdrawn_key_can_be_deleted_and_hold_up_no_other(re
         await later.close()
 
 
-async def test_a_purge_deletes_a_file_whose_time_lies_in_the_future(record):
+async def test_a_purge_deletes_a_file_whose_time_lies_in_the_future(record, folder):
     await s.record_everything(record)
     os.utime(record.blobs.path(s.sha(s.INVOICES)), (1 << 32, 1 << 32))
     await record.purge("sample")
@@ -160,7 +160,7 @@ async def test_a_file_that_the_record_loses_while_it_runs_is_not_deleted(record,
     assert is_stored(record, s.INVOICES)
 
 
-async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, monkeypatch):
+async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, folder, monkeypatch):
     """Counted in steps of SQLite's virtual machine, and in folders listed."""
     record._stopping.set()  # the upkeep thread's steps would count too
     steps, connect = [], readers.connect

@@ -51,11 +51,11 @@ async def test_an_approval_that_meets_the_end_gives_a_result_and_takes_no_sandbo
     waiting, append = await talk.run(GUARDED), careful.record.append
     ending = []
 
-    async def end_meanwhile(conversation, *events):
+    async def end_meanwhile(conversation, *events, **lease):
         if any(event.type == "approval_decided" for event in events):
             ending.append(asyncio.create_task(talk.conversation.end(CALLER)))
             await eventually(lambda: not talk.conversation._runner.workspace.has_sandbox)
-        await append(conversation, *events)
+        await append(conversation, *events, **lease)
 
     monkeypatch.setattr(careful.record, "append", end_meanwhile)
     await approve(talk.conversation, waiting.id)

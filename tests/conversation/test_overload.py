@@ -7,6 +7,7 @@ from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.pool import launch
+from tests.audit.sample import open_ids
 from tests.talks import CALLER, Talk, eventually, settings_for
 
 
@@ -37,13 +38,9 @@ async def test_warm_sandboxes_make_way_until_the_cap(small):
         with pytest.raises(Unavailable, match="All 3 sandboxes are in use"):
             await small.create(callers[3])
         await asyncio.gather(
-            *(
-                held.suspend()
-                for held in list(small._conversations.values())
-                if held.tenant == callers[3].tenant
-            )
+            *(held.suspend() for held in small._held if held.tenant == callers[3].tenant)
         )
-        assert await small.record.count_open(callers[3].tenant) == 0
+        assert await open_ids(small.record, callers[3].tenant) == []
         await last.conversation.end(CALLER)
         await stack.enter_async_context(Talk(small, await small.create(callers[3])))
 

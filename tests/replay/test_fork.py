@@ -7,11 +7,12 @@ from kernelgateway.audit.backup import backup
 from kernelgateway.audit.record import Record
 from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.gateway import _end_half_made
+from kernelgateway.conversation.held import clear_up_after_a_kill
 from kernelgateway.conversation.player import Player, fork
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.events import CellCompared, KernelRestarted
 from kernelgateway.replay.steps import steps_of
+from tests.audit.sample import open_ids
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
 
@@ -169,10 +170,10 @@ async def test_a_fork_that_fails_leaves_no_conversation_open(core):
     async with await Talk.start(core) as talk:
         added = await talk.upload("a.txt", b"about to be damaged")
     core.record.blobs.path(added.sha256).write_bytes(b"damaged")
-    before = await core.record.count_open("tests")
+    before = await open_ids(core.record, "tests")
     with pytest.raises(Conflict, match="no longer has the hash"):
         await forked(talk)
-    assert await core.record.count_open("tests") == before
+    assert await open_ids(core.record, "tests") == before
 
 
 async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
@@ -193,7 +194,7 @@ async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
     record = Record(tmp_path / "killed")
     try:
         [child] = await record.half_made()
-        await _end_half_made(record)
+        await clear_up_after_a_kill(record)
         ids = (child, whole.conversation.id, talk.conversation.id)
         assert [(await record.history(id)).ended for id in ids] == [True, False, False]
     finally:

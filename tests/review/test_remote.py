@@ -14,6 +14,7 @@ from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.client import Client
 from tests.audit import sample
+from tests.audit.sample import open_ids
 from tests.server.jupyter.sockets import Socket
 
 MAKES_FILES = """\
@@ -98,11 +99,11 @@ def test_a_conversation_is_a_folder_with_its_notebook_and_files(review, folder, 
 
 
 def test_without_a_key_the_verdict_is_consistency_and_no_sandbox_starts(gateway, review, folder):
-    before = gateway.call(gateway.server.gateway.record.count_open("audited"))
+    before = gateway.call(open_ids(gateway.server.gateway.record, "audited"))
     verdict, sheet, *_ = review.http.get(at(f"{folder}/record.ipynb")).json()["content"]["cells"]
     assert "**Consistent only.**" in verdict["source"] and "Verified" not in verdict["source"]
     assert sheet["source"].startswith("# Evidence sheet")
-    assert gateway.call(gateway.server.gateway.record.count_open("audited")) == before == 0
+    assert gateway.call(open_ids(gateway.server.gateway.record, "audited")) == before == []
 
 
 def test_opening_is_logged_as_a_read_and_a_folders_refresh_is_not(

@@ -25,10 +25,10 @@ async def test_a_kernel_that_dies_while_its_first_result_is_recorded_is_missed(c
     async with await Talk.start(core) as talk:
         append = core.record.append
 
-        async def die_meanwhile(conversation, *events):
+        async def die_meanwhile(conversation, *events, **lease):
             if any(isinstance(event, CellFinished) for event in events):
                 talk.supervisor.remove()
-            await append(conversation, *events)
+            await append(conversation, *events, **lease)
 
         with monkeypatch.context() as patch:
             patch.setattr(core.record, "append", die_meanwhile)

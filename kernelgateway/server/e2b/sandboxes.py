@@ -93,15 +93,13 @@ class AllSandboxes(_SandboxHandler):
         asked: _NewSandbox = parse_body(_NewSandbox, self.body)
         asked.refuse_others()
         repeat = self.request.headers.get("Idempotency-Key")
-        conversation, _ = await self.gateway.find_or_create(
-            self.caller,
+        conversation, _ = await self.find_or_create(
             key=repeat and f"e2b-{hashlib.sha256(repeat.encode()).hexdigest()[:32]}",
             user=None,
             profile=_profile(asked.template),
             metadata=asked.metadata,
             environment=self.gateway.encrypt_environment(self.caller, asked.environment),
         )
-        self.conversation_id = conversation.id
         if conversation.deadline is None:
             await conversation.set_deadline(self.caller, asked.deadline)
         self.set_status(201)

@@ -22,9 +22,8 @@ from kernelgateway.server.rest import Call
 
 async def create_conversation(call: Call, asked: ConversationRequest) -> ConversationState:
     """Start a conversation in a sandbox of its own, or find the open one that has this key."""
-    conversation, is_new = await call.gateway.find_or_create(call.caller, **dict(asked))
+    conversation, is_new = await call.find_or_create(**dict(asked))
     call.set_status(201 if is_new else 200)
-    call.conversation_id = conversation.id
     return await _state(call, conversation)
 
 
@@ -69,7 +68,7 @@ async def _state(call: Call, conversation: Conversation) -> ConversationState:
 
 
 def _with_state(call: Call, info: ConversationInfo) -> ConversationState:
-    busy = call.gateway.is_busy(info.id)
+    busy = call.gateway.is_busy(info)
     return ConversationState(
         **dict(info), state="ended" if info.ended else "busy" if busy else "idle"
     )

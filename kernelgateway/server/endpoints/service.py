@@ -7,24 +7,35 @@ from prometheus_client import generate_latest
 from kernelgateway.description import TOOL_NAME, describe_tool, tool_parameters
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.results import Input
+from kernelgateway.server.forwarding import GATEWAY_HEADER
 from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolDescription, ToolInfo
 from kernelgateway.server.rest import Call
 
 
 async def readiness(call: Call) -> Done:
     """Answers 200 while conversations can start, and 503 otherwise."""
-    if call.gateway.problem:
-        # The cause may name paths and hosts, and this route needs no token.
-        stopping = call.gateway.stopping
-        cause = call.gateway.problem if stopping else "Sandboxes fail to start. The log says why."
-        raise Unavailable("shutting_down" if stopping else "not_ready", cause)
+    await own_readiness(call)
     if problem := call.gateway.storage_problem:
         raise problem
     return Done()
 
 
+async def own_readiness(call: Call) -> Done:
+    """As /healthz, but whatever the state of the stores. For a load balancer."""
+    if call.gateway.problem:
+        # The cause may name paths and hosts, and this route needs no token.
+        stopping = call.gateway.stopping
+        cause = call.gateway.problem if stopping else "Sandboxes fail to start. The log says why."
+        raise Unavailable("shutting_down" if stopping else "not_ready", cause)
+    return Done()
+
+
 async def liveness(call: Call) -> Done:
     """Answers 200 while the process serves requests."""
+    if meant := call.request.headers.get(GATEWAY_HEADER):  # another gateway is about to forward
+        replica = call.gateway.replica
+        if replica is None or meant != replica.id:
+            raise NotFound("other_gateway", "Another gateway has this address now.")
     return Done()
 
 

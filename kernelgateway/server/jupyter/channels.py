@@ -7,7 +7,7 @@ from typing import ClassVar
 from tornado.websocket import WebSocketHandler
 
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.errors import Invalid, Refusal, TooMany
+from kernelgateway.errors import Invalid, TooMany, Unauthenticated
 from kernelgateway.server.jupyter.handlers import JupyterHandler, like
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.rest import ESCAPE_BYTES
@@ -57,6 +57,7 @@ class Channels(JupyterHandler, WebSocketHandler):
     def open(self, *_: str, **__: str) -> None:
         self._outbox = []
         self._kernel.clients.append(self)
+        self.stop_using()
 
     async def on_message(self, message: str | bytes) -> None:
         if self.ws_connection:
@@ -90,11 +91,11 @@ class Channels(JupyterHandler, WebSocketHandler):
         self._unsent += _WRITE_OVERHEAD
         self._stream.write(data).add_done_callback(sent)
 
-    def check_token(self) -> bool:
+    async def check_token(self) -> bool:
         in_query = self.request.query_arguments.get("token", [b""])[-1]
         try:
-            self.state.access.authenticate(self.request.headers.get("Authorization", ""), in_query)
-        except Refusal:
+            await self.state.access.authenticate(self.authorization(), in_query)
+        except Unauthenticated:
             self.hang_up(1008, "The token has been revoked.")
             return False
         return True

@@ -116,13 +116,11 @@ class AllKernels(JupyterHandler):
         key, user = claims.in_headers(self.request.headers.get_list)
         if len({key, asked.key} - {None}) > 1 or len({user, asked.user} - {None}) > 1:
             raise Invalid("invalid_request", "The body and a header differ on the key or the user.")
-        conversation, _ = await self.gateway.find_or_create(
-            self.caller,
+        conversation, _ = await self.find_or_create(
             key=key or asked.key,
             user=user or asked.user,
             profile=self.profile_of(asked.name) if asked.name else None,
         )
-        self.conversation_id = conversation.id
         self.set_status(201)  # also for one that was found, since some clients take nothing else
         self.set_header("Location", f"/api/kernels/{conversation.id}")
         await self.kernels.open(conversation)

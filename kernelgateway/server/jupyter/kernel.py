@@ -16,7 +16,7 @@ from typing import Literal, Protocol
 from kernelgateway.access.tokens import Caller
 from kernelgateway.audit.chain import timestamp
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.results import CellResult
 from kernelgateway.server.jupyter import messages, replies
@@ -48,7 +48,7 @@ class Client(Protocol):
     def deliver(self, frame: str) -> None:
         """Neither blocks nor raises."""
 
-    def check_token(self) -> bool:
+    async def check_token(self) -> bool:
         """Hangs up if the token has been revoked."""
 
     def hang_up(self, code: int, reason: str) -> None: ...
@@ -91,8 +91,9 @@ class Kernel:
         if request.kind in _RUNS_CODE and not full:
             self._queue.append(_Waiting(client, request))
             self._queued_bytes += request.size
+            client.conversation.users.add(self)
             self._worker = self._worker or asyncio.create_task(self._work())
-        elif self._admits(client):
+        elif await self._admits(client, request):
             with self._answering(client, request):
                 await self._answer_now(client, request)
             if self._running:
@@ -117,14 +118,24 @@ class Kernel:
 
     def close_if_ended(self, conversation: Conversation) -> None:
         """The worker answers what is in the queue first, and then comes here itself."""
-        if conversation.ended and not self._worker:
+        if self._worker:
+            return
+        if conversation.state is State.moved:
+            for client in list(self.clients):
+                client.hang_up(1012, "The conversation has moved. Connect again.")
+        elif conversation.ended:
             self._publish(UNASKED, "status", {"execution_state": "dead"})
             for client in list(self.clients):
                 client.hang_up(1000, "The conversation has ended.")
 
-    def _admits(self, client: Client) -> bool:
+    async def _admits(self, client: Client, request: Request) -> bool:
         """Whether `client`'s token is still valid. Checks all sockets, since all get output."""
-        revoked = [each for each in {client, *self.clients} if not each.check_token()]
+        try:
+            revoked = [each for each in {client, *self.clients} if not await each.check_token()]
+        except Unavailable as refused:
+            with self._answering(client, request):
+                self._fail(client, request, replies.refusal(refused))
+            return False
         return client not in revoked
 
     async def _work(self) -> None:
@@ -132,7 +143,7 @@ class Kernel:
             waiting = self._queue.popleft()
             client, request = waiting.client, waiting.request
             self._queued_bytes -= request.size
-            if not self._admits(client):
+            if not await self._admits(client, request):
                 continue
             self._running = request
             with self._answering(client, request):
@@ -145,6 +156,7 @@ class Kernel:
                     await self._inspect(client, request)
             self.last_activity = timestamp()
         self._worker = self._running = None
+        client.conversation.users.discard(self)
         self.close_if_ended(client.conversation)
 
     @contextlib.contextmanager

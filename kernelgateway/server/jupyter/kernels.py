@@ -28,7 +28,9 @@ class Kernels:
             conversation.info(), conversation.reader.last_sandbox()
         )
         python = sandbox.image.python if sandbox else "3"
-        return self._kernels.setdefault(conversation, Kernel(info.cells, python))
+        kernel = self._kernels.setdefault(conversation, Kernel(info.cells, python))
+        conversation.when_moved.append(kernel.close_if_ended)
+        return kernel
 
     def models(self, infos: list[ConversationInfo]) -> list[Json]:
         known = {conversation.id: conversation for conversation in self._kernels}
