@@ -298,6 +298,7 @@ class InspectionFinished(BaseModel):
     type: Literal["inspection_finished"] = "inspection_finished"
     status: Status
     reply: dict[str, Any]
+    cpu_seconds: float = 0.0
 
 
 class KernelRestarted(BaseModel):
@@ -320,6 +321,7 @@ class RecoveryFinished(BaseModel):
     detail: str
     # Each name that came back, with the number of the cell that bound it.
     variables: dict[str, int] = Field(default_factory=dict)
+    cpu_seconds: float = 0.0
 
 
 class SaveStarted(BaseModel):
@@ -341,6 +343,7 @@ class SaveFinished(BaseModel):
     variables: dict[str, int] = Field(default_factory=dict)
     missing: dict[str, str] = Field(default_factory=dict)
     detail: str = ""
+    cpu_seconds: float = 0.0
 
 
 class RestoreStarted(BaseModel):
@@ -362,6 +365,7 @@ class RestoreFinished(BaseModel):
     missing: dict[str, str] = Field(default_factory=dict)
     later_cells: list[int] = Field(default_factory=list)
     detail: str = ""
+    cpu_seconds: float = 0.0
 
 
 class InputCompared(BaseModel):

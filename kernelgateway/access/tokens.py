@@ -38,6 +38,7 @@ class Role(enum.StrEnum):
     reviewer = "reviewer"
     approver = "approver"
     admin = "admin"
+    operator = "operator"  # sees the figures of all tenants, and no content
 
 
 @dataclass(frozen=True)

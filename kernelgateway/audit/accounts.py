@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from kernelgateway.audit.database import Connection
 from kernelgateway.audit.recorded_files import files_of, outdates_saved_state
+from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted, ConversationStarted, Event
 
 Grouping = Literal["tenant", "user", "model", "day"]
@@ -24,6 +25,8 @@ _COLUMNS: dict[Grouping, str] = {
     "model": "model",
     "day": "day",
 }
+FIGURES = ("cells", "cpu_seconds", "stored_bytes")
+MOST_ROWS = 100_000
 _MICROSECONDS = 1_000_000
 # A sandbox reports its own processor time. No claim may lower a sum, or make it overflow.
 _MOST_CPU_SECONDS = 1e7
@@ -109,9 +112,11 @@ class Tally:
         added = self._by_model[self._model_of(event)]
         added.kept_bytes += size
         added.cells += isinstance(event, CellSubmitted)
-        if isinstance(event, CellFinished):
-            seconds = min(max(event.usage.cpu_seconds, 0), _MOST_CPU_SECONDS)
-            added.cpu_microseconds += round(seconds * _MICROSECONDS)
+        # A recovery, a save, a load and an inspection run user code too.
+        seconds = getattr(
+            event.usage if isinstance(event, CellFinished) else event, "cpu_seconds", 0
+        )
+        added.cpu_microseconds += round(min(max(seconds, 0), _MOST_CPU_SECONDS) * _MICROSECONDS)
         for file in files_of(event):
             if file.kind == "state":
                 added.state_bytes += file.size
@@ -203,7 +208,6 @@ def report(
     user: str | None,
     since: date | None,
     until: date | None,
-    limit: int,
 ) -> list[UsageRow]:
     """Sums of the days from `since` up to and including `until`. None leaves a filter out."""
     filters = {"tenant = ?": tenant, "claimed_user = ?": user, "day >= ?": since, "day <= ?": until}
@@ -214,6 +218,10 @@ def report(
         f" FROM daily_usage WHERE {' AND '.join(given) or '1 = 1'}"
         f" GROUP BY {groups} ORDER BY {groups} LIMIT ?"
     )
+    rows = database.execute(query, (*given.values(), MOST_ROWS + 1)).fetchall()
+    if len(rows) > MOST_ROWS:
+        message = f"The report has over {MOST_ROWS:,} rows. Ask for fewer days, or group by less."
+        raise Invalid("report_too_large", message)
     return [
         UsageRow(
             **{each: name or None for each, name in zip(by, names, strict=True)},
@@ -221,5 +229,5 @@ def report(
             cpu_seconds=int(cpu) / _MICROSECONDS,
             stored_bytes=int(stored),
         )
-        for *names, cells, cpu, stored in database.execute(query, (*given.values(), limit))
+        for *names, cells, cpu, stored in rows
     ]

@@ -245,9 +245,8 @@ class Record:
         user: str | None = None,
         since: date | None = None,
         until: date | None = None,
-        limit: int,
     ) -> list[accounts.UsageRow]:
-        asked = (by, tenant, user, since, until, limit)
+        asked = (by, tenant, user, since, until)
         return await self._ask(accounts.report, *asked, pool=self._long)
 
     async def conversation(self, conversation: str) -> ConversationInfo | None:

@@ -12,7 +12,6 @@ from kernelgateway.cli.terminal import exact, one_line, say, table
 from kernelgateway.client import Approval, Client
 from kernelgateway.errors import Conflict, NotFound
 
-_DEFAULT_URL = "http://127.0.0.1:8888"
 _reason = click.option("--reason", default="", help="Goes into the record with the decision.")
 
 
@@ -84,7 +83,7 @@ def reject(cell: str, reason: str, url: str | None) -> None:
 
 
 def _connect(url: str | None) -> Client:
-    return Client(url or _DEFAULT_URL, retries=0)
+    return Client(url or options.DEFAULT_URL, retries=0)
 
 
 def _find(client: Client, cell: str) -> Approval:

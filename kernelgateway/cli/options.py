@@ -8,6 +8,7 @@ import click
 from kernelgateway.errors import Invalid
 from kernelgateway.settings import Profile, Settings
 
+DEFAULT_URL = "http://127.0.0.1:8888"
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 

@@ -328,9 +328,12 @@ class Conversation:
             )
             content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
             seconds = min(_INSPECTION_SECONDS, runner.profile.limits.wall_seconds)
-            status, reply = await runner.workspace.inspect(f"{kind}_request", content, seconds)
+            answered = await runner.workspace.inspect(f"{kind}_request", content, seconds)
+            status, reply, cpu = answered.status, answered.reply, answered.cpu_seconds
             runner.variables.after_inspection()
-            self.journal.defer(events.InspectionFinished(status=status, reply=reply))
+            self.journal.defer(
+                events.InspectionFinished(status=status, reply=reply, cpu_seconds=cpu)
+            )
             await self.journal.write()
             return status, reply
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import sys
 import weakref
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,6 +13,7 @@ import rfc8785
 
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.audit.accounts import UsageRow
 from kernelgateway.audit.changes import KEY_IN_USE
 from kernelgateway.audit.queries import ConversationInfo, ConversationPage
 from kernelgateway.audit.record import History, PendingApproval, Record
@@ -215,10 +216,19 @@ class Gateway:
             filters["caller"] = asker.name
         return await self.record.conversations(asker.tenant, **filters)
 
-    def activities(self, tenant: str | None) -> list[Activity]:
-        """What this gateway runs now, for one tenant or for all."""
+    def activities(self, caller: Caller, tenant: str | None) -> list[Activity]:
+        """What this gateway runs now. See `_tenant_to_show`."""
+        tenant = _tenant_to_show(caller, tenant)
         own = (each for each in self._held if tenant in (None, each.tenant))
         return [activity for each in own if (activity := each.activity())]
+
+    async def usage(self, caller: Caller, tenant: str | None, **asked: Any) -> list[UsageRow]:
+        """Takes the grouping and the other filters of `Record.usage`."""
+        return await self.record.usage(tenant=_tenant_to_show(caller, tenant), **asked)
+
+    def share_with(self, has_other_tenants: Callable[[str], Awaitable[bool]]) -> None:
+        """Tells the gateway how to learn whether a tenant must leave room for others."""
+        self.services.shares.has_other_tenants = has_other_tenants
 
     def is_busy(self, info: ConversationInfo) -> bool:
         """Of one that another gateway holds, only recorded cells are known."""
@@ -324,6 +334,15 @@ def _logging_failure(step: str) -> Iterator[None]:
         log.warning("Upkeep could not %s, and will try again: %s", step, error)
     except Exception:
         log.exception("Upkeep could not %s, and will try again", step)
+
+
+def _tenant_to_show(caller: Caller, asked: str | None) -> str | None:
+    """Whose figures the caller gets. None is every tenant's, which only an operator may see."""
+    if Role.operator in caller.roles:
+        return asked
+    if asked not in (None, caller.tenant):
+        raise Forbidden("forbidden", "Another tenant's figures need the role operator.")
+    return caller.tenant
 
 
 def _check_claims(key: str | None, user: str | None) -> None:

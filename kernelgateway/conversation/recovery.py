@@ -42,6 +42,7 @@ class Recovery:
         self._clock = Clock()
         self._names: dict[str, int] = {}
         self._at_another_time: list[str] = []
+        self._cpu_seconds = 0.0
 
     async def read(self, conversation: str) -> Plan:
         await self._journal.write()
@@ -63,6 +64,7 @@ class Recovery:
         except (_Failed, TooMany, Unavailable) as failure:
             outcome.detail = str(failure)
         finally:
+            outcome.cpu_seconds = round(self._cpu_seconds, 4)
             self._journal.defer(outcome)
             if not outcome.recovered:
                 # Half of the variables would be worse than none, and /outputs may hold anything.
@@ -120,6 +122,7 @@ class Recovery:
             is_operation=cell.operation is not None,
         )
         self._workspace.accept(again)
+        self._cpu_seconds += again.usage.cpu_seconds
         try:
             found = await original.compare(again, blobs)
         finally:

@@ -19,6 +19,7 @@ from kernelgateway.conversation.workspace import Answered, Workspace
 from kernelgateway.errors import Refusal, Unavailable
 from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, SaveStarted
 from kernelgateway.files.blobs import DAMAGE, Blobs, Writer
+from kernelgateway.pool.quotas import Claim, OverQuota
 from kernelgateway.settings import Limits
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
@@ -45,9 +46,10 @@ class SavedStates:
         limits, busy = self._limits, self._workspace.has_background_work
         await self._journal.write(SaveStarted())
         finished = SaveFinished(detail="The gateway failed.")
+        claim = self._workspace.new_claim()
         try:
             async with self._blobs.writer() as writer:
-                upload = _Upload(writer, limits.state_bytes)
+                upload = _Upload(writer, limits.state_bytes, claim)
                 content = limits.model_dump(include={"state_bytes", "memory_bytes", "save_seconds"})
                 answered = await self._workspace.ask(
                     "save_request",
@@ -57,21 +59,28 @@ class SavedStates:
                     grace=_SAVE_GRACE_SECONDS,
                     interruptible=interruptible,
                 )
+                finished.cpu_seconds = answered.cpu_seconds
                 if problem := upload.problem or _problem(answered):
                     finished.detail = problem
                     return finished
                 missing = _missing(answered)
                 if busy:
                     missing["running threads or processes"] = "they cannot be saved"
+                await claim.grow_to(writer.size)
                 sha256 = await writer.keep()
             finished = SaveFinished(
-                sha256=sha256, size=writer.size, variables=names, missing=missing
+                sha256=sha256,
+                size=writer.size,
+                variables=names,
+                missing=missing,
+                cpu_seconds=answered.cpu_seconds,
             )
-        except Unavailable as error:
+        except (OverQuota, Unavailable) as error:
             finished.detail = error.message
         finally:
             self._journal.defer(finished)
-            await self._journal.write()
+            with claim:
+                await self._journal.write()
         return finished
 
     async def restore(self, history: VariableHistory) -> RestoreFinished:
@@ -95,6 +104,8 @@ class SavedStates:
                     missing=history.missing(_missing(answered)),
                     later_cells=history.later_cells,
                 )
+            if isinstance(answered, Answered):
+                finished.cpu_seconds = answered.cpu_seconds
         finally:
             self._journal.defer(finished)
             if finished.outcome != "restored":
@@ -156,8 +167,8 @@ def _failure(message: str) -> Reply:
 
 
 class _Upload:
-    def __init__(self, writer: Writer, limit: int) -> None:
-        self._writer, self._limit = writer, limit
+    def __init__(self, writer: Writer, limit: int, claim: Claim) -> None:
+        self._writer, self._limit, self._claim = writer, limit, claim
         self.problem: str | None = None
 
     async def answer(self, request: Any, body: bytes) -> Reply:
@@ -168,7 +179,8 @@ class _Upload:
         if not self.problem:
             try:
                 await self._writer.write(body)
-            except Unavailable as error:
+                await self._claim.follow(self._writer.size)
+            except (OverQuota, Unavailable) as error:
                 self.problem = error.message
         return _failure(self.problem) if self.problem else ({}, b"")
 

@@ -49,6 +49,7 @@ class Answered:
     stopped: str | None
     error: CellError | None
     reply: dict[str, Any]
+    cpu_seconds: float = 0.0
 
 
 class Workspace:
@@ -271,19 +272,17 @@ class Workspace:
             notices=collected.notices,
             usage=Usage(
                 wall_seconds=round(ending.wall_seconds, 4),
-                cpu_seconds=round(paused.cpu_seconds, 4) if paused else 0,
+                cpu_seconds=_cpu_seconds(ending),
                 peak_memory_bytes=paused.peak_memory_bytes if paused else None,
             ),
         )
 
-    async def inspect(
-        self, msg_type: str, content: dict[str, Any], seconds: float
-    ) -> tuple[Status, dict[str, Any]]:
+    async def inspect(self, msg_type: str, content: dict[str, Any], seconds: float) -> Answered:
         """Completion or help, after `prepare`."""
         if self.threads and self.has_used_kernel:
-            return "denied", {}  # the threads would run too, and their files be undone
-        answered = await self.ask(msg_type, content, seconds)
-        return answered.status, answered.reply
+            # The threads would run too, and their files be undone.
+            return Answered("denied", None, None, {})
+        return await self.ask(msg_type, content, seconds)
 
     def offer(self, source: Path) -> contextlib.AbstractContextManager[str | None]:
         """See `Sandbox.offer`. After `prepare`."""
@@ -313,7 +312,8 @@ class Workspace:
         await self._roll_back_or_keep_copy(ending, request.output)
         status, error = self._status(ending, request, seconds, request.output.finish().error)
         reply = self._clean(request.reply) if status == "ok" else {}
-        return Answered(status, ending.stopped, error, reply if isinstance(reply, dict) else {})
+        reply = reply if isinstance(reply, dict) else {}
+        return Answered(status, ending.stopped, error, reply, _cpu_seconds(ending))
 
     async def _run(
         self,
@@ -429,3 +429,8 @@ class Workspace:
 
     def _clean(self, value: object, string_bytes: int | None = None) -> Any:
         return clean_json(value, self._profile, self._secrets, string_bytes)
+
+
+def _cpu_seconds(ending: Ending) -> float:
+    """0 if the sandbox was lost before it could tell."""
+    return round(ending.paused.cpu_seconds, 4) if ending.paused else 0

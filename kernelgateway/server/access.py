@@ -1,5 +1,6 @@
 """Who may ask: a request's token, and that token's roles."""
 
+import asyncio
 import hashlib
 import hmac
 from dataclasses import dataclass
@@ -50,6 +51,13 @@ class Access:
         if caller := await self._tokens.find(secret.decode("latin-1")):
             return caller
         raise Unauthenticated("token_invalid", "The token is wrong, or has been revoked.")
+
+    async def has_other_tenants(self, tenant: str) -> bool:
+        """Whether a token that works belongs to any other tenant."""
+        tenants = {t.tenant for t in await asyncio.to_thread(self._tokens.list) if not t.revoked}
+        if self._digest:
+            tenants.add(_ENVIRONMENT.tenant)
+        return bool(tenants - {tenant})
 
 
 def _digest(secret: bytes) -> bytes:

@@ -17,6 +17,7 @@ from kernelgateway.server import connections, e2b, jupyter, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import BaseHandler, NoSuchRoute
 from kernelgateway.server.hosts import Hosts
+from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.server.state import ServerState
 from kernelgateway.settings import Settings
 
@@ -54,8 +55,10 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         opened.callback(tokens.close)
         state = ServerState(settings, Hosts(settings), Access(settings, tokens))
         kernels = jupyter.Kernels()
+        open_connections = OpenConnections(settings.max_connections)
         listener = connections.Listener(
-            _application(state, kernels),
+            _application(state, kernels, open_connections),
+            open_connections=open_connections,
             ssl_options=tls,
             chunk_size=_CHUNK_BYTES,
             idle_connection_timeout=settings.client_timeout_seconds,
@@ -69,6 +72,7 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         gateway = await opened.enter_async_context(
             open_gateway(settings, progress, None, listening)
         )
+        gateway.share_with(state.access.has_other_tenants)
         opened.push_async_callback(kernels.close)
         opened.push_async_callback(_wind_down, state, listener)
         # Last, so that a start which fails does not use up the one showing of this token.
@@ -79,12 +83,15 @@ async def serving(settings: Settings, progress: Progress | None = None) -> Async
         yield Server(url, gateway, first_token)
 
 
-def _application(state: ServerState, kernels: jupyter.Kernels) -> Application:
+def _application(
+    state: ServerState, kernels: jupyter.Kernels, open_connections: OpenConnections
+) -> Application:
     return Application(
         [*routes.rules(), *jupyter.routes(kernels), *e2b.routes()],
         default_handler_class=NoSuchRoute,
         log_function=BaseHandler.log_request,
         openapi=openapi.document,
+        open_connections=open_connections,
         state=state,
     )
 

@@ -12,6 +12,7 @@ from tornado.netutil import bind_sockets
 
 from kernelgateway.conversation.replica import Listening
 from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.settings import Settings
 
 # How long a refused body is discarded: in all, and while nothing arrives. A caller with a token
@@ -22,7 +23,16 @@ _QUIET_SECONDS = 10
 
 
 class Listener(HTTPServer):
+    def initialize(  # type: ignore[override]
+        self, *arguments: Any, open_connections: OpenConnections, **options: Any
+    ) -> None:
+        super().initialize(*arguments, **options)
+        self._open_connections = open_connections
+
     def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        if not self._open_connections.accept(stream):
+            stream.close()
+            return
         stream.set_nodelay(True)
         # tornado would turn Nagle's algorithm back on after each reply, which delays small events.
         stream.set_nodelay = lambda value: None  # type: ignore[method-assign]

@@ -30,6 +30,7 @@ from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
 from kernelgateway.server.models import ErrorReply, Problem
+from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.server.state import ServerState
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class BaseHandler(RequestHandler):
         self._allowed_origin: str | None = None
         super().__init__(*arguments, **options)
         self.state: ServerState = self.settings["state"]
+        self._connections: OpenConnections = self.settings["open_connections"]
         self.body = bytearray()
         self.conversation_id: str | None = None
         connection = cast(HTTP1Connection, self.request.connection)
@@ -119,6 +121,7 @@ class BaseHandler(RequestHandler):
                 self.authorization(), in_query[-1] if in_query else b""
             )
             self.rights.check(self.caller)
+            self._connections.take_up(self._stream, self.caller.tenant)
         await self.before_body()
         if self._has_body():
             self._check_body()
@@ -373,6 +376,8 @@ class BaseHandler(RequestHandler):
             self._written().add_done_callback(lambda _: self.state.unanswered.discard(self))
         else:
             self.state.unanswered.discard(self)
+        if self.get_status() != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._connections.put_down(self._stream)
         self.stop_using()
         self.on_ended()
 

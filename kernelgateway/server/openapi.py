@@ -139,6 +139,8 @@ def _success(route: Route, schemas: Schemas) -> Json:
         content = {_JSON: {"schema": schemas[route.gives, "serialization"]}}
     if route.runs_cell:
         content[streaming.MEDIA_TYPE] = {"schema": _EVENT}
+    if route.query and "format" in route.query.model_fields:
+        content["text/csv"] = {}
     return {"description": "Done.", "content": content}
 
 

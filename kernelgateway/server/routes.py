@@ -10,12 +10,21 @@ from kernelgateway.policy.operations import Operation
 from kernelgateway.results import CellResult, Input
 from kernelgateway.server import models
 from kernelgateway.server.access import AGENT, ANY_TOKEN, Rights
-from kernelgateway.server.endpoints import cells, conversations, files, looks, record, service
+from kernelgateway.server.endpoints import (
+    cells,
+    conversations,
+    figures,
+    files,
+    looks,
+    record,
+    service,
+)
 from kernelgateway.server.rest import Route
 
 _REVIEWER = Rights((Role.reviewer,))
 _APPROVER = Rights((Role.approver,))
 _ADMIN = Rights((Role.admin,))
+_ADMIN_OR_OPERATOR = Rights((Role.admin, Role.operator))
 _AGENT_OR_REVIEWER = Rights((Role.agent, Role.reviewer))
 _AGENT_OR_ADMIN = Rights((Role.agent, Role.admin), starter=True)
 _ALL_BUT_APPROVER = Rights((Role.agent, Role.reviewer, Role.admin))
@@ -29,7 +38,12 @@ ROUTES = (
     Route("GET", "/readyz", None, service.own_readiness, models.Done),
     Route("GET", "/livez", None, service.liveness, models.Done),
     Route("GET", "/openapi.json", None, service.openapi, "application/json"),
-    Route("GET", "/metrics", _ADMIN, service.metrics, "text/plain; version=0.0.4; charset=utf-8"),
+    Route("GET", "/metrics", _ADMIN_OR_OPERATOR, service.metrics,
+          "text/plain; version=0.0.4; charset=utf-8"),
+    Route("GET", "/v1/ps", _ADMIN_OR_OPERATOR, figures.list_activities, figures.ActivityList,
+          query=figures.FiguresQuery),
+    Route("GET", "/v1/usage", _ADMIN_OR_OPERATOR, figures.report_usage, figures.UsageReport,
+          query=figures.UsageQuery),
     Route("GET", "/v1/signing-key", ANY_TOKEN, service.signing_key, "application/x-pem-file"),
     Route("GET", "/v1/profiles/{name}", ANY_TOKEN, service.get_profile, models.ProfileInfo),
 
@@ -57,7 +71,7 @@ ROUTES = (
           body=Operation, runs_cell=True),
     Route("GET", f"{_ONE}/cells/{{cell}}", _AGENT_OR_REVIEWER, cells.get_cell, CellResult,
           query=models.ResultQuery),
-    Route("POST", f"{_ONE}/interrupt", AGENT, cells.interrupt, models.Done,
+    Route("POST", f"{_ONE}/interrupt", _AGENT_OR_ADMIN, cells.interrupt, models.Done,
           query=models.InterruptQuery),
     Route("POST", f"{_ONE}/restart", AGENT, cells.restart, models.Done),
 

@@ -45,6 +45,7 @@ class Settings(Section):
     allowed_hosts: Words = ()
     allowed_origins: Words = ()
     token: SecretStr | None = Field(None, min_length=1)
+    max_connections: PositiveInt = 10_000
     client_timeout_seconds: PositiveFloat = 75
 
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("kernelgateway"))

@@ -34,7 +34,7 @@ async def megabytes(record, conversation="c", user="ann"):
 
 
 async def rows(record, *by, **filters):
-    found = await record.usage(by, limit=100, **filters)
+    found = await record.usage(by, **filters)
     return [(*(getattr(row, each) for each in by), row.cells, row.cpu_seconds) for row in found]
 
 

@@ -1,7 +1,10 @@
 """Routes that run cells, and that decide on those which wait for an approver."""
 
+import contextlib
+
+from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.policy.operations import Operation, code_for
 from kernelgateway.results import CellResult
 from kernelgateway.server import streaming
@@ -41,6 +44,11 @@ async def interrupt(call: Call, asked: InterruptQuery) -> Done:
         call.conversation.interrupt()
     else:
         await call.conversation.interrupt_cell(asked.cell, idempotency_key=asked.idempotency_key)
+    if Role.admin in call.caller.roles and call.caller.name != call.conversation.starter:
+        with contextlib.suppress(
+            Unavailable
+        ):  # the cell is stopped, so this must not say otherwise
+            await call.conversation.reader.log_read(call.caller, "interrupt")
     return Done()
 
 
