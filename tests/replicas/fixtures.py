@@ -2,6 +2,13 @@
 
 import pytest
 
+_LIGHT = {"pool": 0, "preload": [], "limits.quiet_seconds": 600}
+_PROFILES = {
+    "default": {},
+    "careful": {"policy.rules.eval": "approve"},
+    "saving": {"limits.quiet_seconds": 0.1},
+}
+
 # The imports are inside, so that other tests never load the extra.
 
 
@@ -39,7 +46,10 @@ def stores(new_stores):
 def shared_bed(new_stores, tmp_path_factory):
     from tests.replicas.bed import Bed
 
-    with Bed(new_stores(), tmp_path_factory.mktemp("bed"), profile={"pool": 0}) as bed:
+    settings = {"replicas.lease_seconds": 5}
+    for name, own in _PROFILES.items():
+        settings |= {f"profiles.{name}.{k}": v for k, v in (_LIGHT | own).items()}
+    with Bed(new_stores(), tmp_path_factory.mktemp("bed"), **settings) as bed:
         yield bed
 
 

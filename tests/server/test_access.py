@@ -19,9 +19,9 @@ def ask(client, route, conversation):
 
 def test_only_probes_and_the_openapi_document_need_no_token(gateway, chat):
     nobody, stranger = gateway.client(), gateway.client("wrong")
-    for path in ("/healthz", "/livez", "/openapi.json"):
+    for path in ("/healthz", "/readyz", "/livez", "/openapi.json"):
         assert (nobody.get(path).status_code, nobody.head(path).status_code) == (200, 200)
-    assert len(ROUTES) - len(GUARDED) == 3
+    assert len(ROUTES) - len(GUARDED) == 4
     for route in GUARDED:
         assert refusal(ask(nobody, route, chat)) == (401, "token_missing")
         assert refusal(reply := ask(stranger, route, chat)) == (401, "token_invalid")
