@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from kernelgateway.audit import changes, disk, inventory, queries
 from kernelgateway.audit.chain import Entry
+from kernelgateway.audit.database import Connection, Row
 from kernelgateway.audit.export import without_bulk
 from kernelgateway.audit.keys import PublicKeys
 from kernelgateway.audit.recorded_files import EXPORTED, described, files_of
@@ -74,11 +75,15 @@ def file_problem(path: Path, database: sqlite3.Connection) -> str | None:
         fault = f"cannot be read ({error.strerror})"
     else:
         return None
-    if not (uses := _uses_of_file(database, path.name)):
+    return fault_of_a_used_file(database, path.name, fault)
+
+
+def fault_of_a_used_file(database: Connection, sha256: str, fault: str) -> str | None:
+    if not (uses := _uses_of_file(database, sha256)):
         return None
     conversation, kind, name = uses[0]
     others = f" and {len(uses) - 1:,} more" if uses[1:] else ""
-    return f"The file {path.name} {fault}: {described(kind, name)} of {conversation}{others}."
+    return f"The file {sha256} {fault}: {described(kind, name)} of {conversation}{others}."
 
 
 @contextmanager
@@ -103,24 +108,30 @@ def _check_conversation(
     copied = _last_entry_of_the_copy(found, folder, database, keys, conversation)
     with disk.snapshot(database):
         try:
-            seal = queries.seal(database, conversation, keys)
+            hashes = check_chain(database, keys, conversation)
         except NotFound:
             if conversation in all_conversations(database):
                 raise changes.altered(conversation, "it has no signed head") from None
             return
-        if not queries.exists(database, conversation):
-            raise changes.altered(conversation, "it is missing from the list of conversations")
-        listed, hashes = queries.files_listed(database, conversation), set()
-        for link in queries.links(database, seal):
-            hashes.add(link["hash"])
-            for file in files_of(Entry.of(without_bulk(link)).event):
-                if file.kind in EXPORTED and file.sha256 not in listed:
-                    what = described(file.kind, file.name)
-                    raise changes.altered(conversation, f"its list of files lacks {what}")
     found.conversations += 1
-    found.events += seal.head.length
+    found.events += len(hashes)
     if copied and copied not in hashes:
         found.problems.append(f"The notebook of {conversation} has events that its record lacks.")
+
+
+def check_chain(database: Connection, keys: PublicKeys, conversation: str) -> set[str]:
+    """Gives the hashes of its entries. Needs a snapshot. Raises NotFound if there is no head."""
+    seal = queries.seal(database, conversation, keys)
+    if not queries.exists(database, conversation):
+        raise changes.altered(conversation, "it is missing from the list of conversations")
+    listed, hashes = queries.files_listed(database, conversation), set()
+    for link in queries.links(database, seal):
+        hashes.add(link["hash"])
+        for file in files_of(Entry.of(without_bulk(link)).event):
+            if file.kind in EXPORTED and file.sha256 not in listed:
+                what = described(file.kind, file.name)
+                raise changes.altered(conversation, f"its list of files lacks {what}")
+    return hashes
 
 
 def _last_entry_of_the_copy(
@@ -153,10 +164,10 @@ def all_conversations(database: sqlite3.Connection) -> list[str]:
     return [row[0] for row in database.execute(query)]
 
 
-def all_files(database: sqlite3.Connection) -> list[str]:
+def all_files(database: Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT DISTINCT sha256 FROM files")]
 
 
-def _uses_of_file(database: sqlite3.Connection, sha256: str) -> list[sqlite3.Row]:
+def _uses_of_file(database: Connection, sha256: str) -> list[Row]:
     query = "SELECT conversation, kind, name FROM files WHERE sha256 = ?"
     return database.execute(query, (sha256,)).fetchall()

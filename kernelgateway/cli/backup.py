@@ -8,6 +8,7 @@ from kernelgateway.audit.backup import backup
 from kernelgateway.audit.markdown import count
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.errors import Invalid
 from kernelgateway.settings import load_settings
 
 
@@ -20,7 +21,15 @@ def command(target: Path, data_dir: Path | None, config: Path | None) -> None:
 
     The copy is of one moment, and is a data folder itself.
     """
-    copied = backup(load_settings(config, {"data_dir": data_dir}).data_dir, target)
+    settings = load_settings(config, {"data_dir": data_dir})
+    if settings.replicas and not data_dir:
+        raise Invalid(
+            "no_data_folder",
+            "With [replicas], the record is in PostgreSQL and the files are in S3. Back up the "
+            "database with pg_dump or its write-ahead log, and the bucket with its versioning or "
+            "replication. To copy a data folder all the same, name it with --data-dir.",
+        )
+    copied = backup(settings.data_dir, target)
     held = f"{count(copied.conversations, 'conversation')} and {count(copied.files, 'stored file')}"
     say(one_line(f"Copied {held} to {target}."))
     if (target / "signing-key.pem").exists():

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from kernelgateway.audit import inventory
-from kernelgateway.audit.check import check
+from kernelgateway.audit.check import Findings, check
 from kernelgateway.audit.markdown import count
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
@@ -24,27 +24,43 @@ from kernelgateway.settings import load_settings
 def command(set_aside: bool, data_dir: Path | None, config: Path | None) -> None:
     """Check the chains, signatures and files of a data folder, also while a gateway uses it.
 
-    Exits with 0 only when the folder is sound, and otherwise names each problem.
+    With [replicas] in the settings and no --data-dir, it checks the stores. Exits with 0 only when
+    all is sound, and otherwise names each problem.
     """
     settings = load_settings(config, {"data_dir": data_dir})
-    folders, problems = inventory.data_folders(settings.data_dir), 0
-    for folder in folders:
+    if settings.replicas and settings.signing_key and not data_dir:
+        from kernelgateway.audit.shared.check import check_stores
+
+        if set_aside:
+            raise click.UsageError("--set-aside is for a data folder. Name it with --data-dir.")
+        conclude(report("The stores", check_stores(settings.signing_key, settings.replicas)))
+        return
+    problems = 0
+    for folder in inventory.data_folders(settings.data_dir):
         if set_aside and (lost := inventory.accept_losses(folder)):
             place = folder / inventory.SET_ASIDE
             say(one_line(f"Accepted: {' '.join(lost)} What it did not know is in {place}."))
-        found = check(folder)
-        problems += len(found.problems)
-        checked = (
-            f"{count(found.conversations, 'conversation')} with {count(found.events, 'event')}, "
-            f"and {count(found.files, 'stored file')}"
-        )
-        say(one_line(f"{folder}: {checked}."))
-        for remark in found.remarks:
-            say(one_line(remark), color="yellow")
-        for problem in found.problems:
-            say(one_line(problem), color="red")
+        problems += report(str(folder), check(folder))
     if not settings.signing_key and (warning := _missing_key(settings.data_dir)):
         say(warning, color="yellow")
+    conclude(problems)
+
+
+def report(place: str, found: Findings) -> int:
+    """Gives the number of problems."""
+    checked = (
+        f"{count(found.conversations, 'conversation')} with {count(found.events, 'event')}, "
+        f"and {count(found.files, 'stored file')}"
+    )
+    say(one_line(f"{place}: {checked}."))
+    for remark in found.remarks:
+        say(one_line(remark), color="yellow")
+    for problem in found.problems:
+        say(one_line(problem), color="red")
+    return len(found.problems)
+
+
+def conclude(problems: int) -> None:
     if problems:
         say(f"Not sound: {count(problems, 'problem')}.", color="red")
         raise SystemExit(FAILED)

@@ -13,7 +13,19 @@ from kernelgateway.cli.terminal import exact, one_line, plain
 from tests.cli.commands import MANUAL, examples
 
 CONTRACT = [
-    *("demo", "run", "serve", "doctor", "image", "token", "verify", "check", "backup", "replay"),
+    *(
+        "demo",
+        "run",
+        "serve",
+        "doctor",
+        "image",
+        "token",
+        "verify",
+        "check",
+        "backup",
+        "move",
+        "replay",
+    ),
     *("extract", "review", "approvals", "mcp"),
 ]
 
@@ -40,7 +52,7 @@ def test_the_manual_has_examples_only_where_tests_run_them():
     headings = {heading for heading in re.findall(r"(?m)^## (.*)", MANUAL) if examples(heading)}
     assert headings == {
         *("demo", "run", "serve", "doctor", "image build", "token", "verify", "approvals"),
-        *("check", "backup"),
+        *("check", "backup", "move"),
     }
 
 

@@ -38,8 +38,8 @@ INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 FROM lapsed RETURNIN
 class Names:
     """Every method blocks."""
 
-    def __init__(self, postgres: Postgres, owner: str) -> None:
-        self._postgres, self._owner = postgres, owner
+    def __init__(self, postgres: Postgres, owner: str, hold_seconds: int | None = None) -> None:
+        self._postgres, self._owner, self._hold_seconds = postgres, owner, hold_seconds
 
     def name_for_storing(self, sha256: str) -> str:
         """Also holds the file, safe from deletion, until an event names it."""
@@ -49,7 +49,7 @@ class Names:
             name: str = database.execute(_NAME, (sha256, unused)).fetchone()[0]
             database.execute(
                 "INSERT INTO holds VALUES (DEFAULT, ?, ?, now() + make_interval(secs => ?))",
-                (sha256, self._owner, holds.HOLD_SECONDS),
+                (sha256, self._owner, self._hold_seconds or holds.HOLD_SECONDS),
             )
             return name
 

@@ -107,6 +107,9 @@ CREATE TABLE leases (
 );
 CREATE INDEX leases_by_gateway ON leases (gateway);
 
+-- See move.py.
+CREATE TABLE moved (mark label PRIMARY KEY);
+
 -- See objects.py.
 CREATE TABLE objects (sha256 label PRIMARY KEY, name text NOT NULL);
 CREATE TABLE objects_to_delete (name label PRIMARY KEY, sha256 label NOT NULL);

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -23,11 +23,13 @@ log = logging.getLogger(__name__)
 _CACHE_SWEEP_SECONDS = 5
 
 
-def open_postgres(settings: Replicas) -> Postgres:
-    """Makes the tables if they are missing. Blocks. A refusal may name a host or a user."""
+def open_postgres(
+    settings: Replicas, prepare: Callable[[Connection], None] = schema.migrate
+) -> Postgres:
+    """By default it makes the tables. Blocks. A refusal may name a host or a user."""
     postgres = Postgres(settings)
     try:
-        postgres.write(schema.migrate)
+        postgres.write(prepare)
     except BaseException:
         postgres.close()
         if postgres.failure:
