@@ -37,6 +37,7 @@ _COMMANDS = {
     "verify": "Check that a notebook or bundle is as it was signed.",
     "check": "Check the chains, signatures and files of a data folder.",
     "backup": "Copy a data folder, also while a gateway uses it.",
+    "move": "Copy a data folder into PostgreSQL and S3.",
     "replay": "Run a recorded conversation again, and compare.",
     "extract": "Write the cells that a file needs as a job, and prove it.",
     "review": "Open the record in JupyterLab.",

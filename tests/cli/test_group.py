@@ -13,20 +13,8 @@ from kernelgateway.cli.terminal import exact, one_line, plain
 from tests.cli.commands import MANUAL, examples
 
 CONTRACT = [
-    *(
-        "demo",
-        "run",
-        "serve",
-        "doctor",
-        "image",
-        "token",
-        "verify",
-        "check",
-        "backup",
-        "move",
-        "replay",
-    ),
-    *("extract", "review", "approvals", "mcp"),
+    *("demo", "run", "serve", "doctor", "image", "token", "ps", "usage", "interrupt", "verify"),
+    *("check", "backup", "move", "replay", "extract", "review", "approvals", "mcp"),
 ]
 
 
