@@ -69,26 +69,20 @@ def _load_kernel_filter(filters: Filters, limits: SandboxLimits) -> list[int]:
     return []
 
 
-def fork_summary(preloaded: Preloaded, path: str) -> tuple[int, int]:
-    """Gives the worker's pid and a pipe with its JSON. No user code has touched its memory."""
-    readable, writable = os.pipe()
+def fork_worker(preloaded: Preloaded, work: Callable[[int], None]) -> tuple[int, socket.socket]:
+    """Gives the worker's pid and a connection to it. `work` gets the other end."""
+    ours, theirs = socket.socketpair()
+    inside = theirs.detach()
 
     def run() -> None:
         # With this score, a memory kill takes the worker and not the kernel, whatever their sizes.
-        _confine({writable}, oom_score=1000)
+        _confine({inside}, oom_score=1000)
         linux.load_filter(preloaded.filters.kernel)
-        try:
-            from kernelgateway_ipython.tables import summarize
-
-            summary = summarize(path)
-        except Exception as error:
-            summary = {"error": str(error)[:1000] or type(error).__name__}
-        with open(writable, "w") as file:
-            json.dump(summary, file)
+        work(inside)
 
     pid = _fork(run)
-    os.close(writable)
-    return pid, readable
+    os.close(inside)
+    return pid, ours
 
 
 def _fork(run: Callable[[], None]) -> int:

@@ -2,6 +2,7 @@
 
 Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied. Other
 processes run only between those two, while a new kernel starts, and while it forks its paused copy.
+A summary's worker runs only at other times.
 Nothing here waits without a limit for the kernel to read or write. When the link closes this
 process exits, and the sandbox with it.
 """
@@ -26,6 +27,7 @@ from kernelgateway_supervisor.opens import REST_SECONDS, Opens
 from kernelgateway_supervisor.preload import Preloaded
 from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
+from kernelgateway_supervisor.summaries import Summaries
 
 # How long to wait before relaying. Most cells are over by then, so all their output crosses the
 # link in one write.
@@ -36,7 +38,6 @@ _ENDINGS = {
     for channel, content in ((Channel.SHELL, connections.OK), (Channel.IOPUB, connections.IDLE))
 }
 _READ_BYTES = 1 << 16
-_SUMMARY_BYTES = 1 << 17
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -70,6 +71,7 @@ class _Supervisor:
     _limits: SandboxLimits
     _meter: Meter
     _copy: PausedCopy
+    _summaries: Summaries
     _restoring: BinaryIO
 
     def __init__(
@@ -124,6 +126,7 @@ class _Supervisor:
         self._limits = SandboxLimits(**limits)
         self._copy = PausedCopy(self._limits)
         self._meter = Meter(self._limits, self._memory_events, self._copy)
+        self._summaries = Summaries(self._preloaded, self._meter)
         self._streams = [
             Stream(channel, self._limits, self._send)
             for channel in (Channel.STDOUT, Channel.STDERR)
@@ -142,6 +145,7 @@ class _Supervisor:
         return {"problem": f"{library} goes beyond {HIDDEN_BYTES >> 20} MiB" if too_large else None}
 
     def _do_start_kernel(self) -> dict[str, Any]:
+        self._summaries.dismiss()
         self._copy.drop("no_copy")
         self._end_all_but_the_copy()
         outputs.empty("/tmp")
@@ -169,6 +173,7 @@ class _Supervisor:
         return {"obstacle": None if kernel else self._copy.obstacle}
 
     def _do_resume(self) -> None:
+        self._summaries.dismiss()
         self._meter.begin()
         self._copy.begin_request()
         self._opens.begin()
@@ -246,28 +251,12 @@ class _Supervisor:
         self._outputs.restored(name, sha256)
         return {}
 
+    def _do_prepare_summary(self) -> None:
+        """Only in the pool. The worker is gone before any cell runs."""
+        self._summaries.prepare()
+
     def _do_summarize(self, name: str, seconds: float) -> dict[str, Any]:
-        pid, pipe = children.fork_summary(self._preloaded, f"/inputs/{name}")
-        deadline = time.monotonic() + seconds
-        text, problem = b"", None
-        while not problem:
-            if self._meter.sample(None) == "memory_bytes":
-                problem = "it needed more memory than the sandbox has left"
-            elif time.monotonic() > deadline:
-                problem = f"it took more than {seconds:g} s"
-            elif len(text) > _SUMMARY_BYTES:
-                problem = "it was too long"
-            elif select.select([pipe], [], [], self._meter.interval)[0]:
-                if not (piece := os.read(pipe, _READ_BYTES)):
-                    break
-                text += piece
-        os.close(pipe)
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-        self._reap()
-        if self._meter.sample(None) == "memory_bytes" and not text:
-            problem = "it needed more memory than the sandbox has left"
-        return {"text": "" if problem else text.decode(errors="replace"), "problem": problem}
+        return self._summaries.make(f"/inputs/{name}", seconds)
 
     # The link
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
@@ -25,6 +26,10 @@ _CORES = os.cpu_count() or 1
 # The conversation that took a sandbox runs its first cell before the refill competes with it.
 _REFILL_DELAY_SECONDS = 0.1
 _RETRY_SECONDS = 2
+# Where starts are costly, a pool that lacks only one waits until no sandbox has worked for a while.
+_LULL_SECONDS = 0.3
+_PATIENCE_SECONDS = 5
+_POLL_SECONDS = 0.025
 
 
 class Full(Unavailable):
@@ -45,6 +50,8 @@ class Pool:
         self._images: dict[str, Image] = {}
         self._live: set[SupervisorClient] = set()
         self._count = 0
+        # The starts that a conversation waits for.
+        self._awaited = 0
         # Each profile has its own, so that one whose pods cannot be scheduled holds up no other.
         self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -81,11 +88,14 @@ class Pool:
                 return supervisor
             await self._make_room()
             starting = self._spawn(self._start(name, for_the_pool=False))
+            self._awaited += 1
             try:
                 return await asyncio.shield(starting)
             except asyncio.CancelledError:
                 starting.add_done_callback(keep)
                 raise
+            finally:
+                self._awaited -= 1
         finally:
             self._refill(name)
 
@@ -104,7 +114,7 @@ class Pool:
             await asyncio.wait(waiting, timeout=0.1)
 
     def _is_busy(self) -> bool:
-        return any(supervisor.is_running for supervisor in self._live)
+        return any(supervisor.is_working for supervisor in self._live)
 
     async def _make_room(self) -> None:
         """Reserves a place under the cap. If need be, it removes a warm sandbox."""
@@ -189,7 +199,9 @@ class Pool:
             with contextlib.suppress(TimeoutError):
                 delay = _RETRY_SECONDS if name in self.problems else _REFILL_DELAY_SECONDS
                 await asyncio.wait_for(self._closing.wait(), delay)
-            if self._count < self._settings.max_sandboxes and not self._closing.is_set():
+            if self._backend.starts_are_costly:
+                await self._give_way(name)
+            if self._may_start:
                 self._count += 1
                 self._warm[name].append(await self._start(name, for_the_pool=True))
         except Unavailable:
@@ -197,6 +209,24 @@ class Pool:
         finally:
             self._refilling[name] -= 1
             self._refill(name)
+
+    @property
+    def _may_start(self) -> bool:
+        return self._count < self._settings.max_sandboxes and not self._closing.is_set()
+
+    async def _give_way(self, name: str) -> None:
+        """Holds a refill back while conversations need the processor more."""
+        begun = busy_at = time.monotonic()
+        while self._may_start:
+            now = time.monotonic()
+            if self._is_busy():
+                busy_at = now
+            has_time = 0 < len(self._warm[name]) == self._settings.profiles[name].pool - 1
+            has_time &= now < min(busy_at + _LULL_SECONDS, begun + _PATIENCE_SECONDS)
+            # A start keeps up to two cores busy.
+            if not has_time and 2 * self._awaited < _CORES:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)

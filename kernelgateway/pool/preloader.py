@@ -2,9 +2,11 @@
 
 `local` loads them into a second template, and the warm sandboxes are replaced by forks of that.
 A container loads them for itself, one library at a time, and stops when the pool is drawn on.
+`gvisor` has them all, and its next sandbox forks the worker for an upload's summary instead.
 """
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import Counter, deque
@@ -49,7 +51,8 @@ class Preloader:
 
     @property
     def is_done(self) -> bool:
-        return not (self._loading or self._outdated() or any(map(self._lacks, self._warm)))
+        unfinished = self._loading or self._outdated() or self._without_worker()
+        return not (unfinished or any(map(self._lacks, self._warm)))
 
     def wake(self) -> None:
         """Called whenever the pool has changed."""
@@ -79,6 +82,10 @@ class Preloader:
     def _outdated(self) -> list[SupervisorClient]:
         return [] if self._backend_failed else [s for s in self._warm if s.sandbox.lacks_preload]
 
+    def _without_worker(self) -> list[SupervisorClient]:
+        """Only the next to be taken gets one, since a worker copies most of its sandbox's pages."""
+        return [one for one in itertools.islice(self._warm, 1) if one.sandbox.wants_summary_worker]
+
     def _lacks(self, supervisor: SupervisorClient) -> list[str]:
         return [
             name
@@ -94,6 +101,9 @@ class Preloader:
                     await self._load_in_the_backend()
                 elif self._is_full and (lacking := list(filter(self._lacks, self._warm))):
                     await self._load_in(min(lacking, key=lambda one: len(self._lacks(one))))
+                elif self._is_full:
+                    for supervisor in self._without_worker():
+                        supervisor.prepare_summary()
         finally:
             self._task = None
 

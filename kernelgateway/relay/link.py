@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
+from kernelgateway.relay.rest import Rest
 from kernelgateway.sandbox.backend import Sandbox
 from kernelgateway_supervisor import link
 from kernelgateway_supervisor.link import Channel, ProtocolError
@@ -19,8 +20,9 @@ Receiver = Callable[[Channel, bytes], Awaitable[None] | None]
 class Link:
     """Everything that waits for the sandbox waits in `until`, and is woken by `changed`."""
 
-    def __init__(self, sandbox: Sandbox, receive: Receiver) -> None:
+    def __init__(self, sandbox: Sandbox, receive: Receiver, is_awaited: Callable[[], bool]) -> None:
         self._sandbox = sandbox
+        self._rest = Rest(sandbox, lambda: is_awaited() or self.backed_up)
         self._receive = receive
         self._changed = asyncio.Event()
         self._held = b""
@@ -37,6 +39,7 @@ class Link:
         if not with_next:
             if not (self.closed or self._sandbox.writer.is_closing()):  # or uvloop would raise
                 self._sandbox.writer.write(self._held)
+                self._rest.postpone()
             self._held = b""
 
     async def drain(self) -> None:
@@ -71,6 +74,7 @@ class Link:
     def close(self, fault: str) -> None:
         if not self.closed:
             self.closed, self.fault = True, fault
+            self._rest.cancel()
             self._sandbox.writer.transport.abort()
             self.reading.cancel()
             self.changed()
@@ -94,4 +98,5 @@ class Link:
             pass
         finally:
             self.closed = True
+            self._rest.cancel()
             self.changed()

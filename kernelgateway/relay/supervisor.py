@@ -116,7 +116,7 @@ class SupervisorClient:
         self._ended_at, self._is_hurried = -math.inf, False
         self._outlived_memory_kill = False
         self._loss: asyncio.Future[Loss] = asyncio.get_running_loop().create_future()
-        self.link = Link(sandbox, self._receive)
+        self.link = Link(sandbox, self._receive, lambda: self.is_working)
         # Done once the sandbox is gone, however that came about.
         self.removal = asyncio.create_task(self._remove_when_closed())
 
@@ -128,6 +128,11 @@ class SupervisorClient:
     def is_running(self) -> bool:
         """A request is with the kernel."""
         return self._output is not None
+
+    @property
+    def is_working(self) -> bool:
+        """On a request, or on a command such as a summary."""
+        return self.is_running or self._answers is not None
 
     def remove(self, why: str = "it was released") -> None:
         self.link.close(why)
@@ -237,6 +242,11 @@ class SupervisorClient:
 
     def discard(self, name: str) -> None:
         self._tell("discard", name=name)
+
+    def prepare_summary(self) -> None:
+        """Before any cell."""
+        self.sandbox.wants_summary_worker = False
+        self._tell("prepare_summary")
 
     async def summarize(self, name: str, seconds: float) -> Summarized:
         patience = seconds + COMMAND_SECONDS

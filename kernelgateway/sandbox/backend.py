@@ -32,6 +32,10 @@ class Sandbox(ABC):
     warm_seconds: float | None = None
     # It lacks the profile's libraries, and one that is started after `Backend.preload` would not.
     lacks_preload = False
+    # It forks so slowly that the next to be taken forks its first summary's worker in the pool.
+    wants_summary_worker = False
+    # It uses the processor even when idle, unless it is told to rest.
+    can_rest = False
 
     def __init__(
         self,
@@ -64,6 +68,9 @@ class Sandbox(ABC):
     async def set_cpu_weight(self, weight: float) -> None:  # noqa: B027 (not every backend can)
         """Its claim on busy processors: at most 1, which is what it starts with."""
 
+    def set_resting(self, rests: bool) -> None:  # noqa: B027 (see `can_rest`)
+        """A resting sandbox wakes by itself at the next write to its link, or when that closes."""
+
     def offer(self, source: Path) -> AbstractContextManager[str | None]:
         """A path in the sandbox where `source` can be read once, or None to use the link."""
         return nullcontext()
@@ -81,6 +88,8 @@ class Backend(ABC):
     """Failures are raised as `errors.Unavailable`, and name the cause."""
 
     name: str
+    # A start takes about a second of this host's processor.
+    starts_are_costly = False
 
     @abstractmethod
     async def open(self) -> None:

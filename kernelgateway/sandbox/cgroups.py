@@ -156,12 +156,16 @@ def _identity(pid: int) -> str | None:
     return None if fields[0] == "Z" else f"{pid}-{fields[19]}"
 
 
+def _processes(folder: Path) -> list[int]:
+    """Version 2 lists a process of another pid namespace as 0."""
+    return [pid for pid in map(int, (folder / "cgroup.procs").read_text().split()) if pid]
+
+
 def _kill(folder: Path) -> None:
     with contextlib.suppress(OSError):
-        for pid in map(int, (folder / "cgroup.procs").read_text().split()):
-            if pid:  # version 2 lists a process of another pid namespace as 0
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+        for pid in _processes(folder):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def _remove(folder: Path) -> None:
@@ -218,6 +222,9 @@ class Cgroup:
     def memory_kills(self) -> int:
         found = re.search(r"oom_kill (\d+)", self._events.read_text())
         return int(found[1]) if found else 0
+
+    def processes(self) -> list[int]:
+        return _processes(self._pids)
 
     def kill(self) -> None:
         _kill(self._pids)

@@ -100,6 +100,7 @@ class _Engine:
 
 class DockerBackend(Backend):
     name = "docker"
+    starts_are_costly = True
 
     def __init__(self, client: docker.DockerClient, owner: str, progress: Progress | None) -> None:
         self._engine = _Engine(client)

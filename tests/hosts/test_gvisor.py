@@ -20,7 +20,7 @@ from kernelgateway.sandbox.image import cache_folder, ensure_image
 from kernelgateway.settings import Settings
 from kernelgateway_image.top import MANIFEST
 from tests.served import Served, survivors
-from tests.talks import Talk, cgroups_of, require_gvisor, settings_for
+from tests.talks import Talk, cgroups_of, eventually, require_gvisor, settings_for
 
 slow = pytest.mark.slow
 
@@ -211,6 +211,54 @@ async def test_gvisors_kernel_is_unprivileged_and_all_of_it_is_in_the_cgroup(cor
     (kernel,) = (child for child in runsc.children() if "boot" in child.cmdline())
     assert 0 not in kernel.uids()
     assert f"CapEff:\t{0:016}" in Path(f"/proc/{kernel.pid}/status").read_text()
+
+
+def is_resting(processes):
+    return any(
+        process.status() == psutil.STATUS_STOPPED and "boot" in process.cmdline()
+        for process in processes
+    )
+
+
+@slow
+async def test_an_idle_sandbox_rests_but_never_during_a_cell(core, monkeypatch):
+    monkeypatch.setattr("kernelgateway.relay.rest._AWAKE_SECONDS", 0.05)
+    talk = await Talk.start(core)
+    await talk.ok("import time; x = 42")
+    await eventually(lambda: is_resting(members(talk.supervisor.sandbox)))
+    begun = time.time()
+    woken = float(await talk.value("time.sleep(0.5); time.time()"))
+    assert begun + 0.4 < woken < time.time() + 0.1
+    assert await talk.value("x") == "42"
+
+
+@slow
+async def test_a_resting_sandbox_exits_when_its_gateway_is_killed(small, tmp_path):
+    profile = {"requirements": str(small["requirements"]), "pool": 0, "preload": []}
+    gateway = Served("gvisor", tmp_path, profile).start()
+    try:
+        running = gateway.processes()
+        await eventually(lambda: is_resting(running))
+    finally:
+        gateway.kill()
+    assert survivors(running) == []
+    with gateway:
+        pass
+    assert gateway.leftovers() == []
+
+
+@slow
+@pytest.mark.parametrize("uploads", [True, False])
+async def test_the_summary_worker_of_a_warm_sandbox_leaves_no_trace(tmp_path, uploads):
+    async with open_gateway(settings_for("gvisor", tmp_path, {"default": {"pool": 1}})) as core:
+        (warm,) = core.services.pool._warm["default"]
+        await eventually(lambda: not warm.sandbox.wants_summary_worker)
+        talk = await Talk.start(core)
+        for rows in (2, 3) if uploads else ():
+            assert (await talk.upload("t.csv", b"a,b\n" + b"1,x\n" * rows)).summary["rows"] == rows
+        seen = "import os; os.listdir('/tmp'), sum(map(str.isdigit, os.listdir('/proc')))"
+        assert await talk.value(seen) == "([], 2)"
+        assert talk.supervisor is warm
 
 
 @slow

@@ -43,6 +43,7 @@ class _NotRestored(Unavailable):
 
 class GvisorBackend(Backend):
     name = "gvisor"
+    starts_are_costly = True
     _parents: cgroups.Parents
 
     def __init__(self, program: str, folder: Path, progress: Progress | None) -> None:
@@ -150,6 +151,7 @@ class GvisorBackend(Backend):
             try:
                 await asyncio.shield(starting)
                 streams = await _wake(container, undo)
+                await asyncio.to_thread(container.prepare_to_rest)
             except OSError as error:
                 cause = str(error) or f"runsc did not restore it in {_RESTORE_SECONDS} s"
                 raise Unavailable("backend_unavailable", _did_not_start(cause)) from error
@@ -177,7 +179,7 @@ async def _wake(
     )
     undo.callback(reading.close)
     writing, protocol = await loop.connect_write_pipe(
-        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), container.process.stdin
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), container.stdin
     )
     undo.callback(lambda: None if writing.is_closing() else writing.abort())
     if not writing.is_closing():
@@ -195,6 +197,8 @@ def _did_not_start(cause: str) -> str:
 
 
 class _GvisorSandbox(Sandbox):
+    wants_summary_worker = can_rest = True
+
     def __init__(
         self,
         id: str,
@@ -220,6 +224,9 @@ class _GvisorSandbox(Sandbox):
 
     async def set_cpu_weight(self, weight: float) -> None:
         await asyncio.to_thread(self._container.cgroup.set_cpu_weight, weight)
+
+    def set_resting(self, rests: bool) -> None:
+        self._container.set_resting(rests)
 
     async def loss(self) -> Loss:
         if self._source.deleted:

@@ -1,12 +1,15 @@
 """Runs `runsc`, gVisor's program. Everything here blocks."""
 
 import contextlib
+import io
 import json
 import os
 import re
 import select
 import shutil
+import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +20,9 @@ from kernelgateway.sandbox.cgroups import Cgroup
 from kernelgateway.sandbox.folders import stamp
 from kernelgateway.settings import Limits
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+
+if sys.platform != "win32":
+    import fcntl
 
 # The oldest release that the backend is tested with. It is Debian 13's.
 OLDEST = "20240729"
@@ -131,6 +137,7 @@ class Container:
     """
 
     process: "subprocess.Popen[bytes]"
+    _gvisor: int  # a pidfd of gVisor's kernel
 
     def __init__(self, runsc: Runsc, folder: Path, cgroup: Cgroup) -> None:
         self._runsc = runsc
@@ -151,19 +158,43 @@ class Container:
         self._undo.callback(self.cgroup.remove)
         self.cgroup.create(memory_bytes, tasks)
         joining = ["/bin/sh", "-c", _IN_CGROUP, "sh", *map(str, self.cgroup.member_files()), "--"]
+        readable, writable = os.pipe()
+        self._stdin, self.stdin = io.FileIO(readable), io.FileIO(writable, "w")
+        self._undo.callback(self._stdin.close)
         with (self._folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*joining, self._runsc.path, *FLAGS, *command, _CONTAINER],
                 bufsize=0,
                 cwd=self._folder,
                 env={},
-                stdin=subprocess.PIPE,
+                stdin=self._stdin,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 start_new_session=True,
             )
         self._undo.callback(self.process.wait)
         self._undo.callback(self.process.kill)
+
+    def prepare_to_rest(self) -> None:
+        """Has Linux send SIGCONT to gVisor's kernel at each write to its stdin, and at the close.
+
+        So a resting sandbox still exits when the gateway is killed.
+        """
+        pid = next((pid for pid in self.cgroup.processes() if _is_gvisors_kernel(pid)), None)
+        if pid is None:
+            raise OSError("gVisor's kernel has ended")
+        self._gvisor = os.pidfd_open(pid)
+        self._undo.callback(os.close, self._gvisor)
+        fcntl.fcntl(self._stdin, fcntl.F_SETOWN, pid)
+        fcntl.fcntl(self._stdin, fcntl.F_SETSIG, signal.SIGCONT)
+        flags = fcntl.fcntl(self._stdin, fcntl.F_GETFL)
+        fcntl.fcntl(self._stdin, fcntl.F_SETFL, flags | os.O_ASYNC)
+        self._stdin.close()  # the sandbox's copy keeps these settings
+
+    def set_resting(self, rests: bool) -> None:
+        """gVisor's kernel wakes 2,500 times a second even when idle. This does not block."""
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._gvisor, signal.SIGSTOP if rests else signal.SIGCONT)
 
     def read(self, size: int, seconds: float) -> bytes:
         """What the sandbox writes next, which is nothing if it has ended."""
@@ -192,6 +223,13 @@ class Container:
     def remove(self) -> None:
         """Whoever uses the pipes closes them."""
         self._undo.close()
+
+
+def _is_gvisors_kernel(pid: int) -> bool:
+    """The processes that run the sandbox's code are its children, and have no command line."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox\0")
+    return False
 
 
 def _output(command: Sequence[str | Path], folder: Path | None = None) -> str:

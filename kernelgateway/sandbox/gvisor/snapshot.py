@@ -81,8 +81,8 @@ class Snapshot:
         folder.chmod(0o700)
         try:
             container.start(["run"], self.configuration, _PRELOAD_MEMORY_BYTES, _PRELOAD_TASKS)
-            assert container.process.stdin and container.process.stdout
-            with container.process.stdin, container.process.stdout:
+            assert container.process.stdout
+            with container.process.stdout:
                 said = container.read(4096, _PRELOAD_SECONDS)
                 if said != SNAPSHOT_SIGNAL:
                     raise OSError(_reason(said) or container.ending())

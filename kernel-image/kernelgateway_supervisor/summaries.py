@@ -1,0 +1,98 @@
+"""Summarises an upload in a worker, a fork of pid 1 whose memory no user code has touched."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+from kernelgateway_supervisor import children
+from kernelgateway_supervisor.meter import Meter
+from kernelgateway_supervisor.preload import Preloaded
+
+_SUMMARY_BYTES = 1 << 17
+_OUT_OF_MEMORY = "it needed more memory than the sandbox has left"
+_REHEARSAL = Path("/tmp/rehearsal.csv")
+
+
+class Summaries:
+    def __init__(self, preloaded: Preloaded, meter: Meter) -> None:
+        self._preloaded, self._meter = preloaded, meter
+        self._worker: tuple[int, socket.socket] | None = None
+        self._rehearsed = False
+
+    def prepare(self) -> None:
+        """Fork the first upload's worker now. Only before any cell, since it writes to /tmp."""
+        self.dismiss()
+        self._worker, self._rehearsed = children.fork_worker(self._preloaded, _rehearse), True
+
+    def dismiss(self) -> bool:
+        """End the worker. Gives whether memory has run out."""
+        if self._worker is None:
+            return False
+        (pid, connection), self._worker = self._worker, None
+        connection.close()
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):  # it was reaped already
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        if self._rehearsed:
+            self._rehearsed = False
+            _REHEARSAL.unlink(missing_ok=True)
+        # This sample also keeps the worker's CPU time out of the next cell's.
+        return self._meter.sample(None) == "memory_bytes"
+
+    def make(self, path: str, seconds: float) -> dict[str, Any]:
+        self._worker = self._worker or children.fork_worker(self._preloaded, _summarize)
+        _, connection = self._worker
+        with contextlib.suppress(OSError):  # a dead worker gives no text
+            connection.sendall(json.dumps(path).encode() + b"\n")
+        deadline = time.monotonic() + seconds
+        text, problem = b"", None
+        while not problem:
+            if self._meter.sample(None) == "memory_bytes":
+                problem = _OUT_OF_MEMORY
+            elif time.monotonic() > deadline:
+                problem = f"it took more than {seconds:g} s"
+            elif len(text) > _SUMMARY_BYTES:
+                problem = "it was too long"
+            elif select.select([connection], [], [], self._meter.interval)[0]:
+                if not (piece := _receive(connection)):
+                    break
+                text += piece
+        if self.dismiss() and not text:
+            problem = _OUT_OF_MEMORY
+        return {"text": "" if problem else text.decode(errors="replace"), "problem": problem}
+
+
+def _receive(connection: socket.socket) -> bytes:
+    try:
+        return connection.recv(_SUMMARY_BYTES)
+    except ConnectionError:  # the worker died before it had read the path
+        return b""
+
+
+def _summarize(descriptor: int) -> None:
+    with open(descriptor, "rb", closefd=False) as request:
+        path = json.loads(request.readline())
+    with open(descriptor, "w") as reply:
+        json.dump(_summary(path), reply)
+
+
+def _rehearse(descriptor: int) -> None:
+    """A fork's page faults take most of its first summary's time, so it takes them now."""
+    _REHEARSAL.write_text("day,name,count,price\n2020-01-31,a,1,1.5\n2020-02-01,b,2,2.5\n")
+    _summary(str(_REHEARSAL))
+    _summarize(descriptor)
+
+
+def _summary(path: str) -> dict[str, Any] | None:
+    try:
+        from kernelgateway_ipython.tables import summarize
+
+        return summarize(path)
+    except Exception as error:
+        return {"error": str(error)[:1000] or type(error).__name__}
