@@ -22,6 +22,7 @@ from kernelgateway.audit import (
     chain,
     changes,
     inventory,
+    listing,
     queries,
     reserve,
 )
@@ -29,10 +30,9 @@ from kernelgateway.audit.chain import Entry
 from kernelgateway.audit.database import CommitInDoubt, Connection, closed
 from kernelgateway.audit.deletion import Deleter
 from kernelgateway.audit.export import Exporter
+from kernelgateway.audit.listing import ConversationInfo, ConversationPage
 from kernelgateway.audit.notebook_files import NotebookFiles
 from kernelgateway.audit.queries import (
-    ConversationInfo,
-    ConversationPage,
     History,
     PendingApproval,
     Read,
@@ -250,7 +250,7 @@ class Record:
         return await self._ask(accounts.report, *asked, pool=self._long)
 
     async def conversation(self, conversation: str) -> ConversationInfo | None:
-        return await self._ask(queries.conversation, conversation)
+        return await self._ask(listing.conversation, conversation)
 
     async def conversations(
         self,
@@ -274,10 +274,10 @@ class Record:
         Each field of `metadata` must equal the conversation's field of that name. Each word of
         `search` must occur in its id, caller, model, user, key, metadata or a file's name.
         """
-        filters = queries.Filters(
+        filters = listing.Filters(
             since, until, model, status, sha256, caller, user, key, metadata or {}, search or ""
         )
-        return await self._ask(queries.conversations, tenant, filters, limit, cursor)
+        return await self._ask(listing.conversations, tenant, filters, limit, cursor)
 
     async def open_with_key(self, tenant: str, user: str | None, key: str) -> str | None:
         """The id of the open conversation that has all three. There is at most one."""

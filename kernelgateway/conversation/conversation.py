@@ -22,7 +22,7 @@ from typing import Any, Literal, TypeVar
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.chain import timestamp
-from kernelgateway.audit.queries import ConversationInfo
+from kernelgateway.audit.listing import ConversationInfo
 from kernelgateway.audit.record import History
 from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import previews

@@ -15,7 +15,7 @@ from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.audit.accounts import UsageRow
 from kernelgateway.audit.changes import KEY_IN_USE
-from kernelgateway.audit.queries import ConversationInfo, ConversationPage
+from kernelgateway.audit.listing import ConversationInfo, ConversationPage
 from kernelgateway.audit.record import History, PendingApproval, Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.characters import spell_out_surrogates

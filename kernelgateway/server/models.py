@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from kernelgateway.audit.queries import LARGEST_PAGE, ConversationInfo, PendingApproval, Read
+from kernelgateway.audit.listing import LARGEST_PAGE, ConversationInfo
+from kernelgateway.audit.queries import PendingApproval, Read
 from kernelgateway.events import CellCompared
 from kernelgateway.results import Artifact, Input, Status
 from kernelgateway.settings.broker import Argument

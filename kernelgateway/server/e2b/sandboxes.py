@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kernelgateway.audit.queries import LARGEST_PAGE, ConversationInfo
+from kernelgateway.audit.listing import LARGEST_PAGE, ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
 from kernelgateway.server.jupyter.handlers import like

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from kernelgateway.audit.queries import ConversationInfo
+from kernelgateway.audit.listing import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.player import fork
 from kernelgateway.errors import Invalid

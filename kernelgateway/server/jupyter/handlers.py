@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from kernelgateway import __version__
-from kernelgateway.audit.queries import LARGEST_PAGE
+from kernelgateway.audit.listing import LARGEST_PAGE
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.server import claims

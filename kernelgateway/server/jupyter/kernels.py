@@ -5,7 +5,7 @@ import contextlib
 import weakref
 from collections.abc import Callable
 
-from kernelgateway.audit.queries import ConversationInfo
+from kernelgateway.audit.listing import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.jupyter.messages import Json
