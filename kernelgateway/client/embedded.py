@@ -5,6 +5,7 @@ The thread keeps the limits on time working while the program blocks its own loo
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import secrets
 import sys
@@ -46,8 +47,9 @@ class Embedded:
             wanted = next(folders)
             with _head_start(settings, wanted):
                 # These take as long to import as a template takes to load.
-                from kernelgateway.conversation.private import start_privately
-                from kernelgateway.server.app import serving
+                with _without_collections():
+                    from kernelgateway.conversation.private import start_privately
+                    from kernelgateway.server.app import serving
 
                 starting = start_privately(
                     serving, settings, itertools.chain([wanted], folders), progress, self.token
@@ -79,6 +81,18 @@ class Embedded:
         finally:
             self._background.stop()
             forget_at_exit(self.close)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Imports make many objects and little garbage, so looking for it only takes time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _head_start(settings: Settings, data_dir: Path) -> contextlib.AbstractContextManager[None]:

@@ -67,7 +67,8 @@ def waking(folder):
 
 
 def sleepers(folder, count):
-    profile = {"pool": 4, "limits.idle_seconds": 0.05}
+    """What the template has preloaded is not the gateway's memory, and would double the time."""
+    profile = {"pool": 4, "preload": [], "limits.idle_seconds": 0.05}
     table("sleeping conversations", "the gateway's memory", "sandboxes", "of them in the pool")
     with Served("local", folder, profile) as server, server.client() as http:
 

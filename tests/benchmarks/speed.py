@@ -1,12 +1,15 @@
 """The same measures of the peer and of each backend."""
 
+import compileall
 import contextlib
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
+import kernelgateway
 from tests.benchmarks import analyses
 from tests.benchmarks.kernels import Kernel
 from tests.benchmarks.measures import median, milliseconds, pss, row, settle, table, timed
@@ -71,6 +74,8 @@ def idle_memory(server, conversations=20):
 
 def embedded_start(backend, folder):
     """Seconds from the start of a new Python to its first result."""
+    # As `pip install` does. In a checkout, Python may be set to keep no bytecode.
+    compileall.compile_dir(Path(kernelgateway.__file__).parent, quiet=1)
     command = [sys.executable, "-c", EMBEDDED, backend, folder]
     begun = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as script:

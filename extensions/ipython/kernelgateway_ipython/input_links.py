@@ -21,7 +21,7 @@ _links: dict[str, str] = {}
 def linked() -> Iterator[None]:
     try:
         for folder, place in _PLACES.items():
-            for parent, _, names in os.walk(folder):
+            for parent, _, names in os.walk(folder) if os.access(folder, os.F_OK) else ():
                 for name in names:
                     target = f"{parent}/{name}"
                     _link(place + target.removeprefix(folder), target)

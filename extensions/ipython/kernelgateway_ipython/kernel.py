@@ -5,6 +5,7 @@ sandbox refuses (stdin, comms, debugging, subshells). This one reads a request, 
 replies. With no loop running, `asyncio.run` works and SIGINT always reaches the cell.
 """
 
+import _signal  # type: ignore[import-not-found]
 import asyncio
 import builtins
 import concurrent.futures.thread
@@ -39,6 +40,7 @@ from kernelgateway_ipython import (
 from kernelgateway_ipython.publisher import Publisher
 from kernelgateway_ipython.rollback import threads
 from kernelgateway_ipython.rollback.copier import Copier
+from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.stdio import Stdio
@@ -79,9 +81,10 @@ class SandboxKernel(IPythonKernel):
 
         # A copy that takes over must never close its kernel's sockets: their threads are gone.
         never_closed = []
+        hot_pages = HotPages()
         while True:  # once for the first kernel, and again in each copy that takes over
             self._pid = os.getpid()
-            copier = Copier(connections, has_children=limits.allow_processes)
+            copier = Copier(connections, hot_pages, has_children=limits.allow_processes)
             requests, iopub = _open_sockets(connections)
             never_closed += [requests, iopub]
             self._publisher = self.shell.publisher = Publisher(iopub, limits)
@@ -151,14 +154,15 @@ class SandboxKernel(IPythonKernel):
 
     @contextlib.contextmanager
     def _open_to_interrupts(self) -> Iterator[None]:
-        signal.signal(signal.SIGINT, self._on_interrupt)
+        # The `signal` module would try to make an enum of each handler, which takes longer.
+        _signal.signal(signal.SIGINT, self._on_interrupt)
         self._interrupted, self._interruptible = False, True
         try:
             yield
         finally:
             self._interruptible = False
             # A handler or an alarm that the cell left would fire in the middle of a reply.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            _signal.signal(signal.SIGINT, _signal.SIG_IGN)
             signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _on_interrupt(self, *_: object) -> None:

@@ -35,14 +35,16 @@ _EXTRA_OOM_SCORE = 100
 class Copier:
     """Serves one set of connections. It is made before ZeroMQ opens anything for them."""
 
-    def __init__(self, connections: Connections, *, has_children: bool) -> None:
+    def __init__(
+        self, connections: Connections, hot_pages: HotPages, *, has_children: bool
+    ) -> None:
         """With `has_children`, cells may fork and call `os.wait`, which must not see the copy."""
         self._control = socket.socket(fileno=connections.control)
         self._has_children = has_children
         self._not_zeromq = open_descriptors() - {connections.shell, connections.iopub}
         self._zeromq: set[int] = set()
         self._threads: Threads | None = None
-        self._hot_pages = HotPages()
+        self._hot_pages = hot_pages
         self._child = 0
 
     def can_copy(self) -> bool:
