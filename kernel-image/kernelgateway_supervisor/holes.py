@@ -9,6 +9,7 @@ import ctypes
 
 _POOL_BYTES = 16 << 10
 _POOL_HEADER_BYTES = 48
+_TAKEN_BY_THIS_LOOP = 8
 _OBJECT_SIZES = range(16, 513, 16)
 # Largest first, so that few blocks are needed. The small ones each have a list of their own.
 _BLOCK_SIZES = (64 << 10, 16 << 10, 4096, 2048, *range(1032, 23, -16))
@@ -46,5 +47,5 @@ def _fill_python(process: ctypes.PyDLL) -> None:
         for _ in range(_MOST_OF_ONE_SIZE // size):
             pool = process.PyObject_Malloc(size) // _POOL_BYTES
             last, in_a_row = pool, in_a_row + 1 if pool == last else 1
-            if in_a_row > whole_pool * 3 // 4:
+            if in_a_row > whole_pool - _TAKEN_BY_THIS_LOOP:
                 break

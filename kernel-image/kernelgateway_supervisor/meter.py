@@ -11,6 +11,7 @@ from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.rollback import PausedCopy
 
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_KILLS = re.compile(rb"oom_kill (\d+)")
 # Linux counts a memory kill just before it sends the signal.
 _KILL_SECONDS = 0.005
 # Walking the pages of processes may take this share of the time.
@@ -154,7 +155,7 @@ class Meter:
     def _new_memory_kills(self) -> int:
         if self._memory_events is None:
             return 0
-        found = re.search(rb"oom_kill (\d+)", os.pread(self._memory_events, 512, 0))
+        found = _KILLS.search(os.pread(self._memory_events, 512, 0))
         before, self._kills = self._kills, int(found[1]) if found else 0
         return self._kills - before
 

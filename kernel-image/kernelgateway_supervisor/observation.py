@@ -10,6 +10,8 @@ from typing import Any
 
 from kernelgateway_supervisor import linux
 
+_OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")
+
 
 def observe() -> dict[str, Any]:
     capabilities = 0
@@ -46,7 +48,7 @@ def _mounts() -> list[dict[str, Any]]:
     mounts = {}
     for line in _lines("mountinfo"):
         fields = line.split()
-        path = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), fields[4])
+        path = _OCTAL_ESCAPE.sub(lambda escape: chr(int(escape[1], 8)), fields[4])
         mount = {
             "path": path,
             "type": fields[fields.index("-") + 1],

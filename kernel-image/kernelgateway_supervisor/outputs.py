@@ -18,6 +18,7 @@ _MAX_NAME_BYTES = 1024
 _MAX_LISTED = 10
 # File times move in clock ticks, so a write this soon after another may not show in them.
 _RACY_NS = 50_000_000
+_MAPPED_INODE = re.compile(rb" (\d+) +/outputs/")
 
 Stamp = tuple[int, int, int, int, int]
 
@@ -195,5 +196,6 @@ def _mapped_inodes() -> set[int]:
     for maps in Path("/proc").glob("[0-9]*/maps"):
         if maps.parent.name != "1":
             with contextlib.suppress(OSError):
-                inodes.update(map(int, re.findall(rb" (\d+) +/outputs/", maps.read_bytes())))
+                if b" /outputs/" in (text := maps.read_bytes()):  # far quicker than the search
+                    inodes.update(map(int, _MAPPED_INODE.findall(text)))
     return inodes

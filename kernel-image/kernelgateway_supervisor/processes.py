@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
+# Compiled before any fork, since compiling writes to a megabyte of shared pages.
+_DIRTY = {kind: re.compile(rb"%b_Dirty: +(\d+)" % kind.encode()) for kind in ("Shared", "Private")}
 
 
 class Process(NamedTuple):
@@ -92,9 +94,7 @@ def _read(path: str) -> bytes:
 def dirty(pid: int, sharing: Literal["Shared", "Private"]) -> int:
     """The written bytes that a process shares, or has alone. Linux walks its pages to tell."""
     try:
-        found = re.search(
-            rf"{sharing}_Dirty: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()
-        )
+        found = _DIRTY[sharing].search(Path(f"/proc/{pid}/smaps_rollup").read_bytes())
     except OSError:
         return 0
     return int(found[1]) << 10 if found else 0

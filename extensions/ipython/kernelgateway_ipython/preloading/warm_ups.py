@@ -17,6 +17,13 @@ plt.figure(figsize=(1, 1))
 plt.plot([1])
 plt.xticks([0]), plt.yticks([])
 """,
+    "kernelgateway_ipython.tables": """
+import os
+from kernelgateway_ipython.tables import summarize
+frame.to_csv("/tmp/warm-up.csv", index=False)
+try: summarize("/tmp/warm-up.csv")
+finally: os.unlink("/tmp/warm-up.csv")
+""",
     "seaborn": """
 import matplotlib.pyplot as plt, seaborn as sns
 _, axes = plt.subplots(1, 4, figsize=(4, 1))

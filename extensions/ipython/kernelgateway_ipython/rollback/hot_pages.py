@@ -19,6 +19,7 @@ _FAULTS_WORTH_ADDING = range(60, 400)
 _LOOKS = 3
 # The last byte of an entry in /proc/self/pagemap: present, and mapped by this process alone.
 _OWN_PAGES = re.compile(b"\x81+")
+_WRITABLE = re.compile(rb"(\w+)-(\w+) rw-p")
 _MADV_POPULATE_WRITE = 23  # it changes no content; before Linux 5.14 it fails, which is harmless
 _madvise = ctypes.PyDLL(None).madvise
 _madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
@@ -29,9 +30,12 @@ def _preloaded_memory() -> list[tuple[int, int]]:
 
     Only these are copied ahead. A cell's own mapping can go, and a file can take its place.
     """
-    with open("/proc/self/maps") as maps:
-        spans = re.findall(r"(?m)^(\w+)-(\w+) rw-p", maps.read())
-    return [(int(start, 16), int(end, 16)) for start, end in spans]
+    spans: list[tuple[int, int]] = []
+    with open("/proc/self/maps", "rb") as maps:
+        for line in maps:  # all at once, they would take pages that the kernel then keeps
+            if found := _WRITABLE.match(line):
+                spans.append((int(found[1], 16), int(found[2], 16)))
+    return spans
 
 
 class HotPages:
