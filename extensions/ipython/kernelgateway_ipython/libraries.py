@@ -28,8 +28,8 @@ frame = pd.read_csv(io.StringIO("a,b,c\\nx,1,1.5\\ny,2,2.5"))
 frame.groupby("a").sum().to_csv(), frame.duplicated().sum(), repr(frame), repr(frame.b)
 pd.DataFrame({"a": [1]})
 """
-# The whole pandas warm-up would cost each sandbox 2 MiB more, and gain nothing.
-_REHEARSAL = """import io, pandas as pd; pd.read_csv(io.StringIO("a,b\\nx,1")).b.sum();"""
+# Only what any use of pandas needs. More would cost each sandbox megabytes, for a few milliseconds.
+_REHEARSAL = """import pandas as pd; pd.DataFrame({"a": [1]}).sum();"""
 
 
 def prepare(shell: Shell) -> None:
