@@ -1,8 +1,11 @@
 """`kernelgateway ps`: what a running gateway does now."""
 
+import json
+
 import click
 
 from kernelgateway.cli import figures, options
+from kernelgateway.errors import Unavailable
 
 _COLUMNS = (
     *("conversation", "tenant", "user", "caller", "model", "profile", "state", "cell"),
@@ -32,6 +35,9 @@ def command(
     reply = figures.ask(url, "GET", "/v1/ps", tenant=tenant, user=user)
     rows = figures.rows_in(reply, "conversations")
     figures.show(form, _COLUMNS, rows, _for_people, "No conversation is awake.")
+    if unanswered := json.loads(reply).get("unanswered"):
+        message = f"The list is not whole. These gateways do not answer: {', '.join(unanswered)}."
+        raise Unavailable("gateway_unreachable", message)
 
 
 def _for_people(row: figures.Row) -> figures.Row:

@@ -77,7 +77,8 @@ class Replica(Held):
         await self._leases.join(address, listening.certificate)
         log.info("Other gateways reach this one at %s", address)
         await self._renew()
-        tasks = [asyncio.create_task(work()) for work in (self._keep_renewing, self._adopt_orphans)]
+        chores = (self._keep_renewing, self._adopt_orphans, self._services.shares.keep_in_step)
+        tasks = [asyncio.create_task(work()) for work in chores]
         try:
             yield
         finally:

@@ -25,7 +25,8 @@ class Services:
     saves: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
 
     def __post_init__(self) -> None:
-        self.shares = Shares(self.settings)
+        leases = self.record.leases
+        self.shares = Shares(self.settings, leases.seats if leases else None)
         self.quotas = Quotas(self.settings, self.record, self.shares)
         self.checks = CheckQueues(self.settings.max_queued_checks)
 

@@ -6,14 +6,18 @@ that asked. So nobody else can take it in between.
 """
 
 import asyncio
+import contextlib
+import random
+import secrets
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernelgateway import metrics
-from kernelgateway.errors import TooMany
+from kernelgateway.audit.shared.seats import SeatTable
+from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.pool.pool import Full, all_in_use
 from kernelgateway.pool.processors import Processors
 from kernelgateway.relay.supervisor import SupervisorClient
@@ -25,12 +29,18 @@ LARGEST_PART = 0.9
 LONG_IDLE_SECONDS = 30.0
 # How long a request waits for another conversation to finish its work and save its variables.
 _HANDOVER_SECONDS = 45.0
+# How long it waits for a seat of its own tenant on another gateway, and how often that one looks.
+_ELSEWHERE_SECONDS = 5.0
+_MENDING_SECONDS = 0.5
 
 
 class OverSandboxQuota(Full):
     """The caller's own sandboxes are in the way. To the conversation it is as any `Full`."""
 
     status = TooMany.status
+    # How many of those are on other gateways, and whose quota it is if not the tenant's.
+    elsewhere = 0
+    user: str | None = None
 
 
 class Holder(Protocol):
@@ -60,10 +70,7 @@ class Seat:
     # Set while the seat is held: since when, and its sandbox once that has started.
     since: float | None = None
     supervisor: SupervisorClient | None = None
-
-
-async def _none_elsewhere(tenant: str, user: str | None) -> tuple[int, int]:
-    return 0, 0
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
 
 
 async def _no_other_tenants(tenant: str) -> bool:
@@ -71,28 +78,64 @@ async def _no_other_tenants(tenant: str) -> bool:
 
 
 class Shares:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, table: SeatTable | None = None) -> None:
+        """One of several gateways has a `table`, which holds the seats of all."""
+        self._settings, self._table = settings, table
         # It has the seats that wait for a handover, and not those that are handed over.
         self._seats: set[Seat] = set()
         self._handovers: dict[Seat, asyncio.Event] = {}
         self._processors = Processors(self._sandboxes_by_tenant)
-        # The live sandboxes of a tenant, and of a user in it, on other gateways.
-        self.count_elsewhere: Callable[[str, str | None], Awaitable[tuple[int, int]]]
-        self.count_elsewhere = _none_elsewhere
         # Whether a tenant other than this one has a token. It is asked only near a limit.
         self.has_other_tenants: Callable[[str], Awaitable[bool]] = _no_other_tenants
 
     async def take(self, seat: Seat, *, is_new: bool = False) -> None:
         """Raises `Full`, or `TooMany` for a new conversation. The taker calls `release`."""
+        deadline = None
+        while True:
+            try:
+                return await self._try(seat, is_new)
+            except Full as refusal:
+                if not (
+                    self._table and isinstance(refusal, OverSandboxQuota) and refusal.elsewhere
+                ):
+                    raise _counted(refusal) from None
+                if deadline is None:
+                    deadline = time.monotonic() + _ELSEWHERE_SECONDS
+                    await self._table.want(seat.tenant, refusal.user)
+                elif time.monotonic() > deadline:
+                    raise _counted(refusal) from None
+            # At random, so that two gateways which race for one place do not meet again.
+            await asyncio.sleep(random.uniform(0.5, 1) * _MENDING_SECONDS)
+
+    async def keep_in_step(self) -> None:
+        """For one of several gateways: mends its rows, and gives up the seats that others want."""
+        while self._table:
+            with contextlib.suppress(Unavailable):
+                for ids in await self._table.mend():
+                    among = [seat for seat in self._seats if seat.id in ids]
+                    if among and (chosen := self._choose(among[0].tenant, among, at_a_quota=True)):
+                        self._ask_to_sleep(*chosen)
+            await asyncio.sleep(_MENDING_SECONDS)
+
+    async def _try(self, seat: Seat, is_new: bool) -> None:
+        try:
+            await self._find_a_place(seat, is_new)
+        except BaseException:
+            self.release(seat)
+            raise
+
+    async def _find_a_place(self, seat: Seat, is_new: bool) -> None:
         settings, tenant = self._settings, seat.tenant
-        tenant_elsewhere, user_elsewhere = await self.count_elsewhere(tenant, seat.user)
         largest_share = max(1, int(settings.max_sandboxes * LARGEST_PART))
-        is_shared = settings.max_sandboxes > 1 and await self._is_shared(tenant, largest_share)
+        is_near = settings.max_sandboxes > 1 and len(self._seats) >= largest_share
+        is_shared = is_near and await self.has_other_tenants(tenant)
+        tenant_elsewhere = user_elsewhere = 0
+        if self._table:
+            tenant_elsewhere, user_elsewhere = await self._table.add(seat.id, tenant, seat.user)
 
         # Nothing is awaited from here until the seat is counted.
         quotas = settings.quotas.for_tenant(tenant)
-        of_tenant = self._seats_of(tenant)
+        of_tenant = [each for each in self._seats if each.tenant == tenant]
         of_user = [each for each in of_tenant if each.user == seat.user]
         if is_new and len(of_tenant) + tenant_elsewhere >= settings.max_conversations:
             message = (
@@ -102,9 +145,11 @@ class Shares:
             raise TooMany("too_many_conversations", message)
         if seat.user and (most := quotas.user.sandboxes) and len(of_user) + user_elsewhere >= most:
             refusal = _over(f"The user {seat.user!r}", most, "quotas.user.sandboxes")
+            refusal.elsewhere, refusal.user = user_elsewhere, seat.user
             await self._take_over(seat, of_user, refusal)
         elif (most := quotas.tenant.sandboxes) and len(of_tenant) + tenant_elsewhere >= most:
             refusal = _over(f"The tenant {tenant!r}", most, "quotas.tenant.sandboxes")
+            refusal.elsewhere = tenant_elsewhere
             await self._take_over(seat, of_tenant, refusal)
         elif is_shared and len(of_tenant) >= largest_share:
             refusal = _over(f"The tenant {tenant!r}", largest_share, "its share of max_sandboxes")
@@ -120,38 +165,35 @@ class Shares:
     def release(self, seat: Seat) -> None:
         seat.since = seat.supervisor = None
         self._seats.discard(seat)
+        if self._table:
+            self._table.remove(seat.id)
         if handover := self._handovers.pop(seat, None):
             handover.set()
 
     def is_wanted(self, seat: Seat) -> bool:
         return seat in self._handovers
 
-    def _seats_of(self, tenant: str) -> list[Seat]:
-        return [seat for seat in self._seats if seat.tenant == tenant]
-
-    async def _is_shared(self, tenant: str, largest_share: int) -> bool:
-        return len(self._seats) >= largest_share and await self.has_other_tenants(tenant)
-
     async def _take_over(self, seat: Seat, among: Collection[Seat], refusal: Full) -> None:
-        if (
-            chosen := self._choose(seat.tenant, among, isinstance(refusal, OverSandboxQuota))
-        ) is None:
-            metrics.QUOTAS.labels(refusal.code).inc()
+        at_a_quota = isinstance(refusal, OverSandboxQuota)
+        if (chosen := self._choose(seat.tenant, among, at_a_quota)) is None:
             raise refusal
         given_up, holder = chosen
         self._seats.remove(given_up)
         self._seats.add(seat)
         self._processors.start_sharing()
-        handover = self._handovers[given_up] = asyncio.Event()
-        holder.make_room()
+        handover = self._ask_to_sleep(given_up, holder)
         try:
             await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
         except BaseException as error:
             if self._handovers.get(given_up) is handover:
                 del self._handovers[given_up]
                 self._seats.add(given_up)
-            self._seats.discard(seat)
             raise refusal if isinstance(error, TimeoutError) else error from None
+
+    def _ask_to_sleep(self, seat: Seat, holder: Holder) -> asyncio.Event:
+        handover = self._handovers[seat] = asyncio.Event()
+        holder.make_room()
+        return handover
 
     def _choose(
         self, tenant: str, among: Collection[Seat], at_a_quota: bool
@@ -173,7 +215,8 @@ class Shares:
                 return at_a_quota or held[tenant] > 1
             return held[seat.tenant] > held[tenant]
 
-        holders = [(seat, seat.holder) for seat in among if seat.holder and seat.since is not None]
+        seated = (seat for seat in among if seat.since is not None and not self.is_wanted(seat))
+        holders = [(seat, seat.holder) for seat in seated if seat.holder]
         if idle := [
             (s, holder) for s, holder in holders if not holder.requests and may_sleep(s, holder)
         ]:
@@ -183,11 +226,16 @@ class Shares:
 
     def _sandboxes_by_tenant(self) -> Collection[list[SupervisorClient]]:
         found: dict[str, list[SupervisorClient]] = {}
-        for seat in (*self._seats, *self._handovers):
+        for seat in self._seats | self._handovers.keys():
             sandboxes = found.setdefault(seat.tenant, [])
             if seat.supervisor and seat.supervisor.alive:
                 sandboxes.append(seat.supervisor)
         return found.values()
+
+
+def _counted(refusal: Full) -> Full:
+    metrics.QUOTAS.labels(refusal.code).inc()
+    return refusal
 
 
 def _over(who: str, most: int, setting: str) -> OverSandboxQuota:

@@ -31,6 +31,7 @@ _HOPS_HEADER = "X-Gateway-Hops"
 # A conversation may move while a request is on its way, and then again.
 _MOST_HOPS = 4
 _GREETING_SECONDS = 2
+_ANSWER_SECONDS = 5
 _POLL_SECONDS = 0.25
 _PIECE_BYTES = 64 << 10
 _BODY_HEADERS = {"content-length", "transfer-encoding", "expect"}
@@ -134,6 +135,24 @@ async def attempt_or_call(
                 log.warning("The gateway at %s does not answer", elsewhere.peer.address)
                 raise
         await asyncio.sleep(_POLL_SECONDS)
+
+
+def is_from_a_gateway(request: HTTPServerRequest) -> bool:
+    return _HOPS_HEADER in request.headers
+
+
+async def fetch(peer: Peer, target: str, authorization: str) -> bytes | None:
+    """The body of another gateway's answer to a GET. None unless that is 200, and comes soon."""
+    if (line := await _call(peer)) is None:
+        return None
+    head = [f"GET {target} HTTP/1.1", "Host: localhost", "Connection: close", f"{_HOPS_HEADER}: +"]
+    request = "\r\n".join([*head, f"Authorization: {authorization}", "", ""])
+    with line, contextlib.suppress(OSError):
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            line.writer.write(request.encode("latin-1"))
+            if (reply := await line.reader.read()).startswith(b"HTTP/1.1 200 "):
+                return reply.partition(b"\r\n\r\n")[2]
+    return None
 
 
 async def _call(peer: Peer) -> Line | None:

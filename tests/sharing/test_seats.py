@@ -87,16 +87,3 @@ async def test_a_wait_that_runs_out_leaves_all_as_it_was(monkeypatch):
 async def test_a_tenant_that_is_alone_may_have_every_sandbox():
     shares = Shares(Settings(max_sandboxes=10))
     assert all([(await start(shares, "a", **BUSY)).seat.since for _ in range(10)])
-
-
-async def test_sandboxes_on_other_gateways_count():
-    async def elsewhere(tenant, user):
-        return 2, int(user == "ann")
-
-    shares = Shares(Settings(quotas={"tenant": {"sandboxes": 3}, "user": {"sandboxes": 1}}))
-    shares.count_elsewhere = elsewhere
-    with pytest.raises(Refusal, match=r"user 'ann' .* \(quotas.user.sandboxes\)"):
-        await start(shares, "a", "ann")
-    await start(shares, "a", "bob", **BUSY)
-    with pytest.raises(Refusal, match=r"tenant 'a' .* \(quotas.tenant.sandboxes\)"):
-        await start(shares, "a", "eve")

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from kernelgateway.audit.database import Connection, Row
+from kernelgateway.audit.shared.seats import SeatTable
 from kernelgateway.errors import OutcomeUnknown, Unavailable
 from kernelgateway.events import ConversationEnded, Event
 
@@ -71,6 +72,7 @@ class Leases:
         # A thread of its own, so that a renewal never waits behind requests.
         self._renewing = ThreadPoolExecutor(1, "record-renewal")
         self._threads = ThreadPoolExecutor(4, "record-leases")
+        self.seats = SeatTable(postgres, lambda: self.gateway)
 
     @property
     def are_out_of_reach(self) -> bool:
@@ -79,6 +81,7 @@ class Leases:
     def close(self) -> None:
         self._renewing.shutdown()
         self._threads.shutdown()
+        self.seats.close()
 
     async def own_address(self) -> str:
         return await asyncio.wrap_future(self._threads.submit(self._postgres.own_address))

@@ -110,6 +110,14 @@ CREATE INDEX leases_by_gateway ON leases (gateway);
 -- See move.py.
 CREATE TABLE moved (mark label PRIMARY KEY);
 
+-- See seats.py. `wanted_for` is the user whose quota is in the way, or '' for the tenant's.
+CREATE TABLE seats (
+    id label PRIMARY KEY, gateway label NOT NULL REFERENCES gateways ON DELETE CASCADE,
+    tenant label NOT NULL, claimed_user label NOT NULL, wanted_for label
+);
+CREATE INDEX seats_by_gateway ON seats (gateway);
+CREATE INDEX seats_by_tenant ON seats (tenant);
+
 -- See objects.py.
 CREATE TABLE objects (sha256 label PRIMARY KEY, name text NOT NULL);
 CREATE TABLE objects_to_delete (name label PRIMARY KEY, sha256 label NOT NULL);

@@ -4,12 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, Literal, get_args
+from urllib.parse import urlencode
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from kernelgateway.access.tokens import Role
 from kernelgateway.audit.accounts import FIGURES, Grouping, UsageRow
 from kernelgateway.conversation.activity import Activity
+from kernelgateway.errors import Unavailable
 from kernelgateway.files.csv_text import csv_text
+from kernelgateway.server import forwarding
 from kernelgateway.server.models import Query
 from kernelgateway.server.rest import Call
 
@@ -46,6 +50,7 @@ class UsageQuery(FiguresQuery):
 
 class ActivityList(BaseModel):
     conversations: list[Activity] = Field(description="Those at work first, the longest first.")
+    unanswered: list[str] = Field(description="Other gateways, whose conversations are missing.")
 
 
 class UsageReport(BaseModel):
@@ -55,11 +60,15 @@ class UsageReport(BaseModel):
 async def list_activities(call: Call, asked: FiguresQuery) -> ActivityList | bytes:
     """The conversations that have a sandbox or work now."""
     found = call.gateway.activities(call.caller, asked.tenant)
-    found = [each for each in found if asked.user in (None, each.user)]
+    of_others, unanswered = await _of_other_gateways(call, asked.tenant)
+    found = [each for each in (*found, *of_others) if asked.user in (None, each.user)]
     found.sort(key=lambda each: (each.state == "idle", -each.seconds))
-    if asked.format == "csv":
-        return await _as_csv(call, list(Activity.model_fields), found)
-    return ActivityList(conversations=found)
+    if asked.format == "json":
+        return ActivityList(conversations=found, unanswered=unanswered)
+    if unanswered:  # CSV has no place to say what is missing
+        message = f"These gateways do not answer: {', '.join(unanswered)}. JSON has the others'."
+        raise Unavailable("gateway_unreachable", message)
+    return await _as_csv(call, list(Activity.model_fields), found)
 
 
 async def report_usage(call: Call, asked: UsageQuery) -> UsageReport | bytes:
@@ -70,6 +79,21 @@ async def report_usage(call: Call, asked: UsageQuery) -> UsageReport | bytes:
     if asked.format == "csv":
         return await _as_csv(call, [*by, *FIGURES], rows)
     return UsageReport(usage=rows)
+
+
+async def _of_other_gateways(call: Call, tenant: str | None) -> tuple[list[Activity], list[str]]:
+    """Also names those that gave no answer. Only an operator is told their addresses."""
+    if not (replica := call.gateway.replica) or forwarding.is_from_a_gateway(call.request):
+        return [], []
+    target, peers = f"/v1/ps?{urlencode({'tenant': tenant} if tenant else {})}", replica.peers
+    asking = (forwarding.fetch(peer, target, call.authorization()) for peer in peers)
+    found, unanswered = [], []
+    for peer, reply in zip(peers, await asyncio.gather(*asking), strict=True):
+        try:
+            found += ActivityList.model_validate_json(reply or b"").conversations
+        except ValidationError:
+            unanswered.append(peer.address if Role.operator in call.caller.roles else peer.id)
+    return found, unanswered
 
 
 async def _as_csv(call: Call, columns: Sequence[str], rows: Sequence[BaseModel]) -> bytes:
