@@ -84,10 +84,24 @@ class SavedStates:
         return finished
 
     async def restore(self, history: VariableHistory) -> RestoreFinished:
-        """Load the saved state into a new kernel. After a failure the workspace has no sandbox."""
+        """Load the saved state into a new kernel. After a failure the workspace has no sandbox.
+
+        A load that runs out of time gets a second try, since the host may have been busy.
+        """
+        finished, timed_out = await self._restore(history, is_last_try=False)
+        if timed_out:
+            await self._workspace.prepare()
+            finished, _ = await self._restore(history, is_last_try=True)
+        return finished
+
+    async def _restore(
+        self, history: VariableHistory, *, is_last_try: bool
+    ) -> tuple[RestoreFinished, bool]:
+        """Also gives whether it ran out of time."""
         assert history.saved and history.saved.sha256
         await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
+        timed_out = False
         try:
             answered = await self._load(history.saved.sha256, sorted(history.changed))
             if isinstance(answered, Refusal):
@@ -96,7 +110,9 @@ class SavedStates:
                     finished.outcome = "failed"
             elif problem := _problem(answered):
                 finished.detail = problem
-                if answered.status not in ("interrupted", "unavailable"):
+                timed_out = answered.status in ("timeout", "cpu_limit")
+                may_pass = answered.status in ("interrupted", "unavailable")
+                if not may_pass and (is_last_try or not timed_out):
                     finished.outcome = "failed"
             else:
                 finished = RestoreFinished(
@@ -110,7 +126,7 @@ class SavedStates:
             self._journal.defer(finished)
             if finished.outcome != "restored":
                 self._workspace.release("its variables were not restored")
-        return finished
+        return finished, timed_out
 
     async def _load(self, sha256: str, without: list[str]) -> Answered | Refusal:
         """Gives the kernel's answer, or why the stored file cannot be used.

@@ -23,6 +23,8 @@ PROFILES = {
         }
     },
     "brief": {"limits": {"cpu_seconds": 1}},
+    # For cells and loads that import large libraries, which takes long on a busy machine.
+    "patient": {"limits": dict.fromkeys(("wall_seconds", "cpu_seconds", "save_seconds"), 240)},
     "small": {"limits": {"memory_bytes": 256 * MIB}},
     "restless": {"limits": {"idle_seconds": 0.2}},
     "no_rollback": {"limits": {"rollback_bytes": 0}},

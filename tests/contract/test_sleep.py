@@ -36,7 +36,7 @@ figure
 
 
 async def test_an_analysis_sleeps_and_wakes_whole(core):
-    async with await Talk.start(core) as talk:
+    async with await Talk.start(core, "patient") as talk:
         await talk.ok(ANALYSIS)
         await talk.conversation.suspend()
         assert not talk.conversation.awake

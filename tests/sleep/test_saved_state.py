@@ -7,7 +7,7 @@ import pytest
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import TooMany
-from kernelgateway.events import SaveFinished, SaveStarted
+from kernelgateway.events import RestoreFinished, SaveFinished, SaveStarted
 from tests.talks import CALLER, Talk, eventually, notices
 
 KILL = "import os; os._exit(1)"
@@ -174,6 +174,24 @@ async def test_time_limits_end_a_save_and_a_load(core):
         result = await talk.ok("'small' in dir()")
         assert (result.value, result.variables) == ("False", "lost")
         assert "wall-clock limit of 3 s" in result.text and "small (cell 1)" in result.text
+
+
+@pytest.mark.slow
+async def test_a_load_that_runs_out_of_time_once_is_tried_again(core, monkeypatch):
+    async with await Talk.start(core) as talk:
+        await talk.ok("small = 1")
+        await talk.conversation.suspend()
+        workspace, limits = talk.conversation._runner.workspace, [0]
+        ask = workspace.ask
+
+        def hurried(kind, content, seconds, *more, **options):
+            return ask(kind, content, limits.pop() if limits else seconds, *more, **options)
+
+        monkeypatch.setattr(workspace, "ask", hurried)
+        result = await talk.ok("small")
+        assert (result.value, result.variables) == ("1", "restored")
+        outcomes = [event.outcome for event in await talk.events(RestoreFinished)]
+        assert outcomes == ["interrupted", "restored"]
 
 
 async def test_an_interrupt_during_a_load_stops_the_cell_and_keeps_the_state(core):
