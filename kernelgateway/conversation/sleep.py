@@ -72,12 +72,13 @@ class Sleep:
     async def _save(self) -> bool:
         """False if it must be tried again. It never waits for a slot, which would delay a cell."""
         self._workspace.interrupted = self._turns.busy
-        if self._variables.has_unsaved_work:
-            if self._services.saves.locked() or self._turns.busy:
+        variables = self._variables
+        if variables.has_unsaved_work:
+            if self._services.saves.locked() or self._turns.busy or variables.waits_for_a_store:
                 return False
             async with self._services.saves:
-                await self._variables.save(may_give_way=True)
-        return not self._workspace.interrupted
+                await variables.save(may_give_way=True)
+        return not (self._workspace.interrupted or variables.waits_for_a_store)
 
     async def _when_idle(self) -> None:
         if await self._save():

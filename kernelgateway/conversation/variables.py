@@ -159,6 +159,14 @@ class Variables:
         return self._profile.save_variables and self._has_kernel and self._saving != "done"
 
     @property
+    def waits_for_a_store(self) -> bool:
+        """A shared store is down. That passes, so unsaved work is worth keeping the sandbox for."""
+        services = self._services
+        return bool(
+            services.settings.replicas and self.has_unsaved_work and services.record.problem
+        )
+
+    @property
     def wants_quiet_save(self) -> bool:
         """Not while threads or processes live: a save would run them, then undo their files."""
         if self._pinned or self._workspace.has_background_work:
@@ -180,6 +188,8 @@ class Variables:
                     self._saving = "done"
                 elif interruptible and self._workspace.interrupted:
                     self._saving = "due"
+        if self._saving == "failed" and self.waits_for_a_store:
+            self._saving = "due"
 
     async def save_for_replay(self) -> None:
         await self.save(may_give_way=False)

@@ -67,11 +67,6 @@ class Blobs:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._incoming.mkdir(mode=0o700, exist_ok=True)
 
-    @property
-    def problem(self) -> Unavailable | None:
-        """An outage of the store. The folder's troubles are the record's, which shares its disk."""
-        return None
-
     def path(self, sha256: str) -> Path:
         """Where the file belongs. To use its bytes, ask for `checked_path`."""
         return path_in(self._folder, sha256)

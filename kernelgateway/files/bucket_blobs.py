@@ -40,10 +40,6 @@ class BucketBlobs(Blobs):
         # Threads of its own, so that a silent store holds up nothing else.
         self._threads: ThreadPoolExecutor = ThreadPoolExecutor(CONNECTIONS, "files")
 
-    @property
-    def problem(self) -> Unavailable | None:
-        return self.bucket.problem
-
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self.bucket.close()

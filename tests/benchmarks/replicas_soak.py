@@ -18,7 +18,7 @@ from tests.replicas.servers import S3, Postgres
 
 CELLS, FAULTS, CONVERSATIONS = 10_000, 30, 12
 LEASE_SECONDS, TAKE_OVER_SECONDS = 8, 15
-# Each fault hurts a store for longer than a lease, or for less, by turns.
+# By turns, a store is down for longer than a lease and for less.
 OUTAGE_SECONDS = (LEASE_SECONDS + 2, 3)
 TURNS = (
     ("SIGKILL", None),
@@ -172,9 +172,11 @@ def main(backends, new_folder, cells=CELLS, faults=FAULTS):
     """On the first of the backends."""
     begun, backend = time.monotonic(), backends[0]
     settings = soak.other_profiles(backend) | {"replicas.lease_seconds": LEASE_SECONDS}
+    # Without pools nothing is preloaded, which each restarted gateway would spend long on.
+    settings |= {f"profiles.{name}.pool": 0 for name in soak.OTHER_PROFILES}
     with Postgres() as postgres, S3() as s3:
         stores = Stores(postgres, s3, new_folder())
-        with Bed(stores, new_folder(), 3, backend, soak.PROFILE, **settings) as bed:
+        with Bed(stores, new_folder(), 3, backend, soak.PROFILE | {"pool": 0}, **settings) as bed:
             run = Run(bed)
             run.go(cells, faults)
             key = run.users[0].ask("GET", "/v1/signing-key").content

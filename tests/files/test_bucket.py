@@ -66,10 +66,10 @@ async def test_an_outage_is_named_and_is_never_taken_for_damage(open_bucket, s3,
         tries.append(asyncio.to_thread(blobs.locate, far))
         refusals = await asyncio.gather(*tries, return_exceptions=True)
         assert {refusal.code for refusal in refusals} == {"store_unavailable"}
-        assert "S3 store" in blobs.problem.message
+        assert "S3 store" in blobs.bucket.problem.message
         assert await blobs.read(near) == b"near"
     assert await blobs.read(far) == b"far"
-    assert blobs.problem is None
+    assert blobs.bucket.problem is None
     assert cached(tmp_path / "own") == {near, far}
     assert not list((tmp_path / "own/incoming").iterdir())
 

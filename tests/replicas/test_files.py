@@ -1,0 +1,66 @@
+"""All that uses stored files, on a gateway whose cache keeps nothing that is not in use."""
+
+import io
+import time
+import zipfile
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from tests.gateways import RunningGateway
+from tests.replicas.calls import ALL, ask, recorded, run, start, until
+
+pytestmark = pytest.mark.replicas
+IDLE_SECONDS = 0.3
+TABLE = b"name,amount\nAda,1\n"
+
+
+@pytest.fixture(scope="module")
+def gateway(new_stores):
+    stores = new_stores()
+    sleepy = {"limits": {"quiet_seconds": 0.1, "idle_seconds": IDLE_SECONDS}}
+    with RunningGateway(
+        replicas=stores.replicas(cache_bytes=1),
+        signing_key=stores.signing_key,
+        token="tests",
+        profiles={"default": {"pool": 0}, "sleepy": {"pool": 0, **sleepy}},
+    ) as gateway:
+        http = gateway.client("tests")
+        cached = gateway.server.gateway.record.blobs.cached
+        yield SimpleNamespace(stores=stores, client=lambda: nullcontext(http), cached=cached)
+
+
+def asleep(gateway, path):
+    started, ended = (recorded(gateway, path, f"sandbox_{each}") for each in ("started", "ended"))
+    return len(started) == len(ended)
+
+
+def test_previews_bundles_and_forks_fetch_their_files(gateway):
+    path = start(gateway)
+    ask(gateway, "PUT", f"{path}/inputs/a.csv", 201, content=TABLE)
+    run(gateway, path, "text = open('/inputs/a.csv').read(); open('b.csv', 'w').write(text)")
+    assert ask(gateway, "GET", f"{path}/previews/outputs/b.csv").json()["rows"][1] == ["Ada", "1"]
+    with zipfile.ZipFile(io.BytesIO(ask(gateway, "GET", f"{path}/bundle").content)) as bundle:
+        assert TABLE in map(bundle.read, bundle.namelist())
+    fork = f"{ALL}/{ask(gateway, 'POST', f'{path}/fork', 201).json()['id']}"
+    assert run(gateway, fork, "text == open('b.csv').read()")["value"] == "True"
+    assert ask(gateway, "GET", f"{path}/damage").json() == {"damaged": []}
+    with gateway.stores.s3.down():
+        for method, route in (("GET", "damage"), ("GET", "bundle"), ("POST", "fork")):
+            assert "S3 store" in ask(gateway, method, f"{path}/{route}", 503).text
+
+
+def test_an_outage_costs_no_variable_when_falling_asleep_or_waking(gateway):
+    path = start(gateway, profile="sleepy")
+    with gateway.stores.s3.down():
+        run(gateway, path, "x = 1")
+        time.sleep(5 * IDLE_SECONDS)
+        assert not asleep(gateway, path)
+    until(lambda: asleep(gateway, path))
+    until(lambda: not gateway.cached())
+    with gateway.stores.s3.down():
+        result = run(gateway, path, "x += 1")
+        assert result["status"] == "unavailable" and "S3 store" in result["text"]
+    result = run(gateway, path, "x")
+    assert (result["value"], result["variables"]) == ("1", "restored")
