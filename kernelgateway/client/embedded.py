@@ -6,6 +6,7 @@ The thread keeps the limits on time working while the program blocks its own loo
 import asyncio
 import contextlib
 import gc
+import importlib
 import itertools
 import secrets
 import sys
@@ -17,6 +18,9 @@ from typing import Any
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
 from kernelgateway.errors import Conflict
 from kernelgateway.settings import Settings, load_settings
+
+# httpx would import these only once the template is ready.
+_FOR_THE_FIRST_REQUEST = ("httpcore", "anyio._backends._asyncio")
 
 
 class Embedded:
@@ -50,6 +54,10 @@ class Embedded:
                 with _without_collections():
                     from kernelgateway.conversation.private import start_privately
                     from kernelgateway.server.app import serving
+
+                    for name in _FOR_THE_FIRST_REQUEST:
+                        with contextlib.suppress(ImportError):
+                            importlib.import_module(name)
 
                 starting = start_privately(
                     serving, settings, itertools.chain([wanted], folders), progress, self.token
