@@ -148,5 +148,5 @@ def _refusals(route: Route) -> list[int]:
     if route.rights is None:
         return [403, 503]
     if route.method == "GET":
-        return [400, 401, 403, 404, 409, 503]
+        return [400, 401, 403, 404, 409, 429, 503]
     return list(_REFUSALS)

@@ -41,6 +41,7 @@ async def test_the_bound_is_each_tenants_own_and_a_cancelled_check_frees_its_pla
     await check("a", lambda: asyncio.sleep(0))
 
 
+@pytest.mark.slow
 def test_a_cell_of_18_kb_does_not_wait_for_another_tenants_megabytes(shared, tenant, monkeypatch):
     checking, let_go, in_a_process = threading.Event(), threading.Event(), cell._in_a_process
 

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from kernelgateway.settings import Settings
 from tests.server.calls import refusal, run
 
@@ -33,6 +35,7 @@ def test_rewriting_one_file_reaches_the_conversations_quota_and_nobody_elses(ten
         hoarder.http, path, "import hashlib; hashlib.sha256(open('a.txt', 'rb').read()).hexdigest()"
     )
     assert kept["value"] == repr(fitted[1]["artifacts"][0]["sha256"])
+    assert "StorageQuotaError" in hoarder.http.get(f"{path}/notebook").text
     assert run(hoarder.http, hoarder.start(), WRITE.format(4))["status"] == "ok"
 
 
@@ -55,6 +58,7 @@ def test_uploading_one_name_again_reaches_the_users_quota_and_then_the_tenants(t
     assert upload(small, bobs, 0.75, b"5").status_code == 201
 
 
+@pytest.mark.slow
 def test_conversations_that_race_for_the_last_room_do_not_all_get_it(tenant):
     racer = tenant("racer")
     paths = [racer.start() for _ in range(3)]
@@ -63,6 +67,7 @@ def test_conversations_that_race_for_the_last_room_do_not_all_get_it(tenant):
     assert sorted(r["status"] for r in results) == ["artifact_limit", "artifact_limit", "ok"]
 
 
+@pytest.mark.slow
 def test_cpu_time_is_limited_for_a_user_and_for_a_tenant(tenant):
     brief, briefer = tenant("brief"), tenant("briefer")
     for owner, whose in ((brief, "user 'ann'"), (briefer, "tenant 'briefer'")):
@@ -97,6 +102,7 @@ def test_the_manuals_quotas_load_and_an_exception_keeps_the_rest():
     assert (acme.tenant.sandboxes, acme.user) == (200, other.user)
 
 
+@pytest.mark.slow
 def test_a_state_over_the_quota_is_not_saved_and_the_loss_is_told(tenant):
     hoarder = tenant("hoarder")
     path = hoarder.start()
@@ -107,6 +113,7 @@ def test_a_state_over_the_quota_is_not_saved_and_the_loss_is_told(tenant):
     assert "quotas.conversation.stored_bytes" in hoarder.http.get(f"{path}/notebook").text
 
 
+@pytest.mark.slow
 def test_code_that_runs_in_a_save_counts_as_cpu_time(tenant):
     brief = tenant("brief")
     path = brief.start(user="sly")

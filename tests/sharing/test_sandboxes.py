@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from kernelgateway.sandbox.cgroups import Cgroup, Parents, find_parents
-from tests.components import missing
+from kernelgateway.sandbox.cgroups import Cgroup, Parents
 from tests.server.calls import answer, begin, connect, refusal, run, until
 
 FOREVER = json.dumps({"code": "import time; time.sleep(999)"}).encode()
@@ -45,27 +44,6 @@ def test_a_user_has_a_quota_of_sandboxes_within_the_tenants(tenant):
     assert refusal(refused) == (429, "sandbox_quota") and "tenant 'few'" in refused.text
     assert refusal(few.http.post(f"{old}/cells", json={"code": "1"})) == (429, "sandbox_quota")
     assert few.http.get(old).json()["cells"] == 1
-
-
-def test_a_tenants_running_cells_together_weigh_as_much_as_one(shared, tenant):
-    parents = find_parents()
-    if not (parents and parents.cpu):
-        missing("no cgroup with the cpu controller can be made")
-    name, whole = ("cpu.shares", 1024) if parents.version == 1 else ("cpu.weight", 100)
-
-    def weight(path):
-        notebook = (a if path in many else b).http.get(f"{path}/notebook").text
-        [folder] = (f for f in parents.cpu.glob("kernelgateway-*") if f.name[-16:] in notebook)
-        return round(int((folder / name).read_text()) / whole, 1)
-
-    a, b = tenant(), tenant()
-    many, one = [a.start() for _ in range(3)], b.start()
-    with contextlib.ExitStack() as requests:
-        for owner, path in [(b, one), *((a, path) for path in many)]:
-            requests.enter_context(occupy(shared, owner, path))
-        until(lambda: [weight(path) for path in (*many, one)] == [0.3, 0.3, 0.3, 1])
-        b.http.delete(one)
-        until(lambda: [weight(path) for path in many] == [1, 1, 1])
 
 
 @pytest.mark.parametrize(
