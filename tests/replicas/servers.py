@@ -154,10 +154,10 @@ class Postgres(Server):
             return True
 
     def new_database(self):
-        """Gives its name."""
+        """Gives its name. Like most real ones, it knows the cases of all letters."""
         name = f"record_{secrets.token_hex(6)}"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE 'C.UTF-8'")
         return name
 
 

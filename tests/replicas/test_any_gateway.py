@@ -64,6 +64,12 @@ def test_names_that_postgresql_cannot_hold_are_not_found(bed):
     assert ask(bed, "GET", ALL, params={"search": "\0"}).json()["conversations"] == []
 
 
+def test_a_search_finds_a_name_that_begins_with_an_accent(bed):
+    id = start(bed, user="Élodie").rpartition("/")[2]
+    found = ask(bed, "GET", ALL, params={"search": "ÉLODie"}).json()["conversations"]
+    assert [each["id"] for each in found] == [id]
+
+
 def test_output_streams_and_an_interrupt_finds_the_cell(bed):
     first, second, third = bed.gateways
     path = start(first)

@@ -13,6 +13,8 @@ _CHANGES = (
     (r" INDEXED BY \w+", ""),
     (r"CAST\((\w+) AS BLOB\)", r"\1"),
     (r"CAST\((\w+) AS TEXT\)", r"convert_from(\1, 'UTF8')"),
+    # SQLite lowers only ASCII, and so does the collation of our columns.
+    (r"lower\(\?\)", 'lower(?::text COLLATE "C")'),
     (r"\?(\d+)", r"$\1"),
 )
 
