@@ -56,6 +56,7 @@ class Cells:
         # Held while a cell stops waiting for an approver, so that only one thing happens to it.
         self._deciding = asyncio.Lock()
         self._changed = asyncio.Event()
+        self._waits_are_over = False
 
     def in_flight(self, idempotency_key: str | None) -> asyncio.Task[CellResult] | None:
         return None if idempotency_key is None else self._by_key.get(idempotency_key)
@@ -102,7 +103,9 @@ class Cells:
             if cell.seconds_to_decide <= 0:
                 await self.expire(id)
                 continue
-            if (left := deadline - time.monotonic()) <= 0 or self._services.stopping:
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            if self._services.stopping or self._waits_are_over:
                 break
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, cell.seconds_to_decide))
@@ -113,6 +116,11 @@ class Cells:
     def wake_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+    def end_waits(self) -> None:
+        """No result that is still missing will come from this gateway."""
+        self._waits_are_over = True
+        self.wake_waiters()
 
     async def decide(self, decided: ApprovalDecided, code_sha256: str) -> None:
         assert decided.caller

@@ -93,16 +93,16 @@ class Replica(Held):
         return self._renewed > alive_at and all(each.id != peer.id for each in self.peers)
 
     def check_takes_more(self) -> None:
+        self._send_away_if_leaving()
         if self.leaving:
-            if staying := [peer for peer in self.peers if not peer.leaving]:
-                raise Elsewhere(random.choice(staying))
             raise Unavailable("shutting_down", "The gateway is shutting down. Try again soon.")
 
     async def new(self, history: History) -> Conversation:
-        await self._check_lease()
-        token = await self._leases.take(id := new_id())
-        assert token
-        return self._hold(id, history, State.starting, token)
+        async with self._lock(id := new_id()):
+            await self._check_lease()
+            token = await self._leases.take(id)
+            assert token
+            return self._hold(id, history, State.starting, token)
 
     async def load(self, id: str) -> Conversation:
         """Raises `Elsewhere` if another gateway holds it, or should."""
@@ -122,8 +122,8 @@ class Replica(Held):
             with contextlib.suppress(Unavailable):
                 await self._renew()
         handing: set[asyncio.Task[None]] = set()
-        while (held := list(self)) and not self._has_been_leaving_for(1):
-            free = [c for c in held if not (c.busy or c.users or self._lock(c.id).locked())]
+        while self._holds_or_takes_any() and not self._has_been_leaving_for(1):
+            free = [c for c in self if not (c.busy or c.users or self._lock(c.id).locked())]
             for conversation in free[: _HAND_OVERS_AT_ONCE - len(handing)]:
                 handing.add(asyncio.create_task(self._stop(conversation, if_unused=True)))
             if handing:
@@ -139,6 +139,13 @@ class Replica(Held):
             host = await self._leases.own_address()
         scheme = "https" if listening.certificate else "http"
         return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listening.port}"
+
+    def _send_away_if_leaving(self) -> None:
+        if self.leaving and (staying := [peer for peer in self.peers if not peer.leaving]):
+            raise Elsewhere(random.choice(staying))
+
+    def _holds_or_takes_any(self) -> bool:
+        return bool(self._conversations) or any(lock.locked() for lock in self._locks.values())
 
     def _has_been_leaving_for(self, share: float) -> bool:
         """For that share of `shutdown_seconds`."""
@@ -166,6 +173,7 @@ class Replica(Held):
         """None if another gateway was quicker."""
         if peer := await self._leases.holder(id):
             raise Elsewhere(peer)
+        self._send_away_if_leaving()  # an ended one too: its fork or preview needs a sandbox
         if (history := await self._record.history(id)).ended:
             return Conversation(self._services, id, history)
         self.check_takes_more()

@@ -15,9 +15,10 @@ from kernelgateway.errors import Conflict
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, e2b, jupyter, openapi, routes
 from kernelgateway.server.access import Access
-from kernelgateway.server.handler import BaseHandler, NoSuchRoute
+from kernelgateway.server.handler import NoSuchRoute
 from kernelgateway.server.hosts import Hosts
 from kernelgateway.server.open_connections import OpenConnections
+from kernelgateway.server.request_log import log_request
 from kernelgateway.server.state import ServerState
 from kernelgateway.settings import Settings
 
@@ -89,7 +90,7 @@ def _application(
     return Application(
         [*routes.rules(), *jupyter.routes(kernels), *e2b.routes()],
         default_handler_class=NoSuchRoute,
-        log_function=BaseHandler.log_request,
+        log_function=log_request,
         openapi=openapi.document,
         open_connections=open_connections,
         state=state,

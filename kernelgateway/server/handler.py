@@ -15,55 +15,31 @@ from http import HTTPStatus
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter
 from pydantic import BaseModel
 from tornado.http1connection import HTTP1Connection
 from tornado.iostream import StreamClosedError
 from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
 
 from kernelgateway.access.tokens import Caller
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
 from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
-from kernelgateway.server.models import ErrorReply, Problem
 from kernelgateway.server.open_connections import OpenConnections
+from kernelgateway.server.refusals import TooSlow, Unsupported, error_json, refusal_for
 from kernelgateway.server.state import ServerState
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORWARDED = Counter("kernelgateway_forwarded_requests", "Requests passed to another gateway.")
-REQUESTS = Counter("kernelgateway_http_requests", "HTTP requests.", ["method", "route", "status"])
-REQUEST_SECONDS = Histogram(
-    "kernelgateway_http_request_seconds",
-    "From a request's headers to its reply.",
-    ["route"],
-    buckets=(0.0025, 0.01, 0.05, 0.25, 1, 5, 30, 120),
-)
 
 # A client must move this much within each timeout, so a trickle cannot hold a connection.
 _PROGRESS_BYTES = 16 << 10
 _PIECE_BYTES = 64 << 10
-
-
-class NotAllowed(Refusal):
-    status = 405
-
-
-class TooSlow(Refusal):
-    status = 408
-
-
-class Unsupported(Refusal):
-    status = 415
-
-
-class Failed(Refusal):
-    status = 500
 
 
 @stream_request_body
@@ -97,7 +73,7 @@ class BaseHandler(RequestHandler):
         self._admitted = False
         self._received = 0
         self._expected = 0  # by the next check of progress
-        self._refusal_code: str | None = None
+        self.refusal_code: str | None = None
         self._body_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -147,8 +123,12 @@ class BaseHandler(RequestHandler):
         return TooLarge("body_too_large", f"This route takes at most {self.body_limit} bytes.")
 
     async def find(self, id: str) -> Conversation:
-        """The conversation, if the caller has this route's rights in it."""
-        conversation = await self._here_or_forwarded(lambda: self.gateway.find(self.caller, id))
+        """The conversation, if the caller has this route's rights in it.
+
+        A request stays with what it found first. An upload's body could not be forwarded later.
+        """
+        attempt = functools.partial(self.gateway.find, self.caller, id)
+        conversation = self._used or await self._here_or_forwarded(attempt)
         self._use(conversation)
         assert self.rights
         self.rights.check(self.caller, conversation)
@@ -171,8 +151,8 @@ class BaseHandler(RequestHandler):
                 self.request, bytes(self.body) if self._admitted else None
             )
             assert self.gateway.replica
-            if "Upgrade" in self.request.headers:  # a stop does not wait for a WebSocket's end
-                self.state.unanswered.discard(self)
+            if self.request.headers.get("Upgrade", "").lower() == "websocket":
+                self.state.unanswered.discard(self)  # a stop does not wait for its end
             try:
                 await found.relay(request, self.detach(), self.gateway.replica, self.state.settings)
             finally:
@@ -262,7 +242,7 @@ class BaseHandler(RequestHandler):
 
     def write_error(self, status_code: int, **details: Any) -> None:
         refusal: Refusal = details["refusal"]
-        self._refusal_code = refusal.code
+        self.refusal_code = refusal.code
         if status_code == 401:
             self.set_header("WWW-Authenticate", "Bearer")
         elif status_code == 405:
@@ -277,6 +257,9 @@ class BaseHandler(RequestHandler):
         return [name.upper() for name in names if getattr(own, name) is not getattr(base, name)]
 
     def finish(self, chunk: str | bytes | dict[str, Any] | None = None) -> "asyncio.Future[None]":
+        if self.state.opened and self.gateway.replica and self.gateway.stopping:
+            # Or the client might send its next request just as the stop closes this connection.
+            self.set_header("Connection", "close")
         if not self._admitted:
             # tornado closes a connection that is answered before its body, and does not say so.
             self.set_header("Connection", "close")
@@ -302,27 +285,6 @@ class BaseHandler(RequestHandler):
         if not isinstance(value, Refusal | HTTPError | StreamClosedError):
             facts = {"route": self.route_name, "conversation": self.conversation_id}
             log.error("A request failed", exc_info=value, extra=facts)
-
-    def log_request(self) -> None:
-        status, seconds = self.get_status(), self.request.request_time()
-        method = self.request.method if self.request.method in self.SUPPORTED_METHODS else "other"
-        REQUESTS.labels(method, self.route_name, status).inc()
-        REQUEST_SECONDS.labels(self.route_name).observe(seconds)
-        level = logging.DEBUG if self.rights is None and status < 400 else logging.INFO
-        if log.isEnabledFor(level):
-            caller: Caller | None = getattr(self, "caller", None)
-            facts = {
-                "method": method,
-                "route": self.route_name,
-                "status": status,
-                "error": self._refusal_code,
-                "seconds": round(seconds, 4),
-                "conversation": self.conversation_id,
-                "caller": caller and caller.name,
-                "tenant": caller and caller.tenant,
-                "address": self.request.remote_ip,
-            }
-            log.log(level, "Request", extra=facts)
 
     def _answer_preflight(self) -> None:
         self.set_status(204)
@@ -385,21 +347,3 @@ class BaseHandler(RequestHandler):
 class NoSuchRoute(BaseHandler):
     def choose_route(self) -> None:
         raise NotFound("route_not_found", "There is no such route. /openapi.json lists them.")
-
-
-def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
-    """What the client is told. Only a `Refusal` has a message that is meant for it."""
-    if isinstance(error, Refusal):
-        return error
-    if status == 405:
-        return NotAllowed("method_not_allowed", "This route does not take that method.")
-    if status >= 500:
-        return Failed("internal_error", "The gateway failed. Its log has the details.")
-    refusal = Refusal("invalid_request", f"{HTTPStatus(status).phrase}.")
-    refusal.status = status
-    return refusal
-
-
-def error_json(refusal: Refusal) -> bytes:
-    problem = Problem(code=refusal.code, message=spell_out_surrogates(refusal.message))
-    return ErrorReply(error=problem).model_dump_json().encode()

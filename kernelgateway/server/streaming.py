@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.server.handler import error_json, refusal_for
+from kernelgateway.server.refusals import error_json, refusal_for
 from kernelgateway.server.rest import Call
 
 MEDIA_TYPE = "text/event-stream"

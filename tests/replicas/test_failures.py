@@ -1,5 +1,6 @@
 """A gateway stops, dies or freezes, or a store goes away."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,72 @@ def saved(bed, gateway, code):
     run(gateway, path, code)
     until(lambda: any(each["sha256"] for each in recorded(bed, path, "save_finished")))
     return path
+
+
+@contextlib.contextmanager
+def slow_upload(gateway, path, status):
+    """Its second half is sent after the block. Gives the future of the reply."""
+    go_on = threading.Event()
+
+    def halves():
+        yield b"first, "
+        go_on.wait(120)
+        yield b"second"
+
+    with ThreadPoolExecutor(1) as threads:
+        reply = threads.submit(
+            ask, gateway, "PUT", f"{path}/inputs/a.txt", status, content=halves()
+        )
+        try:
+            until(lambda: list(gateway.data_dir.glob("cache/incoming/*")))
+            yield reply
+        finally:
+            go_on.set()
+        reply.result()
+
+
+def end_lease(bed, gateway):
+    """As the others would. Returns once the gateway has noticed, and joined again."""
+    with bed.stores.connect() as database:
+        database.execute("DELETE FROM gateways WHERE address = %s", (gateway.url,))
+        query = "SELECT 1 FROM gateways WHERE address = %s"
+        until(lambda: database.execute(query, (gateway.url,)).fetchone())
+
+
+def test_an_upload_whose_conversation_is_lost_meanwhile_is_refused_and_not_emptied(bed):
+    first, second, _ = bed.gateways
+    path = start(first)
+    with slow_upload(first, path, 503) as reply:
+        end_lease(bed, first)
+        assert ask(second, "GET", f"{path}/inputs").json() == {"inputs": []}
+    assert reply.result().json()["error"]["code"] == "conversation_moved"
+    assert recorded(bed, path, "input_added") == []
+
+
+def test_a_wait_for_an_approver_ends_when_the_conversation_is_lost(bed):
+    first = bed.gateways[0]
+    path = start(first, profile="careful")
+    with Socket(first.url, path.rpartition("/")[2], bed.token) as socket:
+        socket.submit("eval('1')", wait_for_approval=True)
+        socket.until("stream")
+        end_lease(bed, first)
+        assert socket.until("execute_reply")["content"]["status"] == "error"
+        with pytest.raises(ConnectionClosed, match="1012"):
+            socket.until("nothing more")
+
+
+def test_a_stopping_gateway_finishes_an_upload_and_sends_new_work_away(bed):
+    first, second, _ = bed.gateways
+    path, ended = start(first), start(first)
+    ask(first, "DELETE", ended, 204)
+    with slow_upload(first, path, 201), first.client() as http:
+        first.process.terminate()
+        until(lambda: http.get("/readyz").status_code == 503)
+        assert http.get(ALL).headers["Connection"] == "close"
+        fork = ask(first, "POST", f"{ended}/fork", 201, json={}).json()["id"]
+        assert holder(bed, fork) is not first
+    first.process.communicate(timeout=300)
+    assert ask(second, "GET", f"{path}/files/inputs/a.txt").content == b"first, second"
 
 
 def test_a_rolling_restart_loses_no_request_and_no_variable(bed):

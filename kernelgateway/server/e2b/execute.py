@@ -14,8 +14,8 @@ from kernelgateway.errors import Conflict, Refusal
 from kernelgateway.results import CellResult
 from kernelgateway.server.e2b.handler import E2BHandler, Gone, Json, NotSupported
 from kernelgateway.server.e2b.lines import Lines, refusal_line
-from kernelgateway.server.handler import refusal_for
 from kernelgateway.server.parsing import parse_body
+from kernelgateway.server.refusals import refusal_for
 from kernelgateway.server.rest import code_body_bytes
 from kernelgateway.server.streaming import OPENING_SECONDS
 

@@ -4,9 +4,9 @@ from kernelgateway.errors import Invalid, Refusal
 from kernelgateway.files.names import artifact_name_problem, download_headers
 from kernelgateway.results import Input
 from kernelgateway.server.endpoints.record import log_if_reviewing
-from kernelgateway.server.handler import Unsupported
 from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.server.models import ArtifactList, DownloadQuery, InputList
+from kernelgateway.server.refusals import Unsupported
 from kernelgateway.server.rest import Call
 
 

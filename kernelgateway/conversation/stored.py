@@ -1,0 +1,119 @@
+"""What can be read of a conversation without a sandbox or a turn, also after its end."""
+
+from collections.abc import AsyncIterator
+
+from kernelgateway import events
+from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.audit.listing import ConversationInfo
+from kernelgateway.audit.record import History
+from kernelgateway.characters import spell_out_surrogates
+from kernelgateway.conversation import previews
+from kernelgateway.conversation.inputs import Inputs
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.reader import Reader
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import Conflict, Forbidden, NotFound
+from kernelgateway.results import Artifact, Input
+
+
+class StoredConversation:
+    """Whose it is, and its files. `Conversation` adds all that changes them."""
+
+    def __init__(self, services: Services, id: str, history: History, journal: Journal) -> None:
+        self.id = id
+        self.tenant = history.started.tenant
+        self.starter = history.started.caller
+        self.profile_name = history.started.profile
+        self.model = history.started.model
+        self.key = history.started.key
+        self.user = history.started.user
+        self.journal = journal
+        self.reader = Reader(services.record, id)
+        self._services = services
+        self._record = services.record
+        self._files = history.files
+        self._inputs = Inputs(history.inputs, journal, services.settings.scanner)
+
+    async def info(self) -> ConversationInfo:
+        if (info := await self._record.conversation(self.id)) is None:
+            raise NotFound("conversation_not_found", "There is no such conversation.")
+        return info
+
+    def inputs(self) -> list[Input]:
+        return self._inputs.listed()
+
+    def artifacts(self) -> list[Artifact]:
+        files = sorted(self._current_files().values(), key=lambda file: file.name)
+        return [Artifact(**file.model_dump()) for file in files if not file.withheld]
+
+    def is_reviewed_by(self, caller: Caller) -> bool:
+        """Whether the caller is a reviewer who did not start this conversation."""
+        return Role.reviewer in caller.roles and caller.name != self.starter
+
+    async def artifact(self, name: str, sha256: str | None = None) -> Artifact:
+        """That version, or the newest, once its stored bytes have been checked."""
+        if sha256 is None:
+            file = self._current_files().get(name)
+        else:
+            file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
+        if file is None:
+            raise NotFound("artifact_not_found", "This conversation has no such artifact.")
+        if file.withheld:
+            raise Forbidden("artifact_withheld", file.withheld)
+        await self._record.blobs.checked_path(file.sha256, f"the artifact {name!r}")
+        return Artifact(**file.model_dump())
+
+    async def download(self, caller: Caller, artifact: Artifact) -> AsyncIterator[bytes]:
+        """The artifact's bytes. The download is recorded just before the last chunk.
+
+        So nobody gets a whole file unrecorded, and a broken download is not recorded as done.
+        """
+        sent = 0
+        async for chunk in self.reader.file(artifact):
+            if sent + len(chunk) == artifact.size:
+                await self.record_download(caller, artifact)
+            elif not sent:
+                await self.reader.log_read(caller, f"the start of the artifact {artifact.name}")
+            sent += len(chunk)
+            yield chunk
+        if not artifact.size:
+            await self.record_download(caller, artifact)
+
+    async def record_download(self, caller: Caller, artifact: Artifact) -> None:
+        downloaded = events.ArtifactDownloaded(
+            caller=caller.name,
+            name=artifact.name,
+            sha256=artifact.sha256,
+            for_review=self.is_reviewed_by(caller),
+        )
+        await self.journal.write(downloaded)
+
+    async def download_input(self, caller: Caller, name: str) -> Artifact:
+        """Logs the read. An input's bytes are neither masked nor checked for their type."""
+        if Role.reviewer not in caller.roles and caller.name != self.starter:
+            message = "Only a reviewer, or the token that started it, may read its inputs."
+            raise Forbidden("not_the_starter", message)
+        if (added := next((each for each in self.inputs() if each.name == name), None)) is None:
+            raise NotFound("input_not_found", "This conversation has no such input.")
+        await self._record.log_read(self.id, caller.name, f"input {name}")
+        media_type = "application/octet-stream"
+        return Artifact(name=name, size=added.size, sha256=added.sha256, media_type=media_type)
+
+    async def look(self, caller: Caller, folder: str, name: str, sha256: str | None) -> Artifact:
+        """A reviewer's look at a file in "inputs" or "outputs": a logged read, and no download."""
+        if folder == "inputs":
+            file = await self.download_input(caller, name)
+            if sha256 not in (None, file.sha256):
+                raise Conflict("input_replaced", "This input has been replaced by another file.")
+            await self._record.blobs.checked_path(file.sha256, f"the input {name!r}")
+        else:
+            file = await self.artifact(name, sha256)
+            await self.reader.log_read(caller, f"artifact {name}")
+        return file
+
+    async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
+        """The first rows of a table. `file` comes from `look`, which has logged the read."""
+        return await previews.preview(self._services, self.tenant, self.profile_name, file, sheet)
+
+    def _current_files(self) -> dict[str, events.StoredFile]:
+        return self._files

@@ -1,0 +1,41 @@
+"""The refusals that only HTTP has, and how any failure is told to a client."""
+
+from http import HTTPStatus
+
+from kernelgateway.characters import spell_out_surrogates
+from kernelgateway.errors import Refusal
+from kernelgateway.server.models import ErrorReply, Problem
+
+
+class NotAllowed(Refusal):
+    status = 405
+
+
+class TooSlow(Refusal):
+    status = 408
+
+
+class Unsupported(Refusal):
+    status = 415
+
+
+class Failed(Refusal):
+    status = 500
+
+
+def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
+    """What the client is told. Only a `Refusal` has a message that is meant for it."""
+    if isinstance(error, Refusal):
+        return error
+    if status == 405:
+        return NotAllowed("method_not_allowed", "This route does not take that method.")
+    if status >= 500:
+        return Failed("internal_error", "The gateway failed. Its log has the details.")
+    refusal = Refusal("invalid_request", f"{HTTPStatus(status).phrase}.")
+    refusal.status = status
+    return refusal
+
+
+def error_json(refusal: Refusal) -> bytes:
+    problem = Problem(code=refusal.code, message=spell_out_surrogates(refusal.message))
+    return ErrorReply(error=problem).model_dump_json().encode()
