@@ -84,6 +84,7 @@ class Shares:
         # It has the seats that wait for a handover, and not those that are handed over.
         self._seats: set[Seat] = set()
         self._handovers: dict[Seat, asyncio.Event] = {}
+        self._asking = 0
         self._processors = Processors(self._sandboxes_by_tenant)
         # Whether a tenant other than this one has a token. It is asked only near a limit.
         self.has_other_tenants: Callable[[str], Awaitable[bool]] = _no_other_tenants
@@ -118,16 +119,19 @@ class Shares:
             await asyncio.sleep(_MENDING_SECONDS)
 
     async def _try(self, seat: Seat, is_new: bool) -> None:
+        self._asking += 1
         try:
             await self._find_a_place(seat, is_new)
         except BaseException:
             self.release(seat)
             raise
+        finally:
+            self._asking -= 1
 
     async def _find_a_place(self, seat: Seat, is_new: bool) -> None:
         settings, tenant = self._settings, seat.tenant
         largest_share = max(1, int(settings.max_sandboxes * LARGEST_PART))
-        is_near = settings.max_sandboxes > 1 and len(self._seats) >= largest_share
+        is_near = settings.max_sandboxes > 1 and len(self._seats) + self._asking > largest_share
         is_shared = is_near and await self.has_other_tenants(tenant)
         tenant_elsewhere = user_elsewhere = 0
         if self._table:
