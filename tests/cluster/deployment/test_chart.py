@@ -7,11 +7,15 @@ import shutil
 import ssl
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
+from kernelgateway.settings import load_settings
 from tests.cluster.commands import apply, pods, restricted_namespace, shell
 
 pytestmark = pytest.mark.cluster
@@ -19,6 +23,7 @@ pytestmark = pytest.mark.cluster
 PROJECT = Path(__file__).parents[3]
 KERNELGATEWAY = Path(sys.executable).with_name("kernelgateway")
 SANDBOXES = "kernelgateway-sandboxes"
+GATEWAYS = 2 if os.environ.get("REPLICAS") else 1
 
 
 class Release:
@@ -74,20 +79,36 @@ def events(notebook, kind):
     return list(walk(json.loads(notebook)))
 
 
+def add_volume(path):
+    path.mkdir()
+    node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    volume = {
+        "capacity": {"storage": "20Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": str(path)},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [node]}},
+    }
+    apply("PersistentVolume", path.name, spec=volume)
+
+
+@pytest.fixture(scope="module")
+def stores(cluster):
+    """What the manual's commands need to know of them."""
+    from tests.cluster.stores import NODE, PostgresOnTheNode, S3OnTheNode
+    from tests.replicas.servers import BUCKET, S3_KEYS
+
+    with PostgresOnTheNode() as postgres, S3OnTheNode() as s3:
+        urls = {"DATABASE_URL": postgres.url(postgres.new_database()), "S3_URL": s3.url}
+        urls = {name: url.replace("127.0.0.1", NODE) for name, url in urls.items()}
+        yield S3_KEYS | urls | {"BUCKET": BUCKET}
+
+
 @pytest.fixture(scope="module")
 def release(cluster, manual, tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     shutil.copytree(PROJECT / "docs/examples", folder, dirs_exist_ok=True)
     (folder / "extensions").symlink_to(PROJECT / "extensions")
-    (folder / "disk").mkdir()
-    node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
-    volume = {
-        "capacity": {"storage": "20Gi"},
-        "accessModes": ["ReadWriteOnce"],
-        "local": {"path": str(folder / "disk")},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [node]}},
-    }
-    apply("PersistentVolume", "disk", spec=volume)
+    add_volume(folder / "disk")
     install, _, values = manual["Install the chart"]
     (folder / "values.yaml").write_text(values)
     shell(f"{install.rstrip()} --values values.yaml --timeout 2m", folder)
@@ -195,9 +216,73 @@ def test_tls(release, manual):
     assert release.ask("GET", "/v1/conversations").status_code == 200
 
 
+def test_replicas_need_the_stores_and_get_settings_that_load(cluster, tmp_path):
+    render = "helm template it extensions/kubernetes/chart --set image=a,sandboxImage=b,replicas=3"
+    with pytest.raises(AssertionError, match="more than one replica needs stores"):
+        shell(render, PROJECT)
+    more = "stores.secret=s,stores.bucket=files,stores.prefix=p,networkPolicy.enabled=true"
+    made = {
+        (each["kind"], each["metadata"]["name"]): each.get("spec")
+        for each in filter(None, yaml.safe_load_all(shell(f"{render},{more}", PROJECT)))
+    }
+    assert made["StatefulSet", "it"]["replicas"] == 3
+    assert "publishNotReadyAddresses" not in made["Service", "it"]
+    pod = made["StatefulSet", "it"]["template"]
+    peers = [{"podSelector": {"matchLabels": pod["metadata"]["labels"]}}]
+    assert made["NetworkPolicy", "it"]["egress"][0] == {"ports": [{"port": 8888}], "to": peers}
+    (gateway,) = pod["spec"]["containers"]
+    assert gateway["readinessProbe"]["httpGet"]["path"] == "/readyz"
+    variables = {
+        each["name"]: each.get("value", "postgresql://secret").replace("$(POD_IP)", "10.244.0.9")
+        for each in gateway["env"]
+    }
+    (key := tmp_path / "key.pem").touch()
+    replicas = load_settings(None, {"signing_key": key}, variables).replicas
+    assert (replicas.address, replicas.prefix) == ("http://10.244.0.9:8888", "p")
+
+
+@pytest.mark.skipif(GATEWAYS == 1, reason="it takes minutes, so it runs only with REPLICAS=1")
+def test_the_record_moves_to_two_replicas_and_a_rollout_loses_nothing(
+    release, manual, conversation, stores
+):
+    name_the_stores, move, start = manual["Several gateways with the chart"]
+    add_volume(release.folder / "second-disk")
+    release.run("kubectl -n kernelgateway create secret generic earlier --from-file=old.pem")
+    more = (
+        "--set extraSecrets={earlier},settings.replicas.public_keys={/secrets/earlier/old.pem}"
+        ",networkPolicy.enabled=true"
+    )
+    release.run(f"{name_the_stores.rstrip()} {more}", **stores)
+    assert "Sound." in release.run(move)
+    release.run(start)
+    assert_goes_on(release, conversation)
+    token = release.run(manual["Install the chart"][1].replace("invoices", "later")).strip()
+    assert release.ask("GET", "/v1/conversations", token=token).status_code == 200
+
+    release.cell(conversation, "n = 0")
+    before, values = pods("kernelgateway"), []
+    with ThreadPoolExecutor() as threads:
+        rollout = threads.submit(
+            release.run,
+            "kubectl -n kernelgateway rollout restart statefulset/kernelgateway\n"
+            "kubectl -n kernelgateway rollout status statefulset/kernelgateway --timeout 4m",
+        )
+        while not rollout.done():
+            result = release.cell(conversation, "n += 1; n")
+            values.append(result.get("value") or result)
+            time.sleep(0.2)
+    rollout.result()
+    assert values == [str(number) for number in range(1, len(values) + 1)]
+    for name, pod in pods("kernelgateway").items():
+        assert pod["metadata"]["uid"] != before.pop(name)["metadata"]["uid"]
+    assert not before
+    release.save(f"{conversation}/notebook", "moved.ipynb")
+    assert release.verifies("moved.ipynb", "--key", "new.pem")
+
+
 def test_uninstalling_leaves_the_record_and_no_pod(release):
     release.run("helm -n kernelgateway uninstall kernelgateway --wait")
     assert pods(SANDBOXES) == {}
     assert release.run("kubectl -n kernelgateway get pvc -o name").split() == [
-        "persistentvolumeclaim/data-kernelgateway-0"
+        f"persistentvolumeclaim/data-kernelgateway-{number}" for number in range(GATEWAYS)
     ]

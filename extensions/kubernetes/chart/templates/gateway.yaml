@@ -31,7 +31,7 @@ spec:
       terminationGracePeriodSeconds: 1
       {{- else if $hasStores }}
       # Running cells finish, and then variables are saved for the gateway that takes over.
-      terminationGracePeriodSeconds: {{ dig "shutdown_seconds" 70 .Values.settings | add 120 }}
+      terminationGracePeriodSeconds: {{ dig "shutdown_seconds" 70 .Values.settings | mul 2 | add 60 }}
       {{- else }}
       terminationGracePeriodSeconds: {{ dig "shutdown_seconds" 70 .Values.settings | add 20 }}
       {{- end }}
