@@ -173,12 +173,18 @@ class User:
         self.ask("DELETE", self.at)
         notebook = self.ask("GET", f"{self.at}/notebook").content
         entries = verify(notebook, keys=[key]).entries
-        recorded = {e.event.cell: e.event.text for e in entries if e.event.type == "cell_finished"}
+        recorded = {e.event.cell: e.event for e in entries if e.event.type == "cell_finished"}
+        # While the database is down, a result cannot be recorded, and says so. Its cell may then be
+        # recorded with either of two statuses, or not at all.
+        acknowledged = [result for result in self.results if result["status"] != "unavailable"]
+        for result in self.results:
+            if result["status"] == "unavailable" and (event := recorded.pop(result["id"], None)):
+                assert event.status in ("unavailable", "crashed"), event
         shown = [cell["id"] for cell in json.loads(notebook)["cells"] if cell["id"] in recorded]
-        assert shown == [result["id"] for result in self.results], "a cell ran twice, or is missing"
+        assert shown == [result["id"] for result in acknowledged], "a cell ran twice, or is missing"
         starts = Counter(e.event.cell for e in entries if e.event.type == "cell_started")
         assert set(starts.values()) == {1}, "a cell ran twice"
-        return sum(recorded[result["id"]] != result["text"] for result in self.results)
+        return sum(recorded[result["id"]].text != result["text"] for result in acknowledged)
 
 
 def soak(server, cells, stops):
