@@ -224,11 +224,15 @@ def sockets_and_pipes(server):
 
 def other_profiles(backend):
     runtime = {"runtime": "runsc"} if backend == "runsc" else {}
-    return {
+    settings = {
         f"profiles.{profile}.{name}": value
         for profile, values in OTHER_PROFILES.items()
         for name, value in (values | runtime).items()
     }
+    if backend in ("gvisor", "runsc"):
+        # gVisor counts a wait for a core as CPU time, and here ten conversations share each core.
+        settings["profiles.little_cpu.limits.cpu_seconds"] = 10
+    return settings
 
 
 def main(backends, new_folder, cells=CELLS, stops=STOPS):
