@@ -13,19 +13,20 @@ from click.testing import CliRunner
 
 from kernelgateway.cli import main
 
-MANUAL = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "cli.md").read_text()
+GUIDES = "".join(page.read_text() for page in sorted(DOCS.glob("guides/*.md")))
 
 
-def examples(heading, language="sh"):
-    section = MANUAL.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+def examples(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def documented(heading):
-    """The arguments of each command under a heading of the manual."""
-    lines = "".join(examples(heading)).replace("\\\n", "").splitlines()
+def documented(command=""):
+    """The arguments of each example of a command, in cli.md and the guides."""
+    lines = "".join(examples(MANUAL + GUIDES, "sh")).replace("\\\n", "").splitlines()
     assert all(line.startswith("kernelgateway ") for line in lines)
-    return [shlex.split(line)[1:] for line in lines]
+    return [shlex.split(line)[1:] for line in lines if line.startswith(f"kernelgateway {command}")]
 
 
 class Shell:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import kernelgateway
 from kernelgateway.cli import main
 from kernelgateway.cli.terminal import exact, one_line, plain
-from tests.cli.commands import MANUAL, examples
+from tests.cli.commands import MANUAL, documented
 
 CONTRACT = [
     *("demo", "run", "serve", "doctor", "image", "token", "ps", "usage", "interrupt", "verify"),
@@ -37,10 +37,9 @@ def test_every_command_has_help_and_a_row_in_the_manual(shell, name):
 
 
 def test_the_manual_has_examples_only_where_tests_run_them():
-    headings = {heading for heading in re.findall(r"(?m)^## (.*)", MANUAL) if examples(heading)}
-    assert headings == {
-        *("demo", "run", "serve", "doctor", "image build", "token", "verify", "approvals"),
-        *("check", "backup", "move"),
+    assert {arguments[0] for arguments in documented()} == {
+        *("demo", "run", "serve", "doctor", "image", "token", "verify", "approvals"),
+        *("check", "backup", "move", "ps", "usage", "review", "mcp"),
     }
 
 

@@ -14,7 +14,7 @@ from kernelgateway.audit.verify import verify
 from kernelgateway.cli import options, run
 from kernelgateway.results import CellResult
 from kernelgateway.settings import Limits, Profile
-from tests.cli.commands import documented, examples
+from tests.cli.commands import DOCS, documented, examples
 
 
 def events(notebook, kind, keys=()):
@@ -28,7 +28,7 @@ def test_the_manuals_script_prints_its_total_and_its_files_are_in_the_notebook(
     request, backend, given
 ):
     shell = request.getfixturevalue(given)
-    shell.write("total.py", examples("run", "python")[0])
+    shell.write("total.py", examples((DOCS / "guides/analyst.md").read_text(), "python")[0])
     shell.write("demo-output/invoices.csv", "quantity,unit_price\n3,1.50\n-1,0.25\n")
     (command,) = documented("run")
     done = shell(*command)

@@ -114,10 +114,12 @@ def test_a_brokered_rate_keeps_its_key_secret_and_replays_without_its_server(
     assert f"euros: {NET * Decimal('1.1625'):.2f}" in notebook.read_text()
 
 
-def test_the_sdk_page_runs(remote, example, monkeypatch):
+def test_the_sdk_page_and_the_guides_run(remote, example, monkeypatch):
     monkeypatch.setenv("APPROVER_TOKEN", remote.make_token("page-approver", ["approver"]))
-    # The first block is the invoice job, which has its own test.
-    Path("page.py").write_text("\n".join(["import kernelgateway", *blocks("sdk.md", "python")[1:]]))
+    code = blocks("guides/agent-developer.md", "python")
+    # The first block of each of these pages has a test of its own.
+    code += blocks("sdk.md", "python")[1:] + blocks("guides/analyst.md", "python")[1:]
+    Path("page.py").write_text("\n".join(code))
     assert example("page.py") == "0\n1\n2\n"
     assert os.listdir("out") == ["note.txt"]
 

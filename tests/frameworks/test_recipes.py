@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shlex
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from tests import environments
+from tests.cli.commands import documented
 from tests.client.proxy import listening
 from tests.mcp_server.clients import COMMAND
 
@@ -71,9 +71,10 @@ def scripted_model(requests):
 
 @contextlib.contextmanager
 def documented_mcp_server(variables):
-    arguments = shlex.split(re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].replace("8889", "0"))
+    (command,) = documented("mcp")
+    arguments = [word.replace("8889", "0") for word in command]
     with subprocess.Popen(
-        [COMMAND, *arguments[1:]], env=variables, stderr=subprocess.PIPE, text=True
+        [COMMAND, *arguments], env=variables, stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             said = server.stderr.readline()

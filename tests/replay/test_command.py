@@ -25,7 +25,8 @@ from kernelgateway.settings import Settings
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "guides/analyst.md").read_text() + (DOCS / "replay.md").read_text()
 OPERATION = Total(operation="total", input="invoices.csv", columns=["amount"])
 TOTAL = code_for(OPERATION)
 APPROVED = "eval('total')"

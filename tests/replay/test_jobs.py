@@ -16,7 +16,7 @@ from kernelgateway.cli import main
 from tests.talks import Talk
 
 HERE = Path(__file__).parent
-MANUAL = (HERE.parents[1] / "docs" / "replay.md").read_text()
+MANUAL = (HERE.parents[1] / "docs/guides/analyst.md").read_text()
 CELLS = re.split(r"(?m)^# %%.*\n", (HERE / "week.ipy").read_text())[1:]
 SALES = 'id,region,amount\n1,north ,"1,200"\n2,South,850\n3,North,50\n'
 NEXT_WEEK = 'id,region,amount\n7,east,"2,000"\n7,east,"2,000"\n8,South,5\n'

@@ -14,7 +14,7 @@ from kernelgateway.audit.record import Record
 from kernelgateway.client import Client
 from tests.review.browser import document, open_in_lab, picture, show, tab
 
-MANUAL = Path(__file__).parents[2] / "docs" / "review.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/reviewer.md"
 SCRIPT = "<script>top.document.title = 'taken'; top.taken = true</script>"
 MARKUP = "<img src=x onerror=top.taken=true>"
 ACTIVE = {

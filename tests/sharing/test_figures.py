@@ -4,8 +4,6 @@ import csv
 import io
 import json
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,7 @@ from kernelgateway.audit import accounts
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.files.csv_text import csv_text
 from tests.audit.test_format_1 import FIXTURES
-from tests.cli.commands import Shell
+from tests.cli.commands import Shell, documented
 from tests.server.calls import answer, refusal, run
 from tests.sharing.test_sandboxes import occupy
 
@@ -117,7 +115,6 @@ def test_no_text_in_a_csv_becomes_a_formula(text):
 
 
 def test_the_manuals_commands_run(shared, shell):
-    manual = (Path(__file__).parents[2] / "docs/sharing.md").read_text()
-    lines = re.findall(r"^kernelgateway ((?:ps|usage|token)\b.*)", manual, re.MULTILINE)
+    commands = documented("ps") + documented("usage")
     variables = {"KERNELGATEWAY_URL": shared.url, "KERNELGATEWAY_TOKEN": shared.token}
-    assert lines and all(shell(*shlex.split(line), **variables).output for line in lines)
+    assert commands and all(shell(*command, **variables).output for command in commands)

@@ -95,7 +95,7 @@ def test_with_no_quota_set_a_tenant_leaves_a_tenth_of_the_disk(tenant, monkeypat
 
 
 def test_the_manuals_quotas_load_and_an_exception_keeps_the_rest():
-    manual = (Path(__file__).parents[2] / "docs/sharing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/operator.md").read_text()
     quotas = Settings(**tomllib.loads(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])).quotas
     acme, other = quotas.for_tenant("acme"), quotas.for_tenant("other")
     assert (acme.tenant.stored_bytes, other.tenant.stored_bytes) == (1 << 40, 100 << 30)
