@@ -180,13 +180,20 @@ class Replica(Held):
         if (token := await self._leases.take(id)) is None:
             return None
         try:
-            await close_loose_ends(self._record, id, token)
+            await self._close_loose_ends(id, token)
             conversation = self._hold(id, await self._record.history(id), State.open, token)
         except BaseException:
             self._unused.append(token)
             raise
         conversation.watch_deadline()
         return conversation
+
+    async def _close_loose_ends(self, id: str, token: str) -> None:
+        try:
+            await close_loose_ends(self._record, id, token)
+        except Unavailable as refusal:
+            if refusal.code != "record_altered":  # that one cannot grow, but can still be purged
+                raise
 
     def _hold(self, id: str, history: History, state: State, token: str) -> Conversation:
         conversation = self._add(id, history, state, token)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from kernelgateway.errors import TooMany
+from kernelgateway.errors import OutcomeUnknown, TooMany
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -87,7 +87,7 @@ class Turns:
         error = None if task.cancelled() else task.exception()
         if task is self._background_task:
             self._background_task = None
-            if error:
+            if error and not isinstance(error, OutcomeUnknown):  # another gateway has it now
                 log.error("Saving or releasing a sandbox failed", exc_info=error)
         else:
             self._tasks.discard(task)

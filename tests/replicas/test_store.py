@@ -64,6 +64,10 @@ async def test_only_the_present_lease_can_append(pair, stores):
             await first.append("c", s.submitted(1), lease=old)
     await second.append("c", s.submitted(2), lease=new)
     assert [entry.event for entry in await first.entries("c")] == [s.started(), s.submitted(2)]
+    await second.append("c", s.ended(), lease=new)
+    with pytest.raises(OutcomeUnknown):
+        await first.append("c", s.finished(2), lease=old)
+    await first.append("c", s.downloaded())
 
 
 async def test_when_all_leases_ran_out_together_none_is_ended(pair, stores):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from kernelgateway.audit.database import Connection, Row
 from kernelgateway.audit.shared.seats import SeatTable
 from kernelgateway.errors import OutcomeUnknown, Unavailable
-from kernelgateway.events import ConversationEnded, Event
+from kernelgateway.events import ArtifactDownloaded, ConversationEnded, Event
 
 if TYPE_CHECKING:
     from kernelgateway.audit.shared.postgres import Postgres
@@ -178,7 +178,7 @@ def check(
     lease = database.execute(query, (conversation,)).fetchone()
     query = "SELECT ended FROM heads WHERE conversation = ? FOR UPDATE"
     head = database.execute(query, (conversation,)).fetchone()
-    if head and head["ended"]:
+    if head and head["ended"] and all(isinstance(each, ArtifactDownloaded) for each in events):
         return
     if token != (lease["token"] if lease else None):
         raise OutcomeUnknown("This gateway lost the conversation to another one.")

@@ -150,6 +150,7 @@ class Postgres:
         with self._borrowed() as session:
             session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield session
+            session.execute("COMMIT")  # at a ROLLBACK, psycopg forgets its prepared statements
 
     def submit(
         self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
