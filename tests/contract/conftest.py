@@ -9,7 +9,11 @@ from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, settings_for
 MIB = 1 << 20
 PROFILES = {
     "default": {"pool": 1},
-    "processes": {"allow_processes": True, "limits": {"tasks": 24}},
+    # gVisor counts each process's wait for a core, so a fork bomb would run out of CPU time first.
+    "processes": {
+        "allow_processes": True,
+        "limits": {"tasks": 24, "cpu_seconds": 10_000, "wall_seconds": 240},
+    },
     "tight": {
         "limits": {
             "memory_bytes": 256 * MIB,
