@@ -56,6 +56,9 @@ class Meter:
         self.peak = None
         self.interval = WATCH_SECONDS
 
+    def lower_cpu(self, seconds: float) -> None:
+        self._at_start = self._total - seconds
+
     def note_new_kernel(self, hidden_bytes: int) -> None:
         """`hidden_bytes` is what the later stages of preloading took, which no cell pays for."""
         self._shared = own.resident if (own := processes.read(1)) else 0

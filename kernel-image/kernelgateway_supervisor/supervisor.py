@@ -188,6 +188,12 @@ class _Supervisor:
             os.kill(self._kernel.pid, signal.SIGINT)
             os.kill(self._kernel.pid, signal.SIGCONT)
 
+    def _do_correct_cpu(self, seconds: float) -> None:
+        """The host has counted only this much, so the limit is not reached yet."""
+        self._meter.lower_cpu(seconds)
+        if self._limit == "cpu_seconds":
+            self._limit = None
+
     def _do_kill(self) -> dict[str, Any]:
         self._kill()
         return {}

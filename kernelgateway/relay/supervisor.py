@@ -115,6 +115,7 @@ class SupervisorClient:
         # When the last request ended, and whether it had begun just after the one before it.
         self._ended_at, self._is_hurried = -math.inf, False
         self._outlived_memory_kill = False
+        self._cpu_at_resume: float | None = None
         self._loss: asyncio.Future[Loss] = asyncio.get_running_loop().create_future()
         self.link = Link(sandbox, self._receive, lambda: self.is_working)
         # Done once the sandbox is gone, however that came about.
@@ -209,6 +210,7 @@ class SupervisorClient:
         if self.kernel:
             self.limit = self.exit_code = None
         self._output, self._paused, self._stray_bytes = output, None, 0
+        self._cpu_at_resume = self.sandbox.cpu_seconds()
         self.link.send(Channel.CONTROL, message({"do": "resume"}), with_next=True)
 
     def interrupt(self) -> None:
@@ -224,7 +226,14 @@ class SupervisorClient:
             self._tell("pause")
             await self.link.until(lambda: self._paused, seconds)
         self._output = None
-        return self._checked(Paused, "pause", self._paused)
+        paused = self._checked(Paused, "pause", self._paused)
+        paused.cpu_seconds = min(paused.cpu_seconds, self._most_cpu_used())
+        return paused
+
+    def _most_cpu_used(self) -> float:
+        """Since `resume`. gVisor counts a wait for a core as CPU time, and the host does not."""
+        before, now = self._cpu_at_resume, self.sandbox.cpu_seconds()
+        return math.inf if before is None or now is None else now - before
 
     async def undo(self, seconds: float = COMMAND_SECONDS) -> list[str]:
         """Gives the names of the files that must be restored."""
@@ -332,6 +341,10 @@ class SupervisorClient:
                 self._answers.append(event)
             case {"event": "paused"} if self._paused is None:
                 self._paused = event
+            case {"event": "limit", "limit": "cpu_seconds"} if (
+                used := self._most_cpu_used()
+            ) < self._limits.cpu_seconds:
+                self._tell("correct_cpu", seconds=used)
             case {"event": "limit", "limit": str(limit)} if limit in _LIMITS:
                 self.limit = limit
             case {"event": "exited", "code": int(code)} if abs(code) < 256:

@@ -68,6 +68,10 @@ class Sandbox(ABC):
     async def set_cpu_weight(self, weight: float) -> None:  # noqa: B027 (not every backend can)
         """Its claim on busy processors: at most 1, which is what it starts with."""
 
+    def cpu_seconds(self) -> float | None:
+        """All that it has used, by the host's count. Only where its own count can be too high."""
+        return None
+
     def set_resting(self, rests: bool) -> None:  # noqa: B027 (see `can_rest`)
         """A resting sandbox wakes by itself at the next write to its link, or when that closes."""
 

@@ -12,7 +12,7 @@ import re
 import secrets
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgateway.sandbox import systemd
@@ -30,25 +30,27 @@ _MOVE_SECONDS = 30
 class Parents:
     """Where sandboxes' cgroups are made. Under version 2 all are one folder.
 
-    Without `cpu`, sandboxes cannot be given weights.
+    Without `cpu`, sandboxes cannot be given weights. Without `clock`, their processor time cannot
+    be read.
     """
 
     version: int
     memory: Path
     pids: Path
     cpu: Path | None = None
+    clock: Path | None = None
 
     @property
     def folders(self) -> set[Path]:
-        return {self.memory, self.pids, self.cpu or self.pids}
+        return {self.memory, self.pids, self.cpu or self.pids, self.clock or self.pids}
 
 
 def find_parents() -> Parents | None:
     """Our own cgroups, if we may make others in them. Under version 2 this makes ours ready."""
     own = _cgroups_of()
     if all(name in own and os.access(own[name], os.W_OK) for name in _CONTROLLERS):
-        cpu = own["cpu"] if "cpu" in own and os.access(own["cpu"], os.W_OK) else None
-        return Parents(1, own["memory"], own["pids"], cpu)
+        ours = {name: folder for name, folder in own.items() if os.access(folder, os.W_OK)}
+        return Parents(1, own["memory"], own["pids"], ours.get("cpu"), ours.get("cpuacct"))
     if not _has_version_2(own):
         return None
     home = own[""].parent if own[""].name == _LEAF else own[""]
@@ -110,7 +112,7 @@ def _make_ready(home: Path, delegated: Path) -> Parents | None:
     except OSError as error:
         log.info("No cgroup can be made in %s: %s", home, error)
         return None
-    return Parents(2, home, home, home if "cpu" in available else None)
+    return Parents(2, home, home, home if "cpu" in available else None, home)
 
 
 def _move_processes(source: Path, target: Path) -> None:
@@ -180,11 +182,14 @@ def _remove(folder: Path) -> None:
 
 
 class Cgroup:
-    def __init__(self, parents: Parents, sandbox: str) -> None:
+    def __init__(self, parents: Parents, sandbox: str, *, timed: bool = False) -> None:
+        """Only a `timed` one knows its processor time, which can take one more cgroup."""
+        parents = parents if timed else replace(parents, clock=None)
         name = f"{_PREFIX}-{_identity(os.getpid())}-{sandbox}"
         self._old = parents.version == 1
         self._memory, self._pids = parents.memory / name, parents.pids / name
         self._cpu = parents.cpu / name if parents.cpu else None
+        self._clock = parents.clock / name if parents.clock else None
         self._folders = {parent / name for parent in parents.folders}
         self._events = self._memory / ("memory.oom_control" if self._old else "memory.events")
 
@@ -218,6 +223,14 @@ class Cgroup:
         name, whole, least = ("shares", 1024, 2) if self._old else ("weight", 100, 1)
         if self._cpu:
             (self._cpu / f"cpu.{name}").write_text(str(max(least, round(weight * whole))))
+
+    def cpu_seconds(self) -> float | None:
+        with contextlib.suppress(OSError):  # it has been removed
+            if self._clock and self._old:
+                return int((self._clock / "cpuacct.usage").read_text()) / 1e9
+            if self._clock:  # its first line is usage_usec
+                return int((self._clock / "cpu.stat").read_text().split()[1]) / 1e6
+        return None
 
     def memory_kills(self) -> int:
         found = re.search(r"oom_kill (\d+)", self._events.read_text())

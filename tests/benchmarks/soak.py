@@ -229,8 +229,8 @@ def other_profiles(backend):
         for profile, values in OTHER_PROFILES.items()
         for name, value in (values | runtime).items()
     }
-    if backend in ("gvisor", "runsc"):
-        # gVisor counts a wait for a core as CPU time, and here ten conversations share each core.
+    if backend == "runsc":
+        # In Docker, gVisor counts a wait for a core as CPU time, and ten conversations share one.
         settings["profiles.little_cpu.limits.cpu_seconds"] = 10
     return settings
 

@@ -6,16 +6,33 @@ WRITE = "open({!r}, 'w').write('x' * {})"
 FILL = "with open({!r}, 'wb', 0) as f:\n    while True: f.write(b'x' * 65536)"
 
 
-async def test_cpu_time_is_limited_for_each_cell(brief):
+async def test_cpu_time_is_limited_for_each_cell(brief, backend):
     clock = "import time; time.process_time()"
     spin = "end = time.process_time() + 0.3\nwhile time.process_time() < end: pass"
     for _ in range(4):
         before = float(await brief.value(clock))
         used = (await brief.ok(spin)).usage.cpu_seconds
-        assert 0.28 < used < float(await brief.value(clock)) - before + 0.02
+        # There the cell's own clock also counts its waits for a core.
+        least = 0 if backend == "gvisor" else 0.28
+        assert least < used < float(await brief.value(clock)) - before + 0.02
     result = await brief.run("while True: pass")
     assert (result.status, result.variables) == ("cpu_limit", "kept")
     assert "CPU time limit of 1 s" in result.text
+    assert result.usage.cpu_seconds >= 1
+
+
+async def test_waiting_for_a_core_is_not_cpu_time(brief, backend):
+    if backend != "gvisor":
+        pytest.skip("only gVisor's own count includes it")
+    await brief.ok("import time")
+    own = brief.supervisor.sandbox._container.cgroup._cpu
+    if own is None or not (own / "cpu.cfs_quota_us").exists():
+        pytest.skip("it needs the cpu controller of cgroups v1")
+    (own / "cpu.cfs_quota_us").write_text("10000")  # a tenth of a core
+    result = await brief.ok("end = time.monotonic() + 3\nwhile time.monotonic() < end: pass")
+    assert 0 < result.usage.cpu_seconds < 1
+    (own / "cpu.cfs_quota_us").write_text("-1")
+    assert (await brief.run("while True: pass")).status == "cpu_limit"
 
 
 @pytest.mark.parametrize(

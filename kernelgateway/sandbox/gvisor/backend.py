@@ -106,7 +106,7 @@ class GvisorBackend(Backend):
         return snapshot
 
     def _container(self, runsc: Runsc, id: str) -> Container:
-        return Container(runsc, self._folder / id, cgroups.Cgroup(self._parents, id))
+        return Container(runsc, self._folder / id, cgroups.Cgroup(self._parents, id, timed=True))
 
     async def start(self, profile: Profile) -> Sandbox:
         key = _snapshot_key(profile)
@@ -224,6 +224,9 @@ class _GvisorSandbox(Sandbox):
 
     async def set_cpu_weight(self, weight: float) -> None:
         await asyncio.to_thread(self._container.cgroup.set_cpu_weight, weight)
+
+    def cpu_seconds(self) -> float | None:
+        return self._container.cgroup.cpu_seconds()
 
     def set_resting(self, rests: bool) -> None:
         self._container.set_resting(rests)
