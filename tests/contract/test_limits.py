@@ -1,3 +1,6 @@
+import contextlib
+import os
+
 import pytest
 
 from tests.talks import Talk, notices
@@ -24,15 +27,22 @@ async def test_cpu_time_is_limited_for_each_cell(brief, backend):
 async def test_waiting_for_a_core_is_not_cpu_time(brief, backend):
     if backend != "gvisor":
         pytest.skip("only gVisor's own count includes it")
-    await brief.ok("import time")
-    own = brief.supervisor.sandbox._container.cgroup._cpu
-    if own is None or not (own / "cpu.cfs_quota_us").exists():
-        pytest.skip("it needs the cpu controller of cgroups v1")
-    (own / "cpu.cfs_quota_us").write_text("10000")  # a tenth of a core
-    result = await brief.ok("end = time.monotonic() + 3\nwhile time.monotonic() < end: pass")
-    assert 0 < result.usage.cpu_seconds < 1
-    (own / "cpu.cfs_quota_us").write_text("-1")
-    assert (await brief.run("while True: pass")).status == "cpu_limit"
+    await brief.ok(
+        "import hashlib, threading\n"
+        "def spin():\n    while not over: hashlib.pbkdf2_hmac('sha256', b'', b'', 10_000)"
+    )
+    cgroup, core = brief.supervisor.sandbox._container.cgroup, min(os.sched_getaffinity(0))
+    for pid in cgroup.processes():
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                os.sched_setaffinity(int(thread), {core})
+    before = cgroup.cpu_seconds()
+    # Two threads on one core, so one of them always waits.
+    result = await brief.run(
+        "over = False\nthreading.Thread(target=spin).start()\ntry: spin()\nfinally: over = True"
+    )
+    assert result.status == "cpu_limit"
+    assert 1 <= result.usage.cpu_seconds <= cgroup.cpu_seconds() - before
 
 
 @pytest.mark.parametrize(
