@@ -2,27 +2,18 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from kernelgateway.audit.verify import verify
 from tests.audit import independent_verifier
 from tests.audit import sample as s
+from tests.audit.released import Released
 from tests.gateways import RunningGateway
 
-FIXTURES = Path(__file__).parent / "format-1"
-KEY = next((FIXTURES / "data" / "public-keys").iterdir()).read_bytes()
-# The secret of the folder's one token. It opens nothing but a copy of that folder.
-TOKEN = (FIXTURES / "token.txt").read_text().strip()
-
-
-def kept(name):
-    return (FIXTURES / f"{name}.ipynb").read_bytes()
-
-
-def route(name):
-    return f"/v1/conversations/{verify(kept(name), keys=[KEY]).conversation}"
+RELEASED = Released("format-1")
+FIXTURES, KEY, TOKEN = RELEASED.folder, RELEASED.key, RELEASED.token
+kept, route = RELEASED.kept, RELEASED.route
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -10,20 +9,12 @@ from kernelgateway.audit.check import check
 from kernelgateway.audit.verify import verify
 from tests.audit import independent_verifier
 from tests.audit import sample as s
+from tests.audit.released import Released
 from tests.gateways import RunningGateway
 
-FIXTURES = Path(__file__).parent / "format-2"
-KEY = next((FIXTURES / "data" / "public-keys").iterdir()).read_bytes()
-# The secret of the folder's one token. It opens nothing but a copy of that folder.
-TOKEN = (FIXTURES / "token.txt").read_text().strip()
-
-
-def kept(name):
-    return (FIXTURES / f"{name}.ipynb").read_bytes()
-
-
-def route(name):
-    return f"/v1/conversations/{verify(kept(name), keys=[KEY]).conversation}"
+RELEASED = Released("format-2")
+FIXTURES, KEY, TOKEN = RELEASED.folder, RELEASED.key, RELEASED.token
+kept, route = RELEASED.kept, RELEASED.route
 
 
 @pytest.fixture(scope="module")
