@@ -34,8 +34,8 @@ class Runner:
     ) -> None:
         self._profile_name = history.started.profile
         self.profile = services.settings.profiles[self._profile_name]
-        self._owner = Owner(conversation, history.started.tenant, history.started.user)
-        self.workspace = Workspace(services, self._owner, history, journal)
+        owner = Owner(conversation, history.started.tenant, history.started.user)
+        self.workspace = Workspace(services, owner, history, journal)
         self.variables = Variables(
             services,
             conversation,
@@ -93,7 +93,7 @@ class Runner:
 
     async def _check(self, cell: CellState) -> CellFinished | None:
         """Apply the quotas and the policy. None if the cell may run now."""
-        await self._services.quotas.check_code(self._owner, len(cell.submitted.code))
+        await self._services.quotas.check_code(self.workspace.owner, len(cell.submitted.code))
         verdict = await self._verdict(cell)
         if cell.rerun and verdict.action == "approve":
             verdict = approvals.in_a_rerun(verdict, cell.rerun.approved)
@@ -129,7 +129,7 @@ class Runner:
             error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
             return Verdict("deny", code, [found], [], error)
         return await check_cell(
-            code, self.profile, image, self._services.checks, self._owner.tenant
+            code, self.profile, image, self._services.checks, self.workspace.owner.tenant
         )
 
     async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:

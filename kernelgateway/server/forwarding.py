@@ -7,7 +7,6 @@ reply. Nothing is sent to a gateway until it has said that it is the one meant.
 
 import asyncio
 import contextlib
-import json
 import logging
 import ssl
 import time
@@ -21,6 +20,7 @@ from tornado.iostream import IOStream, StreamClosedError
 from kernelgateway.audit.shared.leases import Peer
 from kernelgateway.conversation.replica import Elsewhere, Replica
 from kernelgateway.errors import OutcomeUnknown, Unavailable
+from kernelgateway.server.refusals import error_json
 from kernelgateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -109,11 +109,11 @@ def _quiet(awaitable: Awaitable[T]) -> asyncio.Future[T]:
 
 def _no_reply() -> bytes:
     refusal = OutcomeUnknown("The gateway that held this conversation stopped answering.")
-    body = json.dumps({"error": {"code": refusal.code, "message": refusal.message}})
+    body = error_json(refusal)
     return (
         f"HTTP/1.1 {refusal.status} Bad Gateway\r\nContent-Type: application/json\r\n"
-        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}"
-    ).encode()
+        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    ).encode() + body
 
 
 async def attempt_or_call(
