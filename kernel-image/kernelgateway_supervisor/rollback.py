@@ -72,7 +72,8 @@ class PausedCopy:
             self.obstacle = "unsupported"
             return
         known = {kernel.pid, self.pid}
-        if self._limits.allow_processes and any(p.pid not in known for p in processes.others()):
+        # `stop_all` also waits for the last copy to die, which the next cell would otherwise see.
+        if self._limits.allow_processes and any(p.pid not in known for p in processes.stop_all()):
             self.obstacle = "processes"
             return
 
