@@ -114,8 +114,9 @@ class Record:
         # Separate pools, so that a cell's look-ups, an ending and a purge never wait behind
         # exports.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
-        # Each of these threads keeps memory for several copies of the largest event.
         self._long = opened.enter_context(ThreadPoolExecutor(2, "record-long"))
+        # One thread, since each would keep memory for several copies of the largest event.
+        self._exports = opened.enter_context(ThreadPoolExecutor(1, "record-export"))
         self._bundling = opened.enter_context(ThreadPoolExecutor(2, "record-bundle"))
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
@@ -288,8 +289,8 @@ class Record:
 
     async def notebook_chunks(self, conversation: str) -> AsyncIterator[bytes]:
         """The chain is checked before the first chunk. No thread waits for a slow reader."""
-        export = await self._ask(self._exporter.export, conversation, pool=self._long)
-        while chunk := await self._run(self._long, partial(_next_chunk, export.chunks)):
+        export = await self._ask(self._exporter.export, conversation, pool=self._exports)
+        while chunk := await self._run(self._exports, partial(_next_chunk, export.chunks)):
             yield chunk
 
     async def bundle(self, conversation: str) -> Path:
