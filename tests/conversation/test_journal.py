@@ -1,0 +1,22 @@
+import pytest
+
+from kernelgateway import events
+from kernelgateway.audit.record import Record
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.errors import Conflict
+from tests.audit import sample
+
+
+async def test_deferred_events_are_stored_when_the_event_that_carried_them_is_refused(tmp_path):
+    record = Record(tmp_path)
+    try:
+        journal = Journal(record, "c")
+        await journal.write(sample.started())
+        ended = events.SandboxEnded(sandbox="s", reason="it was idle")
+        journal.defer(ended)
+        with pytest.raises(Conflict, match="has started already"):
+            await journal.write(sample.started())
+        assert [entry.event for entry in await record.entries("c")] == [sample.started(), ended]
+        assert not journal.has_deferred
+    finally:
+        await record.close()
