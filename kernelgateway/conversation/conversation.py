@@ -94,10 +94,6 @@ class Conversation(StoredConversation):
         return self._check_open().profile
 
     @property
-    def awake(self) -> bool:
-        return self._runner is not None and self._runner.workspace.has_sandbox
-
-    @property
     def busy(self) -> bool:
         return self._turns.busy
 

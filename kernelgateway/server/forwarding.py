@@ -174,13 +174,17 @@ async def _call(peer: Peer) -> Line | None:
     return None
 
 
+def is_websocket(request: HTTPServerRequest) -> bool:
+    return request.headers.get("Upgrade", "").lower() == "websocket"
+
+
 def as_bytes(request: HTTPServerRequest, body: bytes | None) -> bytes:
     """The request to send. `body` is None if it has not been read yet."""
     hops = request.headers.get(_HOPS_HEADER, "")
     if len(hops) >= _MOST_HOPS:
         raise Unavailable("conversation_moved", "The conversation keeps moving. Try again soon.")
     own = {_HOPS_HEADER: f"{hops}+"}
-    if request.headers.get("Upgrade", "").lower() != "websocket":
+    if not is_websocket(request):
         own["Connection"] = "close"
     dropped = {name.lower() for name in own}
     if body is not None:

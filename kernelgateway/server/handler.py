@@ -151,7 +151,7 @@ class BaseHandler(RequestHandler):
                 self.request, bytes(self.body) if self._admitted else None
             )
             assert self.gateway.replica
-            if self.request.headers.get("Upgrade", "").lower() == "websocket":
+            if forwarding.is_websocket(self.request):
                 self.state.unanswered.discard(self)  # a stop does not wait for its end
             try:
                 await found.relay(request, self.detach(), self.gateway.replica, self.state.settings)

@@ -39,7 +39,7 @@ async def test_an_analysis_sleeps_and_wakes_whole(core):
     async with await Talk.start(core, "patient") as talk:
         await talk.ok(ANALYSIS)
         await talk.conversation.suspend()
-        assert not talk.conversation.awake
+        assert talk.supervisor is None
         result = await talk.ok(AFTERWARDS)
         assert (result.variables, notices(result)) == ("restored", []), result.text
         assert "image/png" in result.displays[0]

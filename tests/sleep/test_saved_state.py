@@ -36,7 +36,7 @@ async def test_an_idle_conversation_sleeps_and_each_wake_is_told_once(core):
     async with await Talk.start(core, "restless") as talk:
         await talk.ok("rows = []")
         for number in range(2):
-            await eventually(lambda: not talk.conversation.awake)
+            await eventually(lambda: talk.supervisor is None)
             assert (await talk.run("!ls")).variables == "kept"
             result = await talk.ok(f"rows.append({number}); rows")
             assert (result.variables, result.value) == ("restored", str([0, 1][: number + 1]))

@@ -8,6 +8,7 @@ from tornado.websocket import WebSocketHandler
 
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, TooMany, Unauthenticated
+from kernelgateway.server.forwarding import is_websocket
 from kernelgateway.server.jupyter.handlers import JupyterHandler, like
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.rest import ESCAPE_BYTES
@@ -33,7 +34,7 @@ class Channels(JupyterHandler, WebSocketHandler):
 
     async def get(self, id: str) -> None:
         self.conversation = await self.find_open(id)
-        if self.request.headers.get("Upgrade", "").lower() != "websocket":
+        if not is_websocket(self.request):
             raise Invalid("invalid_request", "This route is a WebSocket.")
         self.session = self.get_query_argument("session_id", None)
         self._limits = limits = self.conversation.profile.limits
