@@ -240,9 +240,11 @@ class Used(BaseModel):
     `read` are variables from earlier cells. `changed` are those whose values the cell changed in
     place, or may have. The files are paths in /outputs and /tmp, and `files_written` leaves out
     the artifacts. `statements` counts the top-level statements that ran to their end.
+    `only_code` are those of `read` that hold no data, such as a module or a plain function.
     """
 
     read: list[str] = Field(default_factory=list)
+    only_code: list[str] = Field(default_factory=list)
     changed: list[str] = Field(default_factory=list)
     files_read: list[str] = Field(default_factory=list)
     files_written: list[str] = Field(default_factory=list)

@@ -1,8 +1,9 @@
 """Which cells and input versions each file came from. No I/O.
 
 A cell depends on the cells that bound or changed a variable that it read, on those that wrote a
-file that it read, and on all that they depend on. Variables and written files are the sandbox's
-report, so this is a guide and no proof. `extract` gives the proof.
+file that it read, and on all that they depend on. A module, a function or a folder holds no data,
+so it passes on cells but no inputs. Variables and written files are the sandbox's report, so this
+is a guide and no proof. `extract` gives the proof.
 """
 
 import posixpath
@@ -28,6 +29,9 @@ class Sources:
             self.input_bits | other.input_bits,
             self.has_gaps or other.has_gaps,
         )
+
+    def without_inputs(self) -> "Sources":
+        return Sources(self.cell_bits, 0, self.has_gaps)
 
     @property
     def cells(self) -> Iterator[int]:
@@ -95,13 +99,17 @@ class Lineage:
         for name in finished["opened"]:
             if name in self._latest:
                 sources |= Sources(input_bits=1 << self._latest[name])
+        only_code = set(used.get("only_code", ()))
         for name in used.get("read", ()):
-            sources |= self._variables.get(name, _UNKNOWN)
+            earlier = self._variables.get(name, _UNKNOWN)
+            sources |= earlier.without_inputs() if name in only_code else earlier
 
         written = {f"/outputs/{file['name']}" for file in finished["files"]}
         written.update(used.get("files_written", ()))
-        for path in {*used.get("files_read", ()), *map(posixpath.dirname, written)}:
+        for path in used.get("files_read", ()):
             sources |= self._files.get(path, _NONE)
+        for folder in set(map(posixpath.dirname, written)):
+            sources |= self._files.get(folder, _NONE).without_inputs()
         self.of_cell[number] = sources
 
         if finished.get("defined") is not None:  # or else its changes to variables are gone

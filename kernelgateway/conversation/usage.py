@@ -15,6 +15,7 @@ def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
         return None
     return Used(
         read=names(claim.get("read")),
+        only_code=names(claim.get("only_code")),
         changed=names(claim.get("changed")),
         files_read=names(claim.get("files_read")),
         files_written=names(claim.get("files_written")),

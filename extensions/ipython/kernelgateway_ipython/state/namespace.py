@@ -14,6 +14,7 @@ _PIECE_BYTES = 255 << 10
 # What one reply lists. Together they stay under what the gateway keeps of it.
 _LISTED_BYTES = 24 << 10
 _USED_BYTES = 12 << 10
+_ONLY_CODE_BYTES = 2 << 10
 
 
 class Namespace:
@@ -57,6 +58,8 @@ class Namespace:
         listed = len(defined) + sum(map(len, used.values()))
         is_uncut = listed == len(usage.bound) + sum(map(len, whole.values()))
         complete = usage.complete and usage.files.complete and is_uncut
+        if usage.only_code:  # a name that is cut from these only counts as data
+            used["only_code"] = _some(sorted(usage.only_code), _ONLY_CODE_BYTES)
         return {
             "defined": defined,
             "removed": _some(sorted(before.keys() - now.keys())),

@@ -49,6 +49,20 @@ def look_into(value: object, namespace: dict[str, Any]) -> Contents:
     return found
 
 
+def is_only_code(value: Any) -> bool:
+    """Whether it is a module, a library's class, or a function with no values attached."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        defaults = value.__defaults__ or value.__kwdefaults__
+        is_imported = value.__globals__.get("__name__") != "__main__"
+        return not value.__closure__ and (is_imported or not (defaults or value.__dict__))
+    if kind is types.BuiltinFunctionType:
+        return type(value.__self__) is types.ModuleType
+    if issubclass(kind, type):
+        return bool(type.__getattribute__(value, "__dict__").get("__module__") != "__main__")
+    return issubclass(kind, types.ModuleType)
+
+
 def _inside(value: Any, found: Contents, namespace: dict[str, Any]) -> Iterable[object]:
     """Notes one object, and gives those that it holds."""
     kind = type(value)

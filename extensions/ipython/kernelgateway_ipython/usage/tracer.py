@@ -15,7 +15,7 @@ from typing import Any
 
 from kernelgateway_ipython.tracebacks import CELL_PREFIX
 from kernelgateway_ipython.usage.bytecode import Names, names_in, names_in_function
-from kernelgateway_ipython.usage.contents import Contents, Opaque, look_into
+from kernelgateway_ipython.usage.contents import Contents, Opaque, is_only_code, look_into
 from kernelgateway_ipython.usage.files import Files
 
 _MAGIC_FILES = ("<timed ", "<magic-timeit>")
@@ -28,6 +28,8 @@ _LOOKING_SECONDS = 0.25
 @dataclass
 class Usage:
     read: set[str] = field(default_factory=set)
+    # Those of `read` that hold no data.
+    only_code: set[str] = field(default_factory=set)
     bound: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
     files: Files = field(default_factory=Files)
@@ -123,6 +125,8 @@ class Tracer:
         contents = self._look_into(value)
         if self._earlier.get(name) == id(value) and name not in self._usage.bound:
             self._usage.read.add(name)
+            if is_only_code(value):
+                self._usage.only_code.add(name)
             self._before[name] = id(value), contents
         return contents
 

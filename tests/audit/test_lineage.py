@@ -1,0 +1,36 @@
+"""Which cells and input versions a notebook names as the sources of a file."""
+
+from kernelgateway.audit import provenance
+from kernelgateway.audit.timeline import Timeline
+from tests.audit import sample as s
+
+
+def timeline_of(*events):
+    return Timeline(
+        {"seq": seq, "time": "2026-01-01T00:00:00.000000Z", "event": event.model_dump()}
+        for seq, event in enumerate((s.started(), s.sandbox(), *events), 1)
+    )
+
+
+def cell(number, opened=(), defined=(), made=(), **used):
+    files = [s.stored(name) for name in made]
+    return s.ran(number, opened=opened, saw_all_opens=True, defined=defined, files=files, used=used)
+
+
+def sources(timeline, number):
+    found = timeline.lineage.of_cell[number]
+    return list(found.cells), [added["sha256"] for added in timeline.lineage.inputs(found)]
+
+
+def test_a_module_or_a_folder_passes_on_its_cell_but_no_replaced_input():
+    timeline = timeline_of(
+        s.uploaded("a.csv", b"old"),
+        *cell(1, ["a.csv"], ["pd", "df", "total"], files_written=["/outputs/out"]),
+        s.uploaded("a.csv", b"new"),
+        *cell(2, ["a.csv"], ["df"], read=["pd"], only_code=["pd"]),
+        *cell(3, read=["df"], made=["out/r.csv"]),
+        *cell(4, read=["total"], made=["stale.csv"]),
+    )
+    assert sources(timeline, 3) == ([1, 2, 3], [s.sha(b"new")])
+    (warning,) = provenance.warnings(timeline)
+    assert "stale.csv" in warning and "r.csv" not in warning
