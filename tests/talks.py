@@ -150,14 +150,20 @@ class Talk:
         await printed.wait()
         return task
 
-    async def out_of_time(self, code):
-        """Runs a cell whose time runs out once it has printed a line, however slow the machine."""
+    async def out_of_time(self, code, after=0):
+        """Runs a cell whose time runs out `after` seconds from its first output, however slow."""
         link, seconds, printed = self.supervisor.link, 59.5, []
         until = link.until
 
+        def has_begun():
+            # Printed text can overtake `busy`, and the cell would then get a second SIGINT.
+            return printed and self.supervisor.kernel._request.busy
+
         async def hurried(condition, patience):
-            await until(lambda: condition() or (printed and patience == seconds), patience)
-            return bool(condition())
+            if patience == seconds:
+                await until(lambda: condition() or has_begun(), patience)
+                patience = after
+            return await until(condition, patience)
 
         def listener(output):
             printed.append(output)

@@ -38,17 +38,17 @@ async def test_waiting_for_a_person_is_an_error(talk, code):
 @pytest.mark.parametrize(
     "code",
     [
-        "time.sleep(99)",
-        "while True: pass",
-        "await asyncio.sleep(99)",
-        "asyncio.run(asyncio.sleep(99))",
-        "threading.Event().wait()",
-        "os.kill(os.getpid(), signal.SIGSTOP)",
-        "try: time.sleep(99)\nexcept KeyboardInterrupt: print('done')",
+        "print('partial'); time.sleep(99)",
+        "print('partial')\nwhile True: pass",
+        "print('partial'); await asyncio.sleep(99)",
+        "async def wait(): print('partial'); await asyncio.sleep(99)\nasyncio.run(wait())",
+        "print('partial'); threading.Event().wait()",
+        "print('partial'); os.kill(os.getpid(), signal.SIGSTOP)",
+        "try: print('partial'); time.sleep(99)\nexcept KeyboardInterrupt: print('done')",
     ],
 )
 async def test_the_clock_decides_and_variables_survive(talk, code):
-    result = await talk.out_of_time(f"print('partial')\n{code}")
+    result = await talk.out_of_time(code)
     assert (result.status, result.variables) == ("timeout", "kept")
     assert result.stdout.startswith("partial\n")
     assert "did not finish" in result.text

@@ -10,11 +10,17 @@ async def core(tmp_path_factory):
         yield gateway
 
 
-@pytest.fixture
-async def talk(core):
-    """Whatever a test does, this conversation goes on and its neighbour notices nothing."""
-    async with await Talk.start(core) as talk, await Talk.start(core) as neighbour:
+@pytest.fixture(scope="package")
+async def neighbour(core):
+    async with await Talk.start(core) as neighbour:
         await neighbour.ok("mine = 1")
+        yield neighbour
+
+
+@pytest.fixture
+async def talk(core, neighbour):
+    """Whatever a test does, this conversation goes on and its neighbour notices nothing."""
+    async with await Talk.start(core) as talk:
         await talk.ok("import os, time; open('kept.txt', 'w').write('kept')")
         yield talk
         assert await neighbour.value("mine") == "1"

@@ -27,8 +27,13 @@ calls = sys.modules['kernelgateway_ipython.calls']._line.socket
 """
 
 
-async def hostile(talk, code, timeout=5):
+async def hostile(talk, code, timeout=None):
     return await talk.run(f"{TAKE_OVER}\n{code}", timeout)
+
+
+async def out_of_time(talk, code, after):
+    """The clock starts with `code`. A display waits until ZeroMQ has sent all that came before."""
+    return await talk.out_of_time(f"{TAKE_OVER}\ndisplay('go')\n{code}", after)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +65,7 @@ for target in targets: target.sendall({start})
 while True:
     for target in targets: target.sendall({piece} * 4096)
 """
-    result = await hostile(talk, code, timeout=0.5)
+    result = await out_of_time(talk, code, after=0.5)
     assert result.status == "timeout"
     # A sandbox whose backlog takes too long to read is removed, and its paused copy with it.
     left = await talk.value("'time' in dir(), 'targets' in dir()")
@@ -107,8 +112,11 @@ for value in (None, 5, [[]], {{'a': {{}}}}, float('nan')):
 async def test_a_forged_reply_buys_no_time(talk):
     result = await hostile(
         talk,
+        "import signal; resumed = []; signal.signal(signal.SIGCONT, lambda *_: resumed.append(1))\n"
         "session.send(shell, 'execute_reply', {'status': 'ok'}, parent, identities)\n"
-        "publisher.end(); time.sleep(0.2); open('after.txt', 'w').close(); time.sleep(99)",
+        "publisher.end(); end = time.monotonic() + 3\n"
+        "while not resumed and time.monotonic() < end: time.sleep(0.01)\n"
+        "open('after.txt', 'w').close(); time.sleep(99)",
     )
     assert (result.status, result.artifacts) == ("ok", [])
     # It goes on only inside the next recorded cell, and under that one's limits.
@@ -118,7 +126,7 @@ async def test_a_forged_reply_buys_no_time(talk):
 
 async def test_a_silent_kernel_is_a_timeout(talk):
     silence = "sys.modules['kernelgateway_ipython.messages'].send = lambda *_: None"
-    result = await hostile(talk, silence, timeout=0.3)
+    result = await talk.out_of_time(f"import sys; {silence}; print('go')", after=0.3)
     assert (result.status, result.variables) == ("timeout", "rolled_back")
 
 
@@ -128,7 +136,7 @@ async def test_forged_endings_only_stop_the_kernel(talk):
         "session.send(shell, 'execute_reply', b'{\"status\":\"ok\"}', None, identities)\n"
         "time.sleep(0.5); print('still running')"
     )
-    result = await hostile(talk, code, timeout=1)
+    result = await out_of_time(talk, code, after=1)
     assert (result.status, result.variables, result.stdout) == ("timeout", "rolled_back", "")
 
 

@@ -63,7 +63,7 @@ def forge(sandbox, change):
 )
 async def test_garbage_ends_the_sandbox(talk, pieces):
     speak(talk.supervisor.sandbox, pieces)
-    result = await talk.run("open('kept.txt', 'w'); time.sleep(99)", timeout=5)
+    result = await talk.run("open('kept.txt', 'w'); time.sleep(99)")
     assert (result.status, result.variables) == ("crashed", "lost")
     assert "\x1b" not in result.text
     assert len(result.text) < 2000
@@ -163,6 +163,8 @@ async def test_a_sandbox_that_does_not_match_its_profile_is_refused(core, monkey
         return sandbox
 
     monkeypatch.setattr(pool._backend, "start", start)
+    # The pool's own retry could outlast this case, and overwrite the problem of the next.
+    monkeypatch.setattr(type(pool), "_may_start", False)
     if seen is None:
         monkeypatch.setattr(handle, "_START_SECONDS", 0.1)
     while pool._warm["default"]:

@@ -24,7 +24,7 @@ def test_a_conversation_outlives_its_gateway_and_no_sandbox_does(tmp_path, backe
         engine().thing.close()
     elif backend == "gvisor":
         require_gvisor()
-    profile = {"pool": 0, "limits.quiet_seconds": 3600}
+    profile = {"pool": 0, "preload": [], "limits.quiet_seconds": 3600}
     with Served(backend, tmp_path, profile, shutdown_seconds=0) as gateway:
         http = gateway.client()
         at = "/v1/conversations/" + http.post("/v1/conversations", json={}).json()["id"]

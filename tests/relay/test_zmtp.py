@@ -1,4 +1,6 @@
-import tracemalloc
+import pickle
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -8,6 +10,16 @@ from kernelgateway.relay.zmtp import MAX_FRAMES, Dropped, Filter
 from tests.relay.streams import GREETING, HANDSHAKE, cut, cuts, outcome
 
 CAP = 100
+# For a process of its own, since tracemalloc would also count the threads of shared gateways.
+PEAK = f"""
+import pickle, sys, tracemalloc
+from kernelgateway.relay.zmtp import Filter
+pieces = pickle.load(sys.stdin.buffer)
+tracemalloc.start()
+reader = Filter({CAP})
+items = [item for piece in pieces for item in reader.feed(piece)]
+print(tracemalloc.get_traced_memory()[1])
+"""
 messages = st.lists(st.tuples(st.binary(max_size=60), st.booleans()), min_size=1, max_size=40)
 
 
@@ -49,12 +61,10 @@ def test_any_bytes_give_one_outcome_however_they_are_cut(start, rest, places):
     ids=["one frame", "empty frames", "small frames"],
 )
 def test_an_endless_message_is_never_held(start, piece):
-    tracemalloc.start()
-    try:
-        assert filtered([HANDSHAKE + start, *[piece] * 20]) == (HANDSHAKE, [], None)
-        assert tracemalloc.get_traced_memory()[1] < 3 * len(piece) + 10_000
-    finally:
-        tracemalloc.stop()
+    pieces = [HANDSHAKE + start, *[piece] * 20]
+    assert filtered(pieces) == (HANDSHAKE, [], None)
+    peak = subprocess.check_output([sys.executable, "-c", PEAK], input=pickle.dumps(pieces))
+    assert int(peak) < 3 * len(piece) + 10_000
 
 
 @pytest.mark.parametrize(
