@@ -45,6 +45,15 @@ class Sources:
 _NONE, _UNKNOWN = Sources(), Sources(has_gaps=True)
 
 
+@dataclass(frozen=True)
+class _Run:
+    """`direct` are the sources that a cell has apart from variables. A recovery keeps them."""
+
+    direct: Sources
+    used: Json
+    defined: list[str] | None
+
+
 class Lineage:
     """`of_cell` has the sources of all that a cell made, by its number. They include the cell."""
 
@@ -54,6 +63,8 @@ class Lineage:
         self._latest: dict[str, int] = {}  # each input's place in `_uploads`
         self._submitted: dict[str, int] = {}
         self._started: set[str] = set()
+        self._runs: dict[str, _Run] = {}
+        self._recovering: list[_Run] = []
         self._variables: dict[str, Sources] = {}
         self._saved: dict[str, Sources] = {}
         self._files: dict[str, Sources] = {}  # by path
@@ -91,6 +102,12 @@ class Lineage:
                 self._saved = dict(self._variables)
             case "restore_finished" if event["outcome"] == "restored":
                 self._variables = dict(self._saved)
+            case "recovery_started":
+                self._recovering = [self._runs[id] for id in event["cells"] if id in self._runs]
+            case "recovery_finished" if event["recovered"]:
+                self._variables = {}
+                for run in self._recovering:
+                    self._follow_variables(run)
 
     def _add_cell(self, finished: Json, number: int) -> None:
         used = finished.get("used") or {}
@@ -99,10 +116,6 @@ class Lineage:
         for name in finished["opened"]:
             if name in self._latest:
                 sources |= Sources(input_bits=1 << self._latest[name])
-        only_code = set(used.get("only_code", ()))
-        for name in used.get("read", ()):
-            earlier = self._variables.get(name, _UNKNOWN)
-            sources |= earlier.without_inputs() if name in only_code else earlier
 
         written = {f"/outputs/{file['name']}" for file in finished["files"]}
         written.update(used.get("files_written", ()))
@@ -110,14 +123,22 @@ class Lineage:
             sources |= self._files.get(path, _NONE)
         for folder in set(map(posixpath.dirname, written)):
             sources |= self._files.get(folder, _NONE).without_inputs()
-        self.of_cell[number] = sources
-
-        if finished.get("defined") is not None:  # or else its changes to variables are gone
-            for name in used.get("changed", ()):
-                self._variables[name] = self._variables.get(name, _NONE) | sources
-            self._variables |= dict.fromkeys(finished["defined"], sources)
+        run = self._runs[finished["cell"]] = _Run(sources, used, finished.get("defined"))
+        sources = self.of_cell[number] = self._follow_variables(run)
         if not finished["stopped"]:
             self._files |= dict.fromkeys(written, sources)
+
+    def _follow_variables(self, run: _Run) -> Sources:
+        """Gives all the cell's sources, and passes them on to what it bound or changed."""
+        sources, only_code = run.direct, set(run.used.get("only_code", ()))
+        for name in run.used.get("read", ()):
+            earlier = self._variables.get(name, _UNKNOWN)
+            sources |= earlier.without_inputs() if name in only_code else earlier
+        if run.defined is not None:  # or else its changes to variables are gone
+            for name in run.used.get("changed", ()):
+                self._variables[name] = self._variables.get(name, _NONE) | sources
+            self._variables |= dict.fromkeys(run.defined, sources)
+        return sources
 
 
 def _members(bits: int) -> Iterator[int]:

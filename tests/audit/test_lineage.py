@@ -1,5 +1,6 @@
 """Which cells and input versions a notebook names as the sources of a file."""
 
+from kernelgateway import events as e
 from kernelgateway.audit import provenance
 from kernelgateway.audit.timeline import Timeline
 from tests.audit import sample as s
@@ -34,3 +35,23 @@ def test_a_module_or_a_folder_passes_on_its_cell_but_no_replaced_input():
     assert sources(timeline, 3) == ([1, 2, 3], [s.sha(b"new")])
     (warning,) = provenance.warnings(timeline)
     assert "stale.csv" in warning and "r.csv" not in warning
+
+
+def test_after_a_recovery_variables_come_from_the_cells_that_ran_again():
+    def after(recovered):
+        return timeline_of(
+            s.uploaded("a.csv", b"a"),
+            s.uploaded("b.csv", b"b"),
+            *cell(1, ["a.csv"], ["df"]),
+            e.SaveFinished(sha256=s.sha(b"state")),
+            *cell(2, ["b.csv"], ["df"]),
+            e.RestoreFinished(outcome="restored", later_cells=[2]),
+            *cell(3, defined=["total"], read=["df"]),
+            e.RecoveryStarted(cells=[s.cell_id(n) for n in (1, 2, 3)], across_loss=True),
+            e.RecoveryFinished(recovered=recovered, detail=""),
+            *cell(4, read=["total"]),
+        )
+
+    assert sources(after(True), 3) == ([1, 3], [s.sha(b"a")])
+    assert sources(after(True), 4) == ([2, 3, 4], [s.sha(b"b")])
+    assert sources(after(False), 4) == ([1, 3, 4], [s.sha(b"a")])
