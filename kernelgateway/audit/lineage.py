@@ -60,6 +60,7 @@ class Lineage:
     def __init__(self, events: Iterable[Json]) -> None:
         self.of_cell: dict[int, Sources] = {}
         self._uploads: list[Json] = []
+        self._places: dict[tuple[str, str], int] = {}  # in `_uploads`, by name and hash
         self._latest: dict[str, int] = {}  # each input's place in `_uploads`
         self._submitted: dict[str, int] = {}
         self._started: set[str] = set()
@@ -87,10 +88,10 @@ class Lineage:
     def _add(self, event: Json) -> None:
         match event["type"]:
             case "input_added":
-                index = self._latest.get(event["name"])
-                if index is None or self._uploads[index]["sha256"] != event["sha256"]:
-                    self._latest[event["name"]] = len(self._uploads)
+                if (version := version_of(event)) not in self._places:
+                    self._places[version] = len(self._uploads)
                     self._uploads.append(event)
+                self._latest[event["name"]] = self._places[version]
             case "cell_submitted":
                 self._submitted.setdefault(event["cell"], len(self._submitted) + 1)
             case "cell_started" if event["cell"] in self._submitted:
@@ -139,6 +140,11 @@ class Lineage:
                 self._variables[name] = self._variables.get(name, _NONE) | sources
             self._variables |= dict.fromkeys(run.defined, sources)
         return sources
+
+
+def version_of(added: Json) -> tuple[str, str]:
+    """The same bytes under the same name are one version, however often they were uploaded."""
+    return added["name"], added["sha256"]
 
 
 def _members(bits: int) -> Iterator[int]:

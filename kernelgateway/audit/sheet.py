@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kernelgateway.audit import provenance
 from kernelgateway.audit.chain import Head, Link
+from kernelgateway.audit.lineage import version_of
 from kernelgateway.audit.markdown import code, count, moment, prose, size, some
 from kernelgateway.audit.notebook import Json
 from kernelgateway.audit.timeline import Timeline
@@ -176,7 +177,7 @@ def _rows(timeline: Timeline) -> list[str]:
     digests = dict.fromkeys(
         event["image"]["digest"] for event in timeline.events("sandbox_started")
     )
-    inputs = timeline.by_type["input_added"]
+    inputs = {version_of(link["event"]): link for link in timeline.by_type["input_added"]}
     if not digests:
         return [_NO_SANDBOX]
     images = (
@@ -186,8 +187,8 @@ def _rows(timeline: Timeline) -> list[str]:
     )
     if not inputs:
         return [f"**Not shown.** No file was uploaded. {images}"]
-    read = {link["seq"]: _all_counted(link) and link["seq"] in timeline.openers for link in inputs}
-    inputs = sorted(inputs, key=lambda link: read[link["seq"]])  # the list may be cut
+    read = {key: _all_counted(link) and key in timeline.openers for key, link in inputs.items()}
+    listed = [inputs[key] for key in sorted(inputs, key=read.__getitem__)]  # the list may be cut
     if all(read.values()):
         verdict = "**Every input's rows were counted, and a cell opened it.**"
     else:
@@ -195,7 +196,7 @@ def _rows(timeline: Timeline) -> list[str]:
     return [
         f"{verdict} Counts are the sandbox's own report. {provenance.who_saw_opens(timeline)} "
         "Whether a cell used every row shows only in its code and output.",
-        f"{_bullets([_input(link, timeline) for link in inputs])}\n- {images}",
+        f"{_bullets([_input(link, timeline) for link in listed])}\n- {images}",
     ]
 
 
@@ -218,11 +219,11 @@ def _input(link: Link, timeline: Timeline) -> str:
     counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
     if has_other_sheets(event["summary"]):
         counted += " in one sheet, **other sheets not counted**"
-    cells = [str(number) for number in timeline.openers.get(link["seq"], [])]
+    cells = [str(number) for number in timeline.openers.get(version_of(event), [])]
     openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
     unopened = "no cell reported opening it" if timeline.unwatched else "no cell opened it"
     opened = f"opened by {openers}" if cells else f"**{unopened}**"
-    replaced = "" if timeline.inputs[event["name"]] is link else " (replaced later)"
+    replaced = " (replaced later)" if timeline.lineage.is_replaced(event) else ""
     return f"{code(event['name'])}{replaced}: {counted}, {opened}. SHA-256 {code(event['sha256'])}"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelgateway.audit.chain import Link
-from kernelgateway.audit.lineage import Lineage
+from kernelgateway.audit.lineage import Lineage, version_of
 from kernelgateway.audit.notebook import Json
 
 _LINES_IN_ONE_NOTE = 50
@@ -36,7 +36,7 @@ class Timeline:
         self.by_type: defaultdict[str, list[Link]] = defaultdict(list)
         self.artifacts: dict[tuple[str, str], int] = {}
         self.inputs: dict[str, Link] = {}
-        self.openers: defaultdict[int, list[int]] = defaultdict(list)
+        self.openers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         # Cells that ran while there were inputs, and whose opens the supervisor did not all see.
         self.unwatched: list[int] = []
         self.first_failure: int | None = None
@@ -86,7 +86,7 @@ class Timeline:
             self.unwatched.append(cell.number)
         for name in {name.removeprefix("/inputs/") for name in finished["opened"]}:
             if name in self.inputs:
-                self.openers[self.inputs[name]["seq"]].append(cell.number)
+                self.openers[version_of(self.inputs[name]["event"])].append(cell.number)
 
     def _place_between_cells(self, link: Link) -> None:
         if link["event"]["type"] == "input_added":

@@ -1,7 +1,7 @@
 """Which cells and input versions a notebook names as the sources of a file."""
 
 from kernelgateway import events as e
-from kernelgateway.audit import provenance
+from kernelgateway.audit import provenance, sheet
 from kernelgateway.audit.timeline import Timeline
 from tests.audit import sample as s
 
@@ -55,3 +55,16 @@ def test_after_a_recovery_variables_come_from_the_cells_that_ran_again():
     assert sources(after(True), 3) == ([1, 3], [s.sha(b"a")])
     assert sources(after(True), 4) == ([2, 3, 4], [s.sha(b"b")])
     assert sources(after(False), 4) == ([1, 3, 4], [s.sha(b"a")])
+
+
+def test_the_same_bytes_uploaded_again_are_one_version():
+    events = [s.uploaded(), *cell(1, ["invoices.csv"], ["df"]), s.uploaded()]
+    verdict, listed = sheet._rows(timeline_of(*events))
+    assert "a cell opened it" in verdict
+    assert listed.count("invoices.csv") == 1 and "replaced" not in listed
+
+    events += [s.uploaded(content=b"other"), s.uploaded(), *cell(2, ["invoices.csv"], read=["df"])]
+    other, first, _ = sheet._rows(timeline_of(*events))[1].split("\n")
+    assert "(replaced later)" in other and "no cell opened it" in other
+    assert "replaced" not in first and "opened by cells 1, 2" in first
+    assert sources(timeline_of(*events), 2) == ([1, 2], [s.sha(s.INVOICES)])
