@@ -31,10 +31,12 @@ def clamd():
     program = shutil.which("clamd") or shutil.which("clamd", path="/usr/sbin")
     if not program:
         missing("clamd is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     # pytest's own folders can be too long for a socket's path.
-    with tempfile.TemporaryDirectory(prefix="clamd-") as name:
+    with tempfile.TemporaryDirectory(prefix="clamd-") as name, socket.socket() as reserved:
+        # While this is bound and does not listen, clamd can take the port and nobody is given it.
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
         folder = Path(name)
         daemon = Clamd(str(folder / "socket"), f"127.0.0.1:{port}")
         (folder / "test.ndb").write_text(f"{SIGNATURE}:0:*:{MARKER.hex()}\n")

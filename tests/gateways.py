@@ -1,6 +1,8 @@
 """A real server in a thread, and the fixtures that share one."""
 
 import asyncio
+import fnmatch
+import os
 import secrets
 import tempfile
 import threading
@@ -109,6 +111,14 @@ class RunningGateway:
     def make_token(self, name, roles, tenant="default"):
         with closing(Tokens(self.data_dir)) as tokens:
             return tokens.create(name, tenant, roles)
+
+    def files_named(self, pattern):
+        """In the data folder. `rglob` would fail if a sandbox's folder went away meanwhile."""
+        return [
+            Path(folder, name)
+            for folder, folders, files in os.walk(self.data_dir)
+            for name in fnmatch.filter(folders + files, pattern)
+        ]
 
     def call(self, coroutine):
         """Run a coroutine on the server's loop, to reach `server.gateway`."""

@@ -174,8 +174,9 @@ def test_silence_times_out(proxy, gateway):
     released = threading.Event()
     proxy.faults.append(lambda _: released.wait(30) and None)
     with (
-        sdk.Client(proxy.url, gateway.token, timeout=0.1, retries=0) as client,
-        pytest.raises(sdk.Unreachable, match=r"for 0\.1 s"),
+        # The timeout also limits connecting, which must succeed.
+        sdk.Client(proxy.url, gateway.token, timeout=2.5, retries=0) as client,
+        pytest.raises(sdk.Unreachable, match=r"for 2\.5 s"),
     ):
         client.profile()
     released.set()

@@ -159,7 +159,8 @@ async def test_each_http_session_has_a_sandbox_that_goes_with_it(gateway):
 
 async def test_the_conversation_of_a_client_that_vanished_is_ended(gateway):
     async with (
-        endpoint(gateway, idle_seconds=1) as url,
+        # The session must outlast the gaps between the requests that open it.
+        endpoint(gateway, idle_seconds=4) as url,
         plain_http(gateway.make_token("mcp-vanished", ["agent"])) as http,
     ):
         await open_session(http, url)

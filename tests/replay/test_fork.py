@@ -88,7 +88,7 @@ async def test_kernels_begin_and_end_where_they_did_with_their_seeds(core):
         await talk.conversation.restart(CALLER)
         await talk.ok(look)
         await talk.run("import os; os._exit(1)")
-        await talk.run("import time; time.sleep(60)", timeout=0.1)  # it has the new kernel's seed
+        await talk.run("import time; time.sleep(60)", timeout=1)  # it has the new kernel's seed
         await talk.run("def (")
         await talk.run("!ls")
         await talk.ok(look)

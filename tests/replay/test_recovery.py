@@ -77,7 +77,7 @@ async def test_the_first_difference_ends_it_and_leaves_no_variable_or_file(core)
 async def test_a_workbook_gets_its_recorded_bytes_back_and_a_stopped_cell_is_named(core):
     digest = "import hashlib; hashlib.sha256(open('a.xlsx', 'rb').read()).hexdigest()"
     async with await Talk.start(core) as talk:
-        await talk.run("import time; time.sleep(60)", timeout=0.1)
+        await talk.run("import time; time.sleep(60)", timeout=1)
         made = await talk.ok(
             "import uuid, zipfile\n"
             "with zipfile.ZipFile('a.xlsx', 'w') as book:\n"

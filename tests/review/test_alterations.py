@@ -84,7 +84,7 @@ async def test_an_altered_table_gives_the_red_page(
 @pytest.mark.parametrize("harm", ["damaged", "missing"])
 async def test_an_altered_file_gives_the_red_page(own, records, path, harm):
     record = await records.open(await records.info(own.id))
-    (stored,) = own.data_dir.rglob(record.files[path].sha256)
+    (stored,) = own.files_named(record.files[path].sha256)
     whole = stored.read_bytes()
     stored.unlink()
     try:

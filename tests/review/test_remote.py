@@ -213,7 +213,7 @@ def test_nothing_runs_installs_or_fetches_here_whatever_the_users_settings(revie
 
 
 def test_jupyterlab_needs_its_own_token_and_never_shows_the_gateways(review, folder, token):
-    with httpx.Client(base_url=review.origin, trust_env=False, verify=False) as anyone:
+    with httpx.Client(base_url=review.origin, trust_env=False, verify=False, timeout=60) as anyone:
         assert anyone.get(at(folder)).status_code == 403
         assert anyone.get(f"/files/{quote(folder)}/record.ipynb").status_code == 302
     assert review.http.get(at(folder), headers={"Host": "other.example"}).status_code == 403

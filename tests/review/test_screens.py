@@ -213,7 +213,7 @@ async def test_an_alteration_gives_the_red_page_and_marks_the_list(start, review
         await expect(document(lab).locator(".alert-danger")).to_contain_text(reason)
         await expect(document(lab).locator(".kg-Cell")).to_have_count(0)
 
-    (stored,) = secure.data_dir.rglob(made["sha256"])
+    (stored,) = secure.files_named(made["sha256"])
     stored.write_text("altered")
     await red("'a.txt' is damaged")
     await picture(lab, "red")

@@ -1,3 +1,5 @@
+from urllib.parse import quote
+
 import pytest
 
 from tests.server.calls import answer, begin, conversation_on, refusal, run
@@ -7,11 +9,15 @@ DEEP = b"[" * 5000 + b"]" * 5000
 
 @pytest.fixture(autouse=True)
 def nothing_changes(gateway, chat, caplog):
+    # A conversation that another file's tests left open may go to sleep at any time.
+    since = quote(gateway.http.get(chat).json()["created"])
+
     def state():
-        paths = ("/v1/conversations?status=open", f"{chat}/inputs")
+        paths = (f"/v1/conversations?status=open&since={since}", f"{chat}/inputs")
         return [gateway.http.get(path).json() for path in paths]
 
     before = state()
+    assert before[0]["conversations"]
     yield
     assert state() == before
     assert [line for line in caplog.get_records("call") if line.levelname == "ERROR"] == []

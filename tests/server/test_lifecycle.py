@@ -2,8 +2,8 @@ import asyncio
 import datetime
 import hashlib
 import json
-import socket
 import ssl
+from concurrent.futures import Future
 
 import httpx
 import pytest
@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kernelgateway.errors import Refusal
+from kernelgateway.server import connections
 from kernelgateway.server.app import serving
 from kernelgateway.settings import Settings
 from tests.gateways import RunningGateway
@@ -84,8 +85,9 @@ def secure(certificate):
     settings = {"tls_certificate": certificate, "tls_key": certificate, "retention_days": 1e-9}
     with RunningGateway(settings, host="localhost") as running:
         trusting = ssl.create_default_context(cafile=certificate)
+        options = {"verify": trusting, "trust_env": False, "timeout": 120}
         with httpx.Client(
-            base_url=running.url, headers=running.http.headers, verify=trusting, trust_env=False
+            base_url=running.url, headers=running.http.headers, **options
         ) as running.http:
             yield running
 
@@ -102,29 +104,30 @@ def test_with_a_certificate_only_tls_is_served(secure):
 def test_retention_ends_and_deletes_old_conversations(secure):
     path = create(secure)
     sha256 = secure.http.put(f"{path}/inputs/old", content=b"old").json()["sha256"]
-    assert any(secure.data_dir.rglob(sha256))
+    assert secure.files_named(sha256)
 
     def gone():
         secure.call(secure.server.gateway.upkeep())
         return secure.http.get(path).status_code == 404
 
     until(gone)
-    assert not any(secure.data_dir.rglob(sha256))
+    assert not secure.files_named(sha256)
 
 
-async def test_a_starting_gateway_is_live_but_not_ready(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = Settings(backend="local", port=port, data_dir=tmp_path)
+async def test_a_starting_gateway_is_live_but_not_ready(tmp_path, monkeypatch):
+    bind, port = connections.bind, Future()
+
+    def bind_and_tell(settings):
+        sockets = bind(settings)
+        port.set_result(sockets[0].getsockname()[1])
+        return sockets
+
+    monkeypatch.setattr(connections, "bind", bind_and_tell)
+    settings = Settings(backend="local", port=0, data_dir=tmp_path)
     starting = asyncio.create_task(serving(settings).__aenter__())
-    url, ready = f"http://127.0.0.1:{port}", None
-    async with httpx.AsyncClient(base_url=url, trust_env=False, verify=False) as client:
-        while ready is None and not starting.done():
-            try:
-                ready = await client.get("/healthz")
-            except httpx.ConnectError:
-                await asyncio.sleep(0.005)
-        assert refusal(ready) == (503, "starting")
+    url = f"http://127.0.0.1:{await asyncio.wrap_future(port)}"
+    async with httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=60) as client:
+        assert refusal(await client.get("/healthz")) == (503, "starting")
         assert (await client.get("/livez")).status_code == 200
         starting.cancel()
         await asyncio.wait([starting])

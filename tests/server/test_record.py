@@ -69,7 +69,7 @@ def test_the_record_outlasts_the_end_and_each_read_is_logged(strict, team, past)
 
 def test_a_purge_deletes_the_record_and_the_files_that_nothing_else_uses(strict, past):
     def stored(sha256):
-        return any(strict.data_dir.rglob(sha256))
+        return bool(strict.files_named(sha256))
 
     with conversation_on(strict.http) as path:
         strict.http.put(f"{path}/inputs/shared.csv", content=TABLE)

@@ -79,7 +79,7 @@ class Socket:
         return header["msg_id"]
 
     def receive(self):
-        return json.loads(self.ws.recv(timeout=20))
+        return json.loads(self.ws.recv(timeout=60))
 
     def until(self, kind):
         while (message := self.receive())["msg_type"] != kind:

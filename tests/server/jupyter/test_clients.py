@@ -7,7 +7,9 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -17,7 +19,7 @@ from autogen_ext.code_executors.docker_jupyter import DockerJupyterCodeExecutor
 from autogen_ext.code_executors.docker_jupyter._jupyter_server import JupyterConnectionInfo
 from jupyter_kernel_client import JupyterKernelClient
 
-from tests.gateways import RunningGateway
+from kernelgateway.conversation.cell import CellState
 from tests.server.jupyter.sockets import CHART, ENDLESS, PNG, Socket
 
 MANUAL = Path(__file__).parents[3] / "docs" / "jupyter.md"
@@ -25,11 +27,16 @@ MANUAL = Path(__file__).parents[3] / "docs" / "jupyter.md"
 KernelClient = functools.partial(JupyterKernelClient, client_kwargs={"timeout": 2})
 
 
-@pytest.fixture(scope="module")
-def hasty():
-    """These clients start `python3`. Its limit leaves time for a first chart on a busy machine."""
-    with RunningGateway(profiles={"default": {"limits": {"wall_seconds": 6}}}) as running:
-        yield running
+@pytest.fixture
+def hasty(jupyter, request, monkeypatch):
+    """Only the endless cell has a short limit. On a busy machine, a first chart takes seconds."""
+    new, token = CellState.new, jupyter.make_token(request.node.originalname, ["agent"])
+
+    def new_cell(caller, asked, limits):
+        return new(caller, replace(asked, timeout=1) if ENDLESS in asked.code else asked, limits)
+
+    monkeypatch.setattr(CellState, "new", new_cell)
+    return SimpleNamespace(url=jupyter.url, token=token, http=jupyter.client(token))
 
 
 async def test_autogen(hasty, tmp_path):
@@ -47,7 +54,7 @@ async def test_autogen(hasty, tmp_path):
         assert failed.exit_code == 1 and "ZeroDivisionError" in failed.output
         assert (await run(CHART)).output_files[0].read_bytes().startswith(PNG)
         stopped = await run(ENDLESS)
-        assert stopped.exit_code == 1 and "wall-clock limit of 6 s" in stopped.output
+        assert stopped.exit_code == 1 and "wall-clock limit of 1 s" in stopped.output
         assert (await run("x")).output == "41"
         await executor.restart()
         assert "NameError" in (await run("x")).output
@@ -89,7 +96,9 @@ def jupyter_server(hasty, tmp_path):
             time.sleep(0.05)
         transport = httpx.HTTPTransport(retries=5, verify=False)
         headers = {"Authorization": "token lab"}
-        with httpx.Client(base_url=found[1], headers=headers, transport=transport) as http:
+        with httpx.Client(
+            base_url=found[1], headers=headers, transport=transport, timeout=60
+        ) as http:
             yield found[1], http
     finally:
         server.terminate()
