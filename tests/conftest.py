@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +11,9 @@ pytest_plugins = [
     "tests.loopback",
     "tests.replicas.fixtures",
 ]
+
+# The files in each of these share a gateway of their own, which every worker would have to start.
+_GROUPED_FOLDERS = {"tests/end_to_end", "tests/replay", "tests/server", "tests/server/jupyter"}
 
 settings.register_profile(
     "seeded",
@@ -25,9 +30,23 @@ def pytest_asyncio_loop_factories():
     return {"loop": new_loop}
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """As in `serve`: a full collection that walks every module stalls each gateway's thread."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests of a file share a gateway, so one worker runs them all."""
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+            file = item.nodeid.partition("::")[0]
+            folder = file.rpartition("/")[0]
+            item.add_marker(pytest.mark.xdist_group(folder if folder in _GROUPED_FOLDERS else file))
