@@ -2,6 +2,8 @@
 
 import ast
 
+import pytest
+
 from kernelgateway_ipython.tracebacks import CELL_PREFIX
 from kernelgateway_ipython.usage.tracer import Tracer
 
@@ -29,3 +31,32 @@ def test_names_that_hold_no_data_are_told_apart():
         "json, floor, Path, rows, add, Own, plain, with_default",
     )
     assert usage.only_code == {"json", "floor", "Path", "plain"}
+
+
+START = """
+table = {'a': {'n': 1}}
+other = {'n': 1}
+def clean(given):
+    if given is None: given['a'] = other['n']
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "changed"),
+    [
+        ("clean(table)", {"table"}),
+        ("x = table; clean(x)", {"table"}),
+        ("x = table\n if not x: x['a'] = other['n']", {"table"}),
+        ("x = table['a']; y = x\n if not y: y.clear()", {"table"}),
+        ("for key, x in table.items():\n  if not x: x['n'] = 0", {"table"}),
+        ("for x in (table, other):\n  if not x: x['n'] = 0", {"table", "other"}),
+        ("x = table\n if not x: x = {}\n if not x: x['a'] = 0", {"table"}),
+        ("def inner(x):\n  if not x: x['a'] = 0\n inner(table)", {"table"}),
+        ("x = table\n def inner():\n  if not x: x['a'] = 0\n inner()", {"table"}),
+        ("x = table; x = x.copy(); x['a'] = 0", set()),
+        ("x = table; y = []; y.append(len(x))", set()),
+        ("y = {}\n for key in table: y[key] = 0", set()),
+    ],
+)
+def test_a_write_that_matches_nothing_counts_through_calls_and_local_aliases(body, changed):
+    assert usage_of_last(f"{START}def prepare():\n {body}", "prepare()").changed == changed

@@ -22,6 +22,15 @@ _WRITING_METHODS = frozenset(
     {"append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update"}
     | {"setdefault", "discard", "fill", "put"}
 )
+_NAME_ACTION = re.compile("(LOAD|STORE)_(NAME|GLOBAL|FAST|DEREF)")
+# After these instructions and calls, a value may still be a part of what was loaded before.
+_SHARING = (
+    *("LOAD_CONST", "BINARY_SUBSCR", "BUILD_TUPLE", "BUILD_LIST", "GET_ITER", "FOR_ITER"),
+    *("UNPACK_", "COPY", "SWAP", "JUMP_FORWARD", "PUSH_NULL", "PRECALL", "EXTENDED_ARG"),
+)
+_SHARING_CALLS = frozenset({"get", "items", "values", "enumerate", "zip", "reversed", "sorted"})
+# Stands for any argument of a function, among the names of globals.
+_ARGUMENT = "<argument>"
 # pandas' query("x > @limit") and DuckDB's "FROM frame" look variables up by name.
 _NAME_IN_TEXT = re.compile(r"(?:@|\b(?:from|join)\s+)([^\W\d]\w*)", re.IGNORECASE)
 _SEARCHED_CHARACTERS = 20_000
@@ -67,7 +76,7 @@ def names_in(code: CodeType) -> Names:
         elif opcode == dis.EXTENDED_ARG:
             extended = argument << 8
 
-    in_place = False
+    in_place = passes_on = False
     for constant in code.co_consts:
         if type(constant) is str:
             names.read.update(_NAME_IN_TEXT.findall(constant, 0, _SEARCHED_CHARACTERS))
@@ -79,6 +88,10 @@ def names_in(code: CodeType) -> Names:
             inner = names_in(constant)
             names.read |= inner.read - (stored if branches else set())
             names.written |= inner.written
+            passes_on |= inner.writes_to_argument
+    if passes_on:  # an inner function may be given anything that this code has
+        names.written |= names.read
+        names.writes_to_argument = True
     if in_place or _WRITE_BYTES.search(instructions[::2]) or _WRITING_METHODS & {*code.co_names}:
         _find_written(code, names)
     return names
@@ -94,23 +107,68 @@ def _find_written(code: CodeType, names: Names) -> None:
 
     The instruction that stores and the one that loads `x` start at the same place in the source.
     """
-    arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self"}
-    loads: dict[object, tuple[str, bool]] = {}
+    aliases = _Aliases(code)
+    loads: dict[object, set[str]] = {}
     for step in dis.get_instructions(code):
         start = step.positions and (step.positions.lineno, step.positions.col_offset)
-        value = step.argval
-        if step.opcode in (_LOAD_NAME, _LOAD_GLOBAL):
-            loads[start] = value, True
-        elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and value in arguments:
-            loads[start] = value, False
-        elif step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
-            arguments.discard(value[0] if type(value) is tuple else value)
-        elif start in loads and _is_write(step, code):
-            name, is_global = loads[start]
-            if is_global:
-                names.written.add(name)
-            else:
-                names.writes_to_argument = True
+        if (loaded := aliases.follow(step)) is not None:
+            loads[start] = loaded
+        elif _is_write(step, code):
+            origins = loads.get(start, set())
+            names.written |= origins - {_ARGUMENT}
+            names.writes_to_argument |= _ARGUMENT in origins
+
+
+class _Aliases:
+    """The globals and arguments that a name may be a part of, as `row` is in `for row in rows`."""
+
+    def __init__(self, code: CodeType) -> None:
+        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._origins = {name: {_ARGUMENT} for name in (*arguments, *code.co_freevars)}
+        self._origins.pop("self", None)
+        # Of the expression that is being evaluated.
+        self._value: set[str] = set()
+        self._call_shares = self._is_stored = False
+        self._branch_end = 0
+
+    def follow(self, step: dis.Instruction) -> set[str] | None:
+        """Takes each instruction in turn. For one that loads a name, gives the name's origins."""
+        if step.opcode in _JUMPS:
+            self._branch_end = max(self._branch_end, step.argval)
+        if actions := _NAME_ACTION.findall(step.opname):
+            # From Python 3.13, one instruction may load or store two names.
+            names = step.argval if type(step.argval) is tuple else (step.argval,)
+            loaded = None
+            for (action, scope), name in zip(actions, names, strict=False):
+                if action == "STORE":
+                    self._store(name, may_be_skipped=step.offset < self._branch_end)
+                else:
+                    loaded = self._load(name, is_global=scope in ("NAME", "GLOBAL"))
+            return loaded
+        if self._is_stored and not step.opname.startswith("UNPACK_"):
+            self._begin_expression()
+        if step.opname in ("LOAD_METHOD", "LOAD_ATTR"):
+            self._call_shares |= step.argval in _SHARING_CALLS
+        elif not (
+            step.opname.startswith(_SHARING) or (step.opname == "CALL" and self._call_shares)
+        ):
+            self._begin_expression()
+        return None
+
+    def _begin_expression(self) -> None:
+        self._value, self._call_shares, self._is_stored = set(), False, False
+
+    def _load(self, name: str, *, is_global: bool) -> set[str]:
+        if self._is_stored:
+            self._begin_expression()
+        origins = self._origins.get(name, set()) | ({name} if is_global else set())
+        self._value |= origins
+        self._call_shares |= name in _SHARING_CALLS
+        return origins
+
+    def _store(self, name: str, *, may_be_skipped: bool) -> None:
+        earlier = self._origins.get(name, set()) if may_be_skipped else set()
+        self._origins[name], self._is_stored = earlier | self._value, True
 
 
 def _is_write(step: dis.Instruction, code: CodeType) -> bool:

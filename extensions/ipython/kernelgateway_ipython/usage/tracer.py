@@ -101,17 +101,23 @@ class Tracer:
 
     def _follow(self, statement: Names) -> None:
         """Note what a statement reads, with all that the functions among those values read."""
-        usage, waiting, seen = self._usage, [statement], set[str]()
+        usage, waiting, code = self._usage, [statement], dict[str, list[CodeType]]()
+        # Whatever a caller reads may reach a function as its argument.
+        passed, writes_to_argument = set[str](), False
         while waiting:
             names = waiting.pop()
             usage.changed |= names.maybe_bound
             for text in names.texts:
                 usage.files.note_names_in(text)
-            for name in (names.read - seen) & self._values.keys():
-                seen.add(name)
-                waiting += map(names_in_function, self._read(name).code)
-            written = names.written | (statement.read if names.writes_to_argument else set())
-            self._note_written(written)
+            for name in (names.read - code.keys()) & self._values.keys():
+                code[name] = self._read(name).code
+                waiting += map(names_in_function, code[name])
+            if any(map(code.get, names.read)):
+                passed |= names.read
+            writes_to_argument |= names.writes_to_argument
+            self._note_written(names.written)
+        if writes_to_argument:
+            self._note_written(passed | statement.read)
 
     def _note_written(self, names: set[str]) -> None:
         self._written.update(id(self._values[name]) for name in names if name in self._values)
