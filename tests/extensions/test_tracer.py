@@ -12,13 +12,15 @@ def usage_of_last(*cells):
     values = {"__name__": "__main__"}
     tracer = Tracer(values)
     for number, cell in enumerate(cells):
-        tracer.begin({name: id(value) for name, value in values.items()})
+        earlier = {name: id(value) for name, value in values.items()}
+        tracer.begin(earlier)
         for statement in ast.parse(cell).body:
             code = compile(ast.Module([statement], []), f"{CELL_PREFIX}{number}>", "exec")
             tracer.on_audit_event("exec", (code,))
             exec(code, values)
         variables = {name: value for name, value in values.items() if name[0] != "_"}
-        usage = tracer.finish(variables, [], failed=False)
+        new = [name for name, value in variables.items() if earlier.get(name) != id(value)]
+        usage = tracer.finish(variables, new, failed=False)
     assert usage.complete
     return usage
 
@@ -60,3 +62,21 @@ def clean(given):
 )
 def test_a_write_that_matches_nothing_counts_through_calls_and_local_aliases(body, changed):
     assert usage_of_last(f"{START}def prepare():\n {body}", "prepare()").changed == changed
+
+
+@pytest.mark.parametrize(
+    ("code", "changed"),
+    [
+        ("for row in rows:\n if row['id'] == 77: row['n'] = 5", {"rows", "by_id"}),
+        ("row = next(r for r in rows if r['id'] == 77)\nrow['n'] = 5", {"rows", "by_id"}),
+        ("by_id[77]['n'] = 5", {"rows", "by_id"}),
+        ("total = sum(row['n'] for row in rows)", set()),
+        ("totals = {}\ntotals['n'] = sum(numbers)", set()),
+    ],
+)
+def test_a_write_beyond_the_sampled_part_of_a_value_counts(code, changed):
+    start = (
+        "rows = [{'id': n, 'n': 1} for n in range(100)]\n"
+        "by_id = {row['id']: row for row in rows}\nnumbers = list(range(100))"
+    )
+    assert usage_of_last(start, code).changed == changed

@@ -46,6 +46,8 @@ class Names:
     # As `x` in `x.loc[rows] = 0`, which is a step of the work even when no row matches.
     written: set[str] = field(default_factory=set)
     writes_to_argument: bool = False
+    # To anything, also where no name tells what it is.
+    writes: bool = False
     # Constants that may name a file.
     texts: list[str] = field(default_factory=list)
 
@@ -88,6 +90,7 @@ def names_in(code: CodeType) -> Names:
             inner = names_in(constant)
             names.read |= inner.read - (stored if branches else set())
             names.written |= inner.written
+            names.writes |= inner.writes
             passes_on |= inner.writes_to_argument
     if passes_on:  # an inner function may be given anything that this code has
         names.written |= names.read
@@ -114,6 +117,7 @@ def _find_written(code: CodeType, names: Names) -> None:
         if (loaded := aliases.follow(step)) is not None:
             loads[start] = loaded
         elif _is_write(step, code):
+            names.writes = True
             origins = loads.get(start, set())
             names.written |= origins - {_ARGUMENT}
             names.writes_to_argument |= _ARGUMENT in origins

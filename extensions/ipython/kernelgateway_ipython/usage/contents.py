@@ -36,6 +36,8 @@ class Contents:
     opaque: set[Opaque] = field(default_factory=set)
     # Of the functions and methods that cells defined.
     code: list[types.CodeType] = field(default_factory=list)
+    # It holds more objects than were looked into.
+    is_partial: bool = False
 
 
 def look_into(value: object, namespace: dict[str, Any]) -> Contents:
@@ -46,6 +48,7 @@ def look_into(value: object, namespace: dict[str, Any]) -> Contents:
         if type(value) not in _PLAIN and id(value) not in seen:
             seen.add(id(value))
             waiting += _inside(value, found, namespace)
+    found.is_partial |= not _PLAIN.issuperset(map(type, waiting))
     return found
 
 
@@ -123,6 +126,7 @@ def _items(holder: object, items: Iterable[object], length: int, found: Contents
     sample = list(itertools.islice(items, _ITEMS))
     if type(holder) not in (tuple, frozenset):
         found.checksums[id(holder)] = hash((length, *map(id, sample)))
+    found.is_partial |= not _PLAIN.issuperset(map(type, sample[_FOLLOWED_ITEMS:]))
     return sample[:_FOLLOWED_ITEMS]
 
 

@@ -52,6 +52,7 @@ class Tracer:
         self._usage, self._earlier = Usage(), earlier
         self._before: dict[str, tuple[int, Contents]] = {}
         self._written: set[int] = set()
+        self._writes = False
         self._running: Names | None = None
         self._file: str | None = None
         self._evals = 0
@@ -114,6 +115,7 @@ class Tracer:
                 waiting += map(names_in_function, code[name])
             if any(map(code.get, names.read)):
                 passed |= names.read
+            self._writes |= names.writes
             writes_to_argument |= names.writes_to_argument
             self._note_written(names.written)
         if writes_to_argument:
@@ -175,6 +177,8 @@ class Tracer:
         for name, (_, before) in self._before.items():
             touched |= {id for id, sum in before.checksums.items() if checksums.get(id, sum) != sum}
             touched |= self._written & before.checksums.keys()
+            if self._writes and before.is_partial:  # the write may be to a part that was not seen
+                touched |= before.checksums.keys()
             # Nobody can tell whether a figure or a connection changed, so using one counts.
             touched |= before.opaque
             touched |= {part for part in self._held.get(name, ()) if type(part) is tuple}
