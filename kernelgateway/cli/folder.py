@@ -43,17 +43,7 @@ class Folder:
             folder = next(path for path in _numbered(folder, part) if self._free(path, True))
             folder.mkdir(exist_ok=True)
         target = next(path for path in _numbered(folder, last) if self._free(path, False))
-
-        # By a rename, since writing into an existing file would reach its other hard links.
-        draft = folder / f".draft-{secrets.token_hex(8)}"
-        try:
-            if isinstance(content, bytes):
-                draft.write_bytes(content)
-            else:
-                shutil.copyfile(content, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(target, content)
         self._saved.append(target)
         return target
 
@@ -65,6 +55,19 @@ class Folder:
         # Not by name, because a file system may ignore case.
         taken = (*self._spared, *self._saved)
         return not any(other.exists() and path.samefile(other) for other in taken)
+
+
+def replace_file(target: Path, content: bytes | Path) -> None:
+    """By a rename, since writing into an existing file would reach its other hard links."""
+    draft = target.with_name(f".draft-{secrets.token_hex(8)}")
+    try:
+        if isinstance(content, bytes):
+            draft.write_bytes(content)
+        else:
+            shutil.copyfile(content, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def charts(displays: Iterable[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:

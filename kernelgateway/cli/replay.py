@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.cli import FAILED, INTERRUPTED, options, recorded
-from kernelgateway.cli.folder import NOTEBOOK, Folder
+from kernelgateway.cli.folder import NOTEBOOK, Folder, replace_file
 from kernelgateway.cli.recorded import Recorded
 from kernelgateway.cli.replay_report import Report
 from kernelgateway.cli.signals import on_stop
@@ -64,14 +65,12 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
                 report.line(one_line(remark), "yellow")
             interrupted = await _play(source, gateway, conversation, report, stop_on_failure)
             report.conclude()
-            for artifact in conversation.artifacts():
-                await conversation.record_download(caller, artifact)
         finally:
             report.flush()
             await conversation.end(caller)
             # Also after a failure, since this may be the only record of what ran.
             if folder:
-                await _save(conversation, folder, report)
+                await _save(conversation, caller, folder, report)
     if interrupted:
         say("Interrupted: the replay is not complete.", color="red", err=True)
         return INTERRUPTED
@@ -109,12 +108,24 @@ async def _play(
     return stopping.is_set()
 
 
-async def _save(conversation: Conversation, folder: Folder, report: Report) -> None:
-    # First, so that no file of a cell's can pose as the notebook.
-    content = b"".join([chunk async for chunk in conversation.reader.notebook()])
-    saved = [(NOTEBOOK, await asyncio.to_thread(folder.save, NOTEBOOK, content))]
-    for artifact in conversation.artifacts():
-        if (stored := await asyncio.to_thread(conversation.reader.locate, artifact.sha256)) is None:
-            raise Unavailable("file_damaged", f"The stored file of {artifact.name!r} is damaged.")
-        saved.append((artifact.name, await asyncio.to_thread(folder.save, artifact.name, stored)))
-    report.list_files(folder.path, saved[0][1], dict(saved[1:]))
+async def _save(conversation: Conversation, caller: Caller, folder: Folder, report: Report) -> None:
+    """A download is recorded only once its file is in the folder."""
+
+    async def signed() -> bytes:
+        return b"".join([chunk async for chunk in conversation.reader.notebook()])
+
+    # First, so that no file of a cell's can pose as the notebook, or take its room on the disk.
+    notebook = await asyncio.to_thread(folder.save, NOTEBOOK, await signed())
+    saved: dict[str, Path] = {}
+    try:
+        for artifact in conversation.artifacts():
+            stored = await asyncio.to_thread(conversation.reader.locate, artifact.sha256)
+            if stored is None:
+                message = f"The stored file of {artifact.name!r} is damaged."
+                raise Unavailable("file_damaged", message)
+            saved[artifact.name] = await asyncio.to_thread(folder.save, artifact.name, stored)
+            await conversation.record_download(caller, artifact)
+    finally:
+        if saved:
+            await asyncio.to_thread(replace_file, notebook, await signed())
+    report.list_files(folder.path, notebook, saved)
