@@ -36,6 +36,9 @@ class Report:
         self.verdicts: Counter[str] = Counter()
         # The number of the first cell that newly failed.
         self.first_failure: int | None = None
+        # A cell that does not run again has no number in the new notebook, so later ones shift.
+        self._new_cells = 0
+        self._renumbered = ""
         self._made_after_failure: set[str] = set()
         self._recorded = cells_of(steps)
         self._files = files
@@ -69,7 +72,8 @@ class Report:
         if self.first_failure:
             left = len(self._recorded) - self.verdicts.total()
             stopped = f" {count(left, 'later cell')} did not run." if left else ""
-            say(f"Cell {self.first_failure} is the first new failure.{stopped}", color="red")
+            cell = f"Cell {self.first_failure}{self._renumbered}"
+            say(f"{cell} is the first new failure.{stopped}", color="red")
         if self._changed:
             names = one_line(some([*self._changed], _DIFFERENCES))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
@@ -78,7 +82,8 @@ class Report:
         say(one_line(f"Saved {notebook}"))
         for name, path in saved.items():
             if name in self._made_after_failure:
-                warning = f"made after the failure in cell {self.first_failure}: do not rely on it"
+                cell = f"cell {self.first_failure}{self._renumbered}"
+                warning = f"made after the failure in {cell}: do not rely on it"
                 say(one_line(f"Suspect {path} ({warning})"), color="red")
             else:
                 say(one_line(f"Saved {path}"))
@@ -108,8 +113,11 @@ class Report:
     def _cell(self, judged: Judged) -> None:
         found, cell = judged.comparison, judged.original
         self.verdicts[found.verdict] += 1
-        if found.new_failure:
-            self.first_failure = self.first_failure or cell.number
+        if found.new_failure and not self.first_failure:
+            self.first_failure = cell.number
+            if (number := self._new_cells + 1) != cell.number:
+                self._renumbered = f" (cell {number} in the new notebook)"
+        self._new_cells += judged.event.cell is not None
         if self.first_failure:
             self._made_after_failure.update(judged.made)
         verdict = f"Cell {cell.number}: {found.verdict}. {found.detail}"

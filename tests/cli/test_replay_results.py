@@ -6,7 +6,12 @@ import pytest
 
 from kernelgateway.cli import replay
 from kernelgateway.cli.folder import NOTEBOOK, Folder
+from kernelgateway.cli.replay_report import Report
+from kernelgateway.conversation.player import Judged
 from kernelgateway.errors import Unavailable
+from kernelgateway.events import CellCompared
+from kernelgateway.replay.comparison import Comparison
+from kernelgateway.replay.steps import RecordedCell
 from tests.audit import sample as s
 
 
@@ -31,3 +36,18 @@ async def test_only_a_file_that_was_saved_is_recorded_as_downloaded(tmp_path, se
         await replay._save(conversation, None, Folder(tmp_path / "out"), None)
     saved = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert saved == {NOTEBOOK: b"a.csv", "a.csv": b"1"}
+
+
+@pytest.mark.parametrize(
+    ("first", "named"), [("same", "Cell 2"), ("skipped", "Cell 2 (cell 1 in the new notebook)")]
+)
+def test_the_first_new_failure_has_both_its_numbers_if_they_differ(capsys, first, named):
+    cells = [RecordedCell(number, s.submitted(number)) for number in (1, 2)]
+    report = Report(cells, None, None)
+    for cell, verdict in zip(cells, (first, "different"), strict=True):
+        event = CellCompared(
+            cell=None if verdict == "skipped" else "c", original="o", verdict=verdict
+        )
+        report.add(Judged(cell, Comparison(verdict, "", new_failure=cell.number == 2), event, []))
+    report.conclude()
+    assert f"{named} is the first new failure." in capsys.readouterr().out
