@@ -10,7 +10,7 @@ from tornado import web
 
 from kernelgateway.audit.markdown import size
 from kernelgateway.audit.verify import VerificationError
-from kernelgateway.characters import excerpt, spell_out
+from kernelgateway.characters import TYPOGRAPHY, excerpt, spell_out
 from kernelgateway.errors import Conflict
 from kernelgateway_review import pages, refusals
 from kernelgateway_review.contents import RecordContents
@@ -72,9 +72,20 @@ class FileView(_View):
         if self.get_query_argument("table", None):
             sheet = self.get_query_argument("sheet", None, strip=False)
             try:
-                view["table"] = await records.remote.preview(
-                    record.info.id, place.rest, file.sha256, sheet
-                )
+                table = await records.remote.preview(record.info.id, place.rest, file.sha256, sheet)
+                view["table"] = await asyncio.to_thread(spelled_out, table)
             except Conflict as unreadable:
-                view["problem"] = unreadable.message
+                view["problem"] = spell_out(unreadable.message)
         return view
+
+
+def spelled_out(table: Json) -> Json:
+    """A preview with no hidden characters. The viewer asks by `sheets`, and shows `labels`."""
+    keep = f"\t\r\n{TYPOGRAPHY}"
+    return {
+        **table,
+        **{key: spell_out(table[key]) for key in ("format", "encoding", "doubt") if table[key]},
+        "labels": [spell_out(sheet) for sheet in table["sheets"]],
+        "names": [spell_out(name) for name in table["names"]],
+        "rows": [[spell_out(value, keep) for value in row] for row in table["rows"]],
+    }

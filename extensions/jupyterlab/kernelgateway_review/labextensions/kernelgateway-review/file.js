@@ -50,15 +50,16 @@ export class FileViewer extends Viewer {
       "Parsed in a sandbox, without formatting or formulas.",
       table.doubt,
     ];
+    const tabs = table.sheets.map((sheet, n) => this.#tab(sheet, table.labels[n], table.sheet));
     return [
-      element("div", "kg-Sheets", ...table.sheets.map((sheet) => this.#tab(sheet, table.sheet))),
+      element("div", "kg-Sheets", ...tabs),
       element("div", "kg-Scrolls", grid),
       element("p", "kg-Note", notes.filter(Boolean).join(" ")),
     ];
   }
 
-  #tab(sheet, shown) {
-    const button = element("button", "", sheet);
+  #tab(sheet, label, shown) {
+    const button = element("button", "", label);
     button.setAttribute("aria-pressed", sheet === shown);
     button.onclick = () => {
       this.query.sheet = sheet;
