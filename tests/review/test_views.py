@@ -1,5 +1,12 @@
 """What the viewers are given, without a gateway."""
 
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+
+from kernelgateway.errors import Unavailable
+from kernelgateway_review.records import Records
 from kernelgateway_review.views import spelled_out
 
 
@@ -13,3 +20,16 @@ def test_a_preview_spells_out_hidden_characters_and_keeps_the_names_to_ask_by():
         "names": [shown],
         "rows": [[shown, "Zoë\n1\xa0000"]],
     }
+
+
+async def test_a_gateway_that_is_briefly_unavailable_gives_no_verdict():
+    records, info = Records(None, []), SimpleNamespace(id="c", events=1)
+    refusals = [
+        Unavailable("shutting_down", "Stopping."),
+        Unavailable("record_altered", "Altered."),
+    ]
+    records.remote.notebook = AsyncMock(side_effect=refusals)
+    with pytest.raises(Unavailable):
+        await records.open(info)
+    assert not records.failed
+    assert "Altered." in str((await records.open(info)).verdict)

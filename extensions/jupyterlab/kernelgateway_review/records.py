@@ -21,6 +21,8 @@ from kernelgateway_review.remote import Remote
 _PAGE = 100
 _DAYS_SECONDS = 300
 _KEPT_RECORDS = 4
+# Any other 503 is about the gateway's state, and says nothing of the record.
+_DAMAGE = ("record_altered", "record_unreadable", "file_damaged", "internal_error")
 _FOLDERS = {"input": "inputs", "artifact": "outputs"}
 
 
@@ -140,6 +142,8 @@ class Records:
         except Unreachable:
             raise
         except (NotFound, Unavailable) as refusal:
+            if isinstance(refusal, Unavailable) and refusal.code not in _DAMAGE:
+                raise
             reason = f"The gateway lists it, but cannot give it whole. {refusal.message}"
             return Record(info, notebook, VerificationError(reason))
         except VerificationError as error:
