@@ -1,6 +1,7 @@
 """Describes, lists and searches conversations. Each query runs on one snapshot."""
 
 import base64
+import json
 import re
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ _STATES = {
 }
 _STATUSES = (*_STATES, *get_args(Status))
 _SEARCHED_WORDS = 16
+# SQL can look for these: it lowers only ASCII, and the stored metadata escapes `"` and `\`.
+_PLAIN_RUN = re.compile(r"[!#-\[\]-~]+")
 _HAS_WORD = """(
     instr(lower(id || ' ' || caller || ' ' || coalesce(model, '') || ' ' || coalesce(chat_key, '')
         || ' ' || coalesce(claimed_user, '') || ' ' || CAST(metadata AS TEXT)), lower(?))
@@ -168,16 +171,31 @@ def conversations(
         conditions.append(state)
     for word in words:
         conditions.append(_HAS_WORD)
-        values += [word, word]
+        values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2
+    unsettled = [word for word in words if not _PLAIN_RUN.fullmatch(word)]
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
         values += _position(cursor)
     query = f"{MANY_ROWS}{_INFO} WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC"
     with closing(database.execute(query, values)) as rows:
         matching = (row for row in rows if not wanted or wanted <= _fields(_metadata(row)))
+        if unsettled:
+            matching = (row for row in matching if _has_words(database, row, unsettled))
         found = [_info(database, row) for row in islice(matching, limit + 1)]
     following = _cursor(found[limit - 1]) if len(found) > limit else None
     return ConversationPage(conversations=found[:limit], next=following)
+
+
+def _has_words(database: Connection, row: Row, words: list[str]) -> bool:
+    """The whole test, for words of which `_HAS_WORD` could look for only a part."""
+    files = database.execute("SELECT name FROM files WHERE conversation = ?", (row["id"],))
+    fields = [row[name] or "" for name in ("id", "caller", "model", "key", "user")]
+    text = " ".join([*fields, *(file[0] for file in files), _as_json(_metadata(row))]).casefold()
+    return all(word in text or _as_json(word)[1:-1] in text for word in map(str.casefold, words))
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _fields(metadata: dict[str, Any]) -> set[bytes]:

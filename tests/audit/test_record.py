@@ -183,6 +183,22 @@ async def test_listing_filters_and_stays_in_the_tenant(record):
     assert await record.conversation("nobody") is None
 
 
+async def test_a_search_ignores_case_beyond_ascii_and_finds_what_json_escapes(record):
+    await record.append("a", s.started(user="Özil", metadata={"login": "CORP\\jo", "size": '5"'}))
+    await record.append("b", s.started(user="Brazil"), s.uploaded("Отчёт.csv"))
+    for search, expected in [
+        ("özil", "a"),
+        ("corp\\JO", "a"),
+        ('5" ÖZIL', "a"),
+        ('"login":"corp', "a"),
+        ("отчёт", "b"),
+        ("özil отчёт", ""),
+        ("\0", ""),
+    ]:
+        page = await record.conversations("acme", search=search, limit=1)
+        assert ("".join(info.id for info in page.conversations), page.next) == (expected, None)
+
+
 async def test_pages_neither_skip_nor_repeat_while_conversations_start(record):
     for name in "abcd":
         await record.append(name, s.started())
