@@ -34,7 +34,13 @@ PROFILE_OF_EACH = ("no_rollback", "default", "little_cpu", "default")
 PAUSES = {0: 970, 0.5: 25, 2.5: 5}
 HANG_SECONDS = 300
 STUBBORN = "while True:\n    try: time.sleep(1)\n    except BaseException: pass"
-THREADS = "while True: threading.Thread(target=time.sleep, args=(0.2,), daemon=True).start()"
+# No thread ends before the limit is reached, however slowly they start.
+THREADS = """def swarm():
+    stopped = threading.Event()
+    try:
+        while True: threading.Thread(target=stopped.wait, daemon=True).start()
+    finally: stopped.set()
+swarm()"""
 # How often, the code, its timeout, and the one status that is true of it.
 KINDS = [
     (800, "pass", None, "ok"),
@@ -48,16 +54,16 @@ KINDS = [
     (15, "!ls", None, "denied"),
     (10, "time.sleep(99)", 0.5, "timeout"),
     (6, STUBBORN, 0.5, "timeout"),
-    (1, THREADS, None, "error"),
     (20, "os.kill(os.getpid(), 9)", None, "crashed"),
     (10, "open('big.txt', 'w').write('x' * (2 << 20))", None, "artifact_limit"),
 ]
-# Filling the memory or importing pyplot can take a second of processor time on a busy machine.
-# So only the conversations with little of it spin, and only the others get those cells.
+# Filling the memory, starting threads or importing pyplot can take a second of processor time on a
+# busy machine. So only the conversations with little of it spin, and only the others get those.
 WITH_LITTLE_CPU = [(4, "while True: pass", None, "cpu_limit")]
 WITH_AMPLE_CPU = [
     (1, "import matplotlib.pyplot as plt; plt.plot([1, 2]);", None, "ok"),
     (4, "b'x' * (2 << 30)", None, "out_of_memory"),
+    (1, THREADS, None, "error"),
 ]
 # Each cell tells what it finds. Then it leaves its number in a name, in a list that two names
 # share, and in a file, and tells that too.
