@@ -18,6 +18,8 @@ _SOCKETS_FOR_A_KERNEL = 16
 _SPARE_BYTES = 8 << 20
 # What tornado keeps for each write that has not left, apart from its bytes.
 _WRITE_OVERHEAD = 2 << 10
+# Frames that do not end a request wait this long, so that sending them does not delay its start.
+_GATHER_SECONDS = 0.005
 
 
 class Channels(JupyterHandler, WebSocketHandler):
@@ -69,16 +71,16 @@ class Channels(JupyterHandler, WebSocketHandler):
             self._kernel.clients.remove(self)
 
     def deliver(self, frame: str) -> None:
-        """Queue a frame. One turn of the loop sends all in one write, which tornado cannot do."""
+        """Queue a frame. `send_now` sends all in one write, which tornado cannot do."""
         if self._unsent + len(frame) > self._most_unsent:
             self.hang_up(1008, "This client does not read its messages. Results are recorded.")
             return
         if not self._outbox:
-            asyncio.get_running_loop().call_soon(self._empty_outbox)
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.send_now)
         self._outbox.append(_text_frame(frame.encode()))
         self._unsent += len(self._outbox[-1])
 
-    def _empty_outbox(self) -> None:
+    def send_now(self) -> None:
         data, self._outbox = b"".join(self._outbox), []
         if not data or self.ws_connection is None or self.ws_connection.is_closing():
             return
@@ -103,7 +105,7 @@ class Channels(JupyterHandler, WebSocketHandler):
 
     def hang_up(self, code: int, reason: str) -> None:
         """tornado drops the connection, and its buffer, if the client does not answer in 5 s."""
-        self._empty_outbox()
+        self.send_now()
         self.close(code, reason)
         self.on_close()
 

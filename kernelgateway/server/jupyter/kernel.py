@@ -48,6 +48,9 @@ class Client(Protocol):
     def deliver(self, frame: str) -> None:
         """Neither blocks nor raises."""
 
+    def send_now(self) -> None:
+        """Sends now what would otherwise be sent in a moment."""
+
     async def check_token(self) -> bool:
         """Hangs up if the token has been revoked."""
 
@@ -171,6 +174,7 @@ class Kernel:
             fault = Unavailable("internal_error", "The gateway failed. Its log has the cause.")
             self._fail(client, request, replies.refusal(fault))
         self._publish(request, "status", {"execution_state": "idle"})
+        client.send_now()
 
     async def _answer_now(self, client: Client, request: Request) -> None:
         match request.kind:

@@ -1,7 +1,7 @@
 """Messages of the Jupyter kernel protocol, to and from WebSocket frames. No I/O."""
 
+import itertools
 import json
-import secrets
 import struct
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ Content = TypeVar("Content", bound=BaseModel)
 PROTOCOL = "5.3"
 _HEADER_BYTES = 4096
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -105,22 +106,10 @@ def encode(
     session: str, request: Request, channel: str, kind: str, content: Json, metadata: Json | None
 ) -> str:
     """The frame is ASCII, so its length is its size."""
-    id = secrets.token_hex(16)
-    header = {
-        "msg_id": id,
-        "msg_type": kind,
-        "username": "kernelgateway",
-        "session": session,
-        "date": timestamp(),
-        "version": PROTOCOL,
-    }
-    message = {
-        "header": header,
-        "msg_id": id,
-        "msg_type": kind,
-        "channel": channel,
-        "metadata": metadata or {},
-        "content": content,
-        "buffers": [],
-    }
-    return f'{_encode(message)[:-1]},"parent_header":{request.parent}}}'
+    names = f'"msg_id":"{session}_{next(_numbers)}","msg_type":{_encode(kind)}'
+    return (
+        f'{{"header":{{{names},"username":"kernelgateway","session":"{session}",'
+        f'"date":"{timestamp()}","version":"{PROTOCOL}"}},{names},"channel":"{channel}",'
+        f'"metadata":{_encode(metadata) if metadata else "{}"},"content":{_encode(content)},'
+        f'"buffers":[],"parent_header":{request.parent}}}'
+    )
