@@ -95,8 +95,9 @@ class Meter:
             self.peak = max(self.peak or 0, memory)  # the same figure that is held to the limit
         if self._cell_was_killed() or memory > self._limits.memory_bytes:
             return "memory_bytes"
-        if kernel:
-            self._copy.make_room(kernel, memory)
+        for process in running:
+            if process.pid == kernel:
+                self._copy.make_room(process, memory)
         not_the_cells = 1 if self._copy.pid is None else 2
         if not_the_cells + threads >= self._limits.tasks:
             return "tasks"

@@ -102,25 +102,24 @@ class PausedCopy:
         process = processes.read(self.pid)
         return not (process and process.stopped)
 
-    def make_room(self, kernel: int, used: int) -> None:
+    def make_room(self, kernel: processes.Process, used: int) -> None:
         """Drops the copy if it is in the way of a cell that has `used` bytes of its limit.
 
         The copy alone holds each page that the kernel has since changed or freed. Counting those
         takes milliseconds. So it is done only once the kernel's page faults and frees add up to
         more than the copy's room.
         """
-        then, now = self._kernel_then, processes.read(kernel)
-        if not (self._line and self.pid and then and now):
+        if not (self._line and self.pid and (then := self._kernel_then)):
             return
-        self._kernel_then = now
-        self._held += (now.faults - then.faults) * processes.PAGE
-        self._held += max(0, then.resident - now.resident)
+        self._kernel_then = kernel
+        self._held += (kernel.faults - then.faults) * processes.PAGE
+        self._held += max(0, then.resident - kernel.resident)
         room = max(self._limits.rollback_bytes, self._limits.memory_bytes - used)
         if self._held > room:
             whole = processes.anonymous(self.pid)
-            self._held = whole if whole <= room else whole - processes.dirty(kernel, "Shared")
+            self._held = whole if whole <= room else whole - processes.dirty(kernel.pid, "Shared")
             # A dying kernel shares nothing any more.
-            if self._held > room and processes.anonymous(kernel):
+            if self._held > room and processes.anonymous(kernel.pid):
                 self.drop("memory")
 
     def take_over(self) -> KernelProcess | None:

@@ -9,7 +9,6 @@ process exits, and the sandbox with it.
 
 import contextlib
 import os
-import select
 import selectors
 import signal
 import socket
@@ -29,9 +28,6 @@ from kernelgateway_supervisor.rollback import PausedCopy
 from kernelgateway_supervisor.streams import Stream
 from kernelgateway_supervisor.summaries import Summaries
 
-# How long to wait before relaying. Most cells are over by then, so all their output crosses the
-# link in one write.
-_QUICK_CELL_SECONDS = 0.003
 # The last ZeroMQ frames of a request that went well. Forging them only stops the kernel early.
 _ENDINGS = {
     channel: bytes([0, len(content)]) + content
@@ -88,7 +84,7 @@ class _Supervisor:
         self._streams: list[Stream] = []
         self._kernel: children.KernelProcess | None = None
         self._unsent: dict[Channel, bytearray] = {}
-        self._running = self._just_resumed = False
+        self._running = False
         self._ended: dict[Channel, bool] = {}
         self._limit: str | None = None
         self._next_watch = 0.0
@@ -105,10 +101,6 @@ class _Supervisor:
     def run(self) -> NoReturn:
         while True:
             self._empty_outbox()
-            if self._just_resumed and self._kernel:
-                urgent = self._incoming, self._kernel.ends.relayed[Channel.SHELL].fileno()
-                select.select(urgent, [], [], _QUICK_CELL_SECONDS)
-            self._just_resumed = False
             patience = REST_SECONDS if self._opens.watching else None
             ready = self._selector.select(self._meter.interval if self._running else patience)
             if not (ready or self._running):
@@ -178,7 +170,7 @@ class _Supervisor:
         self._copy.begin_request()
         self._opens.begin()
         self._limit, self._ended = None, {}
-        self._running = self._just_resumed = True
+        self._running = True
         self._next_watch = time.monotonic() + WATCH_SECONDS
         self._signal_all_but_the_copy(signal.SIGCONT)
 

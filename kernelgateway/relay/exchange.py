@@ -109,6 +109,8 @@ class Exchange:
                 await supervisor.kill(left(stop_seconds))
 
         patience = COMMAND_SECONDS if ending.stopped in (None, "crash") else stop_seconds
+        if request.done and request.reply == {"status": "ok"}:
+            await supervisor.wait_for_its_own_pause()
         ending.paused = await supervisor.pause(left(patience))
         if ending.stopped in (None, "crash"):
             # A limit that the last measurement finds, or a death just after the reply, counts too.

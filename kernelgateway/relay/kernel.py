@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-import zmq
 from jupyter_client.session import Session
 
 from kernelgateway import metrics
@@ -92,14 +91,9 @@ class Kernel:
         self.can_be_copied = False
         while self._late:
             request.output.message(*self._late.popleft())
-        shell = self._tunnels[Channel.SHELL]
         outgoing = self._session.msg(msg_type, content, metadata={"seed": seed})
         request.id = outgoing["msg_id"]
-        try:
-            self._session.send(shell.socket, outgoing)
-        except zmq.Again:
-            self._link.close("the kernel takes no more requests")
-        shell.poll()
+        self._tunnels[Channel.SHELL].send(self._session.serialize(outgoing))
 
     async def finish(self) -> None:
         """End the current request, and with it any broker call that is still under way."""

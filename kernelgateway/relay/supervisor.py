@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _COPY_DELAY_SECONDS = 0.015
 # A request that comes this soon after the last would wait for a delayed fork.
 _HURRIED_SECONDS = 0.05
+_OWN_PAUSE_SECONDS = 0.003
 COMMAND_SECONDS = 20.0
 _START_SECONDS = 120.0
 _SLOWEST_BYTES_PER_SECOND = 1 << 20
@@ -220,8 +221,11 @@ class SupervisorClient:
         await self._ask(_Done, "kill", seconds)
         self._drop_kernel()
 
+    async def wait_for_its_own_pause(self) -> None:
+        """After a good reply the supervisor pauses by itself, which spares a command."""
+        await self.link.until(lambda: self._paused, _OWN_PAUSE_SECONDS)
+
     async def pause(self, seconds: float = COMMAND_SECONDS) -> Paused:
-        """After a good reply the supervisor pauses by itself, which spares a round trip."""
         if self._paused is None:
             self._tell("pause")
             await self.link.until(lambda: self._paused, seconds)

@@ -19,6 +19,8 @@ from kernelgateway.sandbox.backend import READ_BYTES
 from kernelgateway_supervisor.link import Channel, ProtocolError
 
 _ACCEPT_SECONDS = 10
+# `send_multipart` would do arithmetic on enums for each frame, which takes longer than sending it.
+_MORE = int(zmq.SNDMORE)
 
 
 @functools.cache
@@ -106,8 +108,17 @@ class Tunnel:
             raise ProtocolError("bytes that ZeroMQ refused") from None
         return self._loop.sock_sendall(self._pipe, passed) if passed else None
 
+    def send(self, frames: list[bytes]) -> None:
+        try:
+            for frame in frames[:-1]:
+                self.socket.send(frame, _MORE)
+            self.socket.send(frames[-1])
+        except zmq.Again:
+            self._link.close("the kernel takes no more requests")
+        self.poll()  # the socket signals only changes, and a send can swallow one
+
     def poll(self) -> None:
-        """Take every waiting message. The socket signals only changes, so call it after a send."""
+        """Take every waiting message."""
         since = time.monotonic()
         try:
             while not self._link.closed and self.socket.get(zmq.EVENTS) & 1:  # type: ignore[operator]
