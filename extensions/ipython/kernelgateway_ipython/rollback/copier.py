@@ -66,6 +66,7 @@ class Copier:
                 gc.enable()
         if self._threads is None:  # ZeroMQ is fully connected, and no cell has run since
             self._threads, self._zeromq = Threads(), open_descriptors() - self._not_zeromq
+            self._hot_pages.note_memory()
         return None
 
     def _copy(self) -> Connections | None:

@@ -14,9 +14,9 @@ from array import array
 _PAGE = resource.getpagesize()
 # A request with more faults than this did work of its own, and says little about the next.
 _SMALL_CELL_FAULTS = range(1500)
-_FAULTS_WORTH_ADDING = range(60, 400)
+_FAULTS_WORTH_ADDING = range(12, 400)
 # Each look at the pages delays a reply by some milliseconds.
-_LOOKS = 3
+_LOOKS = 4
 # The last byte of an entry in /proc/self/pagemap: present, and mapped by this process alone.
 _OWN_PAGES = re.compile(b"\x81+")
 _WRITABLE = re.compile(rb"(\w+)-(\w+) rw-p")
@@ -42,11 +42,15 @@ class HotPages:
     """One for a kernel and the copies that take over from it, which write to the same pages."""
 
     def __init__(self) -> None:
-        self._memory = _preloaded_memory()
+        self._memory: list[tuple[int, int]] = []
         # Not lists of numbers, whose reference counts would be more pages to copy.
         self._starts, self._sizes = array("Q"), array("Q")
         self._faults_after_copy: int | None = None
         self._looks_left = _LOOKS
+
+    def note_memory(self) -> None:
+        """Call this before a request, once ZeroMQ's threads run. Only the first call counts."""
+        self._memory = self._memory or _preloaded_memory()
 
     def learn(self) -> None:
         """Call this after a request, while the copy lives.
