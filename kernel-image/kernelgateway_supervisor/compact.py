@@ -25,17 +25,25 @@ class _Mapping(NamedTuple):
 
 
 def compact() -> None:
-    mappings = list(map(_parse, Path("/proc/self/maps").read_text().splitlines()))
-    for mapping in mappings:
-        if mapping.path in ("", "[heap]") and mapping.rights == "rw-p":
-            _use_huge_pages(mapping)
+    use_huge_pages()
     # Not the interpreter's own libraries or the system's, which pid 1 runs.
-    of_wheels = (mapping for mapping in mappings if "/site-packages/" in mapping.path)
+    of_wheels = (mapping for mapping in _mappings() if "/site-packages/" in mapping.path)
     for first, second in itertools.pairwise(of_wheels):
         adjoin = (first.start + first.size, first.offset + first.size, first.path)
         if adjoin == (second.start, second.offset, second.path):
             with contextlib.suppress(OSError):
                 _join(first, second)
+
+
+def use_huge_pages() -> None:
+    """For what this process has allocated so far."""
+    for mapping in _mappings():
+        if mapping.path in ("", "[heap]") and mapping.rights == "rw-p":
+            _collapse(mapping)
+
+
+def _mappings() -> list[_Mapping]:
+    return list(map(_parse, Path("/proc/self/maps").read_text(errors="replace").splitlines()))
 
 
 def _parse(line: str) -> _Mapping:
@@ -44,7 +52,7 @@ def _parse(line: str) -> _Mapping:
     return _Mapping(start, end - start, rights, int(offset, 16), "".join(path))
 
 
-def _use_huge_pages(mapping: _Mapping) -> None:
+def _collapse(mapping: _Mapping) -> None:
     """One table entry then stands for 512 pages. A fork's write still copies only one of them."""
     first = -(-mapping.start // _HUGE_PAGE) * _HUGE_PAGE
     for start in range(first, mapping.start + mapping.size - _HUGE_PAGE + 1, _HUGE_PAGE):

@@ -46,8 +46,7 @@ async def _serve(settings: Settings) -> None:
             # Away from a terminal, the steps of a build are lines of the log.
             starting = serving(settings, step if sys.stderr.isatty() else None)
             server = await opened.enter_async_context(starting)
-        gc.freeze()  # or each full collection would walk every imported module, during some cell
-        gc.set_threshold(10_000)  # fewer young collections within a cell
+        _tune_memory()
         on_stop(stopping.set)
         _announce(server, settings)
         await stopping.wait()
@@ -55,6 +54,16 @@ async def _serve(settings: Settings) -> None:
         with contextlib.suppress(OSError):
             seconds = f"{settings.shutdown_seconds:g} s"
             say(f"Stopping. Running cells have {seconds} to finish; another Ctrl-C ends them now.")
+
+
+def _tune_memory() -> None:
+    """For the time that a cell spends in the gateway."""
+    gc.freeze()  # or each full collection would walk every imported module
+    gc.set_threshold(10_000)  # fewer young collections
+    if sys.platform == "linux":
+        from kernelgateway_supervisor.compact import use_huge_pages
+
+        use_huge_pages()  # after a pause, the processor must look up each page again
 
 
 def _announce(server: Server, settings: Settings) -> None:
