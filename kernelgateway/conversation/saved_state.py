@@ -26,6 +26,10 @@ from kernelgateway.settings import Limits
 _SAVE_GRACE_SECONDS = 5
 _BLOCKS_AT_ONCE = 8
 _MAX_MISSING = 1000
+_ENDED_AFTER_LOAD = (
+    "The kernel ended after the load. That happens if loading keeps open a file that it has changed"
+    " in /outputs."
+)
 
 Reply = tuple[dict[str, Any], bytes]
 _NOT_A_STATE: Reply = (
@@ -86,10 +90,11 @@ class SavedStates:
     async def restore(self, history: VariableHistory) -> RestoreFinished:
         """Load the saved state into a new kernel. After a failure the workspace has no sandbox.
 
-        A load that runs out of time gets a second try, since the host may have been busy.
+        A load that runs out of time, or whose kernel ends just afterwards, gets a second try,
+        since the host may have been at fault.
         """
-        finished, timed_out = await self._restore(history, is_last_try=False)
-        if timed_out:
+        finished, may_be_chance = await self._restore(history, is_last_try=False)
+        if may_be_chance:
             await self._workspace.prepare()
             finished, _ = await self._restore(history, is_last_try=True)
         return finished
@@ -97,11 +102,11 @@ class SavedStates:
     async def _restore(
         self, history: VariableHistory, *, is_last_try: bool
     ) -> tuple[RestoreFinished, bool]:
-        """Also gives whether it ran out of time."""
+        """Also gives whether a second try may do better."""
         assert history.saved and history.saved.sha256
         await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
-        timed_out = False
+        may_be_chance = False
         try:
             answered = await self._load(history.saved.sha256, sorted(history.changed))
             if isinstance(answered, Refusal):
@@ -110,9 +115,13 @@ class SavedStates:
                     finished.outcome = "failed"
             elif problem := _problem(answered):
                 finished.detail = problem
-                timed_out = answered.status in ("timeout", "cpu_limit")
+                may_be_chance = answered.status in ("timeout", "cpu_limit")
                 may_pass = answered.status in ("interrupted", "unavailable")
-                if not may_pass and (is_last_try or not timed_out):
+                if not may_pass and (is_last_try or not may_be_chance):
+                    finished.outcome = "failed"
+            elif not self._workspace.has_used_kernel:
+                finished.detail, may_be_chance = _ENDED_AFTER_LOAD, True
+                if is_last_try:
                     finished.outcome = "failed"
             else:
                 finished = RestoreFinished(
@@ -126,7 +135,7 @@ class SavedStates:
             self._journal.defer(finished)
             if finished.outcome != "restored":
                 self._workspace.release("its variables were not restored")
-        return finished, timed_out
+        return finished, may_be_chance
 
     async def _load(self, sha256: str, without: list[str]) -> Answered | Refusal:
         """Gives the kernel's answer, or why the stored file cannot be used.

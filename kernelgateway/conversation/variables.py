@@ -91,6 +91,7 @@ class Variables:
         await self.wake()
         if self._asks_for_recovery(cell) and (self._may_recover or not self._has_kernel):
             await self._recover()
+            await self.wake()  # its save may have cost the kernel
         return None if self._has_kernel else secrets.randbits(32)
 
     async def wake(self) -> None:
@@ -99,6 +100,9 @@ class Variables:
         if not self._has_kernel and self._caller_expects_variables:
             await self._restore()
             await self._workspace.prepare()
+            if not self._has_kernel and self._caller_expects_variables:
+                message = "The sandbox was lost just after the variables were restored. Try again."
+                raise Unavailable("restore_failed", message)
 
     async def after(self, cell: CellState, finished: CellFinished) -> None:
         """Call it before the result is made. Restores the variables if the kernel died."""

@@ -241,8 +241,13 @@ class Workspace:
         files, deleted = await self._take_files(ending, output, are_kept=record_calls)
         await self._roll_back_or_keep_copy(ending, output)
 
-        self.threads = claimed_count(request.report.get("threads"))
-        self._processes = claimed_count(request.report.get("processes"))
+        # A cell that ran to its end counts, also if its kernel has died since.
+        stayed = not ending.stopped or (self.has_used_kernel and not self.rolled_back)
+        if not stayed:
+            self.threads = self._processes = 0
+        elif request.reply is not None:  # a cell can be interrupted before it is sent
+            self.threads = claimed_count(request.report.get("threads"))
+            self._processes = claimed_count(request.report.get("processes"))
         if self.threads and not ending.stopped:
             message = (
                 f"{self.threads} thread(s) have not ended. They run only while a cell runs, and"
@@ -251,8 +256,6 @@ class Workspace:
             output.notice("threads_paused", message)
         collected = output.finish()
         status, error = self._status(ending, request, seconds, collected.error)
-        # A cell that ran to its end counts, also if its kernel has died since.
-        stayed = not ending.stopped or (self.has_used_kernel and not self.rolled_back)
         return CellFinished(
             cell=cell,
             status=status,

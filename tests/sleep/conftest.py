@@ -7,6 +7,7 @@ from tests.talks import settings_for
 LIMITS = {"rollback_bytes": 0}
 PROFILES = {
     "default": {"limits": LIMITS},
+    "rollback": {},
     "quick": {"limits": {"quiet_seconds": 0.01}},
     "restless": {"limits": {"idle_seconds": 0.01}},
     "off": {"save_variables": False, "limits": LIMITS},

@@ -94,6 +94,18 @@ async def test_a_late_recovery_that_fails_costs_nothing(core):
         assert notices(result) == ["not_recovered"]
 
 
+async def test_a_late_recovery_whose_save_kills_the_kernel_falls_back_on_the_last_state(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rows = [1]")
+        await talk.run(KILL)
+        await talk.ok("rate = 2")
+        await talk.conversation._runner.variables.save(may_give_way=False)
+        await talk.ok("import os\nclass Odd:\n    def __reduce__(self): os._exit(1)\nodd = Odd()")
+        result = await recovering(talk, "rate")
+        assert (result.value, result.variables) == ("2", "lost")
+        assert "odd, os (cell 4)" in result.text
+
+
 async def test_a_late_recovery_says_why_it_does_not_risk_the_present_variables(core):
     async with await Talk.start(core, "off") as talk:
         await talk.ok("rows = [1]")

@@ -7,8 +7,9 @@ import pytest
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation import artifacts
 from kernelgateway.conversation.gateway import Gateway
+from kernelgateway.conversation.saved_state import SavedStates
 from kernelgateway.errors import Unavailable
-from kernelgateway.events import CellFinished
+from kernelgateway.events import CellFinished, RestoreFinished
 from tests.talks import CALLER, Talk, notices
 
 APPROVER = Caller("approver", CALLER.tenant, CALLER.roles)
@@ -78,6 +79,51 @@ async def test_an_older_state_stays_older_until_a_result_has_said_so(core, monke
         result = await talk.ok("rows")
         assert (result.value, result.variables) == ("[1]", "lost")
         assert "without the work of cell 2" in result.text
+
+
+async def test_a_load_that_keeps_a_changed_file_open_is_not_called_restored(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok(
+            "class Log:\n"
+            "    def __getstate__(self): return 'log.txt'\n"
+            "    def __setstate__(self, path): self.file = open(path, 'w')\n"
+            "log = Log()"
+        )
+        await talk.conversation.suspend()
+        result = await talk.ok("'log' in dir()")
+        assert (result.value, result.variables) == ("False", "lost")
+        assert "keeps open a file" in result.text and "log (cell 1)" in result.text
+        assert [event.outcome for event in await talk.events(RestoreFinished)][-1] == "failed"
+
+
+async def test_a_sandbox_that_dies_just_after_a_load_costs_no_variable(core, monkeypatch):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rate = 1")
+        await talk.conversation.suspend()
+        restore = SavedStates.restore
+
+        async def die_afterwards(*arguments):
+            finished = await restore(*arguments)
+            talk.supervisor.remove()
+            return finished
+
+        with monkeypatch.context() as patch:
+            patch.setattr(SavedStates, "restore", die_afterwards)
+            assert (await talk.run("rate = 2")).status == "unavailable"
+        result = await talk.ok("rate")
+        assert (result.value, result.variables) == ("1", "restored")
+
+
+async def test_a_killed_cells_threads_are_rolled_back_with_it(core):
+    async with await Talk.start(core, "rollback") as talk:
+        await talk.ok("import threading, time; rate = 1")
+        result = await talk.out_of_time(
+            "threading.Thread(target=time.sleep, args=(99,)).start(); print('go'); time.sleep(99)"
+        )
+        assert result.variables == "rolled_back"
+        await talk.conversation.suspend()
+        result = await talk.ok("rate")
+        assert (result.value, result.variables) == ("1", "restored")
 
 
 async def test_a_cell_that_waited_through_a_save_keeps_its_number(core):
