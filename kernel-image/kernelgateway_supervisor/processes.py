@@ -18,7 +18,10 @@ _DIRTY = {kind: re.compile(rb"%b_Dirty: +(\d+)" % kind.encode()) for kind in ("S
 
 class Process(NamedTuple):
     pid: int
+    parent: int
     stopped: bool
+    # In a wait that no signal ends but SIGKILL.
+    blocked: bool
     dead: bool
     own_seconds: float
     children_seconds: float
@@ -34,7 +37,9 @@ def read(pid: int) -> Process | None:
         return None
     return Process(
         pid,
+        parent=int(fields[1]),
         stopped=fields[0] == b"T",
+        blocked=fields[0] == b"D",
         dead=fields[0] in b"ZX",
         own_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
         children_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
@@ -129,10 +134,20 @@ def stop_all() -> list[Process]:
     """Repeat until all stand still, because one process can wake another."""
     while True:
         found = others()
-        if all(process.stopped or process.dead for process in found):
+        moving = [process for process in found if not (process.stopped or process.dead)]
+        if moving:
+            signal_all(signal.SIGSTOP)
+        if all(_waits_in_vfork(process, found) for process in moving):
             return found
-        signal_all(signal.SIGSTOP)
         time.sleep(0.0003)
+
+
+def _waits_in_vfork(process: Process, found: list[Process]) -> bool:
+    """For a stopped child, which shares its memory. It takes SIGSTOP only once that wait ends."""
+    return process.blocked and any(
+        child.stopped and (child.parent, child.resident) == (process.pid, process.resident)
+        for child in found
+    )
 
 
 def kill_all_but(*spared: int | None) -> None:

@@ -199,6 +199,17 @@ async def test_a_timeout_ends_the_whole_tree(backend, forking):
     assert left == f"(set(), {int(backend not in WITHOUT_ROLLBACK)})"  # a new paused copy
 
 
+async def test_a_timeout_while_a_process_is_being_started_keeps_the_kernel(forking):
+    """Until the child runs its program, which this one never does, its parent takes no signal."""
+    result = await forking.out_of_time(
+        "os.mkfifo(pipe := f'/tmp/{time.time()}'); print('go')\n"
+        "stall = os.POSIX_SPAWN_OPEN, 0, pipe, os.O_RDONLY, 0\n"
+        "os.posix_spawn(sys.executable, ['python'], {}, file_actions=[stall]); time.sleep(99)",
+        after=0.2,
+    )
+    assert (result.status, result.variables) == ("timeout", "kept")
+
+
 async def test_a_stopped_cells_work_does_not_go_on_in_an_earlier_pool(talk):
     ready = await talk.ok(
         "from concurrent.futures import ThreadPoolExecutor\n"
