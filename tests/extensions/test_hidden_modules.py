@@ -52,3 +52,23 @@ def test_an_import_is_the_same_whether_or_not_it_was_preloaded(tmp_path, cell):
     )
     assert (preloaded.stdout, preloaded.stderr) == (usual.stdout, usual.stderr)
     assert (b"kit.old is old" in usual.stderr) == (cell == "import kit.old")
+
+
+def test_without_pandas_a_library_may_still_import_numpys_random_numbers(tmp_path):
+    (tmp_path / "kit.py").write_text("import numpy.random")
+    script = """
+import importlib.util, os, sys
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+find = importlib.util.find_spec
+importlib.util.find_spec = lambda name: None if name == "pandas" else find(name)
+from kernelgateway_ipython import libraries
+from kernelgateway_ipython.preloading import stages
+from kernelgateway_ipython.shell import Shell
+shell = Shell.instance(ipython_dir=".")
+libraries.prepare(shell)
+stages._TABLES = "kit"
+stages.load(shell, ["kit"])
+print([name in sys.modules for name in ("kit", "pandas", "numpy.random")])
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout == b"[False, False, True]\n", done.stderr

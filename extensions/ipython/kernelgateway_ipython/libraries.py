@@ -23,7 +23,7 @@ _OLD_FPDF = r'Substituting font|The parameter "(ln|txt|dest)"|"(uni|dest)" param
 
 # Fills caches and finishes lazy imports that the first real cell would wait for.
 _WARM_UP = """
-import io, numpy.random, pandas as pd
+import io, pandas as pd
 frame = pd.read_csv(io.StringIO("a,b,c\\nx,1,1.5\\ny,2,2.5"))
 frame.groupby("a").sum().to_csv(), frame.duplicated().sum(), repr(frame), repr(frame.b)
 pd.DataFrame({"a": [1]})
@@ -49,6 +49,8 @@ def prepare(shell: Shell) -> None:
         "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
     )
     when_imported("xlsxwriter.xmlwriter", _adjust_xlsxwriter)
+    if importlib.util.find_spec("numpy"):
+        importlib.import_module("numpy.random")  # in the first stage, where `seed` finds it
     if importlib.util.find_spec("pandas"):
         run_without_a_trace(shell, _WARM_UP)
     sys.meta_path.append(remarks.MissingModules())
