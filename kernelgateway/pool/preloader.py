@@ -6,6 +6,7 @@ A container loads them for itself, one library at a time, and stops when the poo
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import time
@@ -70,8 +71,11 @@ class Preloader:
                 self._warm.remove(best := min(free, key=lambda one: len(self._lacks(one))))
                 if best.alive:
                     return best
-            else:
+            elif self._loading and not self._wanted:
                 self._wanted = True
+                with contextlib.suppress(Unavailable):
+                    await self._loading.sandbox.give_way(False)
+            else:
                 await self._free.wait()
         return None
 

@@ -182,7 +182,8 @@ class DockerBackend(Backend):
         )
         streams = await asyncio.open_connection(sock=link)
         sandbox = _DockerSandbox(id, enforced, *streams, self._engine, self._labels)
-        sandbox.to_preload = [PLOTTING, *_preload_list(profile, gvisor)]
+        # Under gVisor the list would cost each container several times its start.
+        sandbox.to_preload = [PLOTTING, *(() if gvisor else profile.preload)]
         sandbox.has_shares = bool(self._info.get("CPUShares")) and not self._podman
         if gvisor:
             sandbox.watched_memory_bytes = profile.limits.memory_bytes
@@ -266,12 +267,7 @@ def _extra_memory(profile: Profile, gvisor: bool) -> int:
     """Room for gVisor itself, or else for the kernel's paused copy and the preloaded libraries."""
     if gvisor:
         return overhead.MEMORY_BYTES
-    return profile.limits.rollback_bytes + (HIDDEN_BYTES if _preload_list(profile, gvisor) else 0)
-
-
-def _preload_list(profile: Profile, gvisor: bool) -> tuple[str, ...]:
-    """Under gVisor the list would cost each container several times its start."""
-    return profile.preload if profile.pool and not gvisor else ()
+    return profile.limits.rollback_bytes + (HIDDEN_BYTES if profile.pool else 0)
 
 
 class _DockerSandbox(Sandbox):

@@ -1,11 +1,14 @@
 """A cell cannot tell what its sandbox has preloaded, but by speed."""
 
+import asyncio
 import json
 
 import pytest
 
 from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings.profile import DEFAULT_PRELOAD
+from kernelgateway_supervisor.limits import HIDDEN_BYTES
 from tests.talks import Talk, engine, eventually, settings_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -138,14 +141,36 @@ async def test_a_chart_follows_a_change_of_font_after_its_fonts_were_remembered(
         )
 
 
-async def test_a_container_that_gave_way_has_its_full_share_for_cells(gateway, backend):
+def shares_of(supervisor):
+    with engine() as client:
+        found = client.api.inspect_container(f"kernelgateway-{supervisor.sandbox.id}")
+    return found["HostConfig"]["CpuShares"]
+
+
+async def test_a_loading_container_gives_way_until_it_is_wanted(backend, tmp_path, monkeypatch):
     if backend != "docker":
         pytest.skip("only containers give way")
-    async with await preloaded(gateway) as talk:
-        await talk.ok("pass")
-        with engine() as client:
-            found = client.api.inspect_container(f"kernelgateway-{talk.supervisor.sandbox.id}")
-        assert found["HostConfig"]["CpuShares"] == 1024
+    loading, go_on, preload = asyncio.Queue(), asyncio.Event(), SupervisorClient.preload
+
+    async def held(supervisor, library):
+        loading.put_nowait(supervisor)
+        await go_on.wait()
+        return await preload(supervisor, library)
+
+    monkeypatch.setattr(SupervisorClient, "preload", held)
+    async with open_gateway(settings_for(backend, tmp_path, {"default": {"pool": 1}})) as gateway:
+        supervisor = await loading.get()
+        assert shares_of(supervisor) == 64
+        starting = asyncio.create_task(Talk.start(gateway))
+        await eventually(lambda: shares_of(supervisor) == 1024)
+        go_on.set()
+        async with await starting as talk:
+            await talk.ok("pass")
+            assert (talk.supervisor, shares_of(supervisor)) == (supervisor, 1024)
+        # With no list it still loads matplotlib, which must take nothing from a cell.
+        limits = gateway.settings.profiles["default"].limits
+        room = int(supervisor.sandbox.enforced.details["cgroup_memory_bytes"])
+        assert room == limits.memory_bytes + limits.rollback_bytes + HIDDEN_BYTES
 
 
 async def test_a_saved_figure_has_its_usual_pixels_when_they_are_read(core):
