@@ -69,6 +69,7 @@ class Conversation(StoredConversation):
         self.state = State.ended if history.ended else state
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
+        self._setting_deadline = asyncio.Lock()
         # Requests that would fail if it moved now, and what to call once it has moved.
         self.users: set[object] = set()
         self.when_moved: list[Callable[[Conversation], object]] = []
@@ -259,15 +260,20 @@ class Conversation(StoredConversation):
         self.interrupt()
         await self._queue_and_wait(work)
 
-    async def set_deadline(self, caller: Caller, deadline: datetime) -> None:
+    async def set_deadline(
+        self, caller: Caller, deadline: datetime, *, only_later: bool = False
+    ) -> None:
         """End the conversation at that time, and not at one that was set before."""
 
         async def work() -> None:
-            await self.journal.write(
-                events.DeadlineSet(caller=caller.name, deadline=timestamp(deadline))
-            )
-            self.deadline = deadline
-            self.watch_deadline()
+            async with self._setting_deadline:
+                if only_later and not (self.deadline and self.deadline < deadline):
+                    return
+                await self.journal.write(
+                    events.DeadlineSet(caller=caller.name, deadline=timestamp(deadline))
+                )
+                self.deadline = deadline
+                self.watch_deadline()
 
         self._check_open()
         await asyncio.shield(work())

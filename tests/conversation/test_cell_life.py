@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -149,3 +150,12 @@ async def test_a_secret_that_one_cell_was_given_stays_masked_after_a_restart(car
     async with await Talk.resume(restarted, talk.conversation.id) as later:
         result = await later.ok("print(kept, len(kept))")
     assert result.stdout.endswith(" 19\n") and "plain-looking" not in result.text
+
+
+async def test_of_two_extensions_at_once_the_later_deadline_stands(core):
+    async with await Talk.start(core) as talk:
+        soon, late, latest = (datetime.now(UTC) + timedelta(days=days) for days in (1, 2, 3))
+        set_deadline = talk.conversation.set_deadline
+        await set_deadline(CALLER, soon)
+        await asyncio.gather(*(set_deadline(CALLER, at, only_later=True) for at in (latest, late)))
+        assert talk.conversation.deadline == latest

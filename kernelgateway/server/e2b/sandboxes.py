@@ -150,8 +150,7 @@ class Connect(_SandboxHandler):
         asked: _Options = parse_body(_Options, self.body)
         asked.refuse_others()
         conversation = await self.find_open(id)
-        if conversation.deadline and conversation.deadline < asked.deadline:
-            await conversation.set_deadline(self.caller, asked.deadline)
+        await conversation.set_deadline(self.caller, asked.deadline, only_later=True)
         await self.reply_connection(conversation)
 
 
