@@ -14,7 +14,9 @@ _NEW = (
     "This conversation is new: it has no variables or files from earlier connections. To keep "
     "them, the application must give a conversation key (X-Conversation-Key, or --key)."
 )
-_REPLACED = "This chat's conversation was ended, and this is a new one without its variables."
+_REPLACED = (
+    "This chat's conversation was ended, and this is a new one without its variables and files."
+)
 
 
 class Once(Generic[T]):
@@ -65,15 +67,28 @@ class Chat:
                 return await (await self._client.attach(info.id)).inputs()
         return []
 
-    def note_result(self, result: Result) -> None:
-        """If a first cell misses a name or a file, say that this conversation is new.
+    async def note_result(self, result: Result) -> None:
+        """If a first cell misses a name or a file, say why this conversation is new.
 
         Many frameworks connect anew for each call or turn, which shows only when code fails.
         """
         missed = result.error and result.error.name in ("NameError", "FileNotFoundError")
-        if missed and self._key is None and not self._has_run_code:
+        is_first, self._has_run_code = not self._has_run_code, True
+        if not (missed and is_first) or _REPLACED in self._notices:
+            return
+        if self._key is None:
             self._notices.append(_NEW)
-        self._has_run_code = True
+        elif await self._follows_an_ended_one():
+            self._notices.append(_REPLACED)
+
+    async def _follows_an_ended_one(self) -> bool:
+        """Whether the key had another conversation, and the present one has run only one cell."""
+        try:
+            found = await self._client.conversations(key=self._key, user=self._user)
+        except Refusal:
+            return False
+        own = [info for info in found if info.user == self._user]
+        return len(own) > 1 and any(not info.ended and info.cells == 1 for info in own)
 
     def take_notices(self) -> list[str]:
         notices, self._notices = self._notices, []

@@ -136,7 +136,7 @@ class Session:
             conversation: AsyncConversation, given: arguments.ExecutePython
         ) -> types.CallToolResult:
             result = await conversation.run(given.code, timeout=given.timeout, on_output=listener)
-            self._chat.note_result(result)
+            await self._chat.note_result(result)
             return await asyncio.to_thread(contents.of_result, result)
 
         tools = {}
@@ -177,9 +177,10 @@ class Session:
         if self._folders and (path := sources["path"]) is not None:
             real = await asyncio.to_thread(self._folders.find, path)
             if await asyncio.to_thread(real.is_dir):
-                lines = describe_inputs(
-                    cast(list[Input], await conversation.upload(real, given.name))
-                )
+                inputs = cast(list[Input], await conversation.upload(real, given.name))
+                lines = list(describe_inputs(inputs))
+                if replaced := sum(each.replaced is not None for each in inputs):
+                    lines.append(f"{replaced} of them replaced an input of the same name.")
                 return contents.of_text("\n".join([*lines, "Hidden names are never added."]))
             with await asyncio.to_thread(self._folders.open, path) as file:
                 added = await conversation.upload(file, given.name or PurePath(path).name)

@@ -93,6 +93,15 @@ async def test_a_session_follows_its_key_to_the_next_conversation(
         assert "has the profile 'small'" in (await run(client, "1")).content[0].text
 
 
+async def test_a_new_connection_hears_once_that_its_chat_was_ended(
+    gateway, url, backend, chat, headers
+):
+    await (await backend.start(**chat)).end()
+    for is_told in (True, False):
+        async with over_http(url, gateway.token, headers) as client:
+            assert ("was ended" in (await run(client, "x")).content[0].text) == is_told
+
+
 async def test_a_key_outlasts_its_session_and_cannot_be_changed_in_it(
     gateway, url, backend, chat, headers
 ):

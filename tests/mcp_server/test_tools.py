@@ -125,6 +125,8 @@ async def test_host_files_are_reached_only_inside_the_named_folders(gateway, tmp
         assert "not a regular file" in await model.error("add_input", path="pipe")
         assert "have no file" in await model.error("add_input", path="none.txt")
         assert "'/inputs/second/two.txt'" in await model.text("add_input", path=str(second))
+        (second / "two.txt").write_text("corrected")
+        assert "1 of them replaced" in await model.text("add_input", path=str(second))
         assert "door is a link" in await model.error("add_input", path=".")
         assert "outside the folders" in await model.error("add_input", path="door")
 
