@@ -196,6 +196,8 @@ async def test_a_deliverable_in_tmp_gets_one_notice(talk):
     assert notices(result) == ["not_delivered"] and "/tmp/report.csv" in result.text
     scratch = "import tempfile; held = tempfile.NamedTemporaryFile(suffix='.csv')"
     assert (await talk.ok(scratch)).notices == []
+    left = await talk.ok("open(tempfile.mkdtemp() + '/chart.svg', 'w').close()")
+    assert notices(left) == ["not_delivered"] and "/chart.svg" in left.text
 
 
 async def test_many_files_are_told_to_be_zipped_from_tmp(tight):
@@ -208,6 +210,12 @@ async def test_many_files_are_told_to_be_zipped_from_tmp(tight):
     assert result.status == "artifact_limit" and "build them in /tmp" in result.text
     result = await tight.ok(f"folder = '/tmp/statements'\n{code}; shutil.rmtree(folder)")
     assert ([artifact.name for artifact in result.artifacts], result.notices) == (["all.zip"], [])
+
+
+async def test_a_figure_with_only_text_is_drawn_and_an_empty_one_is_not(talk):
+    result = await talk.ok(f"{PRELUDE}plt.figtext(0.5, 0.5, 'Revenue 1.2M'); plt.show()")
+    assert "image/png" in result.text
+    assert "image/png" not in (await talk.ok("plt.figure(); plt.show()")).text
 
 
 async def test_a_named_font_falls_back_in_silence(talk):

@@ -5,6 +5,7 @@ only while a cell runs, so the supervisor never takes one for an artifact.
 """
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
@@ -15,6 +16,8 @@ from typing import Any
 _PLACES = {"/inputs/home/user": "/outputs", "/inputs/tmp": "/tmp"}
 # Each link's path, with the input that it leads to.
 _links: dict[str, str] = {}
+# The same for the paths where an artifact stands in the link's place.
+_covered: dict[str, str] = {}
 
 
 @contextlib.contextmanager
@@ -27,6 +30,10 @@ def linked() -> Iterator[None]:
                     _link(place + target.removeprefix(folder), target)
         yield
     finally:
+        while _covered:
+            path, target = _covered.popitem()
+            if not os.path.lexists(path):
+                _tell(f"{path} will be back in the next cell, as it was uploaded to {target}.")
         while _links:
             path, target = _links.popitem()
             if os.path.islink(path):
@@ -56,11 +63,26 @@ def copy_on_write(event: str, arguments: tuple[Any, ...]) -> None:
                 shutil.copyfile(_links[path], path)
 
 
+def archive_the_data(tarfile: Any) -> None:
+    """A tar archive would hold the link, which leads nowhere outside the sandbox."""
+    describe = tarfile.TarFile.gettarinfo
+
+    @functools.wraps(describe)
+    def gettarinfo(self: Any, name: Any = None, arcname: Any = None, fileobj: Any = None) -> Any:
+        if _links and name is not None and fileobj is None and os.path.islink(name):
+            arcname = os.fspath(name) if arcname is None else arcname
+            name = followed(os.path.abspath(os.fsdecode(name)))
+        return describe(self, name, arcname, fileobj)
+
+    tarfile.TarFile.gettarinfo = gettarinfo
+
+
 def _link(path: str, target: str) -> None:
     try:
         if os.path.lexists(path):
             # An artifact is newer than the input, because an upload removes the older artifact.
             if path.startswith("/outputs/") and stat.S_ISREG(os.lstat(path).st_mode):
+                _covered[path] = target
                 return
             os.unlink(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -11,10 +11,10 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from IPython.core.pylabtools import print_figure
+from IPython.core import pylabtools
 from IPython.display import display
 
-from kernelgateway_ipython import databases, fonts, frames, machine, remarks
+from kernelgateway_ipython import databases, fonts, frames, input_links, machine, remarks
 from kernelgateway_ipython.imports import when_imported
 from kernelgateway_ipython.shell import Shell
 
@@ -48,6 +48,7 @@ def prepare(shell: Shell) -> None:
     when_imported(
         "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
     )
+    when_imported("tarfile", input_links.archive_the_data)
     when_imported("xlsxwriter.xmlwriter", _adjust_xlsxwriter)
     if importlib.util.find_spec("numpy"):
         importlib.import_module("numpy.random")  # in the first stage, where `seed` finds it
@@ -80,18 +81,32 @@ def seed(value: int) -> None:
 
 def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     """Every backend is the inline one: another would make `show` an empty success."""
+    pylabtools.print_figure = _print_figure
     switch = pyplot.switch_backend
     switch(_INLINE)
     pyplot.switch_backend = lambda _: switch(_INLINE)
     _save_without_redrawing(pyplot)
     # Choosing another format, such as SVG, replaces only what is registered for Figure itself.
     png = shell.display_formatter.formatters["image/png"]
-    png.for_type(pyplot.Figure.__base__, lambda figure: print_figure(figure.figure, base64=True))
+    png.for_type(pyplot.Figure.__base__, lambda figure: _print_figure(figure.figure, base64=True))
     # seaborn's themes replace the font list, and with it the image's fallback for other scripts.
     fallbacks = list(pyplot.rcParams["font.family"])[1:]
     validators = pyplot.rcParams.validate
     validate = validators["font.family"]
     validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
+
+
+def _print_figure(
+    figure: Any, *arguments: Any, _usual: Any = pylabtools.print_figure, **options: Any
+) -> Any:
+    """IPython takes a figure with no axes and no lines for empty, even if it has text."""
+    if figure.axes or figure.lines or len(figure.get_children()) == 1:  # its background
+        return _usual(figure, *arguments, **options)
+    figure.lines.append(sys.modules["matplotlib.lines"].Line2D([], [], visible=False))
+    try:
+        return _usual(figure, *arguments, **options)
+    finally:
+        figure.lines.clear()
 
 
 def _save_without_redrawing(pyplot: Any) -> None:

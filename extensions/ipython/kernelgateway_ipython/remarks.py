@@ -63,11 +63,21 @@ class MissingModules:
 
 def _note_files_in_tmp() -> None:
     found = dict(_files_under("/tmp"))
-    if new := sorted(path for path, changed in found.items() if _scratch.get(path) != changed):
+    new = sorted(path for path, changed in found.items() if _scratch.get(path) != changed)
+    if new := _without_temporary(new):
         more = " and others" if len(new) > _NAMED_FILES else ""
         add("file_in_tmp", ", ".join(new[:_NAMED_FILES]) + more)
     _scratch.clear()
     _scratch.update(found)
+
+
+def _without_temporary(paths: list[str]) -> list[str]:
+    """A file that `tempfile` has named and that is still open will probably delete itself."""
+    temporary = {path for path in paths if path.startswith("/tmp/tmp")}
+    if not temporary:
+        return paths
+    temporary &= {os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")}
+    return [path for path in paths if path not in temporary]
 
 
 def _files_under(top: str) -> Iterator[tuple[str, int]]:
@@ -79,8 +89,7 @@ def _files_under(top: str) -> Iterator[tuple[str, int]]:
                 entries = list(islice(listing, room))
             room -= len(entries)
             for entry in entries:
-                # Libraries keep caches under hidden names, and `tempfile` begins its with "tmp".
-                if entry.name.startswith((".", "tmp")):
+                if entry.name.startswith("."):  # where libraries keep their caches
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
