@@ -56,16 +56,18 @@ class InputChanges:
         seen = self._seen
         if seen is None or seen == inputs or cell.rerun or not _can_tell(cell.submitted, finished):
             return []
-        sentences = []
+        notices = []
         if replaced := [name for name in inputs if seen.get(name, inputs[name]) != inputs[name]]:
-            sentences.append(
+            message = (
                 f"Replaced since the last cell: {_paths(replaced)}. Variables and files that "
                 "earlier cells made still hold the old data: read the new data, and redo them."
             )
+            notices.append(Notice(code="inputs_changed", message=message))
         # A model whose cell opens a new file already knows of it.
         if added := [name for name in inputs if name not in seen and name not in finished.opened]:
-            sentences.append(f"Uploaded since the last cell: {_paths(added)}.")
-        return [Notice(code="inputs_changed", message=" ".join(sentences))] if sentences else []
+            message = f"Uploaded since the last cell: {_paths(added)}."
+            notices.append(Notice(code="inputs_added", message=message))
+        return notices
 
     def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
         """The cell's result is on the record."""

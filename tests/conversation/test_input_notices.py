@@ -32,7 +32,7 @@ async def test_a_corrected_file_is_named_once_beside_the_old_sum(core):
         assert (await describe(talk, "jan.csv")).notices == []
         assert (await talk.run("def")).notices == []
         result = await talk.ok("open('/inputs/2024/mar.txt').close(); int(df.a.sum())")
-        assert (result.value, notices(result)) == ("1", ["inputs_changed"])
+        assert (result.value, notices(result)) == ("1", ["inputs_changed", "inputs_added"])
         assert "Replaced since the last cell: '/inputs/jan.csv'." in result.text
         assert result.text.endswith("Uploaded since the last cell: '/inputs/2024/feb.txt'.")
 

@@ -39,7 +39,7 @@ class Lines:
 
     def finish(self, result: CellResult, number: int) -> None:
         # The application wrote those files itself, and may take any stderr for a failure.
-        notices = [notice for notice in result.notices if notice.code != "inputs_changed"]
+        notices = [notice for notice in result.notices if notice.code != "inputs_added"]
         remarks = remarks_on(result.model_copy(update={"notices": notices}))
         if self._value and (table := result.table):
             self._value["data"] = _by_column(table)

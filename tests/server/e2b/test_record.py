@@ -1,6 +1,8 @@
 """What becomes of files, variables and timeouts later, with requests as the SDKs make them."""
 
+import io
 import json
+import tarfile
 import time
 
 import pytest
@@ -86,13 +88,35 @@ def test_the_latest_write_wins_whether_it_was_the_sdks_or_the_codes(gateway):
         assert sandbox.read("/inputs/home/user/a.txt").text == "two"
 
         sandbox.write("a.txt", "three")
-        moved = sandbox.run("import os; os.rename('a.txt', 'b.txt')")
+        assert "Replaced since" in sandbox.run("import os")["stderr"]["text"]
+        moved = sandbox.run("os.rename('a.txt', 'b.txt')")
         assert "will be back" in moved["stderr"]["text"] and sandbox.read("b.txt").text == "three"
         sandbox.write("/tmp/c", "c")
         assert "Read-only" in sandbox.run("open('/tmp/c', 'w')")["error"]["value"]
         child, verdicts = sandbox.fork()
         with child:
             assert set(verdicts) == {"same"}
+
+
+def test_a_replaced_file_and_one_that_comes_back_are_told_of(gateway):
+    with Sandbox(gateway) as sandbox:
+        sandbox.write("a.txt", "one")
+        sandbox.run("import os; text = open('a.txt').read()")
+        sandbox.write("b.txt", "new")
+        assert "stderr" not in sandbox.run("text")
+        sandbox.write("a.txt", "two")
+        assert "Replaced since the last cell" in sandbox.run("text")["stderr"]["text"]
+        sandbox.run("with open('a.txt', 'w') as file: file.write('edited')")
+        assert "as it was uploaded" in sandbox.run("os.remove('a.txt')")["stderr"]["text"]
+        assert sandbox.read("a.txt").text == "two"
+
+
+def test_a_tar_archive_holds_a_written_files_data(gateway):
+    with Sandbox(gateway) as sandbox:
+        sandbox.write("data/a.csv", "a")
+        sandbox.value("import shutil; shutil.make_archive('out', 'gztar', 'data')")
+        with tarfile.open(fileobj=io.BytesIO(sandbox.read("out.tar.gz").content)) as archive:
+            assert archive.extractfile("./a.csv").read() == b"a"
 
 
 def test_an_operation_gets_no_module_and_no_variable_from_a_caller(gateway):
