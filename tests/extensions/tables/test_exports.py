@@ -90,6 +90,7 @@ def test_a_sign_may_stand_apart_from_its_number(opened, text):
         ("k,n\nThe country,35\na,10\nb,20\nc,5\n", 2),
         ("k,n\na,15\nb,20\n,35\n", 4),
         ("n\n10\n20\n5\n35\n", 5),
+        ("k,n\na,10.10\nb,20.20\nc,5.05\nRazem,35.35\nKoniec,\n", 5),
     ],
 )
 def test_a_row_that_holds_the_sum_is_in_doubt_in_any_language(upload, operate, content, line):
@@ -111,14 +112,78 @@ def test_a_row_that_holds_the_sum_is_in_doubt_in_any_language(upload, operate, c
         ("k,n\na,1\nb,2\nA,3\nc,4\nd,5\nB,9\nAll,12\n", 36),
         ("k,n\na,10\nb,20\nc,5\n,35\nTotal,70\n", 70),
         ("k,n\na,123\nb,456\nc,789\nKoko maa,1369\n", 2737),
+        ("day,n\n2024-01-15,10.50\nRazem,10.50\n", "21.00"),
+        ("k,n,cur\na,10,EUR\nb,20,EUR\nSubtotal,30,EUR\nc,5,EUR\nd,7,EUR\ne,9,EUR\n", 81),
     ],
-    ids=["small", "round", "dated", "unlike", "subtotals", "in a labelled total", "rounded"],
+    ids=[
+        "small",
+        "round",
+        "dated",
+        "unlike",
+        "subtotals",
+        "in a labelled total",
+        "rounded",
+        "of one row",
+        "of one group",
+    ],
 )
 def test_a_row_that_may_add_up_by_chance_is_counted_with_a_note(upload, operate, rows, total):
     upload(rows)
     result = operate("total", columns=["n"])
     assert result["total"] == str(total)
     assert "counted as data, but may be a total" in " ".join(result["notes"])
+
+
+def test_a_total_above_a_balance_is_in_doubt(opened):
+    summary, frame = opened("k,n\na,10.10\nb,20.20\nc,5.05\nRazem,35.35\nSaldo,1035.35\n")
+    assert "Line 5 is counted as data, but may be a total" in summary["ambiguities"][0]
+    assert len(frame) == 5
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "year,region,n\n2023,North,10.10\n2023,South,20.20\n2023,Total,30.30\n"
+        "2024,North,5.05\n2024,South,7.00\n2024,Total,12.05\n",
+        "k,n,cur\na,10.10,EUR\nb,20.20,EUR\nSubtotal,30.30,EUR\n"
+        "c,5.05,EUR\nd,7.00,EUR\nSubtotal,12.05,EUR\n",
+        "k,n\na,10.10\nb,20.20\nTotal North,30.30\nc,5.05\nd,7.00\nTotal South,12.05\n",
+        "k,n\na,10.10\nb,20.20\n,30.30\nc,5.05\nd,7.00\n,12.05\n",
+        "k,n\na,10.10\nb,20.20\n,30.30\nc,5.05\nd,7.00\n,12.05\n,42.35\n",
+        "k,n\na,10.10\nb,20.20\n,30.30\nc,5.05\nd,7.00\n,12.05\nTotal,42.35\n",
+    ],
+    ids=["after a key", "before a text", "of a group", "unlabelled", "with a sum", "with a total"],
+)
+def test_subtotals_are_in_doubt_and_can_be_skipped(upload, operate, content):
+    upload(content)
+    with pytest.raises(TableError, match=r"counted as data.* Set totals_rows"):
+        operate("total", columns=["n"])
+    skipped, kept = (operate("total", columns=["n"], totals_rows=x) for x in ("skip", "keep"))
+    assert (skipped["total"], kept["rows"]) == ("42.35", content.count("\n") - 1)
+    assert "Skipped totals: lines 4, 7" in " ".join(skipped["notes"])
+
+
+def test_subtotals_are_found_across_batches(upload, operate):
+    upload("k,n\n" + ("a,1.25\n" * 3000 + ",3750\n") * 3)
+    assert operate("total", columns=["n"], totals_rows="skip")["total"] == "11250.00"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "k,n\nShell,10.10\nTotal Energies,20.20\nBP,5.05\nTotal Wine,7.00\nEni,3.10\n",
+        "k,n\na,10.10\n,20.20\nb,5.05\nc,7.00\n,3.10\n",
+        "entry,n\na,10.10\n,10.10\nb,5.05\n,5.05\n",
+        "k,n\na,1\nb,2\nc,3\nd,4\n",
+        "day,n\n2024-01-15,10.50\n2024-01-16,10.50\n",
+    ],
+    ids=["names", "missing keys", "double entry", "counting", "twins"],
+)
+def test_rows_that_only_resemble_totals_are_data_without_a_note(upload, operate, content):
+    upload(content)
+    for options in ({}, {"totals_rows": "skip"}):
+        result = operate("total", columns=["n"], **options)
+        assert (result["rows"], result["notes"]) == (content.count("\n") - 1, [])
 
 
 @pytest.mark.parametrize("has_error", [True, False])

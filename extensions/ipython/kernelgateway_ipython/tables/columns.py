@@ -35,6 +35,7 @@ class Column:
         self.forms = Counter({EMPTY: empty})
         # Keeps one more sample than is shown, to tell whether there are more.
         self.samples: defaultdict[Form, dict[str, int]] = defaultdict(dict)
+        self.latest_texts: Iterable[str] = ()  # the distinct ones of the last batch
         self.kind = "text"
         self.reading: dict[str, str | None] = {}  # None where the file leaves it open
         self.units = frozenset({""})
@@ -48,7 +49,7 @@ class Column:
         if types[str] < len(cells):
             texts = [cell for cell in cells if isinstance(cell, str)]
             self._count_native(lines, cells, types)
-        counts = Counter(texts)
+        self.latest_texts = counts = Counter(texts)
         if not counts:
             return
         shapes = values.shape_of("\0".join(counts)).split("\0")

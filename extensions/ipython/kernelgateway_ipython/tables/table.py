@@ -95,10 +95,17 @@ class Table:
         self.names: list[str] = []  # of every column, with the empty, nameless ones
         self.totals_doubt: str | None = None
         self._skip_labelled = options.totals_rows != "keep"
-        self._unlabelled_total: int | None = None  # its line
+        self._found_totals: set[int] = set()  # the lines that are skipped for their figures
+        self._noted: list[int] = []  # the lines that a note calls possible totals
         self._survey(options)
         if self.header and options.totals_rows != "keep":
             self._judge_totals(options)
+            named = [line for line in self._marked.named_totals() if line not in self._noted]
+            if named and not self.totals_doubt:
+                self.notes.append(
+                    f"A row with a total's label, as on line {named[0]}, is counted as data, "
+                    "but may be a total."
+                )
         self._add_notes()
 
     @property
@@ -109,11 +116,14 @@ class Table:
         self.rows = 0
         columns: list[Column] = []
         ends: list[tuple[int, Row]] = []
+        self._marked = totals.Marked()
         for batch in self.batches():
             columns += [Column(n, self.rows) for n in range(len(columns), len(batch.cells))]
             for column, cells in zip(columns, batch.cells, strict=True):
                 column.count(batch.lines, cells)
             self.rows += len(batch.lines)
+            if self.header:
+                self._marked.add(columns, batch.lines, batch.cells)
             places = range(len(batch.lines))
             for n in sorted({0, *places[-totals.LAST_ROWS :]}):
                 ends.append((batch.lines[n], [cells[n] for cells in batch.cells]))
@@ -152,16 +162,20 @@ class Table:
                 self._skip_labelled = False
                 self._survey(options)
                 return
-        found = totals.suspect(self.columns, self._ends)
+        found = totals.suspect(self.columns, self._ends, self._marked)
         if not found or (is_vouched_for and found.likelihood == "possible"):
             return
-        doubt = f"Line {found.line} is counted as data, but may be a total: {found.reason}."
+        doubt = f"Line {found.lines[0]} is counted as data, but may be a total: {found.reason}."
+        if len(found.lines) > 1:
+            where = Lines(len(found.lines), found.lines[:5])
+            doubt = f"The rows on {where} are counted as data, but may be totals: {found.reason}."
         if is_vouched_for or found.likelihood == "possible":
             self.notes.append(doubt)
+            self._noted = found.lines
         elif found.likelihood == "likely" and not options.totals_rows:
             self.totals_doubt = f"{doubt} {advice}"
         else:
-            self._unlabelled_total = found.line
+            self._found_totals = set(found.lines)
             self._survey(options)
 
     def _add_notes(self) -> None:
@@ -276,8 +290,8 @@ class Table:
         self, header: Header, lines: list[int], cells: list[Sequence[Cell]]
     ) -> tuple[list[int], list[Sequence[Cell]]]:
         places = totals.labelled(cells) if self._skip_labelled and header.width > 1 else []
-        if self._unlabelled_total and self._unlabelled_total in lines:
-            places = sorted([*places, lines.index(self._unlabelled_total)])
+        if self._found_totals:
+            places = sorted([*places, *map(lines.index, self._found_totals.intersection(lines))])
         if not places:
             return lines, cells
         keep = [True] * len(lines)

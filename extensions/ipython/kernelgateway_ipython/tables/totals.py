@@ -1,7 +1,7 @@
 """Which rows are totals: by their label, or in any language by their figures."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from kernelgateway_ipython.tables.columns import Column
@@ -10,6 +10,7 @@ from kernelgateway_ipython.tables.source import Cell, Row
 from kernelgateway_ipython.tables.values import as_text, kind_of
 
 LAST_ROWS = 3  # a balance or a count may follow the total
+_HELD_CELLS = 50_000  # of each kind of marked row: this bounds memory and time
 _CENT = 0.01
 _ROUNDING = 0.005  # the share by which a total of rounded figures may miss their sum
 _STEMS = ("tota", "sum", "gesamt", "合計", "合计", "总计", "합계", "итого")
@@ -24,9 +25,43 @@ Likelihood = Literal["certain", "likely", "possible"]
 
 
 class Suspect(NamedTuple):
-    line: int
+    lines: list[int]
     likelihood: Likelihood
     reason: str
+
+
+class Marked:
+    """Kept rows that may be subtotals, by their lines. Ordinary rows have these marks too."""
+
+    def __init__(self) -> None:
+        self.with_label: dict[int, Row] = {}
+        self.without_key: dict[int, Row] = {}
+
+    def add(
+        self, columns: Sequence[Column], lines: Sequence[int], cells: Sequence[Sequence[Cell]]
+    ) -> None:
+        """Look through a batch that the columns have counted."""
+
+        def hold(rows: dict[int, Row], column: Column, test: Callable[[str], object]) -> None:
+            if (room := _HELD_CELLS // len(cells) - len(rows)) <= 0:
+                return
+            own = cells[column.place]
+            if marks := set(filter(test, column.latest_texts)):
+                for n in [n for n, cell in enumerate(own) if cell in marks][:room]:
+                    rows[lines[n]] = [each[n] for each in cells]
+
+        used = [column for column in columns if column.tally(lambda form: form.kind != "empty")]
+        if used and used[0].tally(lambda form: form.kind == "empty"):
+            hold(self.without_key, used[0], lambda text: not text.strip())
+        for column in used[:4]:
+            has_text = column.tally(lambda form: form.kind == "text")
+            if has_text and _may_have_label(column.latest_texts):
+                hold(self.with_label, column, lambda text: _is_label(text, or_group=True))
+
+    def named_totals(self) -> list[int]:
+        """The lines on which a cell is just a total's label, unlike "Total Energies"."""
+        rows = self.with_label.items()
+        return sorted(line for line, row in rows if any(_is_label(c, or_group=False) for c in row))
 
 
 def labelled(columns: Sequence[Sequence[Cell]]) -> list[int]:
@@ -34,7 +69,7 @@ def labelled(columns: Sequence[Sequence[Cell]]) -> list[int]:
     found: list[int] = []
     rows: Sequence[int] = range(len(columns[0]))
     for column in columns[:4]:
-        texts = {cell for cell in map(column.__getitem__, rows) if isinstance(cell, str)}
+        texts = {cell for cell in set(map(column.__getitem__, rows)) if isinstance(cell, str)}
         if _has_stem("\n".join(texts)):
             labels = set(filter(_has_stem, texts))
             suspects = (n for n in rows if column[n] in labels)
@@ -48,12 +83,25 @@ def _has_stem(text: str) -> bool:
     return any(map(text.lower().__contains__, _STEMS))
 
 
+def _may_have_label(texts: Iterable[str]) -> bool:
+    """A quick test of a whole column, so that "summer" does not send each cell to `_is_label`."""
+    text = "\n".join(texts).lower()
+    words = map(str.strip, text.split("\n")) if _has_stem(text) else ()
+    return "total" in text or any(map(_TOTAL.fullmatch, words))
+
+
+def _is_label(cell: Cell, *, or_group: bool) -> bool:
+    text = as_text(cell).strip().lower()
+    return bool(
+        _TOTAL.fullmatch(text) or (or_group and "total" in text and _GROUP_TOTAL.fullmatch(text))
+    )
+
+
 def _is_labelled(row: Row) -> bool:
     """Whether a row is a label such as "Total", followed by numbers alone."""
     label, *rest = filter(is_filled, row)
-    text = as_text(label).strip().lower()
     has_gaps = len(rest) + 1 < len(row)
-    if not (_TOTAL.fullmatch(text) or (has_gaps and _GROUP_TOTAL.fullmatch(text))):
+    if not _is_label(label, or_group=has_gaps):
         return False
     return all(kind_of(cell) in ("number", "marker") for cell in rest)
 
@@ -64,29 +112,48 @@ def adds_up(columns: Sequence[Column], row: Row) -> bool:
     return not claims or any(_is_near(n, column.rough_sum, _CENT) for column, n in claims.items())
 
 
-def suspect(columns: Sequence[Column], ends: dict[int, Row]) -> Suspect | None:
-    """The likeliest total among `ends`: by their lines, the first row and the last few."""
-    found = _suspects([column for column in columns if column.kind != "empty"], ends)
+def suspect(columns: Sequence[Column], ends: dict[int, Row], marked: Marked) -> Suspect | None:
+    """The likeliest totals among the marked rows and `ends`: the first row and the last few."""
+    columns = [column for column in columns if column.kind != "empty"]
+    found = [
+        *_subtotals(columns, marked.with_label),
+        *_subtotals(columns, marked.without_key),
+        *_suspects(columns, ends),
+    ]
     ranks = ("certain", "likely", "possible")
     return min(found, key=lambda each: ranks.index(each.likelihood), default=None)
 
 
+def _subtotals(columns: Sequence[Column], rows: dict[int, Row]) -> Iterator[Suspect]:
+    """Subtotals add up to the other rows, or to twice as much with a grand total among them."""
+    numbers = {line: _numbers(columns, rows[line]) for line in sorted(rows)}
+    for column in columns:
+        claims = [each[column] for each in numbers.values() if each.get(column)]
+        claim, terms = sum(claims), column.nonzero - len(claims)
+        rest, slack = column.rough_sum - claim, min(_CENT * len(claims), abs(claim) / 1000)
+        is_sum = _is_near(claim, rest, slack) or (
+            len(claims) > 2 and _is_near(claim, 2 * rest, slack)
+        )
+        if is_sum and abs(claim) >= _CENT and terms > len(claims) > 1:
+            lines = [line for line, each in numbers.items() if column in each]
+            yield Suspect(lines, "likely", "they hold the sum of the other rows")
+
+
 def _suspects(columns: Sequence[Column], ends: dict[int, Row]) -> Iterator[Suspect]:
-    if len(ends) < 3:
+    if len(ends) < 2:
         return
     first, *last = ends
     for n, line in reversed(list(enumerate(last))):
         is_last, stands_out = line == last[-1], _stands_out(columns, ends[line])
-        if not (is_last or stands_out):
-            continue
         later = [ends[other] for other in last[n + 1 :]]
-        if likelihood := _by_sums(columns, ends[line], later):
-            yield Suspect(line, likelihood, "it holds the sum of the rows above it")
+        likelihood = _by_sums(columns, ends[line], later)
+        if likelihood and (is_last or stands_out or likelihood != "possible"):
+            yield Suspect([line], likelihood, "it holds the sum of the rows above it")
         elif is_last and stands_out and _numbers(columns, ends[line]):
-            yield Suspect(line, "possible", "it is unlike the rows above it")
+            yield Suspect([line], "possible", "it is unlike the rows above it")
     if likelihood := _by_sums(columns, ends[first], []):
         likelihood = "likely" if likelihood == "certain" else likelihood
-        yield Suspect(first, likelihood, "it holds the sum of the rows below it")
+        yield Suspect([first], likelihood, "it holds the sum of the rows below it")
 
 
 def _by_sums(columns: Sequence[Column], row: Row, later: Sequence[Row]) -> Likelihood | None:
