@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from IPython.core import pylabtools
+from IPython.core.pylabtools import print_figure
 from IPython.display import display
 
 from kernelgateway_ipython import databases, fonts, frames, input_links, machine, remarks
@@ -81,7 +82,7 @@ def seed(value: int) -> None:
 
 def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     """Every backend is the inline one: another would make `show` an empty success."""
-    pylabtools.print_figure = _print_figure
+    pylabtools.print_figure = _print_figure  # type: ignore[assignment]
     switch = pyplot.switch_backend
     switch(_INLINE)
     pyplot.switch_backend = lambda _: switch(_INLINE)
@@ -96,15 +97,13 @@ def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
     validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
 
 
-def _print_figure(
-    figure: Any, *arguments: Any, _usual: Any = pylabtools.print_figure, **options: Any
-) -> Any:
+def _print_figure(figure: Any, *arguments: Any, **options: Any) -> Any:
     """IPython takes a figure with no axes and no lines for empty, even if it has text."""
     if figure.axes or figure.lines or len(figure.get_children()) == 1:  # its background
-        return _usual(figure, *arguments, **options)
+        return print_figure(figure, *arguments, **options)
     figure.lines.append(sys.modules["matplotlib.lines"].Line2D([], [], visible=False))
     try:
-        return _usual(figure, *arguments, **options)
+        return print_figure(figure, *arguments, **options)
     finally:
         figure.lines.clear()
 
