@@ -185,23 +185,30 @@ class Conversation(StoredConversation):
         return self._inputs.room(name, self.profile.limits)
 
     def claim_for_upload(self) -> Claim:
-        """Holds an upload to the quotas while it arrives. Release it before `add_input`."""
+        """Holds an upload to the quotas while it arrives. Release it, or pass it to `add_input`."""
         return self._check_open().workspace.new_claim()
 
-    async def add_input(self, caller: Caller, name: str, upload: Writer) -> Input:
-        """Takes over `upload`, which holds the whole file."""
+    async def add_input(
+        self, caller: Caller, name: str, upload: Writer, claim: Claim | None = None
+    ) -> Input:
+        """Takes over `upload`, which holds the whole file, and the `claim` for all its bytes."""
+
+        def drop() -> asyncio.Future[None]:
+            if claim:
+                claim.release()
+            return asyncio.ensure_future(upload.discard())
 
         async def work(runner: Runner) -> Input:
             async with upload:
-                return await self._inputs.add(caller.name, name, upload, runner)
+                return await self._inputs.add(caller.name, name, upload, runner, claim)
 
         try:
             self._turns.check_room()
             task = self._queue(work)
         except Exception:
-            await upload.discard()
+            await drop()
             raise
-        task.add_done_callback(lambda _: asyncio.ensure_future(upload.discard()))
+        task.add_done_callback(lambda _: drop())
         return await asyncio.shield(task)
 
     async def inspect(

@@ -8,6 +8,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.names import HOME_INPUTS
 from kernelgateway.files.room import Room, room_for
 from kernelgateway.files.scanner import scan
+from kernelgateway.pool.quotas import Claim
 from kernelgateway.results import Input
 from kernelgateway.settings import Limits
 from kernelgateway.settings.files import Scanner
@@ -29,10 +30,14 @@ class Inputs:
         sizes = {other: added.size for other, added in self._added.items()}
         return room_for(name, sizes, dict(limits))
 
-    async def add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
-        self.room(name, runner.profile.limits).check(upload.size)
-        with runner.workspace.new_claim() as claim:
-            await claim.grow_to(upload.size)
+    async def add(
+        self, caller: str, name: str, upload: Writer, runner: Runner, granted: Claim | None
+    ) -> Input:
+        """`granted` is the room for the whole file, if that has been claimed already."""
+        with granted or runner.workspace.new_claim() as claim:
+            self.room(name, runner.profile.limits).check(upload.size)
+            if not granted:
+                await claim.grow_to(upload.size)
             return await self._add(caller, name, upload, runner)
 
     async def _add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:

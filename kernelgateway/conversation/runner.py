@@ -135,6 +135,8 @@ class Runner:
     async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:
         if cell.interrupted:
             return stops.stopped_cell(cell.id, "interrupt")
+        if cell.phase is Phase.decided:  # other cells may have used the quota up while it waited
+            await self._services.quotas.check_code(self.workspace.owner, 0)
         await self._changes.recall()
         try:
             seed = await self.variables.prepare_for(cell)

@@ -56,6 +56,10 @@ class Claim:
         if size >= self.size + _STEP_BYTES:
             await self.grow_to(size)
 
+    def split_off(self, size: int) -> "Claim":
+        """Move that much of the room to a new claim. Nobody else can take it in between."""
+        return self._quotas.split(self, size)
+
     def release(self) -> None:
         self._quotas.release(self)
 
@@ -92,6 +96,12 @@ class Quotas:
         except BaseException:
             self.release(claim)
             raise
+
+    def split(self, claim: Claim, size: int) -> Claim:
+        part = self.claim(claim.owner, on_disk=claim.on_disk)
+        claim.size, part.size = claim.size - size, size
+        self._claims.add(part)
+        return part
 
     def release(self, claim: Claim) -> None:
         claim.size = 0

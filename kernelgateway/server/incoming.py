@@ -5,9 +5,11 @@ from collections import Counter, deque
 
 from tornado.iostream import StreamClosedError
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import TooMany
 from kernelgateway.files.blobs import Writer
+from kernelgateway.results import Input
 from kernelgateway.server.state import ServerState
 
 
@@ -20,11 +22,12 @@ class IncomingFiles:
         self._claim, self._size = conversation.claim_for_upload(), 0
         state.uploads[conversation.id] += 1
         self._state = state
-        self._conversation: str | None = conversation.id
+        self._conversation = conversation
+        self._is_open = True
         self._writers: deque[Writer] = deque()
 
     def begin_file(self) -> Writer:
-        if self._conversation is None:
+        if not self._is_open:
             raise StreamClosedError
         self._writers.append(self._state.gateway.new_upload())
         return self._writers[-1]
@@ -37,21 +40,27 @@ class IncomingFiles:
         if self._writers:  # the client may have gone meanwhile
             await self._claim.follow(self._size)
 
-    def take_first(self) -> Writer:
-        """The caller must keep or discard it. Raises if the client has gone."""
+    async def add_first(self, caller: Caller, name: str) -> Input:
+        """Call it once all files have come. Raises if the client has gone.
+
+        The file takes its part of the claim along, so it counts while it waits for its turn.
+        """
+        if self._writers:
+            await self._claim.grow_to(self._size)
         if not self._writers:
             raise StreamClosedError
-        self._claim.release()
         writer = self._writers.popleft()
+        self._size -= writer.size
+        claim = self._claim.split_off(writer.size)
         if not self._writers:
             self.close()
-        return writer
+        return await self._conversation.add_input(caller, name, writer, claim)
 
     def close(self) -> None:
         self._claim.release()
-        if self._conversation:
-            self._state.uploads -= Counter([self._conversation])
-            self._conversation = None
+        if self._is_open:
+            self._state.uploads -= Counter([self._conversation.id])
+            self._is_open = False
         while self._writers:
             discarding = asyncio.create_task(self._writers.pop().discard())
             self._state.unanswered.add(discarding)

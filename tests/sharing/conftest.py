@@ -14,6 +14,7 @@ QUOTAS = {
     "hoarder": {"conversation": {"stored_bytes": "9MiB"}},
     "small": {"tenant": {"stored_bytes": "5MiB"}, "user": {"stored_bytes": "3MiB"}},
     "racer": {"tenant": {"stored_bytes": "3MiB"}},
+    "parker": {"conversation": {"stored_bytes": "3MiB"}},
     "brief": {"user": {"cpu_seconds_per_day": 0.2}},
     "briefer": {"tenant": {"cpu_seconds_per_day": 0.2}},
 }
@@ -26,7 +27,7 @@ def shared():
         max_sandboxes=4,
         max_connections=20,
         quotas={"of": QUOTAS},
-        profiles={"default": {"pool": 0}},
+        profiles={"default": {"pool": 0}, "careful": {"policy": {"names": {"shutil": "approve"}}}},
     ) as running:
         yield running
 
@@ -34,6 +35,7 @@ def shared():
 class Tenant:
     def __init__(self, gateway, name, cleanup):
         self.name, self._gateway, self._cleanup = name, gateway, cleanup
+        self.caller = Caller("tester", name, frozenset())
         self.token = self.make_token("agent", "reviewer", "admin")
         self.http = self.client(self.token)
 
@@ -49,10 +51,12 @@ class Tenant:
     def start(self, **asked):
         return self._cleanup.enter_context(conversation_on(self.http, **asked))
 
+    def conversation(self, path):
+        found = self._gateway.server.gateway.find(self.caller, path.rpartition("/")[2])
+        return self._gateway.call(found)
+
     def put_to_sleep(self, path):
-        caller = Caller("tester", self.name, frozenset())
-        found = self._gateway.server.gateway.find(caller, path.rpartition("/")[2])
-        self._gateway.call(self._gateway.call(found).suspend())
+        self._gateway.call(self.conversation(path).suspend())
 
     def awake(self):
         rows = self.http.get("/v1/ps").json()["conversations"]

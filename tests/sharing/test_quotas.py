@@ -1,15 +1,20 @@
 """Quotas on stored bytes and CPU time, and each tenant's share of the disk."""
 
+import hashlib
 import re
 import tomllib
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from kernelgateway.errors import Conflict
+from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.settings import Settings
-from tests.server.calls import refusal, run
+from tests.server.calls import answer, begin, refusal, run, until
+from tests.sharing.test_sandboxes import occupy
 
 MIB = 1 << 20
 WRITE = "import os; open('a.txt', 'w').write(os.urandom({} << 19).hex())"
@@ -121,3 +126,62 @@ def test_code_that_runs_in_a_save_counts_as_cpu_time(tenant):
     assert run(brief.http, path, slow)["status"] == "ok"
     brief.put_to_sleep(path)
     assert is_refused(brief.http.post(f"{path}/cells", json={"code": "1"}), "cpu_quota")
+
+
+def test_an_upload_that_waits_for_its_turn_counts_once_until_it_is_added_or_dropped(shared, tenant):
+    parker = tenant("parker")
+    path, headers = parker.start(), {"Authorization": f"Bearer {parker.token}"}
+    conversation = parker.conversation(path)
+
+    def send(name, size):
+        return begin(shared, f"PUT {path}/inputs/{name}", headers, bytes(size))
+
+    def park(name, size):
+        sent = send(name, size)
+        until(lambda: parker.http.get("/v1/ps").json()["conversations"][0]["queued"])
+        return sent
+
+    with occupy(shared, parker, path), park("first.bin", 2 * MIB) as first:
+        assert is_refused(answer(send("second.bin", 2 * MIB)), "storage_quota")
+        parker.http.post(f"{path}/interrupt")
+        assert answer(first).status_code == 201
+    with occupy(shared, parker, path), park("third.bin", MIB // 2) as third:
+        parker.http.delete(path)
+        assert refusal(answer(third)) == (409, "conversation_ended")
+    assert not conversation._services.quotas._claims
+
+
+def test_each_file_of_a_form_takes_its_own_part_of_the_claim(shared, tenant):
+    parker = tenant("parker")
+    conversation = parker.conversation(parker.start())
+    claims = conversation._services.quotas._claims
+    state = SimpleNamespace(
+        gateway=shared.server.gateway, settings=shared.settings, uploads=Counter(), unanswered=set()
+    )
+
+    async def send_form():
+        files = IncomingFiles(state, conversation)
+        for size in (2 * MIB, 20, 1):
+            files.begin_file()
+            await files.write(bytes(size))
+        await files.add_first(parker.caller, "a.bin")
+        assert [claim.size for claim in claims] == [21]
+        with pytest.raises(Conflict):
+            await files.add_first(parker.caller, "a.bin/b.bin")
+        assert [claim.size for claim in claims] == [1]
+        files.close()
+        assert not claims
+
+    shared.call(send_form())
+
+
+def test_an_approved_cell_does_not_run_once_the_cpu_quota_is_used_up(tenant):
+    brief, code = tenant("brief"), "import shutil"
+    path = brief.start(user="patient", profile="careful")
+    cell = f"{path}/cells/{run(brief.http, path, code)['id']}"
+    run(brief.http, path, SPIN)
+    decision = {"approve": True, "code_sha256": hashlib.sha256(code.encode()).hexdigest()}
+    approver = brief.client(brief.make_token("approver"))
+    assert approver.post(f"{cell}/approval", json=decision).status_code == 200
+    result = brief.http.get(cell, params={"wait": 60}).json()
+    assert result["status"] == "unavailable" and "cpu_seconds_per_day" in result["text"]

@@ -59,8 +59,7 @@ class Contents(E2BHandler):
         if self._form and not self._form.complete:
             raise Invalid("invalid_form", "The form ends too soon, so nothing was written.")
         for path in self._destinations:
-            name = paths.input_name(path)
-            await self._conversation.add_input(self.caller, name, self._incoming.take_first())
+            await self._incoming.add_first(self.caller, paths.input_name(path))
         await self.reply_json(
             [{"name": posixpath.basename(p), "path": p, "type": "file"} for p in self._destinations]
         )

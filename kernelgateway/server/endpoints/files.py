@@ -39,7 +39,7 @@ class Upload(Call):
 async def add_input(call: Upload, name: str) -> Input:
     """Upload a file to /inputs. The same name again replaces it between cells."""
     assert call.incoming
-    return await call.conversation.add_input(call.caller, name, call.incoming.take_first())
+    return await call.incoming.add_first(call.caller, name)
 
 
 async def list_inputs(call: Call) -> InputList:
