@@ -11,7 +11,7 @@ import math
 import random
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -121,14 +121,24 @@ class Replica(Held):
             self._leaving_since = time.monotonic()
             with contextlib.suppress(Unavailable):
                 await self._renew()
-        handing: set[asyncio.Task[None]] = set()
+        handing: dict[asyncio.Task[None], str] = {}
+        begun: Counter[str] = Counter()
+
+        def place_in_line(conversation: Conversation) -> tuple[int, int]:
+            """Tenants take turns, and one whose saves are slow does not gather all the places."""
+            return list(handing.values()).count(conversation.tenant), begun[conversation.tenant]
+
         while self._holds_or_takes_any() and not self._has_been_leaving_for(1):
             free = [c for c in self if not (c.busy or c.users or self._lock(c.id).locked())]
-            for conversation in free[: _HAND_OVERS_AT_ONCE - len(handing)]:
-                handing.add(asyncio.create_task(self._stop(conversation, if_unused=True)))
+            while free and len(handing) < _HAND_OVERS_AT_ONCE:
+                free.remove(chosen := min(free, key=place_in_line))
+                handing[asyncio.create_task(self._stop(chosen, if_unused=True))] = chosen.tenant
+                begun[chosen.tenant] += 1
             if handing:
                 first = asyncio.FIRST_COMPLETED
-                _, handing = await asyncio.wait(handing, timeout=_POLL_SECONDS, return_when=first)
+                done, _ = await asyncio.wait(handing, timeout=_POLL_SECONDS, return_when=first)
+                for task in done:
+                    del handing[task]
             else:
                 await asyncio.sleep(_POLL_SECONDS)
         await self._stop_all(0)

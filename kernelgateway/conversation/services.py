@@ -1,12 +1,11 @@
 """What all conversations of a gateway share."""
 
-import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernelgateway.audit.record import Record
 from kernelgateway.broker.broker import Broker
-from kernelgateway.policy.queues import CheckQueues
+from kernelgateway.policy.queues import CheckQueues, FairQueue
 from kernelgateway.pool.pool import Pool
 from kernelgateway.pool.quotas import Quotas
 from kernelgateway.pool.shares import Seat, Shares
@@ -21,14 +20,15 @@ class Services:
     pool: Pool
     brokers: Mapping[str, Broker]
     stopping: bool = False
-    # Hundreds of saves at once, as at a stop, would all run out of time.
-    saves: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
 
     def __post_init__(self) -> None:
         leases = self.record.leases
         self.shares = Shares(self.settings, leases.seats if leases else None)
         self.quotas = Quotas(self.settings, self.record, self.shares)
         self.checks = CheckQueues(self.settings.max_queued_checks)
+        # Hundreds of saves at once, as at a stop, would all run out of time. Two places are kept
+        # for tenants that have no save running, so that another's slow saves do not shut them out.
+        self.saves = FairQueue(6, open_places=4)
 
     async def take_sandbox(
         self, seat: Seat, profile: str, is_new: bool = False

@@ -38,10 +38,20 @@ class Sleep:
     def has_run_a_cell(self) -> bool:
         return self._workspace.has_used_kernel
 
+    @property
+    def waits_for_a_store(self) -> bool:
+        return self._variables.waits_for_a_store
+
     def make_room(self) -> None:
+        shares, seat = self._services.shares, self._workspace.seat
+
         async def work() -> None:
-            if self._services.shares.is_wanted(self._workspace.seat):
-                await self._at_once("another conversation needed its place")
+            if shares.is_wanted(seat):
+                await self._save_at_once()
+                if self.waits_for_a_store:
+                    shares.keep(seat)
+                else:
+                    await self._release("another conversation needed its place")
 
         self._turns.start(work)
 
@@ -54,29 +64,30 @@ class Sleep:
             self._turns.start_after(left if left > 0 else min(idle, quiet), self._when_idle)
 
     async def at_a_stop(self) -> None:
-        await self._at_once("the gateway stopped")
+        await self._save_at_once()
+        await self._release("the gateway stopped")
 
-    async def _at_once(self, reason: str) -> None:
-        """Save, then release. The wait for a free save slot is bounded, so that a stop ends."""
-        saves = self._services.saves
+    async def _save_at_once(self) -> None:
+        """The wait for a free save slot is bounded, so that a stop ends."""
         if self._variables.has_unsaved_work:
+            patience = self._services.settings.shutdown_seconds + self._limits.save_seconds
             with contextlib.suppress(TimeoutError):
-                patience = self._services.settings.shutdown_seconds + self._limits.save_seconds
-                await asyncio.wait_for(saves.acquire(), patience)
-                try:
+                async with (
+                    asyncio.timeout(patience) as waiting,
+                    self._services.saves.turn(self._workspace.seat.tenant),
+                ):
+                    waiting.reschedule(None)
                     await self._variables.save(may_give_way=False)
-                finally:
-                    saves.release()
-        await self._release(reason)
 
     async def _save(self) -> bool:
         """False if it must be tried again. It never waits for a slot, which would delay a cell."""
         self._workspace.interrupted = self._turns.busy
-        variables = self._variables
+        variables, saves = self._variables, self._services.saves
+        tenant = self._workspace.seat.tenant
         if variables.has_unsaved_work:
-            if self._services.saves.locked() or self._turns.busy or variables.waits_for_a_store:
+            if not saves.has_place_for(tenant) or self._turns.busy or variables.waits_for_a_store:
                 return False
-            async with self._services.saves:
+            async with saves.turn(tenant):
                 await variables.save(may_give_way=True)
         return not (self._workspace.interrupted or variables.waits_for_a_store)
 

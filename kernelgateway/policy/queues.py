@@ -1,25 +1,32 @@
-"""The queues for the checks of large cells, in which tenants take turns."""
+"""Queues in which tenants take turns: for the checks of large cells, and for saves."""
 
 import asyncio
 import contextlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 
 from kernelgateway.errors import TooMany
 
 
 class FairQueue:
-    """Lets `places` checks run at once, and one for each tenant.
+    """Lets `places` jobs run at once, and one for each tenant.
 
-    A tenant whose check has ended goes to the back. So a check waits for at most one of each other
-    tenant, however many they have queued.
+    A tenant whose job has ended goes to the back. So its next job waits for at most one of each
+    other tenant, however many they have queued.
+
+    While fewer than `open_places` jobs run, a tenant may start more than one. The tenant with the
+    fewest running goes first.
     """
 
-    def __init__(self, places: int, most_waiting: int | None = None) -> None:
-        self._places, self._most_waiting = places, most_waiting
-        self._running: set[str] = set()
-        # Tenants in the order of their turns. A running check is still the first of its line.
+    def __init__(self, places: int, most_waiting: int | None = None, open_places: int = 0) -> None:
+        self._places, self._most_waiting, self._open_places = places, most_waiting, open_places
+        self._running: Counter[str] = Counter()
+        # Tenants in the order of their turns. Running jobs are still the first of their line.
         self._lines: dict[str, deque[asyncio.Event]] = {}
+
+    def has_place_for(self, tenant: str) -> bool:
+        places = self._open_places if self._running[tenant] else self._places
+        return self._running.total() < places
 
     @contextlib.asynccontextmanager
     async def turn(self, tenant: str) -> AsyncIterator[None]:
@@ -38,17 +45,21 @@ class FairQueue:
         finally:
             line.remove(called)
             if called.is_set():
-                self._running.remove(tenant)
+                self._running -= Counter([tenant])
                 self._lines[tenant] = self._lines.pop(tenant)
             if not line:
                 del self._lines[tenant]
             self._call_next()
 
     def _call_next(self) -> None:
-        for tenant, line in self._lines.items():
-            if len(self._running) < self._places and tenant not in self._running:
-                self._running.add(tenant)
-                line[0].set()
+        while ready := [
+            tenant
+            for tenant, line in self._lines.items()
+            if len(line) > self._running[tenant] and self.has_place_for(tenant)
+        ]:
+            tenant = min(ready, key=lambda each: self._running[each])
+            self._lines[tenant][self._running[tenant]].set()
+            self._running[tenant] += 1
 
 
 class CheckQueues:
@@ -60,6 +71,7 @@ class CheckQueues:
     PROCESSES = 3
 
     def __init__(self, most_waiting: int | None = None) -> None:
+        # No bound: ordinary cells come here, from all of a tenant's conversations at once.
         self.thread = FairQueue(1)
         self.medium = FairQueue(self.PROCESSES - 1, most_waiting)
         self.large = FairQueue(1, most_waiting)

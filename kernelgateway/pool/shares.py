@@ -57,8 +57,12 @@ class Holder(Protocol):
     @property
     def has_run_a_cell(self) -> bool: ...
 
+    @property
+    def waits_for_a_store(self) -> bool:
+        """It has variables that cannot be saved until a store is back."""
+
     def make_room(self) -> None:
-        """After the queued work, sleep if the seat `is_wanted` still."""
+        """After the queued work, if the seat `is_wanted` still, sleep or else `keep` it."""
 
 
 @dataclass(eq=False)
@@ -174,6 +178,12 @@ class Shares:
         if handover := self._handovers.pop(seat, None):
             handover.set()
 
+    def keep(self, seat: Seat) -> None:
+        """Its holder cannot sleep after all. The one that waits for it is refused."""
+        if handover := self._handovers.pop(seat, None):
+            self._seats.add(seat)
+            handover.set()
+
     def is_wanted(self, seat: Seat) -> bool:
         return seat in self._handovers
 
@@ -182,6 +192,7 @@ class Shares:
         if (chosen := self._choose(seat.tenant, among, at_a_quota)) is None:
             raise refusal
         given_up, holder = chosen
+        held_since = given_up.since
         self._seats.remove(given_up)
         self._seats.add(seat)
         self._processors.start_sharing()
@@ -190,9 +201,10 @@ class Shares:
             await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
         except BaseException as error:
             if self._handovers.get(given_up) is handover:
-                del self._handovers[given_up]
-                self._seats.add(given_up)
+                self.keep(given_up)
             raise refusal if isinstance(error, TimeoutError) else error from None
+        if given_up.since == held_since:  # its holder has kept it
+            raise refusal
 
     def _ask_to_sleep(self, seat: Seat, holder: Holder) -> asyncio.Event:
         handover = self._handovers[seat] = asyncio.Event()
@@ -221,6 +233,7 @@ class Shares:
 
         seated = (seat for seat in among if seat.since is not None and not self.is_wanted(seat))
         holders = [(seat, seat.holder) for seat in seated if seat.holder]
+        holders = [(seat, holder) for seat, holder in holders if not holder.waits_for_a_store]
         if idle := [
             (s, holder) for s, holder in holders if not holder.requests and may_sleep(s, holder)
         ]:

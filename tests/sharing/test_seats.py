@@ -18,6 +18,7 @@ class Chat:
     idle_seconds: float = 1
     requests: int = 0
     has_run_a_cell: bool = True
+    waits_for_a_store: bool = False
 
     def make_room(self):
         if not self.requests:
@@ -32,6 +33,7 @@ async def start(shares, tenant, user=None, **state):
 
 
 FRESH, BUSY = {"has_run_a_cell": False}, {"requests": 1}
+UNSAVED = {"waits_for_a_store": True}
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,8 @@ FRESH, BUSY = {"has_run_a_cell": False}, {"requests": 1}
         pytest.param([("a", 2, FRESH), ("a", 1, FRESH)], "a", None, id="just asked for"),
         pytest.param([("a", 2, BUSY), ("b", 1, BUSY)], "c", None, id="all busy and even"),
         pytest.param([("a", 2)], "a", None, id="a tenant's only one"),
+        pytest.param([("a", 99, UNSAVED), ("a", 1)], "b", 1, id="not one that cannot save"),
+        pytest.param([("a", 2, UNSAVED), ("a", 1, UNSAVED)], "b", None, id="none can save"),
     ],
 )
 async def test_who_sleeps_when_all_are_in_use(seated, asker, sleeper):
