@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from collections.abc import Callable
 from typing import Any
 
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -90,16 +91,21 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def linger(stream: IOStream, *, patiently: bool) -> None:
+def linger(stream: IOStream, free_place: Callable[[], None] | None) -> None:
     """Keep a connection that is about to close open a little longer, and discard what arrives.
 
     Closing on unread data sends a reset, and a client that is still sending its body would see
     that instead of the refusal.
+
+    Only a connection that counts toward `max_connections` may stay for long. It comes with
+    `free_place`, which is called at its end.
     """
     loop = asyncio.get_running_loop()
     try:
         twin = socket.socket(fileno=socket.dup(stream.socket.fileno()))
     except OSError:
+        if free_place:
+            free_place()
         return
     twin.setblocking(False)
 
@@ -116,8 +122,10 @@ def linger(stream: IOStream, *, patiently: bool) -> None:
         if not task.cancelled():
             task.exception()  # a reset or silence ends it just as well
         twin.close()
+        if free_place:
+            free_place()
 
     discarding = loop.create_task(discard())
-    seconds = _PATIENT_LINGER_SECONDS if patiently else _LINGER_SECONDS
+    seconds = _PATIENT_LINGER_SECONDS if free_place else _LINGER_SECONDS
     timer = loop.call_later(seconds, discarding.cancel)
     discarding.add_done_callback(close)

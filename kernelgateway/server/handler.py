@@ -158,7 +158,7 @@ class BaseHandler(RequestHandler):
             finally:
                 FORWARDED.inc()
                 if self._has_body() and not self._admitted and not self._stream.closed():
-                    linger(self._stream, patiently=True)
+                    self._linger(is_welcome=True)
                 self._stream.close()
                 self._end()
         raise Finish
@@ -266,8 +266,14 @@ class BaseHandler(RequestHandler):
             if self._has_body() and not self._stream.closed():
                 # A client that was refused for its slowness gets no more time.
                 is_welcome = hasattr(self, "caller") and self.get_status() != TooSlow.status
-                linger(self._stream, patiently=is_welcome)
+                self._linger(is_welcome=is_welcome)
         return super().finish(chunk)
+
+    def _linger(self, *, is_welcome: bool) -> None:
+        free_place = None
+        if is_welcome:
+            free_place = self._connections.keep_place(self._stream, self.caller.tenant)
+        linger(self._stream, free_place)
 
     def on_finish(self) -> None:
         self._end()

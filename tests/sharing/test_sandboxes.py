@@ -1,11 +1,17 @@
 """Tenants that compete for sandboxes, processors and connections."""
 
+import asyncio
 import contextlib
 import json
 
 import pytest
 
+from kernelgateway.audit.record import Record
+from kernelgateway.errors import Unavailable
+from kernelgateway.files.blobs import Writer
+from kernelgateway.pool import shares
 from kernelgateway.sandbox.cgroups import Cgroup, Parents
+from kernelgateway.server import connections
 from tests.server.calls import answer, begin, connect, refusal, run, until
 
 FOREVER = json.dumps({"code": "import time; time.sleep(999)"}).encode()
@@ -81,3 +87,59 @@ def test_neither_strangers_nor_one_tenant_use_up_the_connections(shared, tenant)
         first.sendall(b"{}")
         assert answer(first).status_code == 200
     until(lambda: a.http.get("/v1/ps").status_code == 200)
+
+
+def test_a_refused_body_keeps_its_place_among_the_tenants_connections(shared, tenant, monkeypatch):
+    monkeypatch.setattr(connections, "_QUIET_SECONDS", 600)
+    monkeypatch.setattr(connections, "_LINGER_SECONDS", 0)
+    a, b = tenant(), tenant()
+    headers = {"Authorization": f"Bearer {a.token}", "Content-Length": 1 << 40}
+
+    def refused(status):
+        sent = held.enter_context(begin(shared, "POST /v1/conversations", headers))
+        assert sent.recv(100).startswith(b"HTTP/1.1 %d" % status)
+        return sent
+
+    def is_cut_off(sent):
+        try:
+            sent.send(b" ")
+        except ConnectionError:
+            return True
+
+    with contextlib.ExitStack() as held:
+        *_, last = [refused(413) for _ in range(18)]
+        over = refused(429)
+        until(lambda: is_cut_off(over))
+        last.sendall(bytes(16 << 20))  # more than the sockets hold, so the gateway still reads
+        assert b.http.get("/v1/ps").status_code == 200
+    until(lambda: a.http.get("/v1/ps").status_code == 200)
+    until(lambda: not shared.call(lingering()))
+
+
+async def lingering():
+    return [task for task in asyncio.all_tasks() if "linger." in task.get_coro().__qualname__]
+
+
+def test_making_room_loses_no_variables_while_a_store_is_down(tenant, monkeypatch):
+    few, failures = tenant("few"), []
+    path = few.start(user="ann")
+    run(few.http, path, "x = 42")
+    services = few.conversation(path)._services
+
+    async def fail(_):
+        failures.append(Unavailable("store_unavailable", "The store is down."))
+        raise failures[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(services, "settings", services.settings.model_copy(update={"replicas": True}))
+        patch.setattr(Record, "problem", property(lambda _: failures[0] if failures else None))
+        patch.setattr(Writer, "keep", fail)
+        patch.setattr(shares, "_HANDOVER_SECONDS", 600)  # the refusal must not wait for this
+        # The first request's save finds the outage. The second one does not ask for a save.
+        for _ in range(2):
+            refused = few.http.post("/v1/conversations", json={"user": "ann"})
+            assert refusal(refused) == (429, "sandbox_quota")
+            assert (few.awake(), len(failures)) == ({path}, 1)
+    assert {few.start(user="ann")} == few.awake()
+    few.http.delete(*few.awake())
+    assert run(few.http, path, "x")["value"] == "42"
