@@ -1,13 +1,15 @@
 """The serialiser alone, with a new `__main__` standing for each kernel."""
 
 import io
+import os
 import sys
+import time
 import types
 from unittest import mock
 
 import pytest
 
-from kernelgateway_ipython.state import loading, reducers, saving, settings
+from kernelgateway_ipython.state import loading, namespace, reducers, saving, settings
 
 
 @pytest.fixture(autouse=True)
@@ -154,6 +156,84 @@ ROUND_TRIPS = {
         "assert same.equals(make()) and a[0] == by_a.index[0] == 1 and top.equals(make()[:1])\n"
         "same.iloc[0, 0] = 7; assert a[0] == top.a[0] == 1",
     ),
+    "attributes of a table": (
+        ARRAYS + "df = pd.DataFrame({'a': [1]}); df.name = 'sales'; df.info = 'x'; a = df.a\n"
+        "own = pd.Series([1], name='n'); own.unit = 'm'; own.attrs['k'] = 1",
+        "assert (df.name, df.info, own.unit) == ('sales', 'x', 'm')\n"
+        "assert (own.name, own.attrs) == ('n', {'k': 1}); df.iloc[0, 0] = 2; assert a[0] == 1",
+    ),
+    "a dict that is its own attributes": (
+        "class AttrDict(dict):\n def __init__(self, **given): self.__dict__ = self; self |= given\n"
+        "class Early(dict):\n def __new__(cls):\n"
+        "  self = super().__new__(cls); self.__dict__ = self; return self\n"
+        "d, empty, early = AttrDict(a=1), AttrDict(), Early()",
+        "d.b = empty.b = early.b = 2; d['a'] += 2\n"
+        "assert (d.a, d['b'], empty, early) == (3, 2, {'b': 2}, {'b': 2})",
+    ),
+    "the global random generators": (
+        "import random, numpy as np\nfrom numpy.random import rand\n"
+        "from random import randint, random as unit\nown = random.Random(1)",
+        "def draw(): random.seed(1); np.random.seed(1); return rand(), randint(0, 9**9), unit()\n"
+        "assert draw() == draw() and own.random() == random.Random(1).random()",
+    ),
+    "other global objects of libraries": (
+        "from matplotlib import rcParams\nfrom os import environ\nfrom pandas import options",
+        "import matplotlib, os, pandas\n"
+        "assert rcParams is matplotlib.rcParams and environ is os.environ\n"
+        "assert options is pandas.options",
+    ),
+    "a dataclass to derive from": (
+        "import dataclasses as d\n@d.dataclass\nclass Base:\n a: int\n"
+        " b: list = d.field(default_factory=list)\n c: int = 3",
+        "@d.dataclass\nclass Sub(Base): e: int = 4\n"
+        "assert d.astuple(Sub(1)) == (1, [], 3, 4) and d.fields(Sub)[0].default is d.MISSING",
+    ),
+    "attributes and aliases of an enum's members": (
+        "import enum\nheld = []\nclass Planet(enum.Enum):\n"
+        " EARTH = 5, 6; HOME = 5, 6; MARS = 1, 2\n"
+        " def __init__(self, mass, radius): self.mass = mass\n"
+        "class Labelled(int, enum.Enum):\n def __new__(cls, n, label):\n"
+        "  self = int.__new__(cls, n); self._value_ = label; self.twice = 2 * n; return self\n"
+        "class Level(Labelled): LOW = 1, 'low'\n"
+        "Planet.MARS.near = {Planet.EARTH: {Planet.MARS}}; held += [Planet.MARS, Level.LOW]",
+        "assert Planet.HOME is Planet['HOME'] is Planet((5, 6)) is Planet.EARTH\n"
+        "assert [p.mass for p in Planet] == [5, 1] and held[0] is Planet.MARS\n"
+        "assert Planet.MARS.near == {Planet.EARTH: {Planet.MARS}}\n"
+        "assert held[1] is Level('low') and (Level.LOW + 0, Level.LOW.twice) == (1, 2)",
+    ),
+    "kinds of enum": (
+        "import datetime, enum\nclass Mode(enum.IntFlag): NONE = 0; R = 1; W = 2; RW = 3; X = 4\n"
+        "class Word(enum.StrEnum): A = enum.auto(); value = 'v'\nMade = enum.Enum('Made', 'a b')\n"
+        "class Day(datetime.date, enum.Enum): ONE = 2020, 1, 2\n"
+        "class Row(list, enum.Enum): A = [1]\nboth = Mode.R | Mode.X\n"
+        "def hidden():\n class Local(enum.Enum): A = 1; B = 1\n return Local.A\nlocal = hidden()",
+        "assert both is Mode(5) and Mode.RW is Mode.R | Mode.W and ~both is Mode.W\n"
+        "assert list(Mode) == [1, 2, 4] and Mode['NONE'] == 0 and Made(2).name == 'b'\n"
+        "assert (f'{Word.A}', Word.A.value, Word.value, Day.ONE.day) == ('a', 'a', 'v', 2)\n"
+        "assert Row.A == [1] and type(local).B is local",
+    ),
+    "methods that use globals while they load": (
+        "held = []; import math\nrates = {'a': 2}\nclass Key:\n"
+        " def __hash__(self): return math.floor(half(SIZE))\n"
+        "class Priced:\n def __setstate__(self, state): self.n = rates[state['k']]\n"
+        "def half(n): return n / 2\nSIZE = 8; held.append({Key()}); p = Priced(); p.k = 'a'",
+        "assert [hash(key) for key in held[0]] == [4] and p.n == 2\n"
+        "assert [n for n in globals() if n[0] != '_'][:3] == ['held', 'math', 'rates']",
+    ),
+    "what making a class or an object did is not done again": (
+        "log, kinds = [], []\nclass Meta(type):\n"
+        " def __init__(cls, *given): log.append('meta')\nclass Base(metaclass=Meta):\n"
+        " def __init_subclass__(cls): log.append('sub'); kinds.append(cls)\n"
+        " def __new__(cls): log.append('new'); return super().__new__(cls)\n"
+        "class Sub(Base): pass\nclass Twice(int):\n"
+        " def __new__(cls, n): log.append(n); return super().__new__(cls, 2 * n)\n"
+        "class Borg:\n shared = {}\n def __new__(cls):\n"
+        "  self = super().__new__(cls); self.__dict__ = cls.shared; return self\n"
+        "one, four, borg = Sub(), Twice(2), Borg(); one.me = one",
+        "assert log == ['meta', 'sub', 'meta', 'new', 2] and kinds == [Sub]\n"
+        "class Later(Base): pass\nLater(); borg.n = 1\n"
+        "assert log[5:] == ['sub', 'meta', 'new'] and one.me is one and (four, Borg().n) == (4, 1)",
+    ),
 }
 
 
@@ -254,3 +334,42 @@ def test_a_view_that_cannot_stay_one_is_named():
     state, unsaved = saved(ARRAYS + "words = np.array(['a', 'b'], 'T'); column = words[:, None]")
     assert unsaved == {"column": "it is a view that would come back as a copy"}
     assert list(loaded(state)[0]["words"]) == ["a", "b"]
+
+
+def test_a_name_for_the_environment_does_not_save_its_content(monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "not for the state")
+    state, unsaved = saved("from os import environ, environb\nget = environ.get")
+    assert unsaved == {}
+    assert b"not for the state" not in state
+
+
+def test_the_time_zone_takes_effect():
+    try:
+        with mock.patch.dict(os.environ):
+            settings._set_environment({"TZ": "XYZ-9"})
+            assert time.localtime(0).tm_hour == 9
+    finally:
+        time.tzset()
+
+
+def test_no_name_that_failed_or_is_left_out_survives_a_load(monkeypatch):
+    state, _ = saved(
+        "stale = own = count = 1\nclass Fussy:\n def __setstate__(self, state):\n"
+        "  global fussy, stray, count; fussy = stray = self; count += stale; raise ValueError\n"
+        "fussy = Fussy(); fussy.x = 1"
+    )
+    monkeypatch.setattr(namespace, "_Download", lambda: io.BytesIO(state))
+    monkeypatch.setattr(settings, "first_environment", {})
+    values = new_main()
+    values["own"] = "the kernel's"
+    reply = namespace.Namespace(values).load(["stale", "own"], len(state), None)
+    assert reply["missing"] == {"fussy": "it could not be loaded (ValueError)"}
+    assert names(values) == {"own", "count", "Fussy"}
+    assert (values["own"], values["count"]) == ("the kernel's", 1)
+
+
+def test_a_state_that_fails_as_a_whole_binds_nothing():
+    state, _ = saved("a = 1; b = [2]")
+    with pytest.raises(IndexError):
+        loaded(state[:-3])
+    assert names(vars(sys.modules["__main__"])) == set()

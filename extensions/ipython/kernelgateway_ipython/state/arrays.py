@@ -123,10 +123,22 @@ def _address(array: Any) -> int:
 def _reduce_table(table: Any) -> Any:
     """pandas does not pickle who else uses a table's memory, which copy-on-write relies on."""
     shared = [n for n, block in enumerate(table._mgr.blocks) if block.refs.has_reference()]
-    if not shared:
+    attributes = _added_attributes(table)
+    if not shared and not attributes:
         return None
     make, arguments, state, *_ = table.__reduce_ex__(_PROTOCOL)
-    return make, arguments, (state, shared), None, None, _set_shared_table
+    return make, arguments, (state, shared, attributes), None, None, _set_table
+
+
+def _added_attributes(table: Any) -> dict[str, Any]:
+    """Such as after `df.name = "sales"`, which pandas does not pickle."""
+    kind: Any = type(table)
+    added = vars(table).keys() - kind._internal_names_set - kind._accessors - {"_attrs", "_typ"}
+    if not added or kind.__reduce__ is not object.__reduce__:
+        return {}
+    if not kind.__getstate__.__module__.startswith("pandas."):
+        return {}  # a subclass has chosen what to keep
+    return {name: held for name, held in vars(table).items() if name in added}
 
 
 # Loading
@@ -177,8 +189,9 @@ def _set_array_state(array: Any, state: Any) -> None:
         object.__setattr__(array, name, held)
 
 
-def _set_shared_table(table: Any, saved: tuple[Any, list[int]]) -> None:
-    state, shared = saved
+def _set_table(table: Any, saved: tuple[Any, list[int], dict[str, Any]]) -> None:
+    state, shared, attributes = saved
     table.__setstate__(state)
+    vars(table).update(attributes)
     for number in shared:
         table._mgr.blocks[number].refs.add_index_reference(_OtherOwner)

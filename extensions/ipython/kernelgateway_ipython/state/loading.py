@@ -3,7 +3,8 @@
 import contextlib
 import gc
 import pickle
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 _REASON_CHARACTERS = 160
@@ -34,18 +35,36 @@ def _load(
     unpickler: "_QuickUnpickler | _CarefulUnpickler",
 ) -> tuple[dict[str, Any], dict[str, str]]:
     variables, failures = {}, {}
-    for name, is_variable in unpickler.load():
-        value, failure = unpickler.load_one()
-        if failure:
-            failures[name] = failure
-        elif is_variable:
-            variables[name] = value
-        else:
-            try:
-                value()
-            except Exception as error:
-                failures[name] = reason_for(error)
-    return variables, failures
+    places = dict(unpickler.load())
+    with _borrowed_globals() as visible:
+        for name, place in places.items():
+            value, failure = unpickler.load_one()
+            if failure:
+                failures[name] = failure
+            elif place is not None:
+                variables[name] = visible[name] = value
+            else:
+                try:
+                    value()
+                except Exception as error:
+                    failures[name] = reason_for(error)
+    return {name: variables[name] for name in sorted(variables, key=places.__getitem__)}, failures
+
+
+@contextlib.contextmanager
+def _borrowed_globals() -> Iterator[dict[str, Any]]:
+    """Loading calls methods from cells, such as `__hash__`, which need the variables so far.
+
+    Every binding is taken back afterwards, so the caller alone decides which names survive.
+    """
+    values = vars(sys.modules["__main__"])
+    before = dict(values)
+    try:
+        yield values
+    finally:
+        for name in values.keys() - before.keys():
+            del values[name]
+        values.update(before)
 
 
 class _QuickUnpickler(pickle.Unpickler):

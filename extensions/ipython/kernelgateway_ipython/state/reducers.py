@@ -4,6 +4,7 @@ Saved states refer to the functions under "Loading" by name: keep their names an
 """
 
 import contextlib
+import enum
 import functools
 import gc
 import importlib
@@ -18,7 +19,7 @@ from typing import Any
 
 import cloudpickle
 
-from kernelgateway_ipython.state import arrays, subclasses
+from kernelgateway_ipython.state import arrays, classes, subclasses
 from kernelgateway_ipython.tracebacks import CELL_PREFIX
 
 _FUNCTION_ATTRIBUTES = (
@@ -39,6 +40,15 @@ _DICT_VIEWS: dict[type, Any] = {
     type(view({})): view for view in (dict.keys, dict.values, dict.items)
 }
 _CACHED_FUNCTION = type(functools.cache(len))
+# A copy of one of these would be cut off from its library. `settings` saves what they hold.
+_LIBRARY_OBJECTS = {
+    "dataclasses": ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY"),
+    "matplotlib": ("rcParams",),
+    "numpy.random.mtrand": ("_rand",),
+    "os": ("environ", "environb"),
+    "pandas": ("options",),
+    "random": ("_inst",),
+}
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -46,15 +56,57 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         self._arrays = arrays.Reducer()
         self._never_load = tuple(arrays.loaded_class(*name) for name in _NEVER_LOAD)
+        self._library_objects = _library_objects()
+        self._reducers = dict(_REDUCERS)
 
     def reducer_override(self, value: Any) -> Any:
-        if issubclass(type(value), self._never_load):
-            raise TypeError(f"cannot pickle {type(value).__name__!r} object")
-        if issubclass(type(value), (dict, BaseException)):
-            reduced = subclasses.reduce(value)
-        else:
-            reduced = _REDUCERS.get(type(value), self._arrays.reduce)(value)
-        return super().reducer_override(value) if reduced is None else reduced
+        if id(value) in self._library_objects:
+            return _library_object, self._library_objects[id(value)]
+        kind = type(value)
+        if kind not in self._reducers:
+            self._reducers[kind] = self._choose_reducer(kind)
+        if (reduced := self._reducers[kind](value)) is not None:
+            return reduced
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and issubclass(kind, type):
+            return classes.reduce_class(value, reduced)
+        return reduced
+
+    def _choose_reducer(self, kind: type) -> Any:
+        """Gives no method of the pickler, since a cycle would keep its memo alive."""
+        if issubclass(kind, self._never_load):
+            raise TypeError(f"cannot pickle {kind.__name__!r} object")
+        if issubclass(kind, enum.Enum) and classes.is_from_a_cell(kind):
+            return classes.reduce_member
+        if subclasses.can_reduce(kind):
+            return subclasses.reduce
+        reduce_array = self._arrays.reduce
+        if classes.has_new_from_a_cell(kind) and not issubclass(kind, type):
+            return lambda value: reduce_array(value) or classes.reduce_object(value)
+        return reduce_array
+
+
+def _library_objects() -> dict[int, tuple[str, str]]:
+    """The module and the name of each, by its id."""
+    found = {
+        id(_globals_of(module)[name]): (module, name)
+        for module, names in _LIBRARY_OBJECTS.items()
+        for name in names
+        if name in _globals_of(module)
+    }
+    distributions = (
+        arrays.loaded_class("scipy.stats._distn_infrastructure", "rv_generic"),
+        arrays.loaded_class("scipy.stats._multivariate", "multi_rv_generic"),
+    )
+    for name, value in _globals_of("scipy.stats").items():
+        # One that a cell gave its own generator is copied, so that it keeps that.
+        if issubclass(type(value), distributions) and id(value.random_state) in found:
+            found[id(value)] = "scipy.stats", name
+    return found
+
+
+def _globals_of(module: str) -> dict[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def _reduce_function(function: types.FunctionType) -> Any:
@@ -165,6 +217,10 @@ def _module(name: str, submodules: list[str]) -> types.ModuleType:
             with contextlib.suppress(Exception):
                 importlib.import_module(submodule)
     return module
+
+
+def _library_object(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def _closed_file(name: Any, mode: str) -> Any:

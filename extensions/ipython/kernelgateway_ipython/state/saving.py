@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -15,6 +16,14 @@ from kernelgateway_ipython.state.reducers import Pickler
 _UNSEEN_BYTES = 24 << 20
 # Enough to write arrays of any size, since they are not copied.
 _LEAST_ROOM_BYTES = 6 << 20
+# A method that runs while an object loads sees only the variables before it. So those that it
+# most likely needs, and that need least themselves, go first.
+_FIRST: tuple[Any, ...] = (
+    types.ModuleType,
+    (str, bytes, int, float, types.NoneType),
+    types.FunctionType,
+    type,
+)
 
 
 class Sink(Protocol):
@@ -37,15 +46,22 @@ class _Counter:
 
 def save(variables: Mapping[str, Any], sink: Sink, limit: int, seconds: float) -> dict[str, str]:
     """Writes at most `limit` bytes. Gives the names that were left out, each with its reason."""
-    entries = {**settings.before_variables(), **variables, **settings.after_variables()}
+    ordered = dict(sorted(variables.items(), key=lambda item: _turn(type(item[1]))))
+    entries = {**settings.before_variables(), **ordered, **settings.after_variables()}
     # Each value is pickled at least twice, and one that hangs must leave time for the others.
     unsaved = _rehearse(entries, limit, seconds / 3)
     names = [name for name in entries if name not in unsaved]
     pickler = Pickler(sink)
-    pickler.dump([(name, name in variables) for name in names])
+    # A variable's place among the globals. A setting has none.
+    places = {name: place for place, name in enumerate(variables)}
+    pickler.dump([(name, places.get(name)) for name in names])
     for name in names:
         pickler.dump(entries[name])
     return unsaved
+
+
+def _turn(kind: type) -> int:
+    return next((n for n, kinds in enumerate(_FIRST) if issubclass(kind, kinds)), len(_FIRST))
 
 
 def _rehearse(entries: Mapping[str, Any], limit: int, seconds_each: float) -> dict[str, str]:
@@ -72,7 +88,7 @@ def _measure(
         counter.size = 0
         try:
             with _within_time(seconds_each):
-                pickler.dump([(name, True)])  # its place in the list of names
+                pickler.dump([(name, len(entries))])  # its place in the list of names
                 pickler.dump(value)
             sizes[name] = counter.size
         except (Exception, SystemExit, _OverLimit) as error:

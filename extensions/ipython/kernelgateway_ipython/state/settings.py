@@ -10,6 +10,7 @@ import importlib
 import os
 import random
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -80,6 +81,8 @@ def _environment() -> dict[str, str]:
 
 def _set_environment(changed: dict[str, str]) -> None:
     os.environ.update(changed)
+    if "TZ" in changed:
+        time.tzset()
 
 
 def _set_filters(filters: list[Any]) -> None:

@@ -10,27 +10,33 @@ import copyreg
 from collections import OrderedDict, defaultdict
 from typing import Any
 
+from kernelgateway_ipython.state import classes
+
 _STANDARD = ("builtins", "collections")
-_PICKLING = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__"})
+
+
+def can_reduce(kind: type) -> bool:
+    """False for a standard class, and for one that has its own way to be pickled."""
+    if not issubclass(kind, (dict, BaseException)):
+        return False
+    own = [each for each in kind.__mro__ if each.__module__ not in _STANDARD]
+    if not own or kind in copyreg.dispatch_table or any(map(classes.pickles_itself, own)):
+        return False
+    if issubclass(kind, dict):
+        return True
+    # A larger exception, such as an OSError, has fields that only its constructor sets.
+    return max(c.__basicsize__ for c in kind.__mro__ if c not in own) == Exception.__basicsize__
 
 
 def reduce(value: dict[Any, Any] | BaseException) -> Any:
-    """None for a standard class, and for one that has its own way to be pickled."""
-    kind = type(value)
-    own = [each for each in kind.__mro__ if each.__module__ not in _STANDARD]
-    if not own or kind in copyreg.dispatch_table or any(_PICKLING & vars(c).keys() for c in own):
-        return None
+    fields = classes.fields_of(value)
     if isinstance(value, dict):
         content = list(_base(value).items(value))
-        fields = ["default_factory"] if isinstance(value, defaultdict) else []
-    elif max(c.__basicsize__ for c in kind.__mro__ if c not in own) == Exception.__basicsize__:
-        content, fields = [], ["args"]
     else:
-        return None  # such as an OSError, whose fields only its constructor sets
-    state: Any = object.__getstate__(value)
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    slots |= {name: getattr(value, name) for name in fields}
-    return _empty, (kind,), (attributes, slots, content), None, None, _fill
+        content, fields["args"] = [], value.args
+    if isinstance(value, defaultdict):
+        fields["default_factory"] = value.default_factory
+    return classes.new, (type(value),), (fields, content), None, None, _fill
 
 
 def _base(value: object) -> Any:
@@ -40,15 +46,8 @@ def _base(value: object) -> Any:
 # Loading
 
 
-def _empty(kind: Any) -> Any:
-    return kind.__new__(kind)
-
-
 def _fill(value: Any, state: Any) -> None:
-    attributes, slots, content = state
-    if attributes:
-        vars(value).update(attributes)
-    for name, held in slots.items():
-        object.__setattr__(value, name, held)
+    fields, content = state
+    classes.set_fields(value, fields)
     for key, held in content:
         _base(value).__setitem__(value, key, held)
