@@ -18,7 +18,6 @@ _MAX_NAME_BYTES = 1024
 _MAX_LISTED = 10
 # File times move in clock ticks, so a write this soon after another may not show in them.
 _RACY_NS = 50_000_000
-_MAPPED_INODE = re.compile(rb" (\d+) +/outputs/")
 
 Stamp = tuple[int, int, int, int, int]
 
@@ -36,7 +35,7 @@ class _Tree:
     folders: set[str] = field(default_factory=set)
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def stamp_of(status: os.stat_result) -> Stamp:
     # The last two are only hints that the content needs a look.
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_atime_ns
 
@@ -62,7 +61,7 @@ class Outputs:
                 remove(self._path(name))
             else:
                 known = self._before.files.get(name)
-                stamp = _stamp(status)
+                stamp = stamp_of(status)
                 if known is None or known.doubtful or known.stamp != stamp:
                     touched.append(name)
                     if not self._same(name, known, stamp):
@@ -75,7 +74,7 @@ class Outputs:
         if entries >= max_entries:
             return {"limit": "inodes"}
         if touched:
-            mapped = _mapped_inodes()
+            mapped = mapped_inodes("/outputs")
             for name in touched:
                 self._settle(name, mapped)
         return {
@@ -118,7 +117,7 @@ class Outputs:
         return path.open("wb")
 
     def restored(self, name: str, sha256: str) -> None:
-        self._tree.files[name] = _Known(_stamp(os.lstat(self._path(name))), sha256)
+        self._tree.files[name] = _Known(stamp_of(os.lstat(self._path(name))), sha256)
         self._settle(name, set())
 
     def _path(self, name: str) -> str:
@@ -131,15 +130,19 @@ class Outputs:
             return hashlib.file_digest(file, "sha256").hexdigest() == known.sha256
 
     def _settle(self, name: str, mapped: set[int]) -> None:
-        """Reset the file's atime to 0, and note its stamp.
-
-        A write through mmap may not change the mtime. But making the mapping changes the atime.
-        """
         known = self._tree.files[name]
-        inode, _, modified, _, _ = known.stamp
-        os.utime(self._path(name), ns=(0, modified))
-        known.stamp = _stamp(os.lstat(self._path(name)))
-        known.doubtful = inode in mapped or abs(time.time_ns() - modified) < _RACY_NS
+        known.stamp, known.doubtful = settle(self._path(name), mapped)
+
+
+def settle(path: str, mapped: set[int]) -> tuple[Stamp, bool]:
+    """Reset the file's atime to 0. Gives its stamp, and whether a write may fail to change that.
+
+    A write through mmap may not change the mtime. But making the mapping changes the atime.
+    """
+    os.utime(path, ns=(0, os.lstat(path).st_mtime_ns))
+    status = os.lstat(path)
+    is_recent = abs(time.time_ns() - status.st_mtime_ns) < _RACY_NS
+    return stamp_of(status), status.st_ino in mapped or is_recent
 
 
 def walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -191,11 +194,13 @@ def empty(folder: str) -> None:
         remove(f"{folder}/{name}")
 
 
-def _mapped_inodes() -> set[int]:
+def mapped_inodes(root: str) -> set[int]:
+    """Of the files under `root` that any process has mapped."""
+    folder = os.fsencode(f" {root}/")
     inodes: set[int] = set()
     for maps in Path("/proc").glob("[0-9]*/maps"):
         if maps.parent.name != "1":
             with contextlib.suppress(OSError):
-                if b" /outputs/" in (text := maps.read_bytes()):  # far quicker than the search
-                    inodes.update(map(int, _MAPPED_INODE.findall(text)))
+                if folder in (text := maps.read_bytes()):  # far quicker than the search
+                    inodes.update(map(int, re.findall(rb" (\d+) *" + re.escape(folder), text)))
     return inodes

@@ -23,6 +23,8 @@ class _Entry:
     # A small file's bytes, or a link's target.
     content: bytes | None = None
     checksum: int | None = None
+    # The checksum holds while the file has this stamp. None if a write might not change the stamp.
+    stamp: outputs.Stamp | None = None
 
 
 class TemporaryFiles:
@@ -52,6 +54,7 @@ class TemporaryFiles:
             return False
         before, self._entries = self._entries, {name: _Entry(found[name]) for name in found}
         room = _KEPT_BYTES
+        touched = []
         for name, entry in sorted(self._entries.items(), key=lambda item: item[1].status.st_size):
             status, path = entry.status, self._path(name)
             if stat.S_ISLNK(status.st_mode):
@@ -61,11 +64,15 @@ class TemporaryFiles:
             elif status.st_size <= room:
                 entry.content = path.read_bytes()
                 room -= status.st_size
-            elif name in before and _stamp(before[name].status) == _stamp(status):
-                # A stale checksum can only rule out a rollback that was possible.
-                entry.checksum = before[name].checksum or _checksum(path)
+            elif name in before and before[name].stamp == outputs.stamp_of(status):
+                entry.checksum, entry.stamp = before[name].checksum, before[name].stamp
             else:
-                entry.checksum = _checksum(path)
+                touched.append((path, entry))
+        mapped = outputs.mapped_inodes(self._root) if touched else set()
+        for path, entry in touched:
+            entry.checksum = _checksum(path)
+            stamp, doubtful = outputs.settle(str(path), mapped)
+            entry.stamp = None if doubtful else stamp
         return True
 
     def _put_back(self) -> bool:
@@ -106,10 +113,6 @@ class TemporaryFiles:
 
     def _path(self, name: str) -> Path:
         return Path(self._root, name)
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _checksum(path: Path) -> int:

@@ -9,6 +9,7 @@ from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, eventually, notices
 CRASH = "os.kill(os.getpid(), 9)"
 RUNAWAY = "held = []\nwhile True: held.append(b'x' * (1 << 20))"
 FIND_THE_COPY = "[copy] = {int(p) for p in os.listdir('/proc') if p.isdigit()} - {1, os.getpid()}\n"
+MAP = "m = mmap.mmap(f.fileno(), 0)"
 STATE = """
 import random, sqlite3, numpy as np, fractions
 counter = (n * n for n in range(100)); next(counter)
@@ -118,6 +119,18 @@ async def test_a_kill_just_after_waking_goes_back_to_the_restored_variables(core
         assert await talk.value("values") == "[1]"
 
 
+@pytest.mark.slow
+async def test_scipy_follows_the_global_seed_after_waking_and_a_rollback(core):
+    draw = "norm.rvs(), frozen.rvs(), norm is scipy.stats.norm"
+    async with await Talk.start(core, "patient") as talk:
+        await talk.ok("import os, numpy, scipy\nfrom scipy.stats import norm\nfrozen = norm(1)")
+        expected = await talk.value(f"numpy.random.seed(1); {draw}")
+        await talk.conversation.suspend()
+        assert (await talk.ok("numpy.random.seed(1)")).variables == "restored"
+        await rolled_back(talk, f"{draw}; {CRASH}")
+        assert await talk.value(draw) == expected
+
+
 async def test_open_files_and_folders_are_as_they_were(talk):
     await talk.ok(
         "import mmap, pathlib, tempfile\n"
@@ -171,6 +184,32 @@ async def test_what_cannot_be_exact_is_not_called_a_rollback(talk, before, chang
     await talk.ok(before)
     await not_rolled_back(talk, f"{change}\n{CRASH}", because)
     await talk.conversation.restart(CALLER)
+
+
+@pytest.mark.parametrize(
+    ("before", "unseen"),
+    [
+        (f"{MAP}; m[0] = 0", "m[0] += 1"),
+        (f"{MAP}; m[0] = 0", "m[0] += 1; m.close()"),
+        ("pass", f"{MAP}; m[0] += 1; m.close()"),
+    ],
+    ids=["still mapped", "no longer mapped", "mapped within one cell"],
+)
+async def test_a_write_to_a_large_file_through_a_mapping_is_not_missed(talk, before, unseen):
+    await talk.ok(
+        "import mmap; f = open('/tmp/big', 'w+b', 0); f.truncate(5 << 20)\n"
+        f"{before}; os.utime('/tmp/big', (1, 1))"
+    )
+    await talk.ok(unseen)
+    await not_rolled_back(talk, f"os.pwrite(f.fileno(), bytes(1), 0); {CRASH}", "/tmp")
+    await talk.conversation.restart(CALLER)
+
+
+async def test_a_large_mapped_file_that_the_killed_cell_left_alone_is_no_obstacle(talk):
+    await talk.ok(f"import mmap; f = open('/tmp/big', 'w+b', 0); f.truncate(5 << 20); {MAP}")
+    await talk.ok("m[0] += 1")
+    await rolled_back(talk, CRASH)
+    assert await talk.value("n = m[0]; m.close(); f.close(); os.unlink('/tmp/big'); n") == "1"
 
 
 async def test_a_cell_cannot_wake_or_change_the_copy(talk):
