@@ -15,6 +15,7 @@ _PYTHON = "/usr/bin/python3"
 def main() -> None:
     uid, *arguments = sys.argv[1:]
     os.umask(0o022)
+    os.environ.pop("LD_LIBRARY_PATH", None)  # only the host's Python may need it
     try:
         if not arguments:
             sys.exit(namespaces.probe(int(uid)))

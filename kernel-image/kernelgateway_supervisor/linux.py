@@ -43,6 +43,7 @@ _SYS_CLONE = {"x86_64": 56, "aarch64": 220}
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _SYS_SECCOMP = {"x86_64": 317, "aarch64": 277}
 _SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -80,10 +81,15 @@ def fork_into(namespaces: int) -> tuple[int, int]:
     return _checked(pid, "creating namespaces"), pidfd.value
 
 
-def kill_by_pidfd(pidfd: int) -> None:
-    """A Python that was built for an old Linux, as conda's is, lacks `pidfd_send_signal`."""
-    arguments = map(ctypes.c_ulong, (pidfd, signal.SIGKILL, 0, 0))
-    _checked(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, *arguments), "killing a process")
+def open_pidfd(pid: int) -> int:
+    """A Python that was built for an old Linux, as conda's is, lacks this call and the next."""
+    arguments = map(ctypes.c_ulong, (pid, 0))
+    return _checked(_libc.syscall(_SYS_PIDFD_OPEN, *arguments), "opening a process")
+
+
+def signal_by_pidfd(pidfd: int, number: int) -> None:
+    arguments = map(ctypes.c_ulong, (pidfd, number, 0, 0))
+    _checked(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, *arguments), "signalling a process")
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

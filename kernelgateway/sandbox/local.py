@@ -5,6 +5,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import socket
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
-from kernelgateway_supervisor.linux import kill_by_pidfd
+from kernelgateway_supervisor.linux import signal_by_pidfd
 
 _FORK_SECONDS = 30
 _EXIT_SECONDS = 10
@@ -250,7 +251,7 @@ class _LocalSandbox(Sandbox):
     def kill(self) -> None:
         if self._pidfd is not None:
             with contextlib.suppress(ProcessLookupError):
-                kill_by_pidfd(self._pidfd)
+                signal_by_pidfd(self._pidfd, signal.SIGKILL)
 
     async def remove(self) -> None:
         self.writer.transport.abort()

@@ -28,7 +28,7 @@ def _advice() -> str:
     for name, allowing in _SWITCHES.items():
         if _sysctl(name) == "0":
             return f"{name} is 0. Use the docker backend, or run: sudo sysctl {name}={allowing}"
-    if _sysctl(_APPARMOR) == "1":
+    if os.geteuid() != 0 and _sysctl(_APPARMOR) == "1":  # root needs no profile
         python = Path(sys.executable).resolve()
         return (
             f"AppArmor restricts user namespaces ({_APPARMOR} is 1). Use the docker backend, or "

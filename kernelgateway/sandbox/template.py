@@ -15,7 +15,7 @@ from typing import Any
 import kernelgateway_supervisor
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import obstacles
-from kernelgateway_image import ENVIRONMENT, UID
+from kernelgateway_image import ENVIRONMENT, UID, host
 
 _START_SECONDS = 300
 _ERROR_BYTES = 2000
@@ -37,7 +37,7 @@ def probe_host() -> None:
             _launcher(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env=ENVIRONMENT,
+            env=ENVIRONMENT | host.loader_environment(),
             timeout=_START_SECONDS,
         )
     except subprocess.TimeoutExpired:
@@ -64,7 +64,7 @@ class Template:
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
-                env=ENVIRONMENT,
+                env=ENVIRONMENT | host.loader_environment(),
                 start_new_session=True,
             )
         self.pid = self._process.pid

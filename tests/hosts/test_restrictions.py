@@ -14,10 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.sandbox import cgroups
+from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.sandbox import cgroups, obstacles, template
 from kernelgateway_supervisor import linux
 from tests.cli.commands import Shell
 from tests.components import missing
+from tests.talks import Talk, settings_for
 
 KERNELGATEWAY = [sys.executable, "-m", "kernelgateway"]
 CLONE, UNSHARE = {"x86_64": (56, 272), "aarch64": (220, 97)}[platform.machine()]
@@ -110,6 +112,24 @@ def test_a_host_without_user_namespaces_is_told_the_sysctl(shell):
     done = run(shell, *prefix, "sh", *KERNELGATEWAY, "demo")
     assert done.returncode == 3
     assert "run: sudo sysctl user.max_user_namespaces=" in done.stderr
+
+
+def test_root_is_not_told_to_install_a_profile(monkeypatch):
+    monkeypatch.setattr(obstacles, "_sysctl", lambda name: "1")
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert "Inside a container" in obstacles.refusal("denied").message
+
+
+@pytest.mark.slow
+async def test_only_the_hosts_python_gets_its_library_path(tmp_path, monkeypatch):
+    python, launcher = tmp_path / "python", template._launcher
+    python.write_text(f'#!/bin/sh\ntest "$LD_LIBRARY_PATH" && exec {sys.executable} "$@"')
+    python.chmod(0o755)
+    monkeypatch.setattr(template, "_launcher", lambda *given: [python, *launcher(*given)[1:]])
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.getenv("LD_LIBRARY_PATH") or str(tmp_path))
+    async with open_gateway(settings_for("local", tmp_path / "data")) as gateway:
+        talk = await Talk.start(gateway)
+        assert await talk.value("import os; 'LD_LIBRARY_PATH' in os.environ") == "False"
 
 
 @pytest.mark.usefixtures("builds_no_image")

@@ -20,6 +20,7 @@ from kernelgateway.sandbox.cgroups import Cgroup
 from kernelgateway.sandbox.folders import stamp
 from kernelgateway.settings import Limits
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+from kernelgateway_supervisor.linux import open_pidfd, signal_by_pidfd
 
 if sys.platform != "win32":
     import fcntl
@@ -183,7 +184,7 @@ class Container:
         pid = next((pid for pid in self.cgroup.processes() if _is_gvisors_kernel(pid)), None)
         if pid is None:
             raise OSError("gVisor's kernel has ended")
-        self._gvisor = os.pidfd_open(pid)
+        self._gvisor = open_pidfd(pid)
         self._undo.callback(os.close, self._gvisor)
         fcntl.fcntl(self._stdin, fcntl.F_SETOWN, pid)
         fcntl.fcntl(self._stdin, fcntl.F_SETSIG, signal.SIGCONT)
@@ -194,7 +195,7 @@ class Container:
     def set_resting(self, rests: bool) -> None:
         """gVisor's kernel wakes 2,500 times a second even when idle. This does not block."""
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._gvisor, signal.SIGSTOP if rests else signal.SIGCONT)
+            signal_by_pidfd(self._gvisor, signal.SIGSTOP if rests else signal.SIGCONT)
 
     def read(self, size: int, seconds: float) -> bytes:
         """What the sandbox writes next, which is nothing if it has ended."""
