@@ -30,6 +30,8 @@ Progress = Callable[[str], None]
 
 log = logging.getLogger(__name__)
 
+_CONTENTS, _MANIFEST = "contents.json", f"rootfs/{top.MANIFEST}"
+
 # How many of the most recently used entries stay, besides older ones that are in use.
 KEPT = {"base": 4, "extra": 8, "top": 8, "snapshot": 8}
 
@@ -68,12 +70,17 @@ def ensure_stages(
         key, sources = base.key(requirements), top.read_sources()
         cache = cache_folder()
         first, added = cache / f"base-{key}", None
-        ensure_entry(first, lambda folder: base.build(folder, requirements, report), report)
+        ensure_entry(
+            first, lambda folder: base.build(folder, requirements, report), report, _CONTENTS
+        )
         if extra_packages:
             key = extra.key(key, extra_packages)
             added = cache / f"extra-{key}"
             ensure_entry(
-                added, lambda folder: extra.build(folder, first, extra_packages, report), report
+                added,
+                lambda folder: extra.build(folder, first, extra_packages, report),
+                report,
+                _CONTENTS,
             )
 
         def build_top(folder: Path) -> None:
@@ -81,7 +88,7 @@ def ensure_stages(
             top.build(folder, [first, added] if added else [first], sources)
 
         stages = Stages(first, cache / f"top-{top.key(key, sources)}", added)
-        ensure_entry(stages.top, build_top, report)
+        ensure_entry(stages.top, build_top, report, _MANIFEST)
         return stages
 
 
@@ -90,7 +97,7 @@ def is_built(requirements: Path | None, extra_packages: Sequence[str]) -> bool:
     with build_failures():
         key = base.key(requirements.resolve() if requirements else None)
         key = extra.key(key, extra_packages) if extra_packages else key
-        return (cache_folder() / f"top-{top.key(key, top.read_sources())}").is_dir()
+        return (cache_folder() / f"top-{top.key(key, top.read_sources())}" / _MANIFEST).exists()
 
 
 def read_manifest(rootfs: Path) -> Image:
@@ -122,8 +129,11 @@ def build_failures(*more: type[Exception]) -> Iterator[None]:
         raise Unavailable("image_unavailable", message) from error
 
 
-def ensure_entry(entry: Path, build: Callable[[Path], None], report: Progress) -> None:
-    if _hold(entry):
+def ensure_entry(
+    entry: Path, build: Callable[[Path], None], report: Progress, needed: str = ""
+) -> None:
+    """An entry that lacks the file `needed` has been emptied by a cleaner, and is built again."""
+    if _hold(entry) and (entry / needed).exists():
         return
     stage = entry.name.partition("-")[0]
     entry.parent.mkdir(parents=True, exist_ok=True)
@@ -134,6 +144,8 @@ def ensure_entry(entry: Path, build: Callable[[Path], None], report: Progress) -
             except BlockingIOError:
                 report("Waiting for another build of the image")
                 fcntl.flock(lock, fcntl.LOCK_EX)
+            if entry.exists() and not (entry / needed).exists():
+                entry.rename(tempfile.mkdtemp(prefix=f"partial-{stage}-", dir=entry.parent))
             if not _hold(entry):
                 _prune(entry.parent, stage)
                 _publish(entry, stage, build)

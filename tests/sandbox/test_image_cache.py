@@ -96,6 +96,14 @@ def test_a_changed_supervisor_gives_a_new_top_and_digest_on_the_same_base(tmp_pa
     assert image.read_manifest(rootfs).digest != image.read_manifest(built.top / "rootfs").digest
 
 
+def test_an_entry_whose_files_were_deleted_is_built_again(tmp_path):
+    file = tmp_path / "top-a/needed"
+    for _ in range(2):
+        image.ensure_entry(file.parent, lambda folder: (folder / "needed").touch(), print, "needed")
+        file.unlink()  # fails if it was not built
+    assert sorted(os.listdir(tmp_path)) == ["top-a", "top.lock"]
+
+
 @pytest.mark.parametrize("name", ["mine.txt", "more.txt", "pins.txt", "own-1-py3-none-any.whl"])
 def test_the_key_follows_every_file_that_the_requirements_name(tmp_path, name):
     (tmp_path / "mine.txt").write_text("-r more.txt  # shared\n./own-1-py3-none-any.whl\n")
