@@ -48,6 +48,8 @@ def test_a_gateway_continues_a_conversation_with_its_key_inputs_files_and_variab
     assert result["value"] == "(25.5, '25.5', 4)", result
     # A later image may not load the saved state, and then runs the cells again.
     assert result["variables"] in ("restored", "replayed")
+    names = "[name for name in globals() if not name.isidentifier()]"  # settings are no variables
+    assert http.post(f"{route('open')}/cells", json={"code": names}).json()["value"] == "[]"
     assert http.delete(route("open")).status_code == 204
 
     # The folder comes without its private key, so the gateway has made another.
