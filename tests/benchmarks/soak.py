@@ -157,6 +157,7 @@ class User:
         self.results.append(result)
         if fault := self.judge(number, code, status, result):
             self.faults.append(f"{self.at} {number}, {code!r}: {fault}: {result['text'][:500]}")
+            print(self.faults[-1], file=sys.stderr)
             self.truth.possible, self.truth.last = None, EMPTY
         return result
 
