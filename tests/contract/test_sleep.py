@@ -17,7 +17,7 @@ row = Row()
 
 pd.set_option('display.max_rows', 7); plt.style.use('ggplot'); np.set_printoptions(precision=2)
 warnings.simplefilter('error', BytesWarning); decimal.getcontext().prec = 5
-os.environ['MINE'] = '1'; os.mkdir('reports'); os.chdir('reports')
+os.environ['MINE'] = '1'; del os.environ['HOME']; os.mkdir('reports'); os.chdir('reports')
 random.seed(1); np.random.seed(1)
 """
 AFTERWARDS = """
@@ -28,7 +28,7 @@ assert xml.dom.minidom.parseString('<a/>') and axes.figure is figure
 assert (pd.options.display.max_rows, plt.rcParams['axes.grid']) == (7, True)
 assert (str(np.array([1 / 3])), str(decimal.Decimal(1) / 3)) == ('[0.33]', '0.33333')
 assert any(each[::2] == ('error', BytesWarning, 0) for each in warnings.filters)
-assert (os.environ['MINE'], os.getcwd()) == ('1', '/outputs/reports')
+assert (os.environ['MINE'], os.getenv('HOME'), os.getcwd()) == ('1', None, '/outputs/reports')
 assert random.random() == random.Random(1).random()
 assert np.random.rand() == np.random.RandomState(1).rand()
 figure

@@ -74,13 +74,18 @@ def _set_path(path: list[str]) -> None:
     sys.path[:] = [*path, *(folder for folder in sys.path if folder not in path)]
 
 
-def _environment() -> dict[str, str]:
-    """Without what the gateway sends with each cell, which may be secret."""
-    return dict(os.environ.items() - first_environment.items() - environment.given().items())
+def _environment() -> dict[str, str | None]:
+    """Without what the gateway sends with each cell, which may be secret. None means deleted."""
+    changed = os.environ.items() - first_environment.items() - environment.given().items()
+    return dict.fromkeys(first_environment.keys() - os.environ.keys()) | dict(changed)
 
 
-def _set_environment(changed: dict[str, str]) -> None:
-    os.environ.update(changed)
+def _set_environment(changed: dict[str, str | None]) -> None:
+    for name, value in changed.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     if "TZ" in changed:
         time.tzset()
 
