@@ -16,6 +16,7 @@ from kernelgateway.sandbox import cgroups
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder, copy_input
 from kernelgateway.sandbox.gvisor import overhead
+from kernelgateway.sandbox.gvisor.loop_pipe import LoopPipe
 from kernelgateway.sandbox.gvisor.runsc import (
     Container,
     Runsc,
@@ -174,12 +175,13 @@ async def _wake(
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """Gives the link, once the supervisor has woken from the snapshot."""
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    assert container.process.stdout
     reading, _ = await loop.connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), container.process.stdout
+        lambda: asyncio.StreamReaderProtocol(reader), LoopPipe(container.process.stdout)
     )
     undo.callback(reading.close)
     writing, protocol = await loop.connect_write_pipe(
-        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), container.stdin
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), LoopPipe(container.stdin)
     )
     undo.callback(lambda: None if writing.is_closing() else writing.abort())
     if not writing.is_closing():
