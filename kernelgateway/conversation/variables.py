@@ -237,14 +237,15 @@ class Variables:
 
     async def _restore_after_kill(self, finished: CellFinished) -> None:
         """For a cell whose kernel is gone, and that was not rolled back."""
-        history = await self._history()
+        history, from_before_the_cell = await self._history(), list(self._notices)
         if history.saved is None:
             history.names |= dict.fromkeys(finished.defined or (), 0)
             self._report_loss(history)
-            return
-        self._report("lost", [variable_notices.not_yet_restored()])
+        else:
+            self._report("lost", [variable_notices.not_yet_restored()])
+        self._add_notices(from_before_the_cell)
         # If the cell ran to its end, a restore must wait until its work and files are recorded.
-        if finished.defined is None and not self._services.stopping:
+        if history.saved and finished.defined is None and not self._services.stopping:
             self._workspace.interrupted = False  # that was meant for the cell
             with contextlib.suppress(Interrupted):
                 await self._workspace.prepare()

@@ -61,6 +61,16 @@ async def test_other_output_without_a_clock_still_ends_a_recovery(core):
         assert len(await talk.events(RecoveryStarted)) == 1
 
 
+async def test_a_cell_that_kills_a_recovered_kernel_still_names_what_was_not_rebuilt(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("rows = [1]")
+        await talk.run(KILL)
+        assert (await talk.run("import json; rows.append(2)")).error.name == "NameError"
+        result = await recovering(talk, KILL)
+        assert result.variables == "lost"
+        assert "rows (cell 1)" in result.text and "json (cell 3)" in result.text
+
+
 async def test_recovery_works_some_cells_after_the_loss(core):
     async with await Talk.start(core) as talk:
         await talk.ok("rows = [1]")

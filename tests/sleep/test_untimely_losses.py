@@ -75,7 +75,9 @@ async def test_an_older_state_stays_older_until_a_result_has_said_so(core, monke
         with monkeypatch.context() as patch:
             patch.setattr(core.services.pool, "take", fail)
             talk.supervisor.remove()
-            assert notices(await running) == ["variables_not_yet_restored"]
+            result = await running
+        assert notices(result) == ["variables_partly_lost", "variables_not_yet_restored"]
+        assert "without the work of cell 2" in result.text
         result = await talk.ok("rows")
         assert (result.value, result.variables) == ("[1]", "lost")
         assert "without the work of cell 2" in result.text
