@@ -3,26 +3,26 @@ BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 # Each agent framework has an environment of its own, since their requirements conflict.
-PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard requirements/frameworks/*.in)))
-NODE_FRAMEWORKS := $(patsubst requirements/frameworks/%/package.json,%,$(wildcard requirements/frameworks/*/package.json))
+PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard tests/requirements/frameworks/*.in)))
+NODE_FRAMEWORKS := $(patsubst tests/requirements/frameworks/%/package.json,%,$(wildcard tests/requirements/frameworks/*/package.json))
 
 .PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes test-replicas bench soak lint lock
 
-.venv/ready: pyproject.toml requirements/dev.txt
+.venv/ready: pyproject.toml tests/requirements/dev.txt
 	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 	  echo "kernelgateway needs Python 3.11 or later. Install one, and name it:"; \
 	  echo "  make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; }
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements/dev.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r tests/requirements/dev.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
 	touch $@
 
-.venv-frameworks/%/ready: requirements/frameworks/%.txt | .venv/ready
+.venv-frameworks/%/ready: tests/requirements/frameworks/%.txt | .venv/ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) --require-hashes -r $<
 	touch $@
 
-.venv-frameworks/%/ready: requirements/frameworks/%/package-lock.json
+.venv-frameworks/%/ready: tests/requirements/frameworks/%/package-lock.json
 	mkdir -p $(@D) && cp $(<D)/package*.json $(@D)
 	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
 	touch $@
@@ -64,11 +64,11 @@ lint: .venv/ready
 	$(BIN)/mypy
 
 lock: lock-frameworks
-	$(LOCK) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(LOCK) --all-extras pyproject.toml tests/requirements/dev.in -o tests/requirements/dev.txt
 	cd kernel-image/kernelgateway_image && ../../$(LOCK) requirements.in -o requirements.txt
 
 lock-frameworks:
-	for name in $(PYTHON_FRAMEWORKS:%=requirements/frameworks/%); do \
+	for name in $(PYTHON_FRAMEWORKS:%=tests/requirements/frameworks/%); do \
 	  $(LOCK) --no-emit-package kernelgateway $$name.in -o $$name.txt || exit; done
-	for name in $(NODE_FRAMEWORKS:%=requirements/frameworks/%); do \
+	for name in $(NODE_FRAMEWORKS:%=tests/requirements/frameworks/%); do \
 	  (cd $$name && npm install --package-lock-only --omit-lockfile-registry-resolved --no-audit --loglevel error) || exit; done

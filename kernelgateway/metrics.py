@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prometheus_client import Counter, Gauge, Histogram
 
 from kernelgateway.events import CellFinished
-from kernelgateway.packages import WELL_KNOWN_MODULES
+from kernelgateway.wording.packages import WELL_KNOWN_MODULES
 
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
 _BYTES = tuple(

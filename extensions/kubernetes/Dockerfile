@@ -10,7 +10,7 @@ WORKDIR /source
 RUN python3 -m pip install --no-cache-dir --only-binary :all: --target /uv uv==0.13.15
 
 # The versions that the tests ran with, and of those only what the gateway needs.
-COPY pyproject.toml requirements/dev.txt ./
+COPY pyproject.toml tests/requirements/dev.txt ./
 RUN /uv/bin/uv venv --python python3 $VIRTUAL_ENV \
  && /uv/bin/uv pip install --only-binary :all: -r pyproject.toml -c dev.txt \
     --extra kubernetes --extra replicas

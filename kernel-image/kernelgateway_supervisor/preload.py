@@ -21,7 +21,7 @@ from kernelgateway_supervisor.limits import PLOTTING
 from kernelgateway_supervisor.syscalls import Filters, compile_filters
 
 if TYPE_CHECKING:
-    from kernelgateway_ipython.kernel import SandboxKernel
+    from kernelgateway_ipython.kernel.kernel import SandboxKernel
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Preloaded:
 
     def add(self, libraries: Sequence[str] = ()) -> None:
         """A later stage, for the kernels that are forked from now on. After an error, exit."""
-        from kernelgateway_ipython import machine
+        from kernelgateway_ipython.libraries import machine
         from kernelgateway_ipython.preloading import stages
 
         before = processes.anonymous(os.getpid())
@@ -49,7 +49,7 @@ class Preloaded:
 def preload(libraries: Sequence[str] | None = None) -> Preloaded:
     """The first stage. With a list, even an empty one, the later stages too."""
     with _one_stage():
-        from kernelgateway_ipython.kernel import make_kernel
+        from kernelgateway_ipython.kernel.kernel import make_kernel
 
         # Also where no later stage follows, so that `sys.modules` is the same either way.
         importlib.import_module("kernelgateway_ipython.preloading.stages")

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelgateway.audit import reserve
-from kernelgateway.audit.chain import timestamp
-from kernelgateway.audit.database import Connection, Row
-from kernelgateway.audit.disk import connect, open_database
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+from kernelgateway.evidence.chain import timestamp
+from kernelgateway.files.disk import connect, open_database
+from kernelgateway.record.database import Connection, Row
+from kernelgateway.record.folder import reserve
 from kernelgateway.settings.replicas import Replicas
 
 if TYPE_CHECKING:
-    from kernelgateway.audit.shared.postgres import Postgres
+    from kernelgateway.record.shared.postgres import Postgres
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tokens (
@@ -86,7 +86,7 @@ class Tokens:
     def __init__(self, data_dir: Path, replicas: Replicas | None = None) -> None:
         self._store: _InFolder | Postgres
         if replicas:
-            from kernelgateway.audit.shared.store import open_postgres
+            from kernelgateway.record.shared.store import open_postgres
 
             self._store = open_postgres(replicas)
         else:

@@ -18,7 +18,7 @@ _OVERRIDES = frozenset(
 
 
 class HttpCall(BaseModel):
-    """What `kernelgateway_ipython.egress` sends. `timeout` is for each wait on the server."""
+    """What the kernel sends for an HTTP request. `timeout` is for each wait on the server."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from kernelgateway.characters import excerpt
+from kernelgateway.wording.characters import excerpt
 
 MASK = b"[masked]"
 # A search holds the GIL, so a large body is searched a window at a time.

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 class ToolCall(BaseModel):
-    """What `kernelgateway_ipython.tools` sends."""
+    """What `kernelgateway_ipython.kernel.tools` sends."""
 
     model_config = ConfigDict(extra="forbid")
 

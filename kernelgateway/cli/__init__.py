@@ -23,26 +23,26 @@ REFUSED = 2
 UNAVAILABLE = 3
 INTERRUPTED = 130
 
-# The summaries are here so that --help imports no command.
+# Each command's package and summary. They are here so that --help imports no command.
 _COMMANDS = {
-    "demo": "Watch an agent check invoices in a sandbox.",
-    "run": "Run a script in a sandbox, and keep its files and notebook.",
-    "serve": "Start the gateway.",
-    "doctor": "Find out which backends and limits work on this host.",
-    "image": "Build the sandbox image.",
-    "token": "Create, list and revoke tokens.",
-    "ps": "Show what runs now, for whom and for how long.",
-    "usage": "Show cells, CPU time and storage by tenant, user, model and day.",
-    "interrupt": "Stop the cell that runs in a conversation.",
-    "verify": "Check that a notebook or bundle is as it was signed.",
-    "check": "Check the chains, signatures and files of a data folder.",
-    "backup": "Copy a data folder, also while a gateway uses it.",
-    "move": "Copy a data folder into PostgreSQL and S3.",
-    "replay": "Run a recorded conversation again, and compare.",
-    "extract": "Write the cells that a file needs as a job, and prove it.",
-    "review": "Open the record in JupyterLab.",
-    "approvals": "See and decide on cells that wait for an approver.",
-    "mcp": "Serve the sandbox as an MCP tool.",
+    "demo": ("running", "Watch an agent check invoices in a sandbox."),
+    "run": ("running", "Run a script in a sandbox, and keep its files and notebook."),
+    "serve": ("serving", "Start the gateway."),
+    "doctor": ("serving", "Find out which backends and limits work on this host."),
+    "image": ("serving", "Build the sandbox image."),
+    "token": ("serving", "Create, list and revoke tokens."),
+    "ps": ("remote", "Show what runs now, for whom and for how long."),
+    "usage": ("remote", "Show cells, CPU time and storage by tenant, user, model and day."),
+    "interrupt": ("remote", "Stop the cell that runs in a conversation."),
+    "verify": ("evidence", "Check that a notebook or bundle is as it was signed."),
+    "check": ("data", "Check the chains, signatures and files of a data folder."),
+    "backup": ("data", "Copy a data folder, also while a gateway uses it."),
+    "move": ("data", "Copy a data folder into PostgreSQL and S3."),
+    "replay": ("running", "Run a recorded conversation again, and compare."),
+    "extract": ("running", "Write the cells that a file needs as a job, and prove it."),
+    "review": ("evidence", "Open the record in JupyterLab."),
+    "approvals": ("remote", "See and decide on cells that wait for an approver."),
+    "mcp": ("serving", "Serve the sandbox as an MCP tool."),
 }
 # A package that only an extra installs, and that extra.
 _EXTRAS = {
@@ -63,12 +63,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        package, _ = _COMMANDS[cmd_name]
+        command: click.Command = importlib.import_module(f"{__name__}.{package}.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.client import AsyncClient
-from kernelgateway.conversation.private import Start, for_one_command, start_privately
+from kernelgateway.gateway.embedded import Start, for_one_command, start_privately
 from kernelgateway.settings import Profile, Settings
 
 T = TypeVar("T")

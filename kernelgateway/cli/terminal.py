@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from kernelgateway.characters import TYPOGRAPHY, spell_out
+from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 
 
 def plain(text: str) -> str:

@@ -31,11 +31,11 @@ from kernelgateway.client.replies import (
 )
 from kernelgateway.client.transfers import Upload, check_hash, place_in, receive, whole_file
 from kernelgateway.client.wire import Wire, body_of, events_of, segment
-from kernelgateway.description import describe_tool
 from kernelgateway.errors import Conflict, Invalid, Refusal
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.room import check_room
 from kernelgateway.results import Artifact, Input
+from kernelgateway.wording.description import describe_tool
 
 log = logging.getLogger(__name__)
 

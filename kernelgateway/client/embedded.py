@@ -52,7 +52,7 @@ class Embedded:
             with _head_start(settings, wanted):
                 # These take as long to import as a template takes to load.
                 with _without_collections():
-                    from kernelgateway.conversation.private import start_privately
+                    from kernelgateway.gateway.embedded import start_privately
                     from kernelgateway.server.app import serving
 
                     for name in _FOR_THE_FIRST_REQUEST:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelgateway.client.pictures import MOST_PIXELS, PICTURE_TYPES, Picture
 from kernelgateway.client.replies import Result
-from kernelgateway.description import TOOL_NAME, tool_parameters
+from kernelgateway.wording.description import TOOL_NAME, tool_parameters
 
 
 def for_a_model(result: Result) -> tuple[str, list[Picture]]:

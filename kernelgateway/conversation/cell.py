@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.events import (
     ApprovalDecided,
@@ -26,6 +25,7 @@ from kernelgateway.policy.check import Verdict
 from kernelgateway.policy.operations import Operation
 from kernelgateway.results import Notice
 from kernelgateway.settings import Limits
+from kernelgateway.wording.characters import spell_out_surrogates
 
 _MAX_LABEL = 256
 _ESCAPED = Notice(code="code_escaped", message="Lone surrogates in the code were made escapes.")

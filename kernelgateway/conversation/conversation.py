@@ -21,26 +21,26 @@ from typing import Any, Literal, TypeVar
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
-from kernelgateway.audit.chain import timestamp
-from kernelgateway.audit.record import History
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
-from kernelgateway.conversation.cells import Cells
+from kernelgateway.conversation.cells.requests import Cells
+from kernelgateway.conversation.cells.runner import Runner
 from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.sleep import Sleep
 from kernelgateway.conversation.stored import StoredConversation
 from kernelgateway.conversation.turns import Turns
-from kernelgateway.conversation.variables import Interrupted
-from kernelgateway.conversation.workspace import Listener
+from kernelgateway.conversation.variables.variables import Interrupted
+from kernelgateway.conversation.workspace.workspace import Listener
 from kernelgateway.errors import Conflict, OutcomeUnknown, Refusal, Unavailable
+from kernelgateway.evidence.chain import timestamp
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
+from kernelgateway.record.record import History
 from kernelgateway.results import CellResult, Input, Status
 from kernelgateway.settings import Profile
+from kernelgateway.wording.characters import spell_out_surrogates
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 """A conversation's uploads: their limits, their scan, and their way into the sandbox."""
 
+from kernelgateway.conversation.cells.runner import Runner
 from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.runner import Runner
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.events import InputAdded, InputRefused
 from kernelgateway.files.blobs import Writer

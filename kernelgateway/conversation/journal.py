@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Callable
 
-from kernelgateway.audit.record import Record
 from kernelgateway.conversation.cell import CellState
 from kernelgateway.errors import OutcomeUnknown, Refusal, Unavailable
 from kernelgateway.events import Event
+from kernelgateway.record.record import Record
 
 
 class Journal:

@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel, Field, ValidationError
 
-from kernelgateway.characters import excerpt
 from kernelgateway.conversation import stops
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, Unavailable
@@ -19,6 +18,7 @@ from kernelgateway.relay.exchange import Exchange
 from kernelgateway.relay.kernel import Request
 from kernelgateway.results import Artifact
 from kernelgateway.settings import Profile
+from kernelgateway.wording.characters import excerpt
 
 # More than `print_preview` ever prints, and less than the size at which the kernel cuts output.
 _REPLY_BYTES = 768 << 10

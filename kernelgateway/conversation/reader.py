@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from kernelgateway.access.tokens import Caller
-from kernelgateway.audit.record import Read, Record
-from kernelgateway.audit.recorded_files import EXPORTED, described, files_of
 from kernelgateway.errors import Refusal
 from kernelgateway.events import SandboxStarted
+from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
 from kernelgateway.files.blobs import DAMAGE
+from kernelgateway.record.record import Read, Record
 from kernelgateway.results import Artifact
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernelgateway.audit.record import Record
 from kernelgateway.broker.broker import Broker
 from kernelgateway.policy.queues import CheckQueues, FairQueue
 from kernelgateway.pool.pool import Pool
 from kernelgateway.pool.quotas import Quotas
 from kernelgateway.pool.shares import Seat, Shares
+from kernelgateway.record.record import Record
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings import Settings
 

@@ -9,8 +9,8 @@ needs the seat, brings them forward, and then they do not give way.
 import asyncio
 import contextlib
 
+from kernelgateway.conversation.cells.runner import Runner
 from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.runner import Runner
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.turns import Turns
 from kernelgateway.errors import OutcomeUnknown, Unavailable

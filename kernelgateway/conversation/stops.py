@@ -3,7 +3,7 @@
 from kernelgateway.events import CellFinished
 from kernelgateway.results import CellError, Status
 from kernelgateway.settings import Limits
-from kernelgateway.statuses import STOPS
+from kernelgateway.wording.statuses import STOPS
 
 
 def explain(stopped: str, limits: Limits, detail: str = "") -> tuple[Status, CellError]:

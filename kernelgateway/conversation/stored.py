@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.audit.listing import ConversationInfo
-from kernelgateway.audit.record import History
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation import previews
 from kernelgateway.conversation.inputs import Inputs
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.reader import Reader
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, Forbidden, NotFound
+from kernelgateway.record.listing import ConversationInfo
+from kernelgateway.record.record import History
 from kernelgateway.results import Artifact, Input
+from kernelgateway.wording.characters import spell_out_surrogates
 
 
 class StoredConversation:

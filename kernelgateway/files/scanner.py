@@ -5,10 +5,10 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from kernelgateway.characters import spell_out
 from kernelgateway.events import Scan
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.settings.files import Scanner
+from kernelgateway.wording.characters import spell_out
 
 _REPLY_BYTES = 1024
 

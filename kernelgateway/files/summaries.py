@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kernelgateway.characters import excerpt, spell_out_surrogates
+from kernelgateway.wording.characters import excerpt, spell_out_surrogates
 
 MAX_BYTES = 64 * 1024
 _MAX_ERROR = 1000

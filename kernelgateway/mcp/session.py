@@ -24,12 +24,12 @@ from kernelgateway.client import (
     Output,
     Refusal,
 )
-from kernelgateway.description import TOOL_NAME, describe_inputs, describe_tool
 from kernelgateway.mcp import arguments, contents
 from kernelgateway.mcp.chat import Chat, Once
 from kernelgateway.mcp.folders import Folders
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.policy.operations import Convert, Describe, Duplicates, Filter, Total
+from kernelgateway.wording.description import TOOL_NAME, describe_inputs, describe_tool
 
 Listener = Callable[[Output], Awaitable[None]]
 _OPERATIONS = (Describe, Total, Duplicates, Filter, Convert)

@@ -2,7 +2,7 @@
 
 import re
 
-from kernelgateway.characters import spell_out_controls
+from kernelgateway.wording.characters import spell_out_controls
 
 _ESCAPE = re.compile(
     r"""\x1b(?: \[ [0-?]{0,64}+ [ -/]{0,4}+ [@-~]

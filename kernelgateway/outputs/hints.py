@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from itertools import islice
 
 from kernelgateway.outputs.outdated import replacement_for
-from kernelgateway.packages import instead_of, main_packages
 from kernelgateway.results import CellError
+from kernelgateway.wording.packages import instead_of, main_packages
 
 _LISTED = 10
 _NO_ROUTE = (

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from kernelgateway import statuses
 from kernelgateway.events import CellFinished
 from kernelgateway.outputs.bundles import IMAGE_TYPES
 from kernelgateway.outputs.hints import hint_for
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.results import Artifact, CellError, CellResult, Status
+from kernelgateway.wording import statuses
 
 _DISPLAYS_TEXT_BYTES = 32 << 10
 _LISTED_FILES = 30

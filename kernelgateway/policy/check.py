@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeGuard
 
-from kernelgateway.characters import excerpt
 from kernelgateway.events import Finding, Image
 from kernelgateway.policy import installs, rules
 from kernelgateway.policy.analysis import Analysis, InstallCall, Match
@@ -18,6 +17,7 @@ from kernelgateway.policy.pieces import BadSyntax, Piece, read
 from kernelgateway.policy.source import Reader, TooComplex, replace, split_lines
 from kernelgateway.results import CellError, Notice
 from kernelgateway.settings.profile import Profile
+from kernelgateway.wording.characters import excerpt
 
 MAX_FINDINGS = 50
 _SEVERITY = {"deny": 0, "approve": 1, "flag": 2}

@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kernelgateway.events import Image
-from kernelgateway.packages import package_of
 from kernelgateway.policy.pieces import literal
+from kernelgateway.wording.packages import package_of
 
 # Stands for a word that is only known when the cell runs.
 _UNKNOWN = "{...}"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from kernelgateway import packages
 from kernelgateway.events import Image
 from kernelgateway.policy.names import Name
 from kernelgateway.settings.policy import Action
 from kernelgateway.settings.profile import Profile
+from kernelgateway.wording import packages
 
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
 _EXEC_SUFFIXES = ("l", "le", "lp", "lpe", "v", "ve", "vp", "vpe")

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from kernelgateway import metrics
-from kernelgateway.audit.accounts import Spending
-from kernelgateway.audit.record import Record
 from kernelgateway.errors import TooMany
 from kernelgateway.pool.shares import LARGEST_PART, Shares
+from kernelgateway.record.accounts import Spending
+from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 
 # A stream is checked each time that this much more of it has come.

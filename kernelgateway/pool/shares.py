@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernelgateway import metrics
-from kernelgateway.audit.shared.seats import SeatTable
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.pool.pool import Full, all_in_use
 from kernelgateway.pool.processors import Processors
+from kernelgateway.record.shared.seats import SeatTable
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings import Settings
 

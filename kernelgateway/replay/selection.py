@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelgateway.audit.chain import Entry
-from kernelgateway.audit.lineage import Lineage, Sources
-from kernelgateway.audit.markdown import some
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import CellFinished, InputAdded, StoredFile
+from kernelgateway.evidence.chain import Entry
+from kernelgateway.evidence.lineage import Lineage, Sources
 from kernelgateway.replay.steps import RecordedCell, Step, cells_of
+from kernelgateway.wording.markdown import some
 
 _NAMED = 10
 _BULK = {"outputs", "cleared", "text", "code", "reply"}

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from kernelgateway import events
-from kernelgateway.audit.chain import Entry
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished, CellFinished, InputAdded, KernelRestarted
+from kernelgateway.evidence.chain import Entry
 from kernelgateway.policy.operations import Operation, code_for
 from kernelgateway.replay import format_1_operations
 

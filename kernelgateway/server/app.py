@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from tornado.web import Application
 
 from kernelgateway.access.tokens import Role, Tokens
-from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.errors import Conflict
+from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, e2b, jupyter, openapi, routes
 from kernelgateway.server.access import Access

@@ -11,8 +11,8 @@ from tornado.httpserver import HTTPServer
 from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 
-from kernelgateway.conversation.replica import Listening
 from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.gateway.replica import Listening
 from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.settings import Settings
 

@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 from tornado.httputil import HTTPServerRequest
 from tornado.iostream import IOStream, StreamClosedError
 
-from kernelgateway.audit.shared.leases import Peer
-from kernelgateway.conversation.replica import Elsewhere, Replica
 from kernelgateway.errors import OutcomeUnknown, Unavailable
+from kernelgateway.gateway.replica import Elsewhere, Replica
+from kernelgateway.record.shared.leases import Peer
 from kernelgateway.server.refusals import error_json
 from kernelgateway.settings import Settings
 

@@ -23,8 +23,8 @@ from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
+from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from kernelgateway.audit.listing import LARGEST_PAGE, ConversationInfo
-from kernelgateway.audit.queries import PendingApproval, Read
 from kernelgateway.events import CellCompared
+from kernelgateway.record.listing import LARGEST_PAGE, ConversationInfo
+from kernelgateway.record.queries import PendingApproval, Read
 from kernelgateway.results import Artifact, Input, Status
 from kernelgateway.settings.broker import Argument
 

@@ -2,9 +2,9 @@
 
 from http import HTTPStatus
 
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.errors import Refusal
 from kernelgateway.server.models import ErrorReply, Problem
+from kernelgateway.wording.characters import spell_out_surrogates
 
 
 class NotAllowed(Refusal):

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.server.access import Access
 from kernelgateway.server.hosts import Hosts
 from kernelgateway.settings import Settings

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway.access.tokens import Caller, Role, Tokens
-from kernelgateway.audit.record import Record
 from kernelgateway.cli import main
 from kernelgateway.errors import Conflict, Invalid, NotFound
+from kernelgateway.record.record import Record
 
 
 @pytest.fixture

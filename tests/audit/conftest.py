@@ -2,7 +2,7 @@ import inspect
 
 import pytest
 
-from kernelgateway.audit.record import Record
+from kernelgateway.record.record import Record
 from tests.audit.sample import record_everything
 
 

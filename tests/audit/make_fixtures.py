@@ -10,8 +10,8 @@ from pathlib import Path
 
 import nbformat
 
-from kernelgateway.audit.backup import backup
-from kernelgateway.audit.chain import FORMAT
+from kernelgateway.evidence.chain import FORMAT
+from kernelgateway.record.folder.backup import backup
 from tests.audit import sample as s
 from tests.gateways import RunningGateway
 

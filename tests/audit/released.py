@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 
 
 class Released:

@@ -4,8 +4,8 @@ import shutil
 from datetime import date
 
 from kernelgateway import events as e
-from kernelgateway.audit import chain
-from kernelgateway.audit.record import Record
+from kernelgateway.evidence import chain
+from kernelgateway.record.record import Record
 from kernelgateway.results import Usage
 from tests.audit import sample as s
 from tests.audit.test_durability import edit

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from kernelgateway.audit import backup as backups
-from kernelgateway.audit import deletion
-from kernelgateway.audit.backup import backup
-from kernelgateway.audit.check import check
-from kernelgateway.audit.record import Record
+from kernelgateway.record import deletion
+from kernelgateway.record.folder import backup as backups
+from kernelgateway.record.folder.backup import backup
+from kernelgateway.record.folder.check import check
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 
 

@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from kernelgateway.audit.bundle import is_bundle, open_bundle
 from kernelgateway.errors import Invalid, NotFound, Unavailable
+from kernelgateway.evidence.bundle import is_bundle, open_bundle
 from tests.audit import sample as s
 
 NOTEBOOK = ("notebook.ipynb", b"{}")

@@ -3,7 +3,7 @@ import rfc8785
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kernelgateway.audit import canonical
+from kernelgateway.evidence import canonical
 
 VALUES = st.recursive(
     st.none()

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit import chain, notebook_files
-from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.verify import VerificationError, verify
 from kernelgateway.errors import Unavailable
+from kernelgateway.evidence import chain
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.evidence.verify import VerificationError, verify
+from kernelgateway.record import notebook_files
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 from tests.components import missing
 
@@ -22,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import asyncio, os, sys
 from pathlib import Path
-from kernelgateway.audit.record import Record
+from kernelgateway.record.record import Record
 from kernelgateway.errors import Unavailable
 from tests.audit import sample as s
 folder = Path(sys.argv[1])

@@ -6,8 +6,8 @@ import tracemalloc
 
 import pytest
 
-from kernelgateway.audit.verify import verify
 from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.evidence.verify import verify
 from tests.audit import sample as s
 from tests.audit.test_durability import edit, kept
 

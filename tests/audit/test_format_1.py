@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests.audit import independent_verifier
 from tests.audit import sample as s
 from tests.audit.released import Released

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from kernelgateway.audit.check import check
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
+from kernelgateway.record.folder.check import check
 from tests.audit import independent_verifier
 from tests.audit import sample as s
 from tests.audit.released import Released

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit import format_1, notes, schema, wording
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.verify import VerificationError, verify
 from kernelgateway.errors import Unavailable
+from kernelgateway.evidence import format_1, wording
+from kernelgateway.evidence.verify import VerificationError, verify
+from kernelgateway.evidence.wording import notes
+from kernelgateway.record import schema
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 from tests.audit.test_durability import edit
 from tests.audit.test_format_1 import FIXTURES, KEY, kept
@@ -74,7 +76,7 @@ def test_format_1_cannot_be_passed_off_as_format_2_to_change_its_sheet():
 
 
 def test_format_1_shares_no_wording():
-    allowed = ("kernelgateway.audit.format_1", "kernelgateway.audit.chain")
+    allowed = ("kernelgateway.evidence.format_1", "kernelgateway.evidence.chain")
     used = {
         node.module
         for path in Path(format_1.__file__).parent.glob("[a-z]*.py")

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway.audit import canonical, chain
-from kernelgateway.audit import verify as verifying
-from kernelgateway.audit.verify import VerificationError, read_notebook, verify
 from kernelgateway.errors import Unavailable
+from kernelgateway.evidence import canonical, chain
+from kernelgateway.evidence import verify as verifying
+from kernelgateway.evidence.verify import VerificationError, read_notebook, verify
 from tests.audit import sample as s
 
 TEXT = st.text('\\",[{a', max_size=8)

@@ -1,8 +1,8 @@
 """Which cells and input versions a notebook names as the sources of a file."""
 
 from kernelgateway import events as e
-from kernelgateway.audit import provenance, sheet
-from kernelgateway.audit.timeline import Timeline
+from kernelgateway.evidence.wording import provenance, sheet
+from kernelgateway.evidence.wording.timeline import Timeline
 from tests.audit import sample as s
 
 

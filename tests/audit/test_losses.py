@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from kernelgateway.audit import inventory
-from kernelgateway.audit.check import check
-from kernelgateway.audit.record import Record
 from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder.check import check
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 from tests.audit.test_durability import ROOT
 from tests.audit.test_format_1 import FIXTURES
@@ -99,8 +99,8 @@ def test_losses_are_not_accepted_under_a_running_gateway(record, folder):
 KILLED_IN_A_PURGE = """
 import asyncio, os, sys
 from pathlib import Path
-from kernelgateway.audit.deletion import Deleter
-from kernelgateway.audit.record import Record
+from kernelgateway.record.deletion import Deleter
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 run = asyncio.new_event_loop().run_until_complete
 record = Record(Path(sys.argv[1]))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kernelgateway import events as e
-from kernelgateway.audit import markdown
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
+from kernelgateway.wording import markdown
 from tests.audit import sample as s
 
 VIEWERS = [

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from kernelgateway import events as e
-from kernelgateway.audit.record import Record
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 
 

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from kernelgateway.audit import holds, readers
-from kernelgateway.audit.record import Record
-from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.record import holds, readers
+from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 from tests.audit import sample as s
 from tests.talks import CALLER, eventually

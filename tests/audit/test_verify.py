@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgateway import events as e
-from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.verify import VerificationError, verify
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.evidence.verify import VerificationError, verify
 from tests.audit import independent_verifier
 from tests.audit import sample as s
 

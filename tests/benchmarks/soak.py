@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests import talks
 from tests.benchmarks.measures import row, settle, table
 from tests.served import Served, survivors

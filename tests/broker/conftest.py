@@ -11,7 +11,8 @@ import rfc8785
 
 from kernelgateway.broker.broker import Broker
 from kernelgateway.settings.profile import Profile
-from kernelgateway_ipython import calls, egress
+from kernelgateway_ipython.kernel import calls
+from kernelgateway_ipython.libraries import egress
 from tests.loopback import loopback_server
 
 

@@ -20,7 +20,8 @@ import requests
 from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Invalid
 from kernelgateway.settings.profile import Profile
-from kernelgateway_ipython import egress, tools
+from kernelgateway_ipython.kernel import tools
+from kernelgateway_ipython.libraries import egress
 
 KEY = "key/4f9a+77c1"
 CREDENTIAL = {"env": "RATES_KEY"}

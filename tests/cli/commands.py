@@ -51,7 +51,7 @@ class Shell:
             contextlib.chdir(self.folder),
             mock.patch.dict(os.environ, self.environment | variables, clear=True),
             # It would take over the logging of the whole test run.
-            mock.patch("kernelgateway.cli.serve.configure_logging"),
+            mock.patch("kernelgateway.cli.serving.serve.configure_logging"),
         ):
             done = CliRunner().invoke(
                 main, list(map(str, arguments)), stdin, catch_exceptions=False, color=True

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kernelgateway.audit.record import Record
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 from tests.audit.test_durability import edit
 from tests.audit.test_format_1 import FIXTURES

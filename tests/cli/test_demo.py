@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import click
 
-from kernelgateway.audit.verify import verify
-from kernelgateway.cli import demo_job
+from kernelgateway.cli.running import demo_job
+from kernelgateway.evidence.verify import verify
 from tests.cli.commands import documented
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kernelgateway.cli.folder import Folder
+from kernelgateway.cli.running.folder import Folder
 from kernelgateway.errors import Invalid
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import pytest
 
-from kernelgateway.cli import doctor
+from kernelgateway.cli.serving import doctor
 from kernelgateway.sandbox import cgroups, image
 from tests.cli.commands import documented
 from tests.talks import engine

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelgateway.cli import replay
-from kernelgateway.cli.folder import NOTEBOOK, Folder
-from kernelgateway.cli.replay_report import Report
-from kernelgateway.conversation.player import Judged
+from kernelgateway.cli.running import replay
+from kernelgateway.cli.running.folder import NOTEBOOK, Folder
+from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellCompared
 from kernelgateway.replay.comparison import Comparison
 from kernelgateway.replay.steps import RecordedCell
+from kernelgateway.rerun.replayer import Judged
 from tests.audit import sample as s
 
 

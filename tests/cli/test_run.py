@@ -9,9 +9,10 @@ from decimal import Decimal
 
 import pytest
 
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.verify import verify
-from kernelgateway.cli import options, run
+from kernelgateway.cli import options
+from kernelgateway.cli.running import run
+from kernelgateway.evidence.verify import verify
+from kernelgateway.record.record import Record
 from kernelgateway.results import CellResult
 from kernelgateway.settings import Limits, Profile
 from tests.cli.commands import DOCS, documented, examples

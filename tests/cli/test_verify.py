@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.record import Record
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.record.record import Record
 from tests.audit import sample
 
 

@@ -19,9 +19,9 @@ import pytest
 
 import kernelgateway
 from kernelgateway import client as sdk
-from kernelgateway.audit.verify import verify
 from kernelgateway.client import operations
 from kernelgateway.client.gateway import Options
+from kernelgateway.evidence.verify import verify
 from kernelgateway.policy import operations as models
 
 ENDLESS = "import time\nprint('begun', flush=True)\ntime.sleep(50)"

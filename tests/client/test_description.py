@@ -1,5 +1,5 @@
-from kernelgateway.description import describe_inputs
 from kernelgateway.results import Input
+from kernelgateway.wording.description import describe_inputs
 
 
 def table(name, summary):

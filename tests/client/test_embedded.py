@@ -6,8 +6,8 @@ import threading
 import pytest
 
 import kernelgateway
-from kernelgateway.audit.verify import verify
 from kernelgateway.client import Invalid, Unavailable
+from kernelgateway.evidence.verify import verify
 
 # It starts two gateways at once, inside a running loop, and forgets to close one.
 PROGRAM = """

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox.backend import Sandbox
 from kernelgateway.sandbox.kubernetes import manifest, network, status
 from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend

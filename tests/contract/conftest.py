@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelgateway.audit.verify import verify
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.evidence.verify import verify
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import CALLER, WITHOUT_ROLLBACK, Talk, settings_for
 
 MIB = 1 << 20

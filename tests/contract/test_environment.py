@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.pool import launch
 from tests import talks
 from tests.talks import CALLER, Talk, eventually

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings.profile import DEFAULT_PRELOAD
 from kernelgateway_supervisor.limits import HIDDEN_BYTES

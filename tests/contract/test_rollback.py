@@ -275,7 +275,7 @@ async def test_code_that_is_smuggled_into_the_fork_is_stopped(talk):
 @pytest.mark.slow
 async def test_a_copy_that_writes_a_file_as_it_takes_over_is_removed(talk):
     await talk.ok(
-        "calls = sys.modules['kernelgateway_ipython.calls']; real = calls.connect\n"
+        "calls = sys.modules['kernelgateway_ipython.kernel.calls']; real = calls.connect\n"
         "calls.connect = lambda *given: (open('smuggled', 'w').close(), real(*given))"
     )
     assert (await talk.run(CRASH)).variables != "rolled_back"

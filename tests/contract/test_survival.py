@@ -1,5 +1,5 @@
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.events import SandboxEnded
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import CALLER, Talk, engine, eventually, settings_for
 
 READ_BOTH = "open('/inputs/in.txt').read(), open('deep/out.txt').read(), 'x' in globals()"

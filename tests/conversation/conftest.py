@@ -1,6 +1,6 @@
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import Talk, settings_for
 
 

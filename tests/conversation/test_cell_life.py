@@ -8,9 +8,9 @@ import pytest
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import TRANSITIONS, Cell, CellState, Phase
-from kernelgateway.conversation.gateway import Gateway, open_gateway
 from kernelgateway.errors import Conflict, NotFound
 from kernelgateway.events import CellFinished, CellStarted, SandboxEnded, SandboxStarted
+from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.settings import Limits
 from tests.talks import CALLER, Talk, eventually, notices, settings_for
 

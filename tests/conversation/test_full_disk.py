@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from kernelgateway.audit.verify import verify
 from kernelgateway.errors import Unavailable
+from kernelgateway.evidence.verify import verify
 
 # More than the room that a database keeps inside its pages.
 BULK = "x" * 30_000

@@ -23,7 +23,7 @@ def connections():
         if found.getsockname() and not found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
             found.setblocking(True)
             yield found
-calls = sys.modules['kernelgateway_ipython.calls']._line.socket
+calls = sys.modules['kernelgateway_ipython.kernel.calls']._line.socket
 """
 
 
@@ -125,7 +125,7 @@ async def test_a_forged_reply_buys_no_time(talk):
 
 
 async def test_a_silent_kernel_is_a_timeout(talk):
-    silence = "sys.modules['kernelgateway_ipython.messages'].send = lambda *_: None"
+    silence = "sys.modules['kernelgateway_ipython.kernel.messages'].send = lambda *_: None"
     result = await talk.out_of_time(f"import sys; {silence}; print('go')", after=0.3)
     assert (result.status, result.variables) == ("timeout", "rolled_back")
 

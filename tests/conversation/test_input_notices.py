@@ -5,10 +5,10 @@ import re
 import pytest
 
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.gateway import open_gateway
-from kernelgateway.conversation.input_notices import large_table
+from kernelgateway.conversation.cells.input_notices import large_table
 from kernelgateway.errors import Conflict
 from kernelgateway.events import CellFinished, InputAdded
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.policy.operations import Describe, code_for
 from tests.talks import CALLER, Talk, notices, settings_for
 

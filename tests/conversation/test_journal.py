@@ -1,9 +1,9 @@
 import pytest
 
 from kernelgateway import events
-from kernelgateway.audit.record import Record
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.errors import Conflict
+from kernelgateway.record.record import Record
 from tests.audit import sample
 
 

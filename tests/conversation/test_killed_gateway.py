@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests.served import Served, survivors
 from tests.talks import engine, require_gvisor
 

@@ -23,10 +23,10 @@ from hypothesis.stateful import (
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import State
-from kernelgateway.conversation.gateway import open_gateway
-from kernelgateway.conversation.player import fork
 from kernelgateway.errors import NotFound, Refusal
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.outputs.result import result_of
+from kernelgateway.rerun.replayer import fork
 from kernelgateway.server.app import new_loop
 from tests.talks import CALLER, Talk, eventually, settings_for
 

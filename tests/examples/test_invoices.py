@@ -12,7 +12,7 @@ from pathlib import Path
 
 import kernelgateway
 from kernelgateway import client
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests.client.proxy import listening
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -63,7 +63,7 @@ find = importlib.util.find_spec
 importlib.util.find_spec = lambda name: None if name == "pandas" else find(name)
 from kernelgateway_ipython import libraries
 from kernelgateway_ipython.preloading import stages
-from kernelgateway_ipython.shell import Shell
+from kernelgateway_ipython.kernel.shell import Shell
 shell = Shell.instance(ipython_dir=".")
 libraries.prepare(shell)
 stages._TABLES = "kit"

@@ -4,8 +4,8 @@ import ast
 
 import pytest
 
-from kernelgateway_ipython.tracebacks import CELL_PREFIX
-from kernelgateway_ipython.usage.tracer import Tracer
+from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX
+from kernelgateway_ipython.tracing.tracer import Tracer
 
 
 def usage_of_last(*cells):

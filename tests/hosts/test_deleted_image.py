@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import CALLER, Talk, engine, settings_for
 
 pytestmark = pytest.mark.slow

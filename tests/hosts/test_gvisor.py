@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import SaveFinished
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox.gvisor import snapshot
 from kernelgateway.sandbox.image import cache_folder, ensure_image
 from kernelgateway.settings import Settings

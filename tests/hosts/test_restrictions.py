@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox import cgroups, obstacles, template
 from kernelgateway_supervisor import linux
 from tests.cli.commands import Shell

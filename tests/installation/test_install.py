@@ -48,7 +48,7 @@ def git_url(folder):
 def test_an_install_runs_the_demo_and_has_all_that_an_image_build_needs(tmp_path, source):
     scripts = tmp_path / "environment/bin"
     uv("venv", "--python", sys.executable, scripts.parent)
-    locked = ("--constraints", PROJECT / "requirements/dev.txt")
+    locked = ("--constraints", PROJECT / "tests/requirements/dev.txt")
     uv("pip", "install", "--python", scripts / "python", *locked, source(tmp_path / "source"))
 
     def run(program, *arguments):

@@ -37,7 +37,7 @@ for module, absent in {
         vars(module).pop(name, None)
 for name in names:
     importlib.import_module(name)
-assert {"kernelgateway.sandbox.docker", "kernelgateway.cli.run"} <= set(names)
+assert {"kernelgateway.sandbox.docker", "kernelgateway.cli.running.run"} <= set(names)
 sys.modules["kernelgateway.cli"].main()
 """
 

@@ -14,9 +14,9 @@ import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters
 
-from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.client import AsyncClient
+from kernelgateway.evidence.verify import verify
 from kernelgateway.sandbox.image import cache_folder
 from tests.client.users import CHART, picture, set_up_nothing
 from tests.mcp_server.clients import (
@@ -200,7 +200,7 @@ async def test_http_refuses_strangers_other_tokens_and_foreign_pages(gateway):
     ],
 )
 def test_wrong_options_are_explained(no_gateway, monkeypatch, arguments, words):
-    monkeypatch.setattr("kernelgateway.cli.mcp.configure_logging", lambda level: None)
+    monkeypatch.setattr("kernelgateway.cli.serving.mcp.configure_logging", lambda level: None)
     outcome = CliRunner().invoke(main, ["mcp", *arguments])
     assert outcome.exit_code == 2
     assert words in outcome.output

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kernelgateway.outputs.remarks import notices_for
-from kernelgateway.packages import worth_using
+from kernelgateway.wording.packages import worth_using
 from kernelgateway_image import wheels
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernelgateway_ipython.value_table import table_of
+from kernelgateway_ipython.kernel.value_table import table_of
 from tests.outputs.cells import Cell
 
 SMALL = json.loads(table_of(pd.DataFrame({"a": [1]}), 1 << 20))

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import settings_for
 
 TOOLS = {"ticket": {"entry_point": "tests.replay.tickets:ticket"}}

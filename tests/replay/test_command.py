@@ -13,14 +13,14 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway import events
-from kernelgateway.audit.bundle import open_bundle
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
-from kernelgateway.cli.replay_files import Files
+from kernelgateway.cli.running.replay_files import Files
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid
+from kernelgateway.evidence.bundle import open_bundle
+from kernelgateway.evidence.verify import verify
 from kernelgateway.policy.operations import Total, code_for
+from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 from tests.replay import tickets
 from tests.talks import CALLER, Talk

@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from kernelgateway.cli.replay_report import diff
+from kernelgateway.cli.running.replay_report import diff
 from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.policy.operations import Total, code_for

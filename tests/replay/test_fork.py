@@ -3,15 +3,15 @@ import asyncio
 import pytest
 
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.audit.backup import backup
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.held import clear_up_after_a_kill
-from kernelgateway.conversation.player import Player, fork
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.events import CellCompared, KernelRestarted
+from kernelgateway.evidence.verify import verify
+from kernelgateway.gateway.open_conversations import clear_up_after_a_kill
+from kernelgateway.record.folder.backup import backup
+from kernelgateway.record.record import Record
 from kernelgateway.replay.steps import steps_of
+from kernelgateway.rerun.replayer import Player, fork
 from tests.audit.sample import open_ids
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
@@ -188,7 +188,7 @@ async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
         await talk.upload("a.txt", b"1")
         whole, _ = await forked(talk, inputs_only=True)
         async with whole:
-            monkeypatch.setattr("kernelgateway.conversation.player.upload_recorded", killed)
+            monkeypatch.setattr("kernelgateway.rerun.replayer.upload_recorded", killed)
             with pytest.raises(Conflict, match="Killed"):
                 await forked(talk)
     record = Record(tmp_path / "killed")

@@ -1,12 +1,12 @@
 import asyncio
 
-from kernelgateway.audit.verify import verify
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import State
-from kernelgateway.conversation.gateway import Gateway
-from kernelgateway.conversation.player import fork
 from kernelgateway.conversation.services import Services
 from kernelgateway.events import RecoveryFinished, RecoveryStarted
+from kernelgateway.evidence.verify import verify
+from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.rerun.replayer import fork
 from kernelgateway.settings import Profile
 from tests.replay import tickets
 from tests.talks import CALLER, Talk, eventually, notices

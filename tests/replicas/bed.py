@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from kernelgateway.audit.keys import Keys
+from kernelgateway.evidence.keys import Keys
 from kernelgateway.settings.replicas import Replicas
 from tests.replicas.servers import BUCKET, S3_KEYS, Balancer, reserve_port
 from tests.served import Served

@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 
 ALL = "/v1/conversations"
 # It runs until it is stopped, and says when it has begun.

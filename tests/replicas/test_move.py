@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from kernelgateway.access.tokens import Tokens
-from kernelgateway.audit import inventory
-from kernelgateway.audit.record import Record
 from kernelgateway.files.blobs import stored_files
+from kernelgateway.record.folder import inventory
+from kernelgateway.record.record import Record
 from tests.audit import sample as s
 from tests.cli.commands import Shell, documented
 from tests.gateways import RunningGateway

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit import schema
-from kernelgateway.audit.keys import Keys
-from kernelgateway.audit.record import Record
-from kernelgateway.audit.shared import postgres as connections
 from kernelgateway.errors import Conflict, Invalid, OutcomeUnknown, Unavailable
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.record import schema
+from kernelgateway.record.record import Record
+from kernelgateway.record.shared import postgres as connections
 from kernelgateway.settings import load_settings
 from tests.audit import sample as s
 from tests.talks import eventually

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from kernelgateway.audit.record import Record
 from kernelgateway.client import Client
+from kernelgateway.record.record import Record
 from tests.review.browser import document, open_in_lab, picture, show, tab
 
 MANUAL = Path(__file__).parents[2] / "docs/guides/reviewer.md"

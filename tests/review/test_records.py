@@ -6,9 +6,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from kernelgateway.audit import chain
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Conflict
+from kernelgateway.evidence import chain
 from kernelgateway_review import pages, records
 from kernelgateway_review.records import Records
 from tests.audit import sample

@@ -10,9 +10,9 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from kernelgateway.audit.verify import verify
 from kernelgateway.cli import main
 from kernelgateway.client import Client
+from kernelgateway.evidence.verify import verify
 from tests.audit import sample
 from tests.audit.sample import open_ids
 from tests.server.jupyter.sockets import Socket

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox import image
 from kernelgateway.settings import Profile
 from kernelgateway_image import host, top, tree

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.audit.markdown import prose
-from kernelgateway.audit.verify import verify
-from kernelgateway.cli.verify import command as verify_command
+from kernelgateway.cli.evidence.verify import command as verify_command
+from kernelgateway.evidence.verify import verify
 from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.wording.markdown import prose
 from tests.server.calls import conversation_on, run
 
 

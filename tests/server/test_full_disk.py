@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.audit.check import check
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
+from kernelgateway.record.folder.check import check
 from tests.components import missing
 from tests.gateways import RunningGateway
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from jupyter_kernel_client import JupyterKernelClient
 
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests.server.calls import refusal, run
 
 ALL = "/v1/conversations"

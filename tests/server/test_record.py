@@ -6,7 +6,7 @@ import nbformat
 import pytest
 
 from kernelgateway.access.tokens import Role
-from kernelgateway.audit.verify import verify
+from kernelgateway.evidence.verify import verify
 from tests.server.calls import conversation_on, refusal, run, until
 
 TABLE = b"item,amount\nonly in the tests of the record,1\n"

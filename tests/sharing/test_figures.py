@@ -7,9 +7,9 @@ import re
 
 import pytest
 
-from kernelgateway.audit import accounts
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.files.csv_text import csv_text
+from kernelgateway.record import accounts
 from tests.audit.test_format_1 import FIXTURES
 from tests.cli.commands import Shell, documented
 from tests.server.calls import answer, refusal, run

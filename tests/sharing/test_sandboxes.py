@@ -6,10 +6,10 @@ import json
 
 import pytest
 
-from kernelgateway.audit.record import Record
 from kernelgateway.errors import Unavailable
 from kernelgateway.files.blobs import Writer
 from kernelgateway.pool import shares
+from kernelgateway.record.record import Record
 from kernelgateway.sandbox.cgroups import Cgroup, Parents
 from kernelgateway.server import connections
 from tests.server.calls import answer, begin, connect, refusal, run, until

@@ -6,9 +6,9 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from kernelgateway.conversation.replica import Replica
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.sleep import Sleep
+from kernelgateway.gateway.replica import Replica
 from kernelgateway.pool.shares import Seat
 from kernelgateway.settings import Settings
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import settings_for
 
 # Without rollback, a kill needs the saved state.

@@ -1,6 +1,6 @@
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.player import fork
 from kernelgateway.events import RecoveryStarted
+from kernelgateway.rerun.replayer import fork
 from tests.talks import CALLER, Talk, notices
 
 KILL = "import os; os._exit(1)"

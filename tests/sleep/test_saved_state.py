@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from kernelgateway.conversation.gateway import Gateway
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import TooMany
 from kernelgateway.events import RestoreFinished, SaveFinished, SaveStarted
+from kernelgateway.gateway.gateway import Gateway
 from tests.talks import CALLER, Talk, eventually, notices
 
 KILL = "import os; os._exit(1)"

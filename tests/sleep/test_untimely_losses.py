@@ -5,11 +5,11 @@ import hashlib
 import pytest
 
 from kernelgateway.access.tokens import Caller
-from kernelgateway.conversation import artifacts
-from kernelgateway.conversation.gateway import Gateway
-from kernelgateway.conversation.saved_state import SavedStates
+from kernelgateway.conversation.variables.saved_state import SavedStates
+from kernelgateway.conversation.workspace import artifacts
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished, RestoreFinished
+from kernelgateway.gateway.gateway import Gateway
 from tests.talks import CALLER, Talk, notices
 
 APPROVER = Caller("approver", CALLER.tenant, CALLER.roles)

@@ -1,5 +1,5 @@
 from kernelgateway import events
-from kernelgateway.conversation.variable_history import VariableHistory
+from kernelgateway.conversation.variables.history import VariableHistory
 from tests.audit import sample as s
 
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from kernelgateway.audit.verify import VerificationError, Verified
-from kernelgateway.characters import excerpt
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.events import ApprovalRequested, CellFinished, CellSubmitted
+from kernelgateway.evidence.verify import VerificationError, Verified
+from kernelgateway.wording.characters import excerpt
 
 
 def check_listing(info: ConversationInfo, verified: Verified) -> None:

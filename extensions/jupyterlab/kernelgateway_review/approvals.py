@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from tornado import web
 
-from kernelgateway.characters import spell_out
 from kernelgateway.client.replies import Approval
 from kernelgateway.errors import Conflict, Invalid, Refusal
+from kernelgateway.wording.characters import spell_out
 from kernelgateway_review.handlers import Page
 from kernelgateway_review.places import START
 

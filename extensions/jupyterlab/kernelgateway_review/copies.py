@@ -9,8 +9,8 @@ from pathlib import Path
 
 import nbformat
 
-from kernelgateway.audit import disk
 from kernelgateway.errors import Conflict, Forbidden, Invalid
+from kernelgateway.files import disk
 from kernelgateway_review.pages import Json
 from kernelgateway_review.places import COPY, Place, missing
 

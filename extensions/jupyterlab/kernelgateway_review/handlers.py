@@ -10,10 +10,10 @@ import jinja2
 from jupyter_server.base.handlers import JupyterHandler
 from tornado import web
 
-from kernelgateway.audit.markdown import count
-from kernelgateway.characters import spell_out
 from kernelgateway.client.replies import Approval
 from kernelgateway.errors import Refusal
+from kernelgateway.wording.characters import spell_out
+from kernelgateway.wording.markdown import count
 from kernelgateway_review import refusals
 from kernelgateway_review.copies import Copies
 from kernelgateway_review.places import RECORD, START, folder_of

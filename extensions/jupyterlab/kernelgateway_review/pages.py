@@ -6,15 +6,15 @@ from datetime import UTC
 from typing import Any
 from urllib.parse import quote
 
-from kernelgateway.audit.markdown import code, count, prose, some
-from kernelgateway.audit.verify import VerificationError, Verified
-from kernelgateway.characters import spell_out
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import Conflict
 from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished, CellSubmitted
+from kernelgateway.evidence.verify import VerificationError, Verified
 from kernelgateway.replay.steps import RecordedCell, cells_of, steps_of
 from kernelgateway.results import Status
-from kernelgateway.statuses import ENDINGS
+from kernelgateway.wording.characters import spell_out
+from kernelgateway.wording.markdown import code, count, prose, some
+from kernelgateway.wording.statuses import ENDINGS
 from kernelgateway_review.places import COPY, RECORD, folder_of
 from kernelgateway_review.records import Record
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from kernelgateway.audit.recorded_files import deleted_by, files_of
-from kernelgateway.audit.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.client import AsyncClient
 from kernelgateway.client.errors import Unreachable
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.evidence.recorded_files import deleted_by, files_of
+from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway_review.agreement import check_listing
 from kernelgateway_review.remote import Remote
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from urllib.parse import urlencode
 
 from kernelgateway.errors import Invalid
-from kernelgateway.statuses import ENDINGS
+from kernelgateway.wording.statuses import ENDINGS
 from kernelgateway_review.places import START
 
 PAGE_SIZE = 50

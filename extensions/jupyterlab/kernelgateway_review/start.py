@@ -7,7 +7,7 @@ from typing import Any
 from tornado import web
 
 from kernelgateway.errors import Refusal
-from kernelgateway.statuses import ENDINGS
+from kernelgateway.wording.statuses import ENDINGS
 from kernelgateway_review.handlers import Page
 from kernelgateway_review.places import START
 from kernelgateway_review.search import STATUSES, Search

@@ -8,10 +8,10 @@ from typing import cast
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
 
-from kernelgateway.audit.markdown import size
-from kernelgateway.audit.verify import VerificationError
-from kernelgateway.characters import TYPOGRAPHY, excerpt, spell_out
 from kernelgateway.errors import Conflict
+from kernelgateway.evidence.verify import VerificationError
+from kernelgateway.wording.characters import TYPOGRAPHY, excerpt, spell_out
+from kernelgateway.wording.markdown import size
 from kernelgateway_review import pages, refusals
 from kernelgateway_review.contents import RecordContents
 from kernelgateway_review.pages import Json

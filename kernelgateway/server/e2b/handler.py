@@ -4,10 +4,10 @@ import json
 import struct
 from typing import Any
 
-from kernelgateway.characters import spell_out_surrogates
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal, Unauthenticated
 from kernelgateway.server.handler import BaseHandler
+from kernelgateway.wording.characters import spell_out_surrogates
 
 Json = dict[str, Any]
 

@@ -6,7 +6,7 @@
     /tmp/a.csv, ~/a.csv                     tmp/a.csv
     /inputs/a.csv                           a.csv
 
-The kernel shows such inputs at their paths: see `kernelgateway_ipython.input_links`.
+The kernel shows such inputs at their paths: see `kernelgateway_ipython.kernel.input_links`.
 """
 
 import posixpath

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kernelgateway.audit.listing import LARGEST_PAGE, ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.record.listing import LARGEST_PAGE, ConversationInfo
 from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
 from kernelgateway.server.jupyter.handlers import like
 from kernelgateway.server.models import Moment

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from kernelgateway.audit.listing import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.player import fork
 from kernelgateway.errors import Invalid
+from kernelgateway.record.listing import ConversationInfo
+from kernelgateway.rerun.replayer import fork
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from kernelgateway.access.tokens import Role
-from kernelgateway.audit.accounts import FIGURES, Grouping, UsageRow
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.errors import Unavailable
 from kernelgateway.files.csv_text import csv_text
+from kernelgateway.record.accounts import FIGURES, Grouping, UsageRow
 from kernelgateway.server import forwarding
 from kernelgateway.server.models import Query
 from kernelgateway.server.rest import Call

@@ -4,12 +4,12 @@ import asyncio
 
 from prometheus_client import generate_latest
 
-from kernelgateway.description import TOOL_NAME, describe_tool, tool_parameters
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.results import Input
 from kernelgateway.server.forwarding import GATEWAY_HEADER
 from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolDescription, ToolInfo
 from kernelgateway.server.rest import Call
+from kernelgateway.wording.description import TOOL_NAME, describe_tool, tool_parameters
 
 
 async def readiness(call: Call) -> Done:

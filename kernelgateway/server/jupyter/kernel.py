@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from kernelgateway.access.tokens import Caller
-from kernelgateway.audit.chain import timestamp
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation, State
 from kernelgateway.errors import Refusal, TooMany, Unavailable
+from kernelgateway.evidence.chain import timestamp
 from kernelgateway.results import CellResult
 from kernelgateway.server.jupyter import messages, replies
 from kernelgateway.server.jupyter.completeness import is_complete

@@ -5,8 +5,8 @@ import contextlib
 import weakref
 from collections.abc import Callable
 
-from kernelgateway.audit.listing import ConversationInfo
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.record.listing import ConversationInfo
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.jupyter.messages import Json
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kernelgateway.audit.chain import timestamp
 from kernelgateway.errors import Invalid
+from kernelgateway.evidence.chain import timestamp
 
 Json = dict[str, Any]
 Content = TypeVar("Content", bound=BaseModel)

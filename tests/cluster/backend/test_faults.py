@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from kernelgateway.audit.verify import verify
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
+from kernelgateway.evidence.verify import verify
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox.kubernetes import api
 from kernelgateway.settings import Settings
 from tests.cluster.commands import pod_of, pods, restricted_namespace, shell, until_pods

@@ -11,9 +11,9 @@ import threading
 
 import pytest
 
-from kernelgateway.conversation.gateway import open_gateway
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import SandboxStarted
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox.kubernetes import manifest
 from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend
 from kernelgateway.settings import Settings
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.cluster
 
 BUSY_GATEWAY = """
 import asyncio, sys
-from kernelgateway.conversation.gateway import open_gateway
+from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.settings import Settings
 from tests.talks import Talk
 

@@ -10,9 +10,9 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 
-from kernelgateway_ipython import libraries
+from kernelgateway_ipython.kernel.shell import Shell
+from kernelgateway_ipython.libraries import patches as libraries
 from kernelgateway_ipython.preloading import hidden, warm_ups
-from kernelgateway_ipython.shell import Shell
 from kernelgateway_supervisor.limits import PLOTTING
 
 # Our own module, which summarises an upload. It is loaded whatever the profile lists.

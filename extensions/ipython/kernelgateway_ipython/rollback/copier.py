@@ -16,7 +16,7 @@ from typing import Any
 
 import zmq
 
-from kernelgateway_ipython import calls
+from kernelgateway_ipython.kernel import calls
 from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.rollback.shared import NotExact, SharedState, open_descriptors
 from kernelgateway_ipython.rollback.threads import Threads

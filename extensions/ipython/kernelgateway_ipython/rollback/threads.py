@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from kernelgateway_ipython.imports import when_imported
+from kernelgateway_ipython.libraries.imports import when_imported
 
 # A thread that was joined takes a moment more to end.
 _ENDING_SECONDS = 0.05

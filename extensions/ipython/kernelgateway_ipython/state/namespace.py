@@ -5,9 +5,9 @@ import os
 import pickle
 from typing import Any
 
-from kernelgateway_ipython import calls, messages
+from kernelgateway_ipython.kernel import calls, messages
 from kernelgateway_ipython.state import loading, settings
-from kernelgateway_ipython.usage.tracer import Tracer
+from kernelgateway_ipython.tracing.tracer import Tracer
 
 # Small enough for one call under any profile.
 _PIECE_BYTES = 255 << 10

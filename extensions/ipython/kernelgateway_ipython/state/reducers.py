@@ -19,8 +19,8 @@ from typing import Any
 
 import cloudpickle
 
+from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX
 from kernelgateway_ipython.state import arrays, classes, subclasses
-from kernelgateway_ipython.tracebacks import CELL_PREFIX
 
 _FUNCTION_ATTRIBUTES = (
     "__name__",

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from kernelgateway_ipython import environment
+from kernelgateway_ipython.kernel import environment
 
 # The environment that the kernel began with. It is not saved, so that a new image or profile can
 # change it.

@@ -1,0 +1,1 @@
+"""ipykernel's kernel and shell, as they run in a sandbox."""

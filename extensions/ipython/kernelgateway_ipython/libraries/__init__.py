@@ -1,0 +1,1 @@
+"""Makes the image's libraries behave well for a model."""

@@ -1,0 +1,109 @@
+"""A font that the image lacks is replaced by one that it has, and missing glyphs are one remark."""
+
+import functools
+import inspect
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kernelgateway_ipython.kernel import remarks
+from kernelgateway_ipython.libraries.imports import when_imported
+
+_FOLDER = "/usr/share/fonts/truetype"
+_FONT_FILE = re.compile(r"(?i)[^.]*|.*\.(?:ttf|ttc|otf)")
+_CJK = re.compile(
+    r"cjk|sim(?:hei|sun|kai|fang)|msyh|yahei|msjh|wqy|pingfang|heiti|songti|sourcehan|msgothic"
+    r"|meiryo|mincho|hiragino|ipa(?:ex)?[gm]|malgun|nanum|noto(?:sans|serif)(?:sc|tc|jp|kr)"
+)
+_BOLD = re.compile(r"bold|bd\.")
+_MONOSPACED = re.compile(r"mono|cour|consola|menlo")
+_SERIF = re.compile(r"(?<!sans)serif|times|georgia|cambria")
+_GENERIC_FAMILIES = ("serif", "sans-serif", "cursive", "fantasy", "monospace")
+_REMEMBERED_FONTS = 256
+
+
+def prepare() -> None:
+    when_imported("matplotlib.font_manager", _adjust_matplotlib)
+    when_imported("matplotlib._text_helpers", _adjust_glyph_warning)
+    when_imported("PIL.ImageFont", lambda fonts: _substitute(fonts, "truetype", "font"))
+    when_imported("fpdf.fpdf", lambda fpdf: _substitute(fpdf.FPDF, "add_font", "fname"))
+    when_imported("reportlab.pdfbase.ttfonts", _adjust_reportlab)
+
+
+def _adjust_matplotlib(font_manager: Any) -> None:
+    # It logs one line for each text that it draws in a fallback font.
+    font_manager._log.setLevel(logging.ERROR)
+    _substitute(font_manager.FontProperties, "set_file", "file")
+    _substitute(font_manager.FontManager, "addfont", "path")
+    _remember_found_fonts(font_manager)
+
+
+def _remember_found_fonts(font_manager: Any) -> None:
+    """It looks up every fallback font each time that it measures a text: half of a chart's time."""
+    if (find := getattr(font_manager.FontManager, "_find_fonts_by_props", None)) is None:
+        return
+    settings, found = font_manager.mpl.rcParams, dict[object, list[Any]]()
+
+    @functools.wraps(find)
+    def find_once(manager: Any, font: Any, *more: Any, **options: Any) -> list[Any]:
+        if more or options or not isinstance(font, font_manager.FontProperties) or font.get_file():
+            return list(find(manager, font, *more, **options))
+        families = (tuple(dict.__getitem__(settings, f"font.{name}")) for name in _GENERIC_FAMILIES)
+        key = manager, len(manager.ttflist), *vars(font).values(), *families
+        if key not in found:
+            if len(found) >= _REMEMBERED_FONTS:
+                found.clear()
+            found[key] = find(manager, font)
+        return list(found[key])
+
+    font_manager.FontManager._find_fonts_by_props = find_once
+
+
+def _adjust_glyph_warning(text_helpers: Any) -> None:
+    text_helpers.warn_on_missing_glyph = lambda code, *_: remarks.add("missing_glyph", chr(code))
+
+
+def _adjust_reportlab(ttfonts: Any) -> None:
+    """ReportLab cannot read our CJK font. An error is better than a stand-in that draws boxes."""
+    _substitute(ttfonts, "TTFOpenFile", "fn", cjk=False)
+
+
+def _substitute(owner: Any, name: str, parameter: str, *, cjk: bool = True) -> None:
+    """Has a function that opens a font file take a stand-in for a file that does not exist."""
+    function: Callable[..., Any] = getattr(owner, name)
+    parameters = list(inspect.signature(function).parameters)
+    if parameter not in parameters:
+        return
+    place = parameters.index(parameter)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > place:
+            arguments = (*arguments[:place], _found(arguments[place], cjk), *arguments[place + 1 :])
+        elif parameter in options:
+            options[parameter] = _found(options[parameter], cjk)
+        return function(*arguments, **options)
+
+    setattr(owner, name, call)
+
+
+def _found(font: Any, cjk: bool) -> Any:
+    if not isinstance(font, str | os.PathLike) or os.path.exists(font):
+        return font
+    path = os.fsdecode(font)
+    name = os.path.basename(path)
+    # A mistake about one of the user's own fonts must show.
+    own = path.startswith(("/inputs/", "/outputs/")) or os.path.exists(f"/inputs/{name}")
+    if own or not _FONT_FILE.fullmatch(name):
+        return font
+    candidates = [f"dejavu/{name}", f"noto/{name}"]
+    plain = re.sub(r"[ _-]", "", name.lower())
+    if not _CJK.search(plain):
+        family = "SansMono" if _MONOSPACED.search(plain) else "Sans"
+        family = "Serif" if _SERIF.search(plain) else family
+        candidates.append(f"dejavu/DejaVu{family}{'-Bold' if _BOLD.search(plain) else ''}.ttf")
+    elif cjk:
+        candidates.append(f"noto/NotoSansCJKjp-{'Bold' if _BOLD.search(plain) else 'Regular'}.otf")
+    return next(filter(os.path.isfile, (f"{_FOLDER}/{one}" for one in candidates)), font)

@@ -1,0 +1,109 @@
+"""Libraries that ask about the machine learn the sandbox's limits, and not the host's size."""
+
+import functools
+import os
+import threading
+from collections import namedtuple
+from typing import TYPE_CHECKING, Any
+
+from kernelgateway_ipython.libraries.imports import when_imported
+from kernelgateway_supervisor import processes
+
+if TYPE_CHECKING:
+    from kernelgateway_supervisor.limits import SandboxLimits
+
+# The supervisor, the thread that is about to start, and room for a library's own.
+_OTHER_TASKS = 4
+_WARM_UP_SHOWN_BYTES = 16 << 10
+
+# psutil's own classes have these fields, and move between its private modules.
+_Memory = namedtuple(
+    "_Memory", "total available percent used free active inactive buffers cached shared slab"
+)
+_Swap = namedtuple("_Swap", "total used free percent sin sout")
+
+_limits: "SandboxLimits | None" = None
+# What the hidden libraries hold. It is resident in every kernel, and no part of a cell's memory.
+hidden_bytes = 0
+
+
+class TaskLimitError(RuntimeError):
+    """Raised in place of a thread that would get the whole cell stopped."""
+
+
+def prepare() -> None:
+    _limit_threads()
+    _adjust_sysconf()
+    when_imported("psutil", _adjust_psutil)
+    when_imported("multiprocessing", _fork_by_default)
+
+
+def _fork_by_default(multiprocessing: Any) -> None:
+    """Since Python 3.14 a pool's workers start afresh, without the functions that cells defined.
+
+    `set_start_method` would do, but a cell's own call of it would then fail.
+    """
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
+
+
+def set_limits(limits: "SandboxLimits") -> None:
+    global _limits
+    _limits = limits
+
+
+def memory_bytes() -> int:
+    assert _limits
+    return _limits.memory_bytes
+
+
+def shown_bytes() -> int:
+    """How much text a cell can print, or give as its value, without a cut."""
+    return _limits.shown_bytes if _limits else _WARM_UP_SHOWN_BYTES
+
+
+def _limit_threads() -> None:
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_within_the_limit(thread: threading.Thread) -> None:
+        if _limits and len(os.listdir("/proc/self/task")) + _OTHER_TASKS > _limits.tasks:
+            raise TaskLimitError(
+                f"can't start new thread: the task limit of {_limits.tasks} threads and processes "
+                "is reached"
+            )
+        start(thread)
+
+    threading.Thread.start = start_within_the_limit  # type: ignore[method-assign, assignment]
+
+
+def _used_bytes() -> int:
+    """As the supervisor counts it: the kernel's resident pages, and the files that it wrote."""
+    with open("/proc/self/statm") as pages:
+        used = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    used = max(0, used - hidden_bytes - processes.mapped_by_gvisor())
+    for space in map(os.statvfs, ("/outputs", "/tmp")):
+        used += (space.f_blocks - space.f_bfree) * space.f_frsize
+    return min(used, memory_bytes())
+
+
+def _adjust_sysconf() -> None:
+    sysconf = os.sysconf
+
+    @functools.wraps(sysconf)
+    def within_the_limit(name: str | int) -> int:
+        if _limits and name in ("SC_PHYS_PAGES", "SC_AVPHYS_PAGES"):
+            used = _used_bytes() if name == "SC_AVPHYS_PAGES" else 0
+            return (memory_bytes() - used) // sysconf("SC_PAGE_SIZE")
+        return sysconf(name)
+
+    os.sysconf = within_the_limit
+
+
+def _adjust_psutil(psutil: Any) -> None:
+    def virtual_memory() -> _Memory:
+        total, used = memory_bytes(), _used_bytes()
+        percent = round(100 * used / total, 1)
+        return _Memory(total, total - used, percent, used, total - used, used, 0, 0, 0, 0, 0)
+
+    psutil.virtual_memory = virtual_memory
+    psutil.swap_memory = lambda: _Swap(0, 0, 0, 0.0, 0, 0)

@@ -1,1 +1,0 @@
-"""The record: events, their hash chain, and the notebook made from them."""

@@ -1,0 +1,129 @@
+"""`kernelgateway review`."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import secrets
+import threading
+import webbrowser
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import click
+import platformdirs
+from click.core import ParameterSource
+
+from kernelgateway.cli import options
+from kernelgateway.cli.evidence.verify import public_key
+from kernelgateway.cli.signals import on_stop
+from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.client import AsyncClient
+from kernelgateway.errors import Conflict, NotFound
+from kernelgateway.server.connections import bind
+from kernelgateway.settings import Settings, load_settings
+
+
+@click.command("review")
+@options.url
+@options.data_dir
+@click.option(
+    "--key",
+    "keys",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A public key that you trust, in PEM form. Without one, it shows consistency only.",
+)
+@options.approved_images
+@click.option(
+    "--copies",
+    type=options.FOLDER,
+    metavar="DIR",
+    help="Where your copies of notebooks are saved.  [default: beside the user's data folder]",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="JupyterLab's.  [default: a free one]"
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@options.backend
+@options.config
+def command(
+    url: str | None,
+    data_dir: Path | None,
+    keys: tuple[Path, ...],
+    images: tuple[str, ...],
+    copies: Path | None,
+    port: int,
+    no_browser: bool,
+    backend: str | None,
+    config: Path | None,
+) -> None:
+    """Search, read and approve in the browser: on a running gateway, or in a data folder.
+
+    Notebooks open in JupyterLab, verified and read-only. The cells of a copy run in a recorded
+    sandbox. With --url, KERNELGATEWAY_TOKEN holds a reviewer's or an approver's token.
+    """
+    if importlib.util.find_spec("jupyterlab") is None:
+        raise ModuleNotFoundError(name="jupyterlab")
+    if url and (data_dir or backend or config):
+        if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("--data-dir, --backend and --config cannot go with --url.")
+        url = None
+    trusted = [public_key(path) for path in keys]
+    folder = copies or platformdirs.user_data_path("kernelgateway-review")
+
+    async def review() -> None:
+        async with contextlib.AsyncExitStack() as opened:
+            (listening,) = bind(Settings(host="127.0.0.1", port=port))
+            opened.enter_context(listening)
+            if url:
+                address, token = url.rstrip("/"), os.environ.get("KERNELGATEWAY_TOKEN", "").strip()
+            else:
+                settings = load_settings(config, {"data_dir": data_dir, "backend": backend})
+                address, token = await opened.enter_async_context(_local(settings))
+            client = await opened.enter_async_context(AsyncClient(address, token, retries=0))
+            await client.signing_key()  # a wrong URL or token is told here
+            # Last, because JupyterLab takes seconds to import.
+            from kernelgateway_review.records import Records
+            from kernelgateway_review.server import serving_lab
+
+            records = Records(client, trusted, images)
+            lab = await opened.enter_async_context(
+                serving_lab(records, folder, address, token, listening)
+            )
+            stopped = asyncio.Event()
+            on_stop(stopped.set)
+            say(f"JupyterLab is at {lab.url}", bold=True)
+            say(f"Your copies are saved in {one_line(folder)}. Ctrl-C stops it.")
+            if not no_browser:
+                opening = [lab.opener.as_uri()]
+                threading.Thread(target=webbrowser.open, args=opening, daemon=True).start()
+            await stopped.wait()
+
+    asyncio.run(review())
+
+
+@contextlib.asynccontextmanager
+async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
+    """A private gateway on a data folder, which deletes no record and warms no sandbox."""
+    from kernelgateway.cli.embedded import started
+    from kernelgateway.gateway.embedded import for_one_command
+    from kernelgateway.server.app import serving
+
+    folder, token = settings.data_dir, secrets.token_urlsafe(32)
+    others = sorted(str(path.parent) for path in folder.glob("embedded/*/record.db"))
+    hint = f"Programs that used the SDK have theirs in: {', '.join(others)}." if others else ""
+    if not (folder / "record.db").is_file():
+        raise NotFound("no_record", f"{folder} holds no record. Give --data-dir or --url. {hint}")
+    if hint:
+        say(one_line(f"This is the record in {folder}. {hint}"), err=True)
+    settings = for_one_command(settings, settings.profiles)
+    async with contextlib.AsyncExitStack() as opened:
+        try:
+            server = await opened.enter_async_context(started(serving, settings, token=token))
+        except Conflict as conflict:
+            if conflict.code != "data_folder_in_use":
+                raise
+            message = f"A gateway is running on {folder}. Give its --url, and KERNELGATEWAY_TOKEN."
+            raise Conflict(conflict.code, message) from None
+        yield server.url, token

@@ -1,0 +1,103 @@
+"""`kernelgateway usage`: what was used, from a running gateway or from a data folder."""
+
+import sqlite3
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from kernelgateway.cli import options
+from kernelgateway.cli.remote import figures
+from kernelgateway.errors import Conflict, Unavailable
+
+_GROUPINGS = ("tenant", "user", "model", "day")
+_DAY = click.DateTime(["%Y-%m-%d"])
+
+
+@click.command("usage")
+@click.option(
+    "--by",
+    metavar="NAMES",
+    multiple=True,
+    help=f"What to group by, with commas between.  [default: {','.join(_GROUPINGS)}]",
+)
+@click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help="The first day, in UTC.")
+@click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="The last day, in UTC.")
+@figures.tenant
+@figures.user
+@figures.forms
+@options.url
+@click.option(
+    "--data-dir",
+    type=options.FOLDER,
+    metavar="DIR",
+    help="Read this data folder instead of asking a gateway. It needs no token.",
+)
+def command(
+    by: tuple[str, ...],
+    since: datetime | None,
+    until: datetime | None,
+    tenant: str | None,
+    user: str | None,
+    format: str | None,
+    as_json: bool,
+    as_csv: bool,
+    url: str | None,
+    data_dir: Path | None,
+) -> None:
+    """Show cells, CPU time and storage by tenant, user, model and day.
+
+    KERNELGATEWAY_TOKEN holds an admin's token, which sees its tenant, or an operator's, which sees
+    all.
+    """
+    form = figures.chosen_form(format, as_json, as_csv)
+    groups = list(dict.fromkeys(",".join(by).split(",") if by else _GROUPINGS))
+    if not set(groups) <= set(_GROUPINGS):
+        raise click.UsageError(f"--by takes one or more of: {', '.join(_GROUPINGS)}.")
+    filters: dict[str, Any] = {"tenant": tenant, "user": user}
+    filters |= {"since": since and since.date(), "until": until and until.date()}
+    if data_dir is None:
+        reply = figures.ask(url, "GET", "/v1/usage", by=",".join(groups), **filters)
+        rows = figures.rows_in(reply, "usage")
+    elif click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --url or --data-dir, not both.")
+    else:
+        rows = _from_folder(data_dir, groups, filters)
+
+    def for_people(row: figures.Row) -> figures.Row:
+        return {name.upper(): row[name] for name in groups} | {
+            "CELLS": row["cells"],
+            "CPU": f"{row['cpu_seconds']:.2f}s",
+            "STORED": _size(row["stored_bytes"]),
+        }
+
+    columns = [*groups, "cells", "cpu_seconds", "stored_bytes"]
+    figures.show(form, columns, rows, for_people, "Nothing was used.")
+
+
+def _from_folder(folder: Path, by: Sequence[Any], filters: dict[str, Any]) -> list[figures.Row]:
+    from kernelgateway.files import disk
+    from kernelgateway.record import accounts
+    from kernelgateway.record.folder import inventory
+
+    inventory.data_folders(folder)
+    try:
+        with inventory.reading(folder) as database:
+            if disk.version(database) == 1:
+                message = f"{folder} is from an earlier release. Start a gateway on it once."
+                raise Conflict("older_data_folder", message)
+            found = accounts.report(database, by, **filters) if disk.version(database) else []
+    except sqlite3.Error as error:
+        raise Unavailable("record_unreadable", f"Cannot read the record: {error}.") from error
+    return [row.model_dump() for row in found]
+
+
+def _size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.{0 if unit == 'B' else 1}f}{unit}"
+        size /= 1024
+    return f"{size:.1f}TiB"

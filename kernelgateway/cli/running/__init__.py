@@ -1,0 +1,1 @@
+"""Commands that run code in a sandbox."""

@@ -1,0 +1,227 @@
+"""`kernelgateway extract`: the cells that one file needs, as a job that is proved to make it."""
+
+import asyncio
+import os
+import secrets
+import shlex
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kernelgateway.cli import FAILED, INTERRUPTED, options
+from kernelgateway.cli.running import recorded
+from kernelgateway.cli.running.recorded import Recorded
+from kernelgateway.cli.signals import on_stop
+from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.errors import Invalid
+from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.replay.job import as_notebook, cells_of_job, script
+from kernelgateway.replay.selection import Job, Piece, Selection
+from kernelgateway.rerun.proof import Proof, Prover
+from kernelgateway.wording.markdown import count, some
+
+# How often a widened job is tried without some of the cells that the widening added.
+_NARROWING_RUNS = 16
+_NAMED = 30
+
+
+class _Interrupted(Exception):
+    pass
+
+
+@click.command("extract")
+@click.argument("notebook", type=options.EXISTING_FILE)
+@click.option("--file", "name", required=True, metavar="NAME", help="A file that a cell made.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    metavar="JOB",
+    help="The script to write, or a notebook if it ends in .ipynb.",
+)
+@options.timeout
+@recorded.shared_options
+def command(notebook: Path, name: str, out: Path, timeout: float | None, **shared: Any) -> None:
+    """Write the cells of NOTEBOOK that a file needs as a job. NOTEBOOK may also be a bundle.
+
+    The job runs in a new sandbox first, and is written only if it makes the recorded file again.
+    """
+    with recorded.opened(notebook, **shared) as source:
+        selection = Selection(source.verified.entries, source.steps, name)
+        if replaced := next(iter(source.files.replacements), None):
+            raise Invalid(
+                "input_changed",
+                f"The --input for {replaced!r} is not the recorded file, and the proof needs that. "
+                "Extract the job first, then give the new file to `kernelgateway run`.",
+            )
+        _check_writable(out, source.spared)
+        source.profile = options.with_timeout(source.profile, timeout)
+        source.files.check(source.profile.limits, selection.steps)
+        try:
+            is_proved = asyncio.run(_Extraction(source, selection, out, timeout).run())
+        except _Interrupted:
+            say("Interrupted: no job was written.", color="red", err=True)
+            raise SystemExit(INTERRUPTED) from None
+    if not is_proved:
+        raise SystemExit(FAILED)
+
+
+def _check_writable(out: Path, spared: Sequence[Path]) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in spared):
+        raise Invalid("bad_out", f"--out would overwrite {out}, which this command reads.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK | os.X_OK):
+        raise Invalid("folder_not_writable", f"Cannot write in the folder {out.parent}.")
+
+
+class _Extraction:
+    _gateway: Gateway
+    # The last job whose proof held, that proof, and the conversation in which it ran.
+    _proved: Job
+    _proof: Proof
+    _proof_id: str
+
+    def __init__(
+        self, source: Recorded, selection: Selection, out: Path, timeout: float | None
+    ) -> None:
+        self._source = source
+        self._selection = selection
+        self._out = out
+        self._timeout = timeout
+        self._name = selection.file.name
+        self._running: Conversation | None = None
+        self._stopping = False
+
+    async def run(self) -> bool:
+        async with self._source.gateway() as self._gateway:
+            on_stop(self._stop)
+            async for remark in self._source.remarks(self._gateway):
+                say(one_line(remark), color="yellow")
+            widenings = self._selection.widenings()
+            for job in widenings:
+                lead = f"{self._name} comes from" if job is widenings[0] else "Widening to"
+                say(one_line(f"{lead} {_numbers(job.pieces)}."))
+                proof = await self._prove(job)
+                if proof.holds:
+                    if job is not widenings[0]:
+                        await self._narrow(widenings[0])
+                    self._write()
+                    return True
+                say(one_line(f"  Not proved. {proof.detail}"), color="yellow")
+                if proof.verdict == "denied":
+                    break
+        self._explain_failure(proof)
+        return False
+
+    def _stop(self) -> None:
+        self._stopping = True
+        if self._running:
+            self._running.interrupt()
+
+    async def _prove(self, job: Job) -> Proof:
+        source, gateway = self._source, self._gateway
+        metadata = {"extracted_from": source.verified.conversation, "file": self._name}
+        conversation = self._running = await source.create(gateway, metadata)
+        prover = Prover(
+            gateway, source.caller, self._selection, source.files.locate, source.has_recorded_values
+        )
+        try:
+            proof = await prover.prove(conversation, job)
+        finally:
+            self._running = None
+            await conversation.end(source.caller)
+        if self._stopping:
+            raise _Interrupted
+        if proof.holds:
+            self._proved, self._proof, self._proof_id = job, proof, conversation.id
+        return proof
+
+    async def _narrow(self, traced: Job) -> None:
+        """Drops what the widening added while the proof holds: halves, then quarters, and so on."""
+        say("  That makes the file. Finding out what of it is needed.")
+        kept = {piece.cell.number for piece in traced.pieces}
+        added = [p.cell.number for p in self._proved.pieces if p.cell.number not in kept]
+        groups = deque([added] if added else [])
+        for _ in range(_NARROWING_RUNS):
+            if not groups:
+                break
+            group = groups.popleft()
+            fewer = [piece for piece in self._proved.pieces if piece.cell.number not in group]
+            job = self._selection.job(fewer, every_input=True)
+            if job == traced or not (await self._prove(job)).holds:
+                groups += _halves(group)
+        if groups:
+            say(f"  Stopped after {_NARROWING_RUNS} runs, so the job may have needless cells.")
+        job = self._selection.job(self._proved.pieces, every_input=False)
+        if job not in (traced, self._proved):
+            await self._prove(job)
+
+    def _write(self) -> None:
+        pieces, inputs = self._proved.pieces, self._proved.inputs
+        words = ["kernelgateway", "run", str(self._out)]
+        for name, is_in_folder in dict(added.name.partition("/")[:2] for added in inputs).items():
+            words += ["--input", f"{name}=NEW_{'FOLDER' if is_in_folder else 'FILE'}"]
+        if self._source.profile_name != "default":
+            words += ["--profile", self._source.profile_name]
+        if self._timeout:
+            words += ["--timeout", f"{self._timeout:g}"]
+        usage = one_line(shlex.join([*words, "--out", "results"]))
+        origin = f"{self._name} as in the conversation {self._source.verified.conversation}"
+        # Only these comments are added to the code that was proved. On a script's first two lines,
+        # a name with `coding=` in it would choose the encoding, so the name comes third.
+        header = (
+            f"# A job from `kernelgateway extract`.\n#\n# It makes {one_line(origin)}.\n# {usage}"
+        )
+        cells = [header, *cells_of_job(pieces)]
+        is_notebook = self._out.suffix.lower() == ".ipynb"
+        draft = self._out.with_name(f".draft-{secrets.token_hex(8)}")
+        try:
+            draft.write_bytes((as_notebook if is_notebook else script)(cells).encode())
+            draft.replace(self._out)
+        finally:
+            draft.unlink(missing_ok=True)
+
+        match = "byte for byte" if self._proof.verdict == "same" else "but for timestamps and ids"
+        proved = f"Proved: in a new sandbox, {_numbers(pieces)} made {self._name} again, {match}."
+        say(one_line(proved), color="green")
+        if self._source.is_recorded_by(self._gateway):
+            say(f"That run is the conversation {self._proof_id}.")
+        for added in filter(self._selection.is_replaced, inputs):
+            warning = (
+                f"The recorded file is from a version of {added.name} that was replaced later."
+            )
+            say(one_line(warning), color="yellow")
+        if self._selection.has_gaps:
+            say(
+                "The record does not say all that the cells used, so read the job: a step that "
+                "changed nothing in the recorded data may have been left out.",
+                color="yellow",
+            )
+        say(one_line(f"Saved {self._out}. To run it on new files:"))
+        say(f"  {usage}")
+
+    def _explain_failure(self, proof: Proof) -> None:
+        say(one_line(f"No job was written: none made {self._name} again."), color="red", err=True)
+        if names := self._selection.inputs_in_two_versions():
+            reason = f"It comes from two versions of {some(names, _NAMED)}, and a job gets one."
+            say(one_line(reason), err=True)
+        elif proof.verdict != "denied":
+            say(
+                "The file may hold the time or something random, or the image may have changed. "
+                "`kernelgateway replay` shows the first cell that differs.",
+                err=True,
+            )
+
+
+def _halves(numbers: list[int]) -> list[list[int]]:
+    middle = len(numbers) // 2
+    return [numbers[:middle], numbers[middle:]] if middle else []
+
+
+def _numbers(pieces: Sequence[Piece]) -> str:
+    numbers = some([str(piece.cell.number) for piece in pieces], _NAMED)
+    return f"cell {numbers}" if len(pieces) == 1 else f"{count(len(pieces), 'cell')} ({numbers})"

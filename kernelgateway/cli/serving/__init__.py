@@ -1,0 +1,1 @@
+"""Commands that start a gateway, or prepare a host for one."""

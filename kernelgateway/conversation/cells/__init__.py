@@ -1,0 +1,1 @@
+"""The path of a cell, from its request to its result."""

@@ -1,0 +1,123 @@
+"""What a cell's result tells a model about the inputs: which changed, and which is too large."""
+
+from collections.abc import Collection, Mapping
+
+from kernelgateway.conversation.cell import CellState
+from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, InputAdded
+from kernelgateway.record.record import Record
+from kernelgateway.results import Notice
+
+_NAMED = 10
+# pandas needs several times a file's size. A table below this share of memory is not blamed.
+_LARGE_SHARE = 1 / 50
+_VALUE_BYTES = 8
+_CSV = ("read_csv", "give pd.read_csv chunksize=100_000, and usecols")
+_WORKBOOK = (None, "give pd.read_excel skiprows, nrows and usecols")
+# For each format: DuckDB's reader, and how to read it in chunks.
+_READERS = {
+    "csv": _CSV,
+    "tsv": _CSV,
+    "jsonl": ("read_json", "give pd.read_json chunksize=100_000"),
+    "parquet": ("read_parquet", "use pyarrow.parquet.ParquetFile(path).iter_batches()"),
+    **dict.fromkeys(("xlsx", "xlsm", "xls", "xlsb", "ods"), _WORKBOOK),
+}
+
+
+class InputChanges:
+    """Compares the inputs with those that the model's last cell had."""
+
+    def __init__(self, record: Record, conversation: str, *, is_resumed: bool) -> None:
+        self._record = record
+        self._conversation = conversation
+        self._must_recall = is_resumed
+        self._seen: dict[str, str] | None = None  # hashes by name; None before the first cell
+
+    async def recall(self) -> None:
+        """Call it before each cell starts. After a restart, the record says what was seen."""
+        if not self._must_recall:
+            return
+        entries = await self._record.entries(self._conversation, InputAdded, CellStarted)
+        events = [entry.event for entry in entries]
+        while events:
+            last = events.pop()
+            if isinstance(last, CellStarted) and await self._was_told(last.cell):
+                self._seen = {e.name: e.sha256 for e in events if isinstance(e, InputAdded)}
+                break
+        self._must_recall = False
+
+    async def _was_told(self, cell: str) -> bool:
+        events = [entry.event for entry in await self._record.cell(self._conversation, cell)]
+        submitted = next(event for event in events if isinstance(event, CellSubmitted))
+        return any(isinstance(e, CellFinished) and _can_tell(submitted, e) for e in events)
+
+    def notices(
+        self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]
+    ) -> list[Notice]:
+        seen = self._seen
+        if seen is None or seen == inputs or cell.rerun or not _can_tell(cell.submitted, finished):
+            return []
+        notices = []
+        if replaced := [name for name in inputs if seen.get(name, inputs[name]) != inputs[name]]:
+            message = (
+                f"Replaced since the last cell: {_paths(replaced)}. Variables and files that "
+                "earlier cells made still hold the old data: read the new data, and redo them."
+            )
+            notices.append(Notice(code="inputs_changed", message=message))
+        # A model whose cell opens a new file already knows of it.
+        if added := [name for name in inputs if name not in seen and name not in finished.opened]:
+            message = f"Uploaded since the last cell: {_paths(added)}."
+            notices.append(Notice(code="inputs_added", message=message))
+        return notices
+
+    def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
+        """The cell's result is on the record."""
+        if cell.started and _can_tell(cell.submitted, finished):
+            self._seen = dict(inputs)
+
+
+def _can_tell(submitted: CellSubmitted, finished: CellFinished) -> bool:
+    """Whether this cell's result can carry the notice about changed inputs.
+
+    An operation's cannot, since its text is JSON. Nor can one for a failure of the gateway.
+    """
+    return not submitted.operation and finished.stopped not in ("gateway", "unavailable")
+
+
+def _paths(names: list[str]) -> str:
+    more = f", and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(repr(f"/inputs/{name}") for name in names[:_NAMED]) + more
+
+
+def large_table(
+    code: str,
+    finished: CellFinished,
+    inputs: Collection[InputAdded],
+    memory_bytes: int,
+    packages: Collection[str],
+) -> list[Notice]:
+    """After a cell ran out of memory, how to work on the table that is the likely cause."""
+    has_memory_error = finished.error is not None and finished.error.name == "MemoryError"
+    if finished.status != "out_of_memory" and not has_memory_error:
+        return []
+    large = [added for added in inputs if _table_bytes(added) >= memory_bytes * _LARGE_SHARE]
+    if not large:
+        return []
+    table = max(large, key=lambda added: (added.name in code, _table_bytes(added)))
+    path, summary = f"/inputs/{table.name}", table.summary or {}
+    # A summary that ran out of time has no format.
+    kind = summary.get("format") or table.name.lower().removesuffix(".gz").rpartition(".")[2]
+    reader, in_chunks = _READERS.get(kind, _CSV)
+    message = f"{path!r} is a large table, which may not fit in one DataFrame."
+    if reader and "duckdb" in packages:
+        query = f"t = duckdb.{reader}({path!r}); duckdb.sql('SELECT count(*) FROM t').df()"
+        message += f" DuckDB queries it in little memory: `import duckdb; {query}`."
+    return [Notice(code="large_table", message=f"{message} To read it in chunks, {in_chunks}.")]
+
+
+def _table_bytes(added: InputAdded) -> int:
+    """An estimate of its size in memory, which for a compressed table exceeds its file's."""
+    if added.summary is None:
+        return 0
+    rows = added.summary.get("rows")  # text, if one of the profile's patterns has masked it
+    values = rows * len(added.summary.get("columns", ())) if isinstance(rows, int) else 0
+    return max(added.size, values * _VALUE_BYTES)

@@ -1,0 +1,1 @@
+"""What becomes of a conversation's variables, and how they come back."""

@@ -1,0 +1,190 @@
+"""Brings variables back after a kill, by running the lost kernel's cells again.
+
+They run in a new sandbox, each on the inputs and /outputs that it first met. Nothing that they show
+or write is kept: the record already has the originals, and gets only the recovery's start and end.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.workspace.workspace import Workspace
+from kernelgateway.errors import TooMany, Unavailable
+from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
+from kernelgateway.policy.cell import check_cell
+from kernelgateway.replay.clock import Clock
+from kernelgateway.replay.originals import Original
+from kernelgateway.replay.recovery_plan import Plan, plan
+from kernelgateway.replay.steps import RecordedCell, Step, steps_of
+from kernelgateway.results import Notice
+from kernelgateway.wording.markdown import count, some
+
+
+class _Failed(Exception):
+    """Says why, in a sentence."""
+
+
+class Recovery:
+    """Make one, `read` the record, and then `run` if its plan has cells."""
+
+    def __init__(
+        self, services: Services, profile: str, workspace: Workspace, journal: Journal
+    ) -> None:
+        self._services = services
+        self._name = profile
+        self._profile = services.settings.profiles[profile]
+        self._workspace = workspace
+        self._journal = journal
+        self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
+        self._steps: list[Step] = []
+        self._clock = Clock()
+        self._names: dict[str, int] = {}
+        self._at_another_time: list[str] = []
+        self._cpu_seconds = 0.0
+
+    async def read(self, conversation: str) -> Plan:
+        await self._journal.write()
+        entries = await self._services.record.entries(conversation)
+        self._steps = await asyncio.to_thread(steps_of, entries)
+        return plan(self._steps, has_kernel=self._workspace.has_used_kernel)
+
+    async def run(self, plan: Plan) -> tuple[RecoveryFinished, list[Notice]]:
+        """After a failure the workspace has no sandbox."""
+        ids = [cell.submitted.cell for cell in plan.cells]
+        await self._journal.write(RecoveryStarted(cells=ids, across_loss=plan.across_loss))
+        outcome = RecoveryFinished(recovered=False, detail="The gateway failed.")
+        try:
+            await self._run(plan.cells)
+            detail = f"{count(len(ids), 'cell')} ran again, with the recorded results."
+            if self._at_another_time:
+                detail = f"{count(len(ids), 'cell')} ran again. {self._times().message}"
+            outcome = RecoveryFinished(recovered=True, detail=detail, variables=self._names)
+        except (_Failed, TooMany, Unavailable) as failure:
+            outcome.detail = str(failure)
+        finally:
+            outcome.cpu_seconds = round(self._cpu_seconds, 4)
+            self._journal.defer(outcome)
+            if not outcome.recovered:
+                # Half of the variables would be worse than none, and /outputs may hold anything.
+                self._workspace.release("its variables were not recovered")
+        if not outcome.recovered:
+            return outcome, [not_recovered(outcome.detail)]
+        return outcome, _skipped(plan) + ([self._times()] if self._at_another_time else [])
+
+    async def _run(self, cells: Sequence[RecordedCell]) -> None:
+        workspace, wanted = self._workspace, {cell.number for cell in cells}
+        inputs: dict[str, str] = {}
+        files: dict[str, StoredFile] = {}
+        seed = None
+        # The old sandbox may hold later inputs, and folders that a cell is about to make.
+        workspace.release("a recovery needs a new one")
+        with workspace.rewound():
+            for step in self._steps:
+                if isinstance(step, InputAdded):
+                    inputs[step.name] = step.sha256
+                    if step.replaces:
+                        del files[step.replaces]
+                elif isinstance(step, RecordedCell) and step.finished:
+                    seed = seed if step.seed is None else step.seed
+                    if step.number in wanted:
+                        workspace.set_target_files(inputs, files)
+                        await self._repeat(step, seed, first=step is cells[0])
+                        seed = None
+                    for name in step.finished.deleted:
+                        del files[name]
+                    files.update((file.name, file) for file in step.finished.files)
+        await self._prepare(with_variables=True)
+
+    async def _prepare(self, *, with_variables: bool) -> None:
+        await self._workspace.prepare()
+        if with_variables and not self._workspace.has_used_kernel:
+            raise _Failed("The new kernel was lost too.")
+
+    async def _repeat(self, cell: RecordedCell, seed: int | None, *, first: bool) -> None:
+        submitted, blobs = cell.submitted, self._services.record.blobs
+        self._check_time()
+        code = await self._allowed(cell)
+        await self._prepare(with_variables=not first)
+        await self._journal.write()  # no code runs in a sandbox that the record does not know
+        left = self._check_time()
+        seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
+        original = Original(cell, blobs.locate)
+        again = await self._workspace.execute(
+            submitted.cell,
+            code,
+            seconds,
+            seed,
+            recorded=original.reply,
+            record_calls=False,
+            environment=submitted.environment,
+            is_operation=cell.operation is not None,
+        )
+        self._workspace.accept(again)
+        self._cpu_seconds += again.usage.cpu_seconds
+        try:
+            found = await original.compare(again, blobs)
+        finally:
+            blobs.release([again])  # no event names these files, so they may be deleted
+        if again.stopped:
+            self._check_time()
+        self._clock.follow(code, again)
+        if not found.matches:
+            assert cell.finished
+            if not (original.made_the_same_calls and self._clock.explains(cell.finished, again)):
+                raise _Failed(f"Cell {cell.number} did not do the same again. {found.detail}")
+            self._at_another_time.append(str(cell.number))
+        for name in again.undefined:
+            self._names.pop(name, None)
+        self._names |= dict.fromkeys(again.defined or (), cell.number)
+
+    def _times(self) -> Notice:
+        cells = some(self._at_another_time, 20)
+        message = (
+            f"Times, progress bars or the stamps in files came out differently, in cell {cells}."
+            " A variable that holds a time has a new one. The files are the recorded ones."
+        )
+        return Notice(code="recovered_at_another_time", message=message)
+
+    def _check_time(self) -> float:
+        if self._workspace.interrupted:
+            raise _Failed("The recovery was interrupted.")
+        if (left := self._deadline - time.monotonic()) <= 0:
+            limit = self._profile.limits.recovery_seconds
+            raise _Failed(f"Running the cells again takes more than the limit of {limit:g} s.")
+        return left
+
+    async def _allowed(self, cell: RecordedCell) -> str:
+        """The code to run. The settings may have changed since it first ran."""
+        code = cell.submitted.code
+        if cell.operation:
+            return code
+        if not self._profile.operations_only:
+            image = await self._services.pool.image(self._name)
+            tenant = self._workspace.owner.tenant
+            verdict = await check_cell(code, self._profile, image, self._services.checks, tenant)
+            if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
+                return verdict.code
+        raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
+
+
+def not_recovered(reason: str) -> Notice:
+    message = f"Earlier variables were not recovered. {reason} Define them again."
+    return Notice(code="not_recovered", message=message)
+
+
+def _skipped(plan: Plan) -> list[Notice]:
+    notices = []
+    if stopped := sum(cell.left_traces for cell in plan.skipped):
+        message = (
+            f"{count(stopped, 'stopped cell')} did not run again. Any change made to variables "
+            "before such a stop is not back."
+        )
+        notices.append(Notice(code="stopped_cells_skipped", message=message))
+    if failed := [str(cell.number) for cell in plan.skipped if cell.repeatable]:
+        message = (
+            f"What failed while variables were missing did not run again: cell {some(failed, 20)}."
+        )
+        notices.append(Notice(code="failed_cells_skipped", message=message))
+    return notices

@@ -1,0 +1,1 @@
+"""A conversation's sandbox, kept equal to its record."""

@@ -1,0 +1,172 @@
+"""What the gateway says under and between cells. Frozen: see the package."""
+
+from collections.abc import Iterator
+
+from kernelgateway.evidence.chain import Link
+from kernelgateway.evidence.format_1.markdown import code, count, moment, prose, size, some
+from kernelgateway.evidence.format_1.timeline import Cell, Json, Timeline
+
+_ENDINGS = {
+    "ok": "finished",
+    "error": "raised an error",
+    "denied": "was denied",
+    "timeout": "ran out of time",
+    "cpu_limit": "ran out of CPU time",
+    "out_of_memory": "ran out of memory",
+    "crashed": "crashed",
+    "interrupted": "was interrupted",
+    "artifact_limit": "wrote more than the limit on files",
+    "pending_approval": "waits for approval",
+    "unavailable": "failed through a fault of the gateway",
+}
+_VARIABLES = {
+    "lost": "Earlier variables were lost.",
+    "replayed": "Earlier variables were brought back by running recorded cells again.",
+}
+
+
+def under(cell: Cell, timeline: Timeline) -> str:
+    details = list(_before(cell.submitted["event"], timeline))
+    details += (_line(link, timeline) for link in cell.during)
+    if cell.after:
+        details.append(f"It ran out of order, after cell {cell.after}.")
+    if cell.finished:
+        details += _after(cell.finished["event"], bool(cell.started))
+    lines = [_headline(cell), *([""] if details else []), *(f"- {line}" for line in details)]
+    return "\n".join(f"> {line}".rstrip(" ") for line in lines)
+
+
+def between(links: list[Link], timeline: Timeline) -> str:
+    return "\n".join(f"- {moment(link['time'])} · {_line(link, timeline)}" for link in links)
+
+
+def _headline(cell: Cell) -> str:
+    when = moment((cell.started or cell.submitted)["time"])
+    if not cell.finished:
+        steps = [link["event"]["type"] for link in cell.during]
+        waiting = "approval_requested" in steps and "approval_decided" not in steps
+        state = "waits for approval" if waiting else "has no recorded result"
+        return f"**Cell {cell.number} {state}** · {when}"
+    event = cell.finished["event"]
+    ending = _ENDINGS[event["status"]]
+    if not cell.started:
+        return f"**Cell {cell.number} {ending} and did not run** · {when}"
+    usage = event["usage"]
+    facts = [when]
+    for words, seconds in (("took", usage["wall_seconds"]), ("CPU", usage["cpu_seconds"])):
+        if seconds:  # Zero stands for a time that nobody could measure.
+            facts.append(f"{words} {seconds:.2f} s")
+    if usage["peak_memory_bytes"] is not None:
+        facts.append(f"peak memory {size(usage['peak_memory_bytes'])}")
+    return " · ".join([f"**Cell {cell.number} {ending}**", *facts])
+
+
+def _before(submitted: Json, timeline: Timeline) -> Iterator[str]:
+    opening = timeline.links[0]["event"]
+    if submitted["caller"] != opening["caller"]:
+        yield f"Sent by {code(submitted['caller'])}."
+    if submitted["model"] not in (None, opening["model"]):
+        yield f"Written by the model {code(submitted['model'])}."
+    if submitted["operation"] is not None:
+        yield f"The operation {code(submitted['operation'])}."
+    if submitted["executed"] is not None:
+        yield f"The code was rewritten to: {code(submitted['executed'])}"
+    for finding in submitted["findings"]:
+        line = f" on line {finding['line']}" if finding["line"] else ""
+        rule = f"{code(finding['rule'])} ({finding['action']})"
+        yield f"The policy rule {rule} matched{line}: {prose(finding['message'])}"
+
+
+def _after(finished: Json, ran: bool) -> Iterator[str]:
+    if finished["stopped"] and ran:
+        yield (
+            f"Stopped by {code(finished['stopped'])}. Its output is partial, and what it wrote "
+            "was undone."
+        )
+    error = finished["error"]
+    if error and not any(output["output_type"] == "error" for output in finished["outputs"]):
+        yield f"{code(error['name'])}: {prose(error['message'])}"
+    if finished["variables"] in _VARIABLES:
+        yield _VARIABLES[finished["variables"]]
+    if finished["opened"]:
+        names = some([code(name) for name in finished["opened"]], 20)
+        yield f"Opened {names}, by the sandbox's own report."
+    for file in finished["files"]:
+        held = "" if file["withheld"] is None else f" **Withheld**: {prose(file['withheld'])}"
+        yield f"Made {_file(file)}.{held}"
+    if finished["deleted"]:
+        yield f"Deleted {some([code(name) for name in finished['deleted']], 20)}."
+    if finished["cleared"]:
+        cleared = count(len(finished["cleared"]), "output")
+        yield f"The cell erased or replaced {cleared}, which the record keeps."
+    if finished["removed"]:
+        kinds = sorted({code(part["media_type"]) for part in finished["removed"]})
+        yield f"Removed from the output: {some(kinds, 20)}."
+    for notice in finished["notices"]:
+        yield f"Notice: {prose(notice['message'])}"
+
+
+def _file(file: Json) -> str:
+    verdict = file["scan"]["verdict"]
+    scan = "" if verdict == "not scanned" else f", virus scan: {verdict}"
+    return f"{code(file['name'])} ({size(file['size'])}{scan}), SHA-256 {code(file['sha256'])}"
+
+
+def _who(caller: str | None) -> str:
+    return "The gateway" if caller is None else code(caller)
+
+
+def _why(reason: str) -> str:
+    return f": {prose(reason)}" if reason else "."
+
+
+def _line(link: Link, timeline: Timeline) -> str:
+    event = link["event"]
+    match event["type"]:
+        case "sandbox_started":
+            runtime = code(event["enforced"]["runtime"])
+            return f"The sandbox {code(event['sandbox'])} started under {runtime}."
+        case "sandbox_ended":
+            return f"The sandbox {code(event['sandbox'])} ended{_why(event['reason'])}"
+        case "input_added":
+            return f"{_who(event['caller'])} uploaded {_file(event)}."
+        case "input_refused":
+            return f"An upload was **refused**: {_file(event)}{_why(event['scan']['detail'])}"
+        case "artifact_downloaded":
+            name, sha256 = code(event["name"]), code(event["sha256"])
+            return f"{_who(event['caller'])} downloaded {name}, SHA-256 {sha256}."
+        case "approval_requested":
+            return f"Held for approval until {code(event['expires'])}."
+        case "approval_decided" if event["decision"] == "expired":
+            return "Nobody decided in time, so the request for approval expired."
+        case "approval_decided":
+            return f"{_who(event['caller'])} **{event['decision']}** it{_why(event['reason'])}"
+        case "call_started":
+            call = f"{code(event['kind'])} {code(event['target'])}"
+            return f"Asked the broker for {call}, sending {size(event['request_bytes'])}."
+        case "call_finished":
+            reply = f"{size(event['reply_bytes'])}, SHA-256 {code(event['reply_sha256'])}"
+            return f"The broker's answer was **{event['outcome']}**: {reply}."
+        case "inspection_started":
+            wish = "completions" if event["kind"] == "complete" else "help"
+            return f"{_who(event['caller'])} asked for {wish} on {code(event['code'])}."
+        case "inspection_finished":
+            return f"That request {_ENDINGS[event['status']]}."
+        case "kernel_restarted":
+            return f"{_who(event['caller'])} restarted the kernel."
+        case "recovery_started":
+            return f"A recovery began, with {count(len(event['cells']), 'cell')} to run again."
+        case "recovery_finished":
+            outcome = "recovered" if event["recovered"] else "**not** recovered"
+            return f"The variables were {outcome}{_why(event['detail'])}"
+        case "input_compared":
+            name, original = code(event["name"]), code(event["original"])
+            warnings = "".join(f" **Warning**: {prose(change)}" for change in event["changes"])
+            return f"{name} replaces the parent's file, whose SHA-256 was {original}.{warnings}"
+        case "cell_compared":
+            verdict = f"**{event['verdict']}**{_why(event['detail'])}"
+            return f"Against the parent's cell {code(event['original'])}: {verdict}"
+        case "conversation_ended":
+            return f"{_who(event['caller'])} **ended the conversation**."
+    cell = timeline.cells.get(event.get("cell", ""))
+    return f"Recorded {code(event['type'])}{f' for cell {cell.number}' if cell else ''}."

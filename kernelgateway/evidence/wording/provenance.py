@@ -1,0 +1,103 @@
+"""What a notebook says of where files came from, and of reasons to doubt them."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from kernelgateway.evidence.notebook import Json
+from kernelgateway.evidence.wording.timeline import Cell, Timeline
+from kernelgateway.wording.markdown import code, some
+
+_UNDER_A_CELL = 20
+_SOURCE_CELLS = 50
+_ON_THE_SHEET = 6
+
+
+def used(finished: Json) -> Iterator[str]:
+    """What a cell that ran opened, read and wrote."""
+    if names := _names(finished["opened"]):
+        if finished.get("saw_all_opens"):
+            yield f"Opened {names}, as the supervisor saw."
+        else:
+            yield f"Opened {names}, by the sandbox's own report, which may lack some."
+    report = finished.get("used") or {}
+    stayed = finished.get("defined") is not None
+    lists = {
+        "read": [*report.get("read", ()), *report.get("files_read", ())],
+        "bound": finished.get("defined") or [],
+        "changed or may have changed": report.get("changed", []) if stayed else [],
+        "wrote": report.get("files_written", []),
+    }
+    if parts := [f"{verb} {_names(names)}" for verb, names in lists.items() if names]:
+        more = "" if report.get("complete") else " The report is not complete."
+        yield f"By the sandbox's own report, it {'; '.join(parts)}.{more}"
+
+
+def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
+    """Where a cell's files came from."""
+    lineage = timeline.lineage
+    if timeline.made_after_failure(cell):
+        yield f"**Made after the new failure in cell {timeline.first_failure}.** Do not rely on it."
+    if (sources := lineage.of_cell.get(cell.number)) is None:
+        return
+    inputs = sorted(lineage.inputs(sources), key=lambda added: not lineage.is_replaced(added))
+    versions = [
+        f"{code(added['name'])} (SHA-256 {code(added['sha256'][:12])}…"
+        f"{', **since replaced**' if lineage.is_replaced(added) else ''})"
+        for added in inputs[:_UNDER_A_CELL]
+    ]
+    cells = _cells(sources.cells, sources.cell_count, _SOURCE_CELLS)
+    gaps = " There may be more, since a report is missing or not complete."
+    yield (
+        f"Sources, by the sandbox's own report: {cells}, and "
+        f"{_first_and_rest(versions, len(inputs)) or 'no input'}.{gaps if sources.has_gaps else ''}"
+    )
+
+
+def warnings(timeline: Timeline) -> Iterator[str]:
+    """The sheet's warnings about the files that /outputs holds at the end."""
+    makers: dict[str, Cell] = {}
+    for finished in timeline.events("cell_finished"):
+        for name in finished["deleted"]:
+            makers.pop(name, None)
+        if cell := timeline.cells.get(finished["cell"]):
+            makers |= dict.fromkeys((file["name"] for file in finished["files"]), cell)
+
+    if timeline.first_failure:
+        suspect = [name for name, cell in makers.items() if timeline.made_after_failure(cell)]
+        files = f" Do not rely on what was made after it: {_names(suspect)}." if suspect else ""
+        yield f"**Cell {timeline.first_failure} is a new failure.**{files}"
+
+    lineage = timeline.lineage
+    replaced = {cell.number: lineage.replaced_inputs(cell.number) for cell in makers.values()}
+    outdated = [
+        f"{code(name)} (from {_names(replaced[cell.number], _ON_THE_SHEET)})"
+        for name, cell in makers.items()
+        if replaced[cell.number]
+    ]
+    if outdated:
+        yield f"**Made from an input that was since replaced**: {some(outdated, _ON_THE_SHEET)}."
+
+
+def who_saw_opens(timeline: Timeline) -> str:
+    if not timeline.unwatched:
+        return "Openings were seen by the supervisor, out of any cell's reach."
+    cells = _cells(timeline.unwatched, len(timeline.unwatched), _ON_THE_SHEET)
+    return (
+        f"The supervisor **could not see all openings** in {cells}: there the sandbox's own report "
+        "stands, which lacks those by pyarrow, DuckDB and other native code."
+    )
+
+
+def _names(names: Iterable[str], most: int = _UNDER_A_CELL) -> str:
+    return some([code(name) for name in names], most)
+
+
+def _cells(numbers: Iterable[int], total: int, most: int) -> str:
+    first = [str(number) for number in itertools.islice(numbers, most)]
+    return f"cell{'s' if total > 1 else ''} {_first_and_rest(first, total)}"
+
+
+def _first_and_rest(first: list[str], total: int) -> str:
+    """Like `some`, for lists that would be too slow to write whole under every cell."""
+    more = f", and {total - len(first):,} more" if total > len(first) else ""
+    return ", ".join(first) + more

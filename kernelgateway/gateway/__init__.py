@@ -1,0 +1,1 @@
+"""A gateway without its front ends: its conversations, and their upkeep."""

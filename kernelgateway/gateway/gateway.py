@@ -1,0 +1,382 @@
+"""A gateway without its front ends: it opens the record and a backend, and holds conversations."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import rfc8785
+
+from kernelgateway import __version__
+from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.broker.broker import Broker
+from kernelgateway.conversation.activity import Activity
+from kernelgateway.conversation.cell import check_label
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.workspace.environment import encrypt
+from kernelgateway.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Refusal,
+    Unavailable,
+)
+from kernelgateway.events import (
+    ConversationStarted,
+    Environment,
+    Image,
+    Parent,
+)
+from kernelgateway.files.blobs import Writer
+from kernelgateway.gateway.open_conversations import Held, clear_up_after_a_kill
+from kernelgateway.gateway.replica import Elsewhere, Listening, Replica
+from kernelgateway.pool.pool import Pool
+from kernelgateway.record.accounts import UsageRow
+from kernelgateway.record.changes import KEY_IN_USE
+from kernelgateway.record.listing import ConversationInfo, ConversationPage
+from kernelgateway.record.record import History, PendingApproval, Record
+from kernelgateway.sandbox.backend import Backend
+from kernelgateway.sandbox.choice import choose_backend
+from kernelgateway.sandbox.image import Progress
+from kernelgateway.settings import Settings
+from kernelgateway.wording.characters import spell_out_surrogates
+
+log = logging.getLogger(__name__)
+
+_METADATA_BYTES = 16 << 10
+_METADATA_DEPTH = 16
+_UPKEEP_SECONDS = 60
+
+
+class Gateway:
+    def __init__(self, services: Services, backend: str) -> None:
+        self.settings = services.settings
+        self.record = services.record
+        self.backend = backend
+        self.services = services
+        leases = services.record.leases
+        # Set if this is one of several gateways.
+        self.replica = Replica(services, leases) if leases else None
+        self._held = self.replica or Held(services)
+        self._opening: weakref.WeakValueDictionary[tuple[str, str | None, str], asyncio.Lock]
+        self._opening = weakref.WeakValueDictionary()
+
+    @property
+    def problem(self) -> str | None:
+        """Why conversations cannot start now, if they cannot."""
+        return (
+            "The gateway is shutting down."
+            if self.stopping
+            else self.services.pool.problems.get("default")
+        )
+
+    @property
+    def storage_problem(self) -> Unavailable | None:
+        """Why nothing can be recorded now, or None. It is safe to show without a token."""
+        return self.record.problem
+
+    @property
+    def stopping(self) -> bool:
+        return self.services.stopping or bool(self.replica and self.replica.leaving)
+
+    @property
+    def public_key_pem(self) -> bytes:
+        return self.record.public_key_pem
+
+    async def image(self, profile: str) -> Image:
+        return await self.services.pool.image(profile)
+
+    def tool_signatures(self, profile: str) -> list[str]:
+        return self.services.brokers[profile].signatures()
+
+    def new_upload(self) -> Writer:
+        """For `Conversation.add_input`. If it never gets there, the caller discards it."""
+        return self.record.blobs.writer()
+
+    async def pending_approvals(self, caller: Caller) -> list[PendingApproval]:
+        return await self.record.pending_approvals(caller.tenant)
+
+    async def find_or_create(
+        self,
+        caller: Caller,
+        *,
+        key: str | None,
+        user: str | None,
+        profile: str | None = None,
+        model: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        environment: Environment | None = None,
+    ) -> tuple[Conversation, bool]:
+        """Find the open conversation of this tenant, user and key, or start one.
+
+        Also gives whether it is new. One that is found keeps its model and metadata.
+        """
+
+        async def create() -> Conversation:
+            if self.replica:
+                self.replica.check_takes_more()
+            return await self.create(
+                caller,
+                key=key,
+                user=user,
+                profile=profile,
+                model=model,
+                metadata=metadata,
+                environment=environment,
+            )
+
+        if key is None:
+            return await create(), True
+        # A reviewer may run code in a conversation that it started. With a key, it could start
+        # one that an application would then find and take for its own.
+        if Role.agent not in caller.roles:
+            raise Forbidden("forbidden", "A key needs a token with the role agent.")
+        _check_claims(key, user)
+        async with self._opening.setdefault((caller.tenant, user, key), asyncio.Lock()):
+            while (found := await self._open_with_key(caller.tenant, user, key)) is None:
+                try:
+                    return await create(), True
+                except Conflict as conflict:
+                    if conflict.code != KEY_IN_USE:  # then another gateway was quicker
+                        raise
+        if profile not in (None, found.profile_name):
+            message = (
+                f"The conversation with this key has the profile {found.profile_name!r}. Ask for "
+                "that profile, use another key, or end that conversation first."
+            )
+            raise Conflict("other_profile", message)
+        return found, False
+
+    async def create(
+        self,
+        caller: Caller,
+        *,
+        profile: str | None = None,
+        model: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        environment: Environment | None = None,
+        parent: Parent | None = None,
+        key: str | None = None,
+        user: str | None = None,
+    ) -> Conversation:
+        profile = "default" if profile is None else profile
+        if profile not in self.settings.profiles:
+            known = ", ".join(self.settings.profiles)
+            raise Invalid(
+                "unknown_profile", f"There is no such profile. The profiles are: {known}."
+            )
+        check_label("model", model)
+        _check_claims(key, user)
+        _check_metadata(metadata or {})
+        started = ConversationStarted(
+            tenant=caller.tenant,
+            caller=caller.name,
+            model=model,
+            metadata=metadata or {},
+            profile=profile,
+            limits=self.settings.profiles[profile].limits.model_dump(),
+            gateway_version=__version__,
+            parent=parent,
+            environment=environment,
+            key=key,
+            user=user,
+        )
+        history = History(started=started, inputs={}, files={}, cells=0, ended=False)
+        conversation = await self._held.new(history)
+        await conversation.begin(started)
+        log.info("Conversation started", extra={"conversation": conversation.id})
+        return conversation
+
+    def encrypt_environment(
+        self, caller: Caller, values: Mapping[str, str] | None
+    ) -> Environment | None:
+        """Environment variables in the form that `create` and `Cell` take."""
+        return encrypt(values, self.record, caller.tenant) if values else None
+
+    async def find(self, caller: Caller, id: str) -> Conversation:
+        """Another tenant's conversation looks missing."""
+        with contextlib.suppress(NotFound):
+            if (
+                conversation := await self._held.load(spell_out_surrogates(id))
+            ).tenant == caller.tenant:
+                return conversation
+        raise NotFound("conversation_not_found", "There is no such conversation.")
+
+    async def conversations(self, asker: Caller, **filters: Any) -> ConversationPage:
+        """Takes the filters of `Record.conversations`. An agent sees only those that it started."""
+        if asker.roles.isdisjoint((Role.reviewer, Role.admin)):
+            if filters.get("caller") not in (None, asker.name):
+                return ConversationPage(conversations=[], next=None)
+            filters["caller"] = asker.name
+        return await self.record.conversations(asker.tenant, **filters)
+
+    def activities(self, caller: Caller, tenant: str | None) -> list[Activity]:
+        """What this gateway runs now. See `_tenant_to_show`."""
+        tenant = _tenant_to_show(caller, tenant)
+        own = (each for each in self._held if tenant in (None, each.tenant))
+        return [activity for each in own if (activity := each.activity())]
+
+    async def usage(self, caller: Caller, tenant: str | None, **asked: Any) -> list[UsageRow]:
+        """Takes the grouping and the other filters of `Record.usage`."""
+        return await self.record.usage(tenant=_tenant_to_show(caller, tenant), **asked)
+
+    def share_with(self, has_other_tenants: Callable[[str], Awaitable[bool]]) -> None:
+        """Tells the gateway how to learn whether a tenant must leave room for others."""
+        self.services.shares.has_other_tenants = has_other_tenants
+
+    def is_busy(self, info: ConversationInfo) -> bool:
+        """Of one that another gateway holds, only recorded cells are known."""
+        conversation = self._held.get(info.id)
+        return conversation.busy if conversation else info.running > 0
+
+    async def purge(self, caller: Caller, id: str) -> None:
+        """End a conversation, and delete its record with the files that nothing else uses."""
+        conversation = await self.find(caller, id)
+        with contextlib.suppress(Unavailable):  # an altered record cannot end, but can be deleted
+            await conversation.end(caller)
+        await self.record.log_read(id, caller.name, "purge")
+        await self.record.purge(id)
+        self._held.forget(id)
+
+    async def upkeep(self) -> None:
+        """Apply expiry of approvals, deadlines and retention. No failure stops the other steps."""
+        with _logging_failure("expire approvals"):
+            for pending in await self.record.pending_approvals(None):
+                with _logging_failure("expire an approval"):
+                    await (await self._held.load(pending.conversation)).expire_approval(
+                        pending.cell
+                    )
+        with _logging_failure("watch deadlines"):
+            soon = datetime.now(UTC) + timedelta(seconds=2 * _UPKEEP_SECONDS)
+            for id in await self.record.due_before(soon):
+                with _logging_failure("watch a deadline"):
+                    (await self._held.load(id)).watch_deadline()
+        ages = self.settings.retention_days, self.settings.end_after_idle_days
+        if days := min(filter(None, ages), default=None):
+            with _logging_failure("end old conversations"):
+                for id in await self.record.idle_since(days):
+                    with _logging_failure("end an old conversation"):
+                        await (await self._held.load(id)).end(None)
+        if days := self.settings.retention_days:
+            with _logging_failure("delete old records"):
+                for id in await self.record.expire(days):
+                    self._held.forget(id)
+
+    async def drain(self) -> None:
+        """Let running cells finish, save the variables, and give up every sandbox."""
+        await self._held.drain()
+
+    async def _open_with_key(self, tenant: str, user: str | None, key: str) -> Conversation | None:
+        if id := await self.record.open_with_key(tenant, user, key):
+            with contextlib.suppress(NotFound):  # it was purged meanwhile
+                if await (found := await self._held.load(id)).stays_open():
+                    return found
+        return None
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(
+    settings: Settings,
+    progress: Progress | None = None,
+    backend: Backend | None = None,
+    listening: Listening | None = None,
+) -> AsyncIterator[Gateway]:
+    """Enters once conversations can start. `progress` gets each step of an image build.
+
+    One of several gateways needs `listening`, to tell the others where it is.
+    """
+    _allow_many_descriptors()
+    async with contextlib.AsyncExitStack() as opened:
+        stores = settings.data_dir, settings.signing_key, settings.replicas
+        record = await asyncio.to_thread(Record, *stores)
+        opened.push_async_callback(record.close)
+        if not settings.replicas:
+            await clear_up_after_a_kill(record)
+        brokers = {}
+        for name, profile in settings.profiles.items():
+            brokers[name] = await asyncio.to_thread(Broker, profile)
+            opened.push_async_callback(brokers[name].close)
+        backend = backend or await choose_backend(settings, record.owner, progress)
+        opened.push_async_callback(backend.close)
+        await backend.open()
+        pool = Pool(backend, settings, brokers)
+        opened.push_async_callback(pool.close)
+        await pool.open()
+
+        gateway = Gateway(Services(settings, record, pool, brokers), backend.name)
+        opened.push_async_callback(gateway.drain)
+        if gateway.replica:
+            assert listening
+            await opened.enter_async_context(gateway.replica.joined(listening))
+        opened.callback(asyncio.create_task(_run_upkeep(gateway)).cancel)
+        yield gateway
+
+
+async def _run_upkeep(gateway: Gateway) -> None:
+    while True:
+        await gateway.upkeep()
+        await asyncio.sleep(_UPKEEP_SECONDS)
+
+
+@contextlib.contextmanager
+def _logging_failure(step: str) -> Iterator[None]:
+    try:
+        yield
+    except Elsewhere:
+        pass  # the upkeep of the gateway that holds it does this step
+    except Refusal as error:
+        log.warning("Upkeep could not %s, and will try again: %s", step, error)
+    except Exception:
+        log.exception("Upkeep could not %s, and will try again", step)
+
+
+def _tenant_to_show(caller: Caller, asked: str | None) -> str | None:
+    """Whose figures the caller gets. None is every tenant's, which only an operator may see."""
+    if Role.operator in caller.roles:
+        return asked
+    if asked not in (None, caller.tenant):
+        raise Forbidden("forbidden", "Another tenant's figures need the role operator.")
+    return caller.tenant
+
+
+def _check_claims(key: str | None, user: str | None) -> None:
+    for what, claim in (("key", key), ("user", user)):
+        check_label(what, claim)
+        # An application that lacks a value would otherwise give all its chats one conversation.
+        if claim == "":
+            raise Invalid("invalid_request", f"The {what} cannot be empty. Leave it out instead.")
+
+
+def _check_metadata(metadata: dict[str, Any]) -> None:
+    level: list[Any] = [metadata]
+    for _ in range(_METADATA_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = [value for values in nested for value in values]
+        if len(level) > _METADATA_BYTES:
+            break
+    try:
+        if level or len(rfc8785.dumps(metadata)) > _METADATA_BYTES:
+            raise ValueError(f"it may have {_METADATA_BYTES} bytes and {_METADATA_DEPTH} levels")
+    except ValueError as error:
+        raise Invalid(
+            "invalid_metadata", spell_out_surrogates(f"The metadata cannot be recorded: {error}.")
+        ) from None
+
+
+def _allow_many_descriptors() -> None:
+    """A live conversation takes eight descriptors, and many hosts allow 1,024 by default."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            wanted = most if 0 < most < 1 << 20 else 65536
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))

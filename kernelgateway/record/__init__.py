@@ -1,0 +1,1 @@
+"""The store of every conversation's events, behind `Record`."""

@@ -1,0 +1,100 @@
+"""Purges and retention. Every method blocks, and none looks at more than it deletes.
+
+A purge is one small transaction, which hides the conversation and lists what is left to delete.
+`finish` works that list off. It also runs at each start and every second, so a purge that a crash
+or a full disk cut short is completed.
+"""
+
+import logging
+import threading
+import time
+from functools import partial
+
+from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.record import changes, queries
+from kernelgateway.record.notebook_files import NotebookFiles
+from kernelgateway.record.store import Store
+
+log = logging.getLogger(__name__)
+
+_TRIES_TO_EMPTY_THE_LOG = 100
+
+
+class Deleter:
+    def __init__(
+        self, store: Store, notebook_files: NotebookFiles, closing: threading.Event
+    ) -> None:
+        self._readers, self._writer, self._blobs = store.readers, store.writer, store.blobs
+        self._notebook_files, self._closing = notebook_files, closing
+        self._finishing = threading.Lock()
+        # Files that could not be deleted. They stay on the list, and hold up nothing else.
+        self._stuck: dict[str, OSError] = {}
+        # A crash may have come between a purge's last deletion and the emptying of the log.
+        self._log_holds_deleted_rows = True
+
+    def purge(self, conversation: str) -> None:
+        with self._readers.snapshot() as database:
+            files = queries.files_listed(database, conversation)
+        self._notebook_files.purge(conversation)
+        self.finish(patiently=True)
+        for sha256, error in self._stuck.items():
+            if sha256 in files:
+                raise Unavailable(
+                    "storage_failed",
+                    f"The record is purged, but its stored file {sha256} could not be deleted:"
+                    f" {error.strerror}. The gateway keeps trying.",
+                )
+
+    def expire(self, before: str) -> list[str]:
+        with self._readers.snapshot() as database:
+            old = queries.ended_before(database, before)
+            idle = queries.idle_before(database, before)
+            old += [each for each in idle if not self._notebook_files.can_grow(database, each)]
+        expired = []
+        for conversation in old:
+            if self._closing.is_set():
+                break
+            try:
+                self._notebook_files.purge(conversation)
+            except NotFound:
+                continue
+            except OSError as error:
+                log.error("Cannot delete the notebook of %s: %s", conversation, error)
+            else:
+                expired.append(conversation)
+        self.finish(patiently=True)
+        self._writer.submit(partial(changes.forget_reads, before=before), vital=True).result()
+        return expired
+
+    def finish(self, *, patiently: bool = False) -> None:
+        """Delete what is listed. With `patiently`, wait for readers so that the log can empty."""
+        with self._finishing:
+            self._delete_files()  # first, since on a full disk that makes room
+            self._delete_events()
+            for _ in range(_TRIES_TO_EMPTY_THE_LOG):
+                if self._log_holds_deleted_rows:
+                    self._log_holds_deleted_rows = not self._writer.empty_log().result()
+                if not (self._log_holds_deleted_rows and patiently) or self._closing.is_set():
+                    break
+                time.sleep(0.05)
+
+    def _delete_files(self) -> None:
+        with self._readers.connection() as database:
+            listed = queries.files_to_delete(database)
+            used = partial(queries.uses_file, database)
+            held, failed = self._blobs.delete_unused(listed.values(), used)
+        for sha256 in failed.keys() - self._stuck.keys():
+            log.error("Cannot delete a stored file, and will try again: %s", failed[sha256])
+        self._stuck = failed
+        left = held | failed.keys()
+        if done := [row for row, sha256 in listed.items() if sha256 not in left]:
+            self._writer.submit(partial(changes.files_deleted, rows=done), vital=True).result()
+
+    def _delete_events(self) -> None:
+        with self._readers.connection() as database:
+            purged = queries.being_purged(database)
+        for conversation in purged:
+            self._log_holds_deleted_rows = True
+            some = partial(changes.delete_some_events, conversation=conversation)
+            while self._writer.submit(some, vital=True).result():
+                pass

@@ -1,0 +1,100 @@
+"""Makes a conversation's notebook from the database, with one large entry in memory at a time."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kernelgateway.evidence import format_1, notebook, wording
+from kernelgateway.evidence.chain import Entry, Link, Seal
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.evidence.notebook import Part
+from kernelgateway.record import queries
+from kernelgateway.record.database import Connection, Reading
+from kernelgateway.record.readers import paced
+
+FOREGROUND_REST = 0.00005
+LEAST_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Export:
+    """`chunks` reads the entries again as it goes, and raises if they have been purged since.
+
+    Only the last chunk may be shorter than `LEAST_CHUNK_BYTES`.
+    """
+
+    seal: Seal
+    outline: list[Part]
+    chunks: Iterator[bytes]
+
+
+class Exporter:
+    def __init__(self, keys: Keys, readers: Reading, closing: threading.Event) -> None:
+        self._keys, self._readers, self._closing = keys, readers, closing
+
+    def entries(self, database: Connection, conversation: str, bulk: bool) -> list[Entry]:
+        links = queries.links(database, queries.seal(database, conversation, self._keys))
+        return [
+            Entry.of(link if bulk else without_bulk(link))
+            for link in paced(links, FOREGROUND_REST, self._closing)
+        ]
+
+    def export(
+        self, database: Connection, conversation: str, rest: float = FOREGROUND_REST
+    ) -> Export:
+        """The whole chain is checked before this returns. The chunks do not need `database`."""
+        seal = queries.seal(database, conversation, self._keys)
+        checked = paced(queries.links(database, seal), rest, self._closing)
+        links = [without_bulk(link) for link in checked]
+        if seal.head.format == 1:
+            outline = format_1.outline(links, seal)
+        else:
+            seal, outline = self._signed_outline(database, seal, links)
+
+        def whole(link: Link) -> Link:
+            # No snapshot is held while a slow client reads, or the log could not be emptied.
+            with self._readers.connection() as database:
+                return queries.link(database, conversation, link["seq"], link["hash"])
+
+        chunks = notebook.chunks(seal, outline, links, whole)
+        return Export(seal, outline, _gathered(paced(chunks, rest, self._closing)))
+
+    def _signed_outline(
+        self, database: Connection, seal: Seal, links: list[Link]
+    ) -> tuple[Seal, list[Part]]:
+        """Prefers the saved outline, so a new key or release changes no finished notebook."""
+        if saved := queries.saved_outline(database, seal.head):
+            outline, key, signature = saved
+            head = replace(seal.head, outline=notebook.outline_hash(outline))
+            if self._keys.made(found := Seal(head, key, signature)):
+                return found, outline
+        outline = wording.outline(links, seal.head, self._keys.fingerprint)
+        return self._keys.seal(replace(seal.head, outline=notebook.outline_hash(outline))), outline
+
+
+def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    parts, size = [], 0
+    for chunk in chunks:
+        parts.append(chunk)
+        size += len(chunk)
+        if size >= LEAST_CHUNK_BYTES:
+            yield b"".join(parts)
+            parts, size = [], 0
+    yield b"".join(parts)
+
+
+def without_bulk(link: Link) -> Link:
+    """An entry whose code, outputs and reply are emptied. The sheet and notes show none of them."""
+    event = dict(link["event"])
+    match event["type"]:
+        case "cell_submitted":
+            event["code"] = ""
+        case "cell_finished":
+            event["text"] = ""
+            for key in ("outputs", "cleared"):
+                event[key] = [{"output_type": output.get("output_type")} for output in event[key]]
+        case "call_finished" if event["reply"]:
+            event["reply"] = ""
+        case "inspection_finished":
+            event["reply"] = {}
+    return {**link, "event": event}

@@ -1,0 +1,1 @@
+"""The record in one gateway's data folder."""

@@ -1,0 +1,204 @@
+"""Whether a data folder's database still knows all that the folder holds.
+
+A database that was deleted, emptied or put back to an earlier state looks sound in itself. Only
+what lies beside it shows the loss: files and notebooks that it does not know, and the count of
+commits, which is kept in a file of its own too.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.files import disk
+from kernelgateway.files.blobs import stored_files
+from kernelgateway.record import holds, queries, schema
+from kernelgateway.wording.markdown import count, some
+
+log = logging.getLogger(__name__)
+
+DATABASE = "record.db"
+COMMITS = "record.commits"
+LOCK = "gateway.lock"
+SET_ASIDE = "set-aside"
+
+
+@dataclass(frozen=True)
+class Losses:
+    lost_commits: int
+    notebooks: list[Path]
+    files: list[Path]
+
+    def lines(self) -> list[str]:
+        lines = []
+        if self.lost_commits:
+            lines.append(f"{DATABASE} has lost its last {count(self.lost_commits, 'commit')}.")
+        for paths, noun in ((self.notebooks, "notebook"), (self.files, "stored file")):
+            if paths:
+                names = some([path.name for path in paths], 3)
+                lines.append(f"{DATABASE} does not know {count(len(paths), noun)}: {names}.")
+        return lines
+
+
+def data_folders(folder: Path) -> list[Path]:
+    """The folder, and those below it in which the SDK's embedded gateways keep their records."""
+    signs = (DATABASE, COMMITS, "tokens.db", "files", "notebooks", "embedded")
+    if not any((folder / name).exists() for name in signs):
+        # A mistyped path must not pass for a sound folder that holds nothing.
+        raise NotFound("no_data_folder", f"There is no data folder {folder}.")
+    return [folder, *sorted(folder.glob("embedded/*/"))]
+
+
+def notebook_path(notebooks: Path, conversation: str, created: str) -> Path:
+    return notebooks / created[:10] / f"{conversation}.ipynb"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / LOCK, timeout=0, mode=0o600, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        message = f"Another gateway is using the data folder {folder}."
+        raise Conflict("data_folder_in_use", message) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """The database as it is, in whichever version. A missing or empty one has no rows."""
+    path = folder / DATABASE
+    with ExitStack() as opened:
+        if path.exists() and path.stat().st_size:
+            database = opened.enter_context(closing(disk.connect_to_read(path)))
+            if disk.known_version(database, path, len(schema.STEPS)):
+                yield database
+                return
+        empty = opened.enter_context(closing(disk.connect(Path(":memory:"))))
+        empty.executescript(schema.STEPS[0])
+        yield empty
+
+
+def losses(folder: Path, database: sqlite3.Connection) -> Losses:
+    """What the folder holds and the database does not know.
+
+    It is correct beside a running gateway too, if `database` is in no transaction. That is because
+    the checks below follow the order of the gateway's own writes.
+    """
+    counted = _counted_commits(folder)
+    commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
+    queued = disk.version(database) > 1
+
+    def is_known(sha256: str) -> bool:
+        return (
+            holds.is_marked(folder, sha256)
+            or queries.uses_file(database, sha256)
+            or (queued and sha256 in queries.files_to_delete(database).values())
+        )
+
+    return Losses(
+        lost_commits=max(0, counted - commits),
+        notebooks=[
+            path
+            for path in folder.glob("notebooks/*/*.ipynb")
+            if not queries.exists(database, path.stem) and path.exists()
+        ],
+        files=[
+            path
+            for path in stored_files(folder / "files")
+            if not is_known(path.name) and path.exists()
+        ],
+    )
+
+
+def left_by_format_1(database: sqlite3.Connection, found: Losses) -> bool:
+    """Whether `found` is harmless: format 1 left unmarked, unrecorded files in normal use."""
+    only_files = bool(found.files) and not found.notebooks and not found.lost_commits
+    return only_files and disk.version(database) == 1
+
+
+def refuse_after_a_loss(folder: Path) -> None:
+    """Call it with the lock, before anything writes to the database."""
+    with reading(folder) as database:
+        found = losses(folder, database)
+        harmless = left_by_format_1(database, found)
+    if harmless:
+        _set_aside(folder, found)
+        log.warning("%s They are now in %s.", *found.lines(), folder / SET_ASIDE)
+    elif lines := found.lines():
+        raise Unavailable(
+            "record_incomplete",
+            f"The record in {folder} is incomplete, so the gateway does not start. "
+            f"{' '.join(lines)} Nothing was deleted. Restore a backup, or accept the loss with "
+            "`kernelgateway check --set-aside`.",
+        )
+
+
+def accept_losses(folder: Path) -> list[str]:
+    """Lets a gateway start on what is left. Gives what was lost."""
+    with locked(folder):
+        try:
+            with reading(folder) as database:
+                found = losses(folder, database)
+        except sqlite3.Error as error:
+            message = f"{folder / DATABASE} cannot be read: {error}. Restore it, or move it away."
+            raise Unavailable("record_unreadable", message) from error
+        _set_aside(folder, found)
+        if (folder / DATABASE).exists():
+            disk.open_database(folder / DATABASE, *schema.STEPS).close()  # it may be empty
+    return found.lines()
+
+
+def _set_aside(folder: Path, found: Losses) -> None:
+    """Moves what is unknown to where nothing deletes it."""
+    for path in (*found.notebooks, *found.files):
+        target = folder / SET_ASIDE / path.name
+        target.parent.mkdir(mode=0o700, exist_ok=True)
+        while target.exists():
+            target = target.with_stem(f"{target.stem}_")
+        path.rename(target)
+    (folder / COMMITS).unlink(missing_ok=True)
+
+
+class CommitCounter:
+    """Counts commits in the database and in a file.
+
+    The file is written after each commit. So if its count is higher, the database has lost some.
+    """
+
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self._count: int = database.execute("SELECT commits FROM folder").fetchone()[0]
+        (folder / COMMITS).touch(mode=0o600)
+        self._file = (folder / COMMITS).open("r+b", buffering=0)
+        self._write()
+
+    def before_commit(self, database: sqlite3.Connection) -> None:
+        database.execute("UPDATE folder SET commits = ?", (self._count + 1,))
+
+    def after_commit(self) -> None:
+        self._count += 1
+        self._write()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self) -> None:
+        # It needs no flush, and may fail: a count that lags behind raises no alarm.
+        with suppress(OSError):
+            self._file.seek(0)
+            self._file.write(b"%020d\n" % self._count)
+
+
+def _counted_commits(folder: Path) -> int:
+    try:
+        return int((folder / COMMITS).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return 0

@@ -1,0 +1,147 @@
+"""The one thread that writes to record.db. `Writing` describes its methods."""
+
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from kernelgateway.errors import Unavailable
+from kernelgateway.record.database import closed
+from kernelgateway.record.folder.inventory import CommitCounter
+from kernelgateway.record.folder.reserve import Reserve
+
+T = TypeVar("T")
+_MOST_IN_ONE_COMMIT = 64
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A job without a `change` empties the write-ahead log."""
+
+    change: Callable[[sqlite3.Connection], Any] | None
+    vital: bool
+    future: Future[Any]
+
+
+class Writer:
+    """Runs changes in order. Those that wait together share one commit, and so one flush."""
+
+    def __init__(
+        self, database: sqlite3.Connection, counter: CommitCounter, reserve: Reserve
+    ) -> None:
+        self._database, self._counter, self._reserve = database, counter, reserve
+        # Whether the disk refused the last commit.
+        self.failing = False
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._accepting = threading.Lock()
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="record-writer", daemon=True)
+        self._thread.start()
+
+    def submit(
+        self, change: Callable[[sqlite3.Connection], T], *, vital: bool = False, about: str = ""
+    ) -> Future[T]:
+        return self._queue(_Job(change, vital, Future()))
+
+    def empty_log(self) -> Future[bool]:
+        return self._queue(_Job(None, True, Future()))
+
+    def close(self) -> None:
+        with self._accepting:
+            self._closed = True
+            self._jobs.put(None)
+        self._thread.join()
+
+    def _queue(self, job: _Job) -> Future[Any]:
+        job.future.set_running_or_notify_cancel()
+        with self._accepting:
+            if self._closed:
+                raise closed()
+            self._jobs.put(job)
+        return job.future
+
+    def _run(self) -> None:
+        while True:
+            jobs = [self._jobs.get()]
+            while len(jobs) < _MOST_IN_ONE_COMMIT and not self._jobs.empty():
+                jobs.append(self._jobs.get())
+            self._do([job for job in jobs if job and job.change])
+            self._do([job for job in jobs if job and not job.change])
+            if jobs[-1] is None:
+                return
+            jobs.clear()
+
+    def _do(self, jobs: list[_Job]) -> None:
+        if not jobs:
+            return
+        try:
+            try:
+                results = self._attempt(jobs)
+            except sqlite3.Error as error:
+                if len(jobs) > 1 or not jobs[0].vital or not _is_the_disks_fault(error):
+                    raise
+                with self._reserve.lent():
+                    results = self._attempt(jobs)
+                    with suppress(sqlite3.Error):
+                        self._empty_log()  # which gives the room back
+        except Exception as error:
+            if len(jobs) == 1:
+                jobs[0].future.set_exception(_explained(error))
+            else:
+                # One bad change must not fail its neighbours.
+                for job in jobs:
+                    self._do([job])
+        else:
+            for job, result in zip(jobs, results, strict=True):
+                job.future.set_result(result)
+
+    def _attempt(self, jobs: list[_Job]) -> list[Any]:
+        changes = [job.change for job in jobs if job.change]
+        if not changes:
+            return [self._empty_log()] * len(jobs)
+        try:
+            self._database.execute("BEGIN IMMEDIATE")
+            results = [change(self._database) for change in changes]
+            self._counter.before_commit(self._database)
+            self._database.execute("COMMIT")
+        except Exception as error:
+            self.failing = self.failing or _is_the_disks_fault(error)
+            with suppress(sqlite3.Error):
+                self._database.rollback()
+            raise
+        self.failing = False
+        self._counter.after_commit()
+        return results
+
+    def _empty_log(self) -> bool:
+        # Waiting for readers would stall every append.
+        self._database.execute("PRAGMA busy_timeout=0")
+        try:
+            [(busy, _, _)] = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._database.execute("PRAGMA busy_timeout=5000")
+        return not busy
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_the_disks_fault(error: Exception) -> bool:
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+
+
+def _explained(error: Exception) -> Exception:
+    if not isinstance(error, sqlite3.Error | OSError):
+        return error
+    cause = str(error)
+    code = _code(error)
+    if code == sqlite3.SQLITE_FULL:
+        cause = "the disk is full"
+    elif code == sqlite3.SQLITE_IOERR:
+        cause += " (the disk may be full, over a quota, or failing)"
+    return Unavailable("record_unwritable", f"The record cannot be written: {cause}.")

@@ -1,0 +1,131 @@
+"""The notebook files in the data folder, and when they are written."""
+
+import logging
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+from kernelgateway.errors import Conflict, NotFound, Refusal
+from kernelgateway.files import disk
+from kernelgateway.record import changes, queries
+from kernelgateway.record.database import Connection
+from kernelgateway.record.export import FOREGROUND_REST, Export, Exporter
+from kernelgateway.record.folder import inventory
+from kernelgateway.record.store import Store
+
+log = logging.getLogger(__name__)
+
+# A file is rewritten whole, so a longer notebook waits for a longer quiet spell. That keeps
+# the share of time spent on any one conversation constant.
+_QUIET_SECONDS = 2.0
+_QUIET_SECONDS_PER_ENTRY = 0.05
+_RETRY_SECONDS = 30.0
+_POLL_SECONDS = 0.25
+_BETWEEN_SAVES_SECONDS = 0.05
+_BACKGROUND_REST = 0.003
+
+
+class NotebookFiles:
+    """The files are copies: the database is the record, and any of them can be made again.
+
+    A store may keep no copies. Then `save` stores only the outline, once a conversation has ended.
+    """
+
+    def __init__(self, store: Store, exporter: Exporter) -> None:
+        self._exporter, self._folder, self._keys = exporter, store.notebooks, store.keys
+        self._readers, self._writer = store.readers, store.writer
+        self._due: dict[str, float] = {}
+        if self._folder:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            for abandoned in self._folder.glob(".draft-*"):
+                abandoned.unlink()
+            with self._readers.snapshot() as database:
+                self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
+        # Held from a check in the database until the rename or removal that depends on it.
+        self._placing = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="record-notebooks", daemon=True)
+        self._thread.start()
+
+    def changed(self, conversation: str, length: int) -> None:
+        if self._folder:
+            quiet = _QUIET_SECONDS + length * _QUIET_SECONDS_PER_ENTRY
+            self._due[conversation] = time.monotonic() + quiet
+
+    def save(self, conversation: str, rest: float = FOREGROUND_REST) -> None:
+        """Blocks. A failure is logged, and the file is tried again later."""
+        self._due.pop(conversation, None)
+        try:
+            with self._readers.snapshot() as database:
+                export = self._exporter.export(database, conversation, rest)
+            if self._folder and not self._write_copy(self._folder, conversation, export):
+                return  # The newer event has set its own time for a save.
+            saved = partial(changes.notebook_saved, seal=export.seal, outline=export.outline)
+            self._writer.submit(saved).result()
+        except NotFound:
+            return  # It was purged meanwhile.
+        except Exception as error:
+            expected = isinstance(error, OSError | Refusal)
+            log.error(
+                "Cannot save the notebook of %s: %s", conversation, error, exc_info=not expected
+            )
+            self._due.setdefault(conversation, time.monotonic() + _RETRY_SECONDS)
+
+    def purge(self, conversation: str) -> None:
+        """Blocks. The file goes first, or a crash could leave it with nothing that names it."""
+        with self._placing:
+            with self._readers.snapshot() as database:
+                path = self._folder and _path(self._folder, database, conversation)
+                ended = queries.head(database, conversation)["ended"]
+                if not ended and self.can_grow(database, conversation):
+                    message = f"End the conversation {conversation} before you purge it."
+                    raise Conflict("conversation_open", message)
+            if path:
+                disk.remove(path)
+            deletion = partial(changes.delete, conversation=conversation)
+            self._writer.submit(deletion, vital=True).result()
+
+    def can_grow(self, database: Connection, conversation: str) -> bool:
+        """False if none of our keys signed the head. Such a chain cannot even be ended."""
+        return self._keys.made(changes.seal_of(queries.head(database, conversation)))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        if not self._folder:
+            return
+        # Through the writer, in order to come after every append that is still queued.
+        try:
+            stale = self._writer.submit(queries.stale_notebooks, vital=True).result()
+        except Refusal as refusal:
+            log.error("Cannot save the last notebooks: %s", refusal)
+        else:
+            for conversation in stale:
+                self.save(conversation)
+
+    def _write_copy(self, folder: Path, conversation: str, export: Export) -> bool:
+        """False if the chain has grown since the export."""
+        with disk.draft(folder, export.chunks) as written, self._placing:
+            with self._readers.snapshot() as database:
+                if queries.head(database, conversation)["length"] != export.seal.head.length:
+                    return False
+                target = _path(folder, database, conversation)
+            target.parent.mkdir(mode=0o700, exist_ok=True)
+            disk.rename(written, target)
+        return True
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            for conversation in list(self._due):
+                if self._due.get(conversation, float("inf")) <= time.monotonic():
+                    self.save(conversation, _BACKGROUND_REST)
+                    if self._closing.wait(_BETWEEN_SAVES_SECONDS):
+                        return
+            self._closing.wait(_POLL_SECONDS)
+
+
+def _path(folder: Path, database: Connection, conversation: str) -> Path:
+    if (created := queries.created(database, conversation)) is None:
+        raise changes.missing(conversation)
+    return inventory.notebook_path(folder, conversation, created)

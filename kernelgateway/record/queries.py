@@ -1,0 +1,343 @@
+"""Questions to the record. Each runs in a reading thread, on one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from kernelgateway.events import (
+    ConversationStarted,
+    Environment,
+    Event,
+    Finding,
+    InputAdded,
+    StoredFile,
+)
+from kernelgateway.evidence import canonical, chain
+from kernelgateway.evidence.chain import Entry, Head, Link, Seal
+from kernelgateway.evidence.keys import PublicKeys
+from kernelgateway.evidence.notebook import Part
+from kernelgateway.evidence.recorded_files import EXPORTED, described
+from kernelgateway.record import changes
+from kernelgateway.record.database import MANY_ROWS, Connection, Row
+
+_OUTLINE = TypeAdapter(list[Part])
+# The types of event that bear on variables, each with its large fields, which are emptied.
+_ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
+    "cell_submitted": {"code": "", "executed": None},
+    "cell_started": {},
+    "cell_finished": {"outputs": [], "cleared": [], "text": ""},
+    "kernel_restarted": {},
+    "recovery_finished": {},
+    "save_finished": {},
+    "restore_finished": {},
+}
+
+
+class PendingApproval(BaseModel):
+    conversation: str
+    cell: str
+    code: str
+    code_sha256: str
+    caller: str
+    findings: list[Finding]
+    expires: str
+
+
+class Read(BaseModel):
+    """Someone looked at a conversation's record."""
+
+    time: str
+    caller: str
+    what: str
+
+
+@dataclass
+class History:
+    """All that resuming a conversation needs. `files` is what /outputs holds now."""
+
+    started: ConversationStarted
+    inputs: dict[str, InputAdded]
+    files: dict[str, StoredFile]
+    cells: int
+    ended: bool
+    deadline: str | None = None
+    # Those of the latest cells that had their own, oldest first.
+    environments: Sequence[Environment] = ()
+
+
+def head(database: Connection, conversation: str) -> Row:
+    query = "SELECT * FROM heads WHERE conversation = ?"
+    row: Row | None = database.execute(query, (conversation,)).fetchone()
+    if row is None:
+        raise changes.missing(conversation)
+    return row
+
+
+def seal(database: Connection, conversation: str, keys: PublicKeys) -> Seal:
+    found = changes.seal_of(head(database, conversation))
+    if not keys.made(found):
+        raise changes.altered(conversation, "its head is not one that this gateway signed")
+    return found
+
+
+def links(database: Connection, sealed: Seal) -> Iterator[Link]:
+    """The whole chain. Read it to its end: only then is it checked against the seal."""
+    conversation, previous = sealed.head.conversation, chain.NO_HASH
+    query = "SELECT seq, CAST(body AS BLOB) FROM events WHERE conversation = ? ORDER BY seq"
+    for seq, body in database.execute(f"{MANY_ROWS} {query}", (conversation,)):
+        try:
+            stored = canonical.loads(body)
+            follows = stored["previous"] == previous
+            link = _link(body, stored)
+        except (ValueError, LookupError, TypeError):
+            raise changes.altered(conversation, f"entry {seq} cannot be read") from None
+        if not follows:
+            raise changes.altered(conversation, f"entry {seq} does not follow the one before")
+        previous = link["hash"]
+        yield link
+    if previous != sealed.head.hash:
+        raise changes.altered(conversation, "its last entry is not the one that was signed")
+
+
+def link(database: Connection, conversation: str, seq: int, hash: str) -> Link:
+    """One entry again, after `links` has given its hash."""
+    query = "SELECT CAST(body AS BLOB) FROM events WHERE conversation = ? AND seq = ?"
+    rows = database.execute(query, (conversation, seq)).fetchall()
+    if not rows:
+        raise changes.missing(conversation)
+    [(body,)] = rows
+    if chain.digest(body) != hash:
+        raise changes.altered(conversation, f"entry {seq} changed while it was read")
+    stored = canonical.loads(body)
+    return Link(seq=seq, time=stored["time"], hash=hash, event=stored["event"])
+
+
+def saved_outline(database: Connection, head: Head) -> tuple[list[Part], bytes, bytes] | None:
+    """The outline that was last saved, with its key and signature, which the caller checks."""
+    query = (
+        "SELECT CAST(parts AS BLOB), key, signature FROM outlines"
+        " WHERE conversation = ? AND length = ?"
+    )
+    for parts, key, signature in database.execute(query, (head.conversation, head.length)):
+        with suppress(ValidationError):
+            return _OUTLINE.validate_json(parts), key, signature
+    return None
+
+
+def _link(body: bytes, stored: dict[str, Any]) -> Link:
+    return Link(
+        seq=stored["seq"], time=stored["time"], hash=chain.digest(body), event=stored["event"]
+    )
+
+
+def _select(database: Connection, conversation: str, column: str, value: str) -> Iterator[Link]:
+    query = (
+        f"SELECT body FROM events INDEXED BY events_by_{column}"
+        f" WHERE conversation = ? AND {column} = ? ORDER BY seq"
+    )
+    for (body,) in database.execute(query, (conversation, value)):
+        yield _link(body, canonical.loads(body))
+
+
+def of_types(database: Connection, conversation: str, types: Sequence[str]) -> list[Entry]:
+    head(database, conversation)
+    found = (link for name in set(types) for link in _select(database, conversation, "type", name))
+    return sorted(map(Entry.of, found), key=lambda entry: entry.seq)
+
+
+def about_variables(database: Connection, conversation: str) -> tuple[list[Event], int]:
+    """The events that bear on variables, from the last saved state on, and the count of cells."""
+    cells = head(database, conversation)["cells"]
+    query = (
+        "SELECT seq, body FROM events INDEXED BY events_by_type WHERE conversation = ? AND type = ?"
+    )
+    newest_first = f"{MANY_ROWS} {query} ORDER BY seq DESC"
+    with closing(database.execute(newest_first, (conversation, "save_finished"))) as saves:
+        first = next((seq for seq, body in saves if canonical.loads(body)["event"]["sha256"]), 0)
+    # Cells are numbered as they are submitted, and one that waited for approval may have been
+    # submitted before the save.
+    [(submitted,)] = database.execute(
+        "SELECT min(seq) FROM events INDEXED BY events_by_cell WHERE conversation = ?1 AND cell IN"
+        " (SELECT cell FROM events INDEXED BY events_by_type"
+        "  WHERE conversation = ?1 AND type = 'cell_started' AND seq >= ?2)",
+        (conversation, first),
+    )
+    found = {}
+    for kind, bulk in _ABOUT_VARIABLES.items():
+        since = min(first, submitted or first) if kind == "cell_submitted" else first
+        later = f"{MANY_ROWS if bulk else ''}{query} AND seq >= ?"
+        for seq, body in database.execute(later, (conversation, kind, since)):
+            link = _link(body, canonical.loads(body))
+            found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
+    return [found[seq] for seq in sorted(found)], cells
+
+
+def cell(database: Connection, conversation: str, cell_id: str) -> list[Entry]:
+    return [Entry.of(link) for link in _select(database, conversation, "cell", cell_id)]
+
+
+def cell_for_key(database: Connection, conversation: str, key: str) -> str | None:
+    query = "SELECT cell FROM idempotency_keys WHERE conversation = ? AND key = ?"
+    row = database.execute(query, (conversation, key)).fetchone()
+    return row[0] if row else None
+
+
+def find_file(database: Connection, conversation: str, name: str, sha256: str) -> StoredFile | None:
+    row = database.execute(
+        "SELECT description FROM files"
+        " WHERE conversation = ? AND kind = 'artifact' AND name = ? AND sha256 = ?",
+        (conversation, name, sha256),
+    ).fetchone()
+    return StoredFile.model_validate_json(row[0]) if row else None
+
+
+def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
+    """Each file's description by its hash. Bytes withheld under any name are left out."""
+    query = (
+        "SELECT sha256, kind, name, withheld FROM files"
+        f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) ORDER BY 1"
+    )
+    rows = database.execute(query, (conversation, *EXPORTED)).fetchall()
+    withheld = {row["sha256"] for row in rows if row["withheld"]}
+    return {
+        sha256: described(kind, name) for sha256, kind, name, _ in rows if sha256 not in withheld
+    }
+
+
+def files_listed(database: Connection, conversation: str) -> set[str]:
+    query = "SELECT sha256 FROM files WHERE conversation = ?"
+    return {row[0] for row in database.execute(query, (conversation,))}
+
+
+def files_to_delete(database: Connection) -> dict[int, str]:
+    return dict(map(tuple, database.execute("SELECT id, sha256 FROM files_to_delete")))
+
+
+def being_purged(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT id FROM being_purged")]
+
+
+def half_made(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT conversation FROM half_made")]
+
+
+def created(database: Connection, conversation: str) -> str | None:
+    query = "SELECT created FROM conversations WHERE id = ?"
+    rows = database.execute(query, (conversation,)).fetchall()
+    return rows[0][0] if rows else None
+
+
+def exists(database: Connection, conversation: str) -> bool:
+    return created(database, conversation) is not None
+
+
+def uses_file(database: Connection, sha256: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM files WHERE sha256 = ?", (sha256,)).fetchone())
+
+
+def history(database: Connection, conversation: str) -> History:
+    state = head(database, conversation)
+    first = next(_select(database, conversation, "type", "conversation_started"))
+    query = (
+        "SELECT name, description FROM files INDEXED BY files_current"
+        " WHERE conversation = ? AND kind = ? AND current ORDER BY rowid"
+    )
+    (deadline,) = database.execute(
+        "SELECT deadline FROM conversations WHERE id = ?", (conversation,)
+    ).fetchone()
+    return History(
+        started=ConversationStarted.model_validate(first["event"]),
+        inputs={
+            name: InputAdded.model_validate_json(description)
+            for name, description in database.execute(query, (conversation, "input"))
+        },
+        files={
+            name: StoredFile.model_validate_json(description)
+            for name, description in database.execute(query, (conversation, "artifact"))
+        },
+        cells=state["cells"],
+        ended=bool(state["ended"]),
+        deadline=deadline,
+        environments=_latest_environments(database, conversation),
+    )
+
+
+def _latest_environments(database: Connection, conversation: str) -> list[Environment]:
+    query = (
+        "SELECT body FROM events INDEXED BY events_by_type"
+        " WHERE conversation = ? AND type = 'cell_submitted' AND instr(body, ?)"
+        " ORDER BY seq DESC LIMIT 200"
+    )
+    # Inside a JSON string the quotes would be escaped, so no cell's code matches.
+    rows = database.execute(query, (conversation, b'"environment":{'))
+    found = [canonical.loads(body)["event"]["environment"] for (body,) in rows]
+    return [Environment.model_validate(each) for each in reversed(found)]
+
+
+def unfinished(database: Connection, conversation: str | None) -> list[tuple[str, str]]:
+    query = (
+        "SELECT conversation, cell FROM open_cells"
+        " WHERE NOT waiting AND (conversation = ?1 OR ?1 IS NULL) ORDER BY conversation, seq"
+    )
+    return [(row[0], row[1]) for row in database.execute(query, (conversation,))]
+
+
+def pending_approvals(database: Connection, tenant: str | None) -> list[PendingApproval]:
+    query = (
+        "SELECT conversation, cell FROM open_cells CROSS JOIN conversations WHERE id = conversation"
+        " AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
+    )
+    pending = []
+    for conversation, cell_id in database.execute(query, (tenant,)):
+        found = _select(database, conversation, "cell", cell_id)
+        by_type = {link["event"]["type"]: link["event"] for link in found}
+        fields = by_type["cell_submitted"] | by_type["approval_requested"]
+        pending.append(PendingApproval(conversation=conversation, **fields))
+    return pending
+
+
+def count_waiting(database: Connection, conversation: str) -> int:
+    query = (
+        "SELECT count(*) FROM open_cells CROSS JOIN conversations WHERE id = conversation"
+        " AND waiting AND tenant = (SELECT tenant FROM conversations WHERE id = ?)"
+    )
+    return int(database.execute(query, (conversation,)).fetchone()[0])
+
+
+def open_with_key(database: Connection, tenant: str, user: str | None, key: str) -> str | None:
+    query = (
+        "SELECT id FROM conversations INDEXED BY conversations_open_by_key"
+        " WHERE tenant = ? AND chat_key = ? AND coalesce(claimed_user, '') = ? AND ended IS NULL"
+    )
+    row = database.execute(query, (tenant, key, user or "")).fetchone()
+    return row[0] if row else None
+
+
+def reads(database: Connection, conversation: str) -> list[Read]:
+    query = "SELECT time, caller, what FROM reads WHERE conversation = ? ORDER BY rowid"
+    return [Read(**row) for row in database.execute(query, (conversation,))]
+
+
+def ended_before(database: Connection, time: str) -> list[str]:
+    query = "SELECT id FROM conversations WHERE ended < ? ORDER BY ended"
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def due_before(database: Connection, time: str) -> list[str]:
+    query = "SELECT id FROM conversations WHERE ended IS NULL AND deadline < ?"
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def idle_before(database: Connection, time: str) -> list[str]:
+    query = (
+        "SELECT id FROM conversations c JOIN heads ON conversation = id"
+        " WHERE c.ended IS NULL AND updated < ? ORDER BY updated"
+    )
+    return [row[0] for row in database.execute(query, (time,))]
+
+
+def stale_notebooks(database: Connection) -> list[str]:
+    return [row[0] for row in database.execute("SELECT conversation FROM stale_notebooks")]

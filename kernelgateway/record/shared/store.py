@@ -1,0 +1,97 @@
+"""Opens PostgreSQL and S3 as a record's store."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.events import Event
+from kernelgateway.evidence.chain import digest
+from kernelgateway.evidence.keys import Keys
+from kernelgateway.files import disk
+from kernelgateway.record.database import Connection
+from kernelgateway.record.folder import inventory
+from kernelgateway.record.shared import leases, schema
+from kernelgateway.record.shared.objects import SharedBlobs
+from kernelgateway.record.shared.postgres import Postgres, unavailable
+from kernelgateway.settings.replicas import Replicas
+
+log = logging.getLogger(__name__)
+
+_CACHE_SWEEP_SECONDS = 5
+
+
+def open_postgres(
+    settings: Replicas, prepare: Callable[[Connection], None] = schema.migrate
+) -> Postgres:
+    """By default it makes the tables. Blocks. A refusal may name a host or a user."""
+    postgres = Postgres(settings)
+    try:
+        postgres.write(prepare)
+    except BaseException:
+        postgres.close()
+        if postgres.failure:
+            message = f"Cannot connect to PostgreSQL: {postgres.failure}"
+            raise Unavailable("database_unavailable", message) from None
+        raise
+    return postgres
+
+
+class SharedStore:
+    """See `Store`. The data folder, which the caller has locked, holds only a cache of files."""
+
+    notebooks = None
+
+    def __init__(
+        self, data_dir: Path, signing_key: Path, settings: Replicas, opened: ExitStack
+    ) -> None:
+        if (data_dir / inventory.DATABASE).exists():
+            log.warning("With [replicas], the record in %s is not used.", data_dir)
+        self.keys = Keys.shared(signing_key, settings.public_keys)
+        self.owner = _owner(data_dir / "owner")
+        postgres = opened.enter_context(closing(open_postgres(settings)))
+        self.readers = self.writer = self._postgres = postgres
+        self._refuse_a_strange_key()
+        self.blobs = SharedBlobs(data_dir / "cache", settings, postgres, self.owner)
+        opened.callback(self.blobs.close)
+        self.blobs.sweep()
+        self.blobs.bucket.probe()
+        self.leases = leases.Leases(postgres, self.owner, settings.lease_seconds)
+        opened.callback(self.leases.close)
+        self._next_sweep = 0.0
+
+    @property
+    def problem(self) -> Unavailable | None:
+        return unavailable() if self._postgres.failure else self.blobs.bucket.problem
+
+    def before_append(
+        self, database: Connection, conversation: str, events: Sequence[Event], lease: str | None
+    ) -> None:
+        leases.check(database, conversation, events, lease)
+        self.blobs.end_holds(database, events)
+
+    def upkeep(self) -> None:
+        self.blobs.upkeep()
+        if time.monotonic() > self._next_sweep:
+            self._next_sweep = time.monotonic() + _CACHE_SWEEP_SECONDS
+            self.blobs.drop_deleted_from_cache()
+
+    def _refuse_a_strange_key(self) -> None:
+        """Otherwise this gateway would report the others' conversations as altered."""
+        with self._postgres.connection() as database:
+            row = database.execute("SELECT key FROM heads ORDER BY updated DESC LIMIT 1").fetchone()
+        if row and (used := digest(row[0])) not in self.keys.fingerprints:
+            raise Invalid(
+                "bad_signing_key",
+                f"The newest record in the database is signed with another key, {used}. Give all "
+                "gateways one signing_key, and list earlier public keys in replicas.public_keys.",
+            )
+
+
+def _owner(path: Path) -> str:
+    if not path.exists():
+        disk.write_whole(path, secrets.token_hex(16).encode())
+    return path.read_text()

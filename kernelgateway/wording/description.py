@@ -1,0 +1,137 @@
+"""What a model is told about its sandbox. Every figure and name comes from the gateway."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from kernelgateway.errors import Forbidden
+from kernelgateway.results import Input
+from kernelgateway.wording.packages import worth_using
+
+TOOL_NAME = "execute_python"
+
+_LISTED_INPUTS = 50
+_LISTED_COLUMNS = 60
+_LISTED_REMARKS = 5
+# The description goes to the model with every turn, so only so much of it is about tables.
+_TABLES_CHARACTERS = 8000
+_IMPORT = "from kernelgateway_ipython.tables import"
+
+
+class ProfileInfo(Protocol):
+    """The server and the SDK each have their own model of a profile."""
+
+    name: str
+    limits: dict[str, Any]
+    python: str
+    packages: dict[str, str]
+    signatures: list[str]
+    operations_only: bool
+    allow_processes: bool
+    allow_shell: bool
+
+
+def tool_parameters() -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {"code": {"type": "string", "description": "The Python code of one cell."}},
+        "required": ["code"],
+        "additionalProperties": False,
+    }
+
+
+def describe_tool(profile: ProfileInfo, inputs: Sequence[Input]) -> str:
+    if profile.operations_only:
+        message = f"The profile {profile.name!r} runs no code, only fixed operations."
+        raise Forbidden("operations_only", message)
+    return "\n".join(_lines(profile, inputs))
+
+
+def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
+    limits = profile.limits
+    yield (
+        f"Run Python {profile.python} as one cell of a sandboxed notebook. Variables and imports "
+        "stay from call to call, unless a result says that they are lost. You get what the cell "
+        "prints, its last expression, and the PNG or JPEG pictures that it displays."
+    )
+    yield (
+        "Uploaded files are in /inputs, which is read-only: open them by their full path. Write "
+        "files for the user in /outputs, the working folder. /tmp is scratch space, which the "
+        "user does not get."
+    )
+    yield from describe_inputs(inputs)
+    yield (
+        f"A cell may take {limits['wall_seconds']:g} s, and {limits['cpu_seconds']:g} s of CPU "
+        f"time. Memory is {_size(limits['memory_bytes'])}. Printed output is cut at "
+        f"{_size(limits['stdout_bytes'])}, and displays at {limits['displays']}. /outputs may hold "
+        f"{limits['artifacts']} files of up to {_size(limits['artifact_bytes'])} each, "
+        f"{_size(limits['artifacts_bytes'])} in all."
+    )
+    if not profile.allow_processes:
+        yield "There is no shell, and no process can be started."
+    elif not profile.allow_shell:
+        yield "Processes can be started, but there is no shell."
+    if profile.signatures:
+        yield "There is no network, except through these (pass a tool's arguments by name):"
+        yield from (f"- {signature}" for signature in profile.signatures)
+    else:
+        yield "There is no network."
+    packages = ", ".join(worth_using(profile.packages)) or "no others"
+    yield f"Nothing can be installed. Beside the standard library, there are: {packages}."
+
+
+def describe_inputs(inputs: Sequence[Input]) -> Iterator[str]:
+    """The files by name, and then as many of the tables among them as there is room for."""
+    if not inputs:
+        return
+    listed = [f"{file.path!r} ({_size(file.size)})" for file in inputs]
+    yield f"The inputs are: {_some(listed, _LISTED_INPUTS)}."
+    room, left_out = _TABLES_CHARACTERS, 0
+    first_with: dict[str, str] = {}  # monthly files have the same columns, which are given once
+    for file in inputs:
+        if not file.summary:
+            continue
+        text, columns = _table(file.path, file.summary, first_with)
+        if len(text) > room:
+            left_out += 1
+            continue
+        room -= len(text)
+        first_with.setdefault(columns, file.path)
+        yield text
+    if left_out:
+        yield (
+            f"Tables that are not described here: {left_out}. For the columns of one: "
+            f"{_IMPORT} summarize; summarize(path)"
+        )
+    if any(_has_choices(file.summary or {}) for file in inputs):
+        yield f"To set what a note asks for: {_IMPORT} read_table; read_table(path, option=value)"
+
+
+def _has_choices(summary: Mapping[str, Any]) -> bool:
+    return bool(summary.get("ambiguities")) or "other_sheets" in summary.get("features", ())
+
+
+def _table(path: str, summary: Mapping[str, Any], first_with: Mapping[str, str]) -> tuple[str, str]:
+    """A table's description, and the part of it that lists the columns."""
+    if "error" in summary:
+        return f"{path!r} could not be read as a table: {summary['error']!r}", ""
+    named = [f"{column['name']!r} ({column['type']})" for column in summary["columns"]]
+    columns = _some(named, _LISTED_COLUMNS, summary.get("left_out", {}).get("columns", 0))
+    which = f"as in {first_with[columns]!r}" if columns in first_with else columns
+    lines = [f"{path!r} is a table. Rows: {summary['rows']}. Columns: {which}."]
+    if read := summary.get("read"):
+        lines.append(f"  With pandas as pd, read it with: {read}")
+    if remarks := [*summary.get("ambiguities", ()), *summary.get("notes", ())]:
+        lines.append(f"  Notes: {_some(list(map(repr, remarks)), _LISTED_REMARKS)}")
+    return "\n".join(lines), columns
+
+
+def _some(items: Sequence[str], most: int, unseen: int = 0) -> str:
+    more = max(0, len(items) - most) + unseen
+    return ", ".join(items[:most]) + (f", and {more} more" if more else "")
+
+
+def _size(size: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size >> shift:
+            return f"{size / (1 << shift):.4g} {unit}"
+    return f"{size} bytes"
