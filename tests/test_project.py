@@ -31,6 +31,11 @@ LAYERS = [
     "events",
     "results errors",
 ]
+# The same rule inside a package: each of its modules and folders imports only those on later lines.
+ROOMS = {
+    "kernelgateway": LAYERS,
+    "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp", "rest"],
+}
 
 
 def prose(page):
@@ -73,16 +78,26 @@ def test_each_promise_names_a_test_that_exists():
         assert f"def test_{name.replace(' ', '_')}(" in (page.parent / path).read_text()
 
 
-def test_imports_point_one_way():
-    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer.split()}
-    for path in (ROOT / "kernelgateway").glob("[a-z]*"):
-        if path.name == "py.typed":
-            continue
-        used = {n.split(".")[1] for n in imports(path) if n.startswith("kernelgateway.")}
-        for name in used - {path.stem, "__version__"}:
-            assert rank[name] > rank[path.stem], f"{path.stem} imports {name}"
-        if path.stem in FRONT_ENDS - {"cli"}:
-            assert "relay" not in used, path.stem
+@pytest.mark.parametrize("folder", ROOMS)
+def test_imports_point_one_way(folder):
+    rank = {name: number for number, line in enumerate(ROOMS[folder]) for name in line.split()}
+    rooms = {
+        path.stem: path
+        for path in (ROOT / folder).glob("[a-z]*")
+        if path.suffix == ".py" or (path / "__init__.py").exists()
+    }
+    assert rooms.keys() == rank.keys()
+    package = folder[folder.index("kernelgateway") :].replace("/", ".") + "."
+    for room, path in rooms.items():
+        inside = (name.removeprefix(package) for name in imports(path) if name.startswith(package))
+        for used in {name.split(".")[0] for name in inside} & rooms.keys() - {room}:
+            assert rank[used] > rank[room], f"{room} imports {used}"
+
+
+@pytest.mark.parametrize("front_end", sorted(FRONT_ENDS - {"cli"}))
+def test_a_front_end_never_talks_to_a_sandbox(front_end):
+    used = imports(ROOT / "kernelgateway" / front_end)
+    assert [name for name in used if name.startswith("kernelgateway.relay")] == []
 
 
 @pytest.mark.parametrize("front_end", sorted(FRONT_ENDS))
