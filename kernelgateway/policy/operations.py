@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.config import JsonValue
 
 _NAME_PART = r"[^/\\\x00-\x1f\x7f]"
@@ -17,7 +25,8 @@ OutputName = Annotated[str, Field(max_length=200, pattern=_OUTPUT_NAME)]
 Value = (
     Annotated[str, Field(max_length=1000)]
     | bool
-    | Annotated[int, Field(gt=-(10**38), lt=10**38)]
+    # Model APIs refuse a whole request over a bound that does not fit 64 bits.
+    | Annotated[int, Field(gt=-(10**38), lt=10**38), WithJsonSchema({"type": "integer"})]
     | FiniteFloat
 )
 # In JSON Schema, 2.0 is an integer too.
@@ -109,14 +118,18 @@ class Duplicates(_OnTable):
     )
 
 
+_ONE_VALUE: JsonValue = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 # What Condition's validator demands, in the words of JSON Schema.
 _VALUE_FITS_TEST: list[JsonValue] = [
     {"properties": {"test": {"enum": ["empty", "not_empty"]}, "value": {"type": "null"}}},
-    {"properties": {"test": {"const": "in"}, "value": {"type": "array"}}, "required": ["value"]},
+    {
+        "properties": {"test": {"const": "in"}, "value": {"type": "array", "items": _ONE_VALUE}},
+        "required": ["value"],
+    },
     {
         "properties": {
             "test": {"enum": ["=", "!=", "<", "<=", ">", ">=", "contains"]},
-            "value": {"type": ["string", "number", "boolean"]},
+            "value": _ONE_VALUE,
         },
         "required": ["value"],
     },
