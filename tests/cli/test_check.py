@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
-from tests.audit.test_durability import edit
-from tests.audit.test_format_1 import FIXTURES
 from tests.cli.commands import documented
+from tests.evidence import sample as s
+from tests.evidence.test_format_1 import FIXTURES
+from tests.record.test_durability import edit
 
 INPUT = f"files/{s.sha(s.INVOICES)[:2]}/{s.sha(s.INVOICES)}"
 

@@ -12,7 +12,7 @@ from kernelgateway.events import CellCompared
 from kernelgateway.replay.comparison import Comparison
 from kernelgateway.replay.steps import RecordedCell
 from kernelgateway.rerun.replayer import Judged
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 
 @pytest.mark.parametrize(("second", "failure"), [(None, Unavailable), ("unreadable", OSError)])

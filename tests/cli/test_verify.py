@@ -6,7 +6,7 @@ import pytest
 
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.record.record import Record
-from tests.audit import sample
+from tests.evidence import sample
 
 
 @pytest.fixture(scope="module")

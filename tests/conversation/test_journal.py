@@ -4,7 +4,7 @@ from kernelgateway import events
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.errors import Conflict
 from kernelgateway.record.record import Record
-from tests.audit import sample
+from tests.evidence import sample
 
 
 async def test_deferred_events_are_stored_when_the_event_that_carried_them_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from kernelgateway.access.tokens import Caller
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.pool import launch
-from tests.audit.sample import open_ids
+from tests.evidence.sample import open_ids
 from tests.talks import CALLER, Talk, eventually, settings_for
 
 

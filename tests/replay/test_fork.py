@@ -12,7 +12,7 @@ from kernelgateway.record.folder.backup import backup
 from kernelgateway.record.record import Record
 from kernelgateway.replay.steps import steps_of
 from kernelgateway.rerun.replayer import Player, fork
-from tests.audit.sample import open_ids
+from tests.evidence.sample import open_ids
 from tests.replay import tickets
 from tests.talks import CALLER, Talk
 

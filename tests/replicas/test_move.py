@@ -12,12 +12,12 @@ from kernelgateway.access.tokens import Tokens
 from kernelgateway.files.blobs import stored_files
 from kernelgateway.record.folder import inventory
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
 from tests.cli.commands import Shell, documented
+from tests.evidence import sample as s
 from tests.gateways import RunningGateway
 
 pytestmark = pytest.mark.replicas
-FIXTURES = Path(__file__).parents[1] / "audit"
+FIXTURES = Path(__file__).parents[1] / "evidence"
 (MOVE,) = documented("move")
 CHECK = ("check", "--config", "replicas.toml")
 

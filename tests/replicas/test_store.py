@@ -13,7 +13,7 @@ from kernelgateway.record import schema
 from kernelgateway.record.record import Record
 from kernelgateway.record.shared import postgres as connections
 from kernelgateway.settings import load_settings
-from tests.audit import sample as s
+from tests.evidence import sample as s
 from tests.talks import eventually
 
 pytestmark = pytest.mark.replicas

@@ -11,7 +11,7 @@ from kernelgateway.errors import Conflict
 from kernelgateway.evidence import chain
 from kernelgateway_review import pages, records
 from kernelgateway_review.records import Records
-from tests.audit import sample
+from tests.evidence import sample
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 from kernelgateway.cli import main
 from kernelgateway.client import Client
 from kernelgateway.evidence.verify import verify
-from tests.audit import sample
-from tests.audit.sample import open_ids
+from tests.evidence import sample
+from tests.evidence.sample import open_ids
 from tests.server.jupyter.sockets import Socket
 
 MAKES_FILES = """\

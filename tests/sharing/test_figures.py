@@ -10,8 +10,8 @@ import pytest
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.files.csv_text import csv_text
 from kernelgateway.record import accounts
-from tests.audit.test_format_1 import FIXTURES
 from tests.cli.commands import Shell, documented
+from tests.evidence.test_format_1 import FIXTURES
 from tests.server.calls import answer, refusal, run
 from tests.sharing.test_sandboxes import occupy
 

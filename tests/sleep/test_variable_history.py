@@ -1,6 +1,6 @@
 from kernelgateway import events
 from kernelgateway.conversation.variables.history import VariableHistory
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 
 def test_in_format_1_variables_are_expected_until_a_stopped_cell_reports_them_lost():

@@ -9,7 +9,7 @@ import pytest
 from kernelgateway import events as e
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 
 async def test_every_kind_of_event_comes_back_as_it_went_in(record):

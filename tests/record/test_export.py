@@ -8,8 +8,8 @@ import pytest
 
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.evidence.verify import verify
-from tests.audit import sample as s
-from tests.audit.test_durability import edit, kept
+from tests.evidence import sample as s
+from tests.record.test_durability import edit, kept
 
 PICTURE = 200_000
 CELLS = 60

@@ -1,4 +1,4 @@
-"""Writes the fixtures of the present format: `python -m tests.audit.make_fixtures [FOLDER]`.
+"""Writes the fixtures of the present format: `python -m tests.evidence.make_fixtures [FOLDER]`.
 
 Run it once, when the format is released. It overwrites nothing, since fixtures never change.
 """
@@ -12,7 +12,7 @@ import nbformat
 
 from kernelgateway.evidence.chain import FORMAT
 from kernelgateway.record.folder.backup import backup
-from tests.audit import sample as s
+from tests.evidence import sample as s
 from tests.gateways import RunningGateway
 
 JOB = """

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from kernelgateway import events as e
 from kernelgateway.evidence.verify import verify
 from kernelgateway.wording import markdown
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 VIEWERS = [
     MarkdownIt("commonmark").enable(["table", "strikethrough"]).render,

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from kernelgateway.evidence.verify import verify
-from tests.audit import independent_verifier
-from tests.audit import sample as s
-from tests.audit.released import Released
+from tests.evidence import independent_verifier
+from tests.evidence import sample as s
+from tests.evidence.released import Released
 from tests.gateways import RunningGateway
 
 RELEASED = Released("format-1")

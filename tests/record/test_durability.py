@@ -16,8 +16,8 @@ from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.verify import VerificationError, verify
 from kernelgateway.record import notebook_files
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
 from tests.components import missing
+from tests.evidence import sample as s
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """
@@ -25,7 +25,7 @@ import asyncio, os, sys
 from pathlib import Path
 from kernelgateway.record.record import Record
 from kernelgateway.errors import Unavailable
-from tests.audit import sample as s
+from tests.evidence import sample as s
 folder = Path(sys.argv[1])
 run = asyncio.new_event_loop().run_until_complete
 record = Record(folder / "data")

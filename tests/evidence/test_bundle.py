@@ -6,7 +6,7 @@ import pytest
 
 from kernelgateway.errors import Invalid, NotFound, Unavailable
 from kernelgateway.evidence.bundle import is_bundle, open_bundle
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 NOTEBOOK = ("notebook.ipynb", b"{}")
 FILE = (f"files/{s.sha(b'x')}", b"x")

@@ -15,7 +15,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.evidence import canonical, chain
 from kernelgateway.evidence import verify as verifying
 from kernelgateway.evidence.verify import VerificationError, read_notebook, verify
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 TEXT = st.text('\\",[{a', max_size=8)
 JSON = st.recursive(

@@ -3,7 +3,7 @@
 from kernelgateway import events as e
 from kernelgateway.evidence.wording import provenance, sheet
 from kernelgateway.evidence.wording.timeline import Timeline
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 
 def timeline_of(*events):

@@ -12,9 +12,9 @@ from kernelgateway.errors import Conflict, Unavailable
 from kernelgateway.record.folder import inventory
 from kernelgateway.record.folder.check import check
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
-from tests.audit.test_durability import ROOT
-from tests.audit.test_format_1 import FIXTURES
+from tests.evidence import sample as s
+from tests.evidence.test_format_1 import FIXTURES
+from tests.record.test_durability import ROOT
 
 
 def contents(folder):
@@ -101,7 +101,7 @@ import asyncio, os, sys
 from pathlib import Path
 from kernelgateway.record.deletion import Deleter
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
+from tests.evidence import sample as s
 run = asyncio.new_event_loop().run_until_complete
 record = Record(Path(sys.argv[1]))
 run(s.record_everything(record))

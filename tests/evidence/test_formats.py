@@ -15,10 +15,10 @@ from kernelgateway.evidence.verify import VerificationError, verify
 from kernelgateway.evidence.wording import notes
 from kernelgateway.record import schema
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
-from tests.audit.test_durability import edit
-from tests.audit.test_format_1 import FIXTURES, KEY, kept
-from tests.audit.test_verify import IN_THE_CONTENT, changed, signed_part
+from tests.evidence import sample as s
+from tests.evidence.test_format_1 import FIXTURES, KEY, kept
+from tests.evidence.test_verify import IN_THE_CONTENT, changed, signed_part
+from tests.record.test_durability import edit
 
 
 async def test_new_wording_leaves_earlier_notebooks_valid_and_as_they_were(record, monkeypatch):

@@ -7,9 +7,9 @@ from kernelgateway import events as e
 from kernelgateway.evidence import chain
 from kernelgateway.record.record import Record
 from kernelgateway.results import Usage
-from tests.audit import sample as s
-from tests.audit.test_durability import edit
-from tests.audit.test_format_1 import FIXTURES
+from tests.evidence import sample as s
+from tests.evidence.test_format_1 import FIXTURES
+from tests.record.test_durability import edit
 
 MB = 1_000_000
 

@@ -9,7 +9,7 @@ from kernelgateway.record.folder import backup as backups
 from kernelgateway.record.folder.backup import backup
 from kernelgateway.record.folder.check import check
 from kernelgateway.record.record import Record
-from tests.audit import sample as s
+from tests.evidence import sample as s
 
 
 async def converse(record, name):

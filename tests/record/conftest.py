@@ -3,7 +3,6 @@ import inspect
 import pytest
 
 from kernelgateway.record.record import Record
-from tests.audit.sample import record_everything
 
 
 def pytest_generate_tests(metafunc):
@@ -28,12 +27,3 @@ async def record(request, folder):
         record = Record(folder, stores.signing_key, stores.replicas())
     yield record
     await record.close()
-
-
-@pytest.fixture(scope="session")
-async def signed(tmp_path_factory):
-    """The sample conversation's notebook, and the public key that signed it."""
-    record = Record(tmp_path_factory.mktemp("signed"))
-    notebook = await record_everything(record)
-    await record.close()
-    return notebook, record.public_key_pem

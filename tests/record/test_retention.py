@@ -11,7 +11,7 @@ from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.record import holds, readers
 from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
-from tests.audit import sample as s
+from tests.evidence import sample as s
 from tests.talks import CALLER, eventually
 
 

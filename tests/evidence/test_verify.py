@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from kernelgateway import events as e
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.verify import VerificationError, verify
-from tests.audit import independent_verifier
-from tests.audit import sample as s
+from tests.evidence import independent_verifier
+from tests.evidence import sample as s
 
 CHART = 4  # The position of the sample's second code cell.
 DOCS = (Path(__file__).parents[2] / "docs" / "record.md").read_text()
