@@ -19,6 +19,7 @@ RUN python3 -m kernelgateway_image base /base ${REQUIREMENTS:+"/requirements/$RE
 ARG EXTRA_PACKAGES=
 RUN python3 -m kernelgateway_image extra /extra /base "$EXTRA_PACKAGES"
 
+COPY kernel-image/kernelgateway_runtime /build/kernelgateway_runtime
 COPY kernel-image/kernelgateway_supervisor /build/kernelgateway_supervisor
 COPY extensions/ipython/kernelgateway_ipython /build/kernelgateway_ipython
 RUN python3 -m kernelgateway_image top /top /extra

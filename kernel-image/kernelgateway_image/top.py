@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelgateway_image import CLOSED_FOLDER, host, tree
 
-PACKAGES = ("kernelgateway_supervisor", "kernelgateway_ipython")
+PACKAGES = ("kernelgateway_runtime", "kernelgateway_supervisor", "kernelgateway_ipython")
 MANIFEST = "etc/kernelgateway/image.json"
 # Where models have learnt to save files in other sandboxes, and to find uploads in one of them.
 OTHER_SANDBOXES_FOLDERS = {

@@ -11,8 +11,8 @@ import resource
 import sys
 import traceback
 
+from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
 from kernelgateway_supervisor import sidecar
-from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
 from kernelgateway_supervisor.meter import open_memory_events
 from kernelgateway_supervisor.preload import preload
 from kernelgateway_supervisor.supervisor import fail, supervise

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernelgateway_supervisor import connections, linux, processes
-from kernelgateway_supervisor.connections import SupervisorEnds
+from kernelgateway_runtime import connections, linux, processes
+from kernelgateway_runtime.connections import SupervisorEnds
+from kernelgateway_runtime.limits import SandboxLimits
 from kernelgateway_supervisor.forks import ForkGate
-from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.observation import observe
 from kernelgateway_supervisor.preload import Preloaded
 from kernelgateway_supervisor.syscalls import Filters

@@ -10,7 +10,7 @@ import mmap
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgateway_supervisor import linux
+from kernelgateway_runtime import linux
 
 _HUGE_PAGE = 2 << 20
 _SMALL_BYTES = 256 << 10

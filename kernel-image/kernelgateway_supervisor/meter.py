@@ -6,8 +6,8 @@ import re
 import resource
 import time
 
-from kernelgateway_supervisor import processes
-from kernelgateway_supervisor.limits import SandboxLimits
+from kernelgateway_runtime import processes
+from kernelgateway_runtime.limits import SandboxLimits
 from kernelgateway_supervisor.rollback import PausedCopy
 
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")

@@ -10,8 +10,8 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from kernelgateway_supervisor import linux
-from kernelgateway_supervisor.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
+from kernelgateway_runtime import linux
+from kernelgateway_runtime.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
 
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC

@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from kernelgateway_supervisor import linux
+from kernelgateway_runtime import linux
 
 _OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")
 

@@ -9,7 +9,7 @@ import contextlib
 import os
 import struct
 
-from kernelgateway_supervisor import linux
+from kernelgateway_runtime import linux
 
 REST_SECONDS = 1.0
 _IN_OPEN = 0x20

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernelgateway_supervisor import processes
+from kernelgateway_runtime import processes
+from kernelgateway_runtime.limits import PLOTTING
 from kernelgateway_supervisor.compact import compact
 from kernelgateway_supervisor.holes import fill_holes
-from kernelgateway_supervisor.limits import PLOTTING
 from kernelgateway_supervisor.syscalls import Filters, compile_filters
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ import signal
 import socket
 import time
 
-from kernelgateway_supervisor import connections, processes
+from kernelgateway_runtime import connections, processes
+from kernelgateway_runtime.connections import FORKED, NOT_EXACT, READY, Obstacle
+from kernelgateway_runtime.limits import SandboxLimits
 from kernelgateway_supervisor.children import KernelProcess
-from kernelgateway_supervisor.connections import FORKED, NOT_EXACT, READY, Obstacle
 from kernelgateway_supervisor.forks import ForkGate
-from kernelgateway_supervisor.limits import SandboxLimits
 from kernelgateway_supervisor.temporary import TemporaryFiles
 
 # A fork takes milliseconds, but a cell may have replaced the code that makes it.

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
-from kernelgateway_supervisor.limits import SandboxLimits
-from kernelgateway_supervisor.link import MAX_PAYLOAD, Channel
+from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.link import MAX_PAYLOAD, Channel
 
 
 class Stream:

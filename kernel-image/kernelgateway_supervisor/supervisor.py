@@ -18,9 +18,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
-from kernelgateway_supervisor import children, connections, link, linux, outputs, processes
-from kernelgateway_supervisor.limits import HIDDEN_BYTES, SandboxLimits
-from kernelgateway_supervisor.link import Channel
+from kernelgateway_runtime import connections, link, linux, processes
+from kernelgateway_runtime.limits import HIDDEN_BYTES, SandboxLimits
+from kernelgateway_runtime.link import Channel
+from kernelgateway_supervisor import children, outputs
 from kernelgateway_supervisor.meter import WATCH_SECONDS, Meter
 from kernelgateway_supervisor.opens import REST_SECONDS, Opens
 from kernelgateway_supervisor.preload import Preloaded

@@ -18,7 +18,7 @@ import socket
 from dataclasses import dataclass
 from unittest import mock
 
-from kernelgateway_supervisor import linux
+from kernelgateway_runtime import linux
 
 # pyseccomp looks for its libraries by running ldconfig, and the image has no programs.
 with mock.patch.object(

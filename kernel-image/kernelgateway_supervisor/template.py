@@ -17,7 +17,8 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from kernelgateway_supervisor import namespaces, processes
+from kernelgateway_runtime import processes
+from kernelgateway_supervisor import namespaces
 from kernelgateway_supervisor.preload import Preloaded, preload
 from kernelgateway_supervisor.supervisor import supervise
 

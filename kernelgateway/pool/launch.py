@@ -10,7 +10,7 @@ from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.sandbox.backend import Sandbox
 from kernelgateway.sandbox.isolation import mismatches
 from kernelgateway.settings import Profile
-from kernelgateway_supervisor.limits import SandboxLimits
+from kernelgateway_runtime.limits import SandboxLimits
 
 _READY_SECONDS = 60
 # A paused copy gets far less time, because a cell may have changed the code that it runs.

@@ -13,8 +13,8 @@ from kernelgateway.outputs import remarks
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.relay.link import Link
 from kernelgateway.relay.tunnel import Tunnel
-from kernelgateway_supervisor.limits import SandboxLimits
-from kernelgateway_supervisor.link import (
+from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.link import (
     Channel,
     MessageReader,
     ProtocolError,

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from kernelgateway.relay.rest import Rest
 from kernelgateway.sandbox.backend import Sandbox
-from kernelgateway_supervisor import link
-from kernelgateway_supervisor.link import Channel, ProtocolError
+from kernelgateway_runtime import link
+from kernelgateway_runtime.link import Channel, ProtocolError
 
 # A sandbox may use the loop for a burst, and after that for this share of the time.
 _BURST_SECONDS = 0.03

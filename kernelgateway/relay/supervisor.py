@@ -23,9 +23,9 @@ from kernelgateway.outputs.text import clean_text
 from kernelgateway.relay.kernel import Kernel, claimed_count
 from kernelgateway.relay.link import Link
 from kernelgateway.sandbox.backend import Loss, Sandbox
-from kernelgateway_supervisor.connections import Obstacle
-from kernelgateway_supervisor.limits import SandboxLimits
-from kernelgateway_supervisor.link import Channel, MessageReader, ProtocolError, message
+from kernelgateway_runtime.connections import Obstacle
+from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.link import Channel, MessageReader, ProtocolError, message
 
 log = logging.getLogger(__name__)
 

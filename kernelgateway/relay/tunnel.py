@@ -16,7 +16,7 @@ import zmq
 from kernelgateway.relay.link import Link
 from kernelgateway.relay.zmtp import Dropped, Filter
 from kernelgateway.sandbox.backend import READ_BYTES
-from kernelgateway_supervisor.link import Channel, ProtocolError
+from kernelgateway_runtime.link import Channel, ProtocolError
 
 _ACCEPT_SECONDS = 10
 # `send_multipart` would do arithmetic on enums for each frame, which takes longer than sending it.

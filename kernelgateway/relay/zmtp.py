@@ -10,7 +10,7 @@ message's cap; and the result does not depend on how the stream was cut into pie
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelgateway_supervisor.link import ProtocolError
+from kernelgateway_runtime.link import ProtocolError
 
 MAX_FRAMES = 32
 _MAX_COMMAND_BYTES = 1024

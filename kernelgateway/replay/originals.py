@@ -15,7 +15,7 @@ from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.replay import comparison
 from kernelgateway.replay.comparison import Comparison
 from kernelgateway.replay.steps import RecordedCell
-from kernelgateway_supervisor.link import MessageReader, ProtocolError
+from kernelgateway_runtime.link import MessageReader, ProtocolError
 
 # Gives the file with this hash, if it is at hand. Blocks.
 Locate = Callable[[str], Path | None]

@@ -28,7 +28,7 @@ from kernelgateway.sandbox.image import Progress
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Limits, Profile
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
-from kernelgateway_supervisor.limits import HIDDEN_BYTES, PLOTTING
+from kernelgateway_runtime.limits import HIDDEN_BYTES, PLOTTING
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -36,6 +36,7 @@ _CHUNK_BYTES = 1 << 20
 _OLD_BUILDERS = {"dangling": True, "label": "kernelgateway.stage=builder", "until": "720h"}
 # Where the Dockerfile expects each of the top's packages.
 _CONTEXT_FOLDERS = {
+    "kernelgateway_runtime": "kernel-image",
     "kernelgateway_supervisor": "kernel-image",
     "kernelgateway_ipython": "extensions/ipython",
 }

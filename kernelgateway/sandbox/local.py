@@ -21,7 +21,7 @@ from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
-from kernelgateway_supervisor.linux import signal_by_pidfd
+from kernelgateway_runtime.linux import signal_by_pidfd
 
 _FORK_SECONDS = 30
 _EXIT_SECONDS = 10

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from kernelgateway.errors import Invalid, TooLarge
-from kernelgateway_supervisor.link import has_too_many_values
+from kernelgateway_runtime.link import has_too_many_values
 
 _PROBLEMS_SHOWN = 5
 # Each value costs an object, and perhaps an error, on the event loop. The largest filter fits.

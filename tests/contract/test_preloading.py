@@ -8,7 +8,7 @@ import pytest
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings.profile import DEFAULT_PRELOAD
-from kernelgateway_supervisor.limits import HIDDEN_BYTES
+from kernelgateway_runtime.limits import HIDDEN_BYTES
 from tests.talks import Talk, engine, eventually, settings_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

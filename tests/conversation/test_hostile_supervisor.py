@@ -9,7 +9,7 @@ import pytest
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import SandboxEnded
 from kernelgateway.relay import supervisor as handle
-from kernelgateway_supervisor.link import Channel, FrameReader, MessageReader, frames, message
+from kernelgateway_runtime.link import Channel, FrameReader, MessageReader, frames, message
 from tests.talks import Talk
 
 

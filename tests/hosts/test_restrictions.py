@@ -16,7 +16,7 @@ import pytest
 
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox import cgroups, obstacles, template
-from kernelgateway_supervisor import linux
+from kernelgateway_runtime import linux
 from tests.cli.commands import Shell
 from tests.components import missing
 from tests.talks import Talk, settings_for

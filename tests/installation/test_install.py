@@ -62,6 +62,7 @@ def test_an_install_runs_the_demo_and_has_all_that_an_image_build_needs(tmp_path
 
     folders = [
         PROJECT / "kernel-image/kernelgateway_image",
+        PROJECT / "kernel-image/kernelgateway_runtime",
         PROJECT / "kernel-image/kernelgateway_supervisor",
         PROJECT / "extensions/ipython/kernelgateway_ipython",
     ]

@@ -14,7 +14,8 @@ import kernelgateway
 
 LINUX = [f"kernelgateway.sandbox.{name}" for name in ("local", "template", "cgroups", "head_start")]
 LINUX += [f"kernelgateway.sandbox.gvisor.{name}" for name in ("backend", "runsc", "snapshot")]
-LINUX += [f"kernelgateway_supervisor.{name}" for name in ("linux", "namespaces", "syscalls")]
+LINUX += [f"kernelgateway_supervisor.{name}" for name in ("namespaces", "syscalls")]
+LINUX += ["kernelgateway_runtime.linux"]
 root = pathlib.Path(kernelgateway.__file__).parent
 paths = (path.relative_to(root.parent).with_suffix("") for path in root.rglob("*.py"))
 names = sorted({".".join(path.parts).removesuffix(".__init__") for path in paths} - set(LINUX))

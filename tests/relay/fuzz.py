@@ -7,9 +7,9 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["kernelgateway.relay.zmtp", "kernelgateway_supervisor"]):
+with atheris.instrument_imports(include=["kernelgateway.relay.zmtp", "kernelgateway_runtime"]):
     from kernelgateway.relay.zmtp import Filter
-    from kernelgateway_supervisor.link import FrameReader, MessageReader
+    from kernelgateway_runtime.link import FrameReader, MessageReader
     from tests.relay.streams import HANDSHAKE, cut, outcome
 
 CAP = 64

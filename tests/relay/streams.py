@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from hypothesis import strategies as st
 
-from kernelgateway_supervisor.link import ProtocolError
+from kernelgateway_runtime.link import ProtocolError
 
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
 HANDSHAKE = GREETING + b"\x04\x06\x05READY"

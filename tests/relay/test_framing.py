@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway_supervisor import link
-from kernelgateway_supervisor.link import Channel, FrameReader, MessageReader, ProtocolError
+from kernelgateway_runtime import link
+from kernelgateway_runtime.link import Channel, FrameReader, MessageReader, ProtocolError
 from tests.relay.streams import cut, cuts, outcome
 
 headers = st.dictionaries(st.text(), st.none() | st.integers() | st.text(), max_size=3)

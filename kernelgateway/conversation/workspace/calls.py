@@ -12,7 +12,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import CallFinished, CallStarted
 from kernelgateway.files.blobs import Blobs
 from kernelgateway.outputs.collector import Collector
-from kernelgateway_supervisor.link import MessageReader, message
+from kernelgateway_runtime.link import MessageReader, message
 
 _INLINE_BYTES = 64 << 10
 

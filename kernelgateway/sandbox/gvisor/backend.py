@@ -29,7 +29,7 @@ from kernelgateway.sandbox.image import Progress
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Profile
-from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
+from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from kernelgateway.sandbox.cgroups import Cgroup
 from kernelgateway.sandbox.folders import stamp
 from kernelgateway.settings import Limits
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
-from kernelgateway_supervisor.linux import open_pidfd, signal_by_pidfd
+from kernelgateway_runtime.linux import open_pidfd, signal_by_pidfd
 
 if sys.platform != "win32":
     import fcntl

@@ -18,7 +18,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import image
 from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.gvisor.runsc import FLAGS, Container, Runsc
-from kernelgateway_supervisor.link import SNAPSHOT_SIGNAL
+from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
 
 _PRELOAD_SECONDS = 600
 # No user code runs while a snapshot is taken, so these only stop a library that runs wild.

@@ -16,7 +16,7 @@ from kernelgateway.sandbox.kubernetes.command import Command
 from kernelgateway.sandbox.kubernetes.pods import Pods
 from kernelgateway.settings import Profile
 from kernelgateway.settings.kubernetes import Kubernetes
-from kernelgateway_supervisor.limits import PLOTTING
+from kernelgateway_runtime.limits import PLOTTING
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from kernelgateway_supervisor import link
+from kernelgateway_runtime import link
 
 _lock = threading.RLock()
 _numbers = itertools.count()

@@ -38,11 +38,11 @@ from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.tracer import Tracer
-from kernelgateway_supervisor import processes
-from kernelgateway_supervisor.connections import Connections
+from kernelgateway_runtime import processes
+from kernelgateway_runtime.connections import Connections
 
 if TYPE_CHECKING:
-    from kernelgateway_supervisor.limits import SandboxLimits
+    from kernelgateway_runtime.limits import SandboxLimits
 
 # Half of the grace that the gateway gives an interrupted cell.
 _THREAD_GRACE_SECONDS = 0.5

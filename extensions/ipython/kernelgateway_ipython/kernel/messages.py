@@ -17,7 +17,7 @@ from typing import Any
 
 import zmq
 
-from kernelgateway_supervisor.connections import OK
+from kernelgateway_runtime.connections import OK
 
 _DELIMITER = b"<IDS|MSG>"
 _MORE = int(zmq.SNDMORE)

@@ -15,9 +15,9 @@ import zmq
 from kernelgateway_ipython.kernel import calls, messages, stdio
 from kernelgateway_ipython.kernel.messages import pack
 from kernelgateway_ipython.kernel.value_table import table_of
-from kernelgateway_supervisor.connections import IDLE
-from kernelgateway_supervisor.limits import SandboxLimits
-from kernelgateway_supervisor.link import has_too_many_values
+from kernelgateway_runtime.connections import IDLE
+from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.link import has_too_many_values
 
 # A character takes up to twelve bytes as a JSON escape.
 _BYTES_PER_CHARACTER = 12

@@ -7,10 +7,10 @@ from collections import namedtuple
 from typing import TYPE_CHECKING, Any
 
 from kernelgateway_ipython.libraries.imports import when_imported
-from kernelgateway_supervisor import processes
+from kernelgateway_runtime import processes
 
 if TYPE_CHECKING:
-    from kernelgateway_supervisor.limits import SandboxLimits
+    from kernelgateway_runtime.limits import SandboxLimits
 
 # The supervisor, the thread that is about to start, and room for a library's own.
 _OTHER_TASKS = 4

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from kernelgateway_ipython.kernel.shell import Shell
 from kernelgateway_ipython.libraries import patches as libraries
 from kernelgateway_ipython.preloading import hidden, warm_ups
-from kernelgateway_supervisor.limits import PLOTTING
+from kernelgateway_runtime.limits import PLOTTING
 
 # Our own module, which summarises an upload. It is loaded whatever the profile lists.
 _TABLES = "kernelgateway_ipython.tables"

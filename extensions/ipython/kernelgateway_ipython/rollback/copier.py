@@ -20,8 +20,8 @@ from kernelgateway_ipython.kernel import calls
 from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.rollback.shared import NotExact, SharedState, open_descriptors
 from kernelgateway_ipython.rollback.threads import Threads
-from kernelgateway_supervisor import linux
-from kernelgateway_supervisor.connections import FORKED, NOT_EXACT, READY, Connections
+from kernelgateway_runtime import linux
+from kernelgateway_runtime.connections import FORKED, NOT_EXACT, READY, Connections
 
 # Unlike `os.fork` it runs no Python hooks. Those are user code, and one of them reseeds `random`.
 # The hooks of native libraries do run, which is how Arrow gets new thread pools.

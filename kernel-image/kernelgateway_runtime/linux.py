@@ -1,4 +1,4 @@
-"""The system calls that Python does not wrap. Every ctypes call of the supervisor is here."""
+"""The system calls that Python does not wrap. The supervisor makes no other ctypes call."""
 
 import ctypes
 import os

@@ -5,7 +5,7 @@ import socket
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kernelgateway_supervisor.link import Channel
+from kernelgateway_runtime.link import Channel
 
 # The contents of a good reply and of the status after it. The kernel sends these very bytes, and
 # the supervisor pauses it once it has relayed both.
