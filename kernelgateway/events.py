@@ -11,6 +11,9 @@ from pydantic import BaseModel, Field
 
 from kernelgateway.results import Artifact, CellError, Notice, Status, Table, Usage, Variables
 
+# The application of the `token` setting, and of what was stored before there were applications.
+DEFAULT_APPLICATION = "default"
+
 
 class Parent(BaseModel):
     """The conversation that this one replays or forks, and the last event it knew of.
@@ -48,6 +51,7 @@ class ConversationStarted(BaseModel):
     environment: Environment | None = None
     key: str | None = None
     user: str | None = None
+    application: str = DEFAULT_APPLICATION
 
 
 class Image(BaseModel):
@@ -155,6 +159,7 @@ class CellSubmitted(BaseModel):
 
     For a fixed operation, `operation` is its name and `operation_json` the whole request.
     `notices` are those known before the cell runs. Its result repeats them.
+    `may_call` says whether its caller may reach the profile's tools and allowed URLs.
     """
 
     type: Literal["cell_submitted"] = "cell_submitted"
@@ -171,6 +176,7 @@ class CellSubmitted(BaseModel):
     environment: Environment | None = None
     findings: list[Finding] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
+    may_call: bool = True
 
 
 class ApprovalRequested(BaseModel):

@@ -108,9 +108,10 @@ class RunningGateway:
             )
         )
 
-    def make_token(self, name, roles, tenant="default"):
+    def make_token(self, name, roles, tenant="default", application="default", **limits):
+        """By default, it shares the conversations of the gateway's own token."""
         with closing(Tokens(self.data_dir)) as tokens:
-            return tokens.create(name, tenant, roles)
+            return tokens.create(name, tenant, roles, application=application, **limits)
 
     def files_named(self, pattern):
         """In the data folder. `rglob` would fail if a sandbox's folder went away meanwhile."""

@@ -140,16 +140,19 @@ class AsyncClient:
         caller: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         search: str | None = None,
+        own_application: bool = False,
         limit: int | None = None,
     ) -> list[ConversationInfo]:
         """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's.
 
         Each field of `metadata` must equal the conversation's field of that name. Each word of
         `search` must occur in its id, caller, model, user, key, metadata or a file's name.
+        `own_application` leaves out the other applications' that a reviewer or an admin sees.
         """
         wire = await self._open()
         query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
         query |= {"user": user, "key": key, "caller": caller, "search": search}
+        query["own_application"] = own_application or None
         query["metadata"] = json_of(dict(metadata)) if metadata else None
         for name, moment in (("since", since), ("until", until)):
             query[name] = moment and moment.astimezone().isoformat()

@@ -58,6 +58,7 @@ class Output(Reply):
 
 class ConversationInfo(Reply):
     id: str
+    application: str
     caller: str
     profile: str
     model: str | None

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.events import (
     ApprovalDecided,
@@ -109,11 +110,12 @@ class CellState:
     interrupted: bool = False
 
     @classmethod
-    def new(cls, caller: str, asked: Cell, limits: Limits) -> "CellState":
+    def new(cls, caller: Caller, asked: Cell, limits: Limits) -> "CellState":
         code, operation = spell_out_surrogates(asked.code), asked.operation
         submitted = CellSubmitted(
             cell=secrets.token_hex(8),
-            caller=caller,
+            caller=caller.name,
+            may_call=caller.may_call,
             model=asked.model,
             code=code,
             timeout=min(asked.timeout or limits.wall_seconds, limits.wall_seconds),

@@ -152,7 +152,7 @@ class Conversation(StoredConversation):
             raise
         cell.check(limits)
         self._turns.check_room()
-        task = self._cells.submit(CellState.new(caller.name, cell, limits), listener)
+        task = self._cells.submit(CellState.new(caller, cell, limits), listener)
         return await asyncio.shield(task)
 
     async def cell(self, id: str) -> CellState:

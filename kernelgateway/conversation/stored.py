@@ -22,6 +22,7 @@ class StoredConversation:
     def __init__(self, services: Services, id: str, history: History, journal: Journal) -> None:
         self.id = id
         self.tenant = history.started.tenant
+        self.application = history.started.application
         self.starter = history.started.caller
         self.profile_name = history.started.profile
         self.model = history.started.model

@@ -113,7 +113,12 @@ def open_database(path: Path, *steps: str) -> sqlite3.Connection:
             database.execute(f"PRAGMA {setting}")
         if found < newest:
             script = ";\n".join(["BEGIN IMMEDIATE", *steps[found:]])
-            database.executescript(f"{script};\nPRAGMA user_version={newest}; COMMIT")
+            try:
+                database.executescript(f"{script};\nPRAGMA user_version={newest}; COMMIT")
+            except sqlite3.OperationalError:
+                database.rollback()
+                if version(database) != newest:  # otherwise another process was quicker
+                    raise
     except BaseException:
         database.close()
         raise

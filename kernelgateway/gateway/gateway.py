@@ -64,7 +64,7 @@ class Gateway:
         # Set if this is one of several gateways.
         self.replica = Replica(services, leases) if leases else None
         self._held = self.replica or Held(services)
-        self._opening: weakref.WeakValueDictionary[tuple[str, str | None, str], asyncio.Lock]
+        self._opening: weakref.WeakValueDictionary[tuple[str | None, ...], asyncio.Lock]
         self._opening = weakref.WeakValueDictionary()
 
     @property
@@ -100,7 +100,11 @@ class Gateway:
         return self.record.blobs.writer()
 
     async def pending_approvals(self, caller: Caller) -> list[PendingApproval]:
-        return await self.record.pending_approvals(caller.tenant)
+        pending = await self.record.pending_approvals(caller.tenant)
+        return [each for each in pending if caller.has_profile(each.profile)]
+
+    def profiles(self, caller: Caller) -> list[str]:
+        return [name for name in self.settings.profiles if caller.has_profile(name)]
 
     async def find_or_create(
         self,
@@ -113,7 +117,7 @@ class Gateway:
         metadata: dict[str, Any] | None = None,
         environment: Environment | None = None,
     ) -> tuple[Conversation, bool]:
-        """Find the open conversation of this tenant, user and key, or start one.
+        """Find the open conversation of this application, user and key, or start one.
 
         Also gives whether it is new. One that is found keeps its model and metadata.
         """
@@ -138,13 +142,15 @@ class Gateway:
         if Role.agent not in caller.roles:
             raise Forbidden("forbidden", "A key needs a token with the role agent.")
         _check_claims(key, user)
-        async with self._opening.setdefault((caller.tenant, user, key), asyncio.Lock()):
-            while (found := await self._open_with_key(caller.tenant, user, key)) is None:
+        chat = caller.tenant, caller.application, user, key
+        async with self._opening.setdefault(chat, asyncio.Lock()):
+            while (found := await self._open_with_key(*chat)) is None:
                 try:
                     return await create(), True
                 except Conflict as conflict:
                     if conflict.code != KEY_IN_USE:  # then another gateway was quicker
                         raise
+        _check_profile(caller, found.profile_name)
         if profile not in (None, found.profile_name):
             message = (
                 f"The conversation with this key has the profile {found.profile_name!r}. Ask for "
@@ -166,8 +172,9 @@ class Gateway:
         user: str | None = None,
     ) -> Conversation:
         profile = "default" if profile is None else profile
+        _check_profile(caller, profile)
         if profile not in self.settings.profiles:
-            known = ", ".join(self.settings.profiles)
+            known = ", ".join(self.profiles(caller))
             raise Invalid(
                 "unknown_profile", f"There is no such profile. The profiles are: {known}."
             )
@@ -176,6 +183,7 @@ class Gateway:
         _check_metadata(metadata or {})
         started = ConversationStarted(
             tenant=caller.tenant,
+            application=caller.application,
             caller=caller.name,
             model=model,
             metadata=metadata or {},
@@ -200,27 +208,32 @@ class Gateway:
         return encrypt(values, self.record, caller.tenant) if values else None
 
     async def find(self, caller: Caller, id: str) -> Conversation:
-        """Another tenant's conversation looks missing."""
+        """A conversation that is out of the caller's reach looks missing."""
         with contextlib.suppress(NotFound):
-            if (
-                conversation := await self._held.load(spell_out_surrogates(id))
-            ).tenant == caller.tenant:
-                return conversation
+            found = await self._held.load(spell_out_surrogates(id))
+            if caller.sees(found.tenant, found.application, found.profile_name):
+                return found
         raise NotFound("conversation_not_found", "There is no such conversation.")
 
-    async def conversations(self, asker: Caller, **filters: Any) -> ConversationPage:
+    async def conversations(
+        self, asker: Caller, own_application: bool = False, **filters: Any
+    ) -> ConversationPage:
         """Takes the filters of `Record.conversations`. An agent sees only those that it started."""
         if asker.roles.isdisjoint((Role.reviewer, Role.admin)):
             if filters.get("caller") not in (None, asker.name):
                 return ConversationPage(conversations=[], next=None)
             filters["caller"] = asker.name
-        return await self.record.conversations(asker.tenant, **filters)
+        application = asker.application if own_application else None
+        return await self.record.conversations(
+            asker.tenant, application=application, profiles=asker.profiles, **filters
+        )
 
     def activities(self, caller: Caller, tenant: str | None) -> list[Activity]:
         """What this gateway runs now. See `_tenant_to_show`."""
         tenant = _tenant_to_show(caller, tenant)
         own = (each for each in self._held if tenant in (None, each.tenant))
-        return [activity for each in own if (activity := each.activity())]
+        seen = (each for each in own if caller.has_profile(each.profile_name))
+        return [activity for each in seen if (activity := each.activity())]
 
     async def usage(self, caller: Caller, tenant: str | None, **asked: Any) -> list[UsageRow]:
         """Takes the grouping and the other filters of `Record.usage`."""
@@ -272,8 +285,10 @@ class Gateway:
         """Let running cells finish, save the variables, and give up every sandbox."""
         await self._held.drain()
 
-    async def _open_with_key(self, tenant: str, user: str | None, key: str) -> Conversation | None:
-        if id := await self.record.open_with_key(tenant, user, key):
+    async def _open_with_key(
+        self, tenant: str, application: str, user: str | None, key: str
+    ) -> Conversation | None:
+        if id := await self.record.open_with_key(tenant, application, user, key):
             with contextlib.suppress(NotFound):  # it was purged meanwhile
                 if await (found := await self._held.load(id)).stays_open():
                     return found
@@ -343,6 +358,14 @@ def _tenant_to_show(caller: Caller, asked: str | None) -> str | None:
     if asked not in (None, caller.tenant):
         raise Forbidden("forbidden", "Another tenant's figures need the role operator.")
     return caller.tenant
+
+
+def _check_profile(caller: Caller, profile: str) -> None:
+    if not caller.has_profile(profile):
+        allowed = ", ".join(caller.profiles or ())
+        raise Forbidden(
+            "profile_not_allowed", f"This token can use only these profiles: {allowed}."
+        )
 
 
 def _check_claims(key: str | None, user: str | None) -> None:

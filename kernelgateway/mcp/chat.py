@@ -61,7 +61,9 @@ class Chat:
         """What the application has uploaded under the key. This starts no conversation."""
         if self._key is None:
             return []
-        found = await self._client.conversations(key=self._key, user=self._user, status="open")
+        found = await self._client.conversations(
+            own_application=True, key=self._key, user=self._user, status="open"
+        )
         for info in found:
             if info.user == self._user:  # as a filter, None matches every user
                 return await (await self._client.attach(info.id)).inputs()
@@ -84,7 +86,9 @@ class Chat:
     async def _follows_an_ended_one(self) -> bool:
         """Whether the key had another conversation, and the present one has run only one cell."""
         try:
-            found = await self._client.conversations(key=self._key, user=self._user)
+            found = await self._client.conversations(
+                own_application=True, key=self._key, user=self._user
+            )
         except Refusal:
             return False
         own = [info for info in found if info.user == self._user]

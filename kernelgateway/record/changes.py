@@ -197,6 +197,7 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
             columns: dict[str, object] = {
                 "id": conversation,
                 "tenant": event.tenant,
+                "application": event.application,
                 "caller": event.caller,
                 "profile": event.profile,
                 "model": event.model,

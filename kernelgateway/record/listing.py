@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,9 +13,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, Field
 
 from kernelgateway.errors import Invalid
-from kernelgateway.events import (
-    Parent,
-)
+from kernelgateway.events import DEFAULT_APPLICATION, Parent
 from kernelgateway.evidence import canonical, chain
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
 from kernelgateway.results import Status
@@ -38,10 +37,10 @@ _HAS_WORD = """(
     OR EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(lower(f.name), lower(?)))
 )"""
 # The fields of a listed conversation that are copies from its first event.
-_FROM_THE_START = ("tenant", "caller", "profile", "model", "metadata", "key", "user")
+_FROM_THE_START = ("tenant", "application", "caller", "profile", "model", "metadata", "key", "user")
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
 _INFO = """
-SELECT id, tenant, caller, profile, model, metadata, created, c.ended, deadline, cells,
+SELECT id, tenant, application, caller, profile, model, metadata, created, c.ended, deadline, cells,
     length AS events, updated, chat_key AS key, claimed_user AS user
 FROM conversations c JOIN heads ON conversation = id
 """
@@ -51,6 +50,7 @@ _FACET = "EXISTS (SELECT 1 FROM facets f WHERE f.conversation = id AND kind = '{
 class ConversationInfo(BaseModel):
     id: str
     tenant: str
+    application: str = Field(description="That of the token which started it.")
     caller: str
     profile: str
     model: str | None
@@ -88,6 +88,8 @@ class Filters:
     key: str | None
     metadata: dict[str, Any]
     search: str = ""
+    application: str | None = None
+    profiles: Sequence[str] | None = None
 
 
 def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
@@ -133,7 +135,8 @@ def _metadata(row: Row) -> dict[str, Any]:
 def _agrees(listed: dict[str, Any], first_entry: bytes) -> bool:
     try:
         entry = canonical.loads(first_entry)
-        same = all(listed[name] == entry["event"].get(name) for name in _FROM_THE_START)
+        started = {"application": DEFAULT_APPLICATION} | entry["event"]
+        same = all(listed[name] == started.get(name) for name in _FROM_THE_START)
         return same and bool(listed["created"] == entry["time"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return False
@@ -152,6 +155,7 @@ def conversations(
     wanted = _fields(filters.metadata)
     tests: dict[str, str | bytes | None] = {
         "tenant = ?": tenant,
+        "application = ?": filters.application,
         "caller = ?": filters.caller,
         "claimed_user = ?": filters.user,
         "chat_key = ?": filters.key,
@@ -169,6 +173,9 @@ def conversations(
     values = [value for value in tests.values() if value is not None]
     if state:
         conditions.append(state)
+    if filters.profiles is not None:
+        conditions.append(f"profile IN ({', '.join('?' * len(filters.profiles))})")
+        values += filters.profiles
     for word in words:
         conditions.append(_HAS_WORD)
         values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2

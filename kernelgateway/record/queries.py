@@ -38,6 +38,7 @@ _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
 
 class PendingApproval(BaseModel):
     conversation: str
+    profile: str
     cell: str
     code: str
     code_sha256: str
@@ -287,15 +288,15 @@ def unfinished(database: Connection, conversation: str | None) -> list[tuple[str
 
 def pending_approvals(database: Connection, tenant: str | None) -> list[PendingApproval]:
     query = (
-        "SELECT conversation, cell FROM open_cells CROSS JOIN conversations WHERE id = conversation"
-        " AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
+        "SELECT conversation, profile, cell FROM open_cells CROSS JOIN conversations"
+        " WHERE id = conversation AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
     )
     pending = []
-    for conversation, cell_id in database.execute(query, (tenant,)):
+    for conversation, profile, cell_id in database.execute(query, (tenant,)):
         found = _select(database, conversation, "cell", cell_id)
         by_type = {link["event"]["type"]: link["event"] for link in found}
         fields = by_type["cell_submitted"] | by_type["approval_requested"]
-        pending.append(PendingApproval(conversation=conversation, **fields))
+        pending.append(PendingApproval(conversation=conversation, profile=profile, **fields))
     return pending
 
 
@@ -307,12 +308,15 @@ def count_waiting(database: Connection, conversation: str) -> int:
     return int(database.execute(query, (conversation,)).fetchone()[0])
 
 
-def open_with_key(database: Connection, tenant: str, user: str | None, key: str) -> str | None:
+def open_with_key(
+    database: Connection, tenant: str, application: str, user: str | None, key: str
+) -> str | None:
     query = (
         "SELECT id FROM conversations INDEXED BY conversations_open_by_key"
-        " WHERE tenant = ? AND chat_key = ? AND coalesce(claimed_user, '') = ? AND ended IS NULL"
+        " WHERE tenant = ? AND chat_key = ? AND coalesce(claimed_user, '') = ? AND application = ?"
+        " AND ended IS NULL"
     )
-    row = database.execute(query, (tenant, key, user or "")).fetchone()
+    row = database.execute(query, (tenant, key, user or "", application)).fetchone()
     return row[0] if row else None
 
 

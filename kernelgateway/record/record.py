@@ -260,6 +260,8 @@ class Record:
         key: str | None = None,
         metadata: dict[str, Any] | None = None,
         search: str | None = None,
+        application: str | None = None,
+        profiles: Sequence[str] | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> ConversationPage:
@@ -269,13 +271,26 @@ class Record:
         `search` must occur in its id, caller, model, user, key, metadata or a file's name.
         """
         filters = listing.Filters(
-            since, until, model, status, sha256, caller, user, key, metadata or {}, search or ""
+            since,
+            until,
+            model,
+            status,
+            sha256,
+            caller,
+            user,
+            key,
+            metadata or {},
+            search or "",
+            application,
+            profiles,
         )
         return await self._ask(listing.conversations, tenant, filters, limit, cursor)
 
-    async def open_with_key(self, tenant: str, user: str | None, key: str) -> str | None:
-        """The id of the open conversation that has all three. There is at most one."""
-        return await self._ask(queries.open_with_key, tenant, user, key)
+    async def open_with_key(
+        self, tenant: str, application: str, user: str | None, key: str
+    ) -> str | None:
+        """The id of the open conversation that has all four. There is at most one."""
+        return await self._ask(queries.open_with_key, tenant, application, user, key)
 
     async def notebook(self, conversation: str) -> bytes:
         return b"".join([chunk async for chunk in self.notebook_chunks(conversation)])

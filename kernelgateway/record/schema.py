@@ -1,4 +1,4 @@
-"""The tables of record.db. A new database and an old one go through the same steps.
+"""The tables of record.db and tokens.db. A new database and an old one go through the same steps.
 
 `events` and each conversation's signed head are the record. The indexes beside them are kept in
 the same transaction, so that no question needs a pass over a conversation.
@@ -170,7 +170,30 @@ DROP TABLE file_bytes;
 DROP VIEW readable
 """
 
-STEPS = (_VERSION_1, _VERSION_2 + _USAGE_OF_VERSION_1)
+# A key belongs to an application. A tenant's earlier conversations and tokens are in one, since
+# they may rely on sharing. PostgreSQL takes the same two steps.
+KEYS_BY_APPLICATION = """
+ALTER TABLE conversations ADD COLUMN application TEXT NOT NULL DEFAULT 'default';
+DROP INDEX conversations_open_by_key;
+CREATE UNIQUE INDEX conversations_open_by_key
+    ON conversations (tenant, chat_key, coalesce(claimed_user, ''), application)
+    WHERE chat_key IS NOT NULL AND ended IS NULL
+"""
+TOKENS_BY_APPLICATION = """
+ALTER TABLE tokens ADD COLUMN application TEXT NOT NULL DEFAULT 'default';
+ALTER TABLE tokens ADD COLUMN profiles TEXT;
+ALTER TABLE tokens ADD COLUMN expires TEXT
+"""
+
+_TOKENS_VERSION_1 = """
+CREATE TABLE IF NOT EXISTS tokens (
+    name TEXT PRIMARY KEY COLLATE NOCASE, tenant TEXT NOT NULL, roles TEXT NOT NULL,
+    sha256 TEXT NOT NULL UNIQUE, created TEXT NOT NULL, revoked TEXT
+)
+"""
+
+STEPS = (_VERSION_1, _VERSION_2 + _USAGE_OF_VERSION_1, KEYS_BY_APPLICATION)
+TOKEN_STEPS = (_TOKENS_VERSION_1, TOKENS_BY_APPLICATION)
 
 # The tables from which a purge deletes a conversation's rows at once. Its `events` follow.
 OF_A_CONVERSATION = (

@@ -22,12 +22,18 @@ class Rights:
     starter: bool = False
 
     def check(self, caller: Caller, conversation: Conversation | None = None) -> None:
-        if not caller.roles.isdisjoint(self.roles):
+        roles = caller.roles_in(conversation.application) if conversation else caller.roles
+        if not roles.isdisjoint(self.roles):
             return
         own = conversation is None or conversation.starter == caller.name
         if not (self.starter and own and Role.reviewer in caller.roles):
             needed = " or ".join(self.roles)
-            raise Forbidden("forbidden", f"This needs a token with the role {needed}.")
+            message = f"This needs a token with the role {needed}."
+            if conversation and not caller.roles.isdisjoint(self.roles):
+                message = (
+                    f"This conversation belongs to the application {conversation.application}."
+                )
+            raise Forbidden("forbidden", message)
 
 
 ANY_TOKEN = Rights(tuple(Role))
@@ -48,13 +54,16 @@ class Access:
         # Only hashes are compared, so the time taken tells nothing of a secret or its length.
         if self._digest and hmac.compare_digest(_digest(secret), self._digest):
             return _ENVIRONMENT
-        if caller := await self._tokens.find(secret.decode("latin-1")):
-            return caller
-        raise Unauthenticated("token_invalid", "The token is wrong, or has been revoked.")
+        if (token := await self._tokens.find(secret.decode("latin-1"))) is None:
+            raise Unauthenticated("token_invalid", "The token is wrong, or has been revoked.")
+        if token.expired:
+            raise Unauthenticated("token_expired", f"The token expired at {token.expires}.")
+        return token
 
     async def has_other_tenants(self, tenant: str) -> bool:
         """Whether a token that works belongs to any other tenant."""
-        tenants = {t.tenant for t in await asyncio.to_thread(self._tokens.list) if not t.revoked}
+        tokens = await asyncio.to_thread(self._tokens.list)
+        tenants = {token.tenant for token in tokens if not (token.revoked or token.expired)}
         if self._digest:
             tenants.add(_ENVIRONMENT.tenant)
         return bool(tenants - {tenant})

@@ -85,6 +85,7 @@ class ListQuery(Query):
     user: str | None = Field(None, description="Started for this user.")
     key: str | None = Field(None, description="Started with this key.")
     caller: str | None = Field(None, description="Started by the token of this name.")
+    own_application: bool = Field(False, description="Only those of this token's application.")
     metadata: str | None = Field(
         None,
         description="A JSON object. Each field must equal the metadata's field of that name.",
@@ -173,7 +174,7 @@ class ProfileInfo(BaseModel):
     packages: dict[str, str] = Field(description="Each installed package's version.")
     tools: list[ToolInfo]
     egress: list[EgressInfo]
-    signatures: list[str] = Field(description="One line for each tool and allowed URL.")
+    signatures: list[str] = Field(description="A line for each tool and URL that you may call.")
     operations_only: bool
     allow_processes: bool
     allow_shell: bool

@@ -33,7 +33,7 @@ async def approve(conversation, id):
 
 
 def test_no_event_follows_a_result_and_every_phase_can_reach_one():
-    cell = CellState.new("caller", Cell("1"), Limits())
+    cell = CellState.new(CALLER, Cell("1"), Limits())
     finished = CellFinished(cell=cell.id, status="ok")
     cell.advance(cell.to_record(CellStarted(cell=cell.id), finished))
     assert CellState.from_record([cell.submitted, cell.started, finished]) == cell

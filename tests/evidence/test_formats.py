@@ -101,7 +101,7 @@ async def test_a_migrated_folder_has_the_tables_of_a_new_one(record, folder, tmp
     assert json.loads(await migrated.notebook("sample")) == json.loads(kept("sample"))
     await migrated.close()
     assert tables(old) == tables(folder)
-    assert edit(old, "PRAGMA user_version") == [(2,)]
+    assert edit(old, "PRAGMA user_version") == [(len(schema.STEPS),)]
 
 
 def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):

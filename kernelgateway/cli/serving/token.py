@@ -1,7 +1,9 @@
 """`kernelgateway token`. It works on the stored tokens, so also beside a running gateway."""
 
 import json
+import re
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
@@ -11,6 +13,18 @@ from kernelgateway.cli import options
 from kernelgateway.cli.terminal import say, table
 from kernelgateway.errors import NotFound
 from kernelgateway.settings import load_settings
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _from_now(duration: str) -> datetime:
+    match = re.fullmatch(r"([0-9]+)([smhdw])", duration)
+    if not match or not int(match[1]):
+        raise ValueError("Write a whole number above 0 and then s, m, h, d or w, such as 90d.")
+    try:
+        return datetime.now(UTC) + timedelta(**{_UNITS[match[2]]: int(match[1])})
+    except OverflowError:
+        raise ValueError("That is too long. Leave the option out instead.") from None
 
 
 @click.group("token")
@@ -36,17 +50,49 @@ def command() -> None:
     show_default=True,
     help="Whose conversations it reaches.",
 )
+@click.option(
+    "--application",
+    metavar="NAME",
+    help="Tokens of one application share its keys and conversations.  [default: the token's name]",
+)
+@click.option(
+    "--profile",
+    "profiles",
+    metavar="NAME",
+    multiple=True,
+    help="Limit it to this profile and its conversations. Repeatable.",
+)
+@click.option(
+    "--expires",
+    metavar="DURATION",
+    type=_from_now,
+    help="Refuse it after this long, such as 30m, 12h or 90d.",
+)
 @options.data_dir
 @options.config
 def create(
-    name: str, roles: tuple[str, ...], tenant: str, data_dir: Path | None, config: Path | None
+    name: str,
+    roles: tuple[str, ...],
+    tenant: str,
+    application: str | None,
+    profiles: tuple[str, ...],
+    expires: datetime | None,
+    data_dir: Path | None,
+    config: Path | None,
 ) -> None:
     """Make a token, and print its secret. The record knows its holder as NAME."""
     settings = load_settings(config, {"data_dir": data_dir})
     with closing(Tokens(settings.data_dir, settings.replicas)) as tokens:
-        say(tokens.create(name, tenant, roles))
+        say(
+            tokens.create(
+                name, tenant, roles, application=application, profiles=profiles, expires=expires
+            )
+        )
     place = "the shared database" if settings.replicas else settings.data_dir
     say(f"The token {name} is in {place}. Its secret cannot be shown again.", err=True)
+    # No refusal, because the gateway may run with other settings than this command was given.
+    for profile in sorted(set(profiles) - settings.profiles.keys()):
+        say(f"These settings have no profile {profile}. Check that the gateway's do.", err=True)
 
 
 @command.command("list")
@@ -61,10 +107,20 @@ def list_(as_json: bool, data_dir: Path | None, config: Path | None) -> None:
         say(json.dumps([vars(token) | {"roles": sorted(token.roles)} for token in found], indent=2))
         return
     rows = [
-        (t.name, t.tenant, ",".join(sorted(t.roles)), _time(t.created), _time(t.revoked))
-        for t in found
+        (
+            token.name,
+            token.tenant,
+            token.application,
+            ",".join(sorted(token.roles)),
+            ",".join(token.profiles or "*"),
+            *map(_time, (token.created, token.expires, token.revoked)),
+        )
+        for token in found
     ]
-    table(("NAME", "TENANT", "ROLES", "CREATED", "REVOKED"), rows)
+    table(
+        ("NAME", "TENANT", "APPLICATION", "ROLES", "PROFILES", "CREATED", "EXPIRES", "REVOKED"),
+        rows,
+    )
 
 
 @command.command()

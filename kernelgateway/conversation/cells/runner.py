@@ -152,6 +152,7 @@ class Runner:
             seed,
             listener=listener,
             environment=cell.submitted.environment,
+            may_call=cell.submitted.may_call,
             is_operation=cell.submitted.operation is not None,
             recorded=cell.rerun.replies if cell.rerun else None,
         )

@@ -25,7 +25,8 @@ class Calls:
         journal: Journal | None,
         blobs: Blobs,
         output: Collector,
-        recorded: RecordedReplies | None = None,
+        recorded: RecordedReplies | None,
+        may_call: bool,
     ) -> None:
         """With `recorded`, replies come from the record. Only then may `journal` be None."""
         assert journal or recorded
@@ -35,6 +36,7 @@ class Calls:
         self._blobs = blobs
         self._output = output
         self._recorded = recorded
+        self._may_call = may_call
         self._count = 0
 
     async def answer(self, request: object, body: bytes) -> tuple[dict[str, Any], bytes]:
@@ -72,6 +74,9 @@ class Calls:
                 return next(MessageReader().feed(stored))
             refusal = "This is a replay, and the record holds no reply to this call."
             self._output.notice("call_not_recorded", refusal)
+        elif not (self._may_call or refusal):
+            refusal = "Tools and allowed URLs need a token with the role agent."
+            self._output.notice("call_forbidden", refusal)
         reply = (
             self._broker.refusal(refusal) if refusal else await self._broker.handle(request, body)
         )

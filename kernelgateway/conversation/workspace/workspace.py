@@ -220,6 +220,7 @@ class Workspace:
         listener: Listener | None = None,
         recorded: RecordedReplies | None = None,
         record_calls: bool = True,
+        may_call: bool = False,
         environment: Environment | None = None,
         is_operation: bool = False,
     ) -> CellFinished:
@@ -229,9 +230,8 @@ class Workspace:
         output = Collector(self._profile, secrets=self._secrets, listener=listener)
         note_missing(missing, output)
         journal = self._journal if record_calls else None
-        request = Request(
-            output, Calls(cell, self._broker, journal, self._blobs, output, recorded).answer
-        )
+        calls = Calls(cell, self._broker, journal, self._blobs, output, recorded, may_call)
+        request = Request(output, calls.answer)
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
         content |= {"environment": variables, "links": not is_operation}
         ending = await self._run(request, "execute_request", content, seconds, seed)

@@ -73,23 +73,20 @@ class _Source:
                 f"{folder} is not sound, so it was not moved. {problems[0]} "
                 f"`kernelgateway check --data-dir` lists {count(len(problems), 'problem')}.",
             )
-        self.record = opened.enter_context(inventory.reading(folder))
-        if disk.version(self.record) < len(schema.STEPS):
-            copy = Path(opened.enter_context(tempfile.TemporaryDirectory())) / inventory.DATABASE
-            if disk.version(self.record):
-                with closing(disk.connect(copy)) as older:
-                    self.record.backup(older)
-            self.record = opened.enter_context(closing(disk.open_database(copy, *schema.STEPS)))
+        self.record = _upgraded(
+            opened.enter_context(inventory.reading(folder)), schema.STEPS, opened
+        )
         self.tokens: list[sqlite3.Row] = []
         if (path := folder / "tokens.db").exists():
-            with closing(disk.connect_to_read(path)) as database:
-                if database.execute("SELECT 1 FROM sqlite_master").fetchall():
-                    self.tokens = database.execute("SELECT * FROM tokens ORDER BY rowid").fetchall()
+            stored = opened.enter_context(closing(disk.connect_to_read(path)))
+            tokens = _upgraded(stored, schema.TOKEN_STEPS, opened)
+            self.tokens = tokens.execute("SELECT * FROM tokens ORDER BY rowid").fetchall()
         self.conversations, self.files = all_conversations(self.record), all_files(self.record)
 
         content = hashlib.sha256()
         heads = self.record.execute("SELECT conversation, hash FROM heads ORDER BY conversation")
-        for rows in (heads, self.rows("reads"), self.tokens):
+        # Without the columns that later versions add, or an upgrade would change the mark.
+        for rows in (heads, self.rows("reads"), (token[:6] for token in self.tokens)):
             for row in rows:
                 content.update(ascii(tuple(row)).encode())
         self.mark = content.hexdigest()
@@ -98,6 +95,19 @@ class _Source:
         if table == "tokens":
             return self.tokens
         return self.record.execute(f"SELECT * FROM {table} {_TABLES[table]}")
+
+
+def _upgraded(
+    database: sqlite3.Connection, steps: Sequence[str], opened: ExitStack
+) -> sqlite3.Connection:
+    """The database itself if it has the newest version, and otherwise a migrated copy."""
+    if disk.version(database) == len(steps):
+        return database
+    copy = Path(opened.enter_context(tempfile.TemporaryDirectory())) / inventory.DATABASE
+    if disk.version(database):
+        with closing(disk.connect(copy)) as older:
+            database.backup(older)
+    return opened.enter_context(closing(disk.open_database(copy, *steps)))
 
 
 def move(folder: Path, signing_key: Path, settings: Replicas) -> Iterator[Moved]:
@@ -170,7 +180,7 @@ def _refuse_a_clash(source: _Source, database: Connection) -> None:
         "Records name their callers, so two tokens never share a name. Use an empty database.",
     )
     query = (
-        "SELECT tenant, chat_key, claimed_user FROM conversations"
+        "SELECT tenant, chat_key, claimed_user, application FROM conversations"
         " WHERE chat_key IS NOT NULL AND ended IS NULL"
     )
     open_keys = set(map(tuple, source.record.execute(query)))

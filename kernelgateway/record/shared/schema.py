@@ -2,6 +2,7 @@
 
 from kernelgateway.errors import Conflict
 from kernelgateway.record.database import Connection
+from kernelgateway.record.schema import KEYS_BY_APPLICATION, TOKENS_BY_APPLICATION
 
 _VERSION_1 = """
 CREATE FUNCTION instr(whole text, part text) RETURNS boolean IMMUTABLE LANGUAGE sql
@@ -129,7 +130,7 @@ CREATE INDEX holds_by_hash ON holds (sha256)
 """
 
 # A later step must leave the tables usable by the release before it, for a rolling upgrade.
-STEPS = (_VERSION_1,)
+STEPS = (_VERSION_1, f"{KEYS_BY_APPLICATION};{TOKENS_BY_APPLICATION}")
 
 
 def migrate(database: Connection) -> None:

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.record.listing import LARGEST_PAGE, ConversationInfo
 from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
@@ -118,6 +119,8 @@ class AllSandboxes(_SandboxHandler):
             return
         page = await self.gateway.conversations(
             self.caller,
+            # An application looks its sandboxes up by their metadata, and must find no other's.
+            own_application=Role.agent in self.caller.roles,
             status="open",
             # The SDKs encode each name and value, and then the pairs.
             metadata={unquote(k): unquote(v) for k, v in parse_qsl(asked.metadata, True)},

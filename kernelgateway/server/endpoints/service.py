@@ -58,10 +58,10 @@ async def signing_key(call: Call) -> bytes:
 async def get_profile(call: Call, name: str) -> ProfileInfo:
     """A profile's limits, packages, tools and allowed URLs."""
     gateway = call.gateway
-    if (profile := gateway.settings.profiles.get(name)) is None:
-        known = ", ".join(gateway.settings.profiles)
+    if name not in (names := gateway.profiles(call.caller)):
+        known = ", ".join(names)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
-    image = await gateway.image(name)
+    profile, image = gateway.settings.profiles[name], await gateway.image(name)
     info = ProfileInfo(
         name=name,
         limits=profile.limits.model_dump(),
@@ -78,6 +78,8 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
         allow_shell=profile.allow_shell,
         recover_variables=profile.recover_variables,
     )
+    if not call.caller.may_call:
+        info.signatures = []
     info.tool = None if info.operations_only else _tool(info, [])
     return info
 

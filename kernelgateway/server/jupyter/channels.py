@@ -98,8 +98,8 @@ class Channels(JupyterHandler, WebSocketHandler):
         in_query = self.request.query_arguments.get("token", [b""])[-1]
         try:
             await self.state.access.authenticate(self.authorization(), in_query)
-        except Unauthenticated:
-            self.hang_up(1008, "The token has been revoked.")
+        except Unauthenticated as refusal:
+            self.hang_up(1008, refusal.message)
             return False
         return True
 

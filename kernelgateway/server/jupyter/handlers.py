@@ -55,7 +55,9 @@ class JupyterHandler(BaseHandler):
 
     def profiles(self) -> dict[str, str]:
         """Each kernelspec's profile."""
-        return {DEFAULT_SPEC: "default"} | {name: name for name in self.state.settings.profiles}
+        names = self.gateway.profiles(self.caller)
+        default = {DEFAULT_SPEC: "default"} if "default" in names else {}
+        return default | {name: name for name in names}
 
     def profile_of(self, spec: str) -> str:
         if spec not in (profiles := self.profiles()):
@@ -78,7 +80,7 @@ class Specs(JupyterHandler):
     async def get(self, name: str | None = None) -> None:
         if name is None:
             specs = {spec: self._spec(spec) for spec in self.profiles()}
-            await self.reply_json({"default": DEFAULT_SPEC, "kernelspecs": specs})
+            await self.reply_json({"default": next(iter(specs), None), "kernelspecs": specs})
         else:
             await self.reply_json(self._spec(name))
 
