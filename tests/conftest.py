@@ -13,7 +13,7 @@ pytest_plugins = [
 ]
 
 # The files in each of these share a gateway of their own, which every worker would have to start.
-_GROUPED_FOLDERS = {"tests/end_to_end", "tests/replay", "tests/server", "tests/server/jupyter"}
+_GROUPED_FOLDERS = {"tests/end_to_end", "tests/rerun", "tests/server", "tests/server/jupyter"}
 
 settings.register_profile(
     "seeded",

@@ -13,11 +13,11 @@ from kernelgateway.errors import Invalid, TooLarge, Unavailable
 from kernelgateway.events import CellFinished
 from kernelgateway.files.equivalence import STAMPED_SUFFIXES, same_but_for_stamps
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.replay.job import cells_of_job, script
-from kernelgateway.replay.originals import Locate, Original
-from kernelgateway.replay.selection import Job, Piece, Selection
-from kernelgateway.replay.steps import cells_of
+from kernelgateway.rerun.job import cells_of_job, script
+from kernelgateway.rerun.originals import Locate, Original
 from kernelgateway.rerun.replayer import upload_recorded
+from kernelgateway.rerun.selection import Job, Piece, Selection
+from kernelgateway.rerun.steps import cells_of
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from kernelgateway.evidence.wording.sheet import has_other_sheets
 from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.replay.comparison import Comparison
-from kernelgateway.replay.originals import Locate, Original
-from kernelgateway.replay.steps import (
+from kernelgateway.rerun.comparison import Comparison
+from kernelgateway.rerun.originals import Locate, Original
+from kernelgateway.rerun.steps import (
     KernelLost,
     RecordedCell,
     Recovery,

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from kernelgateway.cli.running.folder import Folder
 from kernelgateway.errors import Invalid
+from kernelgateway.rerun.out_folder import Folder
 
 
 def contents(folder):

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from kernelgateway.cli.running import replay
-from kernelgateway.cli.running.folder import NOTEBOOK, Folder
 from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellCompared
-from kernelgateway.replay.comparison import Comparison
-from kernelgateway.replay.steps import RecordedCell
+from kernelgateway.rerun.comparison import Comparison
+from kernelgateway.rerun.out_folder import NOTEBOOK, Folder
 from kernelgateway.rerun.replayer import Judged
+from kernelgateway.rerun.steps import RecordedCell
 from tests.evidence import sample as s
 
 

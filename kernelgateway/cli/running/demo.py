@@ -14,11 +14,11 @@ import click
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.embedded import embedded
 from kernelgateway.cli.running import demo_job
-from kernelgateway.cli.running.folder import NOTEBOOK, Folder
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncConversation
 from kernelgateway.events import SandboxStarted
 from kernelgateway.evidence.verify import VerificationError, verify
+from kernelgateway.rerun.out_folder import NOTEBOOK, Folder
 from kernelgateway.settings import Settings, load_settings
 
 # Someone who watches gets time to read each turn.

@@ -19,9 +19,9 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.replay.job import as_notebook, cells_of_job, script
-from kernelgateway.replay.selection import Job, Piece, Selection
+from kernelgateway.rerun.job import as_notebook, cells_of_job, script
 from kernelgateway.rerun.proof import Proof, Prover
+from kernelgateway.rerun.selection import Job, Piece, Selection
 from kernelgateway.wording.markdown import count, some
 
 # How often a widened job is tried without some of the cells that the widening added.

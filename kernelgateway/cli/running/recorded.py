@@ -14,7 +14,6 @@ from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.cli import options
 from kernelgateway.cli.embedded import started
 from kernelgateway.cli.evidence.verify import public_key
-from kernelgateway.cli.running.replay_files import Files
 from kernelgateway.cli.running.replay_report import other_image, other_limits
 from kernelgateway.cli.terminal import one_line
 from kernelgateway.conversation.conversation import Conversation
@@ -25,7 +24,8 @@ from kernelgateway.evidence.bundle import is_bundle, open_bundle
 from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.gateway.embedded import for_one_command
 from kernelgateway.gateway.gateway import Gateway, open_gateway
-from kernelgateway.replay.steps import Step, cells_of, check_seeds, steps_of
+from kernelgateway.rerun.replay_inputs import Files
+from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
 from kernelgateway.settings.broker import Tool
 

@@ -9,7 +9,6 @@ import click
 from kernelgateway.access.tokens import Caller
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.running import recorded
-from kernelgateway.cli.running.folder import NOTEBOOK, Folder, replace_file
 from kernelgateway.cli.running.recorded import Recorded
 from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.cli.signals import on_stop
@@ -17,8 +16,9 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Unavailable
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.replay.steps import parent_of
+from kernelgateway.rerun.out_folder import NOTEBOOK, Folder, replace_file
 from kernelgateway.rerun.replayer import Player
+from kernelgateway.rerun.steps import parent_of
 
 
 @click.command("replay")

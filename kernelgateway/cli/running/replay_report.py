@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgateway.cli.running.replay_files import Files
 from kernelgateway.cli.terminal import exact, one_line, say
 from kernelgateway.events import Image
 from kernelgateway.files.names import artifact_name_problem
-from kernelgateway.replay.comparison import Difference
-from kernelgateway.replay.originals import Locate
-from kernelgateway.replay.steps import RecordedCell, Step, cells_of, inputs_of
+from kernelgateway.rerun.comparison import Difference
+from kernelgateway.rerun.originals import Locate
+from kernelgateway.rerun.replay_inputs import Files
 from kernelgateway.rerun.replayer import Judged, Replaced
+from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import count, some
 

@@ -15,7 +15,6 @@ import click
 
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.embedded import embedded
-from kernelgateway.cli.running.folder import NOTEBOOK, Folder, charts
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, plain, say
 from kernelgateway.client import AsyncConversation, Output, Result
@@ -24,7 +23,8 @@ from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import check_room
-from kernelgateway.replay.job import script_of_notebook
+from kernelgateway.rerun.job import script_of_notebook
+from kernelgateway.rerun.out_folder import NOTEBOOK, Folder, charts
 from kernelgateway.settings import Limits, load_settings
 
 _NOTEBOOK_BYTES = 64 << 20

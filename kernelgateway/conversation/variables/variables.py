@@ -17,13 +17,13 @@ from kernelgateway.conversation.cell import CellState
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.variables import notices as variable_notices
-from kernelgateway.conversation.variables import recovery
 from kernelgateway.conversation.variables.history import VariableHistory
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished
 from kernelgateway.record.record import Record
+from kernelgateway.rerun import recovery
 from kernelgateway.results import Notice
 from kernelgateway.wording import statuses
 

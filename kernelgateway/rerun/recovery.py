@@ -14,10 +14,10 @@ from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.policy.cell import check_cell
-from kernelgateway.replay.clock import Clock
-from kernelgateway.replay.originals import Original
-from kernelgateway.replay.recovery_plan import Plan, plan
-from kernelgateway.replay.steps import RecordedCell, Step, steps_of
+from kernelgateway.rerun.clock import Clock
+from kernelgateway.rerun.originals import Original
+from kernelgateway.rerun.recovery_plan import Plan, plan
+from kernelgateway.rerun.steps import RecordedCell, Step, steps_of
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import count, some
 

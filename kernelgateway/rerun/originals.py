@@ -12,9 +12,9 @@ from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished, CellFinished
 from kernelgateway.files.blobs import Blobs
 from kernelgateway.files.equivalence import same_but_for_stamps
-from kernelgateway.replay import comparison
-from kernelgateway.replay.comparison import Comparison
-from kernelgateway.replay.steps import RecordedCell
+from kernelgateway.rerun import comparison
+from kernelgateway.rerun.comparison import Comparison
+from kernelgateway.rerun.steps import RecordedCell
 from kernelgateway_runtime.link import MessageReader, ProtocolError
 
 # Gives the file with this hash, if it is at hand. Blocks.

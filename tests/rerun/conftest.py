@@ -3,7 +3,7 @@ import pytest
 from kernelgateway.gateway.gateway import open_gateway
 from tests.talks import settings_for
 
-TOOLS = {"ticket": {"entry_point": "tests.replay.tickets:ticket"}}
+TOOLS = {"ticket": {"entry_point": "tests.rerun.tickets:ticket"}}
 # Without rollback, a kill loses the variables, which is what recovery is for.
 PROFILES = {
     "default": {"limits": {"rollback_bytes": 0}},

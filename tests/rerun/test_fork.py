@@ -10,10 +10,10 @@ from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.open_conversations import clear_up_after_a_kill
 from kernelgateway.record.folder.backup import backup
 from kernelgateway.record.record import Record
-from kernelgateway.replay.steps import steps_of
 from kernelgateway.rerun.replayer import Player, fork
+from kernelgateway.rerun.steps import steps_of
 from tests.evidence.sample import open_ids
-from tests.replay import tickets
+from tests.rerun import tickets
 from tests.talks import CALLER, Talk
 
 READ = "open('/inputs/a.txt').read()"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelgateway.events import KernelRestarted
-from kernelgateway.replay.steps import KernelLost, RecordedCell, Recovery, Step
+from kernelgateway.rerun.steps import KernelLost, RecordedCell, Recovery, Step
 
 
 @dataclass

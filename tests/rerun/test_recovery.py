@@ -8,7 +8,7 @@ from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.rerun.replayer import fork
 from kernelgateway.settings import Profile
-from tests.replay import tickets
+from tests.rerun import tickets
 from tests.talks import CALLER, Talk, eventually, notices
 
 KILL = "import os; os._exit(1)"

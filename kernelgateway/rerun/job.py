@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from kernelgateway.errors import Invalid
 from kernelgateway.policy.source import Reader, TooComplex, split_lines
-from kernelgateway.replay.selection import Piece
+from kernelgateway.rerun.selection import Piece
 
 # These time a cell or choose a screen, and a job has no use for either.
 _NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*(?:\n|\Z)")

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelgateway.events import CellFinished, CellSubmitted
-from kernelgateway.replay.job import as_notebook, cells_of_job, script, script_of_notebook
-from kernelgateway.replay.selection import Piece
-from kernelgateway.replay.steps import RecordedCell
+from kernelgateway.rerun.job import as_notebook, cells_of_job, script, script_of_notebook
+from kernelgateway.rerun.selection import Piece
+from kernelgateway.rerun.steps import RecordedCell
 
 
 def piece(code, part="whole", statements=0, **more):

@@ -11,8 +11,8 @@ from kernelgateway.evidence.bundle import Bundle
 from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import room_for
-from kernelgateway.replay.originals import reply_of
-from kernelgateway.replay.steps import Step, cells_of, inputs_of
+from kernelgateway.rerun.originals import reply_of
+from kernelgateway.rerun.steps import Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import some
 

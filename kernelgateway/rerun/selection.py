@@ -9,7 +9,7 @@ from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import CellFinished, InputAdded, StoredFile
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.evidence.lineage import Lineage, Sources
-from kernelgateway.replay.steps import RecordedCell, Step, cells_of
+from kernelgateway.rerun.steps import RecordedCell, Step, cells_of
 from kernelgateway.wording.markdown import some
 
 _NAMED = 10

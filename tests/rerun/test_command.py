@@ -14,15 +14,15 @@ from click.testing import CliRunner
 
 from kernelgateway import events
 from kernelgateway.cli import main
-from kernelgateway.cli.running.replay_files import Files
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid
 from kernelgateway.evidence.bundle import open_bundle
 from kernelgateway.evidence.verify import verify
 from kernelgateway.policy.operations import Total, code_for
 from kernelgateway.record.record import Record
+from kernelgateway.rerun.replay_inputs import Files
 from kernelgateway.settings import Settings
-from tests.replay import tickets
+from tests.rerun import tickets
 from tests.talks import CALLER, Talk
 
 DOCS = Path(__file__).parents[2] / "docs"

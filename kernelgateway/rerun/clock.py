@@ -7,7 +7,7 @@ import re
 
 from kernelgateway.events import CellFinished
 from kernelgateway.files.equivalence import STAMPED_SUFFIXES
-from kernelgateway.replay.comparison import shown
+from kernelgateway.rerun.comparison import shown
 
 _CLOCK = re.compile(
     r"\b(time|time_ns|timeit|perf_counter|monotonic|process_time|now|utcnow|today|strftime|ctime"

@@ -7,8 +7,8 @@ from kernelgateway.cli.running.replay_report import diff
 from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.policy.operations import Total, code_for
-from kernelgateway.replay.comparison import Difference, compare
-from kernelgateway.replay.steps import RecordedCell
+from kernelgateway.rerun.comparison import Difference, compare
+from kernelgateway.rerun.steps import RecordedCell
 
 
 def finished(*outputs, **more):

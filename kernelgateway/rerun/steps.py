@@ -11,7 +11,7 @@ from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished, CellFinished, InputAdded, KernelRestarted
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.policy.operations import Operation, code_for
-from kernelgateway.replay import format_1_operations
+from kernelgateway.rerun import format_1_operations
 
 _OPERATION: TypeAdapter[Operation] = TypeAdapter(Operation)
 
