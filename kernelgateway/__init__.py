@@ -3,7 +3,7 @@
 The SDK's names load on first use, so that importing this package costs nothing.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # type checkers take it as true, and `typing` is not imported
 if TYPE_CHECKING:

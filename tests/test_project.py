@@ -18,7 +18,7 @@ LAYERS = [
     "rerun",
     "gateway",
     "conversation",
-    "replay pool",
+    "pool",
     "relay",
     "sandbox",
     "access broker policy",
@@ -34,6 +34,15 @@ LAYERS = [
 # The same rule inside a package: each of its modules and folders imports only those on later lines.
 ROOMS = {
     "kernelgateway": LAYERS,
+    "kernelgateway/cli": [
+        "serving",
+        "running",
+        "evidence",
+        "remote",
+        "data",
+        "embedded",
+        "options signals terminal",
+    ],
     "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp", "rest"],
 }
 

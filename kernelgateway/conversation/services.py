@@ -1,16 +1,36 @@
 """What all conversations of a gateway share."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from kernelgateway.broker.broker import Broker
+from kernelgateway.events import RecoveryFinished
 from kernelgateway.policy.queues import CheckQueues, FairQueue
 from kernelgateway.pool.pool import Pool
 from kernelgateway.pool.quotas import Quotas
 from kernelgateway.pool.shares import Seat, Shares
 from kernelgateway.record.record import Record
 from kernelgateway.relay.supervisor import SupervisorClient
+from kernelgateway.results import Notice
 from kernelgateway.settings import Settings
+
+
+class Recovery(Protocol):
+    """A planned recovery of one conversation's variables. `rerun/recovery.py` makes it."""
+
+    @property
+    def has_cells(self) -> bool: ...
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no cell can run again, if the caller may be expecting a recovery."""
+
+    async def run(self) -> tuple[RecoveryFinished, list[Notice]]: ...
+
+
+# Takes the services, and a conversation's id, profile, workspace and journal.
+PlanRecovery = Callable[..., Awaitable[Recovery]]
 
 
 @dataclass
@@ -19,6 +39,8 @@ class Services:
     record: Record
     pool: Pool
     brokers: Mapping[str, Broker]
+    # Set by `rerun.recovery.enable_recovery`, which is in a higher layer.
+    plan_recovery: PlanRecovery | None = None
     stopping: bool = False
 
     def __post_init__(self) -> None:

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.variables.notices import not_recovered
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
+from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.rerun.clock import Clock
 from kernelgateway.rerun.originals import Original
@@ -26,11 +28,27 @@ class _Failed(Exception):
     """Says why, in a sentence."""
 
 
-class Recovery:
-    """Make one, `read` the record, and then `run` if its plan has cells."""
+def enable_recovery(gateway: Gateway) -> None:
+    """Call it before any cell of the gateway can ask for a recovery."""
+    gateway.services.plan_recovery = _plan_recovery
 
+
+async def _plan_recovery(
+    services: Services, conversation: str, profile: str, workspace: Workspace, journal: Journal
+) -> "Recovery":
+    await journal.write()
+    steps = await asyncio.to_thread(steps_of, await services.record.entries(conversation))
+    return Recovery(services, profile, workspace, journal, steps)
+
+
+class Recovery:
     def __init__(
-        self, services: Services, profile: str, workspace: Workspace, journal: Journal
+        self,
+        services: Services,
+        profile: str,
+        workspace: Workspace,
+        journal: Journal,
+        steps: list[Step],
     ) -> None:
         self._services = services
         self._name = profile
@@ -38,20 +56,17 @@ class Recovery:
         self._workspace = workspace
         self._journal = journal
         self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
-        self._steps: list[Step] = []
+        self._steps = steps
+        self._plan = plan(steps, has_kernel=workspace.has_used_kernel)
+        self.has_cells, self.refusal = bool(self._plan.cells), self._plan.refusal
         self._clock = Clock()
         self._names: dict[str, int] = {}
         self._at_another_time: list[str] = []
         self._cpu_seconds = 0.0
 
-    async def read(self, conversation: str) -> Plan:
-        await self._journal.write()
-        entries = await self._services.record.entries(conversation)
-        self._steps = await asyncio.to_thread(steps_of, entries)
-        return plan(self._steps, has_kernel=self._workspace.has_used_kernel)
-
-    async def run(self, plan: Plan) -> tuple[RecoveryFinished, list[Notice]]:
+    async def run(self) -> tuple[RecoveryFinished, list[Notice]]:
         """After a failure the workspace has no sandbox."""
+        plan = self._plan
         ids = [cell.submitted.cell for cell in plan.cells]
         await self._journal.write(RecoveryStarted(cells=ids, across_loss=plan.across_loss))
         outcome = RecoveryFinished(recovered=False, detail="The gateway failed.")
@@ -167,11 +182,6 @@ class Recovery:
             if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
                 return verdict.code
         raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
-
-
-def not_recovered(reason: str) -> Notice:
-    message = f"Earlier variables were not recovered. {reason} Define them again."
-    return Notice(code="not_recovered", message=message)
 
 
 def _skipped(plan: Plan) -> list[Notice]:

@@ -11,6 +11,7 @@ from kernelgateway.conversation.cell import TRANSITIONS, Cell, CellState, Phase
 from kernelgateway.errors import Conflict, NotFound
 from kernelgateway.events import CellFinished, CellStarted, SandboxEnded, SandboxStarted
 from kernelgateway.gateway.gateway import Gateway, open_gateway
+from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.settings import Limits
 from tests.talks import CALLER, Talk, eventually, notices, settings_for
 
@@ -23,7 +24,9 @@ ENDLESS = "import time; print('go'); time.sleep(99)"
 async def careful(tmp_path_factory):
     profiles = {"default": {"policy": {"names": {"shutil": "approve"}}}}
     folder = tmp_path_factory.mktemp("data")
-    async with open_gateway(settings_for("local", folder, profiles, retention_days=9)) as gateway:
+    settings = settings_for("local", folder, profiles, retention_days=9)
+    async with open_gateway(settings) as gateway:
+        enable_recovery(gateway)
         yield gateway
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from kernelgateway.gateway.gateway import open_gateway
+from kernelgateway.rerun.recovery import enable_recovery
 from tests.talks import settings_for
 
 TOOLS = {"ticket": {"entry_point": "tests.rerun.tickets:ticket"}}
@@ -26,4 +27,5 @@ async def core(tmp_path_factory):
     """A gateway without its front ends. It holds the lock of its data folder throughout."""
     settings = settings_for("local", tmp_path_factory.mktemp("replay") / "data", PROFILES)
     async with open_gateway(settings) as gateway:
+        enable_recovery(gateway)
         yield gateway

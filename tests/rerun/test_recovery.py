@@ -1,8 +1,8 @@
 import asyncio
+from dataclasses import replace
 
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import State
-from kernelgateway.conversation.services import Services
 from kernelgateway.events import RecoveryFinished, RecoveryStarted
 from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.gateway import Gateway
@@ -140,7 +140,7 @@ async def test_a_policy_that_has_changed_since_is_obeyed(core):
         await talk.conversation.suspend()
         stricter = Profile(policy={"rules": {"eval": "approve"}}, save_variables=False)
         settings = core.settings.model_copy(update={"profiles": {"default": stricter}})
-        services = Services(settings, core.record, core.services.pool, core.services.brokers)
+        services = replace(core.services, settings=settings)
         async with await Talk.resume(
             Gateway(services, core.backend), talk.conversation.id
         ) as later:

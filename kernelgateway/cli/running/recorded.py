@@ -24,6 +24,7 @@ from kernelgateway.evidence.bundle import is_bundle, open_bundle
 from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
 from kernelgateway.gateway.embedded import for_one_command
 from kernelgateway.gateway.gateway import Gateway, open_gateway
+from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.rerun.replay_inputs import Files
 from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
@@ -116,8 +117,12 @@ class Recorded:
         tenant = self.opening.tenant if self.is_ours else "default"
         return Caller("embedded", tenant, frozenset(Role))
 
-    def gateway(self) -> contextlib.AbstractAsyncContextManager[Gateway]:
-        return started(open_gateway, self._with_one_profile(), spare=self.scratch / "record")
+    @contextlib.asynccontextmanager
+    async def gateway(self) -> AsyncIterator[Gateway]:
+        spare = self.scratch / "record"
+        async with started(open_gateway, self._with_one_profile(), spare=spare) as gateway:
+            enable_recovery(gateway)
+            yield gateway
 
     def is_recorded_by(self, gateway: Gateway) -> bool:
         """If another gateway has the data folder, this one's record ends with the command."""

@@ -46,6 +46,11 @@ def not_yet_restored() -> Notice:
     return Notice(code=statuses.NOT_YET_RESTORED, message=message)
 
 
+def not_recovered(reason: str) -> Notice:
+    message = f"Earlier variables were not recovered. {reason} Define them again."
+    return Notice(code="not_recovered", message=message)
+
+
 def not_rebuilt(names: Mapping[str, int]) -> list[Notice]:
     message = f"These variables were not rebuilt: {_by_cell(names, names)}."
     return [Notice(code=statuses.NOT_REBUILT, message=message)] if names else []

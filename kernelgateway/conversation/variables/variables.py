@@ -23,7 +23,6 @@ from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished
 from kernelgateway.record.record import Record
-from kernelgateway.rerun import recovery
 from kernelgateway.results import Notice
 from kernelgateway.wording import statuses
 
@@ -263,26 +262,26 @@ class Variables:
             self._report("lost" if lost else "kept", lost)
 
     async def _recover(self) -> None:
-        attempt = recovery.Recovery(
-            self._services, self._profile_name, self._workspace, self._journal
+        assert self._services.plan_recovery
+        recovery = await self._services.plan_recovery(
+            self._services, self._conversation, self._profile_name, self._workspace, self._journal
         )
-        plan = await attempt.read(self._conversation)
-        before = await self._history()
-        if plan.cells and self._has_kernel:
+        before, refusal = await self._history(), recovery.refusal
+        if recovery.has_cells and self._has_kernel:
             await self.save(may_give_way=False)
             before = await self._history()
             if before.names and self._unreported == "kept" and not before.is_whole:
-                plan.cells, plan.refusal = [], _CANNOT_SET_ASIDE
+                refusal = _CANNOT_SET_ASIDE
         self._may_recover, self._why_not_recovered = False, None
-        if not plan.cells:
-            if plan.refusal:
-                self._why_not_recovered = recovery.not_recovered(plan.refusal)
+        if refusal or not recovery.has_cells:
+            if refusal:
+                self._why_not_recovered = variable_notices.not_recovered(refusal)
                 if not self._has_kernel:
                     self._unreported = "lost"
                     self._add_notices([self._why_not_recovered])
             return
 
-        finished, notices = await attempt.run(plan)
+        finished, notices = await recovery.run()
         if finished.recovered:
             self._caller_expects_variables, self._saving = True, "due"
             left = {name: n for name, n in before.names.items() if name not in finished.variables}
