@@ -293,6 +293,64 @@ async def test_a_large_table_is_short_and_a_cells_own_options_hold(talk):
     assert own.stdout.count("2.0e+09") == 4
 
 
+async def test_the_text_of_a_table_does_not_depend_on_what_was_shown(talk):
+    result = await talk.ok(
+        PRELUDE + "import contextlib\ndf = pd.DataFrame({'a': range(400), 'b': 'some words'})\n"
+        "def texts():\n"
+        "    print(df, file=(file := io.StringIO()), end='')\n"
+        "    with contextlib.redirect_stdout(io.StringIO()) as caught: print(df, end='')\n"
+        "    return str(df), repr(df), f'{df}', file.getvalue(), caught.getvalue(), str(df.style)\n"
+        "first = texts()\nfor _ in range(3): print('Sales',\n  df)\n"
+        "assert texts() == first; [len(text.splitlines()) for text in first]"
+    )
+    assert result.value == "[401, 401, 401, 401, 401, 403]"
+    assert result.stdout.count("\n200 ") == 1 and not result.notices
+
+
+SIGNATURES = """
+import inspect, sys, types
+for name in LIBRARIES: __import__(name)
+def ours(f): return type(f) is types.FunctionType and '/kernelgateway_' in f.__code__.co_filename
+def names(function, **options):
+    parameters = list(inspect.signature(function, **options).parameters.values())
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        parameters.pop()
+    return [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+wrong, checked = set(), 0
+for module in [m for n, m in sys.modules.items() if m and not n.startswith(('kernelg', '__'))]:
+    classes = [value for value in vars(module).values() if issubclass(type(value), type)]
+    for owner in (module, *(kind for kind in classes if kind.__module__ == module.__name__)):
+        for name, function in list(vars(owner).items()):
+            if name[0] != '_' and ours(function):
+                taken = names(function, follow_wrapped=False)
+                if not hasattr(function, '__wrapped__'):
+                    if taken and not module.__name__.rpartition('.')[2].startswith('_'):
+                        wrong.add(name)
+                    continue
+                try: wanted = list(inspect.signature(function).parameters.values())
+                except ValueError: continue
+                checked += 1
+                for mine, theirs in zip(taken, wanted):
+                    by_name = theirs.kind is theirs.POSITIONAL_OR_KEYWORD
+                    if by_name and mine != theirs.name != 'self':
+                        wrong.add(name)
+                given = {p.name: 0 for p in wanted[len(taken):] if p.kind in (1, 3)}
+                try: inspect.signature(function, follow_wrapped=False).bind_partial(**given)
+                except TypeError: wrong.add(name)
+sorted(wrong), checked > 10
+"""
+
+
+async def test_a_function_that_we_replace_takes_the_arguments_of_its_original(own_talk):
+    libraries = "matplotlib.pyplot plotly.io duckdb sqlite3 psutil requests tarfile fpdf xlsxwriter"
+    assert await own_talk.value(f"LIBRARIES = {libraries.split()}{SIGNATURES}") == "([], True)"
+    result = await own_talk.ok(
+        "import matplotlib.pyplot as plt, plotly.io\n"
+        "plt.switch_backend(newbackend='agg'); plotly.io.show(fig={'data': []})"
+    )
+    assert "Plotly figure" in result.text
+
+
 async def test_a_styler_shows_its_formatted_text(talk):
     result = await talk.ok(
         PRELUDE + "df = pd.DataFrame({'share of sales': [0.256, 1], 'id': 7})\n"

@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 LIMITS = {"memory_bytes": "192MiB", "wall_seconds": 300}
 PROFILES = {
     "default": {"pool": 1, "preload": DEFAULT_PRELOAD, "limits": LIMITS},
+    "plotting": {"pool": 1, "limits": {"wall_seconds": 300}},
     "plain": {"limits": {"wall_seconds": 300}},
 }
 # A digest for each group, since the names alone would be too long to print.
@@ -78,6 +79,43 @@ async def test_each_import_leaves_what_it_leaves_without_preloading(gateway):
         for step in (VIEW, *STEPS):
             ours, usual = [await printed(one, f"{step}\nview()") for one in (talk, plain)]
             assert json.loads(ours) == json.loads(usual), step
+
+
+PLOT = "import matplotlib.pyplot as plt; plt.plot([1, 2]);"
+LEFT = "plt.savefig('left.png'); plt.get_fignums(), plt.get_backend(), plt.isinteractive()"
+SESSIONS = [
+    ["import matplotlib; matplotlib.use('Agg'); matplotlib.get_backend()", PLOT, LEFT],
+    ["import os; os.environ['MPLBACKEND'] = 'svg'; import matplotlib as m; m.get_backend()", PLOT],
+    ["import matplotlib; matplotlib.rcParams['backend'] = 'pdf'", PLOT, LEFT],
+    ["import matplotlib; matplotlib.interactive(False)", PLOT, LEFT],
+    ["%matplotlib agg", PLOT, LEFT, "%matplotlib inline", PLOT, LEFT],
+    [
+        "import matplotlib as m; m.rc('font', family='serif'); m.rcParams['font.family']",
+        "from matplotlib.figure import Figure; f = Figure(); f.subplots().set_title('東京'); f",
+    ],
+    [
+        "import pandas as pd; df = pd.DataFrame({'d': pd.date_range('2020', periods=3), 'y': 1})",
+        "df.plot(x='d');",
+        "import seaborn as sns; sns.set_theme(); sns.barplot(df, x='d', y='y');",
+    ],
+    ["from PIL import Image; Image.new('L', (2, 2)).save('a.tiff'); Image.open('a.tiff').size"],
+]
+
+
+async def results_of(talk, cells):
+    async with talk:
+        results = [await talk.run(code) for code in cells]
+    return [(r.text, r.displays, [file.sha256 for file in r.artifacts]) for r in results]
+
+
+async def test_cells_give_the_same_results_at_every_stage_of_preloading(gateway, backend, tmp_path):
+    """Without a pool a gateway stays at the first stage, as for its first conversation."""
+    async with open_gateway(settings_for(backend, tmp_path, {"default": PROFILES["plain"]})) as new:
+        for cells in SESSIONS:
+            first = await results_of(await Talk.start(new), cells)
+            for profile in ("plotting", "default"):
+                assert await results_of(await preloaded(gateway, profile), cells) == first, cells
+            assert any(displays for _, displays, _ in first) or len(cells) == 1, cells
 
 
 async def test_an_import_reads_no_file_and_leaves_rollback_on(gateway, backend):

@@ -4,6 +4,7 @@ Only the step that would open a socket is replaced. Redirects, cookies and error
 stay with the library, so they behave as they always do.
 """
 
+import functools
 import hashlib
 import http.client
 import io
@@ -44,12 +45,12 @@ def install() -> None:
     when_imported("requests.adapters", _adapt)
 
 
+@functools.wraps(urllib.request.AbstractHTTPHandler.do_open)
 def _open(
-    handler: object, connection: object, request: urllib.request.Request, **_: object
+    handler: object, http_class: object, req: urllib.request.Request, **_: object
 ) -> http.client.HTTPResponse:
-    headers = request.header_items()
-    response = _ask(request.get_method(), request.full_url, headers, request.data, request.timeout)
-    response.url = request.full_url
+    response = _ask(req.get_method(), req.full_url, req.header_items(), req.data, req.timeout)
+    response.url = req.full_url
     response.msg = response.reason  # type: ignore[assignment]  # as urllib itself does
     return response
 
@@ -63,6 +64,7 @@ def _adapt(adapters: ModuleType) -> None:
 
     errors = {"EgressDenied": EgressDenied, "EgressTimeout": exceptions.ReadTimeout}
 
+    @functools.wraps(adapters.HTTPAdapter.send)
     def send(
         adapter: Any, request: Any, stream: bool = False, timeout: Any = None, *_: Any, **__: Any
     ) -> Any:

@@ -4,11 +4,14 @@ import ast
 import contextlib
 import functools
 import importlib.util
+import itertools
 import linecache
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
@@ -26,6 +29,9 @@ _NARROWEST_VALUE = 3
 _FOOTER_BYTES = 200
 # A float holds this many decimal digits exactly.
 _DIGITS = 15
+# For a table's text that code goes on to use. It is the same in every call and under every profile.
+_TEXT_BYTES = 16 << 10
+_PRINT_TO_STDOUT = re.compile(rb"(?s)print\((?!.*(\bfile\s*=|\*\*))")
 
 _shown_sizes: list[int] = []
 
@@ -50,20 +56,32 @@ def adjust(pandas: Any, shell: Shell) -> None:
         warnings.filterwarnings("ignore", category=lost_assignment)
 
 
-def _room() -> int:
-    """A cell's tables share the cap, so a later one is shortened instead of being cut."""
-    return machine.shown_bytes() - _FOOTER_BYTES - sum(_shown_sizes)
+def _is_shown(caller: FrameType) -> bool:
+    """Whether the text that `caller` asks for goes straight to the cell's output."""
+    code = caller.f_code
+    if code is _show_frame.__code__ or code.co_filename.endswith("/IPython/lib/pretty.py"):
+        return True
+    first, last, column, _ = next(itertools.islice(code.co_positions(), caller.f_lasti // 2, None))
+    call = "".join(linecache.getlines(code.co_filename)[(first or 1) - 1 : last]).encode()[column:]
+    return sys.stdout is sys.__stdout__ and bool(_PRINT_TO_STDOUT.match(call))
+
+
+def _room(*, is_shown: bool) -> int:
+    """The tables that a cell shows share the cap, so a later one is shortened instead of cut."""
+    return (machine.shown_bytes() - sum(_shown_sizes) if is_shown else _TEXT_BYTES) - _FOOTER_BYTES
 
 
 def _whole_while_it_fits(plain_repr: Callable[[Any], str]) -> Callable[[Any], str]:
     @functools.wraps(plain_repr)
     def show(table: Any) -> str:
-        room = _room()
+        is_shown = _is_shown(sys._getframe(1))
+        room = _room(is_shown=is_shown)
         for options in _fuller_forms(table, room):
             with sys.modules["pandas"].option_context(*options):
                 text = plain_repr(table)
             if (size := len(text.encode(errors="replace"))) <= room:
-                _shown_sizes.append(size)
+                if is_shown:
+                    _shown_sizes.append(size)
                 return text
         return plain_repr(table)
 
@@ -105,6 +123,7 @@ def _keep_large_numbers_whole(formats: Any) -> None:
     """pandas rounds a whole column to seven digits once one value is long, or very small."""
     usual = formats.FloatArrayFormatter.get_result_as_array
 
+    @functools.wraps(usual)
     def get_result_as_array(self: Any) -> Any:
         texts = usual(self)
         by_default = self.formatter is None and self.float_format is None and self.decimal == "."
@@ -154,7 +173,7 @@ def _give_stylers_a_text(style: Any) -> None:
 def _styled_text(styler: Any) -> str:
     """The table with its formats, its hidden parts and its caption, in aligned columns."""
     rows, columns = styler.data.shape
-    room = _room()
+    room = _room(is_shown=_is_shown(sys._getframe(1)))
     for most_rows in (min(rows, max(room // (columns + 1) // _NARROWEST_VALUE, 10)), 10):
         separated = styler.to_string(delimiter="\x1f", max_rows=max(most_rows, 1))
         lines = [line.split("\x1f") for line in separated.splitlines()]

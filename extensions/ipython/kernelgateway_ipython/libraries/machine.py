@@ -100,10 +100,11 @@ def _adjust_sysconf() -> None:
 
 
 def _adjust_psutil(psutil: Any) -> None:
+    @functools.wraps(psutil.virtual_memory)
     def virtual_memory() -> _Memory:
         total, used = memory_bytes(), _used_bytes()
         percent = round(100 * used / total, 1)
         return _Memory(total, total - used, percent, used, total - used, used, 0, 0, 0, 0, 0)
 
     psutil.virtual_memory = virtual_memory
-    psutil.swap_memory = lambda: _Swap(0, 0, 0, 0.0, 0, 0)
+    psutil.swap_memory = functools.wraps(psutil.swap_memory)(lambda: _Swap(0, 0, 0, 0.0, 0, 0))

@@ -40,9 +40,10 @@ def prepare(shell: Shell) -> None:
     databases.prepare()
     fonts.prepare()
     when_imported("pandas", lambda pandas: frames.adjust(pandas, shell))
-    when_imported("matplotlib.pyplot", lambda pyplot: _adjust_pyplot(pyplot, shell))
+    when_imported("matplotlib", lambda matplotlib: _adjust_matplotlib(matplotlib, shell))
+    when_imported("matplotlib.pyplot", _adjust_pyplot)
     when_imported("plotly.basedatatypes", _adjust_plotly_figures)
-    when_imported("plotly.io", lambda io: setattr(io, "show", _show_plotly))
+    when_imported("plotly.io", _adjust_plotly_io)
     # Its monitor thread would outlive every cell that shows a progress bar.
     when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
     when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
@@ -81,32 +82,45 @@ def seed(value: int) -> None:
         numpy_random.seed(value)
 
 
-def _adjust_pyplot(pyplot: Any, shell: Shell) -> None:
-    """Every backend is the inline one: another would make `show` an empty success."""
-    pylabtools.print_figure = _print_figure  # type: ignore[assignment]
-    switch = pyplot.switch_backend
-    switch(_INLINE)
-    pyplot.switch_backend = lambda _: switch(_INLINE)
-    _save_without_redrawing(pyplot)
+def _adjust_matplotlib(matplotlib: Any, shell: Shell) -> None:
+    """What a cell could notice before it imports pyplot, which may be preloaded or not."""
+    settings = matplotlib.rcParams
+    # Every backend is the inline one: another would make `show` an empty success.
+    settings.validate["backend"] = lambda _: _INLINE
+    settings["backend"] = _INLINE
+    pylabtools.print_figure = _print_figure
     # Choosing another format, such as SVG, replaces only what is registered for Figure itself.
     png = shell.display_formatter.formatters["image/png"]
-    png.for_type(pyplot.Figure.__base__, lambda figure: _print_figure(figure.figure, base64=True))
+    png.for_type(
+        "matplotlib.figure.FigureBase", lambda part: _print_figure(part.figure, base64=True)
+    )
     # seaborn's themes replace the font list, and with it the image's fallback for other scripts.
-    fallbacks = list(pyplot.rcParams["font.family"])[1:]
-    validators = pyplot.rcParams.validate
+    fallbacks = list(settings["font.family"])[1:]
+    validators = settings.validate
     validate = validators["font.family"]
     validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
 
 
-def _print_figure(figure: Any, *arguments: Any, **options: Any) -> Any:
+def _adjust_pyplot(pyplot: Any) -> None:
+    @functools.wraps(switch := pyplot.switch_backend)
+    def switch_backend(newbackend: str) -> None:
+        switch(_INLINE)
+
+    switch(_INLINE)
+    pyplot.switch_backend = switch_backend
+    _save_without_redrawing(pyplot)
+
+
+@functools.wraps(print_figure)
+def _print_figure(fig: Any, *arguments: Any, **options: Any) -> Any:
     """IPython takes a figure with no axes and no lines for empty, even if it has text."""
-    if figure.axes or figure.lines or len(figure.get_children()) == 1:  # its background
-        return print_figure(figure, *arguments, **options)
-    figure.lines.append(sys.modules["matplotlib.lines"].Line2D([], [], visible=False))
+    if fig.axes or fig.lines or len(fig.get_children()) == 1:  # its background
+        return print_figure(fig, *arguments, **options)
+    fig.lines.append(sys.modules["matplotlib.lines"].Line2D([], [], visible=False))
     try:
-        return print_figure(figure, *arguments, **options)
+        return print_figure(fig, *arguments, **options)
     finally:
-        figure.lines.clear()
+        fig.lines.clear()
 
 
 def _save_without_redrawing(pyplot: Any) -> None:
@@ -163,7 +177,15 @@ def _adjust_plotly_figures(module: Any) -> None:
     module.BaseFigure._ipython_display_ = _show_plotly
 
 
-def _show_plotly(figure: Any, *_: Any, **__: Any) -> None:
+def _adjust_plotly_io(module: Any) -> None:
+    @functools.wraps(module.show)
+    def show(fig: Any, *_: Any, **__: Any) -> None:
+        _show_plotly(fig)
+
+    module.show = show
+
+
+def _show_plotly(figure: Any) -> None:
     figure = importlib.import_module("plotly.graph_objects").Figure(figure)
     paths = (Path(f"/outputs/plotly-{number}.json") for number in itertools.count(1))
     path = next(path for path in paths if not path.exists())
