@@ -13,7 +13,10 @@ _MAIN = (
     *("pillow", "openpyxl", "python-docx", "python-pptx", "reportlab", "pdfplumber"),
 )
 # The image asks for these by name, but a cell has no reason to import them.
-_NOT_FOR_CELLS = re.compile(r"cloudpickle|html5lib|ipykernel|pyseccomp|tzdata|fontpkg.*|noto-.*")
+_NOT_FOR_CELLS = re.compile(
+    r"cloudpickle|html5lib|ipykernel|pyseccomp|tzdata|fontpkg.*|noto-.*"
+    r"|betteroffice-xlsx|formualizer|rdocx|rpptx"
+)
 _MODULES = {
     "beautifulsoup4": "bs4",
     "fpdf2": "fpdf",
