@@ -26,7 +26,7 @@ LAYERS = [
     "evidence",
     "outputs",
     "files",
-    "metrics settings",
+    "background metrics settings",
     "wording",
     "events",
     "results errors",

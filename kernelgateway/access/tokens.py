@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING
 from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
 from kernelgateway.events import DEFAULT_APPLICATION
 from kernelgateway.evidence.chain import timestamp
+from kernelgateway.files import data_folder
 from kernelgateway.files.disk import connect, open_database
 from kernelgateway.record.database import Connection, Row
 from kernelgateway.record.folder import reserve
@@ -89,6 +90,7 @@ class _InFolder:
     """tokens.db. Any number of processes may use it at once."""
 
     def __init__(self, data_dir: Path) -> None:
+        data_folder.take(data_dir)
         self._path = data_dir / "tokens.db"
         with self.connection():
             # In WAL mode a reader never waits for a writer, so the event loop may use it.
@@ -100,7 +102,6 @@ class _InFolder:
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             reserve.make_a_little_room(self._path.parent)
             with closing(open_database(self._path, *TOKEN_STEPS)) as database:
                 yield database

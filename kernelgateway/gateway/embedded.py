@@ -9,8 +9,9 @@ from typing import TypeVar
 import filelock
 from pydantic import SecretStr
 
-from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.errors import Conflict
 from kernelgateway.evidence.keys import Keys
+from kernelgateway.files import data_folder
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.settings import Profile, Settings
 
@@ -84,10 +85,9 @@ def _private(settings: Settings, token: str | None) -> Settings:
 def _shared_key(settings: Settings) -> Path:
     folder = settings.data_dir
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        data_folder.take(folder)
         with filelock.FileLock(folder / "signing-key.lock", timeout=30, mode=0o600):
             Keys(folder, settings.signing_key)
     except OSError as error:
-        message = f"Cannot open the data folder {folder}: {error}."
-        raise Unavailable("data_folder_unusable", message) from error
+        raise data_folder.unusable(folder, error) from error
     return settings.signing_key or folder / "signing-key.pem"

@@ -6,6 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from kernelgateway.background import Chore
 from kernelgateway.errors import Conflict, NotFound, Refusal
 from kernelgateway.files import disk
 from kernelgateway.record import changes, queries
@@ -45,8 +46,8 @@ class NotebookFiles:
         # Held from a check in the database until the rename or removal that depends on it.
         self._placing = threading.Lock()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="record-notebooks", daemon=True)
-        self._thread.start()
+        saving = Chore("save the notebooks")
+        self._thread = saving.repeat_in_thread(self._save_due, _POLL_SECONDS, self._closing)
 
     def changed(self, conversation: str, length: int) -> None:
         if self._folder:
@@ -115,14 +116,12 @@ class NotebookFiles:
             disk.rename(written, target)
         return True
 
-    def _run(self) -> None:
-        while not self._closing.is_set():
-            for conversation in list(self._due):
-                if self._due.get(conversation, float("inf")) <= time.monotonic():
-                    self.save(conversation, _BACKGROUND_REST)
-                    if self._closing.wait(_BETWEEN_SAVES_SECONDS):
-                        return
-            self._closing.wait(_POLL_SECONDS)
+    def _save_due(self) -> None:
+        for conversation in list(self._due):
+            if self._due.get(conversation, float("inf")) <= time.monotonic():
+                self.save(conversation, _BACKGROUND_REST)
+                if self._closing.wait(_BETWEEN_SAVES_SECONDS):
+                    return
 
 
 def _path(folder: Path, database: Connection, conversation: str) -> Path:

@@ -5,7 +5,6 @@ Nothing outside this package sees a table or a connection. Stored files are behi
 
 import asyncio
 import errno
-import logging
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -16,7 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernelgateway.errors import NotFound, OutcomeUnknown, Refusal, Unavailable
+from kernelgateway.background import Chore
+from kernelgateway.errors import NotFound, OutcomeUnknown, Unavailable
 from kernelgateway.events import (
     ApprovalDecided,
     ArtifactDownloaded,
@@ -27,6 +27,7 @@ from kernelgateway.events import (
 )
 from kernelgateway.evidence import bundle, chain
 from kernelgateway.evidence.chain import Entry
+from kernelgateway.files import data_folder
 from kernelgateway.record import accounts, changes, listing, queries
 from kernelgateway.record.database import CommitInDoubt, Connection, closed
 from kernelgateway.record.deletion import Deleter
@@ -44,8 +45,6 @@ from kernelgateway.record.store import FolderStore, Store, disk_full
 from kernelgateway.settings.replicas import Replicas
 
 __all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _UPKEEP_SECONDS = 1.0
@@ -67,14 +66,13 @@ class Record:
         self.leases: Leases | None = None
         try:
             with ExitStack() as opened:
-                data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+                data_folder.take(data_dir)
                 opened.enter_context(inventory.locked(data_dir))
                 self._open(self._open_store(data_dir, signing_key, replicas, opened), opened)
                 self._opened = opened.pop_all()
         except (OSError, sqlite3.Error) as error:
             cause = "the disk is full" if reserve.is_full(data_dir) else error
-            message = f"Cannot open the data folder {data_dir}: {cause}."
-            raise Unavailable("data_folder_unusable", message) from error
+            raise data_folder.unusable(data_dir, cause) from error
 
     def _open_store(
         self, data_dir: Path, signing_key: Path | None, replicas: Replicas | None, opened: ExitStack
@@ -101,8 +99,9 @@ class Record:
         self._exporter = Exporter(keys, self._readers, self._stopping)
         self._notebook_files = opened.enter_context(closing(NotebookFiles(store, self._exporter)))
         self._deleter = Deleter(store, self._notebook_files, self._stopping)
-        self._upkeep_failed = False
-        self._upkeep()
+        upkeep = Chore("look after the record's store")
+        with upkeep.attempt():
+            self._upkeep()
 
         # Separate pools, so that a cell's look-ups, an ending and a purge never wait behind
         # exports.
@@ -113,29 +112,14 @@ class Record:
         self._bundling = opened.enter_context(ThreadPoolExecutor(2, "record-bundle"))
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
-        upkeep = threading.Thread(target=self._upkeep_until_closed, name="record-upkeep")
-        upkeep.daemon = True
-        upkeep.start()
-        opened.callback(upkeep.join)
+        opened.callback(upkeep.repeat_in_thread(self._upkeep, _UPKEEP_SECONDS, self._stopping).join)
         opened.callback(self._stopping.set)
-
-    def _upkeep_until_closed(self) -> None:
-        while not self._stopping.wait(_UPKEEP_SECONDS):
-            self._upkeep()
 
     def _upkeep(self) -> None:
         try:
-            try:
-                self._deleter.finish()
-            finally:
-                self._store.upkeep()
-        except Exception as error:
-            if not self._upkeep_failed:
-                expected = isinstance(error, OSError | Refusal)
-                log.error("The record's store fails: %s", error, exc_info=not expected)
-            self._upkeep_failed = True
-        else:
-            self._upkeep_failed = False
+            self._deleter.finish()
+        finally:
+            self._store.upkeep()
 
     @property
     def problem(self) -> Unavailable | None:

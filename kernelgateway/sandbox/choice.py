@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
+from kernelgateway.files import data_folder
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.settings import Settings
@@ -53,4 +54,5 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
 
     from kernelgateway.sandbox.local import LocalBackend
 
+    data_folder.check_private(settings.data_dir)
     return LocalBackend(folder, progress, require_cgroup=settings.require_cgroup)

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgateway.errors import Unavailable
+from kernelgateway.errors import Refusal
+from kernelgateway.files import data_folder
 from kernelgateway.sandbox.choice import SANDBOXES, engine_may_answer
 from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.image import is_built
@@ -33,7 +34,7 @@ _waiting: dict[Path, _Early] = {}
 def head_start(settings: Settings, data_dir: Path) -> Iterator[None]:
     """For a gateway that opens `data_dir` inside the block."""
     folder, early = data_dir / SANDBOXES, None
-    with contextlib.suppress(OSError, Unavailable):
+    with contextlib.suppress(OSError, Refusal):
         early = _start(settings, folder)
     if early and _waiting.setdefault(folder, early) is not early:  # another thread was first
         early.template.close()
@@ -69,7 +70,7 @@ def _start(settings: Settings, folder: Path) -> _Early | None:
     if not (profile.image or is_built(profile.requirements, profile.extra_packages)):
         return None
     for path in (settings.data_dir, folder.parent):
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        data_folder.take(path)
     folder.mkdir(exist_ok=True)
     image, status = ImageFolder.ensure(profile, None), folder.lstat()
     return _Early(image, Template(image.path, folder), status)

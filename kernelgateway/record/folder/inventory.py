@@ -15,7 +15,7 @@ from pathlib import Path
 import filelock
 
 from kernelgateway.errors import Conflict, NotFound, Unavailable
-from kernelgateway.files import disk
+from kernelgateway.files import data_folder, disk
 from kernelgateway.files.blobs import stored_files
 from kernelgateway.record import holds, queries, schema
 from kernelgateway.wording.markdown import count, some
@@ -47,9 +47,8 @@ class Losses:
 
 def data_folders(folder: Path) -> list[Path]:
     """The folder, and those below it in which the SDK's embedded gateways keep their records."""
-    signs = (DATABASE, COMMITS, "tokens.db", "files", "notebooks", "embedded")
-    if not any((folder / name).exists() for name in signs):
-        # A mistyped path must not pass for a sound folder that holds nothing.
+    if not (data_folder.is_ours(folder) or (folder / "tokens.db").exists()):
+        # A mistyped path must not pass for a sound folder, nor have its files set aside.
         raise NotFound("no_data_folder", f"There is no data folder {folder}.")
     return [folder, *sorted(folder.glob("embedded/*/"))]
 

@@ -1,0 +1,57 @@
+"""Which folders a gateway may take as its data folder.
+
+A gateway empties and deletes parts of that folder, so it must never be one with a user's files.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.wording.markdown import some
+
+_MARK = ".kernelgateway"
+# A folder is ours if it has any of these. Those of earlier releases have no mark.
+_SIGNS = (_MARK, "record.commits", f"public-keys/{'[0-9a-f]' * 64}.pem")
+# A folder that has only these counts as empty.
+_HARMLESS = {"lost+found", ".DS_Store", "signing-key.pem", "gateway.lock"}
+_HARMLESS |= {"tokens.db", "tokens.db-wal", "tokens.db-shm"}
+
+
+def is_ours(folder: Path) -> bool:
+    is_a_replicas = all((folder / name).is_file() for name in ("owner", "gateway.lock"))
+    return is_a_replicas or any(any(folder.glob(sign)) for sign in _SIGNS)
+
+
+def take(folder: Path) -> None:
+    """Make the folder ours and private, or refuse it untouched. Blocks."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Listed first: a gateway that starts at the same time makes the mark before anything else.
+        others = sorted({path.name for path in folder.iterdir()} - _HARMLESS)
+        if others and not is_ours(folder):
+            raise Conflict(
+                "not_a_data_folder",
+                f"{folder.absolute()} is neither empty nor a data folder: it holds "
+                f"{some([repr(name) for name in others], 3)}. Nothing in it was changed. Name a "
+                "new or empty folder.",
+            )
+        if folder.stat().st_mode & 0o077:
+            with contextlib.suppress(PermissionError):  # see `check_private`
+                folder.chmod(0o700)
+        if not (folder / _MARK).exists():
+            (folder / _MARK).touch(mode=0o600)
+    except OSError as error:
+        raise unusable(folder, error) from error
+
+
+def check_private(folder: Path) -> None:
+    """For a backend whose copies of the inputs have no protection but this folder's mode."""
+    status = folder.stat()
+    if status.st_mode & 0o011 and status.st_uid != os.geteuid():
+        cause = "it belongs to another user, so it cannot be made private. Name a new folder in it"
+        raise unusable(folder, cause)
+
+
+def unusable(folder: Path, cause: object) -> Unavailable:
+    return Unavailable("data_folder_unusable", f"Cannot open the data folder {folder}: {cause}.")
