@@ -17,7 +17,9 @@ RUN python3 -m kernelgateway_image base /base ${REQUIREMENTS:+"/requirements/$RE
 
 # To add to the list instead, name the packages, with spaces between them.
 ARG EXTRA_PACKAGES=
-RUN python3 -m kernelgateway_image extra /extra /base "$EXTRA_PACKAGES"
+# For profiles with allow_shell, give this any value.
+ARG WITH_SHELL=
+RUN python3 -m kernelgateway_image extra /extra /base "$EXTRA_PACKAGES" ${WITH_SHELL:+--shell}
 
 COPY kernel-image/kernelgateway_runtime /build/kernelgateway_runtime
 COPY kernel-image/kernelgateway_supervisor /build/kernelgateway_supervisor

@@ -14,10 +14,11 @@ def main() -> None:
     first = stages.add_parser("base", help="the interpreter and the wheels, in FOLDER/rootfs")
     first.add_argument("folder", type=Path)
     first.add_argument("requirements", type=lambda name: Path(name).resolve(), nargs="?")
-    added = stages.add_parser("extra", help="more packages over a base, in FOLDER/rootfs")
+    added = stages.add_parser("extra", help="packages or a shell over a base, in FOLDER/rootfs")
     added.add_argument("folder", type=Path)
     added.add_argument("base", type=Path)
     added.add_argument("packages", type=str.split, help="one argument, with spaces between them")
+    added.add_argument("--shell", action="store_true")
     second = stages.add_parser("top", help="the files that go over a base, in FOLDER")
     second.add_argument("folder", type=Path)
     second.add_argument("base", type=Path)
@@ -28,7 +29,9 @@ def main() -> None:
         if arguments.stage == "base":
             base.build(arguments.folder, arguments.requirements, progress)
         elif arguments.stage == "extra":
-            extra.build(arguments.folder, arguments.base, arguments.packages, progress)
+            extra.build(
+                arguments.folder, arguments.base, arguments.packages, arguments.shell, progress
+            )
         else:
             top.build_layer(arguments.folder, arguments.base, top.read_sources())
     except (host.BuildError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The slow stage: the interpreter and the wheels. It changes only when `key` does."""
+"""The slow stage: the interpreter and the wheels. It changes with `key` and its originals."""
 
 import hashlib
 import json
@@ -9,7 +9,17 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelgateway_image import ENVIRONMENT, UID, elf, fonts, host, interpreter, tree, wheels
+from kernelgateway_image import (
+    ENVIRONMENT,
+    UID,
+    elf,
+    fonts,
+    host,
+    interpreter,
+    originals,
+    tree,
+    wheels,
+)
 
 _MOUNT_POINTS = ("inputs", "outputs", "tmp", "proc", "dev", "sys", "run", ".host")
 _SETTINGS = {
@@ -24,7 +34,7 @@ def key(requirements: Path | None) -> str:
     python = host.interpreter()
     status = python.stat()
     facts = (python, sys.version, status.st_size, status.st_mtime_ns, ENVIRONMENT["MPLCONFIGDIR"])
-    modules = (sys.modules[__name__], elf, fonts, host, interpreter, tree, wheels)
+    modules = (sys.modules[__name__], elf, fonts, host, interpreter, originals, tree, wheels)
     inputs = [wheels.LOCK, *(Path(str(module.__file__)) for module in modules)]
     inputs += requirement_files(requirements) if requirements else []
     hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs]
@@ -52,11 +62,12 @@ def build(folder: Path, requirements: Path | None, progress: Callable[[str], Non
     root = folder.resolve() / "rootfs"
     root.mkdir()
     progress(f"Copying Python {platform.python_version()}")
-    interpreter.install(root)
+    copied = originals.Originals()
+    interpreter.install(root, copied)
     progress("Installing the wheels")
     wheels.install(root, requirements)
     progress("Copying the libraries that they link")
-    if absent := interpreter.add_libraries_of_wheels(root):
+    if absent := interpreter.add_libraries_of_wheels(root, copied):
         progress(f"This host has no {', '.join(absent)}: modules that link them will not import")
     _lay_out(root)
     progress("Building the font cache")
@@ -79,6 +90,7 @@ def build(folder: Path, requirements: Path | None, progress: Callable[[str], Non
         ],
         "listing": tree.listing(root),
     }
+    copied.save(folder)
     (folder / "contents.json").write_text(json.dumps(contents))
 
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from kernelgateway_image import elf, host, tree
+from kernelgateway_image.originals import Originals
 
 PYTHON = "usr/bin/python3"
 
@@ -38,7 +39,7 @@ def find_library(name):
 '''
 
 
-def install(root: Path) -> None:
+def install(root: Path, originals: Originals) -> None:
     python = host.interpreter()
     loader = elf.loader(python)
     if "musl" in loader.name:
@@ -50,28 +51,29 @@ def install(root: Path) -> None:
         )
 
     extensions = _copy_standard_library(root)
-    tree.write(root / PYTHON, python.read_bytes())
+    originals.copy(python, root / PYTHON)
     # Every distribution's loader searches one of these without a cache.
     for link, target in {"lib": "usr/lib", "lib64": "usr/lib", "usr/lib64": "lib"}.items():
         (root / link).symlink_to(target)
-    tree.write(root / loader.relative_to("/"), loader.read_bytes())
+    originals.copy(loader, root / loader.relative_to("/"))
 
-    _copy_libraries(root, libraries)
+    copy_libraries(root, libraries, originals)
     for extension in extensions:
+        originals.note(extension)
         # The original, because its search path may be relative to where it stands.
-        _copy_libraries(root, elf.linked(loader, extension))
+        copy_libraries(root, elf.linked(loader, extension), originals)
     for locale in Path("/usr/lib/locale").glob("C.[uU]*8"):
         shutil.copytree(locale, root / locale.relative_to("/"), copy_function=shutil.copyfile)
 
 
-def add_libraries_of_wheels(root: Path) -> list[str]:
+def add_libraries_of_wheels(root: Path, originals: Originals) -> list[str]:
     """Returns the libraries that a wheel links, but that neither the host nor a wheel has."""
     loader = elf.loader(host.interpreter())
     own = [path for path in tree.files(root / host.SITE) if elf.kind(path) == "library"]
     needed: set[str] = set()
     for path in own:
         libraries = elf.linked(loader, path)
-        _copy_libraries(root, libraries)
+        copy_libraries(root, libraries, originals)
         needed.update(libraries)
     absent = sorted(needed - {path.name for path in (*own, *(root / "usr/lib").iterdir())})
     if essential := [name for name in absent if name in _ESSENTIAL]:
@@ -106,9 +108,9 @@ def _copy_standard_library(root: Path) -> list[Path]:
     ]
 
 
-def _copy_libraries(root: Path, libraries: dict[str, Path | None]) -> None:
+def copy_libraries(root: Path, libraries: dict[str, Path | None], originals: Originals) -> None:
     """The first library of each name stays, as in a process: the interpreter's own come first."""
     for name, source in libraries.items():
         target = root / "usr/lib" / name
         if source and not target.exists() and not source.resolve().is_relative_to(root):
-            shutil.copyfile(source, target)
+            originals.copy(source, target)

@@ -136,7 +136,8 @@ def _make_dev(root: str) -> None:
     for name in _DEVICES:
         Path(dev, name).touch()
         linux.mount(f"/dev/{name}", f"{dev}/{name}", flags=MS_BIND)
-    links = {"shm": "/tmp", "fd": "/proc/self/fd", "stdout": "fd/1", "stderr": "fd/2"}
+    streams = {"stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
+    links = {"shm": "/tmp", "fd": "/proc/self/fd", **streams}
     for name, target in links.items():
         os.symlink(target, f"{dev}/{name}")
     linux.mount("", dev, flags=MS_BIND | linux.MS_REMOUNT | MS_RDONLY | _INERT)

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, NoReturn
 from kernelgateway_runtime import connections, link, linux, processes
 from kernelgateway_runtime.limits import HIDDEN_BYTES, SandboxLimits
 from kernelgateway_runtime.link import Channel
+from kernelgateway_runtime.shells import find_shells
 from kernelgateway_supervisor import children, outputs
 from kernelgateway_supervisor.meter import WATCH_SECONDS, Meter
 from kernelgateway_supervisor.opens import REST_SECONDS, Opens
@@ -126,7 +127,9 @@ class _Supervisor:
         ]
         for stream in self._streams:
             self._listen(stream.readable, stream.drain)
-        return {"image": self._preloaded.image}
+        image = self._preloaded.image
+        shells = find_shells() if self._limits.allow_processes else []
+        return {"image": image | {"programs": sorted({*image["programs"], *shells})}}
 
     def _do_preload(self, library: str) -> dict[str, Any]:
         """Only in the pool, before any cell has run, and with no kernel."""

@@ -70,6 +70,13 @@ _ALLOWED_IF: list[Rule] = [
     ("clone", (0, linux.CLONE_ALL_NAMESPACES, 0)),
 ]
 
+# Refused with the error on which programs take another way, where EPERM would make them fail.
+_MISSING: dict[int, list[Rule]] = {
+    errno.ENOSYS: [("clone3",)],  # a filter cannot read its flags, and libc falls back to clone
+    errno.EINVAL: [("splice",)],  # grep and cat
+    errno.ENOTSUP: [("setxattr",), ("lsetxattr",), ("fsetxattr",)],  # cp, mv and sed
+}
+
 _AIMED = (
     "kill",
     "tkill",
@@ -132,12 +139,9 @@ def compile_filters() -> Filters:
     deny = pyseccomp.ERRNO(errno.EPERM)
     allowed: list[Rule] = [(name,) for names in _ALLOWED.values() for name in names.split()]
     refused = [rule for rules in _REFUSED.values() for rule in rules]
-    # A filter cannot read clone3's flags. On ENOSYS, libc falls back to clone.
-    missing: list[Rule] = [("clone3",)]
+    missing = {pyseccomp.ERRNO(number): rules for number, rules in _MISSING.items()}
     return Filters(
-        _compile(
-            deny, {pyseccomp.ALLOW: allowed + _ALLOWED_IF, pyseccomp.ERRNO(errno.ENOSYS): missing}
-        ),
+        _compile(deny, {pyseccomp.ALLOW: allowed + _ALLOWED_IF, **missing}),
         _compile(pyseccomp.ALLOW, {deny: [*refused, *_PROCESSES, _FORK]}),
         _compile(pyseccomp.ALLOW, {deny: refused + _PROCESSES, _ASK_PID_1: [_FORK]}),
         _compile(pyseccomp.ALLOW, {deny: refused}),

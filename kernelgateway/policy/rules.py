@@ -9,8 +9,8 @@ from kernelgateway.policy.names import Name
 from kernelgateway.settings.policy import Action
 from kernelgateway.settings.profile import Profile
 from kernelgateway.wording import packages
+from kernelgateway_runtime.shells import has_shell
 
-_SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
 _EXEC_SUFFIXES = ("l", "le", "lp", "lpe", "v", "ve", "vp", "vpe")
 _COVERS = {
     "shell": [
@@ -118,8 +118,7 @@ def action(rule: str, profile: Profile, image: Image) -> Action:
         return chosen
     if rule == "subprocess":
         return "allow" if profile.allow_processes else "deny"
-    has_shell = any(program.rpartition("/")[2] in _SHELLS for program in image.programs)
-    return "allow" if profile.allow_shell and has_shell else "deny"
+    return "allow" if profile.allow_shell and has_shell(image.programs) else "deny"
 
 
 def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:

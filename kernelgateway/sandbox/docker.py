@@ -24,7 +24,7 @@ from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.gvisor import overhead
-from kernelgateway.sandbox.image import Progress
+from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Limits, Profile
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
@@ -106,7 +106,7 @@ class DockerBackend(Backend):
         self._engine = _Engine(client)
         self._labels = {OWNER_LABEL: owner}
         self._progress = progress
-        self._images: dict[tuple[Path | None, tuple[str, ...]], str] = {}
+        self._images: dict[Recipe, str] = {}
         self._rebuilds = Rebuilds()
         self._info: dict[str, Any] = {}
         self._podman = False
@@ -145,17 +145,14 @@ class DockerBackend(Backend):
             message = f"The Docker engine has no runtime {profile.runtime!r}. It has: {known}."
             raise Unavailable("backend_unavailable", message)
         if profile.image is None:
-            self._images[profile.requirements, profile.extra_packages] = await self._engine.run(
-                ensure_docker_image,
-                self._engine.client,
-                profile.requirements,
-                self._progress,
-                profile.extra_packages,
+            recipe, engine = Recipe.of(profile), self._engine
+            self._images[recipe] = await engine.run(
+                ensure_docker_image, engine.client, recipe, self._progress
             )
 
     async def start(self, profile: Profile) -> Sandbox:
         id = secrets.token_hex(8)
-        image = profile.image or self._images[profile.requirements, profile.extra_packages]
+        image = profile.image or self._images[Recipe.of(profile)]
         runtime = profile.runtime or self._info["DefaultRuntime"]
         gvisor = "runsc" in runtime + self._info["Runtimes"][runtime].get("path", "")
         try:

@@ -12,7 +12,7 @@ import os
 import platform
 import re
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from filelock import FileLock
 
 import kernelgateway_image
 from kernelgateway.sandbox import image
-from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID, base, host, top, tree
+from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID, base, host, originals, top, tree
 
 log = logging.getLogger(__name__)
 
@@ -44,31 +44,30 @@ _CONTEXT_FOLDERS = {
 
 def ensure_docker_image(
     client: docker.DockerClient,
-    requirements: Path | None = None,
+    recipe: image.Recipe = image.DEFAULT_RECIPE,
     progress: image.Progress | None = None,
-    extra_packages: Sequence[str] = (),
 ) -> str:
     """A reference to the image in the engine, built if need be. Blocks."""
     report = progress or log.info
     with image.build_failures(DockerException):
         machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
         if image.can_assemble() and client.version()["Arch"] == machine:
-            stages = image.ensure_stages(requirements, report, extra_packages)
-            return _import_stages(client, stages, report)
-        return build_dockerfile(client, requirements, report, extra_packages=extra_packages)
+            return _import_stages(client, image.ensure_stages(recipe, report), report)
+        return build_dockerfile(client, recipe, report)
 
 
 def build_dockerfile(
     client: docker.DockerClient,
-    requirements: Path | None,
+    recipe: image.Recipe,
     report: image.Progress,
     base_image: str | None = None,
     network_mode: str | None = None,
-    extra_packages: Sequence[str] = (),
 ) -> str:
-    files, arguments = build_context(requirements)
-    if extra_packages:
-        arguments["EXTRA_PACKAGES"] = " ".join(extra_packages)
+    files, arguments = build_context(recipe.requirements)
+    if recipe.extra_packages:
+        arguments["EXTRA_PACKAGES"] = " ".join(recipe.extra_packages)
+    if recipe.with_shell:
+        arguments["WITH_SHELL"] = "1"
     if base_image:
         arguments["BASE"] = base_image
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -164,7 +163,8 @@ def _import_stages(
     cache = stages.base.parent
     prefix = f"{_short_hash(str(cache))[:8]}-"
     settings = _short_hash(repr((UID, ENTRYPOINT, ENVIRONMENT)))[:8]
-    base_tag, top_tag = prefix + stages.base.name, f"{prefix}{stages.top.name}.{settings}"
+    base_tag = f"{prefix}{stages.base.name}.{originals.fingerprint(stages.base)}"
+    top_tag = f"{prefix}{stages.top.name}.{settings}"
     reference = f"{REPOSITORY}:{top_tag}"
     if _exists(client, reference):
         return reference
@@ -177,14 +177,16 @@ def _import_stages(
             report("Adding the supervisor in Docker")
             layers = [stages.extra / "rootfs"] if stages.extra else []
             _commit_top(client, base_tag, [*layers, stages.top / "layer"], top_tag)
-        start = len(f"{REPOSITORY}:{prefix}")
-        gone = [
-            other
-            for other in _references(client, prefix)
-            if not (cache / other[start:].partition(".")[0]).exists()
-        ]
+        gone = [other for other in _references(client, prefix) if _has_left(cache, other)]
         _remove(client, gone, sparing=reference)
     return reference
+
+
+def _has_left(cache: Path, reference: str) -> bool:
+    """Whether an image's cache entry is gone, or is a base that has been built again since."""
+    name, _, mark = reference.partition(":")[2].partition("-")[2].partition(".")
+    is_replaced = name.startswith("base-") and mark != originals.fingerprint(cache / name)
+    return is_replaced or not (cache / name).exists()
 
 
 def _import_base(client: docker.DockerClient, rootfs: Path, tag: str) -> None:

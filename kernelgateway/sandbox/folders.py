@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
-from kernelgateway.sandbox.image import Progress, ensure_image
+from kernelgateway.sandbox.image import Progress, Recipe, ensure_image
 from kernelgateway.settings import Profile
 from kernelgateway_image.top import MANIFEST
 
@@ -29,7 +29,7 @@ class ImageFolder:
     def ensure(cls, profile: Profile, progress: Progress | None) -> "ImageFolder":
         """The profile's image, built if need be. Blocks."""
         if profile.image is None:
-            return cls(ensure_image(profile.requirements, progress, profile.extra_packages))
+            return cls(ensure_image(Recipe.of(profile), progress))
         if not Path(profile.image, ".host").is_dir():
             message = f"Without a container engine, image must be a built folder: {profile.image}"
             raise Unavailable("image_unavailable", message)

@@ -14,7 +14,7 @@ from kernelgateway.errors import Refusal
 from kernelgateway.files import data_folder
 from kernelgateway.sandbox.choice import SANDBOXES, engine_may_answer
 from kernelgateway.sandbox.folders import ImageFolder
-from kernelgateway.sandbox.image import is_built
+from kernelgateway.sandbox.image import Recipe, is_built
 from kernelgateway.sandbox.template import Template
 from kernelgateway.settings import Settings
 
@@ -67,7 +67,7 @@ def _start(settings: Settings, folder: Path) -> _Early | None:
     )
     if not is_local or folder.is_symlink():
         return None
-    if not (profile.image or is_built(profile.requirements, profile.extra_packages)):
+    if not (profile.image or is_built(Recipe.of(profile))):
         return None
     for path in (settings.data_dir, folder.parent):
         data_folder.take(path)

@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,8 @@ from pydantic import ValidationError
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
-from kernelgateway_image import base, extra, host, top
+from kernelgateway.settings import Profile
+from kernelgateway_image import base, extra, host, originals, top
 
 if sys.platform != "win32":
     import fcntl
@@ -48,56 +49,68 @@ class Stages:
     extra: Path | None = None
 
 
-def ensure_image(
-    requirements: Path | None = None,
-    progress: Progress | None = None,
-    extra_packages: Sequence[str] = (),
-) -> Path:
+@dataclass(frozen=True)
+class Recipe:
+    """What a profile asks of the image that is built for it."""
+
+    requirements: Path | None = None
+    extra_packages: tuple[str, ...] = ()
+    with_shell: bool = False
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Recipe":
+        return cls(profile.requirements, profile.extra_packages, profile.allow_shell)
+
+
+DEFAULT_RECIPE = Recipe()
+
+
+def ensure_image(recipe: Recipe = DEFAULT_RECIPE, progress: Progress | None = None) -> Path:
     """The image's root folder, built if need be. It stays until this process ends. Blocks."""
-    return ensure_stages(requirements, progress, extra_packages).top / "rootfs"
+    return ensure_stages(recipe, progress).top / "rootfs"
 
 
-def ensure_stages(
-    requirements: Path | None = None,
-    progress: Progress | None = None,
-    extra_packages: Sequence[str] = (),
-) -> Stages:
+def ensure_stages(recipe: Recipe = DEFAULT_RECIPE, progress: Progress | None = None) -> Stages:
     report = progress or log.info
+
+    def ensure_stage(name: str, build: Callable[[Path], None], needed: str) -> tuple[Path, str]:
+        """Also gives the key that later stages depend on."""
+        entry = cache_folder() / name
+        ensure_entry(entry, build, report, needed)
+        return entry, name + originals.fingerprint(entry)
+
+    def build_base(folder: Path) -> None:
+        base.build(folder, requirements, report)
+
+    def build_extra(folder: Path) -> None:
+        extra.build(folder, first, recipe.extra_packages, recipe.with_shell, report)
+
+    def build_top(folder: Path) -> None:
+        report("Adding the supervisor")
+        top.build(folder, [first, added] if added else [first], sources)
+
     with build_failures():
         if not can_assemble():
             raise host.BuildError("only Linux with glibc can assemble it: use the docker backend")
-        requirements = requirements.resolve() if requirements else None
-        key, sources = base.key(requirements), top.read_sources()
-        cache = cache_folder()
-        first, added = cache / f"base-{key}", None
-        ensure_entry(
-            first, lambda folder: base.build(folder, requirements, report), report, _CONTENTS
-        )
-        if extra_packages:
-            key = extra.key(key, extra_packages)
-            added = cache / f"extra-{key}"
-            ensure_entry(
-                added,
-                lambda folder: extra.build(folder, first, extra_packages, report),
-                report,
-                _CONTENTS,
-            )
-
-        def build_top(folder: Path) -> None:
-            report("Adding the supervisor")
-            top.build(folder, [first, added] if added else [first], sources)
-
-        stages = Stages(first, cache / f"top-{top.key(key, sources)}", added)
-        ensure_entry(stages.top, build_top, report, _MANIFEST)
-        return stages
+        requirements = recipe.requirements.resolve() if recipe.requirements else None
+        sources, added = top.read_sources(), None
+        first, key = ensure_stage(f"base-{base.key(requirements)}", build_base, _CONTENTS)
+        if recipe.extra_packages or recipe.with_shell:
+            key = extra.key(key, recipe.extra_packages, recipe.with_shell)
+            added, key = ensure_stage(f"extra-{key}", build_extra, _CONTENTS)
+        last, _ = ensure_stage(f"top-{top.key(key, sources)}", build_top, _MANIFEST)
+        return Stages(first, last, added)
 
 
-def is_built(requirements: Path | None, extra_packages: Sequence[str]) -> bool:
+def is_built(recipe: Recipe) -> bool:
     """Whether `ensure_image` would return at once."""
-    with build_failures():
-        key = base.key(requirements.resolve() if requirements else None)
-        key = extra.key(key, extra_packages) if extra_packages else key
-        return (cache_folder() / f"top-{top.key(key, top.read_sources())}" / _MANIFEST).exists()
+
+    def refuse(step: str) -> None:
+        raise host.BuildError(step)
+
+    with suppress(Unavailable):
+        return bool(ensure_stages(recipe, refuse))
+    return False
 
 
 def read_manifest(rootfs: Path) -> Image:
@@ -132,8 +145,12 @@ def build_failures(*more: type[Exception]) -> Iterator[None]:
 def ensure_entry(
     entry: Path, build: Callable[[Path], None], report: Progress, needed: str = ""
 ) -> None:
-    """An entry that lacks the file `needed` has been emptied by a cleaner, and is built again."""
-    if _hold(entry) and (entry / needed).exists():
+    """Builds an entry again if a cleaner has taken its file `needed`, or the host was updated."""
+
+    def is_usable() -> bool:
+        return (entry / needed).exists() and not originals.have_changed(entry)
+
+    if _hold(entry) and is_usable():
         return
     stage = entry.name.partition("-")[0]
     entry.parent.mkdir(parents=True, exist_ok=True)
@@ -144,7 +161,7 @@ def ensure_entry(
             except BlockingIOError:
                 report("Waiting for another build of the image")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            if entry.exists() and not (entry / needed).exists():
+            if entry.exists() and not is_usable():
                 entry.rename(tempfile.mkdtemp(prefix=f"partial-{stage}-", dir=entry.parent))
             if not _hold(entry):
                 _prune(entry.parent, stage)

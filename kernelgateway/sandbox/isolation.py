@@ -4,8 +4,8 @@ from pathlib import PurePosixPath
 
 from kernelgateway.events import SandboxStarted
 from kernelgateway.settings import Profile
+from kernelgateway_runtime.shells import has_shell
 
-_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # The runtime's own mounts. They hold devices and the kernel's views, not the host's files.
 _SYSTEM = ("/dev", "/proc", "/sys")
 # Under gVisor, a pod's tmpfs is the node's: it shows as 9p, with the size that the node gave it.
@@ -17,7 +17,6 @@ def mismatches(started: SandboxStarted, profile: Profile, *, may_have_routes: bo
     seen, enforced, limits = started.observed, started.enforced, profile.limits
     mounts = {mount.path: mount for mount in seen.mounts}
     sizes = {"/outputs": limits.outputs_bytes, "/tmp": limits.tmp_bytes}
-    has_shell = any(PurePosixPath(path).name in _SHELLS for path in started.image.programs)
     faults = {
         "it runs as root": 0 in (seen.uid, seen.gid),
         "it has capabilities": seen.capabilities != 0,
@@ -27,7 +26,9 @@ def mismatches(started: SandboxStarted, profile: Profile, *, may_have_routes: bo
         "it has a network route": bool(seen.routes) and not may_have_routes,
         "it can run programs": not seen.processes_denied and not profile.allow_processes,
         "its image has a shell, and the profile allows processes but no shell": (
-            has_shell and profile.allow_processes and not profile.allow_shell
+            has_shell(started.image.programs)
+            and profile.allow_processes
+            and not profile.allow_shell
         ),
         "its memory limit is not the profile's": enforced.memory_bytes != limits.memory_bytes,
         "its task limit is not the profile's": enforced.tasks != limits.tasks,

@@ -16,7 +16,7 @@ from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups, file_pipe, head_start
 from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder, copy_input
-from kernelgateway.sandbox.image import Progress
+from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
@@ -29,7 +29,7 @@ _EXIT_SECONDS = 10
 _SPARE_ADDRESSES = 8 << 30
 
 # An image, and the libraries that its template has preloaded.
-_Key = tuple[str, tuple[str, ...]]
+_Key = tuple[str | Recipe, tuple[str, ...]]
 
 
 class _Source:
@@ -158,8 +158,8 @@ class LocalBackend(Backend):
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
 
-def _image_key(profile: Profile) -> str:
-    return str(profile.image or (profile.requirements, profile.extra_packages))
+def _image_key(profile: Profile) -> str | Recipe:
+    return profile.image or Recipe.of(profile)
 
 
 def _no_cgroup() -> Unavailable:

@@ -10,6 +10,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import docker_image
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.docker import connect
+from kernelgateway.sandbox.image import Recipe
 from kernelgateway.settings import Profile, Settings
 from kernelgateway_image.host import BuildError
 from tests.loopback import loopback_server
@@ -79,5 +80,5 @@ def test_a_build_outlives_its_credential_helper_and_gives_the_engines_error(
     engine.answer("/build", {"errorDetail": {"message": "no space left"}})
     steps = []
     with closing(connect()) as client, pytest.raises(BuildError, match=r"^no space left$"):
-        docker_image.build_dockerfile(client, None, steps.append)
+        docker_image.build_dockerfile(client, Recipe(), steps.append)
     assert "A Docker credential helper failed" in steps[0]

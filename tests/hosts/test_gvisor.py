@@ -16,7 +16,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import SaveFinished
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.sandbox.gvisor import snapshot
-from kernelgateway.sandbox.image import cache_folder, ensure_image
+from kernelgateway.sandbox.image import Recipe, cache_folder, ensure_image
 from kernelgateway.settings import Settings
 from kernelgateway_image.top import MANIFEST
 from tests.served import Served, survivors
@@ -153,7 +153,7 @@ async def test_the_snapshot_is_kept_until_runsc_the_processor_or_the_image_chang
     assert await taken() == seen[0]
     os.utime(runsc)
     seen.append(await taken())
-    os.utime(ensure_image(small["requirements"]) / MANIFEST)
+    os.utime(ensure_image(Recipe(small["requirements"])) / MANIFEST)
     seen.append(await taken())
     features, cores = snapshot.processor()
     assert any(line.startswith(("flags", "Features")) for line in features)

@@ -32,8 +32,8 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_layer_holds_only_what_the_base_lacks_and_is_in_the_digest(own_cache):
-    steps, wanted = [], ["numpy-financial==1.0.0", "pandas", "rapidfuzz"]
-    stages = image.ensure_stages(None, steps.append, wanted)
+    steps, wanted = [], ("numpy-financial==1.0.0", "pandas", "rapidfuzz")
+    stages = image.ensure_stages(image.Recipe(None, wanted), steps.append)
     assert [step.partition("==")[0] for step in steps] == [
         "Adding numpy-financial",
         "Adding the supervisor",
@@ -46,7 +46,8 @@ def test_the_layer_holds_only_what_the_base_lacks_and_is_in_the_digest(own_cache
     del listing[top.MANIFEST]
     assert manifest.digest == tree.digest(listing)
     assert {"numpy-financial", "rapidfuzz", "pandas"} <= set(manifest.packages)
-    assert image.ensure_stages(None, steps.append, wanted[::-1]) == stages and len(steps) == 2
+    assert image.ensure_stages(image.Recipe(None, wanted[::-1]), steps.append) == stages
+    assert len(steps) == 2
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_layer_holds_only_what_the_base_lacks_and_is_in_the_digest(own_cache
 )
 def test_a_package_that_does_not_fit_is_named_and_leaves_nothing(own_cache, package, cause):
     with pytest.raises(Unavailable, match=f"(?s)extra_packages.*failed.*{cause}"):
-        image.ensure_image(extra_packages=[package])
+        image.ensure_image(image.Recipe(extra_packages=(package,)))
     assert [entry.name.partition("-")[0] for entry in own_cache.glob("*/")] == ["base"]
 
 

@@ -27,6 +27,7 @@ from kernelgateway_image import (
     tree,
     wheels,
 )
+from kernelgateway_image.originals import Originals
 from tests.components import missing
 
 PROJECT = Path(__file__).parents[2]
@@ -164,23 +165,23 @@ def test_bad_requirements_name_their_cause_and_leave_nothing(tmp_path, monkeypat
     if text:
         (tmp_path / "mine.txt").write_text(text)
     with pytest.raises(Unavailable, match=cause):
-        image.ensure_image(tmp_path / "mine.txt")
+        image.ensure_image(image.Recipe(tmp_path / "mine.txt"))
     assert list(tmp_path.glob("images/*/")) == []
 
 
 def test_a_host_without_libseccomp_is_told_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(interpreter, "_LOADED_BY_NAME", "libabsent.so.2")
     with pytest.raises(host.BuildError, match="install libseccomp2"):
-        interpreter.install(tmp_path)
+        interpreter.install(tmp_path, Originals())
 
 
 def test_a_library_that_the_host_lacks_is_named(rootfs, tmp_path, monkeypatch):
     module = next((rootfs / host.SITE).glob("kiwisolver/*.so")).read_bytes()
     tree.write(tmp_path / host.SITE / "module.so", module.replace(b"libstdc++", b"libabsent"))
-    assert interpreter.add_libraries_of_wheels(tmp_path) == ["libabsent.so.6"]
+    assert interpreter.add_libraries_of_wheels(tmp_path, Originals()) == ["libabsent.so.6"]
     monkeypatch.setattr(interpreter, "_ESSENTIAL", ("libabsent.so.6",))
     with pytest.raises(host.BuildError, match=r"no libabsent\.so\.6"):
-        interpreter.add_libraries_of_wheels(tmp_path)
+        interpreter.add_libraries_of_wheels(tmp_path, Originals())
 
 
 def test_a_folder_that_is_no_image_has_no_manifest(tmp_path):
@@ -207,8 +208,8 @@ def test_an_operators_image_has_no_programs_and_is_the_same_under_any_umask(tmp_
     example = re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1]
     requirements.write_text(f"{example}./{wheel_with_programs(tmp_path).name}\n")
     code = (
-        "import pathlib, sys; from kernelgateway.sandbox.image import ensure_image;"
-        "print(ensure_image(pathlib.Path(sys.argv[1])))"
+        "import pathlib, sys; from kernelgateway.sandbox.image import Recipe, ensure_image;"
+        "print(ensure_image(Recipe(pathlib.Path(sys.argv[1]))))"
     )
     # Both builds get the same sources, even if the checkout is being edited.
     for name, content in top.read_sources().items():

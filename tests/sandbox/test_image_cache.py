@@ -1,6 +1,8 @@
 """The cache under concurrent and interrupted builds. Its entries are small here, to be quick."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,7 +11,7 @@ import pytest
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import image
-from kernelgateway_image import base, host, top
+from kernelgateway_image import base, elf, host, interpreter, top
 
 pytestmark = pytest.mark.skipif(not image.can_assemble(), reason="needs Linux with glibc")
 
@@ -94,6 +96,39 @@ def test_a_changed_supervisor_gives_a_new_top_and_digest_on_the_same_base(tmp_pa
     assert steps == ["Adding the supervisor"]
     assert (rootfs / host.SITE / "kernelgateway_supervisor/added.py").exists()
     assert image.read_manifest(rootfs).digest != image.read_manifest(built.top / "rootfs").digest
+
+
+def test_the_base_knows_the_original_of_every_library_that_it_copied():
+    built = image.ensure_stages().base
+    noted = {os.path.basename(path) for path in json.loads((built / "originals.json").read_text())}
+    libraries = {path.name for path in built.glob("rootfs/usr/lib/*") if path.is_file()}
+    assert {"libc.so.6", "libstdc++.so.6"} <= libraries <= noted
+    assert any(name.startswith(("libssl.so", "_ssl.")) for name in noted)
+
+
+def test_an_update_of_a_library_on_the_host_reaches_the_image(tmp_path, monkeypatch):
+    def build_small_base(folder, requirements, progress):
+        progress("base")
+        copied = base.originals.Originals()
+        interpreter.copy_libraries(folder / "rootfs", {"libc.so.6": library}, copied)
+        copied.save(folder)
+        (folder / "contents.json").write_text('{"listing": {}}')
+
+    python, library = host.interpreter(), tmp_path / "libc.so.6"
+    shutil.copy2(elf.linked(elf.loader(python), python)["libc.so.6"], library)
+    monkeypatch.setenv("KERNELGATEWAY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(base, "build", build_small_base)
+    monkeypatch.setattr(top, "read_sources", lambda: {"supervisor.py": b""})
+    steps = []
+    old = image.ensure_image(progress=steps.append)
+    assert image.ensure_image(progress=steps.append) == old and steps.count("base") == 1
+
+    before = library.read_bytes()
+    library.write_bytes(before[:-4] + b"safe")
+    new = image.ensure_image(progress=steps.append)
+    assert (new / "usr/lib/libc.so.6").read_bytes().endswith(b"safe")
+    assert (old / "usr/lib/libc.so.6").read_bytes() == before  # a running gateway still has it
+    assert image.ensure_image(progress=steps.append) == new and steps.count("base") == 2
 
 
 def test_an_entry_whose_files_were_deleted_is_built_again(tmp_path):

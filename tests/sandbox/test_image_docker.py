@@ -17,6 +17,7 @@ import pytest
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox import docker_image, image
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID, host, top, tree
+from kernelgateway_image.originals import Originals
 from tests.components import missing
 
 PROJECT = Path(__file__).parents[2]
@@ -80,6 +81,23 @@ def test_an_image_leaves_the_engine_once_it_has_left_the_cache(client, tmp_path)
             client.images.remove(reference)
 
 
+def test_a_base_that_was_built_again_replaces_the_old_one_in_the_engine(client, tmp_path):
+    base, library, steps = tmp_path / "base-a", tmp_path / "libssl.so", []
+    for version in ("old", "updated"):
+        library.write_text(version)
+        copied = Originals()
+        copied.copy(library, base / "rootfs/libssl.so")
+        copied.save(base)
+        tree.write(tmp_path / f"top-{version}/layer/name", str(tmp_path).encode())
+        stages = image.Stages(base, tmp_path / f"top-{version}")
+        reference = docker_image._import_stages(client, stages, steps.append)
+    found = docker_image._references(client, reference.partition(":")[2].partition("top-")[0])
+    for reference in found:
+        client.images.remove(reference)
+    assert steps.count("Importing the image into Docker") == 2
+    assert sum("base-a" in reference for reference in found) == 1
+
+
 def test_an_engine_that_does_not_answer_is_named(tmp_path):
     absent = docker.DockerClient(f"unix://{tmp_path}/sock", version="1.41")
     with closing(absent), pytest.raises(Unavailable, match="Connection"):
@@ -133,12 +151,14 @@ def test_the_dockerfile_gives_one_image_from_a_checkout_and_from_the_package(
     references = [f"{debian}-built"]
     command[command.index("-t") + 1] = references[0]
     command += ["--network=host", "--force-rm", f"--build-arg=BASE={debian}"]
-    extra = ["humanize>=4,<5", "inflection"]
+    extra = ("humanize>=4,<5", "inflection")
     command += [f"--build-arg=EXTRA_PACKAGES={' '.join(extra)}"]
     try:
         subprocess.run(command, cwd=tmp_path, check=True)
         references.append(
-            docker_image.build_dockerfile(client, requirements, print, debian, "host", extra)
+            docker_image.build_dockerfile(
+                client, image.Recipe(requirements, extra), print, debian, "host"
+            )
         )
         first, second = (manifest_in(client, reference) for reference in references)
         assert first == second
@@ -147,7 +167,7 @@ def test_the_dockerfile_gives_one_image_from_a_checkout_and_from_the_package(
 
         requirements.write_text("not a requirement!")
         with pytest.raises(host.BuildError, match="not a requirement!"):
-            docker_image.build_dockerfile(client, requirements, print, debian, "host")
+            docker_image.build_dockerfile(client, image.Recipe(requirements), print, debian, "host")
     finally:
         for reference in references:
             if docker_image._exists(client, reference):

@@ -10,7 +10,7 @@ from kernelgateway.cli.terminal import one_line, progress, say
 from kernelgateway.errors import Invalid
 from kernelgateway.sandbox.docker import connect, usable_engine
 from kernelgateway.sandbox.docker_image import ensure_docker_image
-from kernelgateway.sandbox.image import can_assemble, ensure_image, read_manifest
+from kernelgateway.sandbox.image import Recipe, can_assemble, ensure_image, read_manifest
 from kernelgateway.settings import load_settings
 
 
@@ -42,7 +42,7 @@ def build(
     if chosen.image and not requirements:
         message = f"The profile uses the ready image {chosen.image}, so there is nothing to build."
         raise Invalid("image_is_given", message)
-    packages = requirements or chosen.requirements
+    recipe = Recipe(requirements or chosen.requirements, chosen.extra_packages, chosen.allow_shell)
 
     engine = None
     if settings.backend not in ("local", "gvisor"):
@@ -50,10 +50,10 @@ def build(
     with progress() as step:
         if engine:
             with closing(engine):
-                place = ensure_docker_image(engine, packages, step, chosen.extra_packages)
+                place = ensure_docker_image(engine, recipe, step)
                 summary = f"The image is in the Docker engine, as {engine.images.get(place).id}."
         else:
-            rootfs = ensure_image(packages, step, chosen.extra_packages)
+            rootfs = ensure_image(recipe, step)
             image, place = read_manifest(rootfs), str(rootfs)
             summary = (
                 f"The image for the local backend has Python {image.python}, "

@@ -25,7 +25,7 @@ from kernelgateway.sandbox.gvisor.runsc import (
     specification,
 )
 from kernelgateway.sandbox.gvisor.snapshot import Snapshot
-from kernelgateway.sandbox.image import Progress
+from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Profile
@@ -166,7 +166,7 @@ class GvisorBackend(Backend):
 
 def _snapshot_key(profile: Profile) -> str:
     """Profiles that agree on these share a snapshot."""
-    image = profile.image or (profile.requirements, profile.extra_packages)
+    image = profile.image or Recipe.of(profile)
     return str((image, profile.preload, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
 
 

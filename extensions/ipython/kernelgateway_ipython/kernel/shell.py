@@ -18,7 +18,7 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.inputtransformer2 import TransformerManager
 from traitlets import Callable, Instance, Type
 
-from kernelgateway_ipython.kernel import remarks
+from kernelgateway_ipython.kernel import commands, remarks
 from kernelgateway_ipython.kernel.formatters import Formatter
 from kernelgateway_ipython.kernel.publisher import Publisher
 from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX, error_content
@@ -127,6 +127,7 @@ class Shell(ZMQInteractiveShell):
         self.code, self.error = code, None
         cell_files.clear()
         result = self.run_cell(code)
+        commands.end_script_thread(self.magics_manager.registry)
         failure = result.error_before_exec or result.error_in_exec
         remarks.note_missing_module(failure)
         self.exited = isinstance(failure, SystemExit) and _is_success(failure)
@@ -141,6 +142,11 @@ class Shell(ZMQInteractiveShell):
         self.last_execution_result = None
         self.payload_manager.clear_payload()
         return self.error
+
+    def system(self, cmd: str) -> None:
+        self.user_ns["_exit_code"] = commands.run(self.var_expand(cmd, depth=1))
+
+    system_piped = system
 
     def should_run_async(self, raw_cell: str, **options: Any) -> bool:
         """The stock shell compiles every cell once more to find out."""
