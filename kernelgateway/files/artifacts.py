@@ -57,6 +57,9 @@ async def admit(
         withheld = f"the malware scanner found {verdict.detail}"
     elif verdict.verdict == "failed":
         withheld = f"it could not be scanned for malware: {verdict.detail}"
+    elif any(part.startswith(".") for part in name.split("/")):
+        # Saved on the caller's machine, .env or .git/config would configure other programs.
+        withheld = "it is hidden; to deliver it, use a path in which no name starts with a dot"
     elif not _is_allowed(media_type, profile):
         withheld = f"its type, {media_type}, is not allowed; {_what_to_save(media_type, profile)}"
 

@@ -16,13 +16,19 @@ MASK = "[redacted]"
 Span = tuple[int, int]
 
 _LONGEST_SHAPE = 4096
-# Follows a three-character prefix, and checks that the prefix starts a word or a line in a repr.
-_BEGAN = r"(?:(?<![\w-]...)|(?<=\\[nrt]...))"
 _IS = r"""[\\"' \t:=]{1,10}+"""
-# Ordinary words and years, as in "Certificates/Warrants" or "Bratislava-North-2024". Words in
-# small letters with hyphens alone could be a passphrase, and do not count.
-_WORD = r"(?:[A-Z]?[a-z]{1,18}+|[A-Z]{1,18}+|\d{4})"
-_NOT_WORDS = rf"(?!(?=[A-Z]|[a-z-]{{1,60}}+/)(?:{_WORD}[/-]){{1,8}}+{_WORD}\.?(?![\w.~+/=-]))"
+# What people name things with: "migration", "MedicaidPlus2024", "EMEA", "FY24", "v2", "3D".
+# A random key of 24 characters reads as such words a few times in a million.
+_WORD = (
+    r"(?:(?:[A-Z]?[a-z]{2,18}+(?![a-z])|\d{2,20}+(?!\d)){1,8}+\d?"
+    r"|[A-Z]{1,18}+\d{0,8}+|[a-z]\d{0,8}+|\d[A-Za-z]?)(?![A-Za-z0-9])"
+)
+_NOT_WORDS = (
+    rf"(?!(?![0-9a-f]{{32}})/?{_WORD}(?:[-_/.]{{1,3}}+{_WORD}){{0,15}}+(?![+=~]|[-_/.]{{1,9}}\w))"
+)
+# Follows a prefix of three characters, which is too short to tell a key from part of a name.
+_NOT_IN_A_NAME = r"(?:(?<![\d_-]...)|(?<=%.....))"
+_MIXED_CASE = r"(?=[\w-]{24})(?=[\w-]{0,40}[a-z])(?=[\w-]{0,40}[A-Z])"
 # "ASIA" begins many names of regions. What follows it in a key is base 32, and begins with one of
 # these words less than once in a million keys.
 _NOT_A_REGION = r"(?!N?(?:PACIFIC|REGION|MARKET|SALES|TOTAL|NORTH|SOUTH|CENTRAL|REVENUE|EXPORT))"
@@ -31,32 +37,72 @@ _NOT_A_REGION = r"(?!N?(?:PACIFIC|REGION|MARKET|SALES|TOTAL|NORTH|SOUTH|CENTRAL|
 _WEB = r"(?:(?<=http://)|(?<=https://))"
 _PORT = r"(?:localhost|[\w-]{1,63}+\.[\w.-]{1,253}+):\d{1,5}+[?#,;|')]"
 _NOT_A_HOST = rf"(?!{_WEB}(?:{_PORT}|[^\s/:@?#,|\"]{{0,256}}+[?#,|]))"
+# "${DB_PASSWORD}", "{password}", "<password>" and "***" stand where a password would.
+_NOT_A_PLACEHOLDER = r"(?!(?:\$?\{[A-Za-z_]{1,40}\}|<[A-Za-z_]{1,40}>|\*{1,40})@)"
+
+
+def _starting_a_word(prefix: str) -> str:
+    """A pattern to follow `prefix`. A word also starts after an escape, such as \\n or %3D."""
+    letters = "A-Z" if prefix.isupper() else "A-Za-z"
+    ends = re.escape(prefix)
+    return rf"(?:(?<![{letters}]{ends})|(?<=\\[nrt]{ends})|(?<=%[0-9A-Fa-f]{{2}}{ends}))"
+
+
+def _keys(prefixes: str, body: str, *, in_names_too: bool = False) -> list[str]:
+    """Patterns for keys with these prefixes.
+
+    A prefix may also be the end of a word, as "sk-proj-" is in "task-proj-". What follows must
+    then look random. With `in_names_too`, names begin so as well, and words are never a key.
+    """
+    return [
+        rf"{re.escape(prefix)}(?:{_starting_a_word(prefix)}{_NOT_WORDS if in_names_too else ''}"
+        rf"|{_MIXED_CASE}{_NOT_WORDS}){body}"
+        for prefix in prefixes.split()
+    ]
+
+
 # Matching takes linear time, because each pattern is bounded, or cannot fail after its open-ended
 # run, or starts only where such a run starts. Where a shape has a group, the group is the secret.
 # Each starts with a literal character, which lets the search pass over all others quickly.
 _SHAPES = re.compile(
     "|".join(
         [
-            r"AKIA(?<!SLOVAKIA)[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
-            rf"ASIA{_NOT_A_REGION}[A-Z2-7]{{16}}(?![A-Z0-9])",
-            *(rf"{s}(?i:ecret_?access_?key){_IS}([A-Za-z0-9/+]{{40,}})" for s in "Ss"),
+            rf"AKIA{_starting_a_word('AKIA')}[A-Z0-9]{{16}}(?![A-Z0-9])",  # AWS
+            rf"ASIA{_starting_a_word('ASIA')}{_NOT_A_REGION}[A-Z2-7]{{16}}(?![A-Z0-9])",
+            *(rf"{s}(?i:ecret_?access_?key){_IS}{_NOT_WORDS}([A-Za-z0-9/+]{{40,}})" for s in "Ss"),
             r"AccountKey=([A-Za-z0-9/+]{40,}=*)",  # Azure
-            r"AIza[\w-]{35,}|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,}",  # Google
-            r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}",
-            r"xox[abeprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}",  # Slack
+            *_keys("AIza", r"[\w-]{35,}"),  # Google
+            *_keys("ya29.", r"[\w-]{30,}"),
+            *_keys("GOCSPX-", r"[\w-]{24,}"),
+            *_keys("ghp_ gho_ ghu_ ghs_ ghr_ hf_", "[A-Za-z0-9]{30,}", in_names_too=True),
+            *_keys("github_pat_", r"\w{22,}", in_names_too=True),
+            *_keys("glpat-", r"[\w-]{20,}"),
+            *_keys("xoxa- xoxb- xoxe- xoxp- xoxr- xoxs-", r"[\w-]{10,}"),  # Slack
+            *_keys("xapp-", r"\d-[\w-]{10,}"),
             r"hooks\.slack\.com/services/([\w/]{20,})",
-            r"sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}",  # Anthropic, OpenAI
-            rf"sk-{_BEGAN}{_NOT_WORDS}(?=[\w-]{{0,60}}[A-Z0-9]|[a-z]{{32}})[\w-]{{20,}}",
-            *(rf"{s}k_(?:live|test)_[A-Za-z0-9]{{16,}}" for s in "sr"),  # Stripe
-            r"whsec_[A-Za-z0-9]{24,}",
-            r"hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{30,}",
+            # Anthropic, OpenAI
+            *_keys("sk-ant- sk-proj- sk-svcacct- sk-admin-", r"[\w-]{20,}", in_names_too=True),
+            rf"sk-{_starting_a_word('sk-')}{_NOT_IN_A_NAME}{_NOT_WORDS}"
+            r"(?=[\w-]{0,60}[A-Z0-9]|[a-z]{32})[\w-]{20,}",
+            # Stripe
+            *_keys("sk_live_ sk_test_ rk_live_ rk_test_", "[A-Za-z0-9]{16,}", in_names_too=True),
+            *_keys("whsec_", "[A-Za-z0-9]{24,}"),
+            *_keys("npm_", "[A-Za-z0-9]{36,}", in_names_too=True),
+            *_keys("pypi-AgE", r"[\w-]{30,}"),
             r"SG\.[\w-]{22}\.[\w-]{43,}",  # SendGrid
-            rf"eyJ{_BEGAN}[\w-]{{8,}}+\.[\w-]{{2,}}+(?:\.[\w-]*)?",  # JSON Web Token
-            *(rf"{b}earer {_NOT_WORDS}([\w.~+/-]{{20,}}=*)" for b in "Bb"),
-            *(rf"{a}uthorization{_IS}[Bb]earer ([\w.~+/-]{{20,}}=*)" for a in "Aa"),
-            *(rf"{a}uthorization{_IS}(?:Basic|[Tt]oken) ([\w.~+/-]{{8,}}=*)" for a in "Aa"),
+            # JSON Web Token
+            rf"eyJ{_starting_a_word('eyJ')}{_NOT_IN_A_NAME}"
+            r"[\w-]{8,}+\.[\w-]{2,}+(?:\.[\w-]*)?",
+            # Small letters with hyphens alone could be a passphrase.
+            rf"Bearer (?:(?=[a-z-]{{20}})|{_NOT_WORDS})([\w.~+/-]{{20,}}=*)",
+            rf"bearer {_NOT_WORDS}([\w.~+/-]{{20,}}=*)",
+            *(rf"{a}uthorization{_IS}(?:[Bb]earer|[Tt]oken) ([\w.~+/-]{{20,}}=*)" for a in "Aa"),
+            *(
+                rf"{a}uthorization{_IS}(?:Basic|[Tt]oken) {_NOT_WORDS}([\w.~+/-]{{8,}}=*)"
+                for a in "Aa"
+            ),
             # A password in a URL.
-            rf"://{_NOT_A_HOST}[^\s/:@\"]{{0,256}}+:([^\s/@\"]{{1,256}}+)@",
+            rf"://{_NOT_A_HOST}[^\s/:@\"]{{0,256}}+:{_NOT_A_PLACEHOLDER}([^\s/@\"]{{1,256}}+)@",
         ]
     ),
     re.ASCII,

@@ -127,6 +127,13 @@ async def test_programs_and_unknown_files_are_withheld(path, name, data, media_t
     assert media_type in file.withheld and file.withheld in notices[0].message
 
 
+@pytest.mark.parametrize("name", [".env", ".git/config", "site/.github/workflows/a.yml", "a/.b"])
+async def test_a_hidden_file_is_withheld_whatever_types_are_allowed(path, name):
+    file, (notice,) = await admitted(path, name, b"A=1", artifact_types=["*"])
+    assert "hidden" in file.withheld
+    assert notice.code == "artifact_withheld" and name in notice.message
+
+
 async def test_the_profile_decides_with_patterns(path):
     for types, allowed in [
         (["*"], True),

@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+from string import ascii_letters, digits
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -59,6 +60,18 @@ def test_known_shapes_are_masked_everywhere(token):
         *("http://example.org:80?mail=a@b.org", "http://localhost:8080#a@b.org"),
         *("http://example.org:8080,ann@b.org", "https://example.org?to=mailto:a@b.org"),
         "https://example.org,12:30,ann@b.org",
+        *("task-proj-alpha-migration-phase-two", "sk-proj-alpha-migration-phase-2-FY24"),
+        *("desk-admin-Q3-OnboardingChecklist-v2", "risk-ant-colony-optimisation-results"),
+        "task-proj-123e4567-e89b-12d3-a456-426614174000",
+        *("network_test_20240131093000123", "sk_test_20240131093000123"),
+        *("benchmark_test_9f86d081884c7d659a2feaa0c55ad015", "work_live_QuarterlyReport2024"),
+        *("github_pat_rotation_schedule_2024", "highs_TemperatureReadingsNorthernRegion"),
+        *("chf_ExchangeRateAgainstTheDollarDaily", "Kenya29.household-survey-results-by-county"),
+        *("Prior authorization: Basic Medicaid", "authorization=Basic Medicare/Medicaid."),
+        *("Authorization: Basic non-emergency", "authorization: token required"),
+        *("bearer non-transferable-certificates", "MKTAKIAGLLVVAAGLSACSSHK"),
+        "secret_access_key: /run/secrets/amazon/production/current/value",
+        *("postgresql://app:${DB_PASSWORD}@db/sales", "postgresql://app:***@db/sales"),
     ],
 )
 def test_data_that_resembles_a_secret_is_unchanged(text):
@@ -75,6 +88,10 @@ def test_data_that_resembles_a_secret_is_unchanged(text):
         ("https://first.last:{}@example.org", "12345"),
         ("postgresql://first.last:{}@db/sales", "2024#Secret"),
         ("mysql://guest#ext:{}@db/sales", "Secret"),
+        ("Authorization: Basic {}", base64.b64encode(b"user:pass").decode()),
+        ("Authorization: token {}", "correct-horse-battery-staple"),
+        ("url=a%3Fid%3D{}", "AKIA" + "ZQ7Z" * 4),
+        ("key={}", "sk-" + "1234abcd" * 4),
         ("id={}", "ASIA" + "WBTRKLEUOPAEIMNO"),
         ("id={}", "ASIA" + "QOKETUMAVIXOBE72"),
     ],
@@ -87,6 +104,16 @@ def test_every_random_temporary_key_id_is_masked():
     rng, redactor = random.Random(0), Redactor()
     keys = ["ASIA" + base64.b32encode(rng.randbytes(10)).decode() for _ in range(5000)]
     assert {redactor.redact(key) for key in keys} == {"[redacted]"}
+
+
+@pytest.mark.parametrize("before", ["", "my_", "key", "\\n", "%22"])
+@pytest.mark.parametrize(
+    ("prefix", "length"), [("sk-proj-", 48), ("sk_live_", 24), ("ghp_", 36), ("AIza", 35)]
+)
+def test_every_random_key_is_masked_whatever_stands_before_it(before, prefix, length):
+    rng, redactor = random.Random(0), Redactor()
+    bodies = ["".join(rng.choices(ascii_letters + digits, k=length)) for _ in range(1000)]
+    assert {redactor.redact(before + prefix + body) for body in bodies} == {before + "[redacted]"}
 
 
 def test_ordinary_text_is_left_alone():
