@@ -1,85 +1,77 @@
 """Logs as lines of JSON, which hold no code, output, file name or token."""
 
-import atexit
 import contextlib
 import json
 import logging
 import queue
 import re
 import sys
-import threading
+import time
 import traceback
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler, QueueListener
 from typing import Any, TextIO
 
 _FACTS = (
     *("conversation", "cell", "status", "error", "method", "route", "seconds"),
-    *("caller", "tenant", "address"),
+    *("caller", "tenant", "address", "lines_dropped"),
 )
 _BACKLOG_LINES = 10_000
-_BATCH_LINES = 50
 _FLUSH_SECONDS = 2
-# A line waits this long, so that writing it does not delay the reply that it tells of.
-_GATHER_SECONDS = 0.05
 
 
 def configure_logging(level: int | str = logging.INFO, stream: TextIO | None = None) -> None:
     """Send this process's logs to `stream`, by default stderr. Libraries log from WARNING up."""
-    logging.basicConfig(handlers=[_JsonLines(stream or sys.stderr)], level="WARNING", force=True)
+    logging.basicConfig(handlers=[_LogQueue(stream or sys.stderr)], level="WARNING", force=True)
     logging.getLogger("kernelgateway").setLevel(level.upper() if isinstance(level, str) else level)
     logging.captureWarnings(True)
 
 
-class _JsonLines(logging.Handler):
+class _LogQueue(QueueHandler):
     """A thread does the writing, so that a reader which stalls cannot stall the event loop."""
 
     def __init__(self, stream: TextIO) -> None:
-        super().__init__()
-        self._stream = stream
-        # Each with the number that were dropped before it.
-        self._records: queue.SimpleQueue[tuple[logging.LogRecord, int] | None] = queue.SimpleQueue()
-        self._closing = threading.Event()
-        self._taken = self._written = self._dropped = 0
-        self._thread = threading.Thread(target=self._write, name="logs", daemon=True)
-        self._thread.start()
-        atexit.register(self.close)
+        self._waiting = queue.Queue[logging.LogRecord]()
+        super().__init__(self._waiting)
+        self._dropped = 0
+        self._writer = _JsonLines(self._waiting, stream)
+        self._writer.start()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._taken - self._written >= _BACKLOG_LINES:
+    def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
+        """The base class would fill in the message, with values that must not be logged."""
+        return record
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        if self._waiting.qsize() >= _BACKLOG_LINES:
             self._dropped += 1
         else:
-            self._records.put((record, self._dropped))
-            self._taken, self._dropped = self._taken + 1, 0
+            record.lines_dropped, self._dropped = self._dropped or None, 0
+            super().enqueue(record)
 
     def close(self) -> None:
-        self._records.put(None)
-        self._closing.set()
-        self._thread.join(_FLUSH_SECONDS)
+        """`logging` calls this at exit, which a reader that stalls must not hold up."""
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._writer.enqueue_sentinel()
         super().close()
 
-    def _write(self) -> None:
-        while True:
-            gathered = [self._records.get()]
-            if self._records.qsize() < _BATCH_LINES:
-                self._closing.wait(_GATHER_SECONDS)
-            while len(gathered) < _BATCH_LINES and not self._records.empty():
-                gathered.append(self._records.get())
-            with contextlib.suppress(OSError, ValueError):
-                self._stream.write("".join(_text(*each) for each in gathered if each))
-                self._stream.flush()
-            self._written += len(gathered)
-            if None in gathered:
-                return
 
+class _JsonLines(QueueListener):
+    """It has no `StreamHandler`, because `logging` would wait for that one's lock at exit."""
 
-def _text(record: logging.LogRecord, dropped: int) -> str:
-    try:
-        line = _line(record)
-    except Exception:
-        line = {"level": "error", "logger": record.name, "message": "A log call is malformed"}
-    if dropped:
-        line["lines_dropped"] = dropped
-    return json.dumps(line, default=str) + "\n"
+    def __init__(self, waiting: queue.Queue[logging.LogRecord], stream: TextIO) -> None:
+        super().__init__(waiting)
+        self._stream = stream
+
+    def handle(self, record: logging.LogRecord) -> None:
+        try:
+            line = _line(record)
+        except Exception:
+            line = {"level": "error", "logger": record.name, "message": "A log call is malformed"}
+        with contextlib.suppress(OSError, ValueError):
+            self._stream.write(json.dumps(line, default=str) + "\n")
+            self._stream.flush()
 
 
 def _message(record: logging.LogRecord) -> str:
