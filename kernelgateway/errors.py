@@ -5,6 +5,7 @@ class Refusal(Exception):
     """A request was not carried out. `code` is stable; `message` names the cause."""
 
     status = 400
+    retry_after = 0  # the seconds after which another try may succeed, where that is known
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)

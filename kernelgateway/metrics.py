@@ -1,10 +1,12 @@
 """What Prometheus can read. No label holds a tenant, a name or anything that a cell wrote."""
 
 from collections.abc import Iterable
+from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from kernelgateway.events import CellFinished
+from kernelgateway.results import Status
 from kernelgateway.wording.packages import WELL_KNOWN_MODULES
 
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
@@ -29,6 +31,17 @@ SANDBOXES = Gauge("kernelgateway_sandboxes", "Live sandboxes, warm and starting 
 WARM = Gauge("kernelgateway_pool_sandboxes", "Warm sandboxes that wait.", ["profile"])
 QUOTAS = Counter("kernelgateway_quota_refusals", "Refusals for a quota or a share.", ["code"])
 STARTS = Counter("kernelgateway_sandbox_starts", "Starts of sandboxes.", ["profile", "outcome"])
+
+
+def start_at_zero(profiles: Iterable[str]) -> None:
+    """Prometheus sees no increase in a series that first appears at 1, so no alert would fire."""
+    for profile in profiles:
+        for status in set(get_args(Status)) - {"pending_approval"}:
+            CELLS.labels(profile, status)
+        for outcome in ("ok", "failed"):
+            STARTS.labels(profile, outcome)
+        for metric in (CELL_SECONDS, CPU_SECONDS, MEMORY_BYTES, WARM):
+            metric.labels(profile)
 
 
 def count_cell(profile: str, finished: CellFinished, seconds: float) -> None:

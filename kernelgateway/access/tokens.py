@@ -135,6 +135,7 @@ class Tokens:
         application: str | None = None,
         profiles: Iterable[str] = (),
         expires: datetime | None = None,
+        for_e2b: bool = False,
     ) -> str:
         """Make a token and return its secret. Only the secret's hash is stored.
 
@@ -156,7 +157,8 @@ class Tokens:
         granted = sorted(set(roles))
         if not granted or not set(granted) <= set(Role):
             raise Invalid("bad_roles", f"A token needs one or more of: {', '.join(Role)}.")
-        secret = f"kg_{secrets.token_urlsafe(32)}"
+        # Some releases of E2B's SDKs refuse any other form before they send a request.
+        secret = f"e2b_{secrets.token_hex(32)}" if for_e2b else f"kg_{secrets.token_urlsafe(32)}"
         columns = {
             "name": name,
             "tenant": tenant,

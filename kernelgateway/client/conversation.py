@@ -219,9 +219,7 @@ class AsyncConversation:
         # The gateway is silent while it runs them, and each may take the profile's limit.
         cells = 0 if inputs_only else (await self.info()).cells
         seconds = cells * (await self._profile_info()).limits["wall_seconds"]
-        fields = {"cell": cell, "inputs_only": inputs_only}
-        if not keep_model:
-            fields["keep_model"] = False
+        fields = {"cell": cell, "inputs_only": inputs_only, "keep_model": keep_model}
         fork = await self._wire.fetch(
             replies.Fork, "POST", f"{self._path}/fork", fields=fields, patience=seconds
         )
@@ -283,10 +281,7 @@ class AsyncConversation:
         path, query = f"{self._path}/interrupt", {"idempotency_key": key}
         with contextlib.suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_INTERRUPT_SECONDS):
-                try:
-                    await self._wire.send("POST", path, body_of, query=query)
-                except Invalid:  # an older gateway cannot be told which cell
-                    await self.interrupt()
+                await self._wire.send("POST", path, body_of, query=query)
 
     async def _receive(self, artifact: str | Artifact, file: IO[bytes]) -> None:
         name = _name_of(artifact)

@@ -29,7 +29,22 @@ class BadReply(Unavailable):
     """The answer is not a gateway's, or a file's bytes do not have their hash."""
 
 
-def refusal_from(status: int, body: bytes) -> Refusal:
+def refusal_from(status: int, body: bytes, retry_after: str) -> Refusal:
+    refusal = _refusal(status, body)
+    refusal.retry_after = int(retry_after) if retry_after.isdecimal() else 0
+    return refusal
+
+
+def refusal_in_stream(data: bytes) -> Refusal:
+    """An `error` event tells why a cell that was queued did not run."""
+    try:
+        event = json.loads(data)
+        return refusal_from(int(event["status"]), data, str(event["retry_after"]))
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return BadReply("bad_reply", "The stream ended with an error that is not a gateway's.")
+
+
+def _refusal(status: int, body: bytes) -> Refusal:
     try:
         error = json.loads(body)["error"]
         code, message = str(error["code"]), str(error["message"])
@@ -46,14 +61,4 @@ def refusal_from(status: int, body: bytes) -> Refusal:
         return Unreachable(code, message)
     refusal = _BY_STATUS.get(status, Invalid if status < 500 else Unavailable)(code, message)
     refusal.status = status
-    return refusal
-
-
-def refusal_in_stream(data: bytes) -> Refusal:
-    """An `error` event has no status. It tells why a cell that was queued did not run."""
-    refusal = refusal_from(Unavailable.status, data)
-    if refusal.code in ("conversation_ended", "profile_removed"):
-        return Conflict(refusal.code, refusal.message)
-    if refusal.code in ("too_many_approvals", "queue_full"):
-        return TooMany(refusal.code, refusal.message)
     return refusal

@@ -26,7 +26,7 @@ class Retries:
         self._counted = 0
         self._first_failure = self._last_answer = 0.0
 
-    def pause_after(self, error: Refusal, retry_after: float) -> float | None:
+    def pause_after(self, error: Refusal) -> float | None:
         """The seconds to wait before the next try, or None to give up."""
         if self._counted >= self._retries or not self._is_safe_after(error):
             return None
@@ -35,7 +35,7 @@ class Retries:
         else:
             pause = _FIRST_PAUSE_SECONDS * 2 ** min(self._counted, 6)
             self._counted += 1
-        pause = retry_after + pause * random.uniform(0.5, 1)
+        pause = error.retry_after + pause * random.uniform(0.5, 1)
         return pause if pause <= _LONGEST_PAUSE_SECONDS else None
 
     def _is_safe_after(self, error: Refusal) -> bool:

@@ -87,7 +87,6 @@ class Wire:
         while True:
             if self._http.is_closed:
                 raise closed()
-            asked = ""
             try:
                 async with self._http.stream(
                     method,
@@ -99,14 +98,13 @@ class Wire:
                     if response.is_success:
                         self._known = True
                         return await read(response)
-                    error = refusal_from(response.status_code, await body_of(response))
-                    asked = response.headers.get("Retry-After", "")
+                    retry_after = response.headers.get("Retry-After", "")
+                    error = refusal_from(response.status_code, await body_of(response), retry_after)
             except httpx.HTTPError as failure:
                 error = self._unreachable(failure, seconds)
             except Refusal as refusal:
                 error = refusal
-            pause = retries.pause_after(error, float(asked) if asked.isdecimal() else 0)
-            if pause is None:
+            if (pause := retries.pause_after(error)) is None:
                 self._known &= not isinstance(error, Unreachable)
                 raise error
             await asyncio.sleep(pause)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tornado.web import Application
 
+from kernelgateway import metrics
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.errors import Conflict
 from kernelgateway.gateway.gateway import Gateway, open_gateway
@@ -51,6 +52,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
 @contextlib.asynccontextmanager
 async def serving(settings: Settings, progress: Progress | None = None) -> AsyncIterator[Server]:
     """Enters once conversations can start. Leaving lets running cells finish, and answers them."""
+    metrics.start_at_zero(settings.profiles)
     tls = await asyncio.to_thread(connections.tls_context, settings)
     async with contextlib.AsyncExitStack() as opened:
         tokens = await asyncio.to_thread(Tokens, settings.data_dir, settings.replicas)

@@ -29,7 +29,7 @@ from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
 from kernelgateway.server.open_connections import OpenConnections
-from kernelgateway.server.refusals import TooSlow, Unsupported, error_json, refusal_for
+from kernelgateway.server.refusals import TooSlow, Unsupported, error_json, refusal_for, retry_after
 from kernelgateway.server.state import ServerState
 
 log = logging.getLogger(__name__)
@@ -248,7 +248,7 @@ class BaseHandler(RequestHandler):
         elif status_code == 405:
             self.set_header("Allow", ", ".join(self.allowed_methods()))
         elif status_code in (429, 503):
-            self.set_header("Retry-After", getattr(refusal, "retry_after", 1))
+            self.set_header("Retry-After", retry_after(refusal))
         self.write(self.error_body(refusal))
 
     def allowed_methods(self) -> list[str]:

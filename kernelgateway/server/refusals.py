@@ -36,6 +36,10 @@ def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
     return refusal
 
 
+def retry_after(refusal: Refusal) -> int:
+    return max(1, refusal.retry_after)
+
+
 def error_json(refusal: Refusal) -> bytes:
     problem = Problem(code=refusal.code, message=spell_out_surrogates(refusal.message))
     return ErrorReply(error=problem).model_dump_json().encode()

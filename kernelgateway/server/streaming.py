@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.server.refusals import error_json, refusal_for
+from kernelgateway.server.refusals import error_json, refusal_for, retry_after
 from kernelgateway.server.rest import Call
 
 MEDIA_TYPE = "text/event-stream"
@@ -57,7 +57,10 @@ async def stream_cell(call: Call, cell: Cell) -> None:
             await call.send(backlog.take() or _KEEP_ALIVE)
     if opened and (error := running.exception()):
         call.log_exception(type(error), error, error.__traceback__)
-        last = _event("error", json.loads(error_json(refusal_for(error))))
+        # The status line and the headers have left, so the event holds what they would have said.
+        refusal = refusal_for(error)
+        headers = {"status": refusal.status, "retry_after": retry_after(refusal)}
+        last = _event("error", json.loads(error_json(refusal)) | headers)
     else:
         last = _event("result", running.result().model_dump())
     await call.send(backlog.take() + last)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -131,3 +132,9 @@ def test_all_who_upgrade_a_folder_at_once_succeed(folder):
         list(threads.map(lambda _: Tokens(folder).close(), range(8)))
     with closing(Tokens(folder)) as tokens:
         assert tokens.list() == []
+
+
+async def test_a_token_for_e2b_has_the_form_that_its_sdks_demand(tokens, folder):
+    secret = command(folder, "create web --e2b").stdout.strip()
+    assert re.fullmatch("e2b_[0-9a-f]{64}", secret)
+    assert (await tokens.find(secret)).name == "web"

@@ -10,6 +10,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from kernelgateway.server.logs import configure_logging
+from tests.gateways import RunningGateway
 from tests.server.calls import begin, refusal, run, until
 
 MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
@@ -48,6 +49,13 @@ def test_metrics_count_cells_and_requests_without_naming_anyone(gateway, chat):
     cells, requests = counts()
     run(gateway.http, chat, "1 / 0")
     assert counts() == [cells + 1, requests + 1]
+
+
+def test_the_counters_behind_the_alerts_start_at_zero():
+    with RunningGateway(profiles={"default": {"pool": 0}, "unused": {}}) as gateway:
+        text = gateway.http.get("/metrics").text
+    assert 'kernelgateway_cells_total{profile="unused",status="unavailable"} 0.0' in text
+    assert 'kernelgateway_sandbox_starts_total{outcome="failed",profile="unused"} 0.0' in text
 
 
 def test_the_manual_lists_every_metric(gateway):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kernelgateway import client as sdk
 from kernelgateway.errors import Conflict
 from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.settings import Settings
@@ -82,6 +83,19 @@ def test_cpu_time_is_limited_for_a_user_and_for_a_tenant(tenant):
         assert result["status"] == "ok" and is_refused(refused, "cpu_quota", whose)
         assert run(owner.http, path, SPIN, key) == result
     assert run(brief.http, brief.start(user="bob"), "1")["status"] == "ok"
+
+
+def test_a_refusal_inside_a_stream_keeps_its_kind_and_its_wait(shared, tenant):
+    brief = tenant("brief")
+    path = brief.start(user="streamer")
+    with ThreadPoolExecutor() as threads, sdk.Client(shared.url, brief.token) as client:
+        # The stream opens while this cell, which uses the quota up, is ahead in the queue.
+        threads.submit(run, brief.http, path, f"{SPIN}\nimport time; time.sleep(1)")
+        until(lambda: brief.conversation(path).busy)
+        with pytest.raises(sdk.TooMany) as raised:
+            client.attach(path.rpartition("/")[2]).run("1")
+    assert (raised.value.code, raised.value.status) == ("cpu_quota", 429)
+    assert raised.value.retry_after > 0
 
 
 def test_with_no_quota_set_a_tenant_leaves_a_tenth_of_the_disk(tenant, monkeypatch):

@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -48,7 +49,7 @@ def command() -> None:
     metavar="NAME",
     default="default",
     show_default=True,
-    help="Whose conversations it reaches.",
+    help="The customer that it belongs to.",
 )
 @click.option(
     "--application",
@@ -68,30 +69,18 @@ def command() -> None:
     type=_from_now,
     help="Refuse it after this long, such as 30m, 12h or 90d.",
 )
+@click.option("--e2b", "for_e2b", is_flag=True, help="Make a secret that every E2B SDK accepts.")
 @options.data_dir
 @options.config
-def create(
-    name: str,
-    roles: tuple[str, ...],
-    tenant: str,
-    application: str | None,
-    profiles: tuple[str, ...],
-    expires: datetime | None,
-    data_dir: Path | None,
-    config: Path | None,
-) -> None:
+def create(name: str, data_dir: Path | None, config: Path | None, **asked: Any) -> None:
     """Make a token, and print its secret. The record knows its holder as NAME."""
     settings = load_settings(config, {"data_dir": data_dir})
     with closing(Tokens(settings.data_dir, settings.replicas)) as tokens:
-        say(
-            tokens.create(
-                name, tenant, roles, application=application, profiles=profiles, expires=expires
-            )
-        )
+        say(tokens.create(name, **asked))
     place = "the shared database" if settings.replicas else settings.data_dir
     say(f"The token {name} is in {place}. Its secret cannot be shown again.", err=True)
     # No refusal, because the gateway may run with other settings than this command was given.
-    for profile in sorted(set(profiles) - settings.profiles.keys()):
+    for profile in sorted(set(asked["profiles"]) - settings.profiles.keys()):
         say(f"These settings have no profile {profile}. Check that the gateway's do.", err=True)
 
 

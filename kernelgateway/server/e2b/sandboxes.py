@@ -3,7 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,6 +15,7 @@ from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
 from kernelgateway.server.jupyter.handlers import like
 from kernelgateway.server.models import Moment
 from kernelgateway.server.parsing import parse_body, parse_query
+from kernelgateway.settings import Profile
 
 _DEFAULT_TEMPLATE = "code-interpreter-v1"
 _DEFAULT_SECONDS = 300
@@ -24,7 +25,8 @@ _ENVD_VERSION = "0.5.7"
 # Without E2B_SANDBOX_URL, the SDKs send code and files to a host in this domain. It cannot exist.
 _DOMAIN = "set-e2b-sandbox-url.invalid"
 # The profile decides what a sandbox can reach, and older SDKs always ask for the internet.
-_IGNORED = {"secure", "allow_internet_access"}
+# No traffic ever comes in, and pausing has an option of its own, which is refused.
+_IGNORED = {"secure", "allow_internet_access", "allowPublicTraffic", "autoPauseMemory"}
 
 Seconds = Annotated[int, Field(ge=0, le=366 * 86400)]
 
@@ -33,9 +35,14 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     timeout: Seconds = _DEFAULT_SECONDS
+    network: dict[str, Any] | None = None
 
-    def refuse_others(self) -> None:
-        for name, value in (self.model_extra or {}).items():
+    def refuse_others(self, profile: Profile | None) -> None:
+        """An option passes if the sandbox is as it asks anyway."""
+        options = (self.model_extra or {}) | (self.network or {})
+        if profile and not (profile.egress.allow or profile.tools):
+            options.pop("denyOut", None)
+        for name, value in options.items():
             if value and value != {"enabled": False} and name not in _IGNORED:
                 raise NotSupported(f"the option {name[:80]!r}. A profile decides about a sandbox")
 
@@ -92,12 +99,13 @@ class AllSandboxes(_SandboxHandler):
 
     async def post(self) -> None:
         asked: _NewSandbox = parse_body(_NewSandbox, self.body)
-        asked.refuse_others()
+        profile = _profile(asked.template)
+        asked.refuse_others(self.state.settings.profiles.get(profile))
         repeat = self.request.headers.get("Idempotency-Key")
         conversation, _ = await self.find_or_create(
             key=repeat and f"e2b-{hashlib.sha256(repeat.encode()).hexdigest()[:32]}",
             user=None,
-            profile=_profile(asked.template),
+            profile=profile,
             metadata=asked.metadata,
             environment=self.gateway.encrypt_environment(self.caller, asked.environment),
         )
@@ -151,8 +159,8 @@ class Connect(_SandboxHandler):
     async def post(self, id: str) -> None:
         """Connecting can lengthen a sandbox's life, and never shortens it."""
         asked: _Options = parse_body(_Options, self.body)
-        asked.refuse_others()
         conversation = await self.find_open(id)
+        asked.refuse_others(conversation.profile)
         await conversation.set_deadline(self.caller, asked.deadline, only_later=True)
         await self.reply_connection(conversation)
 

@@ -237,3 +237,19 @@ def test_a_bad_request_is_named_and_changes_nothing(gateway):
             assert 400 <= reply.status_code < 500 and cause in reply.json()["message"], cause
         assert gateway.http.get(f"{sandbox.path}/inputs").json() == {"inputs": []}
         assert gateway.http.get(sandbox.path).json()["cells"] == 1
+
+
+@pytest.mark.parametrize(
+    ("template", "network", "status"),
+    [
+        ("base", {"allowPublicTraffic": False}, 201),
+        ("base", {"allowPublicTraffic": True, "denyOut": ["0.0.0.0/0"], "allowOut": []}, 201),
+        ("base", {"allowOut": ["example.com"]}, 501),
+        ("open", {"denyOut": ["0.0.0.0/0"]}, 501),  # its tool and its URL would stay open
+    ],
+)
+def test_a_network_option_passes_if_the_profile_meets_it(gateway, template, network, status):
+    reply = gateway.http.post("/sandboxes", json={"templateID": template, "network": network})
+    assert reply.status_code == status, reply.text
+    if reply.is_success:
+        gateway.http.delete(f"/sandboxes/{reply.json()['sandboxID']}")

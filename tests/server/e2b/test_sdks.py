@@ -18,7 +18,7 @@ def variables(gateway):
     return environments.variables(
         E2B_API_URL=gateway.url,
         E2B_SANDBOX_URL=gateway.url,
-        E2B_API_KEY=gateway.make_token("e2b-application", ["agent"]),
+        E2B_API_KEY=gateway.make_token("e2b-application", ["agent"], for_e2b=True),
         APPROVER_TOKEN=gateway.make_token("e2b-approver", ["approver"]),
     )
 

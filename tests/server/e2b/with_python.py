@@ -29,6 +29,10 @@ class OneSandbox(unittest.TestCase):
         assert execution.error is None, execution.error
         return execution.text
 
+    def test_asking_for_less_network_is_no_mistake(self):
+        with Sandbox.create(network={"allow_public_traffic": False, "deny_out": ["0.0.0.0/0"]}):
+            pass
+
     def test_output_state_and_errors(self):
         first = self.sandbox.run_code(
             "import sys; x = 41; print('é\u2028'); sys.stderr.write('b');"
