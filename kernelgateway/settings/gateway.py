@@ -1,10 +1,7 @@
-"""The settings of one gateway, and where they come from."""
+"""The settings of one gateway."""
 
-import os
-import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import platformdirs
 from pydantic import (
@@ -14,12 +11,11 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    ValidationError,
     ValidationInfo,
     field_validator,
 )
+from pydantic_settings import NoDecode
 
-from kernelgateway.errors import Invalid
 from kernelgateway.settings.files import Scanner
 from kernelgateway.settings.kubernetes import Kubernetes
 from kernelgateway.settings.profile import Profile
@@ -27,13 +23,9 @@ from kernelgateway.settings.quotas import Quotas
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.settings.section import Section
 
-_PREFIX = "KERNELGATEWAY_"
-# These share the prefix, but are read by clients and by the image cache.
-_OTHER_VARIABLES = {"KERNELGATEWAY_URL", "KERNELGATEWAY_CACHE_DIR"}
-
 ProfileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 Words = Annotated[
-    tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+    tuple[str, ...], NoDecode, BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
 ]
 
 
@@ -81,43 +73,3 @@ class Settings(Section):
     @classmethod
     def _with_a_default(cls, profiles: dict[str, Profile]) -> dict[str, Profile]:
         return {"default": Profile(), **profiles}
-
-
-def load_settings(
-    file: Path | None = None,
-    flags: Mapping[str, Any] | None = None,
-    environment: Mapping[str, str] = os.environ,
-) -> Settings:
-    """Flags win over the environment, and the environment over the file."""
-    values = _read(file) if file else {}
-    for variable, value in environment.items():
-        if variable.startswith(_PREFIX) and variable not in _OTHER_VARIABLES:
-            _set(values, variable, value)
-    values.update({name: value for name, value in (flags or {}).items() if value is not None})
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        problems = [
-            f"{'.'.join(map(str, problem['loc']))}: "
-            + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
-            for problem in error.errors()
-        ]
-        raise Invalid("bad_settings", "Wrong settings. " + "; ".join(problems)) from None
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise Invalid("bad_settings", f"Cannot read the settings in {file}: {error}") from None
-
-
-def _set(values: dict[str, Any], variable: str, value: str) -> None:
-    *tables, name = variable.removeprefix(_PREFIX).lower().split("__")
-    if (tables or [name])[0] not in Settings.model_fields:
-        raise Invalid("bad_settings", f"Wrong settings. {variable}: no such setting")
-    for table in tables:
-        values = values.setdefault(table, {})
-        if not isinstance(values, dict):
-            raise Invalid("bad_settings", f"Wrong settings. {variable}: {table} is not a table")
-    values[name] = value

@@ -27,6 +27,29 @@ def test_a_byte_order_mark_and_the_variables_of_clients_are_no_mistake(load):
     assert load("\ufeffport = 1", URL="http://localhost", CACHE_DIR="cache").port == 1
 
 
+@pytest.mark.parametrize("service", ["", "METRICS_"])
+def test_the_variables_that_kubernetes_sets_for_a_service_are_no_settings(load, service):
+    address = "tcp://10.0.0.11:8888"
+    variables = {
+        "SERVICE_HOST": "10.0.0.11",
+        "SERVICE_PORT": "8888",
+        "SERVICE_PORT_HTTP": "8888",
+        "PORT": address,
+        "PORT_8888_TCP": address,
+        "PORT_8888_TCP_PROTO": "tcp",
+        "PORT_8888_TCP_PORT": "8888",
+        "PORT_8888_TCP_ADDR": "10.0.0.11",
+    }
+    assert load("port = 1", **{service + name: v for name, v in variables.items()}).port == 1
+
+
+def test_a_variable_changes_one_setting_of_a_table_and_may_hold_a_list(load):
+    profile = load("[profiles.a]\npool = 9", PROFILES__A__EXTRA_PACKAGES='["holidays"]').profiles[
+        "a"
+    ]
+    assert (profile.pool, profile.extra_packages) == (9, ("holidays",))
+
+
 @pytest.mark.parametrize(
     ("toml", "variables", "named"),
     [
@@ -41,6 +64,8 @@ def test_a_byte_order_mark_and_the_variables_of_clients_are_no_mistake(load):
         ("[profiles.a]\nredact = ['(']", {}, "profiles.a.redact"),
         ("[profiles.a]\nallow_shell = true", {}, "allow_shell needs allow_processes"),
         ("", {"PROT": "1"}, "KERNELGATEWAY_PROT: no such setting"),
+        ("", {"PROFILES__A__POLL": "1"}, "profiles.a.poll: no such setting"),
+        ("", {"PROFILES__A__PRELOAD": "docx"}, "as JSON"),
         ("", {"TOKEN": ""}, "token: "),
         ("", {"BACKEND": "none"}, "backend: "),
         ("port = 1", {"PORT__A": "1"}, "port is not a table"),

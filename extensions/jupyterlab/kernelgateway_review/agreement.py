@@ -12,10 +12,6 @@ def check_listing(info: ConversationInfo, verified: Verified) -> None:
     """`info` was fetched first, so the record may be longer than it says, but never shorter."""
     if verified.conversation != info.id:
         raise VerificationError("It is the notebook of another conversation.")
-    if "events" not in info.model_fields_set:
-        raise VerificationError(
-            "The gateway is of an earlier release, which cannot check its files."
-        )
     if len(verified.entries) < info.events:
         raise VerificationError("The notebook has fewer events than the gateway lists.")
     first = verified.entries[0]

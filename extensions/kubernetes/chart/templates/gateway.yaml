@@ -25,7 +25,6 @@ spec:
         checksum/settings: {{ include "kernelgateway.settings" . | sha256sum }}
     spec:
       serviceAccountName: {{ .Release.Name }}
-      # They would be named KERNELGATEWAY_…, and be read as settings.
       enableServiceLinks: false
       {{- if .Values.maintenance }}
       terminationGracePeriodSeconds: 1
