@@ -342,7 +342,8 @@ class SaveFinished(BaseModel):
     """`sha256` names the saved state, which replaces any earlier one. Without it, see `detail`.
 
     `variables` gives each name in the kernel the number of the cell that bound it. `missing` is
-    what could not be saved, each with its reason.
+    what could not be saved, each with its reason. A `detail` beside a hash says why the state was
+    cut down. A save that gave way to a request, or met an outage, is `postponed`.
     """
 
     type: Literal["save_finished"] = "save_finished"
@@ -351,6 +352,7 @@ class SaveFinished(BaseModel):
     variables: dict[str, int] = Field(default_factory=dict)
     missing: dict[str, str] = Field(default_factory=dict)
     detail: str = ""
+    postponed: bool = False
     cpu_seconds: float = 0.0
 
 

@@ -112,6 +112,7 @@ class Talk:
     def __init__(self, gateway, conversation):
         self.gateway = gateway
         self.conversation = conversation
+        conversation.connections.add(self)  # so that it stays in memory
 
     @classmethod
     async def start(cls, gateway, profile=None):
@@ -126,10 +127,11 @@ class Talk:
 
     async def __aexit__(self, *_):
         await self.conversation.end(CALLER)
+        self.conversation.connections.discard(self)
 
     @property
     def supervisor(self):
-        return self.conversation._runner.workspace._supervisor
+        return self.conversation._workspace._supervisor
 
     async def run(self, code, timeout=None, listener=None):
         return await self.conversation.execute(CALLER, Cell(code, timeout), listener)

@@ -43,6 +43,24 @@ ROOMS = {
         "embedded",
         "options signals terminal",
     ],
+    "kernelgateway/gateway": ["embedded", "gateway", "replica", "open_conversations", "locks"],
+    "kernelgateway/conversation": [
+        "conversation",
+        "stored",
+        "cells",
+        "variables",
+        "workspace",
+        "turns journal",
+        "activity cell kernel_state reader services stops",
+    ],
+    "kernelgateway/conversation/cells": [
+        "requests",
+        "runner",
+        "execution",
+        "approvals artifacts calls input_notices usage",
+    ],
+    "kernelgateway/conversation/variables": ["variables sleep", "saved_state report"],
+    "kernelgateway/conversation/workspace": ["inputs previews", "workspace", "environment"],
     "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp", "rest"],
 }
 

@@ -8,7 +8,7 @@ import enum
 import math
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from kernelgateway.access.tokens import Caller
@@ -108,6 +108,8 @@ class CellState:
     finished: CellFinished | None = None
     # An interrupt has named this cell.
     interrupted: bool = False
+    # About a recovery that ran for this cell. Its result begins with them.
+    notices: list[Notice] = field(default_factory=list)
 
     @classmethod
     def new(cls, caller: Caller, asked: Cell, limits: Limits) -> "CellState":

@@ -1,38 +1,34 @@
 """One conversation, as the front ends see it. They check roles; this checks everything else.
 
-    starting --> open --> ending --> ended
-       |          ^---------'          ^      (back to open if the record fails)
-       '-------------------------------'      (it got no sandbox)
-
-With several gateways, any state but `ended` can become `moved`: this object is then out of date.
-
-Only work that went through `_queue` can take a sandbox, and `_queue` runs none once the
-conversation is ending. The turn that ends it releases the sandbox, so none outlives it.
+Its states are in `turns.py`, and the path of a cell is in `cells/runner.py`.
 """
 
 import asyncio
 import contextlib
-import enum
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
+from kernelgateway.conversation.cells.execution import Listener
 from kernelgateway.conversation.cells.requests import Cells
 from kernelgateway.conversation.cells.runner import Runner
 from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.kernel_state import KernelState
 from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.sleep import Sleep
 from kernelgateway.conversation.stored import StoredConversation
-from kernelgateway.conversation.turns import Turns
-from kernelgateway.conversation.variables.variables import Interrupted
-from kernelgateway.conversation.workspace.workspace import Listener
-from kernelgateway.errors import Conflict, OutcomeUnknown, Refusal, Unavailable
+from kernelgateway.conversation.turns import State, Turns
+from kernelgateway.conversation.variables.saved_state import SavedStates
+from kernelgateway.conversation.variables.sleep import Sleep
+from kernelgateway.conversation.variables.variables import Interrupted, Variables
+from kernelgateway.conversation.workspace.workspace import Workspace
+from kernelgateway.errors import OutcomeUnknown, Refusal
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
@@ -43,17 +39,8 @@ from kernelgateway.settings import Profile
 from kernelgateway.wording.characters import spell_out_surrogates
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _INSPECTION_SECONDS = 5
-
-
-class State(enum.Enum):
-    starting = enum.auto()  # not on the record yet
-    open = enum.auto()
-    ending = enum.auto()  # it takes no more work, and its end is not on the record yet
-    ended = enum.auto()
-    moved = enum.auto()  # this gateway has lost it, or is handing it over
 
 
 class Conversation(StoredConversation):
@@ -65,25 +52,36 @@ class Conversation(StoredConversation):
         state: State = State.open,
         lease: str | None = None,
     ) -> None:
-        super().__init__(services, id, history, Journal(services.record, id, lease, self.abandon))
-        self.state = State.ended if history.ended else state
+        profile = services.settings.profiles.get(history.started.profile)
+        kernel_state = KernelState.of(
+            history.kernel_events,
+            history.cells,
+            loads_saves=bool(profile and profile.save_variables),
+        )
+        journal = Journal(services.record, id, kernel_state, lease, self.release)
+        self._turns = Turns(
+            services, history.started.profile, State.ended if history.ended else state
+        )
+        workspace = Workspace(services, id, history, journal, self._turns)
+        super().__init__(workspace, history)
+        self._saved_states = SavedStates(workspace)
+        self._variables = Variables(workspace, self._saved_states)
+        self._sleep = Sleep(workspace, self._saved_states)
+        self._cells = Cells(workspace, Runner(workspace, self._variables, history))
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
         self._setting_deadline = asyncio.Lock()
-        # Requests that would fail if it moved now, and what to call once it has moved.
+        # Requests that would fail if it were released now.
         self.users: set[object] = set()
-        self.when_moved: list[Callable[[Conversation], object]] = []
-        self._runner: Runner | None = None
-        # An old record stays readable when its profile has left the settings.
-        if self.profile_name in services.settings.profiles:
-            self._runner = Runner(services, id, history, self.journal)
-            self._runner.workspace.set_target_files(self._inputs.hashes(), history.files)
-        self._turns = Turns(
-            services.settings.max_queued_cells, self._on_empty_queue, self.interrupt
-        )
-        if self._runner:
-            self._sleep = Sleep(services, self._runner, self._turns, self.journal)
-        self._cells = Cells(services, id, self.journal, self._runner, self._queue)
+        # Open sockets. They keep it in memory, but it may move to another gateway under them.
+        self.connections: set[object] = set()
+        self.when_released: list[Callable[[Conversation], object]] = []
+        # By the monotonic clock: when an application last found it by its key.
+        self.reopened_at = -math.inf
+
+    @property
+    def state(self) -> State:
+        return self._turns.state
 
     @property
     def ended(self) -> bool:
@@ -92,15 +90,29 @@ class Conversation(StoredConversation):
 
     @property
     def profile(self) -> Profile:
-        return self._check_open().profile
+        self._turns.check_open()
+        return self._workspace.profile
 
     @property
     def busy(self) -> bool:
         return self._turns.busy
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it must stay in memory, because the record alone could not replace it."""
+        has_deadline = self._deadline_timer is not None and not self._deadline_timer.done()
+        has_callers = bool(self.users or self.connections or self.busy)
+        has_more = self._workspace.has_sandbox or self.journal.has_unwritten
+        return has_callers or (not self.is_over and (has_more or has_deadline))
+
+    @property
+    def is_over(self) -> bool:
+        """This object will never take work again."""
+        return self.state in (State.ended, State.released)
+
     def activity(self) -> Activity | None:
         """None if it has neither a sandbox nor work."""
-        since = self._runner.workspace.seat.since if self._runner else None
+        since = self._workspace.seat.since
         if since is None and not self.busy:
             return None
         cell = self._cells.running.submitted if self._cells.running else None
@@ -121,21 +133,21 @@ class Conversation(StoredConversation):
     async def begin(self, started: events.ConversationStarted) -> None:
         """Take a sandbox. The conversation is recorded only once it has one."""
 
-        async def work(runner: Runner) -> None:
+        async def work() -> None:
             self.journal.defer(started)
             try:
-                await self._services.quotas.check_room(runner.workspace.owner)
-                await runner.workspace.prepare(is_new=True)
+                await self._services.quotas.check_room(self._workspace.owner)
+                await self._workspace.prepare(is_new=True)
                 await self.journal.write()
             except Exception:
                 # Nobody has its id, so it must never reach the record.
-                self.state = State.ended
-                runner.workspace.release("it did not start")
+                self._turns.state = State.ended
+                self._workspace.release("it did not start")
                 raise
             if self.state is State.starting:
-                self.state = State.open
+                self._turns.state = State.open
 
-        await self._queue_and_wait(work)
+        await self._turns.run(work)
 
     async def execute(
         self, caller: Caller, cell: Cell, listener: Listener | None = None
@@ -168,7 +180,7 @@ class Conversation(StoredConversation):
     ) -> None:
         """Returns once the decision is recorded. An approved cell then takes its turn."""
         check_label("reason", reason)
-        self._check_open()
+        self._turns.check_open()
         decided = events.ApprovalDecided(
             cell=spell_out_surrogates(cell),
             decision="approved" if approve else "rejected",
@@ -182,11 +194,13 @@ class Conversation(StoredConversation):
 
     def room_for_input(self, name: str) -> Room:
         """The most bytes that an upload under this name may have. Call it before reading any."""
-        return self._inputs.room(name, self.profile.limits)
+        self._turns.check_open()
+        return self._inputs.room(name)
 
     def claim_for_upload(self) -> Claim:
         """Holds an upload to the quotas while it arrives. Release it, or pass it to `add_input`."""
-        return self._check_open().workspace.new_claim()
+        self._turns.check_open()
+        return self._workspace.new_claim()
 
     async def add_input(
         self, caller: Caller, name: str, upload: Writer, claim: Claim | None = None
@@ -198,13 +212,13 @@ class Conversation(StoredConversation):
                 claim.release()
             return asyncio.ensure_future(upload.discard())
 
-        async def work(runner: Runner) -> Input:
+        async def work() -> Input:
             async with upload:
-                return await self._inputs.add(caller.name, name, upload, runner, claim)
+                return await self._inputs.add(caller.name, name, upload, claim)
 
         try:
             self._turns.check_room()
-            task = self._queue(work)
+            task = self._turns.request(work)
         except Exception:
             await drop()
             raise
@@ -225,32 +239,34 @@ class Conversation(StoredConversation):
             return "denied", {}
         code, cursor = spell_out_surrogates(code), min(max(cursor, 0), len(code))
 
-        async def work(runner: Runner) -> tuple[Status, dict[str, Any]]:
-            await self._services.quotas.check_code(runner.workspace.owner, len(code))
+        async def work() -> tuple[Status, dict[str, Any]]:
+            workspace = self._workspace
+            await self._services.quotas.check_code(workspace.owner, len(code))
             try:
-                await runner.variables.wake()
+                await self._variables.wake()
             except Interrupted:
                 return "interrupted", {}
             await self.journal.write(
                 events.InspectionStarted(caller=caller.name, kind=kind, code=code, cursor=cursor)
             )
-            content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
-            seconds = min(_INSPECTION_SECONDS, runner.profile.limits.wall_seconds)
-            answered = await runner.workspace.inspect(f"{kind}_request", content, seconds)
-            status, reply, cpu = answered.status, answered.reply, answered.cpu_seconds
-            runner.variables.after_inspection()
-            self.journal.defer(
-                events.InspectionFinished(status=status, reply=reply, cpu_seconds=cpu)
-            )
+            # A cell's threads and processes would run too, and undoing their files would kill them.
+            finished = events.InspectionFinished(status="denied", reply={})
+            if not workspace.has_background_work:
+                content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
+                seconds = min(_INSPECTION_SECONDS, workspace.profile.limits.wall_seconds)
+                answered = await workspace.ask(f"{kind}_request", content, seconds)
+                finished = events.InspectionFinished(
+                    status=answered.status, reply=answered.reply, cpu_seconds=answered.cpu_seconds
+                )
+            self.journal.defer(finished)
             await self.journal.write()
-            return status, reply
+            return finished.status, finished.reply
 
-        return await self._queue_and_wait(work)
+        return await self._turns.run(work)
 
     def interrupt(self) -> None:
         """Stops the cell that runs now. Cells that are queued behind it still run."""
-        if self._runner:
-            self._runner.workspace.interrupt()
+        self._turns.interrupt()
 
     async def interrupt_cell(
         self, cell: str | None = None, *, idempotency_key: str | None = None
@@ -259,13 +275,13 @@ class Conversation(StoredConversation):
         await asyncio.shield(self._cells.interrupt(cell, idempotency_key))
 
     async def restart(self, caller: Caller) -> None:
-        async def work(runner: Runner) -> None:
+        async def work() -> None:
             await self.journal.write(events.KernelRestarted(caller=caller.name))
-            await runner.workspace.restart()
+            await self._workspace.restart()
 
         self._turns.check_room()
         self.interrupt()
-        await self._queue_and_wait(work)
+        await self._turns.run(work)
 
     async def set_deadline(
         self, caller: Caller, deadline: datetime, *, only_later: bool = False
@@ -282,7 +298,7 @@ class Conversation(StoredConversation):
                 self.deadline = deadline
                 self.watch_deadline()
 
-        self._check_open()
+        self._turns.check_open()
         await asyncio.shield(work())
 
     def watch_deadline(self) -> None:
@@ -290,13 +306,13 @@ class Conversation(StoredConversation):
 
         async def end_at(deadline: datetime) -> None:
             await asyncio.sleep((deadline - datetime.now(UTC)).total_seconds())
-            with contextlib.suppress(Refusal):
-                await self.end(None)
+            async with self._setting_deadline:  # one that is being set cancels this timer
+                with contextlib.suppress(Refusal):
+                    await self.end(None)
 
         if self._deadline_timer:
             self._deadline_timer.cancel()
-        is_over = self.state in (State.ended, State.moved) or self._services.stopping
-        if self.deadline and not is_over:
+        if self.deadline and not (self.is_over or self._services.stopping):
             self._deadline_timer = asyncio.create_task(end_at(self.deadline))
 
     async def end(self, caller: Caller | None) -> None:
@@ -305,29 +321,42 @@ class Conversation(StoredConversation):
         async def work() -> None:
             if self.state is State.ended:
                 return
-            self._check_here()
-            self.state = State.ending  # an earlier try may have failed since this one was asked for
+            self._turns.check_not_released()
+            # An earlier try may have failed since this one was asked for.
+            self._turns.state = State.ending
             try:
-                if self._runner:
-                    self._runner.workspace.release("the conversation ended")
-                await self._cells.close(self.tenant)
+                self._workspace.release("the conversation ended")
+                await self._cells.close()
                 name = caller.name if caller else None
                 await self.journal.write(events.ConversationEnded(caller=name))
             except BaseException:
                 if self.state is State.ending:
-                    self.state = State.open
+                    self._turns.state = State.open
                 raise
             finally:
                 self._cells.wake_waiters()
-            self.state = State.ended
-            self.watch_deadline()  # cancels the timer, which kept this object in memory
+            self._turns.state = State.ended
+            self.watch_deadline()  # cancels the timer
             log.info("Conversation ended", extra={"conversation": self.id})
 
-        self._check_here()
+        self._turns.check_not_released()
         if self.state is not State.ended:
-            self.state = State.ending
+            self._turns.state = State.ending
             self.interrupt()
             await asyncio.shield(self._turns.start(work))
+
+    async def end_if_idle(self, seconds: float) -> None:
+        """End it if it has had no event for that long, and its user is not just coming back."""
+        if self.busy:
+            return
+        asked = time.monotonic()
+        last_event = datetime.fromisoformat((await self.info()).updated)
+        # Nothing is awaited from here until it is ending, so no request can come in between.
+        now = time.monotonic()
+        has_worked_since = self.busy or self._turns.idle_seconds < now - asked
+        is_back = has_worked_since or self.users or now - self.reopened_at < seconds
+        if not is_back and (datetime.now(UTC) - last_event).total_seconds() >= seconds:
+            await self.end(None)
 
     async def stays_open(self) -> bool:
         """Waits for an end that is under way, which may yet fail."""
@@ -340,7 +369,7 @@ class Conversation(StoredConversation):
         self.watch_deadline()  # cancels the timer; the next gateway watches the deadline
 
         async def work() -> None:
-            if self._runner and self.state is not State.ended:
+            if self.state is not State.ended:
                 await self._sleep.at_a_stop()
 
         self._cells.wake_waiters()
@@ -349,87 +378,34 @@ class Conversation(StoredConversation):
     async def hand_over(self) -> None:
         """Take no more work, and suspend. Another gateway can then go on from the record."""
         if self.state in (State.open, State.starting):
-            self.state = State.moved
+            self._turns.state = State.released
         with contextlib.suppress(OutcomeUnknown):
             await self.suspend()
-        self._tell_of_move()
 
-    def abandon(self) -> None:
-        """Another gateway may have it by now. Stop its cell, and remove its sandbox."""
+    def release(self) -> None:
+        """This object is out of date from now on. Stop its cell, and remove its sandbox."""
 
-        async def release() -> None:
-            if self._runner:
-                self._runner.workspace.release("the conversation moved")
+        async def remove_sandbox() -> None:
+            self._workspace.release("the conversation moved")
 
         if self.state is not State.ended:
-            self.state = State.moved
-            self.watch_deadline()
+            self._turns.state = State.released
+            self.watch_deadline()  # cancels the timer
             self.interrupt()
-            self._turns.start(release)
+            self._turns.start(remove_sandbox)
             self._cells.end_waits()
-            self._tell_of_move()
-
-    def _tell_of_move(self) -> None:
-        while self.when_moved:
-            self.when_moved.pop()(self)
+        while self.when_released:
+            self.when_released.pop()(self)
 
     async def save_for_replay(self) -> None:
         """Save the variables, at a point where the original saved a state and later loaded it."""
-        await self._queue_and_wait(lambda runner: runner.variables.save_for_replay())
+
+        async def work() -> None:
+            await self._saved_states.save(may_give_way=False)
+            self._saved_states.is_pinned = True
+
+        await self._turns.run(work)
 
     async def lose_kernel_for_replay(self) -> None:
-        await self._queue_and_wait(lambda runner: runner.variables.lose_kernel_for_replay())
-
-    def _check_here(self) -> None:
-        if self.state is State.moved:
-            message = "This conversation has moved to another gateway. Send the request again."
-            raise Unavailable("conversation_moved", message)
-
-    def _check_open(self) -> Runner:
-        self._check_here()
-        if self.ended:
-            raise Conflict("conversation_ended", "This conversation has ended.")
-        if self._services.stopping:
-            raise Unavailable("shutting_down", "The gateway is shutting down. Try again soon.")
-        if self._runner is None:
-            message = f"The profile {self.profile_name!r} is no longer in the gateway's settings."
-            raise Conflict("profile_removed", message)
-        return self._runner
-
-    def _queue(
-        self,
-        work: Callable[[Runner], Awaitable[T]],
-        on_refusal: Callable[[Refusal], None] | None = None,
-    ) -> asyncio.Task[T]:
-        """Queue `work`. The conversation must be open now, and again when its turn comes.
-
-        Otherwise `on_refusal` is called with the reason, and this call or the task raises it.
-        """
-
-        def checked() -> Runner:
-            try:
-                return self._check_open()
-            except Refusal as refusal:
-                if on_refusal:
-                    on_refusal(refusal)
-                raise
-
-        async def in_turn() -> T:
-            runner = checked()
-            runner.workspace.interrupted = False
-            return await work(runner)
-
-        checked()
-        return self._turns.start(in_turn)
-
-    async def _queue_and_wait(self, work: Callable[[Runner], Awaitable[T]]) -> T:
-        self._turns.check_room()
-        return await asyncio.shield(self._queue(work))
-
-    def _on_empty_queue(self) -> None:
-        """The timer also keeps this object in memory while it has a sandbox or deferred events."""
-        if self._runner and self.state is State.open and not self._services.stopping:
-            self._sleep.set_timer()
-
-    def _current_files(self) -> dict[str, events.StoredFile]:
-        return self._runner.workspace.current_files if self._runner else self._files
+        await self._turns.run(self._workspace.restart)
+        self._saved_states.is_pinned = False

@@ -1,9 +1,11 @@
-"""Appends one conversation's events to the record."""
+"""Appends one conversation's events to the record, and applies each to its `KernelState`."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable
 
 from kernelgateway.conversation.cell import CellState
+from kernelgateway.conversation.kernel_state import KernelState
 from kernelgateway.errors import OutcomeUnknown, Refusal, Unavailable
 from kernelgateway.events import Event
 from kernelgateway.record.record import Record
@@ -19,25 +21,47 @@ class Journal:
         self,
         record: Record,
         conversation: str,
+        kernel_state: KernelState,
         lease: str | None = None,
-        on_loss: Callable[[], None] = lambda: None,
+        on_lease_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        """With several gateways, `on_loss` is called when this journal can write no more."""
+        self.kernel_state = kernel_state
+        self.lease = lease
         self._record = record
         self._conversation = conversation
-        self.lease = lease
-        self._on_loss = on_loss
+        self._on_lease_lost = on_lease_lost
         self._loss: OutcomeUnknown | None = None
         self._deferred: list[Event] = []
+        self._writing = asyncio.Lock()
 
     @property
-    def has_deferred(self) -> bool:
-        return bool(self._deferred)
+    def has_unwritten(self) -> bool:
+        return bool(self._deferred) or self._writing.locked()
 
     def defer(self, event: Event) -> None:
         self._deferred.append(event)
+        self.kernel_state.apply(event)
 
     async def write(self, *events: Event) -> None:
+        """Returns once these events and all earlier ones are stored. With none, it is a barrier.
+
+        Cancelling the caller does not stop the write.
+        """
+        await asyncio.shield(self._write_in_order(events))
+
+    async def advance(self, cell: CellState, *events: Event) -> None:
+        """Write a cell's next events. It moves to its next phase only once they are stored."""
+        whole = cell.to_record(*events)
+        await self.write(*whole)
+        cell.advance(whole)
+
+    async def _write_in_order(self, events: tuple[Event, ...]) -> None:
+        async with self._writing:
+            await self._append(*events)
+            for event in events:
+                self.kernel_state.apply(event)
+
+    async def _append(self, *events: Event) -> None:
         if self._loss:
             raise self._loss
         deferred, self._deferred = self._deferred, []
@@ -45,7 +69,7 @@ class Journal:
             await self._record.append(self._conversation, *deferred, *events, lease=self.lease)
         except OutcomeUnknown as loss:
             self._loss = loss
-            self._on_loss()
+            self._on_lease_lost()
             raise
         except Unavailable:
             self._deferred[:0] = deferred
@@ -55,11 +79,5 @@ class Journal:
             if events and deferred:
                 self._deferred[:0] = deferred
                 with contextlib.suppress(Refusal):
-                    await self.write()
+                    await self._append()
             raise
-
-    async def advance(self, cell: CellState, *events: Event) -> None:
-        """Write a cell's next events. It moves to its next phase only once they are stored."""
-        whole = cell.to_record(*events)
-        await self.write(*whole)
-        cell.advance(whole)

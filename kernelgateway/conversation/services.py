@@ -29,7 +29,7 @@ class Recovery(Protocol):
     async def run(self) -> tuple[RecoveryFinished, list[Notice]]: ...
 
 
-# Takes the services, and a conversation's id, profile, workspace and journal.
+# Takes the conversation's workspace.
 PlanRecovery = Callable[..., Awaitable[Recovery]]
 
 

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.conversation import previews
-from kernelgateway.conversation.inputs import Inputs
-from kernelgateway.conversation.journal import Journal
 from kernelgateway.conversation.reader import Reader
-from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.workspace import previews
+from kernelgateway.conversation.workspace.inputs import Inputs
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, Forbidden, NotFound
 from kernelgateway.record.listing import ConversationInfo
 from kernelgateway.record.record import History
@@ -19,8 +18,8 @@ from kernelgateway.wording.characters import spell_out_surrogates
 class StoredConversation:
     """Whose it is, and its files. `Conversation` adds all that changes them."""
 
-    def __init__(self, services: Services, id: str, history: History, journal: Journal) -> None:
-        self.id = id
+    def __init__(self, workspace: Workspace, history: History) -> None:
+        self.id = workspace.owner.conversation
         self.tenant = history.started.tenant
         self.application = history.started.application
         self.starter = history.started.caller
@@ -28,12 +27,11 @@ class StoredConversation:
         self.model = history.started.model
         self.key = history.started.key
         self.user = history.started.user
-        self.journal = journal
-        self.reader = Reader(services.record, id)
-        self._services = services
-        self._record = services.record
-        self._files = history.files
-        self._inputs = Inputs(history.inputs, journal, services.settings.scanner)
+        self.journal = workspace.journal
+        self._services, self._record = workspace.services, workspace.services.record
+        self.reader = Reader(self._record, self.id)
+        self._workspace = workspace
+        self._inputs = Inputs(workspace, history.inputs)
 
     async def info(self) -> ConversationInfo:
         if (info := await self._record.conversation(self.id)) is None:
@@ -44,7 +42,7 @@ class StoredConversation:
         return self._inputs.listed()
 
     def artifacts(self) -> list[Artifact]:
-        files = sorted(self._current_files().values(), key=lambda file: file.name)
+        files = sorted(self._workspace.current_files.values(), key=lambda file: file.name)
         return [Artifact(**file.model_dump()) for file in files if not file.withheld]
 
     def is_reviewed_by(self, caller: Caller) -> bool:
@@ -54,7 +52,7 @@ class StoredConversation:
     async def artifact(self, name: str, sha256: str | None = None) -> Artifact:
         """That version, or the newest, once its stored bytes have been checked."""
         if sha256 is None:
-            file = self._current_files().get(name)
+            file = self._workspace.current_files.get(name)
         else:
             file = await self._record.find_file(self.id, spell_out_surrogates(name), sha256)
         if file is None:
@@ -114,7 +112,4 @@ class StoredConversation:
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:
         """The first rows of a table. `file` comes from `look`, which has logged the read."""
-        return await previews.preview(self._services, self.tenant, self.profile_name, file, sheet)
-
-    def _current_files(self) -> dict[str, events.StoredFile]:
-        return self._files
+        return await previews.preview(self._workspace, file, sheet)

@@ -1,34 +1,55 @@
-"""A conversation does one thing at a time, in the order of asking."""
+"""A conversation does one thing at a time, in the order of asking, and only while it is open.
+
+    starting --> open --> ending --> ended
+       |          ^---------'          ^      (back to open if the record fails)
+       '-------------------------------'      (it got no sandbox)
+
+Any state but `ended` can become `released`. The object is then out of date: the conversation has
+moved to another gateway, or has left this one's memory.
+
+Only a `request` can take a sandbox, and none runs once the conversation is ending. The turn that
+ends it releases the sandbox, so none outlives it.
+"""
 
 import asyncio
+import contextlib
+import enum
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from kernelgateway.errors import OutcomeUnknown, TooMany
+from kernelgateway.conversation.services import Services
+from kernelgateway.errors import Conflict, OutcomeUnknown, Refusal, TooMany, Unavailable
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
+class State(enum.Enum):
+    starting = enum.auto()  # not on the record yet
+    open = enum.auto()
+    ending = enum.auto()  # it takes no more work, and its end is not on the record yet
+    ended = enum.auto()
+    released = enum.auto()
+
+
 class Turns:
     """Work runs in a task of its own, so a caller that goes away cancels nothing."""
 
-    def __init__(
-        self, limit: int, on_empty: Callable[[], None], make_way: Callable[[], None]
-    ) -> None:
-        """`on_empty` is called each time that the last waiting work has finished.
-
-        `make_way` is called when work arrives while work from `start_after` is running.
-        """
-        self._limit = limit
-        self._on_empty = on_empty
-        self._make_way = make_way
+    def __init__(self, services: Services, profile: str, state: State) -> None:
+        self.state = state
+        # Set by `interrupt`, until the next turn begins.
+        self.interrupted = False
+        # Called each time that the last waiting work has finished.
+        self.on_idle: Callable[[], None] = lambda: None
+        self._services = services
+        self._profile = profile
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._background_task: asyncio.Task[Any] | None = None
+        self._stop_running_code: Callable[[], None] | None = None
         self._last_work = self._turn_began = time.monotonic()
 
     @property
@@ -49,15 +70,59 @@ class Turns:
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_work
 
+    def check_not_released(self) -> None:
+        if self.state is State.released:
+            message = "This conversation has moved to another gateway. Send the request again."
+            raise Unavailable("conversation_moved", message)
+
+    def check_open(self) -> None:
+        self.check_not_released()
+        if self.state in (State.ending, State.ended):
+            raise Conflict("conversation_ended", "This conversation has ended.")
+        if self._services.stopping:
+            raise Unavailable("shutting_down", "The gateway is shutting down. Try again soon.")
+        if self._profile not in self._services.settings.profiles:
+            message = f"The profile {self._profile!r} is no longer in the gateway's settings."
+            raise Conflict("profile_removed", message)
+
     def check_room(self) -> None:
-        if len(self._tasks) > self._limit:
-            message = f"This conversation already has {self._limit} requests waiting."
-            raise TooMany("queue_full", message)
+        if len(self._tasks) > (limit := self._services.settings.max_queued_cells):
+            raise TooMany("queue_full", f"This conversation already has {limit} requests waiting.")
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """A `request` that needs room in the queue, and is waited for."""
+        self.check_room()
+        return await asyncio.shield(self.request(work))
+
+    def request(
+        self,
+        work: Callable[[], Awaitable[T]],
+        on_refusal: Callable[[Refusal], None] = lambda _: None,
+    ) -> asyncio.Task[T]:
+        """Queue `work`. The conversation must be open now, and again when its turn comes.
+
+        Otherwise `on_refusal` is called with the reason, and this call or the task raises it.
+        """
+
+        def check() -> None:
+            try:
+                self.check_open()
+            except Refusal as refusal:
+                on_refusal(refusal)
+                raise
+
+        async def if_still_open() -> T:
+            check()
+            return await work()
+
+        check()
+        return self.start(if_still_open)
 
     def start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
+        """Queue the gateway's own work, in any state. Work from `start_after` gives way to it."""
         self._cancel_timer()
         if self._background_task and not self._background_task.done():
-            self._make_way()
+            self.interrupt()
         task = self._in_turn(work)
         self._tasks.add(task)
         return task
@@ -65,16 +130,35 @@ class Turns:
     def start_after(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         """Start `work` after that long, unless other work arrives first."""
 
+        async def unless_overtaken() -> None:
+            if not self.busy:
+                await work()
+
         def start() -> None:
-            self._background_task = self._in_turn(work)
+            self._background_task = self._in_turn(unless_overtaken)
 
         self._cancel_timer()
         self._timer = asyncio.get_running_loop().call_later(seconds, start)
 
+    def interrupt(self) -> None:
+        """Stops the code that runs in this turn, or that is about to."""
+        self.interrupted = True
+        if self._stop_running_code:
+            self._stop_running_code()
+
+    @contextlib.contextmanager
+    def interrupting(self, stop: Callable[[], None] | None) -> Iterator[None]:
+        """In the block, an interrupt calls `stop`."""
+        self._stop_running_code = stop
+        try:
+            yield
+        finally:
+            self._stop_running_code = None
+
     def _in_turn(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
         async def in_turn() -> T:
             async with self._lock:
-                self._turn_began = time.monotonic()
+                self._turn_began, self.interrupted = time.monotonic(), False
                 return await work()
 
         task = asyncio.create_task(in_turn())
@@ -92,8 +176,8 @@ class Turns:
         else:
             self._tasks.discard(task)
             self._last_work = time.monotonic()
-        if not self._tasks:
-            self._on_empty()
+        if not self._tasks and self.state is State.open and not self._services.stopping:
+            self.on_idle()
 
     def _cancel_timer(self) -> None:
         if self._timer:

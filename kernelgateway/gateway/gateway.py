@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sys
-import weakref
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -34,7 +34,8 @@ from kernelgateway.events import (
     Parent,
 )
 from kernelgateway.files.blobs import Writer
-from kernelgateway.gateway.open_conversations import Held, clear_up_after_a_kill
+from kernelgateway.gateway.locks import Locks
+from kernelgateway.gateway.open_conversations import OpenConversations, clear_up_after_a_kill
 from kernelgateway.gateway.replica import Elsewhere, Listening, Replica
 from kernelgateway.pool.pool import Pool
 from kernelgateway.record.accounts import UsageRow
@@ -63,9 +64,8 @@ class Gateway:
         leases = services.record.leases
         # Set if this is one of several gateways.
         self.replica = Replica(services, leases) if leases else None
-        self._held = self.replica or Held(services)
-        self._opening: weakref.WeakValueDictionary[tuple[str | None, ...], asyncio.Lock]
-        self._opening = weakref.WeakValueDictionary()
+        self.in_memory = self.replica or OpenConversations(services)
+        self._opening = Locks()
 
     @property
     def problem(self) -> str | None:
@@ -143,7 +143,7 @@ class Gateway:
             raise Forbidden("forbidden", "A key needs a token with the role agent.")
         _check_claims(key, user)
         chat = caller.tenant, caller.application, user, key
-        async with self._opening.setdefault(chat, asyncio.Lock()):
+        async with self._opening.holding(chat):
             while (found := await self._open_with_key(*chat)) is None:
                 try:
                     return await create(), True
@@ -196,7 +196,7 @@ class Gateway:
             user=user,
         )
         history = History(started=started, inputs={}, files={}, cells=0, ended=False)
-        conversation = await self._held.new(history)
+        conversation = await self.in_memory.new(history)
         await conversation.begin(started)
         log.info("Conversation started", extra={"conversation": conversation.id})
         return conversation
@@ -210,7 +210,7 @@ class Gateway:
     async def find(self, caller: Caller, id: str) -> Conversation:
         """A conversation that is out of the caller's reach looks missing."""
         with contextlib.suppress(NotFound):
-            found = await self._held.load(spell_out_surrogates(id))
+            found = await self.in_memory.load(spell_out_surrogates(id))
             if caller.sees(found.tenant, found.application, found.profile_name):
                 return found
         raise NotFound("conversation_not_found", "There is no such conversation.")
@@ -231,7 +231,7 @@ class Gateway:
     def activities(self, caller: Caller, tenant: str | None) -> list[Activity]:
         """What this gateway runs now. See `_tenant_to_show`."""
         tenant = _tenant_to_show(caller, tenant)
-        own = (each for each in self._held if tenant in (None, each.tenant))
+        own = (each for each in self.in_memory if tenant in (None, each.tenant))
         seen = (each for each in own if caller.has_profile(each.profile_name))
         return [activity for each in seen if (activity := each.activity())]
 
@@ -245,7 +245,7 @@ class Gateway:
 
     def is_busy(self, info: ConversationInfo) -> bool:
         """Of one that another gateway holds, only recorded cells are known."""
-        conversation = self._held.get(info.id)
+        conversation = self.in_memory.get(info.id)
         return conversation.busy if conversation else info.running > 0
 
     async def purge(self, caller: Caller, id: str) -> None:
@@ -255,42 +255,43 @@ class Gateway:
             await conversation.end(caller)
         await self.record.log_read(id, caller.name, "purge")
         await self.record.purge(id)
-        self._held.forget(id)
+        self.in_memory.release(id)
 
     async def upkeep(self) -> None:
         """Apply expiry of approvals, deadlines and retention. No failure stops the other steps."""
         with _logging_failure("expire approvals"):
             for pending in await self.record.pending_approvals(None):
                 with _logging_failure("expire an approval"):
-                    await (await self._held.load(pending.conversation)).expire_approval(
+                    await (await self.in_memory.load(pending.conversation)).expire_approval(
                         pending.cell
                     )
         with _logging_failure("watch deadlines"):
             soon = datetime.now(UTC) + timedelta(seconds=2 * _UPKEEP_SECONDS)
             for id in await self.record.due_before(soon):
                 with _logging_failure("watch a deadline"):
-                    (await self._held.load(id)).watch_deadline()
+                    (await self.in_memory.load(id)).watch_deadline()
         ages = self.settings.retention_days, self.settings.end_after_idle_days
         if days := min(filter(None, ages), default=None):
             with _logging_failure("end old conversations"):
                 for id in await self.record.idle_since(days):
                     with _logging_failure("end an old conversation"):
-                        await (await self._held.load(id)).end(None)
+                        await (await self.in_memory.load(id)).end_if_idle(days * 86400)
         if days := self.settings.retention_days:
             with _logging_failure("delete old records"):
                 for id in await self.record.expire(days):
-                    self._held.forget(id)
+                    self.in_memory.release(id)
 
     async def drain(self) -> None:
         """Let running cells finish, save the variables, and give up every sandbox."""
-        await self._held.drain()
+        await self.in_memory.drain()
 
     async def _open_with_key(
         self, tenant: str, application: str, user: str | None, key: str
     ) -> Conversation | None:
         if id := await self.record.open_with_key(tenant, application, user, key):
             with contextlib.suppress(NotFound):  # it was purged meanwhile
-                if await (found := await self._held.load(id)).stays_open():
+                if await (found := await self.in_memory.load(id)).stays_open():
+                    found.reopened_at = time.monotonic()
                     return found
         return None
 
@@ -329,7 +330,8 @@ async def open_gateway(
         if gateway.replica:
             assert listening
             await opened.enter_async_context(gateway.replica.joined(listening))
-        opened.callback(asyncio.create_task(_run_upkeep(gateway)).cancel)
+        for chore in (_run_upkeep(gateway), gateway.in_memory.keep_releasing_unused()):
+            opened.callback(asyncio.create_task(chore).cancel)
         yield gateway
 
 

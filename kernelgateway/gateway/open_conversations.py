@@ -1,49 +1,79 @@
-"""The conversations that a gateway has in memory. Any other is loaded from the record."""
+"""The conversations that a gateway has in memory. Any other is loaded from the record.
+
+There is at most one `Conversation` for an id. It stays while it `is_in_use`, and a little longer.
+It leaves only through `release`, and a reference that someone has kept can then start no work. So
+whoever keeps one for longer than a request adds itself to its `users` or its `connections`.
+"""
 
 import asyncio
 import contextlib
 import logging
+import time
 import uuid
-import weakref
 from collections.abc import Iterator
 
 from kernelgateway.conversation import stops
-from kernelgateway.conversation.conversation import Conversation, State
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.kernel_state import KernelState
 from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables import variables
+from kernelgateway.conversation.turns import State
+from kernelgateway.conversation.variables.report import report
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellStarted, ConversationEnded
+from kernelgateway.gateway.locks import Locks
 from kernelgateway.outputs.result import add_text
 from kernelgateway.record.record import History, Record
 
 log = logging.getLogger(__name__)
 
+# Longer than any pause between finding a conversation and using it.
+_UNUSED_SECONDS = 20
 
-class Held:
+
+class OpenConversations:
     """For a gateway that has its record to itself. `Replica` is for one of several."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        # Weak references: its idle timer keeps a conversation with a sandbox in memory.
-        self._conversations: weakref.WeakValueDictionary[str, Conversation]
-        self._conversations = weakref.WeakValueDictionary()
-        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._conversations: dict[str, Conversation] = {}
+        # By the monotonic clock: when each was last asked for, or seen in use.
+        self._last_used: dict[str, float] = {}
+        # One load at a time, or a slow one could bring back a state that has changed since.
+        self._locks = Locks()
 
     def __iter__(self) -> Iterator[Conversation]:
         return iter(list(self._conversations.values()))
 
     def get(self, id: str) -> Conversation | None:
-        return self._conversations.get(id)
+        if conversation := self._conversations.get(id):
+            self._last_used[id] = time.monotonic()
+        return conversation
 
-    def forget(self, id: str) -> None:
-        self._conversations.pop(id, None)
+    def release(self, id: str) -> None:
+        if conversation := self._conversations.pop(id, None):
+            del self._last_used[id]
+            conversation.release()
+
+    def release_unused(self, seconds: float = _UNUSED_SECONDS) -> None:
+        """Those that nothing has used for that long."""
+        now = time.monotonic()
+        for conversation in self:
+            if conversation.is_in_use or conversation.id in self._locks:
+                self._last_used[conversation.id] = now
+            elif now - self._last_used[conversation.id] >= seconds:
+                self.release(conversation.id)
+
+    async def keep_releasing_unused(self) -> None:
+        while True:
+            await asyncio.sleep(_UNUSED_SECONDS / 4)
+            self.release_unused()
 
     async def new(self, history: History) -> Conversation:
         """One that is not on the record yet."""
         return self._add(new_id(), history, State.starting)
 
     async def load(self, id: str) -> Conversation:
-        async with self._lock(id):
+        async with self._locks.holding(id):
             return self.get(id) or self._add(id, await self._services.record.history(id))
 
     async def drain(self) -> None:
@@ -68,12 +98,8 @@ class Held:
         self, id: str, history: History, state: State = State.open, lease: str | None = None
     ) -> Conversation:
         conversation = Conversation(self._services, id, history, state, lease)
-        self._conversations[id] = conversation
+        self._conversations[id], self._last_used[id] = conversation, time.monotonic()
         return conversation
-
-    def _lock(self, id: str) -> asyncio.Lock:
-        """One load at a time, or a slow one could bring back a state that has changed since."""
-        return self._locks.setdefault(id, asyncio.Lock())
 
 
 def new_id() -> str:
@@ -95,13 +121,15 @@ async def close_loose_ends(record: Record, conversation: str, lease: str | None 
     A fork or replay that was cut short is ended, since no caller has its id to end it.
     """
     for _, cell in await record.unfinished(conversation):
-        entries = await record.cell(conversation, cell)
+        entries, history = await record.cell(conversation, cell), await record.history(conversation)
         ran = any(isinstance(entry.event, CellStarted) for entry in entries)
+        state = KernelState.of(history.kernel_events, history.cells)
         finished = stops.stopped_cell(cell, "gateway")
-        told = await variables.after_a_killed_gateway(record, conversation)
-        finished.variables, finished.notices = told
+        finished.variables, finished.notices = report(
+            state, finished, started=ran, has_kernel=False
+        )
         add_text(finished, inputs=(), packages={}, started=ran)
         await record.append(conversation, finished, lease=lease)
     if conversation in await record.half_made():
-        log.warning("A half-made fork or replay is ended", extra={"conversation": conversation})
+        log.warning("An incomplete fork or replay is ended", extra={"conversation": conversation})
         await record.append(conversation, ConversationEnded(caller=None), lease=lease)

@@ -10,15 +10,15 @@ import logging
 import math
 import random
 import time
-import weakref
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from kernelgateway.conversation.conversation import Conversation, State
+from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.turns import State
 from kernelgateway.errors import Refusal, Unavailable
-from kernelgateway.gateway.open_conversations import Held, close_loose_ends, new_id
+from kernelgateway.gateway.open_conversations import OpenConversations, close_loose_ends, new_id
 from kernelgateway.record.record import History
 from kernelgateway.record.shared.leases import Leases, Peer
 
@@ -47,7 +47,7 @@ class Listening:
     certificate: bytes | None
 
 
-class Replica(Held):
+class Replica(OpenConversations):
     def __init__(self, services: Services, leases: Leases) -> None:
         super().__init__(services)
         assert services.settings.replicas
@@ -59,8 +59,8 @@ class Replica(Held):
         self._renewed = -math.inf
         # When a stop began. From then on, this gateway takes no more conversations.
         self._leaving_since: float | None = None
-        # Tokens of leases to give up. The garbage collector adds to it, in any thread.
-        self._unused: deque[str] = deque()
+        # Tokens of leases that the next renewal gives up.
+        self._unused: list[str] = []
 
     @property
     def id(self) -> str:
@@ -98,7 +98,7 @@ class Replica(Held):
             raise Unavailable("shutting_down", "The gateway is shutting down. Try again soon.")
 
     async def new(self, history: History) -> Conversation:
-        async with self._lock(id := new_id()):
+        async with self._locks.holding(id := new_id()):
             await self._check_lease()
             token = await self._leases.take(id)
             assert token
@@ -107,10 +107,11 @@ class Replica(Held):
     async def load(self, id: str) -> Conversation:
         """Raises `Elsewhere` if another gateway holds it, or should."""
         await self._check_lease()
-        # At first a leaving gateway waits for a pause between requests. Later it makes one.
+        # A gateway that shuts down hands a conversation over when it is idle. After half of
+        # `shutdown_seconds`, new requests wait here so that it becomes idle.
         while self._has_been_leaving_for(0.5) and self._usable(id):
             await asyncio.sleep(_POLL_SECONDS)
-        async with self._lock(id):
+        async with self._locks.holding(id):
             while (conversation := self._usable(id) or await self._take(id)) is None:
                 pass
             return conversation
@@ -129,7 +130,7 @@ class Replica(Held):
             return list(handing.values()).count(conversation.tenant), begun[conversation.tenant]
 
         while self._holds_or_takes_any() and not self._has_been_leaving_for(1):
-            free = [c for c in self if not (c.busy or c.users or self._lock(c.id).locked())]
+            free = [c for c in self if not (c.busy or c.users or c.id in self._locks)]
             while free and len(handing) < _HAND_OVERS_AT_ONCE:
                 free.remove(chosen := min(free, key=place_in_line))
                 handing[asyncio.create_task(self._stop(chosen, if_unused=True))] = chosen.tenant
@@ -155,7 +156,7 @@ class Replica(Held):
             raise Elsewhere(random.choice(staying))
 
     def _holds_or_takes_any(self) -> bool:
-        return bool(self._conversations) or any(lock.locked() for lock in self._locks.values())
+        return bool(self._conversations or self._locks)
 
     def _has_been_leaving_for(self, share: float) -> bool:
         """For that share of `shutdown_seconds`."""
@@ -164,11 +165,11 @@ class Replica(Held):
 
     async def _stop(self, conversation: Conversation, *, if_unused: bool = False) -> None:
         """Requests for it wait at the lock, and then go to the gateway that takes it."""
-        async with self._lock(conversation.id):
+        async with self._locks.holding(conversation.id):
             if if_unused and (conversation.busy or conversation.users):
                 return
             await conversation.hand_over()
-            self.forget(conversation.id)
+            self.release(conversation.id)
             if token := conversation.journal.lease:
                 with contextlib.suppress(Unavailable):  # then a renewal gives it up
                     await self._leases.release(token)
@@ -176,8 +177,7 @@ class Replica(Held):
     def _usable(self, id: str) -> Conversation | None:
         """An ended one is read anew each time, since any gateway may purge it."""
         conversation = self.get(id)
-        is_over = conversation is None or conversation.state in (State.ended, State.moved)
-        return None if is_over else conversation
+        return None if conversation is None or conversation.is_over else conversation
 
     async def _take(self, id: str) -> Conversation | None:
         """None if another gateway was quicker."""
@@ -207,8 +207,7 @@ class Replica(Held):
 
     def _hold(self, id: str, history: History, state: State, token: str) -> Conversation:
         conversation = self._add(id, history, state, token)
-        give_up = weakref.finalize(conversation.journal, self._unused.append, token)
-        conversation.when_moved.append(lambda _: give_up())
+        conversation.when_released.append(lambda _: self._unused.append(token))
         return conversation
 
     async def _check_lease(self) -> None:
@@ -232,12 +231,12 @@ class Replica(Held):
 
     async def _renew(self) -> None:
         sent = time.monotonic()
-        unused = [self._unused.popleft() for _ in range(len(self._unused))]
+        unused, self._unused = self._unused, []
         try:
             while (peers := await self._leases.renew(self.leaving, unused)) is None:
                 log.warning("This gateway's lease ran out, so others have its conversations")
                 for conversation in self:
-                    conversation.abandon()
+                    conversation.release()
                 await self._leases.join_again()
         except BaseException:
             self._unused += unused

@@ -25,9 +25,10 @@ _STORAGE_RETRY_SECONDS = 600
 
 
 class OverQuota(TooMany):
-    def __init__(self, code: str, message: str, retry_after: int) -> None:
+    def __init__(self, code: str, message: str, retry_after: int, room: int = 0) -> None:
+        """`room` is the number of bytes that would have fitted."""
         super().__init__(code, message)
-        self.retry_after = retry_after
+        self.retry_after, self.room = retry_after, room
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ def _no_room(who: str, stored: int, size: int, most: int, setting: str) -> OverQ
         f"{who} stores {stored:,} bytes, and its quota is {max(most, 0):,} ({setting}).{more}"
         " Every version of a file counts, until its conversation is purged."
     )
-    return OverQuota("storage_quota", message, _STORAGE_RETRY_SECONDS)
+    return OverQuota("storage_quota", message, _STORAGE_RETRY_SECONDS, max(0, most - stored))
 
 
 def _seconds_to_midnight() -> int:

@@ -33,6 +33,8 @@ _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
     "recovery_finished": {},
     "save_finished": {},
     "restore_finished": {},
+    "inspection_finished": {"reply": {}},
+    "sandbox_ended": {},
 }
 
 
@@ -67,6 +69,8 @@ class History:
     deadline: str | None = None
     # Those of the latest cells that had their own, oldest first.
     environments: Sequence[Environment] = ()
+    # Those that bear on variables, from the last saved state on. None if they cannot be read.
+    kernel_events: Sequence[Event] | None = ()
 
 
 def head(database: Connection, conversation: str) -> Row:
@@ -149,31 +153,37 @@ def of_types(database: Connection, conversation: str, types: Sequence[str]) -> l
     return sorted(map(Entry.of, found), key=lambda entry: entry.seq)
 
 
-def about_variables(database: Connection, conversation: str) -> tuple[list[Event], int]:
-    """The events that bear on variables, from the last saved state on, and the count of cells."""
-    cells = head(database, conversation)["cells"]
+def _kernel_events(database: Connection, conversation: str) -> list[Event] | None:
     query = (
         "SELECT seq, body FROM events INDEXED BY events_by_type WHERE conversation = ? AND type = ?"
     )
-    newest_first = f"{MANY_ROWS} {query} ORDER BY seq DESC"
+    found = {}
+    try:
+        first = _before_the_last_save(database, conversation, query)
+        for kind, bulk in _ABOUT_VARIABLES.items():
+            later = f"{MANY_ROWS if bulk else ''}{query} AND seq >= ?"
+            for seq, body in database.execute(later, (conversation, kind, first)):
+                link = _link(body, canonical.loads(body))
+                found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
+    except (ValueError, LookupError, TypeError):
+        return None  # an altered record must still open, to be reviewed or purged
+    return [found[seq] for seq in sorted(found)]
+
+
+def _before_the_last_save(database: Connection, conversation: str, of_a_type: str) -> int:
+    newest_first = f"{MANY_ROWS} {of_a_type} ORDER BY seq DESC"
     with closing(database.execute(newest_first, (conversation, "save_finished"))) as saves:
-        first = next((seq for seq, body in saves if canonical.loads(body)["event"]["sha256"]), 0)
-    # Cells are numbered as they are submitted, and one that waited for approval may have been
+        saved = next((seq for seq, body in saves if canonical.loads(body)["event"]["sha256"]), 0)
+    # Cells are numbered as they are submitted, and one that waits for approval may have been
     # submitted before the save.
     [(submitted,)] = database.execute(
         "SELECT min(seq) FROM events INDEXED BY events_by_cell WHERE conversation = ?1 AND cell IN"
         " (SELECT cell FROM events INDEXED BY events_by_type"
-        "  WHERE conversation = ?1 AND type = 'cell_started' AND seq >= ?2)",
-        (conversation, first),
+        "  WHERE conversation = ?1 AND type = 'cell_started' AND seq >= ?2"
+        "  UNION SELECT cell FROM open_cells WHERE conversation = ?1)",
+        (conversation, saved),
     )
-    found = {}
-    for kind, bulk in _ABOUT_VARIABLES.items():
-        since = min(first, submitted or first) if kind == "cell_submitted" else first
-        later = f"{MANY_ROWS if bulk else ''}{query} AND seq >= ?"
-        for seq, body in database.execute(later, (conversation, kind, since)):
-            link = _link(body, canonical.loads(body))
-            found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
-    return [found[seq] for seq in sorted(found)], cells
+    return int(min(saved, submitted or saved))
 
 
 def cell(database: Connection, conversation: str, cell_id: str) -> list[Entry]:
@@ -263,6 +273,7 @@ def history(database: Connection, conversation: str) -> History:
         ended=bool(state["ended"]),
         deadline=deadline,
         environments=_latest_environments(database, conversation),
+        kernel_events=() if state["ended"] else _kernel_events(database, conversation),
     )
 
 

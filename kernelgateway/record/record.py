@@ -173,10 +173,6 @@ class Record:
         """All entries, checked against the head, with their code, outputs and replies emptied."""
         return await self._ask(self._exporter.entries, conversation, False, pool=self._long)
 
-    async def about_variables(self, conversation: str) -> tuple[list[Event], int]:
-        """The events that bear on variables, from the last saved state on, and the cell count."""
-        return await self._ask(queries.about_variables, conversation)
-
     async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
         return await self._ask(queries.cell, conversation, cell_id)
 

@@ -31,6 +31,13 @@ class Ending:
     paused: Paused | None = None
     # After a stop: the files whose earlier versions must be restored.
     missing: list[str] | None = None
+    # The request went to a kernel that had run code before, and so may have a paused copy.
+    had_used_kernel: bool = False
+
+    @property
+    def cpu_seconds(self) -> float:
+        """0 if the sandbox was lost before it could tell."""
+        return round(self.paused.cpu_seconds, 4) if self.paused else 0
 
 
 class Exchange:
@@ -51,7 +58,7 @@ class Exchange:
     ) -> Ending:
         supervisor, request, kernel = self._supervisor, self._request, self._supervisor.kernel
         begun = time.monotonic()
-        ending = Ending(None)
+        ending = Ending(None, had_used_kernel=bool(kernel and kernel.seeded))
         supervisor.resume(request.output)
         if kernel:
             kernel.send(request, msg_type, content, seed)

@@ -8,14 +8,13 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables.notices import not_recovered
+from kernelgateway.conversation.cells.execution import Execution
+from kernelgateway.conversation.cells.runner import check_against_policy
+from kernelgateway.conversation.variables.report import not_recovered
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.policy.cell import check_cell
 from kernelgateway.rerun.clock import Clock
 from kernelgateway.rerun.originals import Original
 from kernelgateway.rerun.recovery_plan import Plan, plan
@@ -33,28 +32,17 @@ def enable_recovery(gateway: Gateway) -> None:
     gateway.services.plan_recovery = _plan_recovery
 
 
-async def _plan_recovery(
-    services: Services, conversation: str, profile: str, workspace: Workspace, journal: Journal
-) -> "Recovery":
-    await journal.write()
-    steps = await asyncio.to_thread(steps_of, await services.record.entries(conversation))
-    return Recovery(services, profile, workspace, journal, steps)
+async def _plan_recovery(workspace: Workspace) -> "Recovery":
+    await workspace.journal.write()
+    entries = await workspace.services.record.entries(workspace.owner.conversation)
+    return Recovery(workspace, await asyncio.to_thread(steps_of, entries))
 
 
 class Recovery:
-    def __init__(
-        self,
-        services: Services,
-        profile: str,
-        workspace: Workspace,
-        journal: Journal,
-        steps: list[Step],
-    ) -> None:
-        self._services = services
-        self._name = profile
-        self._profile = services.settings.profiles[profile]
+    def __init__(self, workspace: Workspace, steps: list[Step]) -> None:
         self._workspace = workspace
-        self._journal = journal
+        self._services, self._journal = workspace.services, workspace.journal
+        self._profile = workspace.profile
         self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
         self._steps = steps
         self._plan = plan(steps, has_kernel=workspace.has_used_kernel)
@@ -126,16 +114,15 @@ class Recovery:
         left = self._check_time()
         seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
         original = Original(cell, blobs.locate)
-        again = await self._workspace.execute(
-            submitted.cell,
-            code,
-            seconds,
-            seed,
-            recorded=original.reply,
-            record_calls=False,
-            environment=submitted.environment,
+        execution = Execution(
+            self._workspace,
+            submitted,
             is_operation=cell.operation is not None,
+            replies=original.reply,
+            is_recorded=False,
         )
+        await execution.send(code, seconds, seed)
+        again = await execution.collect()
         self._workspace.accept(again)
         self._cpu_seconds += again.usage.cpu_seconds
         try:
@@ -163,7 +150,7 @@ class Recovery:
         return Notice(code="recovered_at_another_time", message=message)
 
     def _check_time(self) -> float:
-        if self._workspace.interrupted:
+        if self._workspace.turns.interrupted:
             raise _Failed("The recovery was interrupted.")
         if (left := self._deadline - time.monotonic()) <= 0:
             limit = self._profile.limits.recovery_seconds
@@ -175,12 +162,9 @@ class Recovery:
         code = cell.submitted.code
         if cell.operation:
             return code
-        if not self._profile.operations_only:
-            image = await self._services.pool.image(self._name)
-            tenant = self._workspace.owner.tenant
-            verdict = await check_cell(code, self._profile, image, self._services.checks, tenant)
-            if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
-                return verdict.code
+        verdict = await check_against_policy(self._workspace, code)
+        if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
+            return verdict.code
         raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from tornado.routing import URLSpec
 
 from kernelgateway.access.tokens import Role
-from kernelgateway.conversation.previews import Preview
+from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.policy.operations import Operation
 from kernelgateway.results import CellResult, Input
 from kernelgateway.server import models

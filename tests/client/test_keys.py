@@ -31,7 +31,7 @@ async def test_clients_share_a_keyed_conversation_and_cancel_only_their_own_cell
 
 async def until_queued(gateway, id, key):
     """Nothing public shows a cell that waits for its turn."""
-    while not gateway.server.gateway._held.get(id)._cells.in_flight(key):
+    while not gateway.server.gateway.in_memory.get(id)._cells.in_flight(key):
         await asyncio.sleep(0.01)
 
 

@@ -58,7 +58,7 @@ async def test_an_approval_that_meets_the_end_gives_a_result_and_takes_no_sandbo
     async def end_meanwhile(conversation, *events, **lease):
         if any(event.type == "approval_decided" for event in events):
             ending.append(asyncio.create_task(talk.conversation.end(CALLER)))
-            await eventually(lambda: not talk.conversation._runner.workspace.has_sandbox)
+            await eventually(lambda: not talk.conversation._workspace.has_sandbox)
         await append(conversation, *events, **lease)
 
     monkeypatch.setattr(careful.record, "append", end_meanwhile)
@@ -87,7 +87,7 @@ async def test_an_approved_cell_keeps_recover_and_its_notices_even_across_a_rest
     code = "import shutil; shutil and x + 1  # \ud800"
     waiting = await talk.conversation.execute(CALLER, Cell(code, recover=True))
     await talk.run("import os; os._exit(1)")
-    talk.conversation._runner.workspace.release("its gateway was killed")
+    talk.conversation._workspace.release("its gateway was killed")
     await talk.conversation.journal.write()
 
     later = await Gateway(careful.services, careful.backend).find(CALLER, talk.conversation.id)
@@ -112,7 +112,7 @@ async def test_an_interrupt_that_names_a_cell_stops_no_other(careful):
         await conversation.interrupt_cell(idempotency_key="b")
         await conversation.interrupt_cell(waiting.id)
         assert (await conversation.result(waiting.id)).status == "interrupted"
-        assert not conversation._runner.workspace.interrupted
+        assert not conversation._turns.interrupted
 
         await conversation.interrupt_cell(idempotency_key="a")
         assert [(await each).status for each in (running, queued)] == ["interrupted"] * 2

@@ -38,7 +38,7 @@ async def test_warm_sandboxes_make_way_until_the_cap(small):
         with pytest.raises(Unavailable, match="All 3 sandboxes are in use"):
             await small.create(callers[3])
         await asyncio.gather(
-            *(held.suspend() for held in small._held if held.tenant == callers[3].tenant)
+            *(held.suspend() for held in small.in_memory if held.tenant == callers[3].tenant)
         )
         assert await open_ids(small.record, callers[3].tenant) == []
         await last.conversation.end(CALLER)

@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.conversation import State
+from kernelgateway.conversation.turns import State
 from kernelgateway.errors import NotFound, Refusal
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.outputs.result import result_of
@@ -167,7 +167,7 @@ class Requests(RuleBasedStateMachine):
 
 
 def holds_a_sandbox(conversation):
-    return conversation._runner.workspace.has_sandbox
+    return conversation._workspace.has_sandbox
 
 
 @pytest.mark.parametrize("examples", [20, pytest.param(80, marks=pytest.mark.slow)])

@@ -2,7 +2,7 @@ import asyncio
 from dataclasses import replace
 
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.conversation import State
+from kernelgateway.conversation.turns import State
 from kernelgateway.events import RecoveryFinished, RecoveryStarted
 from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.gateway import Gateway
@@ -124,7 +124,7 @@ async def test_a_profile_can_ask_for_it_and_its_budget_or_an_interrupt_ends_it(c
         assert (result.value, result.variables) == ("False", "lost")
         assert "limit of 1 s" in result.notices[0].message
 
-        workspace = talk.conversation._runner.workspace
+        workspace = talk.conversation._workspace
         await eventually(lambda: list(workspace.files) == ["a"])
         assert [file.name for file in talk.conversation.artifacts()] == ["a", "b"]
         talk.conversation.interrupt()
@@ -145,6 +145,6 @@ async def test_a_policy_that_has_changed_since_is_obeyed(core):
             Gateway(services, core.backend), talk.conversation.id
         ) as later:
             result = await recovering(later, "'x' in dir()")
-        talk.conversation.state = State.ended
+        talk.conversation._turns.state = State.ended
     assert (result.value, result.variables) == ("False", "lost")
     assert "no longer allows" in result.notices[0].message

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.sleep import Sleep
+from kernelgateway.conversation.variables.sleep import Sleep
 from kernelgateway.gateway.replica import Replica
 from kernelgateway.pool.shares import Seat
 from kernelgateway.settings import Settings
@@ -26,10 +26,9 @@ class Saves:
         await ended.wait()
 
     def sleep(self, tenant):
-        runner = Mock(profile=self.services.settings.profiles["default"])
-        runner.workspace.seat = Seat(tenant, None)
-        runner.variables = Mock(waits_for_a_store=False, save=lambda **_: self.save(tenant))
-        return Sleep(self.services, runner, Mock(busy=False), AsyncMock())
+        profile, seat = self.services.settings.profiles["default"], Seat(tenant, None)
+        workspace = Mock(services=self.services, profile=profile, seat=seat, journal=AsyncMock())
+        return Sleep(workspace, Mock(waits_for_a_store=False, save=lambda **_: self.save(tenant)))
 
     def start(self, *work):
         self.tasks += map(asyncio.create_task, work)
@@ -82,7 +81,7 @@ async def test_a_leaving_gateway_hands_over_the_conversations_of_each_tenant_in_
     ]
     for chat in chats:
         chat.hand_over = lambda tenant=chat.tenant: saves.save(tenant)
-        replica._conversations[chat.id] = chat
+        replica._conversations[chat.id], replica._last_used[chat.id] = chat, 0
     saves.start(replica.drain())
     tenants, ends = await saves.next(4)
     assert tenants == "abcd"

@@ -109,7 +109,7 @@ async def test_a_late_recovery_whose_save_kills_the_kernel_falls_back_on_the_las
         await talk.ok("rows = [1]")
         await talk.run(KILL)
         await talk.ok("rate = 2")
-        await talk.conversation._runner.variables.save(may_give_way=False)
+        await talk.conversation._saved_states.save(may_give_way=False)
         await talk.ok("import os\nclass Odd:\n    def __reduce__(self): os._exit(1)\nodd = Odd()")
         result = await recovering(talk, "rate")
         assert (result.value, result.variables) == ("2", "lost")

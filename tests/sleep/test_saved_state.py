@@ -135,7 +135,7 @@ async def test_a_save_that_kills_the_kernel_costs_nothing(core):
 async def test_no_quiet_save_resumes_a_process_that_a_cell_left(core):
     async with await Talk.start(core, "processes") as talk:
         await talk.ok("import os, time\nif not (child := os.fork()): time.sleep(999)")
-        assert not talk.conversation._runner.variables.wants_quiet_save
+        assert not talk.conversation._saved_states.wants_quiet_save
         await talk.ok("os.kill(child, 9); os.waitpid(child, 0);")
         assert (await saves(talk, 1))[0].missing == {}
 
@@ -181,7 +181,7 @@ async def test_a_load_that_runs_out_of_time_once_is_tried_again(core, monkeypatc
     async with await Talk.start(core) as talk:
         await talk.ok("small = 1")
         await talk.conversation.suspend()
-        workspace, limits = talk.conversation._runner.workspace, [0]
+        workspace, limits = talk.conversation._workspace, [0]
         ask = workspace.ask
 
         def hurried(kind, content, seconds, *more, **options):
@@ -200,7 +200,7 @@ async def test_an_interrupt_during_a_load_stops_the_cell_and_keeps_the_state(cor
         await talk.ok(pickled_by(f"return {wait}") + "small = 1")
         await talk.conversation.suspend()
         waking = asyncio.create_task(talk.run("small = 2"))
-        await eventually(lambda: talk.conversation._runner.workspace._exchange)
+        await eventually(lambda: talk.conversation._turns._stop_running_code)
         talk.conversation.interrupt()
         assert ((await waking).status, (await waking).variables) == ("interrupted", "kept")
         await talk.upload("go", b"")
@@ -264,13 +264,13 @@ async def test_sleeping_conversations_do_not_count_and_a_setting_ends_them(core)
 async def test_a_kernel_that_dies_just_before_its_cell_is_not_called_rolled_back(core, monkeypatch):
     async with await Talk.start(core, "off") as talk:
         await talk.ok("x = 1")
-        workspace = talk.conversation._runner.workspace
-        execute = workspace.execute
+        workspace = talk.conversation._workspace
+        send = workspace.send
 
         async def too_late(*arguments, **options):
             await talk.supervisor.kill()
-            return await execute(*arguments, **options)
+            return await send(*arguments, **options)
 
-        monkeypatch.setattr(workspace, "execute", too_late)
+        monkeypatch.setattr(workspace, "send", too_late)
         result = await talk.run("x")
         assert (result.variables, "x (cell 1)" in result.text) == ("lost", True)

@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 from kernelgateway.access.tokens import Caller
+from kernelgateway.conversation.cells import artifacts
 from kernelgateway.conversation.variables.saved_state import SavedStates
-from kernelgateway.conversation.workspace import artifacts
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished, RestoreFinished
 from kernelgateway.gateway.gateway import Gateway
@@ -145,7 +145,7 @@ async def test_a_cell_that_is_refused_after_a_killed_gateway_does_not_say_kept(c
     talk = await Talk.start(core, "careful")
     await talk.ok("rate = 1")
     waiting = await talk.run("import shutil; shutil.which")
-    talk.conversation._runner.workspace.release("its gateway was killed")
+    talk.conversation._workspace.release("its gateway was killed")
     await talk.conversation.journal.write()
 
     later = await Gateway(core.services, core.backend).find(CALLER, talk.conversation.id)

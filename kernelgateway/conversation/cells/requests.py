@@ -3,32 +3,18 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
-from typing import Protocol
 
 from kernelgateway.conversation import stops
 from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.cells import approvals
+from kernelgateway.conversation.cells.execution import Listener
 from kernelgateway.conversation.cells.runner import Runner
-from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables.variables import Outcome
-from kernelgateway.conversation.workspace.workspace import Listener
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, NotFound, Refusal, Unavailable
 from kernelgateway.events import ApprovalDecided, CellFinished, Event
-from kernelgateway.outputs.result import add_text, result_of
+from kernelgateway.outputs.result import result_of
 from kernelgateway.results import CellResult
 from kernelgateway.wording.characters import spell_out_surrogates
-
-
-class Queue(Protocol):
-    """See `Conversation._queue`."""
-
-    def __call__(
-        self,
-        work: Callable[[Runner], Awaitable[CellResult]],
-        on_refusal: Callable[[Refusal], None] | None = None,
-    ) -> asyncio.Task[CellResult]: ...
 
 
 class Cells:
@@ -37,20 +23,11 @@ class Cells:
     A cell that waits for an approver is in the record alone, so it survives a restart.
     """
 
-    def __init__(
-        self,
-        services: Services,
-        conversation: str,
-        journal: Journal,
-        runner: Runner | None,
-        queue: Queue,
-    ) -> None:
-        self._services = services
-        self._record = services.record
-        self._conversation = conversation
-        self._journal = journal
+    def __init__(self, workspace: Workspace, runner: Runner) -> None:
+        self._services, self._record = workspace.services, workspace.services.record
+        self._conversation, self._tenant = workspace.owner.conversation, workspace.owner.tenant
+        self._journal, self._turns = workspace.journal, workspace.turns
         self._runner = runner
-        self._queue = queue
         self._in_flight: dict[str, CellState] = {}
         self._by_key: dict[str, asyncio.Task[CellResult]] = {}
         self.running: CellState | None = None
@@ -71,17 +48,17 @@ class Cells:
         )
         if first is None:
             return None
-        if self._journal.has_deferred:  # its result may be among the deferred events
+        if self._journal.has_unwritten:  # its result may be among those events
             await self._journal.write()
         return await self.result(first)
 
     def submit(self, cell: CellState, listener: Listener | None) -> asyncio.Task[CellResult]:
         key = cell.submitted.idempotency_key
 
-        async def work(runner: Runner) -> CellResult:
-            return await self.first_result(key) or await self._take(runner, cell, listener)
+        async def work() -> CellResult:
+            return await self.first_result(key) or await self._run(cell, listener)
 
-        task = self._queue(work)
+        task = self._turns.request(work)
         self._track(cell, task)
         if key is not None:
             self._by_key[key] = task
@@ -112,7 +89,7 @@ class Cells:
                 await asyncio.wait_for(changed.wait(), min(left, cell.seconds_to_decide))
         if cell.requested is None:
             raise Conflict("cell_running", "The cell has not finished yet.")
-        return result_of(await self._fill_text_from_record(cell, approvals.pending(cell)))
+        return result_of(self._runner.describe(cell, approvals.pending(cell)))
 
     def wake_waiters(self) -> None:
         self._changed.set()
@@ -149,8 +126,8 @@ class Cells:
                 named = key == idempotency_key if id is None else cell.id == id
                 if named and cell.phase is not Phase.waiting:
                     cell.interrupted = True
-                    if cell is self.running and self._runner:
-                        self._runner.workspace.interrupt()
+                    if cell is self.running:
+                        self._turns.interrupt()
             if id is None and idempotency_key is not None:
                 id = await self._record.cell_for_key(
                     self._conversation, spell_out_surrogates(idempotency_key)
@@ -161,17 +138,17 @@ class Cells:
             elif (cell := await self.recorded(id)).phase is Phase.waiting:
                 await self._finish(cell, stops.stopped_cell(cell.id, "interrupt"))
 
-    async def close(self, tenant: str) -> None:
+    async def close(self) -> None:
         """Give a result to each cell that still waits. Called as the conversation ends."""
         async with self._deciding:
-            for pending in await self._record.pending_approvals(tenant):
+            for pending in await self._record.pending_approvals(self._tenant):
                 if pending.conversation == self._conversation:
                     await self._expire(await self.recorded(pending.cell))
 
-    async def _take(self, runner: Runner, cell: CellState, listener: Listener | None) -> CellResult:
+    async def _run(self, cell: CellState, listener: Listener | None) -> CellResult:
         self.running = cell
         try:
-            return result_of(await runner.take(cell, listener))
+            return result_of(await self._runner.run(cell, listener))
         finally:
             self.running = None
 
@@ -193,32 +170,19 @@ class Cells:
             else:
                 finished = stops.stopped_cell(cell.id, "interrupt", refusal.message)
             # Ending or suspending the conversation comes later, and writes this event.
-            self._journal.defer(self._fill_text(cell, finished))
+            self._journal.defer(self._runner.describe(cell, finished))
 
         with contextlib.suppress(Refusal):
-            self._track(cell, self._queue(lambda runner: self._take(runner, cell, None), refused))
+            self._track(cell, self._turns.request(lambda: self._run(cell, None), refused))
 
     async def _expire(self, cell: CellState) -> None:
         decided = ApprovalDecided(cell=cell.id, decision="expired", caller=None)
         await self._finish(cell, approvals.refused(decided), decided)
 
     async def _finish(self, cell: CellState, finished: CellFinished, *before: Event) -> None:
-        finished = await self._fill_text_from_record(cell, finished)
+        finished = self._runner.describe(cell, finished)
         await self._journal.advance(cell, *before, finished)
         self.wake_waiters()
-
-    async def _fill_text_from_record(self, cell: CellState, finished: CellFinished) -> CellFinished:
-        """While the cell waited, the conversation may have slept, or its gateway been killed."""
-        outcome = await self._runner.variables.outcome_without_turn() if self._runner else None
-        return self._fill_text(cell, finished, outcome)
-
-    def _fill_text(
-        self, cell: CellState, finished: CellFinished, outcome: Outcome | None = None
-    ) -> CellFinished:
-        if self._runner:
-            return self._runner.fill_text(cell, finished, outcome)
-        add_text(finished, inputs=(), packages={}, started=False)
-        return finished
 
 
 def _no_such_cell() -> NotFound:

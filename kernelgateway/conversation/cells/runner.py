@@ -7,18 +7,17 @@ from kernelgateway import metrics
 from kernelgateway.conversation import stops
 from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.cells import approvals
+from kernelgateway.conversation.cells.execution import Execution, Listener
 from kernelgateway.conversation.cells.input_notices import InputChanges, large_table
-from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.services import Services
-from kernelgateway.conversation.variables.variables import Interrupted, Outcome, Variables
-from kernelgateway.conversation.workspace.workspace import Listener, Workspace
+from kernelgateway.conversation.variables.report import report
+from kernelgateway.conversation.variables.variables import Interrupted, Variables
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
 from kernelgateway.outputs.result import add_text
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
-from kernelgateway.pool.quotas import Owner
 from kernelgateway.record.record import History
 from kernelgateway.results import CellError
 
@@ -27,143 +26,136 @@ log = logging.getLogger(__name__)
 _OPERATIONS_ONLY = "This profile runs no code. Use describe, total, duplicates, filter or convert."
 
 
-class Runner:
-    """Runs a conversation's cells. Use it only within a turn, except for `fill_text`."""
+class _NotAllowed(Exception):
+    """The cell may not run, or not yet. `finished` is what its caller gets."""
 
-    def __init__(
-        self, services: Services, conversation: str, history: History, journal: Journal
-    ) -> None:
-        self._profile_name = history.started.profile
-        self.profile = services.settings.profiles[self._profile_name]
-        owner = Owner(conversation, history.started.tenant, history.started.user)
-        self.workspace = Workspace(services, owner, history, journal)
-        self.variables = Variables(
-            services,
-            conversation,
-            self._profile_name,
-            self.workspace,
-            journal,
-            has_cells=history.cells > 0,
-        )
+    def __init__(self, finished: CellFinished) -> None:
+        self.finished = finished
+
+
+class Runner:
+    """Runs a conversation's cells. Use it only within a turn, except for `describe`."""
+
+    def __init__(self, workspace: Workspace, variables: Variables, history: History) -> None:
+        self._workspace, self._variables = workspace, variables
+        self._services, self._journal = workspace.services, workspace.journal
+        self._profile, self._owner = workspace.profile, workspace.owner
         self._inputs = history.inputs  # `Inputs` keeps it up to date
-        self._changes = InputChanges(services.record, conversation, is_resumed=history.cells > 0)
-        self._services = services
-        self._conversation = conversation
-        self._journal = journal
+        self._changes = InputChanges(
+            self._services.record, self._owner.conversation, is_resumed=history.cells > 0
+        )
         self._packages: dict[str, str] = {}
 
-    async def take(self, cell: CellState, listener: Listener | None = None) -> CellFinished:
+    async def run(self, cell: CellState, listener: Listener | None = None) -> CellFinished:
         """Take a new or an approved cell as far as it can go: to its result, or to an approver."""
-        begun = time.monotonic()
+        begun, submitted = time.monotonic(), cell.submitted
         try:
-            finished = await self._check(cell) if cell.phase is Phase.new else None
-            finished = finished or await self._run(cell, listener)
+            # 1. Check the quotas, and the code against the profile's policy.
+            await self._check(cell)
+
+            # 2. Make the sandbox match the record: a kernel, the inputs, the files, the variables.
+            await self._changes.recall()
+            seed = await self._variables.prepare_for(cell)
+
+            # 3. Write the code to the record. If that fails, nothing runs.
+            await self._journal.advance(cell, CellStarted(cell=cell.id, seed=seed))
+
+            # 4. Resume the sandbox, send the cell, clean its output as it comes, and pause.
+            execution = Execution(
+                self._workspace,
+                submitted,
+                is_operation=submitted.operation is not None,
+                listener=listener,
+                replies=cell.rerun.replies if cell.rerun else None,
+            )
+            await execution.send(cell.code_to_run, submitted.timeout, seed)
+
+            # 5. Fetch the files that changed. If the cell was stopped, undo them.
+            finished = await execution.collect()
+            self._add_notices(cell, finished)
+        except _NotAllowed as refusal:
+            finished = refusal.finished
+        except Interrupted:
+            finished = stops.stopped_cell(cell.id, "interrupt")
         except OutcomeUnknown:
             raise  # the gateway that takes the conversation gives the result
         except Exception as error:
             finished = self._failed(cell, error)
-        try:
-            await self.variables.after(cell, finished)
-        except Exception:  # the cell must still get its result, and the next one tries again
-            facts = {"conversation": self._conversation}
-            log.exception("The variables could not be brought back", extra=facts)
         if cell.phase is Phase.waiting:
-            return self.fill_text(cell, finished)
-        try:
+            return self.describe(cell, finished)
+
+        # 6. Write the result to the record, and only then reply.
+        with self._workspace.files_claim:
+            await self._variables.after(cell, finished)
             finished = await self._record_result(cell, finished)
-        finally:
-            self.workspace.files_claim.release()
         if cell.phase is Phase.finished:
-            self.workspace.accept(finished)
-            self.variables.mark_told()
-            self._changes.mark_told(cell, finished, self.workspace.inputs)
-            metrics.count_cell(self._profile_name, finished, time.monotonic() - begun)
-            facts = {"conversation": self._conversation, "cell": cell.id, "status": finished.status}
-            log.info("Cell finished", extra=facts)
+            self._workspace.accept(finished)
+            self._changes.mark_told(cell, finished, self._workspace.inputs)
+            metrics.count_cell(self._workspace.profile_name, finished, time.monotonic() - begun)
+            facts = {"conversation": self._owner.conversation, "cell": cell.id}
+            log.info("Cell finished", extra=facts | {"status": finished.status})
         return finished
 
-    def fill_text(
-        self, cell: CellState, finished: CellFinished, outcome: Outcome | None = None
-    ) -> CellFinished:
+    def describe(self, cell: CellState, finished: CellFinished) -> CellFinished:
         """Add what became of the variables, and the text for a model."""
-        started = cell.started is not None
-        finished.variables, notices = outcome or self.variables.outcome(cell_started=started)
-        finished.notices = [*notices, *finished.notices]
-        add_text(finished, inputs=self.workspace.inputs, packages=self._packages, started=started)
+        workspace, started = self._workspace, cell.started is not None
+        finished.variables, notices = report(
+            self._journal.kernel_state,
+            finished,
+            started=started,
+            has_kernel=workspace.has_used_kernel,
+        )
+        finished.notices = [*cell.notices, *notices, *finished.notices]
+        add_text(finished, inputs=workspace.inputs, packages=self._packages, started=started)
         return finished
 
-    async def _check(self, cell: CellState) -> CellFinished | None:
-        """Apply the quotas and the policy. None if the cell may run now."""
-        await self._services.quotas.check_code(self.workspace.owner, len(cell.submitted.code))
-        verdict = await self._verdict(cell)
+    async def _check(self, cell: CellState) -> None:
+        # An approved cell is on the record, but others may have used the quota up while it waited.
+        is_new = cell.phase is Phase.new
+        await self._services.quotas.check_code(
+            self._owner, len(cell.submitted.code) if is_new else 0
+        )
+        self._packages = (await self._services.pool.image(self._workspace.profile_name)).packages
+        if is_new:
+            await self._apply_policy(cell)
+        if cell.interrupted:
+            raise Interrupted
+
+    async def _apply_policy(self, cell: CellState) -> None:
+        submitted = cell.submitted
+        if submitted.operation:
+            return
+        verdict = await check_against_policy(self._workspace, submitted.code)
         if cell.rerun and verdict.action == "approve":
             verdict = approvals.in_a_rerun(verdict, cell.rerun.approved)
         cell.take_verdict(verdict)
         if verdict.action in ("deny", "syntax_error"):
             for rule in {found.rule for found in verdict.findings if found.action == "deny"}:
                 metrics.DENIALS.labels(rule).inc()
-            return CellFinished(
-                cell=cell.id,
-                status="denied" if verdict.action == "deny" else "error",
-                error=verdict.error,
-                notices=cell.submitted.notices,
+            raise _NotAllowed(
+                CellFinished(
+                    cell=cell.id,
+                    status="denied" if verdict.action == "deny" else "error",
+                    error=verdict.error,
+                    notices=submitted.notices,
+                )
             )
         if verdict.action == "approve" and not cell.interrupted:
             most = self._services.settings.max_pending_approvals
-            if await self._services.record.count_waiting(self._conversation) >= most:
+            if await self._services.record.count_waiting(self._owner.conversation) >= most:
                 raise TooMany("too_many_approvals", f"{most} cells already wait for an approver.")
-            requested = approvals.request(cell, self.profile.policy.approval_seconds)
+            requested = approvals.request(cell, self._profile.policy.approval_seconds)
             await self._journal.advance(cell, requested)
-            return approvals.pending(cell)
-        return None
+            raise _NotAllowed(approvals.pending(cell))
 
-    async def _verdict(self, cell: CellState) -> Verdict:
-        code = cell.submitted.code
-        image = await self._services.pool.image(self._profile_name)
-        self._packages = image.packages
-        if cell.submitted.operation:
-            return Verdict("run", code)
-        if self.profile.operations_only:
-            found = Finding(
-                rule="operations_only", action="deny", line=None, message=_OPERATIONS_ONLY
-            )
-            error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
-            return Verdict("deny", code, [found], [], error)
-        return await check_cell(
-            code, self.profile, image, self._services.checks, self.workspace.owner.tenant
-        )
-
-    async def _run(self, cell: CellState, listener: Listener | None) -> CellFinished:
-        if cell.interrupted:
-            return stops.stopped_cell(cell.id, "interrupt")
-        if cell.phase is Phase.decided:  # other cells may have used the quota up while it waited
-            await self._services.quotas.check_code(self.workspace.owner, 0)
-        await self._changes.recall()
-        try:
-            seed = await self.variables.prepare_for(cell)
-        except Interrupted:
-            return stops.stopped_cell(cell.id, "interrupt")
-        self._packages = (await self._services.pool.image(self._profile_name)).packages
-        await self._journal.advance(cell, CellStarted(cell=cell.id, seed=seed))
-        finished = await self.workspace.execute(
-            cell.id,
-            cell.code_to_run,
-            cell.submitted.timeout,
-            seed,
-            listener=listener,
-            environment=cell.submitted.environment,
-            may_call=cell.submitted.may_call,
-            is_operation=cell.submitted.operation is not None,
-            recorded=cell.rerun.replies if cell.rerun else None,
-        )
-        notices = self._changes.notices(cell, finished, self.workspace.inputs)
+    def _add_notices(self, cell: CellState, finished: CellFinished) -> None:
+        notices = self._changes.notices(cell, finished, self._workspace.inputs)
         finished.notices[:0] = [*notices, *cell.submitted.notices]
         if not cell.submitted.operation:
-            memory, inputs = self.profile.limits.memory_bytes, self._inputs.values()
+            memory, inputs = self._profile.limits.memory_bytes, self._inputs.values()
             finished.notices += large_table(
                 cell.code_to_run, finished, inputs, memory, self._packages
             )
-        return finished
 
     def _failed(self, cell: CellState, error: Exception) -> CellFinished:
         """The result after the gateway itself failed. Every recorded cell must get a result."""
@@ -173,20 +165,20 @@ class Runner:
             raise error
         if cell.phase is not Phase.running and isinstance(error, Refusal):
             return stops.not_run(cell.id, error.message)
-        facts = {"conversation": self._conversation}
+        facts = {"conversation": self._owner.conversation}
         log.error("A cell failed in the gateway", exc_info=error, extra=facts)
         return self._abandon(cell, "the gateway failed")
 
     async def _record_result(self, cell: CellState, finished: CellFinished) -> CellFinished:
         """Record the result and return it. If that fails, return an `unavailable` result."""
         try:
-            await self._journal.advance(cell, self.fill_text(cell, finished))
+            await self._journal.advance(cell, self.describe(cell, finished))
         except Unavailable as error:
             if cell.phase is Phase.running:
                 finished = self._abandon(cell, error.message)
             else:
                 finished = stops.not_run(cell.id, error.message)
-            self.fill_text(cell, finished)
+            self.describe(cell, finished)
             if cell.phase is not Phase.new:
                 self._journal.defer(finished)
                 cell.advance([finished])
@@ -194,5 +186,15 @@ class Runner:
 
     def _abandon(self, cell: CellState, detail: str) -> CellFinished:
         """Remove the sandbox, because what the cell did there could not be recorded."""
-        self.workspace.release("a cell's result could not be recorded")
+        self._workspace.release("a cell's result could not be recorded")
         return stops.stopped_cell(cell.id, "unavailable", detail)
+
+
+async def check_against_policy(workspace: Workspace, code: str) -> Verdict:
+    services, profile = workspace.services, workspace.profile
+    if profile.operations_only:
+        found = Finding(rule="operations_only", action="deny", line=None, message=_OPERATIONS_ONLY)
+        error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
+        return Verdict("deny", code, [found], [], error)
+    image = await services.pool.image(workspace.profile_name)
+    return await check_cell(code, profile, image, services.checks, workspace.owner.tenant)

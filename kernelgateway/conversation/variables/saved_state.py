@@ -11,16 +11,14 @@ import contextlib
 import itertools
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from kernelgateway.conversation.journal import Journal
-from kernelgateway.conversation.variables.history import VariableHistory
+from kernelgateway.conversation.kernel_state import Saving
 from kernelgateway.conversation.workspace.workspace import Answered, Workspace
 from kernelgateway.errors import Refusal, Unavailable
 from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, SaveStarted
 from kernelgateway.files.blobs import DAMAGE, Blobs, Writer
 from kernelgateway.pool.quotas import Claim, OverQuota
-from kernelgateway.settings import Limits
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
 _SAVE_GRACE_SECONDS = 5
@@ -38,104 +36,138 @@ _NOT_A_STATE: Reply = (
 )
 
 
-class SavedStates:
-    def __init__(self, workspace: Workspace, journal: Journal, blobs: Blobs, limits: Limits):
-        self._workspace = workspace
-        self._journal = journal
-        self._blobs = blobs
-        self._limits = limits
+class _NoRoom(NamedTuple):
+    cause: str
+    room: int  # the bytes that a state can have all the same
 
-    async def save(self, names: dict[str, int], *, interruptible: bool) -> SaveFinished:
-        """Save the kernel's variables. Raises `Unavailable` if the record fails."""
-        limits, busy = self._limits, self._workspace.has_background_work
+
+class SavedStates:
+    def __init__(self, workspace: Workspace) -> None:
+        # Set in a replay that will load the saved state later, so a quiet save must wait.
+        self.is_pinned = False
+        self._workspace, self._journal = workspace, workspace.journal
+        self._state = workspace.journal.kernel_state
+        self._blobs = workspace.services.record.blobs
+        self._limits = workspace.profile.limits
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        can_save = self._workspace.profile.save_variables and self._workspace.has_used_kernel
+        return can_save and self._state.needs_saving
+
+    @property
+    def waits_for_a_store(self) -> bool:
+        """A shared store is down. That passes, so unsaved work is worth keeping the sandbox for."""
+        services = self._workspace.services
+        is_down = services.settings.replicas and services.record.problem
+        return bool(is_down) and self.has_unsaved_work
+
+    @property
+    def wants_quiet_save(self) -> bool:
+        """Not while threads or processes live: a save would run them, then undo their files."""
+        if self.is_pinned or self._workspace.has_background_work:
+            return False
+        return self.has_unsaved_work and self._state.saving is Saving.due
+
+    async def save(self, *, may_give_way: bool) -> None:
+        """With `may_give_way`, an interrupt ends the save, unless threads or processes live."""
+        interruptible = may_give_way and not self._workspace.has_background_work
+        with contextlib.suppress(Unavailable):  # then it is still due
+            no_room = await self._save(None, interruptible)
+            if no_room and no_room.room:
+                await self._save(no_room, interruptible)
+
+    async def _save(self, no_room: _NoRoom | None, interruptible: bool) -> _NoRoom | None:
+        """Gives what stopped it, if a smaller state may fit. `no_room` is that of the last try."""
+        workspace = self._workspace
+        if self.has_unsaved_work:
+            await workspace.prepare()  # puts back the files that a stopped cell changed
+        if not self.has_unsaved_work:
+            return None
         await self._journal.write(SaveStarted())
-        finished = SaveFinished(detail="The gateway failed.")
-        claim = self._workspace.new_claim()
+        finished, upload = SaveFinished(detail="The gateway failed."), None
+        claim = workspace.new_claim()
         try:
             async with self._blobs.writer() as writer:
-                upload = _Upload(writer, limits.state_bytes, claim)
-                content = limits.model_dump(include={"state_bytes", "memory_bytes", "save_seconds"})
-                answered = await self._workspace.ask(
-                    "save_request",
-                    content,
-                    limits.save_seconds,
-                    upload.answer,
-                    grace=_SAVE_GRACE_SECONDS,
-                    interruptible=interruptible,
-                )
-                finished.cpu_seconds = answered.cpu_seconds
-                if problem := upload.problem or _problem(answered):
-                    finished.detail = problem
-                    return finished
-                missing = _missing(answered)
-                if busy:
-                    missing["running threads or processes"] = "they cannot be saved"
-                await claim.grow_to(writer.size)
-                sha256 = await writer.keep()
-            finished = SaveFinished(
-                sha256=sha256,
-                size=writer.size,
-                variables=names,
-                missing=missing,
-                cpu_seconds=answered.cpu_seconds,
-            )
-        except (OverQuota, Unavailable) as error:
+                limit = no_room.room if no_room else self._limits.state_bytes
+                replaced = self._state.saved.size if self._state.saved else 0
+                upload = _Upload(writer, limit, claim, replaced)
+                await self._fill(finished, upload, interruptible)
+            if finished.sha256 and no_room:
+                finished.detail = f"The largest variables were not saved. {no_room.cause}"
+        except Unavailable as error:
             finished.detail = error.message
         finally:
+            gave_way = interruptible and workspace.turns.interrupted
+            finished.postponed = not finished.sha256 and (gave_way or self.waits_for_a_store)
             self._journal.defer(finished)
             with claim:
                 await self._journal.write()
-        return finished
+        return upload.no_room if upload else None
 
-    async def restore(self, history: VariableHistory) -> RestoreFinished:
+    async def _fill(self, finished: SaveFinished, upload: "_Upload", interruptible: bool) -> None:
+        """Have the kernel write its variables, and note in `finished` how that went."""
+        limits, was_busy = self._limits, self._workspace.has_background_work
+        content = limits.model_dump(include={"memory_bytes", "save_seconds"})
+        answered = await self._workspace.ask(
+            "save_request",
+            content | {"state_bytes": upload.limit},
+            limits.save_seconds,
+            upload.answer,
+            grace=_SAVE_GRACE_SECONDS,
+            interruptible=interruptible,
+        )
+        finished.cpu_seconds = answered.cpu_seconds
+        if not (upload.problem or answered.error):
+            finished.sha256 = await upload.keep()
+        finished.detail = upload.problem or _problem(answered) or ""
+        if finished.sha256:
+            finished.size, finished.variables = upload.size, dict(self._state.names)
+            finished.missing = _missing(answered)
+            if was_busy:
+                finished.missing["running threads or processes"] = "they cannot be saved"
+
+    async def restore(self) -> RestoreFinished:
         """Load the saved state into a new kernel. After a failure the workspace has no sandbox.
 
-        A load that runs out of time, or whose kernel ends just afterwards, gets a second try,
-        since the host may have been at fault.
+        A load that is killed or runs out of time gets a second try: the host may be at fault.
         """
-        finished, may_be_chance = await self._restore(history, is_last_try=False)
-        if may_be_chance:
+        finished, worth_retrying = await self._restore(is_last_try=False)
+        if worth_retrying:
             await self._workspace.prepare()
-            finished, _ = await self._restore(history, is_last_try=True)
+            finished, _ = await self._restore(is_last_try=True)
         return finished
 
-    async def _restore(
-        self, history: VariableHistory, *, is_last_try: bool
-    ) -> tuple[RestoreFinished, bool]:
+    async def _restore(self, *, is_last_try: bool) -> tuple[RestoreFinished, bool]:
         """Also gives whether a second try may do better."""
-        assert history.saved and history.saved.sha256
-        await self._journal.write(RestoreStarted(sha256=history.saved.sha256))
+        state = self._state
+        assert state.saved and state.saved.sha256
+        await self._journal.write(RestoreStarted(sha256=state.saved.sha256))
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
-        may_be_chance = False
+        worth_retrying = False
         try:
-            answered = await self._load(history.saved.sha256, sorted(history.changed))
+            answered = await self._load(state.saved.sha256, sorted(state.changed))
             if isinstance(answered, Refusal):
                 finished.detail = answered.message
                 if answered.code in DAMAGE:
                     finished.outcome = "failed"
-            elif problem := _problem(answered):
-                finished.detail = problem
-                may_be_chance = answered.status in ("timeout", "cpu_limit")
-                may_pass = answered.status in ("interrupted", "unavailable")
-                if not may_pass and (is_last_try or not may_be_chance):
-                    finished.outcome = "failed"
-            elif not self._workspace.has_used_kernel:
-                finished.detail, may_be_chance = _ENDED_AFTER_LOAD, True
-                if is_last_try:
-                    finished.outcome = "failed"
+                return finished, False
+            finished.cpu_seconds = answered.cpu_seconds
+            if answered.error is None and self._workspace.has_used_kernel:
+                finished.outcome, finished.detail = "restored", ""
+                finished.missing = state.missing_after_load(_missing(answered))
+                finished.later_cells = list(state.later_cells)
             else:
-                finished = RestoreFinished(
-                    outcome="restored",
-                    missing=history.missing(_missing(answered)),
-                    later_cells=history.later_cells,
-                )
-            if isinstance(answered, Answered):
-                finished.cpu_seconds = answered.cpu_seconds
+                finished.detail = _problem(answered) or _ENDED_AFTER_LOAD
+                # An interrupt or a fault of the gateway says nothing about the state.
+                worth_retrying = answered.status not in ("interrupted", "unavailable")
+                if worth_retrying and is_last_try:
+                    finished.outcome = "failed"
         finally:
             self._journal.defer(finished)
             if finished.outcome != "restored":
                 self._workspace.release("its variables were not restored")
-        return finished, may_be_chance
+        return finished, worth_retrying
 
     async def _load(self, sha256: str, without: list[str]) -> Answered | Refusal:
         """Gives the kernel's answer, or why the stored file cannot be used.
@@ -149,7 +181,7 @@ class SavedStates:
         download, size = _Download(self._blobs, sha256), 0
         with contextlib.suppress(OSError):
             size = path.stat().st_size
-        with self._workspace.offer(path) as pipe:
+        with self._workspace.supervisor.sandbox.offer(path) as pipe:
             loading = self._workspace.ask(
                 "load_request",
                 {"without": without, "size": size, "pipe": pipe},
@@ -192,22 +224,47 @@ def _failure(message: str) -> Reply:
 
 
 class _Upload:
-    def __init__(self, writer: Writer, limit: int, claim: Claim) -> None:
-        self._writer, self._limit, self._claim = writer, limit, claim
+    def __init__(self, writer: Writer, limit: int, claim: Claim, replaced: int) -> None:
+        """`replaced` is the size of the last state, whose part of the quota this one takes over."""
+        self._writer, self._claim, self._replaced = writer, claim, replaced
+        self.limit = limit
         self.problem: str | None = None
+        self.no_room: _NoRoom | None = None
+
+    @property
+    def size(self) -> int:
+        return self._writer.size
 
     async def answer(self, request: Any, body: bytes) -> Reply:
         if not _is_for_a_state(request):
             return _NOT_A_STATE
-        if self._writer.size + len(body) > self._limit:
-            self.problem = f"The state is larger than the limit of {self._limit:,} bytes."
+        if self.size + len(body) > self.limit:
+            self.problem = f"The state is larger than the limit of {self.limit:,} bytes."
         if not self.problem:
-            try:
+            with self._noting_failure():
                 await self._writer.write(body)
-                await self._claim.follow(self._writer.size)
-            except (OverQuota, Unavailable) as error:
-                self.problem = error.message
+                await self._claim.follow(self.size - self._replaced)
         return _failure(self.problem) if self.problem else ({}, b"")
+
+    async def keep(self) -> str | None:
+        with self._noting_failure():
+            if self.size > self._replaced:
+                await self._claim.grow_to(self.size - self._replaced)
+            return await self._writer.keep()
+        return None
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A smaller state gets half of what is free, so that the conversation can go on."""
+        try:
+            yield
+        except OverQuota as error:
+            self.problem = error.message
+            self.no_room = _NoRoom(error.message, self._replaced + error.room // 2)
+        except Unavailable as error:
+            self.problem = error.message
+            if error.code == "disk_full":
+                self.no_room = _NoRoom(error.message, self.size // 2)
 
 
 class _Download:

@@ -1,6 +1,6 @@
 """Routes for a reviewer's look at a record's files. A look is logged as a read, not a download."""
 
-from kernelgateway.conversation.previews import Preview
+from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.errors import NotFound
 from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact

@@ -60,6 +60,7 @@ class Channels(JupyterHandler, WebSocketHandler):
     def open(self, *_: str, **__: str) -> None:
         self._outbox = []
         self._kernel.clients.append(self)
+        self.conversation.connections.add(self)
         self.stop_using()
 
     async def on_message(self, message: str | bytes) -> None:
@@ -69,6 +70,7 @@ class Channels(JupyterHandler, WebSocketHandler):
     def on_close(self) -> None:
         if hasattr(self, "_kernel") and self in self._kernel.clients:
             self._kernel.clients.remove(self)
+            self.conversation.connections.discard(self)
 
     def deliver(self, frame: str) -> None:
         """Queue a frame. `send_now` sends all in one write, which tornado cannot do."""

@@ -15,7 +15,8 @@ from typing import Literal, Protocol
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.conversation.conversation import Conversation, State
+from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.turns import State
 from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.results import CellResult
@@ -123,7 +124,7 @@ class Kernel:
         """The worker answers what is in the queue first, and then comes here itself."""
         if self._worker:
             return
-        if conversation.state is State.moved:
+        if conversation.state is State.released:
             for client in list(self.clients):
                 client.hang_up(1012, "The conversation has moved. Connect again.")
         elif conversation.ended:

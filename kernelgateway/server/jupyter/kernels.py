@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import weakref
 from collections.abc import Callable
 
 from kernelgateway.conversation.conversation import Conversation
@@ -16,7 +15,7 @@ _CLOSING_SECONDS = 1
 
 class Kernels:
     def __init__(self) -> None:
-        self._kernels: weakref.WeakKeyDictionary[Conversation, Kernel] = weakref.WeakKeyDictionary()
+        self._kernels: dict[Conversation, Kernel] = {}
 
     def get(self, conversation: Conversation) -> Kernel | None:
         return self._kernels.get(conversation)
@@ -29,8 +28,12 @@ class Kernels:
         )
         python = sandbox.image.python if sandbox else "3"
         kernel = self._kernels.setdefault(conversation, Kernel(info.cells, python))
-        conversation.when_moved.append(kernel.close_if_ended)
+        conversation.when_released.append(self._forget)
         return kernel
+
+    def _forget(self, conversation: Conversation) -> None:
+        if kernel := self._kernels.pop(conversation, None):
+            kernel.close_if_ended(conversation)
 
     def models(self, infos: list[ConversationInfo]) -> list[Json]:
         known = {conversation.id: conversation for conversation in self._kernels}

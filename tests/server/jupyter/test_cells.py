@@ -132,7 +132,7 @@ def test_a_refused_cell_is_an_error_and_takes_no_number(start):
 def test_what_became_of_variables_between_cells_is_told(jupyter, start, spec, there, told):
     socket = start(spec)
     socket.run("x = 1")
-    conversation = jupyter.server.gateway._held.get(socket.kernel)
+    conversation = jupyter.server.gateway.in_memory.get(socket.kernel)
     jupyter.call(conversation.suspend())
     answer = socket.run("'x' in dir()")
     assert answer.value == there

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel, Field, ValidationError
 
 from kernelgateway.conversation import stops
-from kernelgateway.conversation.services import Services
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, Unavailable
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.pool.shares import Seat
@@ -39,31 +39,26 @@ class Preview(BaseModel):
     doubt: str | None = Field(description="Why the encoding may be another one.")
 
 
-async def preview(
-    services: Services, tenant: str, profile: str, file: Artifact, sheet: str | None
-) -> Preview:
-    """`profile` is the conversation's. If it has left the settings, the default one serves."""
-    source = await services.record.blobs.checked_path(file.sha256, f"the file {file.name!r}")
-    profile = profile if profile in services.settings.profiles else "default"
-    printed = await _parse(services, tenant, profile, source, PurePosixPath(file.name).name, sheet)
+async def preview(workspace: Workspace, file: Artifact, sheet: str | None) -> Preview:
+    blobs = workspace.services.record.blobs
+    source = await blobs.checked_path(file.sha256, f"the file {file.name!r}")
+    printed = await _parse(workspace, source, PurePosixPath(file.name).name, sheet)
     try:
         return Preview.model_validate_json(printed)
     except ValidationError:
         raise _no_preview(_reason(printed)) from None
 
 
-async def _parse(
-    services: Services, tenant: str, profile: str, source: Path, name: str, sheet: str | None
-) -> str:
-    limits = services.settings.profiles[profile].limits
+async def _parse(workspace: Workspace, source: Path, name: str, sheet: str | None) -> str:
+    services, limits = workspace.services, workspace.profile.limits
     # A profile's caps and masks are for what a model reads. A reviewer gets the whole file anyway.
     output = Collector(Profile.model_validate({"limits": {"stdout_bytes": _REPLY_BYTES}}))
     code = (
         "from kernelgateway_ipython.tables.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
-    seat = Seat(tenant, None)
-    supervisor = await services.take_sandbox(seat, profile)
+    seat = Seat(workspace.owner.tenant, None)
+    supervisor = await services.take_sandbox(seat, workspace.profile_name)
     try:
         await supervisor.sandbox.place_input(name, source)
         exchange = Exchange(supervisor, Request(output, None))

@@ -1,7 +1,6 @@
 """A conversation's uploads: their limits, their scan, and their way into the sandbox."""
 
-from kernelgateway.conversation.cells.runner import Runner
-from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.events import InputAdded, InputRefused
 from kernelgateway.files.blobs import Writer
@@ -10,39 +9,35 @@ from kernelgateway.files.room import Room, room_for
 from kernelgateway.files.scanner import scan
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.results import Input
-from kernelgateway.settings import Limits
-from kernelgateway.settings.files import Scanner
 
 
 class Inputs:
-    def __init__(self, added: dict[str, InputAdded], journal: Journal, scanner: Scanner | None):
+    def __init__(self, workspace: Workspace, added: dict[str, InputAdded]) -> None:
+        self._workspace = workspace
+        self._journal = workspace.journal
         self._added = added
-        self._journal = journal
-        self._scanner = scanner
 
-    def hashes(self) -> dict[str, str]:
+    def _hashes(self) -> dict[str, str]:
         return {name: added.sha256 for name, added in self._added.items()}
 
     def listed(self) -> list[Input]:
         return [_input(self._added[name]) for name in sorted(self._added)]
 
-    def room(self, name: str, limits: Limits) -> Room:
+    def room(self, name: str) -> Room:
         sizes = {other: added.size for other, added in self._added.items()}
-        return room_for(name, sizes, dict(limits))
+        return room_for(name, sizes, dict(self._workspace.profile.limits))
 
-    async def add(
-        self, caller: str, name: str, upload: Writer, runner: Runner, granted: Claim | None
-    ) -> Input:
+    async def add(self, caller: str, name: str, upload: Writer, granted: Claim | None) -> Input:
         """`granted` is the room for the whole file, if that has been claimed already."""
-        with granted or runner.workspace.new_claim() as claim:
-            self.room(name, runner.profile.limits).check(upload.size)
+        with granted or self._workspace.new_claim() as claim:
+            self.room(name).check(upload.size)
             if not granted:
                 await claim.grow_to(upload.size)
-            return await self._add(caller, name, upload, runner)
+            return await self._add(caller, name, upload)
 
-    async def _add(self, caller: str, name: str, upload: Writer, runner: Runner) -> Input:
+    async def _add(self, caller: str, name: str, upload: Writer) -> Input:
         sha256 = await upload.finish()
-        verdict = await scan(self._scanner, upload.path)
+        verdict = await scan(self._workspace.services.settings.scanner, upload.path)
         facts = {"caller": caller, "name": name, "size": upload.size, "sha256": sha256}
         if verdict.verdict in ("infected", "failed"):
             await self._journal.write(InputRefused.model_validate({**facts, "scan": verdict}))
@@ -51,7 +46,7 @@ class Inputs:
             raise Unavailable("scan_failed", f"The file could not be scanned: {verdict.detail}")
 
         await upload.keep()
-        workspace = runner.workspace
+        workspace = self._workspace
         workspace.inputs[name] = sha256
         try:
             try:
@@ -69,9 +64,9 @@ class Inputs:
             self._added[name] = added
             if added.replaces:
                 files = {n: file for n, file in workspace.files.items() if n != added.replaces}
-                workspace.set_target_files(self.hashes(), files)
+                workspace.set_target_files(self._hashes(), files)
         finally:
-            workspace.inputs = self.hashes()
+            workspace.inputs = self._hashes()
         return _input(added)
 
 

@@ -1,5 +1,5 @@
 from kernelgateway import events
-from kernelgateway.conversation.variables.history import VariableHistory
+from kernelgateway.conversation.kernel_state import KernelState
 from tests.evidence import sample as s
 
 
@@ -14,4 +14,4 @@ def test_in_format_1_variables_are_expected_until_a_stopped_cell_reports_them_lo
         ([events.RecoveryFinished(recovered=True, detail="")], True),
     ]:
         recorded += added
-        assert VariableHistory.of(recorded, cells=5).expected is expected
+        assert KernelState.of(recorded, cells=5).expects_variables is expected
