@@ -26,6 +26,13 @@ approved_images = click.option(
     multiple=True,
     help="The digest of an approved sandbox image. Repeatable: every sandbox must have run one.",
 )
+keys = click.option(
+    "--key",
+    "keys",
+    type=EXISTING_FILE,
+    multiple=True,
+    help="A public key that you trust, in PEM form. Repeatable: one of them must have signed.",
+)
 backend = click.option(
     "--backend",
     type=click.Choice(["auto", "local", "gvisor", "docker", "kubernetes"]),

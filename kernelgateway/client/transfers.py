@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path, PurePath
 from typing import IO
@@ -13,6 +12,7 @@ import httpx
 
 from kernelgateway.client.errors import BadReply
 from kernelgateway.errors import Invalid
+from kernelgateway.files import disk
 from kernelgateway.files.names import artifact_name_problem
 
 _CHUNK_BYTES = 1 << 20
@@ -94,22 +94,16 @@ def place_in(folder: Path, name: str) -> Path:
 @contextlib.asynccontextmanager
 async def whole_file(target: Path, folder: Path, replace: bool) -> AsyncIterator[IO[bytes]]:
     """A hidden draft in `folder`, which becomes `target` only if the block ends well."""
-    draft = folder / f".{secrets.token_hex(8)}.part"
 
     def publish(file: IO[bytes]) -> None:
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
+        draft = disk.finish(file)
         target.parent.mkdir(parents=True, exist_ok=True)
         if not replace:
             target.touch(exist_ok=False)
         draft.replace(target)
 
     await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
-    try:
-        # Not in a thread: after a cancellation, that could make the draft once it was removed.
-        with draft.open("xb") as file:
-            yield file
-            await asyncio.to_thread(publish, file)
-    finally:
-        draft.unlink(missing_ok=True)
+    # Not in a thread: after a cancellation, that could make the draft once it was removed.
+    with disk.open_draft(folder, disk.ORDINARY_MODE) as file:
+        yield file
+        await asyncio.to_thread(publish, file)

@@ -1,27 +1,45 @@
 """Private files and databases that a crash leaves whole."""
 
 import os
+import secrets
 import sqlite3
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from kernelgateway.errors import Conflict
+
+# As `open` makes a file, so the user's umask decides who may read it.
+ORDINARY_MODE = 0o666
+
+
+@contextmanager
+def open_draft(folder: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A hidden file for the caller to write, `finish` and rename. Otherwise it is removed."""
+    path = folder / f".draft-{secrets.token_hex(8)}"
+    try:
+        with open(path, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def finish(draft: IO[bytes]) -> Path:
+    """Make a draft durable, and close it."""
+    with draft:
+        draft.flush()
+        os.fsync(draft.fileno())
+    return Path(draft.name)
 
 
 @contextmanager
 def draft(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
-    """A durable 0600 file for the caller to rename. It is removed if the caller does not."""
-    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(descriptor)
-        yield Path(name)
-    finally:
-        Path(name).unlink(missing_ok=True)
+    """A finished, private draft of these chunks."""
+    with open_draft(folder) as file:
+        file.writelines(chunks)
+        yield finish(file)
 
 
 def rename(source: Path, target: Path) -> None:

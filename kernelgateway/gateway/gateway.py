@@ -52,6 +52,10 @@ log = logging.getLogger(__name__)
 
 _METADATA_BYTES = 16 << 10
 _METADATA_DEPTH = 16
+_NOT_ON_WINDOWS = (
+    "A gateway cannot run on Windows, because its link to a kernel needs Unix sockets. Run it in "
+    "WSL or on another host. The SDK and --url work from Windows with that gateway's URL."
+)
 _UPKEEP_SECONDS = 60
 
 
@@ -307,6 +311,8 @@ async def open_gateway(
 
     One of several gateways needs `listening`, to tell the others where it is.
     """
+    if sys.platform == "win32":
+        raise Unavailable("backend_unavailable", _NOT_ON_WINDOWS)
     _allow_many_descriptors()
     async with contextlib.AsyncExitStack() as opened:
         stores = settings.data_dir, settings.signing_key, settings.replicas

@@ -1,10 +1,12 @@
-"""Selected cells as the text of a script or a notebook. No I/O."""
+"""Selected cells as the text of a script or a notebook."""
 
 import ast
+import hashlib
 import json
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from kernelgateway.errors import Invalid
 from kernelgateway.policy.source import Reader, TooComplex, split_lines
@@ -16,6 +18,31 @@ _NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*
 _CLOSE_FIGURES = 'import matplotlib.pyplot\nmatplotlib.pyplot.close("all")'
 # A record may come from anyone.
 _READER_BUDGET = 4 << 20
+# A job holds the hash of its own text, taken with zeros in that place.
+_HEADER = "# A job from `kernelgateway extract`. Checksum: "
+_CHECKSUM = re.compile(rb"(?<=%s)[0-9a-f]{64}" % re.escape(_HEADER).encode())
+_NO_CHECKSUM = "0" * 64
+_LARGEST_JOB_BYTES = 64 << 20
+
+
+def job_file(pieces: Sequence[Piece], comments: Sequence[str], *, is_notebook: bool) -> bytes:
+    """Only comments are added to the code that was proved."""
+    # On a script's first two lines, a comment with `coding=` in it would choose the encoding.
+    header = "\n".join([_HEADER + _NO_CHECKSUM, "#", *(f"# {line}" for line in comments)])
+    write = as_notebook if is_notebook else script
+    return _with_checksum(write([header, *cells_of_job(pieces)]).encode())
+
+
+def is_unedited_job(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size > _LARGEST_JOB_BYTES:
+        return False
+    job = path.read_bytes()
+    return bool(_CHECKSUM.search(job)) and _with_checksum(job) == job
+
+
+def _with_checksum(job: bytes) -> bytes:
+    checksum = hashlib.sha256(_CHECKSUM.sub(_NO_CHECKSUM.encode(), job, count=1)).hexdigest()
+    return _CHECKSUM.sub(checksum.encode(), job, count=1)
 
 
 def cells_of_job(pieces: Sequence[Piece]) -> list[str]:

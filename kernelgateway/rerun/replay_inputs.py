@@ -1,6 +1,5 @@
 """Finds the files that a replay needs: in `--input`, in a bundle, or in the data folder."""
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -12,6 +11,7 @@ from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import room_for
 from kernelgateway.rerun.originals import reply_of
+from kernelgateway.rerun.out_folder import sha256_of
 from kernelgateway.rerun.steps import Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import some
@@ -47,7 +47,7 @@ class Files:
             stored = next(filter(Path.is_file, places), places[0])
             if self._bundle and sha256 in self._bundle.hashes:
                 self._found[sha256] = self._bundle.extract(sha256, self._scratch / sha256)
-            elif stored.is_file() and _hash(stored) == sha256:
+            elif stored.is_file() and sha256_of(stored) == sha256:
                 self._found[sha256] = stored
         return self._found.get(sha256)
 
@@ -55,7 +55,7 @@ class Files:
         """Match each `--input`: by its name, else by its hash, else with the only input."""
         given = [pair for argument in arguments for pair in self._files_of(argument)]
         for name, path in given:
-            sha256 = _hash(path)
+            sha256 = sha256_of(path)
             self.given[sha256] = self._found[sha256] = path
             if name is None:
                 if any(sha256 in versions for versions in self._versions.values()):
@@ -147,8 +147,3 @@ def _name_for(path: Path, names: Collection[str]) -> str | None:
     endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
     alike = [name for name in names if PurePosixPath(name).name == parts[-1]]
     return next((end for end in endings if end in names), alike[0] if len(alike) == 1 else None)
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,6 +13,10 @@ HOW_TO_GET_A_CGROUP = (
     "manager with its bus (the package dbus-user-session). Under cgroups v1, run the gateway as "
     "root. Or use the docker backend."
 )
+WITHOUT_A_CGROUP = (
+    "No cgroup can be made here, so the sandbox's own watchdog and rlimits hold memory and tasks. "
+    f"The host's kernel would hold them better. {HOW_TO_GET_A_CGROUP}"
+)
 
 # A sysctl that forbids user namespaces when it is 0, and a value that allows them.
 _SWITCHES = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clone": 1}

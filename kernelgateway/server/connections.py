@@ -52,7 +52,7 @@ def bind(settings: Settings) -> list[socket.socket]:
 
 def url_of(settings: Settings, listening: socket.socket) -> str:
     address, port = listening.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, settings.host)
+    host = settings.host or address
     scheme = "https" if settings.tls_certificate else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 

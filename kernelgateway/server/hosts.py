@@ -15,8 +15,7 @@ class Hosts:
         self._names = {
             _bare(name) for name in ("localhost", settings.host, *settings.allowed_hosts)
         }
-        address = _address(settings.host)
-        self._on_loopback = address.is_loopback if address else settings.host == "localhost"
+        self._on_loopback = is_loopback(settings.host)
         self._origins = {origin.strip().rstrip("/").lower() for origin in settings.allowed_origins}
 
     def check(self, host: str, origin: str | None = None) -> None:
@@ -38,6 +37,11 @@ class Hosts:
         if self._origins.isdisjoint((origin, "*")) and origin.partition("://")[2] != host:
             message = f"Pages from {origin[:255]!r} may not call. Add it to allowed_origins."
             raise Forbidden("origin_not_allowed", message)
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 def _bare(host: str) -> str:

@@ -125,7 +125,7 @@ def cells(server, http):
             export, notebook = timed(http.get, f"/v1/conversations/{kernel.id}/notebook")
         path = server.folder / "long.ipynb"
         path.write_bytes(notebook.content)
-        checking, peak = timed(peak_of, [*COMMAND, "verify", path])
+        checking, peak = timed(peak_of, [*COMMAND, "verify", path, "--consistency-only"])
         size, more = f"{len(notebook.content) / MIB:.1f} MiB", f"{risen[0]:.0f} MiB"
         row(f"{count:,}", size, f"{export:.2f} s", more, f"{checking:.2f} s", f"{peak:.0f} MiB")
 

@@ -60,9 +60,9 @@ class Shell:
         return done
 
     @contextlib.contextmanager
-    def process(self, *arguments, **variables):
+    def process(self, *arguments, prefix=(), **variables):
         with subprocess.Popen(
-            [sys.executable, "-m", "kernelgateway", *map(str, arguments)],
+            [*prefix, sys.executable, "-m", "kernelgateway", *map(str, arguments)],
             cwd=self.folder,
             env=self.environment | variables,
             stdout=subprocess.PIPE,

@@ -9,7 +9,7 @@ from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellCompared
 from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.out_folder import NOTEBOOK, Folder
+from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
 from kernelgateway.rerun.replayer import Judged
 from kernelgateway.rerun.steps import RecordedCell
 from tests.evidence import sample as s
@@ -33,7 +33,7 @@ async def test_only_a_file_that_was_saved_is_recorded_as_downloaded(tmp_path, se
         reader=SimpleNamespace(notebook=notebook, locate=places.get),
     )
     with pytest.raises(failure):
-        await replay._save(conversation, None, Folder(tmp_path / "out"), None)
+        await replay._save(conversation, None, OutFolder(tmp_path / "out"))
     saved = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert saved == {NOTEBOOK: b"a.csv", "a.csv": b"1"}
 

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import os
+import re
 import signal
 from decimal import Decimal
 
@@ -76,6 +77,39 @@ for name in ("notebook.ipynb", "script.py"):
     assert script.read_bytes() == before
     assert (shell.folder / "script-2.py").read_text() == "{}"
     assert events(shell.folder / "notebook.ipynb", "cell_submitted")[0].code == source
+
+
+def test_a_failed_run_replaces_nothing_and_stale_files_are_named(shell):
+    def week(code, exit_code=0):
+        shell.write("job.py", f"import pathlib; write = pathlib.Path.write_text\n{code}")
+        said = shell("run", "job.py", "--out", "out", code=exit_code).stderr
+        files = {path.name: path.read_text() for path in (shell.folder / "out").glob("*.txt")}
+        return re.findall(r"Stale out/(\S+)", said), files
+
+    report = "write(pathlib.Path('report.txt'), '{}');".format
+    shell.write("out/notes.txt", "mine")
+    mine = {"notes.txt": "mine", "notes-2.txt": "new"}
+    first = report("good") + "write(pathlib.Path('notes.txt'), 'new');"
+    assert week(first) == ([], mine | {"report.txt": "good"})
+    stale, files = week(report("half") + "1 / 0", 1)
+    assert stale == ["notebook.ipynb", "notes-2.txt", "report.txt"]
+    assert files == mine | {"report.txt": "good", "report-2.txt": "half"}
+    stale, files = week(report("better"))
+    assert stale == ["notebook-2.ipynb", "notes-2.txt", "report-2.txt"]
+    assert files["report.txt"] == "better"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("print('row\\n' * 500_000)", "The output is not whole."),
+        ("open('tool.sh', 'w').write('#!/bin/sh');", "is not delivered."),
+    ],
+    ids=["cut", "withheld"],
+)
+def test_a_run_whose_output_or_files_are_not_whole_fails(shell, code, cause):
+    shell.write("job.py", code)
+    assert cause in shell("run", "job.py", code=1).stderr
 
 
 def test_json_gives_the_result_under_a_profile_and_beside_a_running_gateway(shell):

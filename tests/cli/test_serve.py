@@ -14,6 +14,11 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from kernelgateway.cli.serving import serve
+from kernelgateway.sandbox import cgroups
+from kernelgateway.sandbox.obstacles import WITHOUT_A_CGROUP
+from kernelgateway.server.app import Server
+from kernelgateway.settings import Settings
 from tests.cli.commands import Shell, documented
 from tests.server.calls import until
 
@@ -211,3 +216,27 @@ def test_a_gateway_that_does_not_answer_is_named(approver):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         said = approver("approvals", "list", "--url", url, code=3).stderr
     assert f"Cannot connect to the gateway at {url}" in said
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a network namespace")
+def test_serving_on_every_address_says_so_and_warns_of_plain_http(shell):
+    shell.write("gateway.toml", "profiles.default.pool = 0")
+    arguments = ("serve", "--host", "0.0.0.0", "--config", "gateway.toml")
+    # In a network of its own, where no other machine is.
+    with shell.process(*arguments, prefix=["unshare", "--net"]) as process:
+        said = ""
+        while "Serving at" not in said:
+            said += process.stdout.readline() or pytest.fail(process.stderr.read())
+        process.terminate()
+        process.communicate()
+    assert "Serving at http://0.0.0.0:" in said
+    assert "Warning: Other machines can reach this gateway over plain HTTP" in said
+
+
+@pytest.mark.parametrize("has_cgroup", [True, False])
+def test_on_loopback_the_only_warning_is_of_a_missing_cgroup(monkeypatch, has_cgroup):
+    monkeypatch.setattr(cgroups, "find_parents", lambda: has_cgroup)
+    monkeypatch.setattr(cgroups, "login_scope", lambda: None)
+    gateway = SimpleNamespace(settings=Settings(), backend="local")
+    warnings = list(serve._warnings(Server("http://127.0.0.1:8888", gateway, None)))
+    assert warnings == ([] if has_cgroup else [WITHOUT_A_CGROUP])

@@ -28,11 +28,17 @@ async def exported(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def copied(shell, exported):
     shutil.copytree(exported, shell.folder, dirs_exist_ok=True)
+    shell.environment["KERNELGATEWAY_DATA_DIR"] = "data"
 
 
 @pytest.mark.parametrize("name", ["ended.ipynb", "bundle.zip"])
 def test_only_a_trusted_key_shows_more_than_consistency(shell, name):
-    assert "consistency only" in shell("verify", name).stdout
+    assert "trusted key" in shell("verify", name).stdout
+    shell.environment["KERNELGATEWAY_DATA_DIR"] = "another"
+    assert "anyone could have made it" in shell("verify", name, code=1).stdout
+    assert "consistency only" in shell("verify", name, "--consistency-only").stdout
+    assert "trusted key" in shell("verify", name, "--data-dir", "data").stdout
+    assert not (shell.folder / "another").exists()
     said = shell("verify", name, "--key", "other.pem", "--key", "key.pem").stdout
     assert "trusted key" in said
     assert "consistency only" not in said

@@ -42,6 +42,14 @@ assert {"kernelgateway.sandbox.docker", "kernelgateway.cli.running.run"} <= set(
 sys.modules["kernelgateway.cli"].main()
 """
 
+AS_ON_WINDOWS = """
+import sys, types
+from kernelgateway.cli import main
+from kernelgateway.gateway import gateway
+gateway.sys = types.SimpleNamespace(platform="win32")
+main()
+"""
+
 WITHOUT_EXTRAS = """
 import sys
 sys.modules.update(dict.fromkeys(["jupyter_server", "jupyterlab", "kubernetes", "mcp"]))
@@ -66,6 +74,13 @@ def test_all_but_the_local_backend_imports_on_macos_and_doctor_says_what_to_do(t
     assert (done.returncode, done.stderr) == (1, "")
     assert "The local backend needs Linux." in done.stdout
     assert "No Docker engine answers." in done.stdout
+
+
+def test_on_windows_a_command_says_that_no_gateway_runs_there_and_what_works(tmp_path):
+    (tmp_path / "job.py").write_text("1")
+    done = python(tmp_path, AS_ON_WINDOWS, "run", "job.py")
+    assert done.returncode == 3
+    assert "cannot run on Windows" in done.stderr and "The SDK and --url work" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,14 @@ async def test_a_job_has_no_dead_end_and_cleans_next_weeks_file(desk):
     assert (await example("run job.py")).exit_code == 0
     assert Path("results/totals.csv").read_text() == "region,amount\nEast,2000.0\nSouth,5.0\n"
 
+    again = "extract chat.zip --file totals.csv --out job.py"
+    assert (await command(again)).exit_code == 0
+    edited = Path("job.py").read_text() + "print('done')\n"
+    Path("job.py").write_text(edited)
+    result = await command(again)
+    assert result.exit_code == 2 and "has been edited" in result.output
+    assert Path("job.py").read_text() == edited
+
 
 async def test_a_job_may_be_a_notebook_and_its_workbook_may_have_new_timestamps(desk):
     result = await command("extract chat.zip --file report.xlsx --out job.ipynb")
@@ -106,10 +114,9 @@ async def test_without_a_proof_no_job_is_written(core, desk):
     async with await Talk.start(core) as talk:
         await talk.ok(CELLS[-1])
     shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
-    Path("job.py").write_text("earlier")
     result = await command("extract other.zip --file ticket.txt --out job.py")
     assert result.exit_code == 1 and "No job was written" in result.output
-    assert Path("job.py").read_text() == "earlier"
+    assert not Path("job.py").exists()
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,7 @@ async def test_new_figures_are_no_failure_but_a_renamed_column_stops_the_replay(
     Path("renamed.csv").write_text(NEXT_WEEK.replace("amount", "net"))
     result = await example("replay chat.zip --input sales.csv=renamed.csv")
     assert result.exit_code == 1 and "Cell 4:" not in result.output
-    assert "**Cell 3 is a new failure.**" in words_of("week/notebook.ipynb")[0]
+    assert "**Cell 3 is a new failure.**" in words_of("week/notebook-2.ipynb")[0]
 
 
 async def test_files_made_after_a_new_failure_are_marked(desk):

@@ -15,11 +15,11 @@ import platformdirs
 from click.core import ParameterSource
 
 from kernelgateway.cli import options
-from kernelgateway.cli.evidence.verify import public_key
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Conflict, NotFound
+from kernelgateway.evidence.verify_file import read_public_key
 from kernelgateway.server.connections import bind
 from kernelgateway.settings import Settings, load_settings
 
@@ -27,13 +27,7 @@ from kernelgateway.settings import Settings, load_settings
 @click.command("review")
 @options.url
 @options.data_dir
-@click.option(
-    "--key",
-    "keys",
-    type=options.EXISTING_FILE,
-    multiple=True,
-    help="A public key that you trust, in PEM form. Without one, it shows consistency only.",
-)
+@options.keys
 @options.approved_images
 @click.option(
     "--copies",
@@ -69,7 +63,7 @@ def command(
         if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
             raise click.UsageError("--data-dir, --backend and --config cannot go with --url.")
         url = None
-    trusted = [public_key(path) for path in keys]
+    trusted = [read_public_key(path) for path in keys]
     folder = copies or platformdirs.user_data_path("kernelgateway-review")
 
     async def review() -> None:

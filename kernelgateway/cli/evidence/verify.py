@@ -1,6 +1,6 @@
 """`kernelgateway verify`."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -8,21 +8,23 @@ import click
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.errors import Invalid
-from kernelgateway.evidence.bundle import is_bundle, open_bundle
-from kernelgateway.evidence.keys import raw_public_key
-from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
-from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
-from kernelgateway.wording.markdown import count
+from kernelgateway.evidence.verify import VerificationError
+from kernelgateway.evidence.verify_file import (
+    check_is_complete,
+    is_own_key,
+    open_verified,
+    read_public_key,
+)
+from kernelgateway.settings import load_settings
 
 
 @click.command("verify")
 @click.argument("notebook", type=options.EXISTING_FILE)
+@options.keys
 @click.option(
-    "--key",
-    "keys",
-    type=options.EXISTING_FILE,
-    multiple=True,
-    help="A public key that you trust, in PEM form. Repeatable: one of them must have signed.",
+    "--consistency-only",
+    is_flag=True,
+    help="Accept any key. Anyone could have made such a notebook.",
 )
 @click.option(
     "--file",
@@ -32,71 +34,44 @@ from kernelgateway.wording.markdown import count
     help="A file that must be a recorded artifact or input. Repeatable.",
 )
 @options.approved_images
+@options.data_dir
+@options.config
 def command(
-    notebook: Path, keys: tuple[Path, ...], files: tuple[Path, ...], images: tuple[str, ...]
+    notebook: Path,
+    keys: tuple[Path, ...],
+    consistency_only: bool,
+    files: tuple[Path, ...],
+    images: tuple[str, ...],
+    data_dir: Path | None,
+    config: Path | None,
 ) -> None:
-    """Check, offline, that NOTEBOOK is as it was signed. It may also be a bundle.
+    """Check, offline, that NOTEBOOK is as a trusted key signed it. It may also be a bundle.
 
+    Without --key, the keys of your data folder are trusted.
     Exits with 0 only when it holds, and otherwise names the first thing that is wrong.
     """
-    trusted = [public_key(path) for path in keys]
+    trusted = [read_public_key(path) for path in keys]
     try:
-        if notebook.is_file() and is_bundle(notebook):
-            verified, lines = _verify_bundle(notebook, trusted, files)
-        else:
-            verified = verify(read_notebook(notebook), keys=trusted, files=files)
-            lines = verified.lines()
+        with open_verified(notebook, trusted, files) as (verified, bundle):
+            about_bundle = [check_is_complete(bundle, verified)] if bundle else []
     except (VerificationError, Invalid) as error:
         say(f"Not verified. {one_line(error)}", color="red")
         raise SystemExit(FAILED) from None
-    for line in lines:
+    if not verified.trusted:
+        settings = load_settings(config, {"data_dir": data_dir})
+        verified = replace(verified, trusted=is_own_key(verified.key_fingerprint, settings))
+    if not (verified.trusted or consistency_only):
+        say(
+            f"Not verified. It is signed by the key {verified.key_fingerprint}, which is not your "
+            "data folder's, so anyone could have made it. Give the gateway's --key or --data-dir, "
+            "or accept any key with --consistency-only.",
+            color="red",
+        )
+        raise SystemExit(FAILED)
+    for line in (*verified.lines(), *about_bundle):
         say(one_line(line))
     if images and (others := verified.unapproved_images(images)):
         say(one_line(f"Not approved. A sandbox ran the image {', '.join(others)}."), color="red")
         raise SystemExit(FAILED)
     if images:
         say("Every sandbox ran an approved image." if verified.images else "No sandbox ran.")
-
-
-def public_key(path: Path) -> bytes:
-    pem = path.read_bytes()
-    try:
-        raw_public_key(pem)
-    except ValueError:
-        raise Invalid(
-            "bad_key",
-            f"{path} is not an Ed25519 public key in PEM form. A gateway gives its key at "
-            "/v1/signing-key, and keeps it under public-keys/ in its data folder.",
-        ) from None
-    return pem
-
-
-def _verify_bundle(
-    path: Path, keys: Sequence[bytes], files: Sequence[Path]
-) -> tuple[Verified, list[str]]:
-    with open_bundle(path) as bundle:
-        verified = verify(bundle.notebook, keys=keys, files=files)
-        expected, withheld = _stored_files(verified)
-        for sha256, what in expected.items():
-            if sha256 not in bundle.hashes and sha256 not in withheld:
-                raise VerificationError(f"The bundle lacks {what} (SHA-256 {sha256}).")
-        for sha256 in sorted(bundle.hashes - expected.keys()):
-            raise VerificationError(f"files/{sha256} was added to the bundle.")
-        bundle.check()
-    held = (
-        f"The bundle holds {count(len(bundle.hashes), 'recorded file')}, none changed or missing."
-    )
-    if absent := len(withheld - bundle.hashes):
-        held += f" It leaves out {count(absent, 'file')} that the gateway withheld."
-    return verified, [*verified.lines(), held]
-
-
-def _stored_files(verified: Verified) -> tuple[dict[str, str], set[str]]:
-    """The record's files by hash, and the hashes that an export may have withheld."""
-    stored, withheld = {}, set()
-    for file in (file for entry in verified.entries for file in files_of(entry.event)):
-        if file.kind in EXPORTED:
-            stored[file.sha256] = described(file.kind, file.name)
-        if file.withheld:
-            withheld.add(file.sha256)
-    return stored, withheld

@@ -14,11 +14,12 @@ import click
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.embedded import embedded
 from kernelgateway.cli.running import demo_job
+from kernelgateway.cli.running.run import save_notebook
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncConversation
 from kernelgateway.events import SandboxStarted
 from kernelgateway.evidence.verify import VerificationError, verify
-from kernelgateway.rerun.out_folder import NOTEBOOK, Folder
+from kernelgateway.rerun.out_folder import OutFolder
 from kernelgateway.settings import Settings, load_settings
 
 # Someone who watches gets time to read each turn.
@@ -42,10 +43,12 @@ def command(out: Path, backend: str | None, config: Path | None) -> None:
     Exits with 0 only when its answers are right and its notebook verifies.
     """
     settings = load_settings(config, {"backend": backend, "data_dir": out / "data"})
-    asyncio.run(_demonstrate(settings, Folder(out, spared=[settings.data_dir])))
+    folder = OutFolder(out, spared=[settings.data_dir])
+    with folder.saving(succeeded=True):
+        asyncio.run(_demonstrate(settings, folder))
 
 
-async def _demonstrate(settings: Settings, folder: Folder) -> None:
+async def _demonstrate(settings: Settings, folder: OutFolder) -> None:
     say(f"A scripted agent checks {demo_job.ROWS:,} made-up invoices in a sandbox.", bold=True)
     invoices = demo_job.make_invoices()
     source = folder.save("invoices.csv", invoices)
@@ -59,7 +62,7 @@ async def _demonstrate(settings: Settings, folder: Folder) -> None:
                 demo_job.EXCEPTIONS, await conversation.read(demo_job.EXCEPTIONS)
             )
             chart = folder.save(demo_job.CHART, await conversation.read(demo_job.CHART))
-        notebook = await conversation.notebook(folder.save(NOTEBOOK, b""))
+        notebook = await save_notebook(conversation, folder)
         key = folder.save("public-key.pem", await client.signing_key())
         moved = client.data_dir != settings.data_dir.absolute()
         data_dir = client.data_dir if moved else settings.data_dir

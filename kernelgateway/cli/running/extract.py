@@ -1,8 +1,6 @@
 """`kernelgateway extract`: the cells that one file needs, as a job that is proved to make it."""
 
 import asyncio
-import os
-import secrets
 import shlex
 from collections import deque
 from collections.abc import Sequence
@@ -19,7 +17,8 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.job import as_notebook, cells_of_job, script
+from kernelgateway.rerun.job import is_unedited_job, job_file
+from kernelgateway.rerun.out_folder import make_writable_folder, replace_file
 from kernelgateway.rerun.proof import Proof, Prover
 from kernelgateway.rerun.selection import Job, Piece, Selection
 from kernelgateway.wording.markdown import count, some
@@ -58,7 +57,7 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
                 f"The --input for {replaced!r} is not the recorded file, and the proof needs that. "
                 "Extract the job first, then give the new file to `kernelgateway run`.",
             )
-        _check_writable(out, source.spared)
+        _check_out(out)
         source.profile = options.with_timeout(source.profile, timeout)
         source.files.check(source.profile.limits, selection.steps)
         try:
@@ -70,12 +69,14 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
         raise SystemExit(FAILED)
 
 
-def _check_writable(out: Path, spared: Sequence[Path]) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in spared):
-        raise Invalid("bad_out", f"--out would overwrite {out}, which this command reads.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(out.parent, os.W_OK | os.X_OK):
-        raise Invalid("folder_not_writable", f"Cannot write in the folder {out.parent}.")
+def _check_out(out: Path) -> None:
+    if out.is_symlink() or (out.exists() and not is_unedited_job(out)):
+        raise Invalid(
+            "bad_out",
+            f"--out would overwrite {out}, which `extract` did not write, or which has been edited "
+            "since. Delete it, or choose another name.",
+        )
+    make_writable_folder(out.parent)
 
 
 class _Extraction:
@@ -171,19 +172,10 @@ class _Extraction:
             words += ["--timeout", f"{self._timeout:g}"]
         usage = one_line(shlex.join([*words, "--out", "results"]))
         origin = f"{self._name} as in the conversation {self._source.verified.conversation}"
-        # Only these comments are added to the code that was proved. On a script's first two lines,
-        # a name with `coding=` in it would choose the encoding, so the name comes third.
-        header = (
-            f"# A job from `kernelgateway extract`.\n#\n# It makes {one_line(origin)}.\n# {usage}"
-        )
-        cells = [header, *cells_of_job(pieces)]
-        is_notebook = self._out.suffix.lower() == ".ipynb"
-        draft = self._out.with_name(f".draft-{secrets.token_hex(8)}")
-        try:
-            draft.write_bytes((as_notebook if is_notebook else script)(cells).encode())
-            draft.replace(self._out)
-        finally:
-            draft.unlink(missing_ok=True)
+        comments = [f"It makes {one_line(origin)}.", usage]
+        job = job_file(pieces, comments, is_notebook=self._out.suffix.lower() == ".ipynb")
+        _check_out(self._out)  # again, since the proofs took time
+        replace_file(self._out, job)
 
         match = "byte for byte" if self._proof.verdict == "same" else "but for timestamps and ids"
         proved = f"Proved: in a new sandbox, {_numbers(pieces)} made {self._name} again, {match}."

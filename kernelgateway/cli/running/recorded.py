@@ -13,15 +13,14 @@ import click
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.cli import options
 from kernelgateway.cli.embedded import started
-from kernelgateway.cli.evidence.verify import public_key
 from kernelgateway.cli.running.replay_report import other_image, other_limits
 from kernelgateway.cli.terminal import one_line
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.workspace.environment import passed_on
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallStarted, ConversationStarted, Parent, SandboxStarted
-from kernelgateway.evidence.bundle import is_bundle, open_bundle
-from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
+from kernelgateway.evidence.verify import VerificationError, Verified
+from kernelgateway.evidence.verify_file import is_own_key, open_verified, read_public_key
 from kernelgateway.gateway.embedded import for_one_command
 from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.rerun.recovery import enable_recovery
@@ -40,13 +39,7 @@ _OPTIONS = (
         multiple=True,
         help="A file or a folder in place of the recorded one of its name, or of NAME. Repeatable.",
     ),
-    click.option(
-        "--key",
-        "keys",
-        type=options.EXISTING_FILE,
-        multiple=True,
-        help="A public key that must have signed, and is then trusted. Repeatable.",
-    ),
+    options.keys,
     click.option(
         "--env",
         "variables",
@@ -89,8 +82,7 @@ class Recorded:
 
     def __post_init__(self) -> None:
         self.profile = self.settings.profiles[self.profile_name]
-        known_keys = self.settings.data_dir / "public-keys"
-        self.is_ours = (known_keys / f"{self.verified.key_fingerprint}.pem").exists()
+        self.is_ours = is_own_key(self.verified.key_fingerprint, self.settings)
 
     @property
     def opening(self) -> ConversationStarted:
@@ -197,22 +189,17 @@ def opened(
     data_dir: Path | None,
 ) -> Iterator[Recorded]:
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
-    trusted = [public_key(path) for path in keys]
+    trusted = [read_public_key(path) for path in keys]
     if unset := [name for name in variables if name not in os.environ]:
         raise Invalid("variable_not_set", f"--env names {unset[0]!r}, which is not set here.")
     environment = {name: os.environ[name] for name in variables}
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelgateway-")))
-        # A pipe can be read only once, so it is taken for a notebook.
-        is_zip = notebook.is_file() and is_bundle(notebook)
-        bundle = stack.enter_context(open_bundle(notebook)) if is_zip else None
         try:
-            verified = verify(bundle.notebook if bundle else read_notebook(notebook), keys=trusted)
+            verified, bundle = stack.enter_context(open_verified(notebook, trusted))
         except VerificationError as error:
             message = f"Nothing ran, because the notebook does not verify. {one_line(error)}"
             raise Invalid("not_verified", message) from None
-        if bundle:
-            bundle.check()
         steps = steps_of(verified.entries)
         check_seeds(steps)
         files = Files(steps, bundle, settings.data_dir, scratch)

@@ -16,7 +16,7 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Unavailable
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.out_folder import NOTEBOOK, Folder, replace_file
+from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
 from kernelgateway.rerun.replayer import Player
 from kernelgateway.rerun.steps import parent_of
 
@@ -53,9 +53,9 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
     async with source.gateway() as gateway:
         conversation = await source.create(gateway, source.opening.metadata, parent)
         report = Report(source.steps, source.files, conversation.reader.locate)
-        folder = None
+        folder, succeeded = None, False
         try:
-            folder = Folder(out or Path(f"replay-{conversation.id[:8]}"), source.spared)
+            folder = OutFolder(out or Path(f"replay-{conversation.id[:8]}"), source.spared)
             async for remark in source.remarks(gateway):
                 report.line(one_line(remark), "yellow")
             if not source.is_recorded_by(gateway):
@@ -66,12 +66,15 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
                 report.line(one_line(remark), "yellow")
             interrupted = await _play(source, gateway, conversation, report, stop_on_failure)
             report.conclude()
+            succeeded = not (interrupted or report.first_failure)
         finally:
             report.flush()
             await conversation.end(caller)
             # Also after a failure, since this may be the only record of what ran.
             if folder:
-                await _save(conversation, caller, folder, report)
+                with folder.saving(succeeded=succeeded):
+                    notebook, saved = await _save(conversation, caller, folder)
+                report.list_files(folder, notebook, saved)
     if interrupted:
         say("Interrupted: the replay is not complete.", color="red", err=True)
         return INTERRUPTED
@@ -109,7 +112,9 @@ async def _play(
     return stopping.is_set()
 
 
-async def _save(conversation: Conversation, caller: Caller, folder: Folder, report: Report) -> None:
+async def _save(
+    conversation: Conversation, caller: Caller, folder: OutFolder
+) -> tuple[Path, dict[str, Path]]:
     """A download is recorded only once its file is in the folder."""
 
     async def signed() -> bytes:
@@ -129,4 +134,4 @@ async def _save(conversation: Conversation, caller: Caller, folder: Folder, repo
     finally:
         if saved:
             await asyncio.to_thread(replace_file, notebook, await signed())
-    report.list_files(folder.path, notebook, saved)
+    return notebook, saved

@@ -1,17 +1,17 @@
 """What `replay` prints. Recorded text is indented and spelled out, so it cannot pass for ours."""
 
 import difflib
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelgateway.cli.running.saved_files import list_stale, saved_line
 from kernelgateway.cli.terminal import exact, one_line, say
 from kernelgateway.events import Image
-from kernelgateway.files.names import artifact_name_problem
 from kernelgateway.rerun.comparison import Difference
 from kernelgateway.rerun.originals import Locate
+from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
 from kernelgateway.rerun.replay_inputs import Files
 from kernelgateway.rerun.replayer import Judged, Replaced
 from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, inputs_of
@@ -78,21 +78,20 @@ class Report:
             names = one_line(some([*self._changed], _DIFFERENCES))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
 
-    def list_files(self, folder: Path, notebook: Path, saved: Mapping[str, Path]) -> None:
-        say(one_line(f"Saved {notebook}"))
+    def list_files(self, folder: OutFolder, notebook: Path, saved: Mapping[str, Path]) -> None:
+        say(saved_line(folder.path, NOTEBOOK, notebook))
         for name, path in saved.items():
             if name in self._made_after_failure:
                 cell = f"cell {self.first_failure}{self._renumbered}"
                 warning = f"made after the failure in {cell}: do not rely on it"
                 say(one_line(f"Suspect {path} ({warning})"), color="red")
             else:
-                say(one_line(f"Saved {path}"))
+                say(saved_line(folder.path, name, path))
         if self.first_failure:
-            missing = [name for name in _last_files(self._recorded) if name not in saved]
-            for name in missing:
-                is_stale = not artifact_name_problem(name) and os.path.lexists(folder / name)
-                stale = f" The one in {folder} is from an earlier run." if is_stale else ""
-                say(one_line(f"Not made: {name}.{stale}"), color="red")
+            for name in _last_files(self._recorded):
+                if name not in saved:
+                    say(one_line(f"Not made: {name}."), color="red")
+        list_stale(folder.stale)
 
     def _input(self, replaced: Replaced) -> None:
         old, new, changes = replaced.recorded, replaced.input, replaced.changes

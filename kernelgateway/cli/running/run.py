@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import click
 
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.embedded import embedded
+from kernelgateway.cli.running.saved_files import list_stale, saved_line
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, plain, say
 from kernelgateway.client import AsyncConversation, Output, Result
@@ -24,17 +26,23 @@ from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import check_room
 from kernelgateway.rerun.job import script_of_notebook
-from kernelgateway.rerun.out_folder import NOTEBOOK, Folder, charts
+from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, charts
 from kernelgateway.settings import Limits, load_settings
 
 _NOTEBOOK_BYTES = 64 << 20
+# With one of these notices, stdout lacks some of what the script showed.
+_OUTPUT_CUT = re.compile(r"(stdout|value|displays?)_truncated|message_too_large|output_invalid")
+_FILE_LOST = ("artifact_withheld", "bad_file_name")
 
 
 @dataclass
 class _Saved:
     notebook: Path
     artifacts: dict[str, Path]
-    charts: list[Path]
+    charts: dict[str, Path]
+
+    def as_json(self) -> dict[str, object]:
+        return vars(self) | {"charts": list(self.charts.values())}
 
 
 @click.command("run")
@@ -72,7 +80,7 @@ def command(
     """Run SCRIPT in a new sandbox, on the record, and print its output. It may be a notebook.
 
     It finds its inputs in /inputs and writes its files in /outputs, its working folder.
-    Exits with 0 only when its status is ok.
+    Exits with 0 only when its status is ok, no file is withheld, and redirected output is whole.
     """
     settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
     chosen = options.with_timeout(options.chosen_profile(settings, profile), timeout)
@@ -82,9 +90,9 @@ def command(
     check_room(sizes_of(files), {}, dict(chosen.limits))  # before anything is recorded
     given = [script, settings.data_dir, *filter(None, (config, settings.signing_key))]
     given += (path for _, path in places)
-    folder = Folder(out, spared=[*given, *files.values()]) if out else None
+    folder = OutFolder(out, spared=[*given, *files.values()]) if out else None
 
-    async def run() -> str:
+    async def run() -> Result:
         async with embedded(settings, profile or "default", chosen) as client:
             metadata = {"script": one_line(script.name)}
             async with await client.start(profile=profile, metadata=metadata) as conversation:
@@ -93,18 +101,36 @@ def command(
                 on_stop(lambda: asyncio.ensure_future(conversation.interrupt()))
                 result = await conversation.run(code, on_output=None if as_json else _show)
                 saved = await _save(conversation, result, folder) if folder else None
-            if saved:
-                await conversation.notebook(saved.notebook)  # now with the downloads and the end
         if as_json:
-            more = {"conversation": conversation.id, "saved": saved and vars(saved)}
+            more: dict[str, object] = {
+                "conversation": conversation.id,
+                "saved": saved and saved.as_json(),
+            }
+            more["stale"] = folder.stale if folder else []
             say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
         else:
             _explain(result)
             _list_files(result, saved)
-        return result.status
+            list_stale(folder.stale if folder else [], err=True)
+        return result
 
-    if (status := asyncio.run(run())) != "ok":
-        raise SystemExit(INTERRUPTED if status == "interrupted" else FAILED)
+    result = asyncio.run(run())
+    if not result.ok:
+        raise SystemExit(INTERRUPTED if result.status == "interrupted" else FAILED)
+    _check_is_whole(result)
+
+
+def _check_is_whole(result: Result) -> None:
+    """A person at a terminal sees the notice of a cut. A program that reads stdout does not."""
+    codes = [notice.code for notice in result.notices]
+    if any(code in _FILE_LOST for code in codes):
+        problem = "A file that the script made is not delivered."
+    elif any(map(_OUTPUT_CUT.fullmatch, codes)) and not sys.stdout.isatty():
+        problem = "The output is not whole. Write it to a file in the script, and give --out."
+    else:
+        return
+    say(problem, color="red", err=True)
+    raise SystemExit(FAILED)
 
 
 def _read_script(path: Path, limits: Limits) -> str:
@@ -192,14 +218,22 @@ def _explain(result: Result) -> None:
         say(f"The script's status is {result.status}.", color="red", err=True)
 
 
-async def _save(conversation: AsyncConversation, result: Result, folder: Folder) -> _Saved:
-    # First, so that no file of the script's can pose as the notebook.
-    saved = _Saved(await conversation.notebook(folder.save(NOTEBOOK, b"")), {}, [])
-    for artifact in result.artifacts:
-        content = await conversation.read(artifact)
-        saved.artifacts[artifact.name] = folder.save(artifact.name, content)
-    saved.charts = [folder.save(*chart) for chart in charts(result.displays)]
+async def _save(conversation: AsyncConversation, result: Result, folder: OutFolder) -> _Saved:
+    with folder.saving(succeeded=result.ok):
+        # First, so that no file of the script's can pose as the notebook.
+        saved = _Saved(await save_notebook(conversation, folder), {}, {})
+        for artifact in result.artifacts:
+            content = await conversation.read(artifact)
+            saved.artifacts[artifact.name] = folder.save(artifact.name, content)
+        saved.charts = {name: folder.save(name, data) for name, data in charts(result.displays)}
+        await conversation.end()
+        await conversation.notebook(saved.notebook)  # now with the downloads and the end
     return saved
+
+
+async def save_notebook(conversation: AsyncConversation, folder: OutFolder) -> Path:
+    with tempfile.TemporaryDirectory() as scratch:
+        return folder.save(NOTEBOOK, await conversation.notebook(Path(scratch, NOTEBOOK)))
 
 
 def _list_files(result: Result, saved: _Saved | None) -> None:
@@ -208,8 +242,6 @@ def _list_files(result: Result, saved: _Saved | None) -> None:
         if names := names + [name for name, _ in charts(result.displays)]:
             say(one_line(f"Add --out DIR to save: {', '.join(names)}"), err=True)
         return
-    for name, path in saved.artifacts.items():
-        why = "" if path == saved.notebook.parent / name else f" (the name {name} was taken)"
-        say(one_line(f"Saved {path}{why}"), err=True)
-    for path in (*saved.charts, saved.notebook):
-        say(one_line(f"Saved {path}"), err=True)
+    folder = saved.notebook.parent
+    for name, path in (*saved.artifacts.items(), *saved.charts.items(), (NOTEBOOK, saved.notebook)):
+        say(saved_line(folder, name, path), err=True)

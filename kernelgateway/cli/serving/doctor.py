@@ -16,7 +16,7 @@ from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Refusal
 from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.sandbox.docker import usable_engine
-from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
+from kernelgateway.sandbox.obstacles import WITHOUT_A_CGROUP
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
 
 _CALLER = Caller("embedded", "default", frozenset(Role))
@@ -26,10 +26,6 @@ _LIMITS = {
     "default": {"memory_bytes": "256MiB", "tasks": 32, "outputs_bytes": "8MiB"},
     "cpu": {"cpu_seconds": 1},
 }
-_WATCHDOG = (
-    "No cgroup can be made here, so the sandbox's own watchdog and rlimits hold memory and tasks. "
-    f"The host's kernel would hold them better. {HOW_TO_GET_A_CGROUP}"
-)
 
 
 @dataclass(frozen=True)
@@ -150,7 +146,7 @@ async def _probe(gateway: Gateway) -> bool:
             held.append(_report(False, probe.name, f"{detail} Try another backend or runtime."))
         await conversation.restart(_CALLER)
     if enforced.limits_by == "watchdog":
-        say(f"  {'note':<6}{_WATCHDOG}", color="yellow")
+        say(f"  {'note':<6}{WITHOUT_A_CGROUP}", color="yellow")
     return all(held)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -11,7 +12,9 @@ import click
 from kernelgateway.cli import options
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.sandbox.obstacles import WITHOUT_A_CGROUP
 from kernelgateway.server.app import Server, new_loop, serving
+from kernelgateway.server.hosts import is_loopback
 from kernelgateway.server.logs import configure_logging
 from kernelgateway.settings import Settings, load_settings
 
@@ -74,4 +77,20 @@ def _announce(server: Server, settings: Settings) -> None:
     if server.first_token:
         say("Clients need a token. This first one has every role, and is shown only now:")
         say(f"  export KERNELGATEWAY_TOKEN={server.first_token}", bold=True)
+    for warning in _warnings(server):
+        say(f"Warning: {warning}", color="yellow")
     say(f"Serving at {server.url}", color="green")
+
+
+def _warnings(server: Server) -> Iterator[str]:
+    if server.url.startswith("http:") and not is_loopback(server.gateway.settings.host):
+        yield (
+            "Other machines can reach this gateway over plain HTTP, so tokens and data cross the "
+            "network unencrypted. Set tls_certificate and tls_key, or let only a proxy with TLS "
+            "reach it."
+        )
+    if server.gateway.backend == "local":
+        from kernelgateway.sandbox import cgroups
+
+        if not (cgroups.find_parents() or cgroups.login_scope()):
+            yield WITHOUT_A_CGROUP

@@ -1,0 +1,16 @@
+"""What `run` and `replay` say about the files in their --out folder."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelgateway.cli.terminal import one_line, say
+
+
+def saved_line(folder: Path, name: str, path: Path) -> str:
+    why = "" if path == folder / name else f" (the name {name} was taken)"
+    return one_line(f"Saved {path}{why}")
+
+
+def list_stale(paths: Iterable[Path], *, err: bool = False) -> None:
+    for path in paths:
+        say(one_line(f"Stale {path} (from an earlier run)"), color="yellow", err=err)
