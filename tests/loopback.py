@@ -12,7 +12,7 @@ class Handler(BaseHTTPRequestHandler):
     """Answers from `server.routes`, by path, and otherwise echoes the request as JSON."""
 
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = {"method": self.command, "path": self.path, "headers": dict(self.headers)}
         seen["body"] = body.decode("latin-1")
         self.server.seen.append(seen)

@@ -53,6 +53,7 @@ _EXTRAS = {
     "kubernetes": "kubernetes",
     "mcp": "mcp",
     "psycopg": "replicas",
+    "psycopg_pool": "replicas",
 }
 
 

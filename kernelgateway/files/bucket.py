@@ -1,14 +1,15 @@
 """The S3 store: objects by name. Every method blocks, and a failure is `Unavailable`.
 
-Once the store has failed, calls first ask it one cheap question, one call at a time. So an outage
-holds one thread for a timeout, and the other callers learn of it within a second.
+Once the store has not answered, calls first ask it one cheap question, one call at a time. So an
+outage holds one thread for a timeout, and the other callers learn of it within a second.
 """
 
 import base64
 import logging
+import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,22 +34,34 @@ class NoSuchObject(Exception):
 
 
 class Bucket:
-    """Making one sends no request to the store. `problem` is the last failure, until a success."""
+    """Making one sends no request to the store. `problem` is the last failure, until `probe`."""
 
     def __init__(self, settings: Replicas) -> None:
         self._client = _client(settings)
         self._bucket = settings.bucket
         self._prefix = f"{settings.prefix}/files/".lstrip("/")
-        self._probing = threading.Lock()
+        self._probe_key = f"{settings.prefix}/probe-{secrets.token_hex(8)}".lstrip("/")
+        self._asking = threading.Lock()
+        self._is_silent = False
         self.problem: Unavailable | None = None
 
     def close(self) -> None:
         self._client.close()
 
-    def probe(self) -> None:
+    def check_readable(self) -> None:
         """Raise unless the store answers, has the bucket and accepts the credentials."""
         with self._noting_failure():
             self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+        self._is_silent = False
+
+    def probe(self) -> None:
+        """Raise unless the credentials can do all that a gateway needs."""
+        self.check_readable()
+        probe = {"Bucket": self._bucket, "Key": self._probe_key}
+        with self._noting_failure():
+            self._client.put_object(**probe, Body=b"probe")
+            self._client.get_object(**probe)["Body"].read()
+            self._client.delete_object(**probe)
         if self.problem:
             log.info("The S3 store works again.")
             self.problem = None
@@ -74,8 +87,8 @@ class Bucket:
         return any(found["Key"] == key for found in listed.get("Contents", ()))
 
     def delete(self, name: str) -> None:
-        """It is no fault if there is no such object."""
-        with self._request():
+        """It is no fault if there is no such object, though Google's store answers 404 then."""
+        with suppress(NoSuchObject), self._request():
             self._client.delete_object(**self._object(name))
 
     def _object(self, name: str) -> dict[str, str]:
@@ -83,14 +96,14 @@ class Bucket:
 
     @contextmanager
     def _request(self) -> Iterator[None]:
-        if problem := self.problem:
-            if not self._probing.acquire(timeout=_WAIT_FOR_A_PROBE_SECONDS):
+        if self._is_silent and (problem := self.problem):
+            if not self._asking.acquire(timeout=_WAIT_FOR_A_PROBE_SECONDS):
                 raise Unavailable(problem.code, problem.message)
             try:
-                if self.problem:
-                    self.probe()
+                if self._is_silent:
+                    self.check_readable()
             finally:
-                self._probing.release()
+                self._asking.release()
         with self._noting_failure():
             yield
 
@@ -105,7 +118,9 @@ class Bucket:
                 code = error.response.get("Error", {}).get("Code")
                 if code == "NoSuchKey":
                     raise NoSuchObject from None
-                message = f"The S3 store, which holds the files, refused with {code!s:.60}."
+                refused = f"{error.operation_name} with {code!s:.60}"
+                message = f"The S3 store, which holds the files, refused {refused}."
+            self._is_silent = not isinstance(error, ClientError)
             if not self.problem:
                 log.error("The S3 store fails: %s", error)
             self.problem = Unavailable("store_unavailable", message)

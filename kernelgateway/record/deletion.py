@@ -69,8 +69,10 @@ class Deleter:
     def finish(self, *, patiently: bool = False) -> None:
         """Delete what is listed. With `patiently`, wait for readers so that the log can empty."""
         with self._finishing:
-            self._delete_files()  # first, since on a full disk that makes room
-            self._delete_events()
+            try:
+                self._delete_files()  # first, since on a full disk that makes room
+            finally:
+                self._delete_events()
             for _ in range(_TRIES_TO_EMPTY_THE_LOG):
                 if self._log_holds_deleted_rows:
                     self._log_holds_deleted_rows = not self._writer.empty_log().result()

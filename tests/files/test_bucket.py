@@ -69,6 +69,7 @@ async def test_an_outage_is_named_and_is_never_taken_for_damage(open_bucket, s3,
         assert "S3 store" in blobs.bucket.problem.message
         assert await blobs.read(near) == b"near"
     assert await blobs.read(far) == b"far"
+    blobs.upkeep()
     assert blobs.bucket.problem is None
     assert cached(tmp_path / "own") == {near, far}
     assert not list((tmp_path / "own/incoming").iterdir())

@@ -24,6 +24,8 @@ from tests.components import missing
 ROOT = Path(__file__).parents[2]
 BUCKET = "files"
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "only-for-these-tests"}
+# With the same secret, it can list and read, and not write.
+READING_KEY = "reader"
 
 
 def program(name, *folders):
@@ -143,8 +145,31 @@ class Postgres(Server):
         flags = ["-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 200]
         return [self._initdb.resolve().with_name("postgres"), "-D", "data", *flags]
 
-    def url(self, database):
-        return f"postgresql://gateway:{self._password}@127.0.0.1:{self.port}/{database}"
+    def url(self, database, *others):
+        hosts = ",".join(f"127.0.0.1:{server.port}" for server in (self, *others))
+        return f"postgresql://gateway:{self._password}@{hosts}/{database}"
+
+    def standby(self):
+        """A server that streams this one's log. From now on, each commit here waits for it."""
+        standby = Postgres()
+        standby._password = self._password
+        if self.user:
+            os.chown(standby.folder, self.user, self.user)
+        copy = [self._initdb.resolve().with_name("pg_basebackup"), "-d", self.url("postgres")]
+        flags = ["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        subprocess.run([*copy, *flags], check=True, **standby.as_user())
+        self.set("synchronous_standby_names", "*")
+        return standby
+
+    def set(self, setting, value):
+        with self.connect() as connection:
+            connection.execute("SET default_transaction_read_only = off")
+            connection.execute(f"ALTER SYSTEM SET {setting} = '{value}'")
+            connection.execute("SELECT pg_reload_conf()")
+
+    def promote(self):
+        with self.connect() as connection:
+            assert connection.execute("SELECT pg_promote()").fetchone()[0]
 
     def connect(self, database="postgres"):
         return psycopg.connect(self.url(database), autocommit=True, connect_timeout=30)
@@ -214,7 +239,9 @@ class S3(_Seaweed):
         key, secret = S3_KEYS.values()
         credentials = [{"accessKey": key, "secretKey": secret}]
         identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        reading = [{"accessKey": READING_KEY, "secretKey": secret}]
+        reader = {"name": "reader", "credentials": reading, "actions": ["Read", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity, reader]}))
         once = {"total_max_attempts": 1}
         self.client = boto3.Session(key, secret, region_name="us-east-1").client(
             "s3",

@@ -11,7 +11,7 @@ from kernelgateway.errors import Conflict, Invalid, OutcomeUnknown, Unavailable
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.record import schema
 from kernelgateway.record.record import Record
-from kernelgateway.record.shared import postgres as connections
+from kernelgateway.record.shared import connections
 from kernelgateway.settings import load_settings
 from tests.evidence import sample as s
 from tests.talks import eventually
@@ -78,7 +78,7 @@ async def test_when_all_leases_ran_out_together_none_is_ended(pair, stores):
 
 
 async def test_a_commit_that_gets_no_answer_is_not_called_a_failure(pair, stores, monkeypatch):
-    record, execute = pair[0], connections._Session.execute
+    record, execute = pair[0], connections.Session.execute
 
     def lose_the_answer(session, query, values=()):
         rows = execute(session, query, values)
@@ -89,7 +89,7 @@ async def test_a_commit_that_gets_no_answer_is_not_called_a_failure(pair, stores
             execute(session, "SELECT 1")
         return rows
 
-    monkeypatch.setattr(connections._Session, "execute", lose_the_answer)
+    monkeypatch.setattr(connections.Session, "execute", lose_the_answer)
     with pytest.raises(OutcomeUnknown):
         await record.append("c", s.started())
     assert len(await record.entries("c")) == 1

@@ -71,7 +71,7 @@ def without_a_cache(settings: Replicas, names: Names) -> Iterator[BucketBlobs]:
         tempfile.TemporaryDirectory() as empty,
         closing(BucketBlobs(Path(empty), settings, names)) as blobs,
     ):
-        blobs.bucket.probe()
+        blobs.bucket.check_readable()
         yield blobs
 
 

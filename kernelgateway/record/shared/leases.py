@@ -23,10 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PEERS = "SELECT g.id, address, certificate, leaving FROM gateways g"
-_JOIN = """
-INSERT INTO gateways
-VALUES (?, ?, ?, ?, FALSE, now() + make_interval(secs => ?), pg_postmaster_start_time())
-"""
+_JOIN = "INSERT INTO gateways VALUES (?, ?, ?, ?, FALSE, now() + make_interval(secs => ?), now())"
 _RENEW = """
 UPDATE gateways SET leaving = ?2, expires = now() + make_interval(secs => ?3), steady_since = CASE
     WHEN expires < now() + make_interval(secs => ?3 / 2) THEN now() ELSE steady_since

@@ -15,8 +15,9 @@ from kernelgateway.files import disk
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory
 from kernelgateway.record.shared import leases, schema
+from kernelgateway.record.shared.connections import unavailable
 from kernelgateway.record.shared.objects import SharedBlobs
-from kernelgateway.record.shared.postgres import Postgres, unavailable
+from kernelgateway.record.shared.postgres import Postgres
 from kernelgateway.settings.replicas import Replicas
 
 log = logging.getLogger(__name__)
