@@ -37,6 +37,7 @@ _SECCOMP_MODE_FILTER = 2
 _SECCOMP_SET_MODE_FILTER = 1
 _SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
 _MNT_DETACH = 2
+_UMOUNT_NOFOLLOW = 8
 _MADV_COLLAPSE = 25
 _CAPABILITY_VERSION_3 = 0x20080522
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220}
@@ -96,6 +97,11 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     paths = os.fsencode(source), os.fsencode(target)
     result = _libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), options.encode())
     _checked(result, f"mounting {target}")
+
+
+def unmount(target: str) -> None:
+    result = _libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+    _checked(result, f"unmounting {target}")
 
 
 def pivot_into(root: str) -> None:

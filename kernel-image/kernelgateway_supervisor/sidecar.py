@@ -88,7 +88,7 @@ def _pieces(left: int) -> Iterator[bytes]:
 
 
 def _write(path: Path, pieces: Iterator[bytes]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)  # the sandbox runs as the same user
+    path.parent.mkdir(parents=True, exist_ok=True)
     # A new file, because the kernel may have the old one mapped.
     path.unlink(missing_ok=True)
     with path.open("xb") as file:

@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 OWNER_LABEL = "kernelgateway.owner"
-_PODMAN = "Podman Engine"
 # Podman sets these, the proxies from its own environment, where they can hold a password. Its API
 # can only blank them, and the supervisor then removes them.
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
@@ -63,6 +62,10 @@ def usable_engine() -> docker.DockerClient | None:
         undo.pop_all()
         return client
     return None
+
+
+def is_podman(version: dict[str, Any]) -> bool:
+    return any(part["Name"] == "Podman Engine" for part in version.get("Components") or ())
 
 
 def _check_limits(info: dict[str, Any]) -> None:
@@ -114,8 +117,7 @@ class DockerBackend(Backend):
     async def open(self) -> None:
         self._info = await self._engine.run(self._engine.api.info)
         _check_limits(self._info)
-        version = await self._engine.run(self._engine.api.version)
-        self._podman = any(part["Name"] == _PODMAN for part in version.get("Components") or ())
+        self._podman = is_podman(await self._engine.run(self._engine.api.version))
         await self._engine.run(self._sweep)
 
     def _sweep(self) -> None:
@@ -251,8 +253,10 @@ def _tmpfs_mounts(limits: Limits, podman: bool) -> dict[str, str]:
     mounts = {
         path: f"size={size:d},nosuid,nodev,noexec,mode=700,{owned}" for path, size in sizes.items()
     }
-    if podman:  # it would make these writable in a read-only container
-        mounts |= dict.fromkeys(("/run", "/var/tmp"), "size=4k,ro")
+    if podman:
+        # It would make the first two writable in a read-only container. On RHEL it would put the
+        # host's subscription key in the third.
+        mounts |= dict.fromkeys(("/run", "/var/tmp", "/run/secrets"), "size=4k,ro")
     return mounts
 
 

@@ -22,6 +22,7 @@ class Kubernetes(Section):
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     image_pull_secrets: tuple[str, ...] = ()
     node_selector: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
 
     start_seconds: PositiveInt = 60
@@ -35,6 +36,6 @@ class Kubernetes(Section):
     def _consistent(self) -> Self:
         if self.cpu_request > self.cpu_limit:
             raise ValueError("cpu_request is above cpu_limit")
-        if self.max_uid - self.min_uid < 10_000:
-            raise ValueError("max_uid must be at least 10000 above min_uid")
+        if self.max_uid - self.min_uid + 1 < 10_000:
+            raise ValueError("the range from min_uid to max_uid must hold at least 10000 ids")
         return self

@@ -1,5 +1,6 @@
 """The two stores that several gateways share, and how one gateway reaches another."""
 
+import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -10,6 +11,8 @@ from kernelgateway.settings.section import Section
 
 
 def _origin(url: str) -> str:
+    # The chart puts a pod's address in brackets, since it cannot know the address's family.
+    url = re.sub(r"//\[([\d.]+)]", r"//\1", url)
     parts = urlsplit(url)
     extras = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or extras:

@@ -2,6 +2,8 @@
 
 import copy
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -121,11 +123,28 @@ def test_wrong_settings_are_named(name, value):
         load_settings(environment={f"KERNELGATEWAY_KUBERNETES__{name}": value})
 
 
+def test_both_containers_stay_within_an_openshift_range():
+    settings = Kubernetes(min_uid=1_000_680_000, max_uid=1_000_689_999)
+    pod = manifest.pod("name", "owner", settings.max_uid, Profile(image="image"), settings)
+    users = [each["securityContext"]["runAsUser"] for each in pod["spec"]["containers"]]
+    assert users == [1_000_689_999, 1_000_680_000]
+
+
+def test_an_empty_host_listens_on_both_families():
+    script = (
+        "from kernelgateway.server.connections import bind, Settings\n"
+        "print(*sorted(each.getsockname()[0] for each in bind(Settings(host='', port=0))))"
+    )
+    command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", script]
+    assert subprocess.check_output(command, text=True) == "0.0.0.0 ::\n"
+
+
 def test_the_manual_has_every_setting_and_its_example_reaches_the_pod(tmp_path):
     assert [name for name in Kubernetes.model_fields if f"`{name}`" not in MANUAL] == []
     (tmp_path / "settings.toml").write_text(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
     settings = load_settings(tmp_path / "settings.toml", environment={})
     pod = manifest.pod("name", "owner", 1234, settings.profiles["default"], settings.kubernetes)
+    assert pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
     assert pod["spec"]["nodeSelector"] == {"pool": "sandboxes"}
     assert pod["spec"]["tolerations"] == [
         {"key": "sandboxes", "value": None, "effect": "NoSchedule", "operator": "Exists"}

@@ -66,6 +66,11 @@ async def test_the_observation_is_recorded(talk):
     )
 
 
+async def test_the_engine_adds_no_secret_of_its_host(talk):
+    """`.ci/test-hosts` sets Podman up as RHEL does, with a key to put there."""
+    assert await talk.value("import glob; glob.glob('/run/secrets/*')") == "[]"
+
+
 async def test_dangerous_calls_are_filtered(talk):
     outside = {"ctypes": ctypes}
     exec(PROBE, outside)

@@ -7,6 +7,7 @@ import pytest
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.sandbox.cgroups import find_parents
+from kernelgateway.sandbox.docker import is_podman
 from tests.components import missing
 from tests.talks import CALLER, Talk, engine, eventually
 
@@ -29,6 +30,10 @@ def weight(backend, talk):
 async def test_a_tenants_running_cells_together_weigh_as_much_as_one(backend, core):
     if backend == "kubernetes":
         pytest.skip("a pod's weight is its request, which does not change")
+    if backend == "docker":
+        with engine() as client:
+            if is_podman(client.version()):
+                pytest.skip("Podman's Docker API cannot change a container's weight")
     async with contextlib.AsyncExitStack() as started:
         talks = []
         for tenant in ("many", "many", "one"):

@@ -248,6 +248,28 @@ async def test_a_resting_sandbox_exits_when_its_gateway_is_killed(small, tmp_pat
 
 
 @slow
+def test_the_mount_that_a_newer_runsc_leaves_is_removed_even_after_a_kill(small, runsc, tmp_path):
+    newer = program(
+        tmp_path,
+        'if [ "$1" != --version ]; then\n'
+        "  mkdir -p state && touch state/null-netns\n"
+        "  unshare --net mount --bind /proc/self/ns/net state/null-netns || exit\n"
+        f'fi\nexec {runsc} "$@"',
+    )
+
+    def mounts():
+        return Path("/proc/self/mountinfo").read_text().count(f"{tmp_path}/")
+
+    profile = {"requirements": str(small["requirements"]), "pool": 0, "preload": []}
+    gateway = Served("gvisor", tmp_path, profile, runsc=newer).start()
+    gateway.kill()
+    assert mounts() == 1
+    with gateway:
+        assert mounts() == 1
+    assert (mounts(), gateway.leftovers()) == (0, [])
+
+
+@slow
 @pytest.mark.parametrize("uploads", [True, False])
 async def test_the_summary_worker_of_a_warm_sandbox_leaves_no_trace(tmp_path, uploads):
     async with open_gateway(settings_for("gvisor", tmp_path, {"default": {"pool": 1}})) as core:

@@ -51,3 +51,10 @@ resources:
   limits: {memory: 2Gi}
 nodeSelector: {}
 tolerations: []
+
+# For the gateway's pods, and for its service account, such as an IAM role. Sandboxes' pods take
+# `settings.kubernetes.annotations`.
+podAnnotations: {}
+serviceAccountAnnotations: {}
+# The gateway's user and group. On OpenShift, take the first id of the namespace's range.
+userId: 65532

@@ -21,6 +21,7 @@ from kernelgateway.sandbox.gvisor.runsc import (
     Container,
     Runsc,
     check_rights,
+    delete_folder,
     refusal,
     specification,
 )
@@ -69,6 +70,8 @@ class GvisorBackend(Backend):
             raise refusal(f"no cgroup can be made here. {HOW_TO_GET_A_CGROUP}")
         self._parents = parents
         cgroups.sweep(parents)
+        for left in self._folder.glob("*"):
+            delete_folder(left)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(0o700)
 

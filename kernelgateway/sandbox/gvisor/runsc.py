@@ -20,7 +20,7 @@ from kernelgateway.sandbox.cgroups import Cgroup
 from kernelgateway.sandbox.folders import stamp
 from kernelgateway.settings import Limits
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
-from kernelgateway_runtime.linux import open_pidfd, signal_by_pidfd
+from kernelgateway_runtime.linux import open_pidfd, signal_by_pidfd, unmount
 
 if sys.platform != "win32":
     import fcntl
@@ -152,7 +152,7 @@ class Container:
     ) -> None:
         """Call `remove` afterwards, even if this fails."""
         self._folder.mkdir(0o700)
-        self._undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self._undo.callback(delete_folder, self._folder)
         self.inputs.mkdir()
         self.inputs.chmod(0o755)
         (self._folder / "config.json").write_text(json.dumps(configuration))
@@ -224,6 +224,14 @@ class Container:
     def remove(self) -> None:
         """Whoever uses the pipes closes them."""
         self._undo.close()
+
+
+def delete_folder(folder: Path) -> None:
+    """A sandbox's. From release 20260810 on, runsc leaves a network namespace mounted in it."""
+    with contextlib.suppress(OSError):
+        while True:  # it may be mounted more than once
+            unmount(str(folder / "state/null-netns"))
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_gvisors_kernel(pid: int) -> bool:

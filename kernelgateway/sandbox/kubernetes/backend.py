@@ -48,8 +48,8 @@ class KubernetesBackend(Backend):
     async def start(self, profile: Profile) -> Sandbox:
         assert self._api
         settings, id = self._settings, secrets.token_hex(8)
-        # The task limit counts by user, across the node.
-        uid = settings.min_uid + secrets.randbelow(settings.max_uid - settings.min_uid + 1)
+        # The task limit counts by user, across the node. `min_uid` is the sidecars' user.
+        uid = settings.max_uid - secrets.randbelow(settings.max_uid - settings.min_uid)
         wanted = manifest.pod(_name(id), self._owner, uid, profile, settings)
         try:
             pod = await self._pods.run(wanted, settings.start_seconds)

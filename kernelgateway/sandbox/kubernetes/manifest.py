@@ -49,7 +49,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
         ],
     }
     sidecar = {
-        **_container(SIDECAR, UID, profile, settings),
+        **_container(SIDECAR, settings.min_uid, profile, settings),
         "command": [*SIDECAR_COMMAND, "wait", patience],
         "resources": {
             "requests": {"memory": "32Mi", "cpu": "20m"},
@@ -64,7 +64,10 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
         "metadata": {
             "name": name,
             "labels": {"app.kubernetes.io/name": "kernelgateway-sandbox", OWNER_LABEL: owner},
-            "annotations": {"passwd": f"sandbox:x:{uid}:{UID}:sandbox:/tmp:/nonexistent\n"},
+            "annotations": {
+                **settings.annotations,
+                "passwd": f"sandbox:x:{uid}:{UID}:sandbox:/tmp:/nonexistent\n",
+            },
         },
         "spec": {
             "containers": [sandbox, sidecar],

@@ -216,15 +216,33 @@ def test_tls(release, manual):
     assert release.ask("GET", "/v1/conversations").status_code == 200
 
 
-def test_replicas_need_the_stores_and_get_settings_that_load(cluster, tmp_path):
-    render = "helm template it extensions/kubernetes/chart --set image=a,sandboxImage=b,replicas=3"
+RENDER = "helm template it extensions/kubernetes/chart --set image=a,sandboxImage=b"
+
+
+def rendered(options):
+    things = filter(None, yaml.safe_load_all(shell(f"{RENDER} {options}", PROJECT)))
+    return {(each["kind"], each["metadata"]["name"]): each for each in things}
+
+
+def test_annotations_and_the_user_reach_the_pod_and_the_account():
+    made = rendered("--set podAnnotations.a=b,serviceAccountAnnotations.c=d,userId=1000680000")
+    assert made["ServiceAccount", "it"]["metadata"]["annotations"] == {"c": "d"}
+    pod = made["StatefulSet", "it"]["spec"]["template"]
+    assert pod["metadata"]["annotations"]["a"] == "b"
+    context = pod["spec"]["securityContext"]
+    assert (context["runAsUser"], context["fsGroup"]) == (1000680000, 1000680000)
+    assert "--host=" in pod["spec"]["containers"][0]["args"]
+
+
+@pytest.mark.parametrize(
+    ("pod_ip", "address"),
+    [("10.244.0.9", "http://10.244.0.9:8888"), ("fd00::9", "http://[fd00::9]:8888")],
+)
+def test_replicas_need_the_stores_and_get_settings_that_load(tmp_path, pod_ip, address):
     with pytest.raises(AssertionError, match="more than one replica needs stores"):
-        shell(render, PROJECT)
+        rendered("--set replicas=3")
     more = "stores.secret=s,stores.bucket=files,stores.prefix=p,networkPolicy.enabled=true"
-    made = {
-        (each["kind"], each["metadata"]["name"]): each.get("spec")
-        for each in filter(None, yaml.safe_load_all(shell(f"{render},{more}", PROJECT)))
-    }
+    made = {key: each.get("spec") for key, each in rendered(f"--set replicas=3,{more}").items()}
     assert made["StatefulSet", "it"]["replicas"] == 3
     assert "publishNotReadyAddresses" not in made["Service", "it"]
     pod = made["StatefulSet", "it"]["template"]
@@ -233,12 +251,12 @@ def test_replicas_need_the_stores_and_get_settings_that_load(cluster, tmp_path):
     (gateway,) = pod["spec"]["containers"]
     assert gateway["readinessProbe"]["httpGet"]["path"] == "/readyz"
     variables = {
-        each["name"]: each.get("value", "postgresql://secret").replace("$(POD_IP)", "10.244.0.9")
+        each["name"]: each.get("value", "postgresql://secret").replace("$(POD_IP)", pod_ip)
         for each in gateway["env"]
     }
     (key := tmp_path / "key.pem").touch()
     replicas = load_settings(None, {"signing_key": key}, variables).replicas
-    assert (replicas.address, replicas.prefix) == ("http://10.244.0.9:8888", "p")
+    assert (replicas.address, replicas.prefix) == (address, "p")
 
 
 @pytest.mark.skipif(GATEWAYS == 1, reason="it takes minutes, so it runs only with REPLICAS=1")

@@ -1,5 +1,6 @@
 {{- $secret := .Values.secret | default .Release.Name }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) }}
+{{- $user := .Values.userId | default 65532 | int64 }}
 {{- $hasStores := include "kernelgateway.hasStores" . }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -23,6 +24,9 @@ spec:
       labels: {{- include "kernelgateway.labels" . | nindent 8 }}
       annotations:
         checksum/settings: {{ include "kernelgateway.settings" . | sha256sum }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       enableServiceLinks: false
@@ -36,9 +40,9 @@ spec:
       {{- end }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        runAsUser: {{ $user }}
+        runAsGroup: {{ $user }}
+        fsGroup: {{ $user }}
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       {{- with .Values.imagePullSecrets }}
@@ -64,7 +68,8 @@ spec:
           {{- if .Values.maintenance }}
           command: [sleep, infinity]
           {{- else }}
-          args: [serve, --config, /settings/settings.toml]
+          # An empty host is every address, of IPv4 and of IPv6.
+          args: [serve, --config, /settings/settings.toml, --host=]
           startupProbe:
             httpGet: {path: /livez, port: api, scheme: {{ $scheme }}}
             periodSeconds: 1
@@ -98,7 +103,7 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-            - {name: KERNELGATEWAY_REPLICAS__ADDRESS, value: "{{ lower $scheme }}://$(POD_IP):8888"}
+            - {name: KERNELGATEWAY_REPLICAS__ADDRESS, value: "{{ lower $scheme }}://[$(POD_IP)]:8888"}
             - name: KERNELGATEWAY_REPLICAS__DATABASE
               valueFrom:
                 secretKeyRef: {name: {{ quote $stores.secret }}, key: database}
