@@ -9,6 +9,17 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FRONT_ENDS = {"cli", "client", "mcp", "server"}
+# The folders of tests/ that cut across packages. Every other one is named after what it tests.
+SUITES = {
+    "cluster",
+    "contract",
+    "end_to_end",
+    "examples",
+    "frameworks",
+    "hosts",
+    "installation",
+    "replicas",
+}
 # A package may import only those on later lines. A new package must be given its line.
 LAYERS = [
     "cli",
@@ -119,6 +130,15 @@ def test_imports_point_one_way(folder):
         inside = (name.removeprefix(package) for name in imports(path) if name.startswith(package))
         for used in {name.split(".")[0] for name in inside} & rooms.keys() - {room}:
             assert rank[used] > rank[room], f"{room} imports {used}"
+
+
+def test_the_tests_mirror_the_source_and_import_only_what_exists():
+    folders = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("tests/*/**/test_*.py")}
+    assert folders - SUITES - {"extensions"} <= set(" ".join(LAYERS).split())
+    for name in set(imports(ROOT / "tests")):
+        path = ROOT.joinpath(*name.split("."))
+        places = path, path.with_suffix(".py"), path.parent.with_suffix(".py")
+        assert not name.startswith("tests.") or any(map(Path.exists, places)), name
 
 
 @pytest.mark.parametrize("front_end", sorted(FRONT_ENDS - {"cli"}))

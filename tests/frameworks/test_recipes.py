@@ -13,7 +13,7 @@ import pytest
 from tests import environments
 from tests.cli.commands import documented
 from tests.client.proxy import listening
-from tests.mcp_server.clients import COMMAND
+from tests.mcp.clients import COMMAND
 
 DOCS = environments.ROOT / "docs"
 PAGE = (DOCS / "frameworks.md").read_text()

@@ -14,7 +14,7 @@ from kernelgateway.access.tokens import Tokens
 from kernelgateway.errors import Conflict
 from kernelgateway.server import forwarding
 from tests.gateways import RunningGateway
-from tests.mcp_server import clients as mcp
+from tests.mcp import clients as mcp
 from tests.replicas.calls import ALL, ENDLESS, ask, events, holder, recorded, run, start, until
 from tests.server.jupyter.sockets import Socket
 from tests.server.test_lifecycle import certificate  # noqa: F401

@@ -8,8 +8,8 @@ import pytest
 from kernelgateway.errors import Refusal
 from kernelgateway.pool import shares
 from kernelgateway.settings import Settings
+from tests.pool.test_seats import BUSY, start
 from tests.server.calls import refusal, run, until
-from tests.sharing.test_seats import BUSY, start
 
 pytestmark = pytest.mark.replicas
 

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from kernelgateway.client import AsyncClient
-from tests.mcp_server.clients import (
+from tests.mcp.clients import (
     CALL,
     COMMAND,
     endpoint,

@@ -19,7 +19,7 @@ from kernelgateway.client import AsyncClient
 from kernelgateway.evidence.verify import verify
 from kernelgateway.sandbox.image import cache_folder
 from tests.client.users import CHART, picture, set_up_nothing
-from tests.mcp_server.clients import (
+from tests.mcp.clients import (
     CALL,
     COMMAND,
     HELLO,

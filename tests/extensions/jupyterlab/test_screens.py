@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 from playwright.async_api import expect
 
+from tests.extensions.jupyterlab.browser import choose, document, open_in_lab, picture, show, tab
 from tests.gateways import RunningGateway
-from tests.review.browser import choose, document, open_in_lab, picture, show, tab
 from tests.server.calls import conversation_on, run
 from tests.server.test_lifecycle import certificate  # noqa: F401
 

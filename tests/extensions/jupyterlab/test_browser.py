@@ -12,9 +12,9 @@ from playwright.async_api import expect
 
 from kernelgateway.client import Client
 from kernelgateway.record.record import Record
-from tests.review.browser import document, open_in_lab, picture, show, tab
+from tests.extensions.jupyterlab.browser import document, open_in_lab, picture, show, tab
 
-MANUAL = Path(__file__).parents[2] / "docs/guides/reviewer.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/reviewer.md"
 SCRIPT = "<script>top.document.title = 'taken'; top.taken = true</script>"
 MARKUP = "<img src=x onerror=top.taken=true>"
 ACTIVE = {

@@ -12,8 +12,8 @@ from kernelgateway.files.csv_text import csv_text
 from kernelgateway.record import accounts
 from tests.cli.commands import Shell, documented
 from tests.evidence.test_format_1 import FIXTURES
+from tests.pool.test_sandboxes import occupy
 from tests.server.calls import answer, refusal, run
-from tests.sharing.test_sandboxes import occupy
 
 SECRET = "confidential"
 

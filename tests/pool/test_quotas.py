@@ -14,8 +14,8 @@ from kernelgateway import client as sdk
 from kernelgateway.errors import Conflict
 from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.settings import Settings
+from tests.pool.test_sandboxes import occupy
 from tests.server.calls import answer, begin, refusal, run, until
-from tests.sharing.test_sandboxes import occupy
 
 MIB = 1 << 20
 WRITE = "import os; open('a.txt', 'w').write(os.urandom({} << 19).hex())"
