@@ -3,7 +3,8 @@
 They are plain data, typed `Any` so that each vendor's own typed dictionaries accept them.
 """
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kernelgateway.client.pictures import MOST_PIXELS, PICTURE_TYPES, Picture
@@ -11,23 +12,38 @@ from kernelgateway.client.replies import Result
 from kernelgateway.wording.description import TOOL_NAME, tool_parameters
 
 
-def for_a_model(result: Result) -> tuple[str, list[Picture]]:
+def for_a_model(result: Result, room: int = sys.maxsize) -> tuple[str, list[Picture]]:
+    """The text, and the pictures within `room` characters of base64 in all."""
+    originals = {
+        number: Picture(kind, "".join(display[kind].split()))
+        for number, display in enumerate(result.displays, 1)
+        if (kind := next((kind for kind in PICTURE_TYPES if kind in display), None))
+    }
+    copies: dict[int, Picture | None] = {}
+    # The lightest go first, and leave the rest of their share to the heavier ones.
+    for number in sorted(originals, key=lambda number: len(originals[number].base64)):
+        share = room // (len(originals) - len(copies))
+        copy = copies[number] = originals[number].for_a_model(share)
+        room -= len(copy.base64) if copy else 0
     text, pictures = result.text, []
-    for number, display in enumerate(result.displays, 1):
-        if kind := next((kind for kind in PICTURE_TYPES if kind in display), None):
-            if picture := Picture(kind, "".join(display[kind].split())).for_a_model():
-                pictures.append(picture)
-            else:
-                text += (
-                    f"\nNotice: Display {number} cannot be shown to you: it is damaged, or has "
-                    f"more than {MOST_PIXELS:,} pixels."
-                )
+    for number in originals:
+        if picture := copies[number]:
+            pictures.append(picture)
+        else:
+            text += (
+                f"\nNotice: Display {number} cannot be shown to you: it is damaged, has more than "
+                f"{MOST_PIXELS:,} pixels, or finds no room."
+            )
     return text, pictures
 
 
-def failed(result: Result) -> bool:
-    """A cell that awaits approval has not failed, and must not be sent again."""
-    return result.status not in ("ok", "pending_approval")
+def is_error(result: Result, pictures: Sequence[Picture]) -> bool:
+    """Whether to mark a result as an error. Its text says in any case that the cell failed.
+
+    Anthropic's API takes only text in an error. A cell that awaits approval has not failed, and
+    must not be sent again.
+    """
+    return result.status not in ("ok", "pending_approval") and not pictures
 
 
 def anthropic_tool(description: str) -> Any:
@@ -43,8 +59,7 @@ def anthropic_results(results: Mapping[str, Result]) -> list[Any]:
         for picture in pictures:
             source = {"type": "base64", "media_type": picture.media_type, "data": picture.base64}
             content.append({"type": "image", "source": source})
-        # The API takes only text in an error, and the text says that the cell failed.
-        error = failed(result) and not pictures
+        error = is_error(result, pictures)
         blocks.append(
             {"type": "tool_result", "tool_use_id": call, "content": content, "is_error": error}
         )

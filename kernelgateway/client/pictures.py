@@ -3,12 +3,17 @@
 import base64
 import io
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 PICTURE_TYPES = ("image/png", "image/jpeg")
 # An API refuses the whole request, and every later turn, over one picture beyond these.
 # Anthropic's allows longer sides only while a request has at most 20 pictures.
 _LONGEST_SIDE = 2000
 _LARGEST_BASE64 = 5 << 20
+_SHORTEST_LEGIBLE_SIDE = 100
 # A picture comes from a sandbox, and decoding takes four bytes for each pixel that it claims.
 MOST_PIXELS = 25_000_000
 
@@ -22,14 +27,15 @@ class Picture:
     def url(self) -> str:
         return f"data:{self.media_type};base64,{self.base64}"
 
-    def for_a_model(self) -> "Picture | None":
-        """This picture if it fits, or else a smaller copy. None if it cannot be decoded."""
+    def for_a_model(self, room: int = _LARGEST_BASE64) -> "Picture | None":
+        """This picture if its base64 fits `room`, or else a smaller copy, if one can be made."""
         from PIL import Image, ImageOps
 
+        room = min(room, _LARGEST_BASE64)
         kind = self.media_type.removeprefix("image/").upper()
         try:  # opening reads only the header
             with Image.open(io.BytesIO(base64.b64decode(self.base64)), formats=[kind]) as opened:
-                if max(opened.size) <= _LONGEST_SIDE and len(self.base64) <= _LARGEST_BASE64:
+                if max(opened.size) <= _LONGEST_SIDE and len(self.base64) <= room:
                     return self
                 if opened.width * opened.height > MOST_PIXELS:
                     return None
@@ -39,12 +45,21 @@ class Picture:
             # A palette cannot be resampled smoothly, and thin lines would vanish.
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
             side = _LONGEST_SIDE
-            while True:
+            while side >= _SHORTEST_LEGIBLE_SIDE:
                 image.thumbnail((side, side), Image.Resampling.LANCZOS)
-                saved = io.BytesIO()
-                image.save(saved, kind, quality=90, icc_profile=None)
-                if len(encoded := base64.b64encode(saved.getvalue())) <= _LARGEST_BASE64:
-                    return Picture(self.media_type, encoded.decode())
-                side = max(image.size) * 2 // 3
+                encoded = _encoded(image, kind, quality=90)
+                # Fewer colours cost a chart less than fewer pixels do.
+                if len(encoded) > room and kind == "PNG":
+                    encoded = _encoded(image.quantize(method=Image.Quantize.FASTOCTREE), kind)
+                if len(encoded) <= room:
+                    return Picture(self.media_type, encoded)
+                side = max(image.size) * 3 // 4
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            return None
+            pass
+        return None
+
+
+def _encoded(image: "Image", kind: str, **options: int) -> str:
+    saved = io.BytesIO()
+    image.save(saved, kind, icc_profile=None, **options)
+    return base64.b64encode(saved.getvalue()).decode()

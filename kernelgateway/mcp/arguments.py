@@ -57,3 +57,9 @@ class SaveArtifact(Arguments):
 
 class Restart(Arguments):
     """Start a new Python kernel. Variables and imports are lost, and files stay."""
+
+
+class NewConversation(Arguments):
+    """End this conversation, and start one with no variables, inputs or files. Use it when a new
+    chat finds the work of an earlier one. What was not saved for the user stays only on the record.
+    """

@@ -45,7 +45,12 @@ class Chat:
         self._opening = Once(self._open)
         self._current: AsyncConversation | None = None
         self._has_run_code = False
+        self._was_left = False
         self._notices: list[str] = []
+
+    @property
+    def has_key(self) -> bool:
+        return self._key is not None
 
     async def conversation(self) -> AsyncConversation:
         # Between two calls, the application may end a keyed conversation and start the next.
@@ -56,6 +61,12 @@ class Chat:
     def forget(self) -> None:
         """The next call asks the gateway for a conversation again."""
         self._opening.task = None
+
+    async def leave(self) -> None:
+        """Ends the conversation at the model's wish, so the next one needs no explanation."""
+        await self.close()
+        self.forget()
+        self._current, self._was_left = None, True
 
     async def inputs(self) -> list[Input]:
         """What the application has uploaded under the key. This starts no conversation."""
@@ -76,7 +87,7 @@ class Chat:
         """
         missed = result.error and result.error.name in ("NameError", "FileNotFoundError")
         is_first, self._has_run_code = not self._has_run_code, True
-        if not (missed and is_first) or _REPLACED in self._notices:
+        if not (missed and is_first) or self._was_left or _REPLACED in self._notices:
             return
         if self._key is None:
             self._notices.append(_NEW)

@@ -2,16 +2,13 @@
 
 import asyncio
 import base64
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, cast
 
 from mcp import types
-from pydantic import BaseModel, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import ValidationError
 
 from kernelgateway.client import (
     Artifact,
@@ -27,6 +24,7 @@ from kernelgateway.client import (
 from kernelgateway.mcp import arguments, contents
 from kernelgateway.mcp.chat import Chat, Once
 from kernelgateway.mcp.folders import Folders
+from kernelgateway.mcp.listing import Tool
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.policy.operations import Convert, Describe, Duplicates, Filter, Total
 from kernelgateway.wording.description import TOOL_NAME, describe_inputs, describe_tool
@@ -34,26 +32,13 @@ from kernelgateway.wording.description import TOOL_NAME, describe_inputs, descri
 Listener = Callable[[Output], Awaitable[None]]
 _OPERATIONS = (Describe, Total, Duplicates, Filter, Convert)
 TOOLS = (
-    *(TOOL_NAME, "get_result", "restart"),
+    *(TOOL_NAME, "get_result", "restart", "new_conversation"),
     *("add_input", "list_artifacts", "read_artifact", "save_artifact"),
     *(model.__name__.lower() for model in _OPERATIONS),
 )
 _ERROR_BYTES = 4 << 10
-
-
-@dataclass(frozen=True)
-class _Tool:
-    model: type[BaseModel]
-    act: Callable[[AsyncConversation, Any], Awaitable[types.CallToolResult]]
-    more: str = ""
-    read_only: bool = False
-
-
-class _WithoutTitles(GenerateJsonSchema):
-    """A field's title repeats its name, and a model would read it with every turn."""
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+# A desktop client keeps one connection for all its chats.
+_SHARED_BY_CHATS = "Files and variables here may be an earlier chat's."
 
 
 def check_tools(names: Collection[str], folders: bool) -> None:
@@ -86,7 +71,7 @@ class Session:
 
     async def list_tools(self) -> list[types.Tool]:
         tools = await self._tools(None, await self._chat.inputs())
-        return [_listed(name, tool) for name, tool in tools.items()]
+        return [tool.listed(name) for name, tool in tools.items()]
 
     async def call(
         self, name: str, given: dict[str, Any], listener: Listener
@@ -99,6 +84,8 @@ class Session:
                 raise NotFound("no_such_tool", f"The tools here are: {', '.join(tools)}.")
             fixed = {"operation": name} if tool.model in _OPERATIONS else {}
             checked = tool.model.model_validate({**given, **fixed})
+            if isinstance(checked, arguments.NewConversation):
+                await self._chat.leave()
             conversation = await self._chat.conversation()
             id = conversation.id
             reply = await tool.act(conversation, checked)
@@ -129,7 +116,7 @@ class Session:
             return f"{error} The next call starts a new one, without its variables and files."
         return error.message
 
-    async def _tools(self, listener: Listener | None, inputs: list[Input]) -> dict[str, _Tool]:
+    async def _tools(self, listener: Listener | None, inputs: list[Input]) -> dict[str, Tool]:
         profile = await self._profile()
 
         async def execute(
@@ -141,19 +128,33 @@ class Session:
 
         tools = {}
         can_add = "add_input" in self._chosen
+        earlier = ""
+        if not self._chat.has_key:
+            can_leave = "new_conversation" in self._chosen
+            earlier = _SHARED_BY_CHATS + (" new_conversation clears them." if can_leave else "")
         if not profile.operations_only:
-            described = describe_tool(profile, inputs)
-            described += "\nadd_input puts a file into /inputs." if can_add else ""
-            tools[TOOL_NAME] = _Tool(arguments.ExecutePython, execute, described)
-            tools["get_result"] = _Tool(arguments.GetResult, _get_result, read_only=True)
-            tools["restart"] = _Tool(arguments.Restart, _restart)
-        tools["add_input"] = _Tool(arguments.AddInput, self._add_input)
-        tools["list_artifacts"] = _Tool(arguments.ListArtifacts, _list, read_only=True)
-        tools["read_artifact"] = _Tool(arguments.ReadArtifact, _read, read_only=True)
+            notes = [earlier, "add_input puts a file into /inputs." if can_add else ""]
+            described = describe_tool(profile, inputs, " ".join(notes).strip())
+            # A profile's tools and URLs may change anything. The sandbox's files are on the record.
+            outside = bool(profile.signatures)
+            tools[TOOL_NAME] = Tool(
+                arguments.ExecutePython,
+                execute,
+                described,
+                effect="destroys" if outside else "adds",
+                reaches_outside=outside,
+            )
+            tools["get_result"] = Tool(arguments.GetResult, _get_result, effect="reads")
+            tools["restart"] = Tool(arguments.Restart, _restart, effect="destroys")
+        if not self._chat.has_key:
+            tools["new_conversation"] = Tool(arguments.NewConversation, _greet, effect="destroys")
+        tools["add_input"] = Tool(arguments.AddInput, self._add_input)
+        tools["list_artifacts"] = Tool(arguments.ListArtifacts, _list, earlier, effect="reads")
+        tools["read_artifact"] = Tool(arguments.ReadArtifact, _read, effect="reads")
         if self._folders:
             shared = f"The shared folders are: {', '.join(map(str, self._folders.roots))}"
-            tools["add_input"] = _Tool(arguments.AddInputOrPath, self._add_input, shared)
-            tools["save_artifact"] = _Tool(arguments.SaveArtifact, self._save, shared)
+            tools["add_input"] = Tool(arguments.AddInputOrPath, self._add_input, shared)
+            tools["save_artifact"] = Tool(arguments.SaveArtifact, self._save, shared)
         # The inputs are listed once: with execute_python, or else with the first operation.
         lines = (
             [] if TOOL_NAME in tools and TOOL_NAME in self._chosen else [*describe_inputs(inputs)]
@@ -161,7 +162,8 @@ class Session:
         for model in _OPERATIONS:
             if (name := model.__name__.lower()) in self._chosen:
                 lines += ["Add a new table with add_input first."] if can_add else []
-                tools[name] = _Tool(model, _operate, "\n".join(lines))
+                more = "\n".join(lines)
+                tools[name] = Tool(model, _operate, more, "reads" if model is Describe else "adds")
                 lines = []
         if not (tools := {name: tool for name, tool in tools.items() if name in self._chosen}):
             message = f"The profile {profile.name!r} allows none of the tools that --tools names."
@@ -212,6 +214,10 @@ async def _restart(conversation: AsyncConversation, _: arguments.Restart) -> typ
     return contents.of_text("The kernel is new. Variables and imports are gone; files remain.")
 
 
+async def _greet(_: AsyncConversation, __: arguments.NewConversation) -> types.CallToolResult:
+    return contents.of_text("This is a new conversation, with no variables and no files.")
+
+
 async def _operate(conversation: AsyncConversation, given: Describe) -> types.CallToolResult:
     chosen = given.model_dump(exclude={"operation"}, exclude_defaults=True)
     return contents.of_result(await conversation.operate(given.operation, **chosen))
@@ -245,14 +251,3 @@ def _content(given: arguments.AddInput) -> bytes:
         return base64.b64decode("".join((given.base64 or "").split()), validate=True)
     except ValueError as error:
         raise Invalid("invalid_request", f"The content cannot be decoded: {error}.") from None
-
-
-def _listed(name: str, tool: _Tool) -> types.Tool:
-    schema = tool.model.model_json_schema(schema_generator=_WithoutTitles)
-    schema.pop("description", None)
-    if tool.model in _OPERATIONS:
-        del schema["properties"]["operation"]
-        schema["required"].remove("operation")
-    description = f"{inspect.cleandoc(tool.model.__doc__ or '')}\n{tool.more}".strip()
-    hints = types.ToolAnnotations(read_only_hint=tool.read_only)
-    return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)

@@ -39,26 +39,26 @@ def tool_parameters() -> dict[str, Any]:
     }
 
 
-def describe_tool(profile: ProfileInfo, inputs: Sequence[Input]) -> str:
+def describe_tool(profile: ProfileInfo, inputs: Sequence[Input], note: str = "") -> str:
+    """What is short and always needed comes first, since some hosts cut a long description."""
     if profile.operations_only:
         message = f"The profile {profile.name!r} runs no code, only fixed operations."
         raise Forbidden("operations_only", message)
-    return "\n".join(_lines(profile, inputs))
+    lines = [*_sandbox(profile), note, *_calls(profile), *describe_inputs(inputs)]
+    return "\n".join(filter(None, lines))
 
 
-def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
+def _sandbox(profile: ProfileInfo) -> Iterator[str]:
     limits = profile.limits
     yield (
-        f"Run Python {profile.python} as one cell of a sandboxed notebook. Variables and imports "
-        "stay from call to call, unless a result says that they are lost. You get what the cell "
-        "prints, its last expression, and the PNG or JPEG pictures that it displays."
+        f"Run Python {profile.python} as one cell of a sandboxed notebook, in UTC. Variables and "
+        "imports stay, unless a result says that they are lost. You get what the cell prints, its "
+        "last expression, and the pictures that it displays."
     )
     yield (
-        "Uploaded files are in /inputs, which is read-only: open them by their full path. Write "
-        "files for the user in /outputs, the working folder. /tmp is scratch space, which the "
-        "user does not get."
+        "Uploads are in /inputs (read-only): use their full paths. Write files for the user in "
+        "/outputs, the working folder. The user does not get /tmp."
     )
-    yield from describe_inputs(inputs)
     yield (
         f"A cell may take {limits['wall_seconds']:g} s, and {limits['cpu_seconds']:g} s of CPU "
         f"time. Memory is {_size(limits['memory_bytes'])}. Printed output is cut at "
@@ -66,17 +66,26 @@ def _lines(profile: ProfileInfo, inputs: Sequence[Input]) -> Iterator[str]:
         f"{limits['artifacts']} files of up to {_size(limits['artifact_bytes'])} each, "
         f"{_size(limits['artifacts_bytes'])} in all."
     )
+    packages = ", ".join(worth_using(profile.packages)) or "the standard library only"
+    yield f"Nothing can be installed. Packages: {packages}."
     if not profile.allow_processes:
         yield "There is no shell, and no process can be started."
     elif not profile.allow_shell:
         yield "Processes can be started, but there is no shell."
-    if profile.signatures:
-        yield "There is no network, except through these (pass a tool's arguments by name):"
-        yield from (f"- {signature}" for signature in profile.signatures)
-    else:
+
+
+def _calls(profile: ProfileInfo) -> Iterator[str]:
+    if not profile.signatures:
         yield "There is no network."
-    packages = ", ".join(worth_using(profile.packages)) or "no others"
-    yield f"Nothing can be installed. Beside the standard library, there are: {packages}."
+        return
+    yield "There is no network, except through these (pass a tool's arguments by name):"
+    yield from (f"- {signature}" for signature in profile.signatures)
+    limits = profile.limits
+    yield (
+        f"A cell may make {limits['egress_calls']} such calls, of {limits['egress_seconds']:g} s "
+        f"each. A request may have {_size(limits['egress_request_bytes'])}, and a reply "
+        f"{_size(limits['egress_response_bytes'])}."
+    )
 
 
 def describe_inputs(inputs: Sequence[Input]) -> Iterator[str]:

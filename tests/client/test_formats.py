@@ -33,6 +33,8 @@ def test_the_description_follows_the_profile(client):
         "Shortens a text.",
         "http://127.0.0.1:9/public",
         "Processes can",
+        "may make 50 such calls, of 20 s each. A request may have 1 MiB, and a reply 10 MiB",
+        "in UTC",
     ):
         assert fact in description
 

@@ -12,6 +12,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kernelgateway.client import AsyncClient
 from kernelgateway.mcp.http import Endpoint, serve_http
+from kernelgateway.mcp.server import make_server
+from kernelgateway.mcp.session import Session
 from kernelgateway.settings import Settings
 
 COMMAND = str(Path(sys.executable).with_name("kernelgateway"))
@@ -72,3 +74,31 @@ async def endpoint(gateway, **more):
     finally:
         stop()
         await serving
+
+
+class Model:
+    def __init__(self, client):
+        self.client = client
+
+    async def get(self, tool, **arguments):
+        result = await self.client.call_tool(tool, arguments)
+        assert not result.is_error, result.content
+        return result.content
+
+    async def text(self, tool, **arguments):
+        return (await self.get(tool, **arguments))[0].text
+
+    async def error(self, tool, **arguments):
+        result = await self.client.call_tool(tool, arguments)
+        assert result.is_error, result.content
+        return result.content[0].text
+
+
+@contextlib.asynccontextmanager
+async def model_on(gateway, profile="default", folders=None, **options):
+    session = Session(AsyncClient(gateway.url, gateway.token), profile, folders, **options)
+    try:
+        async with Client(make_server(lambda _: session)) as client:
+            yield Model(client)
+    finally:
+        await session.close()

@@ -60,17 +60,18 @@ async def test_connections_of_every_revision_and_the_backend_share_a_chat(
         assert client.protocol_version == SESSIONLESS
         assert "'price'" in (await client.list_tools()).tools[0].description
         result = await run(client, "open('a.txt', 'w').write('a'); x + 2")
-        assert result.structured_content == {
+        assert result.meta["kernelgateway"] == {
             "conversation": conversation.id,
-            "cell": (await conversation.result(result.structured_content["cell"])).id,
+            "cell": (await conversation.result(result.meta["kernelgateway"]["cell"])).id,
             "status": "ok",
             "variables": "kept",
             "artifacts": [file.model_dump() for file in await conversation.artifacts()],
-            "text": result.content[0].text,
         }
         assert result.content[0].text.startswith("42")
-        assert (await run(client, "1 / 0")).structured_content["status"] == "error"
-        assert (await client.call_tool("execute_python")).structured_content["status"] == "refused"
+        assert (await run(client, "1 / 0")).meta["kernelgateway"]["status"] == "error"
+        assert (await client.call_tool("execute_python")).meta["kernelgateway"][
+            "status"
+        ] == "refused"
 
     async with over_http(url, gateway.token, {"X-Conversation-Key": chat["key"]}) as no_user:
         assert "t.csv" not in (await no_user.list_tools()).tools[0].description
@@ -85,7 +86,7 @@ async def test_a_session_follows_its_key_to_the_next_conversation(
         await (await backend.start(**chat)).end()
         following = await backend.start(**chat)
         result = await run(client, "x")
-        assert result.structured_content["conversation"] == following.id
+        assert result.meta["kernelgateway"]["conversation"] == following.id
         assert "was ended" in result.content[0].text
 
         await following.end()
@@ -140,7 +141,6 @@ async def test_with_no_key_a_client_falls_back_and_hears_that_its_conversation_i
         assert client.protocol_version != SESSIONLESS
         first, second = await run(client, "x"), await run(client, "x")
         assert "This conversation is new" in first.content[0].text
-        assert first.structured_content["text"] == first.content[0].text
         assert "NameError" in second.content[0].text and "is new" not in second.content[0].text
 
 

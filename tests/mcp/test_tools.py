@@ -1,45 +1,13 @@
 """Each tool, through the MCP SDK's client in this process."""
 
 import base64
-import contextlib
 import json
 import os
 import re
 
-from mcp import Client
-
 from kernelgateway.client import AsyncClient
 from kernelgateway.mcp.folders import Folders
-from kernelgateway.mcp.server import make_server
-from kernelgateway.mcp.session import Session
-
-
-class Model:
-    def __init__(self, client):
-        self.client = client
-
-    async def get(self, tool, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert not result.is_error, result.content
-        return result.content
-
-    async def text(self, tool, **arguments):
-        return (await self.get(tool, **arguments))[0].text
-
-    async def error(self, tool, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert result.is_error, result.content
-        return result.content[0].text
-
-
-@contextlib.asynccontextmanager
-async def model_on(gateway, profile="default", folders=None):
-    session = Session(AsyncClient(gateway.url, gateway.token), profile, folders)
-    try:
-        async with Client(make_server(lambda _: session)) as client:
-            yield Model(client)
-    finally:
-        await session.close()
+from tests.mcp.clients import model_on
 
 
 async def test_files_go_in_and_come_back_by_their_kind(gateway):
@@ -78,7 +46,7 @@ async def test_a_profile_for_operations_offers_no_way_to_run_code(gateway):
     async with model_on(gateway, "tables") as model:
         assert {tool.name for tool in (await model.client.list_tools()).tools} == {
             *("describe", "total", "duplicates", "filter", "convert"),
-            *("add_input", "list_artifacts", "read_artifact"),
+            *("new_conversation", "add_input", "list_artifacts", "read_artifact"),
         }
         assert "The tools here are" in await model.error("execute_python", code="1")
         await model.get("add_input", name="t.csv", text="item,price\na,0.10\nb,0.20\n")
@@ -136,8 +104,9 @@ async def test_host_files_are_reached_only_inside_the_named_folders(gateway, tmp
             f"for name in {names}: open(name, 'w').write('the model')"
         )
         await model.get("execute_python", code=code)
-        for name in names[1:]:
+        for name in names[1:-1]:
             assert re.search("exists|outside", await model.error("save_artifact", name=name))
+        assert "not among" in await model.error("save_artifact", name=".git/config")
         for folder in ("..", "door", str(outside), ".git"):
             assert "outside" in await model.error("save_artifact", name="ok.txt", folder=folder)
         await model.get("save_artifact", name="mine.txt", folder="results")

@@ -46,7 +46,7 @@ async def show_state_an_error_a_chart_and_a_timeout(client):
     _, chart = (await run(client, CHART)).content
     assert (chart.mime_type, base64.b64decode(chart.data)[:4]) == ("image/png", b"\x89PNG")
     _, large = (await run(client, picture(1100, 1100))).content
-    assert len(large.data) > 1 << 20
+    assert 500_000 < len(large.data) < 1_000_000
     late = await run(client, "import time; time.sleep(50)", timeout=0.2)
     assert late.is_error and "did not finish" in late.content[0].text
     assert (await run(client, "kept * 7")).content[0].text == "42"

@@ -62,9 +62,10 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
         known = ", ".join(names)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
     profile, image = gateway.settings.profiles[name], await gateway.image(name)
+    calls = profile.egress.model_dump(exclude={"allow", "ca_file"})
     info = ProfileInfo(
         name=name,
-        limits=profile.limits.model_dump(),
+        limits=profile.limits.model_dump() | {f"egress_{key}": calls[key] for key in calls},
         python=image.python,
         packages=image.packages,
         tools=[
