@@ -72,7 +72,35 @@ ROOMS = {
     ],
     "kernelgateway/conversation/variables": ["variables sleep", "saved_state report"],
     "kernelgateway/conversation/workspace": ["inputs previews", "workspace", "environment"],
-    "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp", "rest"],
+    "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp"],
+    "kernelgateway/pool": ["quotas", "shares", "pool processors", "preloading", "launch"],
+    "kernelgateway/pool/preloading": ["container snapshot template", "preloader"],
+    "kernelgateway/sandbox": [
+        "choice",
+        "docker kubernetes local",
+        "docker_attach docker_image gvisor template",
+        "on_host",
+        "cgroups folders",
+        "backend file_pipe image isolation obstacles rebuilds systemd",
+    ],
+    "kernelgateway/sandbox/gvisor": ["backend", "rest snapshot", "loop_pipe overhead runsc"],
+    "kernelgateway/sandbox/kubernetes": [
+        "backend",
+        "command pods",
+        "status",
+        "manifest network",
+        "api",
+    ],
+    "kernel-image/kernelgateway_supervisor": [
+        "launcher template",
+        "supervisor",
+        "summaries",
+        "meter",
+        "rollback",
+        "children temporary",
+        "preload",
+        "compact forks holes namespaces observation opens outputs sidecar streams syscalls",
+    ],
 }
 
 
@@ -152,6 +180,15 @@ def test_a_front_end_asks_the_gateway_and_never_reaches_through_it(front_end):
     for path in (ROOT / "kernelgateway" / front_end).rglob("*.py"):
         inside = r"\b(?:gateway|conversation)\.(?:record|services|journal)\b"
         assert re.findall(inside, path.read_text()) == [], path
+
+
+def test_the_kernel_never_imports_the_supervisor_and_their_shared_package_imports_neither():
+    def packages(folder):
+        return {name.split(".")[0] for name in imports(ROOT / folder)}
+
+    assert "kernelgateway_supervisor" not in packages("extensions/ipython")
+    shared = packages("kernel-image/kernelgateway_runtime")
+    assert shared.isdisjoint({"kernelgateway_supervisor", "kernelgateway_ipython"})
 
 
 @pytest.mark.parametrize("folder", ["kernel-image", "extensions/ipython"])

@@ -6,10 +6,8 @@ The thread keeps the limits on time working while the program blocks its own loo
 import asyncio
 import contextlib
 import gc
-import importlib
 import itertools
 import secrets
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,10 +15,7 @@ from typing import Any
 
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
 from kernelgateway.errors import Conflict
-from kernelgateway.settings import Settings, load_settings
-
-# httpx would import these only once the template is ready.
-_FOR_THE_FIRST_REQUEST = ("httpcore", "anyio._backends._asyncio")
+from kernelgateway.settings import load_settings
 
 
 class Embedded:
@@ -49,20 +44,14 @@ class Embedded:
             settings = load_settings(Path(file) if file else None, flags)
             folders = _folders(settings.data_dir.absolute(), named="data_dir" in flags)
             wanted = next(folders)
-            with _head_start(settings, wanted):
-                # These take as long to import as a template takes to load.
-                with _without_collections():
-                    from kernelgateway.gateway.embedded import start_privately
-                    from kernelgateway.server.app import serving
+            with _without_collections():
+                from kernelgateway.gateway.embedded import start_privately
+                from kernelgateway.server.app import serving
 
-                    for name in _FOR_THE_FIRST_REQUEST:
-                        with contextlib.suppress(ImportError):
-                            importlib.import_module(name)
-
-                starting = start_privately(
-                    serving, settings, itertools.chain([wanted], folders), progress, self.token
-                )
-                server = await self._opened.enter_async_context(starting)
+            starting = start_privately(
+                serving, settings, itertools.chain([wanted], folders), progress, self.token
+            )
+            server = await self._opened.enter_async_context(starting)
             self.url, self.data_dir = server.url, server.gateway.settings.data_dir
             self._wanted = None if self.data_dir == wanted else wanted
 
@@ -101,14 +90,6 @@ def _without_collections() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def _head_start(settings: Settings, data_dir: Path) -> contextlib.AbstractContextManager[None]:
-    if sys.platform != "linux":
-        return contextlib.nullcontext()
-    from kernelgateway.sandbox.head_start import head_start
-
-    return head_start(settings, data_dir)
 
 
 def _folders(data_dir: Path, named: bool) -> Iterator[Path]:

@@ -112,7 +112,7 @@ class Conversation(StoredConversation):
 
     def activity(self) -> Activity | None:
         """None if it has neither a sandbox nor work."""
-        since = self._workspace.seat.since
+        since = self._workspace.slot.since
         if since is None and not self.busy:
             return None
         cell = self._cells.running.submitted if self._cells.running else None

@@ -9,7 +9,7 @@ from kernelgateway.events import RecoveryFinished
 from kernelgateway.policy.queues import CheckQueues, FairQueue
 from kernelgateway.pool.pool import Pool
 from kernelgateway.pool.quotas import Quotas
-from kernelgateway.pool.shares import Seat, Shares
+from kernelgateway.pool.shares import SandboxSlot, Shares
 from kernelgateway.record.record import Record
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.results import Notice
@@ -53,13 +53,13 @@ class Services:
         self.saves = FairQueue(6, open_places=4)
 
     async def take_sandbox(
-        self, seat: Seat, profile: str, is_new: bool = False
+        self, slot: SandboxSlot, profile: str, is_new: bool = False
     ) -> SupervisorClient:
-        """The taker removes the sandbox, and then releases the seat."""
-        await self.shares.take(seat, is_new=is_new)
+        """The taker removes the sandbox, and then releases the slot."""
+        await self.shares.take(slot, is_new=is_new)
         try:
-            seat.supervisor = await self.pool.take(profile)
+            slot.supervisor = await self.pool.take(profile)
         except BaseException:
-            self.shares.release(seat)
+            self.shares.release(slot)
             raise
-        return seat.supervisor
+        return slot.supervisor

@@ -17,6 +17,8 @@ _READY_SECONDS = 60
 _COPY_READY_SECONDS = 3
 # Room for a call's URL and headers, beside its body.
 _CALL_HEADER_BYTES = 256 << 10
+# A container's claim on the processor while it imports libraries that nobody waits for.
+BACKGROUND_WEIGHT = 1 / 16
 
 
 def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorClient:
@@ -29,7 +31,7 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
         inodes=limits.inodes,
         memory_bytes=limits.memory_bytes,
         rollback_bytes=limits.rollback_bytes,
-        watchdog_only=sandbox.watched_memory_bytes is not None,
+        watchdog_only=sandbox.enforced.limits_by != "cgroup",
         from_template=sandbox.enforced.backend in ("local", "gvisor"),
         artifacts=limits.artifacts,
         # Far more than the caps keep, because redraws of a progress bar collapse first.
@@ -48,12 +50,13 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
 async def make_ready(supervisor: SupervisorClient, profile: Profile, *, for_the_pool: bool) -> None:
     """One for the pool gives way to running cells, and rehearses so that its first is quicker."""
     sandbox = supervisor.sandbox
+    gives_way = for_the_pool and sandbox.enforced.backend == "docker"
     try:
-        if for_the_pool:
-            await sandbox.give_way(True)
+        if gives_way:
+            await sandbox.set_cpu_weight(BACKGROUND_WEIGHT)
         await supervisor.configure()
-        if for_the_pool:
-            await sandbox.give_way(False)
+        if gives_way:
+            await sandbox.set_cpu_weight(1)
         await start_checked_kernel(supervisor, profile, rehearse=for_the_pool)
     except SandboxLost:
         message = f"The sandbox did not start: {(await supervisor.loss()).detail}."
@@ -69,7 +72,7 @@ async def start_checked_kernel(
     supervisor.started = SandboxStarted(
         sandbox=sandbox.id, image=supervisor.image, enforced=sandbox.enforced, observed=observed
     )
-    if faults := mismatches(supervisor.started, profile, may_have_routes=sandbox.has_routes):
+    if faults := mismatches(supervisor.started, profile):
         message = f"The sandbox does not match its profile: {'; '.join(faults)}."
         raise Unavailable("sandbox_refused", message)
 

@@ -14,7 +14,7 @@ from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.pool import launch
-from kernelgateway.pool.preloader import Preloader
+from kernelgateway.pool.preloading import PRELOADERS
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.settings import Settings
@@ -26,7 +26,7 @@ _CORES = os.cpu_count() or 1
 # The conversation that took a sandbox runs its first cell before the refill competes with it.
 _REFILL_DELAY_SECONDS = 0.1
 _RETRY_SECONDS = 2
-# Where starts are costly, a pool that lacks only one waits until no sandbox has worked for a while.
+# A pool that lacks only one sandbox starts it once no other has worked for a while.
 _LULL_SECONDS = 0.3
 _PATIENCE_SECONDS = 5
 _POLL_SECONDS = 0.025
@@ -56,8 +56,9 @@ class Pool:
         self._starting = {name: asyncio.Semaphore(4 * _CORES) for name in settings.profiles}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = asyncio.Event()
+        preloader = PRELOADERS[backend.preloading]
         self._preloaders = {
-            name: Preloader(backend, name, profile, self._warm[name], self._is_busy)
+            name: preloader(backend, name, profile, self._warm[name], self._is_busy)
             for name, profile in settings.profiles.items()
         }
         # Why each profile's latest start failed, until one succeeds.
@@ -199,7 +200,7 @@ class Pool:
             with contextlib.suppress(TimeoutError):
                 delay = _RETRY_SECONDS if name in self.problems else _REFILL_DELAY_SECONDS
                 await asyncio.wait_for(self._closing.wait(), delay)
-            if self._backend.starts_are_costly:
+            if self._backend.preloading != "template":  # a fork is too quick to matter
                 await self._give_way(name)
             if self._may_start:
                 self._count += 1
@@ -221,10 +222,11 @@ class Pool:
             now = time.monotonic()
             if self._is_busy():
                 busy_at = now
-            has_time = 0 < len(self._warm[name]) == self._settings.profiles[name].pool - 1
-            has_time &= now < min(busy_at + _LULL_SECONDS, begun + _PATIENCE_SECONDS)
+            warm = len(self._warm[name])
+            lacks_only_one = warm > 0 and warm == self._settings.profiles[name].pool - 1
+            is_overdue = now >= min(busy_at + _LULL_SECONDS, begun + _PATIENCE_SECONDS)
             # A start keeps up to two cores busy.
-            if not has_time and 2 * self._awaited < _CORES:
+            if (is_overdue or not lacks_only_one) and 2 * self._awaited < _CORES:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 

@@ -1,7 +1,7 @@
 """Who gets a sandbox when they are scarce.
 
-There are `max_sandboxes` seats, and a conversation holds one for as long as it has a sandbox. When
-there is no seat for it, another conversation goes to sleep, and its seat passes straight to the one
+There are `max_sandboxes` slots, and a conversation holds one for as long as it has a sandbox. When
+there is no slot for it, another conversation goes to sleep, and its slot passes straight to the one
 that asked. So nobody else can take it in between.
 """
 
@@ -29,7 +29,7 @@ LARGEST_PART = 0.9
 LONG_IDLE_SECONDS = 30.0
 # How long a request waits for another conversation to finish its work and save its variables.
 _HANDOVER_SECONDS = 45.0
-# How long it waits for a seat of its own tenant on another gateway, and how often that one looks.
+# How long it waits for a slot of its own tenant on another gateway, and how often that one looks.
 _ELSEWHERE_SECONDS = 5.0
 _MENDING_SECONDS = 0.5
 
@@ -44,7 +44,7 @@ class OverSandboxQuota(Full):
 
 
 class Holder(Protocol):
-    """A conversation that has a seat."""
+    """A conversation that has a slot."""
 
     @property
     def requests(self) -> int:
@@ -62,16 +62,16 @@ class Holder(Protocol):
         """It has variables that cannot be saved until a store is back."""
 
     def make_room(self) -> None:
-        """After the queued work, if the seat `is_wanted` still, sleep or else `keep` it."""
+        """After the queued work, if the slot `is_wanted` still, sleep or else `keep` it."""
 
 
 @dataclass(eq=False)
-class Seat:
+class SandboxSlot:
     tenant: str
     user: str | None
-    # Without one, the seat cannot be taken away.
+    # Without one, the slot cannot be taken away.
     holder: Holder | None = None
-    # Set while the seat is held: since when, and its sandbox once that has started.
+    # Set while the slot is held: since when, and its sandbox once that has started.
     since: float | None = None
     supervisor: SupervisorClient | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -83,22 +83,22 @@ async def _no_other_tenants(tenant: str) -> bool:
 
 class Shares:
     def __init__(self, settings: Settings, table: SeatTable | None = None) -> None:
-        """One of several gateways has a `table`, which holds the seats of all."""
+        """One of several gateways has a `table`, which holds the slots of all."""
         self._settings, self._table = settings, table
-        # It has the seats that wait for a handover, and not those that are handed over.
-        self._seats: set[Seat] = set()
-        self._handovers: dict[Seat, asyncio.Event] = {}
+        # It has the slots that wait for a handover, and not those that are handed over.
+        self._slots: set[SandboxSlot] = set()
+        self._handovers: dict[SandboxSlot, asyncio.Event] = {}
         self._asking = 0
         self._processors = Processors(self._sandboxes_by_tenant)
         # Whether a tenant other than this one has a token. It is asked only near a limit.
         self.has_other_tenants: Callable[[str], Awaitable[bool]] = _no_other_tenants
 
-    async def take(self, seat: Seat, *, is_new: bool = False) -> None:
+    async def take(self, slot: SandboxSlot, *, is_new: bool = False) -> None:
         """Raises `Full`, or `TooMany` for a new conversation. The taker calls `release`."""
         deadline = None
         while True:
             try:
-                return await self._try(seat, is_new)
+                return await self._try(slot, is_new)
             except Full as refusal:
                 if not (
                     self._table and isinstance(refusal, OverSandboxQuota) and refusal.elsewhere
@@ -106,95 +106,97 @@ class Shares:
                     raise _counted(refusal) from None
                 if deadline is None:
                     deadline = time.monotonic() + _ELSEWHERE_SECONDS
-                    await self._table.want(seat.tenant, refusal.user)
+                    await self._table.want(slot.tenant, refusal.user)
                 elif time.monotonic() > deadline:
                     raise _counted(refusal) from None
             # At random, so that two gateways which race for one place do not meet again.
             await asyncio.sleep(random.uniform(0.5, 1) * _MENDING_SECONDS)
 
     async def keep_in_step(self) -> None:
-        """For one of several gateways: mends its rows, and gives up the seats that others want."""
+        """For one of several gateways: mends its rows, and gives up the slots that others want."""
         while self._table:
             with contextlib.suppress(Unavailable):
                 for ids in await self._table.mend():
-                    among = [seat for seat in self._seats if seat.id in ids]
+                    among = [slot for slot in self._slots if slot.id in ids]
                     if among and (chosen := self._choose(among[0].tenant, among, at_a_quota=True)):
                         self._ask_to_sleep(*chosen)
             await asyncio.sleep(_MENDING_SECONDS)
 
-    async def _try(self, seat: Seat, is_new: bool) -> None:
+    async def _try(self, slot: SandboxSlot, is_new: bool) -> None:
         self._asking += 1
         try:
-            await self._find_a_place(seat, is_new)
+            await self._find_a_place(slot, is_new)
         except BaseException:
-            self.release(seat)
+            self.release(slot)
             raise
         finally:
             self._asking -= 1
 
-    async def _find_a_place(self, seat: Seat, is_new: bool) -> None:
-        settings, tenant = self._settings, seat.tenant
+    async def _find_a_place(self, slot: SandboxSlot, is_new: bool) -> None:
+        settings, tenant = self._settings, slot.tenant
         largest_share = max(1, int(settings.max_sandboxes * LARGEST_PART))
-        is_near = settings.max_sandboxes > 1 and len(self._seats) + self._asking > largest_share
+        is_near = settings.max_sandboxes > 1 and len(self._slots) + self._asking > largest_share
         is_shared = is_near and await self.has_other_tenants(tenant)
         tenant_elsewhere = user_elsewhere = 0
         if self._table:
-            tenant_elsewhere, user_elsewhere = await self._table.add(seat.id, tenant, seat.user)
+            tenant_elsewhere, user_elsewhere = await self._table.add(slot.id, tenant, slot.user)
 
-        # Nothing is awaited from here until the seat is counted.
+        # Nothing is awaited from here until the slot is counted.
         quotas = settings.quotas.for_tenant(tenant)
-        of_tenant = [each for each in self._seats if each.tenant == tenant]
-        of_user = [each for each in of_tenant if each.user == seat.user]
+        of_tenant = [each for each in self._slots if each.tenant == tenant]
+        of_user = [each for each in of_tenant if each.user == slot.user]
         if is_new and len(of_tenant) + tenant_elsewhere >= settings.max_conversations:
             message = (
                 f"A tenant may have {settings.max_conversations} conversations awake. End one, or"
                 " wait until one sleeps."
             )
             raise TooMany("too_many_conversations", message)
-        if seat.user and (most := quotas.user.sandboxes) and len(of_user) + user_elsewhere >= most:
-            refusal = _over(f"The user {seat.user!r}", most, "quotas.user.sandboxes")
-            refusal.elsewhere, refusal.user = user_elsewhere, seat.user
-            await self._take_over(seat, of_user, refusal)
+        if slot.user and (most := quotas.user.sandboxes) and len(of_user) + user_elsewhere >= most:
+            refusal = _over(f"The user {slot.user!r}", most, "quotas.user.sandboxes")
+            refusal.elsewhere, refusal.user = user_elsewhere, slot.user
+            await self._take_over(slot, of_user, refusal)
         elif (most := quotas.tenant.sandboxes) and len(of_tenant) + tenant_elsewhere >= most:
             refusal = _over(f"The tenant {tenant!r}", most, "quotas.tenant.sandboxes")
             refusal.elsewhere = tenant_elsewhere
-            await self._take_over(seat, of_tenant, refusal)
+            await self._take_over(slot, of_tenant, refusal)
         elif is_shared and len(of_tenant) >= largest_share:
             refusal = _over(f"The tenant {tenant!r}", largest_share, "its share of max_sandboxes")
-            await self._take_over(seat, of_tenant, refusal)
-        elif len(self._seats) >= settings.max_sandboxes:
-            await self._take_over(seat, self._seats, all_in_use(settings.max_sandboxes))
+            await self._take_over(slot, of_tenant, refusal)
+        elif len(self._slots) >= settings.max_sandboxes:
+            await self._take_over(slot, self._slots, all_in_use(settings.max_sandboxes))
         else:
-            self._seats.add(seat)
-        seat.since = time.monotonic()
-        if len(of_tenant) + 1 < len(self._seats):
+            self._slots.add(slot)
+        slot.since = time.monotonic()
+        if len(of_tenant) + 1 < len(self._slots):
             self._processors.start_sharing()
 
-    def release(self, seat: Seat) -> None:
-        seat.since = seat.supervisor = None
-        self._seats.discard(seat)
+    def release(self, slot: SandboxSlot) -> None:
+        slot.since = slot.supervisor = None
+        self._slots.discard(slot)
         if self._table:
-            self._table.remove(seat.id)
-        if handover := self._handovers.pop(seat, None):
+            self._table.remove(slot.id)
+        if handover := self._handovers.pop(slot, None):
             handover.set()
 
-    def keep(self, seat: Seat) -> None:
+    def keep(self, slot: SandboxSlot) -> None:
         """Its holder cannot sleep after all. The one that waits for it is refused."""
-        if handover := self._handovers.pop(seat, None):
-            self._seats.add(seat)
+        if handover := self._handovers.pop(slot, None):
+            self._slots.add(slot)
             handover.set()
 
-    def is_wanted(self, seat: Seat) -> bool:
-        return seat in self._handovers
+    def is_wanted(self, slot: SandboxSlot) -> bool:
+        return slot in self._handovers
 
-    async def _take_over(self, seat: Seat, among: Collection[Seat], refusal: Full) -> None:
+    async def _take_over(
+        self, slot: SandboxSlot, among: Collection[SandboxSlot], refusal: Full
+    ) -> None:
         at_a_quota = isinstance(refusal, OverSandboxQuota)
-        if (chosen := self._choose(seat.tenant, among, at_a_quota)) is None:
+        if (chosen := self._choose(slot.tenant, among, at_a_quota)) is None:
             raise refusal
         given_up, holder = chosen
         held_since = given_up.since
-        self._seats.remove(given_up)
-        self._seats.add(seat)
+        self._slots.remove(given_up)
+        self._slots.add(slot)
         self._processors.start_sharing()
         handover = self._ask_to_sleep(given_up, holder)
         try:
@@ -206,47 +208,47 @@ class Shares:
         if given_up.since == held_since:  # its holder has kept it
             raise refusal
 
-    def _ask_to_sleep(self, seat: Seat, holder: Holder) -> asyncio.Event:
-        handover = self._handovers[seat] = asyncio.Event()
+    def _ask_to_sleep(self, slot: SandboxSlot, holder: Holder) -> asyncio.Event:
+        handover = self._handovers[slot] = asyncio.Event()
         holder.make_room()
         return handover
 
     def _choose(
-        self, tenant: str, among: Collection[Seat], at_a_quota: bool
-    ) -> tuple[Seat, Holder] | None:
+        self, tenant: str, among: Collection[SandboxSlot], at_a_quota: bool
+    ) -> tuple[SandboxSlot, Holder] | None:
         """The longest idle of those that may be asked to sleep, or else a busy one."""
-        held = Counter(seat.tenant for seat in self._seats)
+        held = Counter(slot.tenant for slot in self._slots)
 
-        def has_too_many(seat: Seat) -> bool:
-            """Its tenant would have no fewer than the one that asks, even without this seat."""
-            return held[seat.tenant] > held[tenant] + 1
+        def has_too_many(slot: SandboxSlot) -> bool:
+            """Its tenant would have no fewer than the one that asks, even without this slot."""
+            return held[slot.tenant] > held[tenant] + 1
 
-        def may_sleep(seat: Seat, holder: Holder) -> bool:
-            if holder.idle_seconds >= LONG_IDLE_SECONDS or has_too_many(seat):
+        def may_sleep(slot: SandboxSlot, holder: Holder) -> bool:
+            if holder.idle_seconds >= LONG_IDLE_SECONDS or has_too_many(slot):
                 return True
             # One that has run no cell yet has only just asked for its sandbox.
             if not holder.has_run_a_cell:
                 return False
-            if seat.tenant == tenant:
+            if slot.tenant == tenant:
                 return at_a_quota or held[tenant] > 1
-            return held[seat.tenant] > held[tenant]
+            return held[slot.tenant] > held[tenant]
 
-        seated = (seat for seat in among if seat.since is not None and not self.is_wanted(seat))
-        holders = [(seat, seat.holder) for seat in seated if seat.holder]
-        holders = [(seat, holder) for seat, holder in holders if not holder.waits_for_a_store]
+        taken = (slot for slot in among if slot.since is not None and not self.is_wanted(slot))
+        holders = [(slot, slot.holder) for slot in taken if slot.holder]
+        holders = [(slot, holder) for slot, holder in holders if not holder.waits_for_a_store]
         if idle := [
             (s, holder) for s, holder in holders if not holder.requests and may_sleep(s, holder)
         ]:
             return max(idle, key=lambda pair: pair[1].idle_seconds)
-        busy = [(seat, holder) for seat, holder in holders if has_too_many(seat)]
+        busy = [(slot, holder) for slot, holder in holders if has_too_many(slot)]
         return min(busy, key=lambda pair: (pair[1].requests, -pair[1].idle_seconds), default=None)
 
     def _sandboxes_by_tenant(self) -> Collection[list[SupervisorClient]]:
         found: dict[str, list[SupervisorClient]] = {}
-        for seat in self._seats | self._handovers.keys():
-            sandboxes = found.setdefault(seat.tenant, [])
-            if seat.supervisor and seat.supervisor.alive:
-                sandboxes.append(seat.supervisor)
+        for slot in self._slots | self._handovers.keys():
+            sandboxes = found.setdefault(slot.tenant, [])
+            if slot.supervisor and slot.supervisor.alive:
+                sandboxes.append(slot.supervisor)
         return found.values()
 
 

@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from kernelgateway.relay.rest import Rest
 from kernelgateway.sandbox.backend import Sandbox
 from kernelgateway_runtime import link
 from kernelgateway_runtime.link import Channel, ProtocolError
@@ -22,7 +21,7 @@ class Link:
 
     def __init__(self, sandbox: Sandbox, receive: Receiver, is_awaited: Callable[[], bool]) -> None:
         self._sandbox = sandbox
-        self._rest = Rest(sandbox, lambda: is_awaited() or self.backed_up)
+        self._is_busy = lambda: is_awaited() or self.backed_up
         self._receive = receive
         self._changed = asyncio.Event()
         self._held = b""
@@ -39,7 +38,7 @@ class Link:
         if not with_next:
             if not (self.closed or self._sandbox.writer.is_closing()):  # or uvloop would raise
                 self._sandbox.writer.write(self._held)
-                self._rest.postpone()
+                self._sandbox.rest_when_idle(self._is_busy)
             self._held = b""
 
     async def drain(self) -> None:
@@ -74,7 +73,6 @@ class Link:
     def close(self, fault: str) -> None:
         if not self.closed:
             self.closed, self.fault = True, fault
-            self._rest.cancel()
             self._sandbox.writer.transport.abort()
             self.reading.cancel()
             self.changed()
@@ -98,5 +96,4 @@ class Link:
             pass
         finally:
             self.closed = True
-            self._rest.cancel()
             self.changed()

@@ -100,6 +100,7 @@ class SupervisorClient:
         # Since the last `resume`: a limit that was reached, and the kernel's exit code.
         self.limit: str | None = None
         self.exit_code: int | None = None
+        self.has_summary_worker = False
 
         self._limits = limits
         self._unanswered = unanswered
@@ -258,7 +259,7 @@ class SupervisorClient:
 
     def prepare_summary(self) -> None:
         """Before any cell."""
-        self.sandbox.wants_summary_worker = False
+        self.has_summary_worker = True
         self._tell("prepare_summary")
 
     async def summarize(self, name: str, seconds: float) -> Summarized:

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from kernelgateway.events import Enforced
 from kernelgateway.settings import Profile
 
 READ_BYTES = 1 << 16
+
+# The gateway's end of a sandbox's link.
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True)
@@ -24,31 +28,14 @@ class Loss:
 class Sandbox(ABC):
     """One running supervisor. It serves one conversation, and is never reused."""
 
-    # Where no cgroup kills the kernel alone, the supervisor does so above this figure.
-    watched_memory_bytes: int | None = None
-    # A pod has an interface and routes, so only its system-call filter keeps it off the network.
-    has_routes = False
     # A sandbox with a deadline is replaced if no conversation has taken it after this long.
     warm_seconds: float | None = None
-    # It lacks the profile's libraries, and one that is started after `Backend.preload` would not.
-    lacks_preload = False
-    # It forks so slowly that the next to be taken forks its first summary's worker in the pool.
-    wants_summary_worker = False
-    # It uses the processor even when idle, unless it is told to rest.
-    can_rest = False
 
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
+    def __init__(self, id: str, enforced: Enforced, streams: Streams) -> None:
         self.id = id
         self.enforced = enforced
-        self.reader = reader
-        self.writer = writer
-        # The libraries that its supervisor has yet to load, should it wait in a pool.
+        self.reader, self.writer = streams
+        # The libraries that it started without, and gets if it waits in a pool.
         self.to_preload: list[str] = []
 
     async def read(self) -> bytes:
@@ -62,9 +49,6 @@ class Sandbox(ABC):
         Called while the kernel is stopped, with a name that clashes with no other input's.
         """
 
-    async def give_way(self, yields: bool) -> None:  # noqa: B027 (a fork is too quick to matter)
-        """While `yields`, other sandboxes get the processor first. Never set during a cell."""
-
     async def set_cpu_weight(self, weight: float) -> None:  # noqa: B027 (not every backend can)
         """Its claim on busy processors: at most 1, which is what it starts with."""
 
@@ -72,8 +56,8 @@ class Sandbox(ABC):
         """All that it has used, by the host's count. Only where its own count can be too high."""
         return None
 
-    def set_resting(self, rests: bool) -> None:  # noqa: B027 (see `can_rest`)
-        """A resting sandbox wakes by itself at the next write to its link, or when that closes."""
+    def rest_when_idle(self, is_busy: Callable[[], bool]) -> None:  # noqa: B027 (only gVisor does)
+        """Called after each write to the link, for a sandbox that uses the processor when idle."""
 
     def offer(self, source: Path) -> AbstractContextManager[str | None]:
         """A path in the sandbox where `source` can be read once, or None to use the link."""
@@ -92,8 +76,8 @@ class Backend(ABC):
     """Failures are raised as `errors.Unavailable`, and name the cause."""
 
     name: str
-    # A start takes about a second of this host's processor.
-    starts_are_costly = False
+    # Where a sandbox's libraries come from. Each has its module in pool/preloading.
+    preloading: Literal["template", "container", "snapshot"]
 
     @abstractmethod
     async def open(self) -> None:
@@ -107,7 +91,7 @@ class Backend(ABC):
     async def start(self, profile: Profile) -> Sandbox:
         """Start a sandbox. A start that fails leaves nothing behind."""
 
-    async def preload(self, profile: Profile) -> None:  # noqa: B027 (see `Sandbox.lacks_preload`)
+    async def preload(self, profile: Profile) -> None:  # noqa: B027 (only with a template)
         """Make later sandboxes start with the profile's libraries. Starts go on meanwhile."""
 
     def stop_starting(self) -> None:  # noqa: B027 (most starts are over in a moment)

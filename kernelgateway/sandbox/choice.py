@@ -11,9 +11,6 @@ from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.settings import Settings
 
-# In the data folder: where `local` and `gvisor` keep each sandbox's inputs.
-SANDBOXES = "sandboxes"
-
 
 def engine_may_answer() -> bool:
     """On Linux. False only when that is certain without docker-py, which is slow to import."""
@@ -46,7 +43,7 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
         name = settings.backend
         message = f"The {name} backend needs Linux. Start a Docker engine and use that backend."
         raise Unavailable("backend_unavailable", message)
-    folder = settings.data_dir / SANDBOXES
+    folder = settings.data_dir / "sandboxes"
     if settings.backend == "gvisor":
         from kernelgateway.sandbox.gvisor.backend import GvisorBackend
 

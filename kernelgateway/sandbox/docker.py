@@ -20,7 +20,7 @@ from docker.errors import DockerException, ImageNotFound, NotFound
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
+from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox, Streams
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.gvisor import overhead
@@ -39,8 +39,8 @@ OWNER_LABEL = "kernelgateway.owner"
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 _PODMAN_BLANKS = dict.fromkeys(("TERM", "container", *_PROXIES, *map(str.upper, _PROXIES)), "")
 _THREADS = 32
-# A container's weight in the sharing of the processor, and that of one which gives way.
-_SHARES, _LOW_SHARES = 1024, 64
+# A container's usual weight in the sharing of the processor.
+_SHARES = 1024
 
 
 def connect() -> docker.DockerClient:
@@ -103,7 +103,7 @@ class _Engine:
 
 class DockerBackend(Backend):
     name = "docker"
-    starts_are_costly = True
+    preloading = "container"
 
     def __init__(self, client: docker.DockerClient, owner: str, progress: Progress | None) -> None:
         self._engine = _Engine(client)
@@ -180,12 +180,10 @@ class DockerBackend(Backend):
             },
         )
         streams = await asyncio.open_connection(sock=link)
-        sandbox = _DockerSandbox(id, enforced, *streams, self._engine, self._labels)
+        sandbox = _DockerSandbox(id, enforced, streams, self._engine, self._labels)
         # Under gVisor the list would cost each container several times its start.
         sandbox.to_preload = [PLOTTING, *(() if gvisor else profile.preload)]
         sandbox.has_shares = bool(self._info.get("CPUShares")) and not self._podman
-        if gvisor:
-            sandbox.watched_memory_bytes = profile.limits.memory_bytes
         return sandbox
 
     def _run(
@@ -278,12 +276,11 @@ class _DockerSandbox(Sandbox):
         self,
         id: str,
         enforced: Enforced,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
+        streams: Streams,
         engine: _Engine,
         labels: dict[str, str],
     ) -> None:
-        super().__init__(id, enforced, reader, writer)
+        super().__init__(id, enforced, streams)
         self._engine = engine
         self._labels = labels
         self._name = _name(id)
@@ -300,9 +297,6 @@ class _DockerSandbox(Sandbox):
         data = await self.reader.read(min(self._left_in_frame, READ_BYTES))
         self._left_in_frame -= len(data)
         return data
-
-    async def give_way(self, yields: bool) -> None:
-        await self.set_cpu_weight(_LOW_SHARES / _SHARES if yields else 1)
 
     async def set_cpu_weight(self, weight: float) -> None:
         if self.has_shares:

@@ -102,17 +102,6 @@ def ensure_stages(recipe: Recipe = DEFAULT_RECIPE, progress: Progress | None = N
         return Stages(first, last, added)
 
 
-def is_built(recipe: Recipe) -> bool:
-    """Whether `ensure_image` would return at once."""
-
-    def refuse(step: str) -> None:
-        raise host.BuildError(step)
-
-    with suppress(Unavailable):
-        return bool(ensure_stages(recipe, refuse))
-    return False
-
-
 def read_manifest(rootfs: Path) -> Image:
     try:
         return Image.model_validate_json((rootfs / top.MANIFEST).read_bytes())

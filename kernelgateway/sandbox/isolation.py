@@ -13,10 +13,12 @@ _TMPFS = ("tmpfs", "9p")
 _PAGE_BYTES = 1 << 16
 
 
-def mismatches(started: SandboxStarted, profile: Profile, *, may_have_routes: bool) -> list[str]:
+def mismatches(started: SandboxStarted, profile: Profile) -> list[str]:
     seen, enforced, limits = started.observed, started.enforced, profile.limits
     mounts = {mount.path: mount for mount in seen.mounts}
     sizes = {"/outputs": limits.outputs_bytes, "/tmp": limits.tmp_bytes}
+    # A pod has an interface and routes, so only its system-call filter keeps it off the network.
+    may_have_routes = enforced.backend == "kubernetes"
     faults = {
         "it runs as root": 0 in (seen.uid, seen.gid),
         "it has capabilities": seen.capabilities != 0,

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox import cgroups, file_pipe, head_start
-from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
-from kernelgateway.sandbox.folders import ImageFolder, copy_input
+from kernelgateway.sandbox import cgroups, file_pipe
+from kernelgateway.sandbox.backend import Backend, Sandbox, Streams
+from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
+from kernelgateway.sandbox.on_host import HostSandbox
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
@@ -50,6 +51,7 @@ class _Source:
 
 class LocalBackend(Backend):
     name = "local"
+    preloading = "template"
 
     def __init__(
         self, folder: Path, progress: Progress | None, *, require_cgroup: bool = False
@@ -71,9 +73,8 @@ class LocalBackend(Backend):
         self._parents = cgroups.find_parents()
         if self._require_cgroup and not (self._parents or cgroups.login_scope()):
             raise _no_cgroup()
-        if not head_start.has_mounted(self._folder) or any(self._folder.iterdir()):
-            shutil.rmtree(self._folder, ignore_errors=True)
-            self._folder.mkdir()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
         self._folder.chmod(0o711)  # the data folder above it keeps the host's users out
         if self._parents:
             cgroups.sweep(self._parents)
@@ -100,8 +101,7 @@ class LocalBackend(Backend):
 
     async def _launch(self, profile: Profile, libraries: tuple[str, ...]) -> _Source:
         image = await asyncio.to_thread(ImageFolder.ensure, profile, self._progress)
-        early = None if libraries else head_start.claim(image, self._folder)
-        template = early or Template(image.path, self._folder, libraries)
+        template = Template(image.path, self._folder, libraries)
         await template.ready()
         with contextlib.ExitStack() as undo:
             undo.callback(template.close)
@@ -138,8 +138,8 @@ class LocalBackend(Backend):
         ours, theirs = socket.socketpair()
         cgroup = cgroups.Cgroup(source.parents, id) if source.parents else None
         streams = await asyncio.open_connection(sock=ours)
-        sandbox = _LocalSandbox(id, enforced, *streams, source, self._folder / id, cgroup)
-        sandbox.lacks_preload = bool(profile.preload) and not preloaded
+        sandbox = _LocalSandbox(id, enforced, streams, source, self._folder / id, cgroup)
+        sandbox.to_preload = [] if preloaded else list(profile.preload)
         try:
             with theirs:
                 await sandbox.launch(limits, theirs.fileno())
@@ -167,24 +167,19 @@ def _no_cgroup() -> Unavailable:
     return Unavailable("backend_unavailable", message)
 
 
-class _LocalSandbox(Sandbox):
+class _LocalSandbox(HostSandbox):
     def __init__(
         self,
         id: str,
         enforced: Enforced,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
+        streams: Streams,
         source: _Source,
         inputs: Path,
         cgroup: cgroups.Cgroup | None,
     ) -> None:
-        super().__init__(id, enforced, reader, writer)
+        super().__init__(id, enforced, streams, source.image, inputs, cgroup)
         self._source = source
-        self._inputs = inputs
-        self._cgroup = cgroup
         self._pidfd: int | None = None
-        if cgroup is None:
-            self.watched_memory_bytes = enforced.memory_bytes
 
     async def launch(self, limits: Limits, link: int) -> None:
         rlimits = {
@@ -215,21 +210,6 @@ class _LocalSandbox(Sandbox):
         self._cgroup.create(limits.memory_bytes + limits.rollback_bytes, limits.tasks)
         return self._cgroup.open_files()
 
-    async def read(self) -> bytes:
-        """Without its image a cell's imports fail, and the cell must not get the blame."""
-        data = await super().read()
-        if self._source.image.deleted:
-            self._source.kill_sandboxes()
-            return b""
-        return data
-
-    async def place_input(self, name: str, source: Path) -> None:
-        await asyncio.to_thread(copy_input, source, self._inputs, name)
-
-    async def set_cpu_weight(self, weight: float) -> None:
-        if self._cgroup:
-            await asyncio.to_thread(self._cgroup.set_cpu_weight, weight)
-
     @contextlib.contextmanager
     def offer(self, source: Path) -> Iterator[str | None]:
         name = f".{secrets.token_hex(16)}"
@@ -241,13 +221,6 @@ class _LocalSandbox(Sandbox):
                 path = None
             yield path
 
-    async def loss(self) -> Loss:
-        if self._source.image.deleted:
-            return Loss("unavailable", "the sandbox's image was deleted from the host")
-        if self._cgroup is not None and await asyncio.to_thread(self._cgroup.memory_kills) > 0:
-            return Loss("out_of_memory", "the sandbox was killed for its memory")
-        return Loss("crashed", "the sandbox's first process ended")
-
     def kill(self) -> None:
         if self._pidfd is not None:
             with contextlib.suppress(ProcessLookupError):
@@ -256,6 +229,8 @@ class _LocalSandbox(Sandbox):
     async def remove(self) -> None:
         self.writer.transport.abort()
         self._source.sandboxes.discard(self)
+        if self._image.deleted:
+            self._source.kill_sandboxes()
         self.kill()
         if self._pidfd is not None:
             with contextlib.suppress(TimeoutError):

@@ -97,7 +97,7 @@ class BaseHandler(RequestHandler):
                 self.authorization(), in_query[-1] if in_query else b""
             )
             self.rights.check(self.caller)
-            self._connections.take_up(self._stream, self.caller.tenant)
+            self._connections.mark_in_use(self._stream, self.caller.tenant)
         await self.before_body()
         if self._has_body():
             self._check_body()
@@ -345,7 +345,7 @@ class BaseHandler(RequestHandler):
         else:
             self.state.unanswered.discard(self)
         if self.get_status() != HTTPStatus.SWITCHING_PROTOCOLS:
-            self._connections.put_down(self._stream)
+            self._connections.mark_idle(self._stream)
         self.stop_using()
         self.on_ended()
 

@@ -35,7 +35,7 @@ class OpenConnections:
 
         # The stream's one close callback belongs to whoever serves it.
         def close_fd() -> None:
-            self.put_down(stream)
+            self.mark_idle(stream)
             del self._unused[stream], stream.close_fd
             stream.close_fd()
 
@@ -43,8 +43,8 @@ class OpenConnections:
         self._unused[stream] = None
         return True
 
-    def take_up(self, stream: IOStream, tenant: str) -> None:
-        self.put_down(stream)
+    def mark_in_use(self, stream: IOStream, tenant: str) -> None:
+        self.mark_idle(stream)
         if self._in_use[tenant] >= self._share:
             metrics.QUOTAS.labels("too_many_connections").inc()
             message = (
@@ -62,7 +62,7 @@ class OpenConnections:
 
         None if the tenant has no place for it. A request that was taken up always has one.
         """
-        self.put_down(stream)
+        self.mark_idle(stream)
         if self._in_use[tenant] >= self._share:
             return None
 
@@ -73,7 +73,7 @@ class OpenConnections:
         count(1)
         return lambda: count(-1)
 
-    def put_down(self, stream: IOStream) -> None:
+    def mark_idle(self, stream: IOStream) -> None:
         if (tenant := self._tenants.pop(stream, None)) is not None:
             self._in_use[tenant] -= 1
             self._unused[stream] = None

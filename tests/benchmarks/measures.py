@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelgateway.pool.preloader import QUIET_SECONDS
+from kernelgateway.pool.preloading.preloader import QUIET_SECONDS
 
 MIB = 1 << 20
 median = statistics.median

@@ -222,7 +222,7 @@ def is_resting(processes):
 
 @slow
 async def test_an_idle_sandbox_rests_but_never_during_a_cell(core, monkeypatch):
-    monkeypatch.setattr("kernelgateway.relay.rest._AWAKE_SECONDS", 0.05)
+    monkeypatch.setattr("kernelgateway.sandbox.gvisor.rest._AWAKE_SECONDS", 0.05)
     talk = await Talk.start(core)
     await talk.ok("import time; x = 42")
     await eventually(lambda: is_resting(members(talk.supervisor.sandbox)))
@@ -274,7 +274,7 @@ def test_the_mount_that_a_newer_runsc_leaves_is_removed_even_after_a_kill(small,
 async def test_the_summary_worker_of_a_warm_sandbox_leaves_no_trace(tmp_path, uploads):
     async with open_gateway(settings_for("gvisor", tmp_path, {"default": {"pool": 1}})) as core:
         (warm,) = core.services.pool._warm["default"]
-        await eventually(lambda: not warm.sandbox.wants_summary_worker)
+        await eventually(lambda: warm.has_summary_worker)
         talk = await Talk.start(core)
         for rows in (2, 3) if uploads else ():
             assert (await talk.upload("t.csv", b"a,b\n" + b"1,x\n" * rows)).summary["rows"] == rows

@@ -12,8 +12,8 @@ AS_ON_MACOS = """
 import importlib, os, pathlib, resource, select, signal, socket, sys
 import kernelgateway
 
-LINUX = [f"kernelgateway.sandbox.{name}" for name in ("local", "template", "cgroups", "head_start")]
-LINUX += [f"kernelgateway.sandbox.gvisor.{name}" for name in ("backend", "runsc", "snapshot")]
+LINUX = [f"kernelgateway.sandbox.{name}" for name in ("local", "on_host", "template", "cgroups")]
+LINUX += [f"kernelgateway.sandbox.gvisor.{n}" for n in ("backend", "rest", "runsc", "snapshot")]
 LINUX += [f"kernelgateway_supervisor.{name}" for name in ("namespaces", "syscalls")]
 LINUX += ["kernelgateway_runtime.linux"]
 root = pathlib.Path(kernelgateway.__file__).parent

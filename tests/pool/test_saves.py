@@ -9,7 +9,7 @@ import pytest
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.variables.sleep import Sleep
 from kernelgateway.gateway.replica import Replica
-from kernelgateway.pool.shares import Seat
+from kernelgateway.pool.shares import SandboxSlot
 from kernelgateway.settings import Settings
 
 
@@ -26,8 +26,8 @@ class Saves:
         await ended.wait()
 
     def sleep(self, tenant):
-        profile, seat = self.services.settings.profiles["default"], Seat(tenant, None)
-        workspace = Mock(services=self.services, profile=profile, seat=seat, journal=AsyncMock())
+        profile, slot = self.services.settings.profiles["default"], SandboxSlot(tenant, None)
+        workspace = Mock(services=self.services, profile=profile, slot=slot, journal=AsyncMock())
         return Sleep(workspace, Mock(waits_for_a_store=False, save=lambda **_: self.save(tenant)))
 
     def start(self, *work):

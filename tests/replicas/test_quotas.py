@@ -8,7 +8,7 @@ import pytest
 from kernelgateway.errors import Refusal
 from kernelgateway.pool import shares
 from kernelgateway.settings import Settings
-from tests.pool.test_seats import BUSY, start
+from tests.pool.test_slots import BUSY, start
 from tests.server.calls import refusal, run, until
 
 pytestmark = pytest.mark.replicas
@@ -35,18 +35,18 @@ async def test_gateways_that_race_never_pass_the_quota(gateways, monkeypatch):
     settings = Settings(quotas={"tenant": {"sandboxes": 4}})
     each = [shares.Shares(settings, leases.seats) for leases in gateways]
     tries = (start(one, "acme", **BUSY) for one in each * 5)
-    seated = [c for c in await asyncio.gather(*tries, return_exceptions=True) if hasattr(c, "seat")]
-    assert len(seated) <= 4
+    taken = [c for c in await asyncio.gather(*tries, return_exceptions=True) if hasattr(c, "slot")]
+    assert len(taken) <= 4
     for leases in gateways:
         await leases.seats.mend()  # it comes after the removals of those that were refused
-    for _ in range(4 - len(seated)):
+    for _ in range(4 - len(taken)):
         await start(each[0], "acme", **BUSY)
     with pytest.raises(Refusal, match=r"quotas\.tenant\.sandboxes"):
         await start(each[1], "acme")
     await start(each[1], "another")
 
 
-async def test_seats_go_with_a_gateways_lease_and_come_back_when_it_joins_again(gateways):
+async def test_slots_go_with_a_gateways_lease_and_come_back_when_it_joins_again(gateways):
     one, other, _ = gateways
     await one.seats.add("first", "acme", "ann")
     assert await other.seats.add("second", "acme", "ann") == (1, 1)

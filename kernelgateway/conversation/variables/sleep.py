@@ -3,7 +3,7 @@
     last work --quiet_seconds--> save --idle_seconds in all--> save if need be, and release
 
 Both steps give way to any work that arrives. A stop of the gateway, or another conversation that
-needs the seat, brings them forward, and then they do not give way.
+needs the slot, brings them forward, and then they do not give way.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ class Sleep:
         self._saved_states = saved_states
         self._services, self._turns = workspace.services, workspace.turns
         self._limits = workspace.profile.limits
-        workspace.seat.holder = self
+        workspace.slot.holder = self
         workspace.turns.on_idle = self._set_timer
 
     @property
@@ -40,13 +40,13 @@ class Sleep:
         return self._saved_states.waits_for_a_store
 
     def make_room(self) -> None:
-        shares, seat = self._services.shares, self._workspace.seat
+        shares, slot = self._services.shares, self._workspace.slot
 
         async def work() -> None:
-            if shares.is_wanted(seat):
+            if shares.is_wanted(slot):
                 await self._save_at_once()
                 if self.waits_for_a_store:
-                    shares.keep(seat)
+                    shares.keep(slot)
                 else:
                     await self._release("another conversation needed its place")
 
@@ -65,20 +65,20 @@ class Sleep:
             self._turns.start_after(left if left > 0 else min(idle, quiet), self._when_idle)
 
     async def _save_at_once(self) -> None:
-        """The wait for a free save slot is bounded, so that a stop ends."""
+        """The wait for a turn to save is bounded, so that a stop ends."""
         if self._saved_states.has_unsaved_work:
             patience = self._services.settings.shutdown_seconds + self._limits.save_seconds
             with contextlib.suppress(TimeoutError):
                 async with (
                     asyncio.timeout(patience) as waiting,
-                    self._services.saves.turn(self._workspace.seat.tenant),
+                    self._services.saves.turn(self._workspace.slot.tenant),
                 ):
                     waiting.reschedule(None)
                     await self._saved_states.save(may_give_way=False)
 
     async def _save(self) -> bool:
-        """False if it must be tried again. It never waits for a slot, which would delay a cell."""
-        saves, tenant = self._services.saves, self._workspace.seat.tenant
+        """False if it must be tried again. It never queues to save, which would delay a cell."""
+        saves, tenant = self._services.saves, self._workspace.slot.tenant
         if self._saved_states.has_unsaved_work:
             if self.waits_for_a_store or not saves.has_place_for(tenant):
                 return False

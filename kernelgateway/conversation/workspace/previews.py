@@ -13,7 +13,7 @@ from kernelgateway.conversation import stops
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, Unavailable
 from kernelgateway.outputs.collector import Collector
-from kernelgateway.pool.shares import Seat
+from kernelgateway.pool.shares import SandboxSlot
 from kernelgateway.relay.exchange import Exchange
 from kernelgateway.relay.kernel import Request
 from kernelgateway.results import Artifact
@@ -57,15 +57,15 @@ async def _parse(workspace: Workspace, source: Path, name: str, sheet: str | Non
         "from kernelgateway_ipython.tables.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
-    seat = Seat(workspace.owner.tenant, None)
-    supervisor = await services.take_sandbox(seat, workspace.profile_name)
+    slot = SandboxSlot(workspace.owner.tenant, None)
+    supervisor = await services.take_sandbox(slot, workspace.profile_name)
     try:
         await supervisor.sandbox.place_input(name, source)
         exchange = Exchange(supervisor, Request(output, None))
         ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
     finally:
         supervisor.remove()
-        services.shares.release(seat)
+        services.shares.release(slot)
     collected = output.finish()
     if ending.stopped:
         in_force = limits.model_copy(update={"wall_seconds": limits.summary_seconds})

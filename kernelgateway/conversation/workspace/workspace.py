@@ -21,7 +21,7 @@ from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_json
 from kernelgateway.pool import launch
 from kernelgateway.pool.quotas import Claim, Owner
-from kernelgateway.pool.shares import Seat
+from kernelgateway.pool.shares import SandboxSlot
 from kernelgateway.record.record import History
 from kernelgateway.relay.exchange import GRACE_SECONDS, Ending, Exchange
 from kernelgateway.relay.kernel import Answer, Request
@@ -54,7 +54,7 @@ class Workspace:
         self.profile = profiles[self.profile_name]
         self.broker = services.brokers[self.profile_name]
         self.owner = Owner(id, started.tenant, started.user)
-        self.seat = Seat(started.tenant, started.user)
+        self.slot = SandboxSlot(started.tenant, started.user)
         # For a cell's files, until its result is recorded.
         self.files_claim = services.quotas.claim(self.owner, on_disk=False)
         self.inputs = {name: added.sha256 for name, added in history.inputs.items()}
@@ -119,7 +119,7 @@ class Workspace:
     async def _prepare(self, is_new: bool) -> None:
         if self._supervisor is None:
             self._supervisor = await self.services.take_sandbox(
-                self.seat, self.profile_name, is_new
+                self.slot, self.profile_name, is_new
             )
             self._placed, self._missing = {}, set(self.files)
             self.journal.defer(self._supervisor.started)
@@ -144,7 +144,7 @@ class Workspace:
         if supervisor := self._supervisor:
             self._supervisor = None
             supervisor.remove()
-            self.services.shares.release(self.seat)
+            self.services.shares.release(self.slot)
             self.journal.defer(SandboxEnded(sandbox=supervisor.sandbox.id, reason=reason))
 
     async def restart(self) -> None:

@@ -8,15 +8,17 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups
-from kernelgateway.sandbox.backend import Backend, Loss, Sandbox
-from kernelgateway.sandbox.folders import ImageFolder, copy_input
+from kernelgateway.sandbox.backend import Backend, Sandbox, Streams
+from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.gvisor import overhead
 from kernelgateway.sandbox.gvisor.loop_pipe import LoopPipe
+from kernelgateway.sandbox.gvisor.rest import Rest
 from kernelgateway.sandbox.gvisor.runsc import (
     Container,
     Runsc,
@@ -28,6 +30,7 @@ from kernelgateway.sandbox.gvisor.runsc import (
 from kernelgateway.sandbox.gvisor.snapshot import Snapshot
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
+from kernelgateway.sandbox.on_host import HostSandbox
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Profile
 from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
@@ -45,7 +48,7 @@ class _NotRestored(Unavailable):
 
 class GvisorBackend(Backend):
     name = "gvisor"
-    starts_are_costly = True
+    preloading = "snapshot"
     _parents: cgroups.Parents
 
     def __init__(self, program: str, folder: Path, progress: Progress | None) -> None:
@@ -173,9 +176,7 @@ def _snapshot_key(profile: Profile) -> str:
     return str((image, profile.preload, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
 
 
-async def _wake(
-    container: Container, undo: contextlib.AsyncExitStack
-) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def _wake(container: Container, undo: contextlib.AsyncExitStack) -> Streams:
     """Gives the link, once the supervisor has woken from the snapshot."""
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     assert container.process.stdout
@@ -201,50 +202,30 @@ def _did_not_start(cause: str) -> str:
     return f"A gVisor sandbox did not start: {cause.rstrip('.')}."
 
 
-class _GvisorSandbox(Sandbox):
-    wants_summary_worker = can_rest = True
-
+class _GvisorSandbox(HostSandbox):
     def __init__(
         self,
         id: str,
         enforced: Enforced,
-        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        streams: Streams,
         container: Container,
         source: ImageFolder,
         undo: contextlib.AsyncExitStack,
     ) -> None:
-        super().__init__(id, enforced, *streams)
-        self.watched_memory_bytes = enforced.memory_bytes
+        super().__init__(id, enforced, streams, source, container.inputs, container.cgroup)
         self._container = container
-        self._source = source
+        self._rest = Rest(container)
         self._undo = undo
-
-    async def read(self) -> bytes:
-        """Without its image a cell's imports fail, and the cell must not get the blame."""
-        data = await super().read()
-        return b"" if self._source.deleted else data
-
-    async def place_input(self, name: str, source: Path) -> None:
-        await asyncio.to_thread(copy_input, source, self._container.inputs, name)
-
-    async def set_cpu_weight(self, weight: float) -> None:
-        await asyncio.to_thread(self._container.cgroup.set_cpu_weight, weight)
 
     def cpu_seconds(self) -> float | None:
         return self._container.cgroup.cpu_seconds()
 
-    def set_resting(self, rests: bool) -> None:
-        self._container.set_resting(rests)
-
-    async def loss(self) -> Loss:
-        if self._source.deleted:
-            return Loss("unavailable", "the sandbox's image was deleted from the host")
-        if await asyncio.to_thread(self._container.cgroup.memory_kills) > 0:
-            return Loss("out_of_memory", "the sandbox was killed for its memory")
-        return Loss("crashed", "the gVisor sandbox ended")
+    def rest_when_idle(self, is_busy: Callable[[], bool]) -> None:
+        self._rest.postpone(is_busy)
 
     def kill(self) -> None:
         self._container.cgroup.kill()
 
     async def remove(self) -> None:
+        self._rest.cancel()
         await self._undo.aclose()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
+from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox, Streams
 from kernelgateway.sandbox.kubernetes import manifest, network, status
 from kernelgateway.sandbox.kubernetes.api import Api, Json, Refused
 from kernelgateway.sandbox.kubernetes.command import Command
@@ -28,6 +28,7 @@ _PIECE_BYTES = 1 << 18
 
 class KubernetesBackend(Backend):
     name = "kubernetes"
+    preloading = "container"
     _pods: Pods
 
     def __init__(self, settings: Kubernetes, owner: str) -> None:
@@ -60,8 +61,7 @@ class KubernetesBackend(Backend):
             raise
         ours, theirs = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
         carrying = asyncio.create_task(_carry(join, *theirs))
-        sandbox = _PodSandbox(id, enforced, *ours, self._api, self._pods, join, carrying)
-        sandbox.watched_memory_bytes = profile.limits.memory_bytes
+        sandbox = _PodSandbox(id, enforced, ours, self._api, self._pods, join, carrying)
         sandbox.warm_seconds = settings.deadline_seconds / 2
         return sandbox
 
@@ -112,20 +112,17 @@ async def _carry(join: Command, reader: asyncio.StreamReader, writer: asyncio.St
 
 
 class _PodSandbox(Sandbox):
-    has_routes = True
-
     def __init__(
         self,
         id: str,
         enforced: Enforced,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
+        streams: Streams,
         api: Api,
         pods: Pods,
         join: Command,
         carrying: asyncio.Task[None],
     ) -> None:
-        super().__init__(id, enforced, reader, writer)
+        super().__init__(id, enforced, streams)
         # A pod requests all of its memory, so it has no room for a profile's list.
         self.to_preload = [PLOTTING]
         self._api = api

@@ -3,6 +3,7 @@
 import codecs
 import subprocess
 import sys
+import threading
 from typing import Any
 
 
@@ -22,7 +23,11 @@ def run(command: str) -> int:
 def end_script_thread(magics: dict[str, Any]) -> None:
     """IPython keeps a thread for its script magics, and a kernel with a thread has no rollback."""
     scripts: Any = magics.get("ScriptMagics")
-    if hasattr(scripts, "stop_event_loop") and all(
+    if getattr(scripts, "event_loop", None) and all(
         process.returncode is not None for process in scripts.bg_processes
     ):
         scripts.stop_event_loop()
+        # asyncio's thread that waited for the script may still be about to end.
+        for thread in threading.enumerate():
+            if "waitpid-" in thread.name:
+                thread.join(1)

@@ -35,7 +35,6 @@ from kernelgateway_ipython.libraries import egress, machine
 from kernelgateway_ipython.libraries import patches as libraries
 from kernelgateway_ipython.rollback import threads
 from kernelgateway_ipython.rollback.copier import Copier
-from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.tracer import Tracer
 from kernelgateway_runtime import processes
@@ -73,10 +72,9 @@ class SandboxKernel(IPythonKernel):
 
         # A copy that takes over must never close its kernel's sockets: their threads are gone.
         never_closed = []
-        hot_pages = HotPages()
         while True:  # once for the first kernel, and again in each copy that takes over
             self._pid = os.getpid()
-            copier = Copier(connections, hot_pages, has_children=limits.allow_processes)
+            copier = Copier(connections, has_children=limits.allow_processes)
             requests, iopub = _open_sockets(connections)
             never_closed += [requests, iopub]
             self._publisher = self.shell.publisher = Publisher(iopub, limits)

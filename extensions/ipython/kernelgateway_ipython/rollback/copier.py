@@ -17,7 +17,6 @@ from typing import Any
 import zmq
 
 from kernelgateway_ipython.kernel import calls
-from kernelgateway_ipython.rollback.hot_pages import HotPages
 from kernelgateway_ipython.rollback.shared import NotExact, SharedState, open_descriptors
 from kernelgateway_ipython.rollback.threads import Threads
 from kernelgateway_runtime import linux
@@ -35,21 +34,17 @@ _EXTRA_OOM_SCORE = 100
 class Copier:
     """Serves one set of connections. It is made before ZeroMQ opens anything for them."""
 
-    def __init__(
-        self, connections: Connections, hot_pages: HotPages, *, has_children: bool
-    ) -> None:
+    def __init__(self, connections: Connections, *, has_children: bool) -> None:
         """With `has_children`, cells may fork and call `os.wait`, which must not see the copy."""
         self._control = socket.socket(fileno=connections.control)
         self._has_children = has_children
         self._not_zeromq = open_descriptors() - {connections.shell, connections.iopub}
         self._zeromq: set[int] = set()
         self._threads: Threads | None = None
-        self._hot_pages = hot_pages
         self._child = 0
 
     def can_copy(self) -> bool:
         """Asked at the end of each request."""
-        self._hot_pages.learn()
         return self._threads is not None and self._threads.are_expendable()
 
     def wait_for_request(self, requests: "zmq.Socket[bytes]") -> Connections | None:
@@ -66,7 +61,6 @@ class Copier:
                 gc.enable()
         if self._threads is None:  # ZeroMQ is fully connected, and no cell has run since
             self._threads, self._zeromq = Threads(), open_descriptors() - self._not_zeromq
-            self._hot_pages.note_memory()
         return None
 
     def _copy(self) -> Connections | None:
@@ -76,7 +70,6 @@ class Copier:
             previous, self._child = self._child, _fork()
             if self._child == 0:
                 return self._be_the_copy(line)
-            self._hot_pages.copy()
             if self._has_children:
                 previous, self._child = self._child, 0
             with contextlib.suppress(OSError):

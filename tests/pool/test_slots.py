@@ -7,14 +7,14 @@ import pytest
 
 from kernelgateway.errors import Refusal
 from kernelgateway.pool import shares as module
-from kernelgateway.pool.shares import Seat, Shares
+from kernelgateway.pool.shares import SandboxSlot, Shares
 from kernelgateway.settings import Settings
 
 
 @dataclass
 class Chat:
     shares: Shares
-    seat: Seat
+    slot: SandboxSlot
     idle_seconds: float = 1
     requests: int = 0
     has_run_a_cell: bool = True
@@ -22,13 +22,13 @@ class Chat:
 
     def make_room(self):
         if not self.requests:
-            self.shares.release(self.seat)
+            self.shares.release(self.slot)
 
 
 async def start(shares, tenant, user=None, **state):
-    chat = Chat(shares, Seat(tenant, user), **state)
-    chat.seat.holder = chat
-    await shares.take(chat.seat, is_new=True)
+    chat = Chat(shares, SandboxSlot(tenant, user), **state)
+    chat.slot.holder = chat
+    await shares.take(chat.slot, is_new=True)
     return chat
 
 
@@ -37,7 +37,7 @@ UNSAVED = {"waits_for_a_store": True}
 
 
 @pytest.mark.parametrize(
-    ("seated", "asker", "sleeper"),
+    ("taken", "asker", "sleeper"),
     [
         pytest.param([("a", 2), ("a", 9), ("a", 5)], "b", 1, id="the longest idle"),
         pytest.param([("a", 2), ("a", 9, BUSY)], "b", 0, id="an idle one before a busy one"),
@@ -51,28 +51,28 @@ UNSAVED = {"waits_for_a_store": True}
         pytest.param([("a", 2, UNSAVED), ("a", 1, UNSAVED)], "b", None, id="none can save"),
     ],
 )
-async def test_who_sleeps_when_all_are_in_use(seated, asker, sleeper):
-    shares = Shares(Settings(max_sandboxes=len(seated)))
-    chats = [await start(shares, t, idle_seconds=idle, **dict(*more)) for t, idle, *more in seated]
+async def test_who_sleeps_when_all_are_in_use(taken, asker, sleeper):
+    shares = Shares(Settings(max_sandboxes=len(taken)))
+    chats = [await start(shares, t, idle_seconds=idle, **dict(*more)) for t, idle, *more in taken]
     if sleeper is None:
-        with pytest.raises(Refusal, match=f"All {len(seated)} sandboxes are in use"):
+        with pytest.raises(Refusal, match=f"All {len(taken)} sandboxes are in use"):
             await start(shares, asker)
     else:
         await start(shares, asker)
-    asleep = [number for number, chat in enumerate(chats) if chat.seat.since is None]
+    asleep = [number for number, chat in enumerate(chats) if chat.slot.since is None]
     assert asleep == ([] if sleeper is None else [sleeper])
 
 
-async def test_a_seat_of_a_busy_tenant_goes_to_the_one_that_waited_for_it():
+async def test_a_slot_of_a_busy_tenant_goes_to_the_one_that_waited_for_it():
     shares = Shares(Settings(max_sandboxes=2))
     chats = [await start(shares, "a", requests=number) for number in (3, 1)]
     waiting = asyncio.create_task(start(shares, "b"))
     await asyncio.sleep(0)
-    assert [shares.is_wanted(chat.seat) for chat in chats] == [False, True]
-    shares.release(chats[1].seat)
+    assert [shares.is_wanted(chat.slot) for chat in chats] == [False, True]
+    shares.release(chats[1].slot)
     with pytest.raises(Refusal, match="in use"):
-        await shares.take(chats[1].seat)
-    assert (await waiting).seat.since
+        await shares.take(chats[1].slot)
+    assert (await waiting).slot.since
 
 
 async def test_a_wait_that_runs_out_leaves_all_as_it_was(monkeypatch):
@@ -81,13 +81,13 @@ async def test_a_wait_that_runs_out_leaves_all_as_it_was(monkeypatch):
     chats = [await start(shares, "a", **BUSY) for _ in range(2)]
     with pytest.raises(Refusal, match="in use"):
         await start(shares, "b")
-    assert not any(shares.is_wanted(chat.seat) for chat in chats)
+    assert not any(shares.is_wanted(chat.slot) for chat in chats)
     with pytest.raises(Refusal, match="in use"):
         await start(shares, "a")
-    shares.release(chats[0].seat)
+    shares.release(chats[0].slot)
     await start(shares, "a")
 
 
 async def test_a_tenant_that_is_alone_may_have_every_sandbox():
     shares = Shares(Settings(max_sandboxes=10))
-    assert all([(await start(shares, "a", **BUSY)).seat.since for _ in range(10)])
+    assert all([(await start(shares, "a", **BUSY)).slot.since for _ in range(10)])

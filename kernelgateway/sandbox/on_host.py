@@ -1,0 +1,44 @@
+"""What `local` and `gvisor` sandboxes share: an image, inputs and a cgroup on this host."""
+
+import asyncio
+from pathlib import Path
+
+from kernelgateway.events import Enforced
+from kernelgateway.sandbox.backend import Loss, Sandbox, Streams
+from kernelgateway.sandbox.cgroups import Cgroup
+from kernelgateway.sandbox.folders import ImageFolder, copy_input
+
+
+class HostSandbox(Sandbox):
+    def __init__(
+        self,
+        id: str,
+        enforced: Enforced,
+        streams: Streams,
+        image: ImageFolder,
+        inputs: Path,
+        cgroup: Cgroup | None,
+    ) -> None:
+        super().__init__(id, enforced, streams)
+        self._image = image
+        self._inputs = inputs
+        self._cgroup = cgroup
+
+    async def read(self) -> bytes:
+        """Without its image a cell's imports fail, and the cell must not get the blame."""
+        data = await super().read()
+        return b"" if self._image.deleted else data
+
+    async def place_input(self, name: str, source: Path) -> None:
+        await asyncio.to_thread(copy_input, source, self._inputs, name)
+
+    async def set_cpu_weight(self, weight: float) -> None:
+        if self._cgroup:
+            await asyncio.to_thread(self._cgroup.set_cpu_weight, weight)
+
+    async def loss(self) -> Loss:
+        if self._image.deleted:
+            return Loss("unavailable", "the sandbox's image was deleted from the host")
+        if self._cgroup and await asyncio.to_thread(self._cgroup.memory_kills) > 0:
+            return Loss("out_of_memory", "the sandbox was killed for its memory")
+        return Loss("crashed", "the sandbox's first process ended")
