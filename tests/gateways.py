@@ -16,7 +16,7 @@ import pytest
 from kernelgateway.access.tokens import Tokens
 from kernelgateway.server.app import new_loop, serving
 from kernelgateway.settings import Settings
-from tests.talks import without_quiet_saves
+from tests.talks import without_background_work
 
 _PROFILES = {
     "default": {"pool": 2},
@@ -41,18 +41,20 @@ class RunningGateway:
     """`with RunningGateway({"max_queued_cells": 1}) as gateway`; settings may be keywords too.
 
     By default: the local backend, a free port, a temporary data folder, a token with every role,
-    and one warm sandbox for the default profile and none for the others.
+    and one warm sandbox for the default profile and none for the others. Quiet saves and
+    preloading are on only `as_shipped`.
     """
 
-    def __init__(self, settings=None, **more):
+    def __init__(self, settings=None, *, as_shipped=False, **more):
         self._cleanup = ExitStack()
         defaults = {"backend": "local", "port": 0, "token": secrets.token_urlsafe(24)}
         values = {**defaults, **(settings or {}), **more}
         if "data_dir" not in values:
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gateway-"))
             values["data_dir"] = Path(folder) / "data"
+        adapt = dict if as_shipped else without_background_work
         values["profiles"] = {
-            name: without_quiet_saves({"pool": int(name == "default"), **profile})
+            name: adapt({"pool": int(name == "default"), **profile})
             for name, profile in {"default": {}, **values.get("profiles", {})}.items()
         }
         self.settings = Settings.model_validate(values)

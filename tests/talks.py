@@ -17,10 +17,11 @@ CALLER = Caller("tester", "tests", frozenset(Role))
 WITHOUT_ROLLBACK = ("runsc", "gvisor")
 
 
-def without_quiet_saves(profile):
-    """Unless it asks for them. On a busy machine, one could fall between any two cells.
+def without_background_work(profile):
+    """No quiet saves and no preloading, unless it asks for them.
 
-    Nor has it a list to preload, which would cost each gateway with a pool several seconds.
+    For tests that count events, or that start a gateway of their own. A quiet save could fall
+    between any two cells, and preloading costs each gateway with a pool several seconds.
     """
     return (
         {"preload": []}
@@ -29,8 +30,11 @@ def without_quiet_saves(profile):
     )
 
 
-def settings_for(backend, data_dir, profiles=None, **settings):
-    """`backend` may also be `runsc`. Every profile starts from the backend's own default."""
+def settings_for(backend, data_dir, profiles=None, *, as_shipped=False, **settings):
+    """`backend` may also be `runsc`. Every profile starts from the backend's own default.
+
+    `as_shipped` leaves quiet saves and preloading on.
+    """
     base = {"pool": 0, "policy": {"rules": {"subprocess": "allow"}}}
     if backend == "kubernetes":
         cluster = load_settings()
@@ -45,7 +49,8 @@ def settings_for(backend, data_dir, profiles=None, **settings):
                     missing("the Docker engine has no runsc runtime")
                 backend, base["runtime"] = "docker", "runsc"
     profiles = {name: base | own for name, own in ({"default": {}} | (profiles or {})).items()}
-    profiles = {name: without_quiet_saves(profile) for name, profile in profiles.items()}
+    if not as_shipped:
+        profiles = {name: without_background_work(profile) for name, profile in profiles.items()}
     return Settings(backend=backend, data_dir=data_dir, profiles=profiles, **settings)
 
 

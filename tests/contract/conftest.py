@@ -49,7 +49,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 async def core(backend, tmp_path_factory):
-    settings = settings_for(backend, tmp_path_factory.mktemp("data"), PROFILES)
+    settings = settings_for(backend, tmp_path_factory.mktemp("data"), PROFILES, as_shipped=True)
     async with open_gateway(settings) as gateway:
         yield gateway
 

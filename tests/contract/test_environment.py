@@ -66,7 +66,7 @@ async def test_each_kernel_has_its_own_random_state(talk):
 async def test_cycles_leave_nothing_behind(backend, tmp_path, monkeypatch):
     """The soak makes its thousands of cycles on containers, which take a second each."""
     cycles = 200 if backend == "local" else 2
-    async with open_gateway(talks.settings_for(backend, tmp_path)) as gateway:
+    async with open_gateway(talks.settings_for(backend, tmp_path, as_shipped=True)) as gateway:
 
         async def cycle(fails):
             with monkeypatch.context() as patch:

@@ -22,7 +22,7 @@ async def shell(backend, tmp_path_factory):
     if backend == "kubernetes":
         pytest.skip("the cluster's image is built without a shell")
     profiles = tomllib.loads(EXAMPLE)["profiles"]
-    settings = settings_for(backend, tmp_path_factory.mktemp("data"), profiles)
+    settings = settings_for(backend, tmp_path_factory.mktemp("data"), profiles, as_shipped=True)
     async with open_gateway(settings) as gateway, await Talk.start(gateway) as talk:
         await talk.upload("sales.csv", "city,sum\nŁódź,3\nBonn,4\nŁódź,5\n".encode())
         yield talk

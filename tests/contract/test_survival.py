@@ -58,7 +58,7 @@ async def test_an_idle_release(core):
 
 
 async def test_a_restart_of_the_gateway(backend, tmp_path):
-    settings = settings_for(backend, tmp_path)
+    settings = settings_for(backend, tmp_path, as_shipped=True)
     async with open_gateway(settings) as gateway:
         talk = await Talk.start(gateway)
         await furnish(talk)

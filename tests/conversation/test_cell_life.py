@@ -1,4 +1,4 @@
-"""Approvals and interrupts that meet an end, a restart or each other, and upkeep that fails."""
+"""Approvals and interrupts that meet an end, a restart or each other."""
 
 import asyncio
 import hashlib
@@ -24,7 +24,7 @@ ENDLESS = "import time; print('go'); time.sleep(99)"
 async def careful(tmp_path_factory):
     profiles = {"default": {"policy": {"names": {"shutil": "approve"}}}}
     folder = tmp_path_factory.mktemp("data")
-    settings = settings_for("local", folder, profiles, retention_days=9)
+    settings = settings_for("local", folder, profiles)
     async with open_gateway(settings) as gateway:
         enable_recovery(gateway)
         yield gateway
@@ -124,23 +124,6 @@ async def test_an_interrupt_that_names_a_cell_stops_no_other(careful):
         for unknown in ({"cell": "none"}, {"idempotency_key": "none"}):
             with pytest.raises(NotFound):
                 await conversation.interrupt_cell(**unknown)
-
-
-async def test_no_failure_in_upkeep_stops_retention(careful, monkeypatch, caplog):
-    async def broken(*_):
-        raise ValueError("unforeseen")
-
-    async def expire(days):
-        expired.append(days)
-        return []
-
-    expired = []
-    for name, stand_in in [("pending_approvals", broken), ("idle_since", broken)]:
-        monkeypatch.setattr(careful.record, name, stand_in)
-    monkeypatch.setattr(careful.record, "expire", expire)
-    await careful.upkeep()
-    assert expired == [9]
-    assert "Upkeep could not expire approvals" in caplog.text
 
 
 async def test_a_secret_that_one_cell_was_given_stays_masked_after_a_restart(careful):

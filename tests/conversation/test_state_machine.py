@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.kernel_state import KernelState
 from kernelgateway.conversation.turns import State
 from kernelgateway.errors import NotFound, Refusal
 from kernelgateway.gateway.gateway import open_gateway
@@ -159,6 +160,8 @@ class Requests(RuleBasedStateMachine):
             kinds["sandbox_ended"],
             "conversation_ended",
         )
+        submitted = cells("cell_submitted").total()
+        assert conversation.journal.kernel_state == KernelState.of(events, submitted)
         recorded = {e.cell: result_of(e) for e in events if e.type == "cell_finished"}
         for owner, result in self.results:
             if owner is conversation and result.status != "pending_approval":

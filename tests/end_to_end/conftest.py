@@ -56,7 +56,8 @@ def running(site, scanner_socket, tmp_path_factory):
         "terse": {"limits": {"value_bytes": 256}},
         "fixed": {"operations_only": True},
     }
-    with RunningGateway(profiles=profiles, scanner={"address": str(scanner_socket)}) as gateway:
+    scanner = {"address": str(scanner_socket)}
+    with RunningGateway(profiles=profiles, scanner=scanner, as_shipped=True) as gateway:
         yield gateway
 
 

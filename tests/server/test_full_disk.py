@@ -1,8 +1,5 @@
 """A real gateway on a small disk of its own, which something else fills."""
 
-import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +7,7 @@ import pytest
 
 from kernelgateway.evidence.verify import verify
 from kernelgateway.record.folder.check import check
-from tests.components import missing
+from tests.components import run_on_a_small_disk
 from tests.gateways import RunningGateway
 
 PRINT = "import os; print(os.urandom(200_000).hex())"
@@ -60,13 +57,7 @@ def on_a_small_disk(disk):
 
 @pytest.mark.slow
 def test_on_a_full_disk_the_probe_says_so_and_exports_purges_and_restarts_work(tmp_path):
-    as_user = ["--map-current-user", "--keep-caps"] if os.getuid() else []
-    private = ["unshare", "--mount", *as_user]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
-        missing("a small disk needs a mount namespace")
-    script = 'mount -t tmpfs -o size=48m tmpfs "$1" && exec "$0" -m "$2" "$1"'
-    command = [*private, "sh", "-c", script, sys.executable, tmp_path, __name__]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    run_on_a_small_disk(__name__, tmp_path)
 
 
 if __name__ == "__main__":
