@@ -62,7 +62,7 @@ ROOMS = {
         "variables",
         "workspace",
         "turns journal",
-        "activity cell kernel_state reader services stops",
+        "activity cell kernel_state services stops",
     ],
     "kernelgateway/conversation/cells": [
         "requests",

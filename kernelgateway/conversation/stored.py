@@ -1,22 +1,24 @@
 """What can be read of a conversation without a sandbox or a turn, also after its end."""
 
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.conversation.reader import Reader
 from kernelgateway.conversation.workspace import previews
 from kernelgateway.conversation.workspace.inputs import Inputs
 from kernelgateway.conversation.workspace.workspace import Workspace
-from kernelgateway.errors import Conflict, Forbidden, NotFound
+from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal
+from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
+from kernelgateway.files.blobs import DAMAGE
 from kernelgateway.record.listing import ConversationInfo
-from kernelgateway.record.record import History
+from kernelgateway.record.record import History, Read
 from kernelgateway.results import Artifact, Input
 from kernelgateway.wording.characters import spell_out_surrogates
 
 
 class StoredConversation:
-    """Whose it is, and its files. `Conversation` adds all that changes them."""
+    """Whose it is, its record and its files. `Conversation` adds all that changes them."""
 
     def __init__(self, workspace: Workspace, history: History) -> None:
         self.id = workspace.owner.conversation
@@ -29,7 +31,6 @@ class StoredConversation:
         self.user = history.started.user
         self.journal = workspace.journal
         self._services, self._record = workspace.services, workspace.services.record
-        self.reader = Reader(self._record, self.id)
         self._workspace = workspace
         self._inputs = Inputs(workspace, history.inputs)
 
@@ -37,6 +38,50 @@ class StoredConversation:
         if (info := await self._record.conversation(self.id)) is None:
             raise NotFound("conversation_not_found", "There is no such conversation.")
         return info
+
+    async def log_read(self, caller: Caller, what: str) -> None:
+        await self._record.log_read(self.id, caller.name, what)
+
+    async def reads(self) -> list[Read]:
+        return await self._record.reads(self.id)
+
+    def notebook(self) -> AsyncIterator[bytes]:
+        return self._record.notebook_chunks(self.id)
+
+    async def bundle(self) -> Path:
+        """A temporary zip of the notebook and its files. The caller deletes it."""
+        return await self._record.bundle(self.id)
+
+    def file(self, file: Artifact) -> AsyncIterator[bytes]:
+        """A stored file's bytes. If it is damaged, this raises before the last chunk."""
+        return self._record.blobs.chunks(file.sha256, f"the file {file.name!r}")
+
+    async def damaged_files(self) -> list[str]:
+        """A message for each stored file that is missing or lacks the hash that was signed."""
+        named = {
+            file.sha256: described(file.kind, file.name)
+            for entry in await self._record.entries_without_bulk(self.id)
+            for file in files_of(entry.event)
+            if file.kind in EXPORTED and not file.withheld
+        }
+        damaged = []
+        for sha256, what in named.items():
+            try:
+                await self._record.blobs.check(sha256, what)
+            except Refusal as refusal:
+                if refusal.code not in (*DAMAGE, "storage_failed"):
+                    raise  # an outage says nothing about the file
+                damaged.append(refusal.message)
+        return damaged
+
+    def locate(self, sha256: str) -> Path | None:
+        """Where a stored file is, if it is whole. Blocks."""
+        return self._record.blobs.locate(sha256)
+
+    async def last_sandbox(self) -> events.SandboxStarted | None:
+        entries = await self._record.entries(self.id, events.SandboxStarted)
+        last = entries[-1].event if entries else None
+        return last if isinstance(last, events.SandboxStarted) else None
 
     def inputs(self) -> list[Input]:
         return self._inputs.listed()
@@ -68,11 +113,11 @@ class StoredConversation:
         So nobody gets a whole file unrecorded, and a broken download is not recorded as done.
         """
         sent = 0
-        async for chunk in self.reader.file(artifact):
+        async for chunk in self.file(artifact):
             if sent + len(chunk) == artifact.size:
                 await self.record_download(caller, artifact)
             elif not sent:
-                await self.reader.log_read(caller, f"the start of the artifact {artifact.name}")
+                await self.log_read(caller, f"the start of the artifact {artifact.name}")
             sent += len(chunk)
             yield chunk
         if not artifact.size:
@@ -94,7 +139,7 @@ class StoredConversation:
             raise Forbidden("not_the_starter", message)
         if (added := next((each for each in self.inputs() if each.name == name), None)) is None:
             raise NotFound("input_not_found", "This conversation has no such input.")
-        await self._record.log_read(self.id, caller.name, f"input {name}")
+        await self.log_read(caller, f"input {name}")
         media_type = "application/octet-stream"
         return Artifact(name=name, size=added.size, sha256=added.sha256, media_type=media_type)
 
@@ -107,7 +152,7 @@ class StoredConversation:
             await self._record.blobs.checked_path(file.sha256, f"the input {name!r}")
         else:
             file = await self.artifact(name, sha256)
-            await self.reader.log_read(caller, f"artifact {name}")
+            await self.log_read(caller, f"artifact {name}")
         return file
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:

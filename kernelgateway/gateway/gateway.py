@@ -13,26 +13,15 @@ import rfc8785
 
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.background import Chore
 from kernelgateway.broker.broker import Broker
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace.environment import encrypt
-from kernelgateway.errors import (
-    Conflict,
-    Forbidden,
-    Invalid,
-    NotFound,
-    Refusal,
-    Unavailable,
-)
-from kernelgateway.events import (
-    ConversationStarted,
-    Environment,
-    Image,
-    Parent,
-)
+from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from kernelgateway.events import ConversationStarted, Environment, Image, Parent
 from kernelgateway.files.blobs import Writer
 from kernelgateway.gateway.locks import Locks
 from kernelgateway.gateway.open_conversations import OpenConversations, clear_up_after_a_kill
@@ -263,25 +252,24 @@ class Gateway:
 
     async def upkeep(self) -> None:
         """Apply expiry of approvals, deadlines and retention. No failure stops the other steps."""
-        with _logging_failure("expire approvals"):
+        with _step("expire approvals"):
             for pending in await self.record.pending_approvals(None):
-                with _logging_failure("expire an approval"):
-                    await (await self.in_memory.load(pending.conversation)).expire_approval(
-                        pending.cell
-                    )
-        with _logging_failure("watch deadlines"):
+                with _step("expire an approval"):
+                    conversation = await self.in_memory.load(pending.conversation)
+                    await conversation.expire_approval(pending.cell)
+        with _step("watch deadlines"):
             soon = datetime.now(UTC) + timedelta(seconds=2 * _UPKEEP_SECONDS)
             for id in await self.record.due_before(soon):
-                with _logging_failure("watch a deadline"):
+                with _step("watch a deadline"):
                     (await self.in_memory.load(id)).watch_deadline()
         ages = self.settings.retention_days, self.settings.end_after_idle_days
         if days := min(filter(None, ages), default=None):
-            with _logging_failure("end old conversations"):
+            with _step("end old conversations"):
                 for id in await self.record.idle_since(days):
-                    with _logging_failure("end an old conversation"):
+                    with _step("end an old conversation"):
                         await (await self.in_memory.load(id)).end_if_idle(days * 86400)
         if days := self.settings.retention_days:
-            with _logging_failure("delete old records"):
+            with _step("delete old records"):
                 for id in await self.record.expire(days):
                     self.in_memory.release(id)
 
@@ -336,27 +324,16 @@ async def open_gateway(
         if gateway.replica:
             assert listening
             await opened.enter_async_context(gateway.replica.joined(listening))
-        for chore in (_run_upkeep(gateway), gateway.in_memory.keep_releasing_unused()):
-            opened.callback(asyncio.create_task(chore).cancel)
+        opened.callback(Chore("do the upkeep").repeat(gateway.upkeep, _UPKEEP_SECONDS).cancel)
+        opened.callback(asyncio.create_task(gateway.in_memory.keep_releasing_unused()).cancel)
         yield gateway
 
 
-async def _run_upkeep(gateway: Gateway) -> None:
-    while True:
-        await gateway.upkeep()
-        await asyncio.sleep(_UPKEEP_SECONDS)
-
-
 @contextlib.contextmanager
-def _logging_failure(step: str) -> Iterator[None]:
-    try:
+def _step(action: str) -> Iterator[None]:
+    """A failure is logged. For a conversation on another gateway, that one does the step."""
+    with Chore(action).attempt(), contextlib.suppress(Elsewhere):
         yield
-    except Elsewhere:
-        pass  # the upkeep of the gateway that holds it does this step
-    except Refusal as error:
-        log.warning("Upkeep could not %s, and will try again: %s", step, error)
-    except Exception:
-        log.exception("Upkeep could not %s, and will try again", step)
 
 
 def _tenant_to_show(caller: Caller, asked: str | None) -> str | None:

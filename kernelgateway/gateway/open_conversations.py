@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import Iterator
 
+from kernelgateway.background import Chore
 from kernelgateway.conversation import stops
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.kernel_state import KernelState
@@ -64,9 +65,11 @@ class OpenConversations:
                 self.release(conversation.id)
 
     async def keep_releasing_unused(self) -> None:
+        chore = Chore("release unused conversations")
         while True:
             await asyncio.sleep(_UNUSED_SECONDS / 4)
-            self.release_unused()
+            with chore.attempt():
+                self.release_unused()
 
     async def new(self, history: History) -> Conversation:
         """One that is not on the record yet."""

@@ -82,7 +82,7 @@ class Prover:
             return Proof("different", "It did not write the file.")
         if made.sha256 == recorded.sha256:
             return Proof("same")
-        old, new = self.locate(recorded.sha256), conversation.reader.locate(made.sha256)
+        old, new = self.locate(recorded.sha256), conversation.locate(made.sha256)
         if old and new and same_but_for_stamps(recorded.name, old, new):
             return Proof("equivalent")
         detail = f"Its file differs: {made.size:,} bytes, against {recorded.size:,} in the record."

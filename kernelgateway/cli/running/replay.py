@@ -52,7 +52,7 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
     parent = parent_of(verified.entries, source.steps, verified.conversation, "replay")
     async with source.gateway() as gateway:
         conversation = await source.create(gateway, source.opening.metadata, parent)
-        report = Report(source.steps, source.files, conversation.reader.locate)
+        report = Report(source.steps, source.files, conversation.locate)
         folder, succeeded = None, False
         try:
             folder = OutFolder(out or Path(f"replay-{conversation.id[:8]}"), source.spared)
@@ -118,14 +118,14 @@ async def _save(
     """A download is recorded only once its file is in the folder."""
 
     async def signed() -> bytes:
-        return b"".join([chunk async for chunk in conversation.reader.notebook()])
+        return b"".join([chunk async for chunk in conversation.notebook()])
 
     # First, so that no file of a cell's can pose as the notebook, or take its room on the disk.
     notebook = await asyncio.to_thread(folder.save, NOTEBOOK, await signed())
     saved: dict[str, Path] = {}
     try:
         for artifact in conversation.artifacts():
-            stored = await asyncio.to_thread(conversation.reader.locate, artifact.sha256)
+            stored = await asyncio.to_thread(conversation.locate, artifact.sha256)
             if stored is None:
                 message = f"The stored file of {artifact.name!r} is damaged."
                 raise Unavailable("file_damaged", message)

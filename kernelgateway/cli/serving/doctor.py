@@ -124,7 +124,7 @@ async def _examine(settings: Settings) -> bool:
 
 async def _probe(gateway: Gateway) -> bool:
     conversations = {name: await gateway.create(_CALLER, profile=name) for name in _LIMITS}
-    started = await conversations["default"].reader.last_sandbox()
+    started = await conversations["default"].last_sandbox()
     assert started
     enforced, seen = started.enforced, started.observed
     # The gateway refuses a sandbox that does not match its profile, so these checks have passed.

@@ -81,7 +81,7 @@ class Contents(E2BHandler):
             raise no_such_file(path)
         self._check_no_folder(path)
         file = await self._conversation.download_input(self.caller, paths.input_name(path))
-        return file, self._conversation.reader.file(file)
+        return file, self._conversation.file(file)
 
     async def _begin_file(self, given: str) -> None:
         assert self._incoming

@@ -48,7 +48,7 @@ async def interrupt(call: Call, asked: InterruptQuery) -> Done:
         with contextlib.suppress(
             Unavailable
         ):  # the cell is stopped, so this must not say otherwise
-            await call.conversation.reader.log_read(call.caller, "interrupt")
+            await call.conversation.log_read(call.caller, "interrupt")
     return Done()
 
 

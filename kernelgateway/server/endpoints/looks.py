@@ -10,7 +10,7 @@ from kernelgateway.server.rest import Call
 
 async def check_files(call: Call) -> DamageList:
     """Hash every stored file that the record names, and say which are damaged or missing."""
-    return DamageList(damaged=await call.conversation.reader.damaged_files())
+    return DamageList(damaged=await call.conversation.damaged_files())
 
 
 async def look_at_file(call: Call, asked: DownloadQuery, name: str) -> None:
@@ -18,7 +18,7 @@ async def look_at_file(call: Call, asked: DownloadQuery, name: str) -> None:
     file = await _find(call, name, asked.sha256)
     for header, value in download_headers(file).items():
         call.set_header(header, value)
-    async for chunk in call.conversation.reader.file(file):
+    async for chunk in call.conversation.file(file):
         await call.send(chunk)
 
 

@@ -16,7 +16,7 @@ BUNDLE_TYPE = "application/zip"
 async def get_notebook(call: Call) -> None:
     """The signed notebook, also after the end."""
     await log_read(call, "notebook")
-    chunks = call.conversation.reader.notebook()
+    chunks = call.conversation.notebook()
     chunk = await anext(chunks)
     # The size of a longer notebook is not known until it has been sent.
     _attach(call, "ipynb", NOTEBOOK_TYPE, len(chunk) if len(chunk) < LEAST_CHUNK_BYTES else None)
@@ -28,7 +28,7 @@ async def get_notebook(call: Call) -> None:
 async def get_bundle(call: Call) -> None:
     """The notebook, the inputs and the artifacts in one zip."""
     await log_read(call, "bundle")
-    path = await call.conversation.reader.bundle()
+    path = await call.conversation.bundle()
     try:
         _attach(call, "zip", BUNDLE_TYPE, (await asyncio.to_thread(path.stat)).st_size)
         with await asyncio.to_thread(path.open, "rb") as file:
@@ -41,7 +41,7 @@ async def get_bundle(call: Call) -> None:
 async def list_reads(call: Call) -> ReadList:
     """Who has read this record, oldest first."""
     await log_read(call, "reads")
-    return ReadList(reads=await call.conversation.reader.reads())
+    return ReadList(reads=await call.conversation.reads())
 
 
 async def purge_record(call: Call) -> None:
@@ -50,7 +50,7 @@ async def purge_record(call: Call) -> None:
 
 
 async def log_read(call: Call, what: str) -> None:
-    await call.conversation.reader.log_read(call.caller, what)
+    await call.conversation.log_read(call.caller, what)
 
 
 async def log_if_reviewing(call: Call, what: str) -> None:

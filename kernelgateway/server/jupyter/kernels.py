@@ -23,9 +23,7 @@ class Kernels:
     async def open(self, conversation: Conversation) -> Kernel:
         if kernel := self.get(conversation):
             return kernel
-        info, sandbox = await asyncio.gather(
-            conversation.info(), conversation.reader.last_sandbox()
-        )
+        info, sandbox = await asyncio.gather(conversation.info(), conversation.last_sandbox())
         python = sandbox.image.python if sandbox else "3"
         kernel = self._kernels.setdefault(conversation, Kernel(info.cells, python))
         conversation.when_released.append(self._forget)
