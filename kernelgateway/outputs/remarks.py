@@ -27,6 +27,10 @@ _NOTICES = {
         "not_delivered",
         "Files in /tmp do not reach the user: {}. Save under /outputs what the user should get.",
     ),
+    "patch_skipped": (
+        "patch_skipped",
+        "The sandbox could not adjust this version of a library. Expect these faults: {}.",
+    ),
     "missing_glyph": (
         "missing_glyphs",
         "No font here has these characters, so a figure shows boxes for them: {}. Use words.",

@@ -65,13 +65,14 @@ def kernel(monkeypatch):
 
     state.use = use
     monkeypatch.setattr(calls, "call", call)
-    # Setting each to itself makes monkeypatch undo what `install` does.
+    # Setting each to itself makes monkeypatch undo the two patches.
     for owner, name in [
         (urllib.request.AbstractHTTPHandler, "do_open"),
         (requests.adapters.HTTPAdapter, "send"),
     ]:
         monkeypatch.setattr(owner, name, getattr(owner, name))
-    egress.install()
+    egress.route_urllib(urllib.request)
+    egress.route_requests(requests.adapters)
     yield state
     if state.broker:
         asyncio.run_coroutine_threadsafe(state.broker.close(), loop).result()

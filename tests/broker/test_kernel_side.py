@@ -21,7 +21,6 @@ from kernelgateway.broker.broker import Broker
 from kernelgateway.errors import Invalid
 from kernelgateway.settings.profile import Profile
 from kernelgateway_ipython.kernel import tools
-from kernelgateway_ipython.libraries import egress
 
 KEY = "key/4f9a+77c1"
 CREDENTIAL = {"env": "RATES_KEY"}
@@ -111,7 +110,7 @@ def test_a_timeout_in_the_code_is_kept(site, monkeypatch, client, error):
 
 def test_requests_is_adapted_when_it_is_imported_later(server):
     code = (
-        f"import sys, {egress.__name__} as egress; egress.install()\n"
+        "import sys, kernelgateway_ipython.libraries.patches as patches; patches.install()\n"
         "assert 'requests' not in sys.modules\n"
         f"import requests; requests.get('{server.url}')"
     )

@@ -61,11 +61,11 @@ import importlib.util, os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 find = importlib.util.find_spec
 importlib.util.find_spec = lambda name: None if name == "pandas" else find(name)
-from kernelgateway_ipython.libraries import patches
+from kernelgateway_ipython.libraries import warm_up
 from kernelgateway_ipython.preloading import stages
 from kernelgateway_ipython.kernel.shell import Shell
 shell = Shell.instance(ipython_dir=".")
-patches.prepare(shell)
+warm_up.prepare(shell)
 stages._TABLES = "kit"
 stages.load(shell, ["kit"])
 print([name in sys.modules for name in ("kit", "pandas", "numpy.random")])

@@ -31,9 +31,7 @@ from kernelgateway_ipython.kernel.publisher import Publisher
 from kernelgateway_ipython.kernel.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.kernel.stdio import Stdio
 from kernelgateway_ipython.kernel.tracebacks import error_content
-from kernelgateway_ipython.libraries import egress, machine
-from kernelgateway_ipython.libraries import patches as libraries
-from kernelgateway_ipython.rollback import threads
+from kernelgateway_ipython.libraries import machine, patches, warm_up
 from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.tracer import Tracer
@@ -93,7 +91,7 @@ class SandboxKernel(IPythonKernel):
 
     def _answer(self, request: messages.Request) -> tuple[dict[str, Any], dict[str, Any]]:
         if (seed := request.metadata.get("seed")) is not None:
-            libraries.seed(seed)
+            warm_up.seed(seed)
         if not _has_a_folder():
             os.chdir("/outputs")
         try:
@@ -113,6 +111,7 @@ class SandboxKernel(IPythonKernel):
             _wind_down()
         report: dict[str, Any] = {"threads": _working_threads()}
         if request.kind == "execute_request":
+            patches.remark_on_skipped()
             ended_early = reply["status"] == "error" or self.shell.exited
             report |= {**self._namespace.end_cell(failed=ended_early), "remarks": remarks.take()}
         return reply, report
@@ -139,7 +138,7 @@ class SandboxKernel(IPythonKernel):
         if msg_type == "load_request":
             return self._namespace.load(**content)
         if content.get("rehearse"):
-            libraries.rehearse(self.shell)
+            warm_up.rehearse(self.shell)
         return {"status": "ok"}
 
     @contextlib.contextmanager
@@ -179,9 +178,7 @@ def make_kernel() -> SandboxKernel:
         profile_dir=ProfileDir.create_profile_dir("/tmp/ipython"),
         use_experimental_completions=False,
     )
-    egress.install()
-    threads.install()
-    libraries.prepare(kernel.shell)
+    warm_up.prepare(kernel.shell)
     vars(builtins).pop("_", None)
     return kernel
 

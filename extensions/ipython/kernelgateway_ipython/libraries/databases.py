@@ -6,18 +6,12 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from kernelgateway_ipython.libraries import machine
-from kernelgateway_ipython.libraries.imports import when_imported
 
 # In an SQLite file's header, the versions for writing and reading are 2 in WAL mode.
 _WAL_MODE = slice(18, 20), b"\x02\x02"
 
 
-def prepare() -> None:
-    when_imported("duckdb", _adjust_duckdb)
-    when_imported("sqlite3", _adjust_sqlite)
-
-
-def _adjust_duckdb(duckdb: Any) -> None:
+def limit_duckdb(duckdb: Any) -> None:
     connect = duckdb.connect
     defaults: dict[str, object] = {
         # The other half is for Python, and for the frames that a query gives.
@@ -44,7 +38,7 @@ def _adjust_duckdb(duckdb: Any) -> None:
     duckdb.set_default_connection(connect_within_limits())
 
 
-def _adjust_sqlite(sqlite3: Any) -> None:
+def read_uploads_in_wal_mode(sqlite3: Any) -> None:
     connect = sqlite3.connect
 
     @functools.wraps(connect)

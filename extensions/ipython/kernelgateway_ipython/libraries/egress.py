@@ -16,7 +16,6 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kernelgateway_ipython.kernel import calls
-from kernelgateway_ipython.libraries.imports import when_imported
 
 _RANDOM_BOUNDARY = re.compile(r"multipart/form-data; boundary=([0-9a-f]{32})")
 
@@ -39,10 +38,8 @@ class EgressTimeout(EgressError, TimeoutError):
 _ERRORS = {"denied": EgressDenied, "timeout": EgressTimeout}
 
 
-def install() -> None:
-    """Called once, before any kernel is forked. `requests` is changed when it is imported."""
-    urllib.request.AbstractHTTPHandler.do_open = _open  # type: ignore[method-assign,assignment]
-    when_imported("requests.adapters", _adapt)
+def route_urllib(request: Any) -> None:
+    request.AbstractHTTPHandler.do_open = _open
 
 
 @functools.wraps(urllib.request.AbstractHTTPHandler.do_open)
@@ -55,7 +52,7 @@ def _open(
     return response
 
 
-def _adapt(adapters: ModuleType) -> None:
+def route_requests(adapters: ModuleType) -> None:
     import urllib3
     from requests import exceptions
 

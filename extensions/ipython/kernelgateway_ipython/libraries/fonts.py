@@ -1,6 +1,7 @@
 """A font that the image lacks is replaced by one that it has, and missing glyphs are one remark."""
 
 import functools
+import importlib
 import inspect
 import logging
 import os
@@ -9,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
-from kernelgateway_ipython.libraries.imports import when_imported
 
 _FOLDER = "/usr/share/fonts/truetype"
 _FONT_FILE = re.compile(r"(?i)[^.]*|.*\.(?:ttf|ttc|otf)")
@@ -24,26 +24,31 @@ _GENERIC_FAMILIES = ("serif", "sans-serif", "cursive", "fantasy", "monospace")
 _REMEMBERED_FONTS = 256
 
 
-def prepare() -> None:
-    when_imported("matplotlib.font_manager", _adjust_matplotlib)
-    when_imported("matplotlib._text_helpers", _adjust_glyph_warning)
-    when_imported("PIL.ImageFont", lambda fonts: _substitute(fonts, "truetype", "font"))
-    when_imported("fpdf.fpdf", lambda fpdf: _substitute(fpdf.FPDF, "add_font", "fname"))
-    when_imported("reportlab.pdfbase.ttfonts", _adjust_reportlab)
-
-
-def _adjust_matplotlib(font_manager: Any) -> None:
+def replace_in_matplotlib(font_manager: Any) -> None:
     # It logs one line for each text that it draws in a fallback font.
-    font_manager._log.setLevel(logging.ERROR)
+    logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
     _substitute(font_manager.FontProperties, "set_file", "file")
     _substitute(font_manager.FontManager, "addfont", "path")
-    _remember_found_fonts(font_manager)
 
 
-def _remember_found_fonts(font_manager: Any) -> None:
+def replace_in_pillow(image_font: Any) -> None:
+    _substitute(image_font, "truetype", "font")
+
+
+def replace_in_fpdf(fpdf: Any) -> None:
+    _substitute(fpdf.FPDF, "add_font", "fname")
+
+
+def keep_fallbacks(matplotlib: Any) -> None:
+    fallbacks = list(matplotlib.rcParams["font.family"])[1:]
+    validators = matplotlib.rcParams.validate
+    validate = validators["font.family"]
+    validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
+
+
+def remember_found_fonts(font_manager: Any) -> None:
     """It looks up every fallback font each time that it measures a text: half of a chart's time."""
-    if (find := getattr(font_manager.FontManager, "_find_fonts_by_props", None)) is None:
-        return
+    find = font_manager.FontManager._find_fonts_by_props
     settings, found = font_manager.mpl.rcParams, dict[object, list[Any]]()
 
     @functools.wraps(find)
@@ -61,11 +66,17 @@ def _remember_found_fonts(font_manager: Any) -> None:
     font_manager.FontManager._find_fonts_by_props = find_once
 
 
-def _adjust_glyph_warning(text_helpers: Any) -> None:
-    text_helpers.warn_on_missing_glyph = lambda code, *_: remarks.add("missing_glyph", chr(code))
+def remark_on_matplotlibs_boxes(_: Any) -> None:
+    helpers: Any = importlib.import_module("matplotlib._text_helpers")
+
+    @functools.wraps(helpers.warn_on_missing_glyph)
+    def remark(codepoint: int, *_: Any, **__: Any) -> None:
+        remarks.add("missing_glyph", chr(codepoint))
+
+    helpers.warn_on_missing_glyph = remark
 
 
-def _adjust_reportlab(ttfonts: Any) -> None:
+def replace_in_reportlab(ttfonts: Any) -> None:
     """ReportLab cannot read our CJK font. An error is better than a stand-in that draws boxes."""
     _substitute(ttfonts, "TTFOpenFile", "fn", cjk=False)
 
@@ -73,10 +84,7 @@ def _adjust_reportlab(ttfonts: Any) -> None:
 def _substitute(owner: Any, name: str, parameter: str, *, cjk: bool = True) -> None:
     """Has a function that opens a font file take a stand-in for a file that does not exist."""
     function: Callable[..., Any] = getattr(owner, name)
-    parameters = list(inspect.signature(function).parameters)
-    if parameter not in parameters:
-        return
-    place = parameters.index(parameter)
+    place = list(inspect.signature(function).parameters).index(parameter)
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:

@@ -18,7 +18,6 @@ from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.kernel.shell import Shell
 from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX
 from kernelgateway_ipython.libraries import machine
-from kernelgateway_ipython.libraries.imports import when_imported
 
 # The options that hide parts of a table, as a cell finds them. One that a cell changes is obeyed.
 _SHORT_FORM = {"max_rows": 60, "min_rows": 10, "max_columns": 20, "max_colwidth": 50}
@@ -36,24 +35,16 @@ _PRINT_TO_STDOUT = re.compile(rb"(?s)print\((?!.*(\bfile\s*=|\*\*))")
 _shown_sizes: list[int] = []
 
 
-def adjust(pandas: Any, shell: Shell) -> None:
+def show_whole_tables(pandas: Any) -> None:
     pandas.options.display.max_columns = _SHORT_FORM["max_columns"]
     pandas.options.display.max_seq_items = 500
     pandas.options.display.width = 200
     pandas.options.display.show_dimensions = "truncate"
+    shell = Shell.instance()
     shell.events.register("pre_run_cell", lambda _: _shown_sizes.clear())
     for kind in (pandas.DataFrame, pandas.Series):
         kind.__repr__ = _whole_while_it_fits(kind.__repr__)
     shell.display_formatter.formatters["text/plain"].for_type(pandas.DataFrame, _show_frame)
-    when_imported("pandas.io.formats.format", _keep_large_numbers_whole)
-    when_imported("pandas.io.formats.style", _give_stylers_a_text)
-    # tabulate's default keeps six digits, and writes a million as 1e+06.
-    pandas.DataFrame.to_markdown = _with_digits(pandas.DataFrame.to_markdown)
-    _choose_workbook_engines(pandas)
-    if lost_assignment := getattr(pandas.errors, "ChainedAssignmentError", None):
-        # A warning is made before any filter sees it, so this runs whatever the filters say.
-        lost_assignment.__init__ = _note_lost_assignment
-        warnings.filterwarnings("ignore", category=lost_assignment)
 
 
 def _is_shown(caller: FrameType) -> bool:
@@ -119,7 +110,7 @@ def _show_frame(frame: Any, printer: Any, cycle: bool) -> None:
     printer.text(text)
 
 
-def _keep_large_numbers_whole(formats: Any) -> None:
+def keep_large_numbers_whole(formats: Any) -> None:
     """pandas rounds a whole column to seven digits once one value is long, or very small."""
     usual = formats.FloatArrayFormatter.get_result_as_array
 
@@ -158,15 +149,15 @@ def _positional(values: Any, most_decimals: int, leading_space: bool) -> Callabl
     return write
 
 
-def _with_digits(to_markdown: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(to_markdown)
+def keep_digits_in_markdown(pandas: Any) -> None:
+    @functools.wraps(to_markdown := pandas.DataFrame.to_markdown)
     def write(*arguments: Any, **options: Any) -> Any:
         return to_markdown(*arguments, **{"floatfmt": f".{_DIGITS}g", **options})
 
-    return write
+    pandas.DataFrame.to_markdown = write
 
 
-def _give_stylers_a_text(style: Any) -> None:
+def give_stylers_a_text(style: Any) -> None:
     style.Styler.__repr__ = _styled_text
 
 
@@ -191,7 +182,7 @@ def _styled_text(styler: Any) -> str:
     return f"{caption}{text}\n\n[{rows} rows x {columns} columns]"
 
 
-def _choose_workbook_engines(pandas: Any) -> None:
+def choose_workbook_engines(pandas: Any) -> None:
     # By default pandas writes with XlsxWriter, but models go on to call openpyxl's methods on the
     # sheets. And without a chosen reader, pandas warns at each read that its default will change.
     if importlib.util.find_spec("openpyxl"):
@@ -202,6 +193,13 @@ def _choose_workbook_engines(pandas: Any) -> None:
         for engine in ("odf", "pyxlsb"):
             if not importlib.util.find_spec(engine):
                 readers[engine] = readers["calamine"]
+
+
+def remark_on_lost_assignments(pandas: Any) -> None:
+    if lost_assignment := getattr(pandas.errors, "ChainedAssignmentError", None):  # since 2.0
+        # A warning is made before any filter sees it, so this runs whatever the filters say.
+        lost_assignment.__init__ = _note_lost_assignment
+        warnings.filterwarnings("ignore", category=lost_assignment)
 
 
 def _note_lost_assignment(warning: Warning, *arguments: object) -> None:

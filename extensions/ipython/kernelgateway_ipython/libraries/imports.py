@@ -7,23 +7,24 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_waiting: dict[str, Callable[[Any], None]] = {}
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
 
 
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if (adjust := _waiting.pop(name, None)) is None:
+        if (adjustments := _waiting.pop(name, None)) is None:
             return None
         spec = importlib.util.find_spec(name)
-        _waiting[name] = adjust
+        _waiting[name] = adjustments
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_adjust(module: ModuleType) -> None:
                 execute(module)
-                adjust(module)
+                for adjust in adjustments:
+                    adjust(module)
 
             spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
         return spec
@@ -35,4 +36,4 @@ def when_imported(name: str, adjust: Callable[[Any], None]) -> None:
         return
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
-    _waiting[name] = adjust
+    _waiting.setdefault(name, []).append(adjust)

@@ -6,7 +6,6 @@ import threading
 from collections import namedtuple
 from typing import TYPE_CHECKING, Any
 
-from kernelgateway_ipython.libraries.imports import when_imported
 from kernelgateway_runtime import processes
 
 if TYPE_CHECKING:
@@ -31,14 +30,7 @@ class TaskLimitError(RuntimeError):
     """Raised in place of a thread that would get the whole cell stopped."""
 
 
-def prepare() -> None:
-    _limit_threads()
-    _adjust_sysconf()
-    when_imported("psutil", _adjust_psutil)
-    when_imported("multiprocessing", _fork_by_default)
-
-
-def _fork_by_default(multiprocessing: Any) -> None:
+def fork_by_default(multiprocessing: Any) -> None:
     """Since Python 3.14 a pool's workers start afresh, without the functions that cells defined.
 
     `set_start_method` would do, but a cell's own call of it would then fail.
@@ -61,7 +53,7 @@ def shown_bytes() -> int:
     return _limits.shown_bytes if _limits else _WARM_UP_SHOWN_BYTES
 
 
-def _limit_threads() -> None:
+def limit_threads(_: Any) -> None:
     start = threading.Thread.start
 
     @functools.wraps(start)
@@ -86,7 +78,7 @@ def _used_bytes() -> int:
     return min(used, memory_bytes())
 
 
-def _adjust_sysconf() -> None:
+def limit_sysconf(_: Any) -> None:
     sysconf = os.sysconf
 
     @functools.wraps(sysconf)
@@ -99,7 +91,7 @@ def _adjust_sysconf() -> None:
     os.sysconf = within_the_limit
 
 
-def _adjust_psutil(psutil: Any) -> None:
+def limit_psutil(psutil: Any) -> None:
     @functools.wraps(psutil.virtual_memory)
     def virtual_memory() -> _Memory:
         total, used = memory_bytes(), _used_bytes()

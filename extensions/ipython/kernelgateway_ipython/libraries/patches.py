@@ -1,208 +1,135 @@
-"""Makes the image's libraries behave well for a model, and preloads pandas."""
+"""Every change that the kernel makes to a library, in one table.
+
+A patch runs when its library is imported, and gets that module. A profile may name versions that a
+patch does not fit. Such a patch is skipped, the import succeeds, and the first cell that has the
+library gets the notice `patch_skipped`. Only the failure of a patch for safety stops a start.
+
+So a patch names a public module, and looks up what it replaces before it changes anything.
+"""
 
 import functools
-import importlib.util
-import itertools
-import os
-import random
 import sys
-import warnings
-import weakref
-from pathlib import Path
-from typing import Any
-
-from IPython.core import pylabtools
-from IPython.core.pylabtools import print_figure
-from IPython.display import display
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 from kernelgateway_ipython.kernel import input_links, remarks
-from kernelgateway_ipython.kernel.shell import Shell
-from kernelgateway_ipython.libraries import databases, fonts, frames, machine
+from kernelgateway_ipython.libraries import (
+    charts,
+    databases,
+    documents,
+    egress,
+    fonts,
+    frames,
+    machine,
+    progress,
+)
 from kernelgateway_ipython.libraries.imports import when_imported
-
-_INLINE = "module://matplotlib_inline.backend_inline"
-_OLD_FPDF = r'Substituting font|The parameter "(ln|txt|dest)"|"(uni|dest)" parameter'
-
-# Fills caches and finishes lazy imports that the first real cell would wait for.
-_WARM_UP = """
-import io, pandas as pd
-frame = pd.read_csv(io.StringIO("a,b,c\\nx,1,1.5\\ny,2,2.5"))
-frame.groupby("a").sum().to_csv(), frame.duplicated().sum(), repr(frame), repr(frame.b)
-pd.DataFrame({"a": [1]})
-"""
-# Only what any use of pandas needs. More would cost each sandbox megabytes, for a few milliseconds.
-_REHEARSAL = """import pandas as pd; pd.DataFrame({"a": [1]}).sum();"""
+from kernelgateway_ipython.rollback import threads
 
 
-def prepare(shell: Shell) -> None:
-    os.environ["MPLBACKEND"] = _INLINE
-    machine.prepare()
-    databases.prepare()
-    fonts.prepare()
-    when_imported("pandas", lambda pandas: frames.adjust(pandas, shell))
-    when_imported("matplotlib", lambda matplotlib: _adjust_matplotlib(matplotlib, shell))
-    when_imported("matplotlib.pyplot", _adjust_pyplot)
-    when_imported("plotly.basedatatypes", _adjust_plotly_figures)
-    when_imported("plotly.io", _adjust_plotly_io)
-    # Its monitor thread would outlive every cell that shows a progress bar.
-    when_imported("tqdm.std", lambda std: setattr(std.tqdm, "monitor_interval", 0))
-    when_imported("tqdm.autonotebook", _adjust_tqdm_auto)
-    # FPDF's older spellings still work, and each line that uses one would get a warning.
-    when_imported(
-        "fpdf", lambda _: warnings.filterwarnings("ignore", _OLD_FPDF, DeprecationWarning)
-    )
-    when_imported("tarfile", input_links.archive_the_data)
-    when_imported("xlsxwriter.xmlwriter", _adjust_xlsxwriter)
-    if importlib.util.find_spec("numpy"):
-        importlib.import_module("numpy.random")  # in the first stage, where `seed` finds it
-    if importlib.util.find_spec("pandas"):
-        run_without_a_trace(shell, _WARM_UP)
-    sys.meta_path.append(remarks.MissingModules())
+class Patch(NamedTuple):
+    library: str
+    # What goes wrong without the patch. A model reads this if the patch is skipped.
+    reason: str
+    kind: Literal["safety", "correctness", "taste", "speed"]
+    function: Callable[[Any], None]
 
 
-def rehearse(shell: Shell) -> None:
-    """A fork copies each page at its first write. One that waits in a pool has time for that."""
-    if "pandas" in sys.modules:
-        run_without_a_trace(shell, _REHEARSAL)
+# fmt: off
+PATCHES = [
+    Patch("urllib.request", "requests do not go through the gateway",
+          "safety", egress.route_urllib),
+    Patch("requests.adapters", "requests reach no allowed URL",
+          "correctness", egress.route_requests),
+    Patch("threading", "one thread too many stops the whole cell",
+          "safety", machine.limit_threads),
+    Patch("os", "sysconf gives the host's memory",
+          "correctness", machine.limit_sysconf),
+    Patch("psutil", "it gives the host's memory",
+          "correctness", machine.limit_psutil),
+    Patch("multiprocessing", "workers lack the functions that cells defined",
+          "correctness", machine.fork_by_default),
+    Patch("tarfile", "an archive holds a link in place of an upload",
+          "correctness", input_links.archive_the_data),
+    Patch("sqlite3", "an upload in WAL mode cannot be read",
+          "correctness", databases.read_uploads_in_wal_mode),
+    Patch("duckdb", "it plans for the host's memory, and its threads prevent a rollback",
+          "correctness", databases.limit_duckdb),
+    Patch("pyarrow", "reading a CSV file leaves a thread that prevents a rollback",
+          "correctness", threads.start_no_signal_thread),
+    Patch("tqdm.std", "a progress bar leaves a thread that prevents a rollback",
+          "correctness", progress.start_no_monitor),
+    Patch("tqdm.autonotebook", "a progress bar is a widget that nobody sees",
+          "taste", progress.choose_text_bars),
+
+    Patch("pandas", "tables that would fit are shown in part",
+          "taste", frames.show_whole_tables),
+    Patch("pandas.io.formats.format", "a column with a large number is shown in seven digits",
+          "correctness", frames.keep_large_numbers_whole),
+    Patch("pandas", "to_markdown keeps six digits",
+          "correctness", frames.keep_digits_in_markdown),
+    Patch("pandas", "an assignment to a temporary copy can fail in silence",
+          "correctness", frames.remark_on_lost_assignments),
+    Patch("pandas", "some kinds of workbook need an engine to be named",
+          "taste", frames.choose_workbook_engines),
+    Patch("pandas.io.formats.style", "a Styler shows no text",
+          "taste", frames.give_stylers_a_text),
+
+    Patch("matplotlib", "choosing a backend hides the figures",
+          "correctness", charts.keep_inline_setting),
+    Patch("matplotlib.pyplot", "switching the backend hides the figures",
+          "correctness", charts.keep_inline_backend),
+    Patch("matplotlib", "a figure is not shown if it has only text, or if SVG was chosen",
+          "correctness", charts.show_figures_as_png),
+    Patch("matplotlib.pyplot", "savefig draws a figure twice",
+          "speed", charts.save_without_redrawing),
+    Patch("plotly.basedatatypes", "a figure shows nothing",
+          "correctness", charts.describe_shown_plotly_figure),
+    Patch("plotly.io", "show() shows nothing",
+          "correctness", charts.describe_in_plotly_show),
+
+    Patch("matplotlib", "a theme drops the fonts for other scripts",
+          "correctness", fonts.keep_fallbacks),
+    Patch("matplotlib.text", "a character that no font has gets a warning, and no notice",
+          "taste", fonts.remark_on_matplotlibs_boxes),
+    Patch("matplotlib.font_manager", "each text looks its fonts up again",
+          "speed", fonts.remember_found_fonts),
+    Patch("matplotlib.font_manager", "a missing font file is an error",
+          "taste", fonts.replace_in_matplotlib),
+    Patch("PIL.ImageFont", "a missing font file is an error",
+          "taste", fonts.replace_in_pillow),
+    Patch("fpdf.fpdf", "a missing font file is an error",
+          "taste", fonts.replace_in_fpdf),
+    Patch("reportlab.pdfbase.ttfonts", "a missing font file is an error",
+          "taste", fonts.replace_in_reportlab),
+
+    Patch("fpdf", "each line with an older spelling gets a warning",
+          "taste", documents.allow_old_fpdf_spellings),
+    Patch("xlsxwriter.xmlwriter", "0 is stored as the result of every formula",
+          "correctness", documents.store_no_false_zero),
+]
+# fmt: on
+
+# The patches that failed and that no cell has been told of.
+_skipped: list[Patch] = []
 
 
-def run_without_a_trace(shell: Shell, code: str) -> None:
-    before = set(shell.user_ns)
-    error = shell.run(code)
-    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
-        del shell.user_ns[name]
-    if error:
-        raise RuntimeError(f"a library does not work: {error['traceback']}")
+def install() -> None:
+    for patch in PATCHES:
+        when_imported(patch.library, functools.partial(_apply, patch))
 
 
-def seed(value: int) -> None:
-    """Forks share the template's random state."""
-    random.seed(value)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(value)
+def remark_on_skipped() -> None:
+    """A preloaded library counts from the cell that imports it, as any other library does."""
+    for patch in [patch for patch in _skipped if patch.library in sys.modules]:
+        _skipped.remove(patch)
+        remarks.add("patch_skipped", f"{patch.library}: {patch.reason}")
 
 
-def _adjust_matplotlib(matplotlib: Any, shell: Shell) -> None:
-    """What a cell could notice before it imports pyplot, which may be preloaded or not."""
-    settings = matplotlib.rcParams
-    # Every backend is the inline one: another would make `show` an empty success.
-    settings.validate["backend"] = lambda _: _INLINE
-    settings["backend"] = _INLINE
-    pylabtools.print_figure = _print_figure
-    # Choosing another format, such as SVG, replaces only what is registered for Figure itself.
-    png = shell.display_formatter.formatters["image/png"]
-    png.for_type(
-        "matplotlib.figure.FigureBase", lambda part: _print_figure(part.figure, base64=True)
-    )
-    # seaborn's themes replace the font list, and with it the image's fallback for other scripts.
-    fallbacks = list(settings["font.family"])[1:]
-    validators = settings.validate
-    validate = validators["font.family"]
-    validators["font.family"] = lambda names: list(dict.fromkeys([*validate(names), *fallbacks]))
-
-
-def _adjust_pyplot(pyplot: Any) -> None:
-    @functools.wraps(switch := pyplot.switch_backend)
-    def switch_backend(newbackend: str) -> None:
-        switch(_INLINE)
-
-    switch(_INLINE)
-    pyplot.switch_backend = switch_backend
-    _save_without_redrawing(pyplot)
-
-
-@functools.wraps(print_figure)
-def _print_figure(fig: Any, *arguments: Any, **options: Any) -> Any:
-    """IPython takes a figure with no axes and no lines for empty, even if it has text."""
-    if fig.axes or fig.lines or len(fig.get_children()) == 1:  # its background
-        return print_figure(fig, *arguments, **options)
-    fig.lines.append(sys.modules["matplotlib.lines"].Line2D([], [], visible=False))
+def _apply(patch: Patch, module: Any) -> None:
     try:
-        return print_figure(fig, *arguments, **options)
-    finally:
-        fig.lines.clear()
-
-
-def _save_without_redrawing(pyplot: Any) -> None:
-    """`savefig` draws the figure once more, for a screen. That waits until the pixels are read."""
-    agg = sys.modules["matplotlib.backends.backend_agg"].FigureCanvasAgg
-    undrawn: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    @functools.wraps(pyplot.savefig)
-    def savefig(*arguments: Any, **options: Any) -> Any:
-        figure = pyplot.gcf()
-        undrawn.discard(figure.canvas)
-        saved = figure.savefig(*arguments, **options)
-        undrawn.add(figure.canvas)
-        return saved
-
-    def draw_first(name: str) -> None:
-        read = getattr(agg, name)
-
-        @functools.wraps(read)
-        def method(canvas: Any, *arguments: Any, **options: Any) -> Any:
-            if canvas in undrawn:
-                canvas.draw()
-            return read(canvas, *arguments, **options)
-
-        setattr(agg, name, method)
-
-    @functools.wraps(draw := agg.draw)
-    def draw_now(canvas: Any, *arguments: Any, **options: Any) -> Any:
-        undrawn.discard(canvas)
-        return draw(canvas, *arguments, **options)
-
-    pyplot.savefig, agg.draw = savefig, draw_now
-    for name in ("buffer_rgba", "tostring_argb", "copy_from_bbox"):
-        draw_first(name)
-
-
-def _adjust_xlsxwriter(module: Any) -> None:
-    """It stores 0 as each formula's result. LibreOffice shows that, but works out a blank one."""
-    write = module.XMLwriter._xml_formula_element
-
-    def write_without_a_false_zero(self: Any, formula: str, result: Any, *more: Any) -> None:
-        write(self, formula, "" if result == 0 else result, *more)
-
-    module.XMLwriter._xml_formula_element = write_without_a_false_zero
-
-
-def _adjust_tqdm_auto(module: Any) -> None:
-    """It would pick a widget, which nobody can see."""
-    std = sys.modules["tqdm.std"]
-    module.tqdm, module.trange = std.tqdm, std.trange
-
-
-def _adjust_plotly_figures(module: Any) -> None:
-    module.BaseFigure._ipython_display_ = _show_plotly
-
-
-def _adjust_plotly_io(module: Any) -> None:
-    @functools.wraps(module.show)
-    def show(fig: Any, *_: Any, **__: Any) -> None:
-        _show_plotly(fig)
-
-    module.show = show
-
-
-def _show_plotly(figure: Any) -> None:
-    figure = importlib.import_module("plotly.graph_objects").Figure(figure)
-    paths = (Path(f"/outputs/plotly-{number}.json") for number in itertools.count(1))
-    path = next(path for path in paths if not path.exists())
-    path.write_text(figure.to_json())
-    title = figure.layout.title.text
-    traces = ", ".join(map(_describe_trace, figure.data[:10]))
-    if len(figure.data) > 10:
-        traces += ", …"
-    text = (
-        f"Plotly figure{f' {title!r}' if title else ''} with {len(figure.data)} trace(s): {traces}."
-        f" It cannot be drawn here; its JSON is in {path.name}. Use matplotlib for a picture."
-    )
-    metadata = {"kernelgateway": {"removed": ["application/vnd.plotly.v1+json"]}}
-    display({"text/plain": text}, metadata=metadata, raw=True)
-
-
-def _describe_trace(trace: Any) -> str:
-    series = (trace[key] for key in ("x", "y", "z", "values") if key in trace)
-    points = max((len(values) for values in series if hasattr(values, "__len__")), default=0)
-    return f"{trace.type}{f' {trace.name!r}' if trace.name else ''} ({points} points)"
+        patch.function(module)
+    except Exception as error:
+        if patch.kind == "safety":
+            raise RuntimeError(f"{patch.library} cannot be patched, so {patch.reason}") from error
+        _skipped.append(patch)

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 
 from kernelgateway_ipython.kernel.shell import Shell
-from kernelgateway_ipython.libraries import patches as libraries
+from kernelgateway_ipython.libraries import warm_up
 from kernelgateway_ipython.preloading import hidden, warm_ups
 from kernelgateway_runtime.limits import PLOTTING
 
@@ -36,7 +36,7 @@ def load(shell: Shell, names: Iterable[str]) -> None:
                         code = warm_ups.FRAME + warm_ups.WARM_UPS[name]
                         # An operator's image may have a version that the code does not fit.
                         with contextlib.suppress(RuntimeError):
-                            libraries.run_without_a_trace(shell, code)
+                            warm_up.run_without_a_trace(shell, code)
                     _forget_files()
             _loaded.add(name)
 

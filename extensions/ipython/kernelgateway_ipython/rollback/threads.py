@@ -6,8 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-
-from kernelgateway_ipython.libraries.imports import when_imported
+from typing import Any
 
 # A thread that was joined takes a moment more to end.
 _ENDING_SECONDS = 0.05
@@ -46,9 +45,8 @@ class Threads:
         return others
 
 
-def install() -> None:
-    # To see an interrupt while it reads a CSV file, Arrow would start a thread that never ends.
-    when_imported("pyarrow", lambda pyarrow: pyarrow.enable_signal_handlers(False))
+def start_no_signal_thread(pyarrow: Any) -> None:
+    pyarrow.enable_signal_handlers(False)
 
 
 def _count() -> int:
