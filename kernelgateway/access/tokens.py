@@ -116,7 +116,7 @@ class Tokens:
     def __init__(self, data_dir: Path, replicas: Replicas | None = None) -> None:
         self._store: _InFolder | Postgres
         if replicas:
-            from kernelgateway.record.shared.store import open_postgres
+            from kernelgateway.record.shared.shared_store import open_postgres
 
             self._store = open_postgres(replicas)
         else:

@@ -33,7 +33,7 @@ from kernelgateway.evidence.chain import timestamp
 from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
-from kernelgateway.record.record import History
+from kernelgateway.record.answers import History
 from kernelgateway.results import CellResult, Input, Status
 from kernelgateway.settings import Profile
 from kernelgateway.wording.characters import spell_out_surrogates
@@ -59,9 +59,8 @@ class Conversation(StoredConversation):
             loads_saves=bool(profile and profile.save_variables),
         )
         journal = Journal(services.record, id, kernel_state, lease, self.release)
-        self._turns = Turns(
-            services, history.started.profile, State.ended if history.ended else state
-        )
+        state = State.ended if history.ended else State.elsewhere if history.is_elsewhere else state
+        self._turns = Turns(services, history.started.profile, state, journal.release_files)
         workspace = Workspace(services, id, history, journal, self._turns)
         super().__init__(workspace, history)
         self._saved_states = SavedStates(workspace)
@@ -108,7 +107,7 @@ class Conversation(StoredConversation):
     @property
     def is_over(self) -> bool:
         """This object will never take work again."""
-        return self.state in (State.ended, State.released)
+        return self.state in (State.ended, State.released, State.elsewhere)
 
     def activity(self) -> Activity | None:
         """None if it has neither a sandbox nor work."""
@@ -321,7 +320,7 @@ class Conversation(StoredConversation):
         async def work() -> None:
             if self.state is State.ended:
                 return
-            self._turns.check_not_released()
+            self._turns.check_is_here()
             # An earlier try may have failed since this one was asked for.
             self._turns.state = State.ending
             try:
@@ -339,7 +338,7 @@ class Conversation(StoredConversation):
             self.watch_deadline()  # cancels the timer
             log.info("Conversation ended", extra={"conversation": self.id})
 
-        self._turns.check_not_released()
+        self._turns.check_is_here()
         if self.state is not State.ended:
             self._turns.state = State.ending
             self.interrupt()

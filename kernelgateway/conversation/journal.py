@@ -28,7 +28,7 @@ class Journal:
         self.kernel_state = kernel_state
         self.lease = lease
         self._record = record
-        self._conversation = conversation
+        self.conversation = conversation
         self._on_lease_lost = on_lease_lost
         self._loss: OutcomeUnknown | None = None
         self._deferred: list[Event] = []
@@ -55,6 +55,11 @@ class Journal:
         await self.write(*whole)
         cell.advance(whole)
 
+    async def release_files(self) -> None:
+        """Files that the conversation has stored, and that no event names by now, are deleted."""
+        async with self._writing:
+            self._record.release_files(self.conversation, self._deferred)
+
     async def _write_in_order(self, events: tuple[Event, ...]) -> None:
         async with self._writing:
             await self._append(*events)
@@ -66,7 +71,7 @@ class Journal:
             raise self._loss
         deferred, self._deferred = self._deferred, []
         try:
-            await self._record.append(self._conversation, *deferred, *events, lease=self.lease)
+            await self._record.append(self.conversation, *deferred, *events, lease=self.lease)
         except OutcomeUnknown as loss:
             self._loss = loss
             self._on_lease_lost()

@@ -32,17 +32,25 @@ class State(enum.Enum):
     ending = enum.auto()  # it takes no more work, and its end is not on the record yet
     ended = enum.auto()
     released = enum.auto()
+    elsewhere = enum.auto()  # another gateway of this data folder has it, and this never changes
 
 
 class Turns:
     """Work runs in a task of its own, so a caller that goes away cancels nothing."""
 
-    def __init__(self, services: Services, profile: str, state: State) -> None:
+    def __init__(
+        self,
+        services: Services,
+        profile: str,
+        state: State,
+        after_each: Callable[[], Awaitable[None]],
+    ) -> None:
         self.state = state
         # Set by `interrupt`, until the next turn begins.
         self.interrupted = False
         # Called each time that the last waiting work has finished.
         self.on_idle: Callable[[], None] = lambda: None
+        self._after_each = after_each
         self._services = services
         self._profile = profile
         self._lock = asyncio.Lock()
@@ -70,13 +78,19 @@ class Turns:
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_work
 
-    def check_not_released(self) -> None:
+    def check_is_here(self) -> None:
+        if self.state is State.elsewhere:
+            message = (
+                "Another gateway on this data folder, such as a program's embedded one, has this "
+                "conversation. Here it can only be read, forked or purged."
+            )
+            raise Conflict("conversation_elsewhere", message)
         if self.state is State.released:
             message = "This conversation has moved to another gateway. Send the request again."
             raise Unavailable("conversation_moved", message)
 
     def check_open(self) -> None:
-        self.check_not_released()
+        self.check_is_here()
         if self.state in (State.ending, State.ended):
             raise Conflict("conversation_ended", "This conversation has ended.")
         if self._services.stopping:
@@ -159,7 +173,10 @@ class Turns:
         async def in_turn() -> T:
             async with self._lock:
                 self._turn_began, self.interrupted = time.monotonic(), False
-                return await work()
+                try:
+                    return await work()
+                finally:
+                    await self._after_each()
 
         task = asyncio.create_task(in_turn())
         task.add_done_callback(self._done)

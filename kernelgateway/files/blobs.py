@@ -76,14 +76,14 @@ class Blobs:
 
     async def local_path(self, sha256: str, what: str = "a file") -> Path:
         """For a reader that starts on the bytes while `checked_path` is still at work."""
-        return self.path(sha256)
+        return self._place(sha256)
 
     async def check(self, sha256: str, what: str = "a file") -> None:
         await _in(self._threads, self.check_stored, sha256, what)
 
     def check_stored(self, sha256: str, what: str = "a file") -> None:
         """Raise unless the store itself, and not just a cache, has the file whole. Blocks."""
-        check_file(self.path(sha256), what)
+        check_file(self._place(sha256), what)
 
     async def has(self, sha256: str) -> bool:
         """Whether there is a file under this hash, be it whole or damaged."""
@@ -103,10 +103,10 @@ class Blobs:
     def writer(self) -> "Writer":
         return Writer(self._incoming / secrets.token_hex(16), self._adopt, self._threads)
 
-    async def put(self, data: bytes) -> str:
+    async def put(self, data: bytes, holder: str) -> str:
         async with self.writer() as writer:
             await writer.write(data)
-            return await writer.keep()
+            return await writer.keep(holder)
 
     async def read(self, sha256: str, what: str = "a file") -> bytes:
         return b"".join([chunk async for chunk in self.chunks(sha256, what)])
@@ -121,7 +121,7 @@ class Blobs:
 
     def blocks(self, sha256: str, what: str = "a file") -> Iterator[bytes]:
         """As `chunks`, but blocking. It reopens the file each time, so it needs no closing."""
-        path, found, offset, last = self.path(sha256), hashlib.sha256(), 0, False
+        path, found, offset, last = self._place(sha256), hashlib.sha256(), 0, False
         while not last:
             try:
                 with path.open("rb") as file:
@@ -140,23 +140,23 @@ class Blobs:
         for path in self._incoming.iterdir():
             path.unlink(missing_ok=True)
 
-    def _exists(self, sha256: str) -> bool:
-        return self.path(sha256).exists()
-
-    def _checked(self, sha256: str, what: str) -> Path:
-        check_file(self.path(sha256), what)
+    def _place(self, sha256: str) -> Path:
+        """Where to read the file."""
         return self.path(sha256)
 
-    def _delete(self, sha256: str) -> None:
-        with suppress(FileNotFoundError):
-            self.path(sha256).unlink()
-            _sync(self.path(sha256).parent)
+    def _exists(self, sha256: str) -> bool:
+        return self._place(sha256).exists()
 
-    def _adopt(self, source: Path, sha256: str) -> None:
+    def _checked(self, sha256: str, what: str) -> Path:
+        check_file(path := self._place(sha256), what)
+        return path
+
+    def _adopt(self, source: Path, sha256: str, holder: str) -> None:
         """Move `source` into the store, unless a whole copy is there. This repairs damage."""
-        if self.locate(sha256):
-            return
         target = self.path(sha256)
+        with suppress(NotFound, Unavailable, OSError):
+            check_file(target)
+            return
         _sync(source)
         if not target.parent.exists():
             target.parent.mkdir(mode=0o700, exist_ok=True)
@@ -169,7 +169,7 @@ class Writer:
     """One file on its way in. End it with `keep()` or `discard()`, or use `async with`."""
 
     def __init__(
-        self, path: Path, adopt: Callable[[Path, str], None], threads: Executor | None
+        self, path: Path, adopt: Callable[[Path, str, str], None], threads: Executor | None
     ) -> None:
         self.path = path
         self.size = 0
@@ -194,9 +194,15 @@ class Writer:
         await _on_disk(self._finish)
         return self._hash.hexdigest()
 
-    async def keep(self) -> str:
-        """Put the file in the store, durably, and give its hash."""
-        await _in(self._threads, self._keep)
+    async def keep(self, holder: str) -> str:
+        """Put the file in the store, durably, and give its hash.
+
+        `holder` is the conversation for whose record it is meant. See `record/holds.py`.
+        """
+        try:
+            await _in(self._threads, self._keep, holder)
+        finally:
+            await self.discard()  # after a cancel, this waits until the hold is known
         return self._hash.hexdigest()
 
     async def discard(self) -> None:
@@ -221,10 +227,10 @@ class Writer:
         with self._lock:
             self._opened().close()
 
-    def _keep(self) -> None:
+    def _keep(self, holder: str) -> None:
         with self._lock:
             self._opened().close()
-            self._adopt(self.path, self._hash.hexdigest())
+            self._adopt(self.path, self._hash.hexdigest(), holder)
         self._discard()
 
     def _discard(self) -> None:
@@ -246,9 +252,13 @@ async def _in(threads: Executor | None, work: Callable[..., _T], *arguments: obj
         return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise Unavailable("disk_full", "The gateway's disk is full.") from error
+            raise disk_full() from error
         message = f"The gateway's file store failed: {error.strerror}."
         raise Unavailable("storage_failed", message) from error
+
+
+def disk_full() -> Unavailable:
+    return Unavailable("disk_full", "The gateway's disk is full.")
 
 
 def missing(sha256: str, what: str) -> NotFound:

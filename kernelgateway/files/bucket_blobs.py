@@ -22,8 +22,8 @@ from kernelgateway.settings.replicas import Replicas
 class Names(Protocol):
     """Which object holds the file with a hash. Both methods block, and may raise `Unavailable`."""
 
-    def name_for_storing(self, sha256: str) -> str:
-        """Called before each upload. No purge may delete that object until it is recorded."""
+    def name_for_storing(self, sha256: str, holder: str) -> str:
+        """Called before each upload. No purge may delete that object while it is held."""
 
     def name_of(self, sha256: str) -> str | None:
         """None if no such file is stored."""
@@ -105,6 +105,6 @@ class BucketBlobs(Blobs):
         if found.hexdigest() != sha256:
             raise damaged(sha256, what)
 
-    def _adopt(self, source: Path, sha256: str) -> None:
-        self.bucket.put(self._names.name_for_storing(sha256), source, sha256)
+    def _adopt(self, source: Path, sha256: str, holder: str) -> None:
+        self.bucket.put(self._names.name_for_storing(sha256, holder), source, sha256)
         self._cache.add(source, sha256)

@@ -7,9 +7,11 @@ import contextlib
 import os
 from pathlib import Path
 
-from kernelgateway.errors import Conflict, Unavailable
+from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.wording.markdown import some
 
+# Each embedded gateway has a data folder of its own in this one: `embedded/1`, `embedded/2`, ...
+EMBEDDED = "embedded"
 _MARK = ".kernelgateway"
 # A folder is ours if it has any of these. Those of earlier releases have no mark.
 _SIGNS = (_MARK, "record.commits", f"public-keys/{'[0-9a-f]' * 64}.pem")
@@ -21,6 +23,33 @@ _HARMLESS |= {"tokens.db", "tokens.db-wal", "tokens.db-shm"}
 def is_ours(folder: Path) -> bool:
     is_a_replicas = all((folder / name).is_file() for name in ("owner", "gateway.lock"))
     return is_a_replicas or any(any(folder.glob(sign)) for sign in _SIGNS)
+
+
+def with_embedded(folder: Path) -> list[Path]:
+    """The data folder, and those of embedded gateways below it."""
+    if not (is_ours(folder) or (folder / "tokens.db").exists()):
+        # A mistyped path must not pass for a sound folder, nor have its files set aside.
+        raise NotFound("no_data_folder", f"There is no data folder {folder}.")
+    return [folder, *_below(folder)]
+
+
+def is_embedded(folder: Path) -> bool:
+    return folder.parent.name == EMBEDDED and is_ours(folder.parent.parent)
+
+
+def others(folder: Path) -> list[Path]:
+    """The other folders that form one record with this one: below, beside and above it."""
+    top = folder = folder.absolute()
+    while is_embedded(top):
+        top = top.parent.parent
+    return [each for each in (top, *_below(top)) if each != folder]
+
+
+def _below(folder: Path) -> list[Path]:
+    if not (folder / EMBEDDED).is_dir():
+        return []
+    inner = sorted(filter(Path.is_dir, (folder / EMBEDDED).iterdir()))
+    return [each for one in inner for each in (one, *_below(one))]
 
 
 def take(folder: Path) -> None:

@@ -4,10 +4,12 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
+
+import filelock
 
 from kernelgateway.errors import Conflict
 
@@ -66,6 +68,11 @@ def _sync_folder(path: Path) -> None:
 def write_whole(path: Path, content: bytes) -> None:
     with draft(path.parent, [content]) as written:
         rename(written, path)
+
+
+def exclusive(lock: Path) -> AbstractContextManager[object]:
+    """For a short step. It waits for other threads and other processes alike."""
+    return filelock.FileLock(lock, mode=0o600).acquire(poll_interval=0.002)
 
 
 def connect(path: Path) -> sqlite3.Connection:

@@ -27,10 +27,15 @@ from kernelgateway.gateway.locks import Locks
 from kernelgateway.gateway.open_conversations import OpenConversations, clear_up_after_a_kill
 from kernelgateway.gateway.replica import Elsewhere, Listening, Replica
 from kernelgateway.pool.pool import Pool
-from kernelgateway.record.accounts import UsageRow
-from kernelgateway.record.changes import KEY_IN_USE
-from kernelgateway.record.listing import ConversationInfo, ConversationPage
-from kernelgateway.record.record import History, PendingApproval, Record
+from kernelgateway.record.answers import (
+    KEY_IN_USE,
+    ConversationInfo,
+    ConversationPage,
+    History,
+    PendingApproval,
+    UsageRow,
+)
+from kernelgateway.record.record import Record
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.image import Progress
@@ -244,7 +249,8 @@ class Gateway:
     async def purge(self, caller: Caller, id: str) -> None:
         """End a conversation, and delete its record with the files that nothing else uses."""
         conversation = await self.find(caller, id)
-        with contextlib.suppress(Unavailable):  # an altered record cannot end, but can be deleted
+        # An altered record cannot end here, nor can another gateway's. Both can be deleted.
+        with contextlib.suppress(Unavailable, Conflict):
             await conversation.end(caller)
         await self.record.log_read(id, caller.name, "purge")
         await self.record.purge(id)
@@ -325,7 +331,7 @@ async def open_gateway(
             assert listening
             await opened.enter_async_context(gateway.replica.joined(listening))
         opened.callback(Chore("do the upkeep").repeat(gateway.upkeep, _UPKEEP_SECONDS).cancel)
-        opened.callback(asyncio.create_task(gateway.in_memory.keep_releasing_unused()).cancel)
+        opened.callback(gateway.in_memory.keep_releasing().cancel)
         yield gateway
 
 

@@ -23,12 +23,14 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellStarted, ConversationEnded
 from kernelgateway.gateway.locks import Locks
 from kernelgateway.outputs.result import add_text
-from kernelgateway.record.record import History, Record
+from kernelgateway.record.answers import History
+from kernelgateway.record.record import Record
 
 log = logging.getLogger(__name__)
 
 # Longer than any pause between finding a conversation and using it.
 _UNUSED_SECONDS = 20
+_RELEASING_SECONDS = 2
 
 
 class OpenConversations:
@@ -64,12 +66,16 @@ class OpenConversations:
             elif now - self._last_used[conversation.id] >= seconds:
                 self.release(conversation.id)
 
-    async def keep_releasing_unused(self) -> None:
-        chore = Chore("release unused conversations")
-        while True:
-            await asyncio.sleep(_UNUSED_SECONDS / 4)
-            with chore.attempt():
-                self.release_unused()
+    def keep_releasing(self) -> asyncio.Task[None]:
+        """Those that are unused, and those that something other than this gateway has purged."""
+
+        async def release() -> None:
+            self.release_unused()
+            if recorded := [each.id for each in self if each.state is not State.starting]:
+                for id in await self._services.record.purged_among(recorded):
+                    self.release(id)
+
+        return Chore("release conversations").repeat(release, _RELEASING_SECONDS)
 
     async def new(self, history: History) -> Conversation:
         """One that is not on the record yet."""
@@ -77,7 +83,13 @@ class OpenConversations:
 
     async def load(self, id: str) -> Conversation:
         async with self._locks.holding(id):
-            return self.get(id) or self._add(id, await self._services.record.history(id))
+            if conversation := self.get(id):
+                return conversation
+            history = await self._services.record.history(id)
+            # Another gateway's conversation is read anew each time, since it may change there.
+            if history.is_elsewhere:
+                return Conversation(self._services, id, history)
+            return self._add(id, history)
 
     async def drain(self) -> None:
         """Refuse new work, give running cells `shutdown_seconds`, then interrupt them."""
@@ -113,7 +125,7 @@ def new_id() -> str:
 async def clear_up_after_a_kill(record: Record) -> None:
     """For a record that one gateway has to itself, before that gateway loads anything."""
     left = [conversation for conversation, _ in await record.unfinished()]
-    for conversation in dict.fromkeys([*left, *await record.half_made()]):
+    for conversation in dict.fromkeys([*left, *await record.incomplete_forks()]):
         with contextlib.suppress(Unavailable):  # a full disk must not keep the record unreadable
             await close_loose_ends(record, conversation)
 
@@ -133,6 +145,6 @@ async def close_loose_ends(record: Record, conversation: str, lease: str | None 
         )
         add_text(finished, inputs=(), packages={}, started=ran)
         await record.append(conversation, finished, lease=lease)
-    if conversation in await record.half_made():
+    if conversation in await record.incomplete_forks():
         log.warning("An incomplete fork or replay is ended", extra={"conversation": conversation})
         await record.append(conversation, ConversationEnded(caller=None), lease=lease)

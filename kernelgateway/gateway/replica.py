@@ -14,12 +14,13 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from kernelgateway.background import Chore
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.turns import State
 from kernelgateway.errors import Refusal, Unavailable
 from kernelgateway.gateway.open_conversations import OpenConversations, close_loose_ends, new_id
-from kernelgateway.record.record import History
+from kernelgateway.record.answers import History
 from kernelgateway.record.shared.leases import Leases, Peer
 
 log = logging.getLogger(__name__)
@@ -77,8 +78,11 @@ class Replica(OpenConversations):
         await self._leases.join(address, listening.certificate)
         log.info("Other gateways reach this one at %s", address)
         await self._renew()
-        chores = (self._keep_renewing, self._adopt_orphans, self._services.shares.keep_in_step)
-        tasks = [asyncio.create_task(work()) for work in chores]
+        tasks = [
+            Chore("renew the lease").repeat(self._renew, self._seconds / _RENEWALS_IN_A_LEASE),
+            Chore("find orphaned conversations").repeat(self._adopt_orphans, self._seconds / 2),
+            self._services.shares.keep_in_step(),
+        ]
         try:
             yield
         finally:
@@ -219,16 +223,6 @@ class Replica(OpenConversations):
                 raise Unavailable("database_unavailable", message)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _keep_renewing(self) -> None:
-        while True:
-            await asyncio.sleep(self._seconds / _RENEWALS_IN_A_LEASE)
-            try:
-                await self._renew()
-            except Refusal as refusal:
-                log.debug("The lease was not renewed: %s", refusal)
-            except Exception:
-                log.exception("The lease was not renewed")
-
     async def _renew(self) -> None:
         sent = time.monotonic()
         unused, self._unused = self._unused, []
@@ -245,9 +239,6 @@ class Replica(OpenConversations):
 
     async def _adopt_orphans(self) -> None:
         """So that a dead gateway's cells get their results, though nobody asks for them."""
-        while not self.leaving:
-            with contextlib.suppress(Refusal):
-                for id in await self._leases.orphans():
-                    with contextlib.suppress(Refusal):
-                        await self.load(id)
-            await asyncio.sleep(self._seconds / 2)
+        for id in [] if self.leaving else await self._leases.orphans():
+            with Chore(f"take over the conversation {id}").attempt(), contextlib.suppress(Refusal):
+                await self.load(id)

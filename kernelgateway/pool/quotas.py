@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from kernelgateway import metrics
 from kernelgateway.errors import TooMany
 from kernelgateway.pool.shares import LARGEST_PART, Shares
-from kernelgateway.record.accounts import Spending
+from kernelgateway.record.answers import Spending
 from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 

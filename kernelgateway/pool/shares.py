@@ -6,7 +6,6 @@ that asked. So nobody else can take it in between.
 """
 
 import asyncio
-import contextlib
 import random
 import secrets
 import time
@@ -16,7 +15,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernelgateway import metrics
-from kernelgateway.errors import TooMany, Unavailable
+from kernelgateway.background import Chore
+from kernelgateway.errors import TooMany
 from kernelgateway.pool.pool import Full, all_in_use
 from kernelgateway.pool.processors import Processors
 from kernelgateway.record.shared.seats import SeatTable
@@ -112,15 +112,17 @@ class Shares:
             # At random, so that two gateways which race for one place do not meet again.
             await asyncio.sleep(random.uniform(0.5, 1) * _MENDING_SECONDS)
 
-    async def keep_in_step(self) -> None:
+    def keep_in_step(self) -> asyncio.Task[None]:
         """For one of several gateways: mends its rows, and gives up the slots that others want."""
-        while self._table:
-            with contextlib.suppress(Unavailable):
-                for ids in await self._table.mend():
-                    among = [slot for slot in self._slots if slot.id in ids]
-                    if among and (chosen := self._choose(among[0].tenant, among, at_a_quota=True)):
-                        self._ask_to_sleep(*chosen)
-            await asyncio.sleep(_MENDING_SECONDS)
+
+        async def mend() -> None:
+            assert self._table
+            for ids in await self._table.mend():
+                among = [slot for slot in self._slots if slot.id in ids]
+                if among and (chosen := self._choose(among[0].tenant, among, at_a_quota=True)):
+                    self._ask_to_sleep(*chosen)
+
+        return Chore("count the sandboxes of all gateways").repeat(mend, _MENDING_SECONDS)
 
     async def _try(self, slot: SandboxSlot, is_new: bool) -> None:
         self._asking += 1

@@ -6,26 +6,22 @@ check reads a few rows however long the history is. In both, '' stands for no us
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
-
-from pydantic import BaseModel, Field
 
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted, ConversationStarted, Event
 from kernelgateway.evidence.recorded_files import files_of, outdates_saved_state
+from kernelgateway.record.answers import FIGURES, Grouping, Spending, Spent, UsageRow
 from kernelgateway.record.database import Connection
 
-Grouping = Literal["tenant", "user", "model", "day"]
 _COLUMNS: dict[Grouping, str] = {
     "tenant": "tenant",
     "user": "claimed_user",
     "model": "model",
     "day": "day",
 }
-FIGURES = ("cells", "cpu_seconds", "stored_bytes")
 MOST_ROWS = 100_000
 _MICROSECONDS = 1_000_000
 # A sandbox reports its own processor time. No claim may lower a sum, or make it overflow.
@@ -50,33 +46,6 @@ ON CONFLICT (tenant, claimed_user, gateway) DO UPDATE SET
     cpu_microseconds = excluded.cpu_microseconds
         + CASE WHEN totals.day = excluded.day THEN totals.cpu_microseconds ELSE 0 END
 """
-
-
-class UsageRow(BaseModel):
-    """The sums of one group. A field that the report is not grouped by is null."""
-
-    tenant: str | None = None
-    user: str | None = Field(None, description="Also null for conversations without a user.")
-    model: str | None = Field(None, description="The cell's, or else the conversation's.")
-    day: str | None = Field(None, description="In UTC.")
-    cells: int
-    cpu_seconds: float
-    stored_bytes: int = Field(description="What was stored then, and still is.")
-
-
-@dataclass(frozen=True)
-class Spent:
-    """What counts toward a quota. `cpu_seconds` are those of one day."""
-
-    stored_bytes: int = 0
-    cpu_seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class Spending:
-    conversation: Spent
-    user: Spent
-    tenant: Spent
 
 
 @dataclass
@@ -231,3 +200,14 @@ def report(
         )
         for *names, cells, cpu, stored in rows
     ]
+
+
+def summed(rows: Iterable[UsageRow], by: Sequence[Grouping]) -> list[UsageRow]:
+    """The reports of several stores as one."""
+    groups: dict[tuple[str, ...], UsageRow] = {}
+    for row in rows:
+        total = groups.setdefault(tuple(getattr(row, name) or "" for name in by), row)
+        if total is not row:
+            for figure in FIGURES:
+                setattr(total, figure, round(getattr(total, figure) + getattr(row, figure), 6))
+    return [groups[names] for names in sorted(groups)]

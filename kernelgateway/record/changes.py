@@ -12,11 +12,12 @@ from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.notebook import Part
 from kernelgateway.evidence.recorded_files import Kind, deleted_by, files_of, outdates_saved_state
 from kernelgateway.record import accounts, schema
+from kernelgateway.record.answers import KEY_IN_USE
 from kernelgateway.record.database import Connection, Row
 
-KEY_IN_USE = "key_in_use"
 _EVENTS_IN_ONE_STEP = 200
 _BYTES_IN_ONE_STEP = 1 << 20
+_REMEMBERED_SEALS = 4096
 _IF_NEW = "ON CONFLICT DO NOTHING"
 # An id names a file, and a cell's id is also its id in the notebook.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -51,17 +52,18 @@ class Appender:
         """`gateway` tells apart the gateways that write to one database."""
         self._keys = keys
         self._gateway = gateway
-        # The last seal made for each open conversation. One that is unchanged needs no check of its
-        # signature, which would cost more than signing.
-        self._sealed: dict[str, Seal] = {}
+        # Seals that were made lately, each at the place of its conversation's hash. One that is
+        # unchanged needs no check of its signature, which would cost more than signing.
+        self._own_seals: list[Seal | None] = [None] * _REMEMBERED_SEALS
 
     def append(self, database: Connection, conversation: str, added: Sequence[Event]) -> int:
         """Append the events, and return the chain's new length."""
+        place = hash(conversation) % _REMEMBERED_SEALS
         query = "SELECT * FROM heads WHERE conversation = ?"
         row = database.execute(query, (conversation,)).fetchone()
         if row:
             seal = seal_of(row)
-            if seal != self._sealed.get(conversation) and not self._keys.made(seal):
+            if seal != self._own_seals[place] and not self._keys.made(seal):
                 raise altered(conversation, "its head is not one that this gateway signed")
             head, cells = seal.head, row["cells"]
         else:
@@ -89,10 +91,7 @@ class Appender:
         }
         _put(database, "heads", conversation, columns)
         database.execute(f"INSERT INTO stale_notebooks VALUES (?) {_IF_NEW}", (conversation,))
-        if head.ended:
-            self._sealed.pop(conversation, None)
-        else:
-            self._sealed[conversation] = seal
+        self._own_seals[place] = seal
         return head.length
 
 
@@ -210,16 +209,28 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
                 raise Conflict(KEY_IN_USE, "An open conversation has this key already.")
             if event.parent:
                 run("INSERT INTO half_made VALUES (?)")
+                facet("parent_user", _user_behind(database, event.parent.conversation))
             facet("model", event.model)
         case events.DeadlineSet():
             run("UPDATE conversations SET deadline = ?2 WHERE id = ?1", event.deadline)
         case events.ConversationEnded():
             run("UPDATE conversations SET ended = ?2 WHERE id = ?1", time)
             run("DELETE FROM open_cells WHERE conversation = ?")
-            made_whole(database, conversation)
+            mark_fork_complete(database, conversation)
 
 
-def made_whole(database: Connection, conversation: str) -> None:
+def _user_behind(database: Connection, conversation: str) -> str | None:
+    """Whose data it holds, as "APPLICATION USER". A fork keeps this when its parent is purged."""
+    query = (
+        "SELECT coalesce("
+        " (SELECT value FROM facets WHERE conversation = id AND kind = 'parent_user'),"
+        " application || ' ' || claimed_user) FROM conversations WHERE id = ?"
+    )
+    row = database.execute(query, (conversation,)).fetchone()
+    return row[0] if row else None
+
+
+def mark_fork_complete(database: Connection, conversation: str) -> None:
     database.execute("DELETE FROM half_made WHERE conversation = ?", (conversation,))
 
 

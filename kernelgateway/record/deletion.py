@@ -12,7 +12,8 @@ from functools import partial
 
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.record import changes, queries
-from kernelgateway.record.notebook_files import NotebookFiles
+from kernelgateway.record.database import Connection
+from kernelgateway.record.notebook_files import without_a_copy
 from kernelgateway.record.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,9 @@ _TRIES_TO_EMPTY_THE_LOG = 100
 
 
 class Deleter:
-    def __init__(
-        self, store: Store, notebook_files: NotebookFiles, closing: threading.Event
-    ) -> None:
+    def __init__(self, store: Store, closing: threading.Event) -> None:
         self._readers, self._writer, self._blobs = store.readers, store.writer, store.blobs
-        self._notebook_files, self._closing = notebook_files, closing
+        self._store, self._closing = store, closing
         self._finishing = threading.Lock()
         # Files that could not be deleted. They stay on the list, and hold up nothing else.
         self._stuck: dict[str, OSError] = {}
@@ -35,7 +34,7 @@ class Deleter:
     def purge(self, conversation: str) -> None:
         with self._readers.snapshot() as database:
             files = queries.files_listed(database, conversation)
-        self._notebook_files.purge(conversation)
+        files |= self._hide(conversation)
         self.finish(patiently=True)
         for sha256, error in self._stuck.items():
             if sha256 in files:
@@ -45,17 +44,21 @@ class Deleter:
                     f" {error.strerror}. The gateway keeps trying.",
                 )
 
-    def expire(self, before: str) -> list[str]:
+    def expire(self, before: str, idle_before: str | None = None) -> list[str]:
+        """Purge what ended before `before`, or is as old and cannot end.
+
+        A visitor can end nothing. It purges open conversations with no event since `idle_before`.
+        """
         with self._readers.snapshot() as database:
             old = queries.ended_before(database, before)
-            idle = queries.idle_before(database, before)
-            old += [each for each in idle if not self._notebook_files.can_grow(database, each)]
+            idle = queries.idle_before(database, idle_before or before)
+            old += [each for each in idle if idle_before or not self.can_end(database, each)]
         expired = []
         for conversation in old:
             if self._closing.is_set():
                 break
             try:
-                self._notebook_files.purge(conversation)
+                self._hide(conversation)
             except NotFound:
                 continue
             except OSError as error:
@@ -65,6 +68,11 @@ class Deleter:
         self.finish(patiently=True)
         self._writer.submit(partial(changes.forget_reads, before=before), vital=True).result()
         return expired
+
+    def can_end(self, database: Connection, conversation: str) -> bool:
+        """False if it has ended, or if none of our keys signed its head."""
+        head = queries.head(database, conversation)
+        return not head["ended"] and self._store.keys.made(changes.seal_of(head))
 
     def finish(self, *, patiently: bool = False) -> None:
         """Delete what is listed. With `patiently`, wait for readers so that the log can empty."""
@@ -79,6 +87,15 @@ class Deleter:
                 if not (self._log_holds_deleted_rows and patiently) or self._closing.is_set():
                     break
                 time.sleep(0.05)
+
+    def _hide(self, conversation: str) -> set[str]:
+        """Gives the hashes of the files that it held."""
+        # The notebook's file goes first, or a crash could leave it with nothing that names it.
+        with without_a_copy(self._store, conversation):
+            deletion = partial(changes.delete, conversation=conversation)
+            self._writer.submit(deletion, vital=True).result()
+        self._blobs.holds.end(conversation)
+        return self._blobs.expire_holds(conversation)
 
     def _delete_files(self) -> None:
         with self._readers.connection() as database:

@@ -1,19 +1,22 @@
 """Makes a conversation's notebook from the database, with one large entry in memory at a time."""
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from kernelgateway.evidence import format_1, notebook, wording
 from kernelgateway.evidence.chain import Entry, Link, Seal
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.notebook import Part
 from kernelgateway.record import queries
+from kernelgateway.record.answers import LEAST_CHUNK_BYTES
 from kernelgateway.record.database import Connection, Reading
-from kernelgateway.record.readers import paced
 
+T = TypeVar("T")
 FOREGROUND_REST = 0.00005
-LEAST_CHUNK_BYTES = 1 << 20
+_SLICE_SECONDS = 0.0003
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Exporter:
         links = queries.links(database, queries.seal(database, conversation, self._keys))
         return [
             Entry.of(link if bulk else without_bulk(link))
-            for link in paced(links, FOREGROUND_REST, self._closing)
+            for link in _paced(links, FOREGROUND_REST, self._closing)
         ]
 
     def export(
@@ -44,7 +47,7 @@ class Exporter:
     ) -> Export:
         """The whole chain is checked before this returns. The chunks do not need `database`."""
         seal = queries.seal(database, conversation, self._keys)
-        checked = paced(queries.links(database, seal), rest, self._closing)
+        checked = _paced(queries.links(database, seal), rest, self._closing)
         links = [without_bulk(link) for link in checked]
         if seal.head.format == 1:
             outline = format_1.outline(links, seal)
@@ -57,7 +60,7 @@ class Exporter:
                 return queries.link(database, conversation, link["seq"], link["hash"])
 
         chunks = notebook.chunks(seal, outline, links, whole)
-        return Export(seal, outline, _gathered(paced(chunks, rest, self._closing)))
+        return Export(seal, outline, _gathered(_paced(chunks, rest, self._closing)))
 
     def _signed_outline(
         self, database: Connection, seal: Seal, links: list[Link]
@@ -70,6 +73,19 @@ class Exporter:
                 return found, outline
         outline = wording.outline(links, seal.head, self._keys.fingerprint)
         return self._keys.seal(replace(seal.head, outline=notebook.outline_hash(outline))), outline
+
+
+def _paced(items: Iterable[T], rest: float, hurry: threading.Event) -> Iterator[T]:
+    """Sleep for `rest` seconds after each short slice of work on `items`, until `hurry` is set.
+
+    A busy thread keeps the GIL for 5 ms at a time, and a cell needs the GIL dozens of times.
+    """
+    until = time.perf_counter() + _SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > until and not hurry.is_set():
+            time.sleep(rest)
+            until = time.perf_counter() + _SLICE_SECONDS
 
 
 def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:

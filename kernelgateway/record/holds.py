@@ -1,93 +1,80 @@
-"""Stored files that are on their way into the record, and so must outlive a purge."""
+"""Keeps a stored file from deletion while it is on its way into a conversation's record.
 
+A hold begins when a conversation stores a file. It ends with that turn of the conversation, however
+the turn ends, or with the conversation's purge. The file is then deleted unless an event names it
+or something else holds it. The store knows each hold, so that other gateways respect it.
+"""
+
+import abc
+import secrets
 import threading
-import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 
-from kernelgateway.events import Event
-from kernelgateway.evidence.recorded_files import files_of
-from kernelgateway.files.blobs import Blobs, is_sha256
+from kernelgateway.files.blobs import Blobs
 
-# A file that was kept and then never recorded becomes garbage after this long.
+# A hold that its gateway never ended, because it died, runs out after this long.
 HOLD_SECONDS = 3600
-_MARKS = "unrecorded"
 
 
-def is_marked(data_dir: Path, sha256: str) -> bool:
-    return (data_dir / _MARKS / sha256).exists()
+class Holds:
+    """This gateway's holds. Each has a name of the form CONVERSATION.RANDOM. Nothing blocks."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # For each conversation: the hash of the file that each of its holds is on.
+        self._current: dict[str, dict[str, str]] = {}
+        # The store has yet to forget these.
+        self._ended: set[str] = set()
+
+    def begin(self, conversation: str, sha256: str) -> str:
+        """Call it before the store is told, since a failure does not show what the store did."""
+        name = f"{conversation}.{secrets.token_hex(8)}"
+        with self._lock:
+            self._current.setdefault(conversation, {})[name] = sha256
+        return name
+
+    def end(self, conversation: str, but_on: Collection[str] = ()) -> None:
+        """End the conversation's holds, except those on the files with these hashes."""
+        with self._lock:
+            held = self._current.pop(conversation, {})
+            self._ended.update(name for name, sha256 in held.items() if sha256 not in but_on)
+            if left := {name: sha256 for name, sha256 in held.items() if sha256 in but_on}:
+                self._current[conversation] = left
+
+    def take(self, conversation: str, hashes: Collection[str]) -> dict[str, str]:
+        """Its holds on these files, which the caller removes from the store."""
+        with self._lock:
+            held = self._current.get(conversation, {})
+            return {name: held.pop(name) for name, sha256 in [*held.items()] if sha256 in hashes}
+
+    @contextmanager
+    def forgetting_ended(self) -> Iterator[set[str]]:
+        """Gives the names of the ended holds. If the block fails, they come again next time."""
+        with self._lock:
+            ended = set(self._ended)
+        yield ended
+        with self._lock:
+            self._ended -= ended
 
 
-@dataclass
-class _Hold:
-    keepers: int = 0
-    until: float = 0.0
+class HeldBlobs(Blobs, abc.ABC):
+    """Stored files that can be held and deleted. The methods here block."""
 
-    @property
-    def lasts(self) -> bool:
-        return self.keepers > 0 and time.monotonic() < self.until
+    holds: Holds
 
+    def note_recorded(self, conversation: str, hashes: Collection[str]) -> None:
+        """Events that name these files are committed. It must be quick."""
 
-class HeldBlobs(Blobs):
-    """A newly stored file is held, safe from deletion, until an event names it.
+    @abc.abstractmethod
+    def expire_holds(self, conversation: str) -> set[str]:
+        """Let its holds run out now, whichever gateway began them. Gives the files' hashes."""
 
-    A hold also leaves an empty file under `unrecorded/`. After a crash, a file with that mark never
-    reached the record, and may be deleted. An unknown file without it means that the record has
-    lost something.
-    """
-
-    def __init__(self, data_dir: Path) -> None:
-        super().__init__(data_dir / "files")
-        self._marks = data_dir / _MARKS
-        self._marks.mkdir(mode=0o700, exist_ok=True)
-        self._holds = {m.name: _Hold() for m in self._marks.iterdir() if is_sha256(m.name)}
-        self._holding = threading.Lock()
-
-    def _adopt(self, source: Path, sha256: str) -> None:
-        with self._holding:
-            (self._marks / sha256).touch(mode=0o600)
-            hold = self._holds.setdefault(sha256, _Hold())
-            hold.keepers += 1
-            hold.until = time.monotonic() + HOLD_SECONDS
-        super()._adopt(source, sha256)
-
-    def release(self, events: Iterable[Event], *, recorded: bool = False) -> None:
-        """End the holds on these events' files. Unless `recorded`, unused ones get deleted."""
-        for file in (file for event in events for file in files_of(event)):
-            with self._holding:
-                if hold := self._holds.get(file.sha256):
-                    hold.keepers = max(0, hold.keepers - 1)
-                    if recorded and not hold.keepers:
-                        self._unmark(file.sha256)
-
+    @abc.abstractmethod
     def delete_unused(
         self, hashes: Iterable[str], used: Callable[[str], bool]
     ) -> tuple[set[str], dict[str, OSError]]:
-        """Delete the unused files among `hashes` and among those whose hold has run out.
+        """Delete the unused files among `hashes` and among those whose hold has ended.
 
-        Gives the hashes that are still held, and those that could not be deleted. Blocks.
+        Gives the hashes that are still held, and those that could not be deleted.
         """
-        with self._holding:
-            lapsed = {sha256 for sha256, hold in self._holds.items() if not hold.lasts}
-        held, failed = set(), {}
-        for sha256 in lapsed.union(hashes):
-            with self._holding:
-                # Check the hold before `used`: a hold ends only after its event is committed.
-                if self._holds.get(sha256, _Hold()).lasts:
-                    held.add(sha256)
-                    continue
-                try:
-                    if not used(sha256):
-                        self._delete(sha256)
-                except OSError as error:
-                    failed[sha256] = error
-                else:
-                    self._unmark(sha256)
-        return held, failed
-
-    def _unmark(self, sha256: str) -> None:
-        if self._holds.pop(sha256, None):
-            with suppress(OSError):  # a mark that stays is cleared at the next start
-                (self._marks / sha256).unlink()

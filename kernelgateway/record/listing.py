@@ -1,24 +1,23 @@
 """Describes, lists and searches conversations. Each query runs on one snapshot."""
 
 import base64
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
-from typing import Any, Literal, get_args
-
-from pydantic import BaseModel, Field
+from typing import Any, get_args
 
 from kernelgateway.errors import Invalid
 from kernelgateway.events import DEFAULT_APPLICATION, Parent
 from kernelgateway.evidence import canonical, chain
+from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo, ConversationPage
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
 from kernelgateway.results import Status
 
-LARGEST_PAGE = 1000
 _OPEN_CELL = "id IN (SELECT conversation FROM open_cells WHERE {})"
 # What a conversation is doing now. The other statuses are those that a cell of it has had.
 _STATES = {
@@ -44,52 +43,71 @@ SELECT id, tenant, application, caller, profile, model, metadata, created, c.end
     length AS events, updated, chat_key AS key, claimed_user AS user
 FROM conversations c JOIN heads ON conversation = id
 """
+_FORKS = """
+SELECT id, body, (SELECT value FROM facets f WHERE f.conversation = id AND kind = 'parent_user')
+FROM conversations JOIN events e ON e.conversation = id AND seq = 1
+WHERE tenant = ? AND instr(body, ?)
+"""
 _FACET = "EXISTS (SELECT 1 FROM facets f WHERE f.conversation = id AND kind = '{}' AND value = ?)"
-
-
-class ConversationInfo(BaseModel):
-    id: str
-    tenant: str
-    application: str = Field(description="That of the token which started it.")
-    caller: str
-    profile: str
-    model: str | None
-    metadata: dict[str, Any]
-    created: str = Field(description="RFC 3339, in UTC.")
-    ended: str | None = Field(description="RFC 3339, in UTC; null while it is open.")
-    deadline: str | None = Field(description="When the gateway will end it, if E2B's SDK set that.")
-    cells: int
-    key: str | None = Field(description="The application's id of the chat.")
-    user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
-    parent: str | None = Field(description="The conversation that it forks or replays.")
-    relation: Literal["fork", "replay"] | None = Field(description="What it is to its `parent`.")
-    events: int = Field(description="The length of its record, which grows with every change.")
-    updated: str = Field(description="The time of its last event.")
-    statuses: list[str] = Field(description="Each status that a cell of it has had.")
-    running: int = Field(description="How many recorded cells are running or about to.")
-    waiting: int = Field(description="How many cells wait for an approver.")
-    altered: bool = Field(description="These fields and the record's first event disagree.")
-
-
-class ConversationPage(BaseModel):
-    conversations: list[ConversationInfo] = Field(description="Newest first.")
-    next: str | None = Field(description="The cursor of the next page, if there is one.")
 
 
 @dataclass(frozen=True)
 class Filters:
-    since: datetime | None
-    until: datetime | None
-    model: str | None
-    status: str | None
-    sha256: str | None
-    caller: str | None
-    user: str | None
-    key: str | None
-    metadata: dict[str, Any]
-    search: str = ""
-    application: str | None = None
+    """Those created from `since` and before `until`. `model` also matches a cell's model.
+
+    Each field of `metadata` must equal the conversation's field of that name. Each word of
+    `search` must occur in its id, caller, model, user, key, metadata or a file's name.
+    """
+
+    since: datetime | None = None
+    until: datetime | None = None
+    model: str | None = None
+    status: str | None = None
+    sha256: str | None = None
+    caller: str | None = None
+    key: str | None = None
+    metadata: dict[str, Any] | None = None
+    search: str | None = None
     profiles: Sequence[str] | None = None
+    user: str | None = None
+    application: str | None = None
+    # These pass whatever their user and application are.
+    forks: Sequence[str] = ()
+
+
+@dataclass
+class Descent:
+    """Who descends from a user's conversations. A fork may be in another store than its parent."""
+
+    tenant: str
+    user: str
+    application: str | None
+    _of_the_user: set[str] = field(default_factory=set)
+    _forks_of: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def read(self, database: Connection) -> None:
+        query = "SELECT id, application FROM conversations WHERE tenant = ? AND claimed_user = ?"
+        for id, application in database.execute(query, (self.tenant, self.user)):
+            if self.application in (None, application):
+                self._of_the_user.add(id)
+        for id, first_entry, behind in database.execute(_FORKS, (self.tenant, b'"parent":{')):
+            application, _, user = (behind or "").partition(" ")
+            if user == self.user and self.application in (None, application):
+                self._of_the_user.add(id)
+            if parent := _parent(first_entry):
+                self._forks_of[parent.conversation].append(id)
+
+    def conversations(self) -> set[str]:
+        """The user's own, and every fork and replay that descends from them."""
+        found, waiting = set(self._of_the_user), list(self._of_the_user)
+        while waiting:
+            new = set(self._forks_of.get(waiting.pop(), ())) - found
+            found |= new
+            waiting += new
+        return found
+
+    def forks(self) -> list[str]:
+        return list(self.conversations().intersection(itertools.chain(*self._forks_of.values())))
 
 
 def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
@@ -144,20 +162,19 @@ def _agrees(listed: dict[str, Any], first_entry: bytes) -> bool:
 
 def conversations(
     database: Connection, tenant: str, filters: Filters, limit: int, cursor: str | None
-) -> ConversationPage:
+) -> list[ConversationInfo]:
+    """The newest that match, and one more if there is a next page."""
     if not 1 <= limit <= LARGEST_PAGE:
         raise Invalid("bad_limit", f"A page holds 1 to {LARGEST_PAGE} conversations.")
     if filters.status is not None and filters.status not in _STATUSES:
         raise Invalid("bad_status", f"A status is one of: {', '.join(_STATUSES)}.")
-    if len(words := filters.search.split()) > _SEARCHED_WORDS:
+    if len(words := (filters.search or "").split()) > _SEARCHED_WORDS:
         raise Invalid("bad_search", f"A search has at most {_SEARCHED_WORDS} words.")
     state = _STATES.get(filters.status or "")
-    wanted = _fields(filters.metadata)
+    wanted = _fields(filters.metadata or {})
     tests: dict[str, str | bytes | None] = {
         "tenant = ?": tenant,
-        "application = ?": filters.application,
         "caller = ?": filters.caller,
-        "claimed_user = ?": filters.user,
         "chat_key = ?": filters.key,
         # Only a quick first test: the same bytes may stand in a nested object.
         "instr(metadata, ?)": max(wanted, key=len, default=None),
@@ -171,10 +188,15 @@ def conversations(
     }
     conditions = [test for test, value in tests.items() if value is not None]
     values = [value for value in tests.values() if value is not None]
+    owners = {"claimed_user = ?": filters.user, "application = ?": filters.application}
+    if owner := {test: value for test, value in owners.items() if value is not None}:
+        or_a_fork = f" OR id IN ({_places(filters.forks)})" if filters.forks else ""
+        conditions.append(f"({' AND '.join(owner)}{or_a_fork})")
+        values += [*owner.values(), *filters.forks]
     if state:
         conditions.append(state)
     if filters.profiles is not None:
-        conditions.append(f"profile IN ({', '.join('?' * len(filters.profiles))})")
+        conditions.append(f"profile IN ({_places(filters.profiles)})")
         values += filters.profiles
     for word in words:
         conditions.append(_HAS_WORD)
@@ -188,9 +210,18 @@ def conversations(
         matching = (row for row in rows if not wanted or wanted <= _fields(_metadata(row)))
         if unsettled:
             matching = (row for row in matching if _has_words(database, row, unsettled))
-        found = [_info(database, row) for row in islice(matching, limit + 1)]
-    following = _cursor(found[limit - 1]) if len(found) > limit else None
-    return ConversationPage(conversations=found[:limit], next=following)
+        return [_info(database, row) for row in itertools.islice(matching, limit + 1)]
+
+
+def page(found: Iterable[ConversationInfo], limit: int) -> ConversationPage:
+    """`found` is what `conversations` gave for each store."""
+    newest = sorted(found, key=lambda info: (info.created, info.id), reverse=True)
+    following = _cursor(newest[limit - 1]) if len(newest) > limit else None
+    return ConversationPage(conversations=newest[:limit], next=following)
+
+
+def _places(values: Sequence[str]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _has_words(database: Connection, row: Row, words: list[str]) -> bool:

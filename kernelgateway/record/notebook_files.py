@@ -3,20 +3,22 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
 from kernelgateway.background import Chore
-from kernelgateway.errors import Conflict, NotFound, Refusal
+from kernelgateway.errors import NotFound, Refusal
 from kernelgateway.files import disk
 from kernelgateway.record import changes, queries
 from kernelgateway.record.database import Connection
 from kernelgateway.record.export import FOREGROUND_REST, Export, Exporter
-from kernelgateway.record.folder import inventory
 from kernelgateway.record.store import Store
 
 log = logging.getLogger(__name__)
 
+_NOTEBOOKS = "notebooks"
 # A file is rewritten whole, so a longer notebook waits for a longer quiet spell. That keeps
 # the share of time spent on any one conversation constant.
 _QUIET_SECONDS = 2.0
@@ -34,7 +36,7 @@ class NotebookFiles:
     """
 
     def __init__(self, store: Store, exporter: Exporter) -> None:
-        self._exporter, self._folder, self._keys = exporter, store.notebooks, store.keys
+        self._exporter, self._folder = exporter, store.folder and store.folder / _NOTEBOOKS
         self._readers, self._writer = store.readers, store.writer
         self._due: dict[str, float] = {}
         if self._folder:
@@ -43,8 +45,6 @@ class NotebookFiles:
                 abandoned.unlink()
             with self._readers.snapshot() as database:
                 self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
-        # Held from a check in the database until the rename or removal that depends on it.
-        self._placing = threading.Lock()
         self._closing = threading.Event()
         saving = Chore("save the notebooks")
         self._thread = saving.repeat_in_thread(self._save_due, _POLL_SECONDS, self._closing)
@@ -73,24 +73,6 @@ class NotebookFiles:
             )
             self._due.setdefault(conversation, time.monotonic() + _RETRY_SECONDS)
 
-    def purge(self, conversation: str) -> None:
-        """Blocks. The file goes first, or a crash could leave it with nothing that names it."""
-        with self._placing:
-            with self._readers.snapshot() as database:
-                path = self._folder and _path(self._folder, database, conversation)
-                ended = queries.head(database, conversation)["ended"]
-                if not ended and self.can_grow(database, conversation):
-                    message = f"End the conversation {conversation} before you purge it."
-                    raise Conflict("conversation_open", message)
-            if path:
-                disk.remove(path)
-            deletion = partial(changes.delete, conversation=conversation)
-            self._writer.submit(deletion, vital=True).result()
-
-    def can_grow(self, database: Connection, conversation: str) -> bool:
-        """False if none of our keys signed the head. Such a chain cannot even be ended."""
-        return self._keys.made(changes.seal_of(queries.head(database, conversation)))
-
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
@@ -107,11 +89,11 @@ class NotebookFiles:
 
     def _write_copy(self, folder: Path, conversation: str, export: Export) -> bool:
         """False if the chain has grown since the export."""
-        with disk.draft(folder, export.chunks) as written, self._placing:
+        with disk.draft(folder, export.chunks) as written, _placing(folder.parent):
             with self._readers.snapshot() as database:
                 if queries.head(database, conversation)["length"] != export.seal.head.length:
                     return False
-                target = _path(folder, database, conversation)
+                target = notebook_path(folder.parent, database, conversation)
             target.parent.mkdir(mode=0o700, exist_ok=True)
             disk.rename(written, target)
         return True
@@ -124,7 +106,25 @@ class NotebookFiles:
                     return
 
 
-def _path(folder: Path, database: Connection, conversation: str) -> Path:
+@contextmanager
+def without_a_copy(store: Store, conversation: str) -> Iterator[None]:
+    """Remove the notebook's file. No gateway writes it again until the block ends. Blocks."""
+    if store.folder is None:
+        yield
+        return
+    with _placing(store.folder):
+        with store.readers.snapshot() as database:
+            path = notebook_path(store.folder, database, conversation)
+        disk.remove(path)
+        yield
+
+
+def notebook_path(data_dir: Path, database: Connection, conversation: str) -> Path:
     if (created := queries.created(database, conversation)) is None:
         raise changes.missing(conversation)
-    return inventory.notebook_path(folder, conversation, created)
+    return data_dir / _NOTEBOOKS / created[:10] / f"{conversation}.ipynb"
+
+
+def _placing(data_dir: Path) -> AbstractContextManager[object]:
+    """Held from a check in the database until the rename or removal that depends on it."""
+    return disk.exclusive(data_dir / "notebooks.lock")

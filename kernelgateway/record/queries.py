@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from kernelgateway.events import (
     ConversationStarted,
     Environment,
     Event,
-    Finding,
     InputAdded,
     StoredFile,
 )
@@ -21,6 +19,7 @@ from kernelgateway.evidence.keys import PublicKeys
 from kernelgateway.evidence.notebook import Part
 from kernelgateway.evidence.recorded_files import EXPORTED, described
 from kernelgateway.record import changes
+from kernelgateway.record.answers import History, PendingApproval, Read
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
 
 _OUTLINE = TypeAdapter(list[Part])
@@ -36,41 +35,6 @@ _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
     "inspection_finished": {"reply": {}},
     "sandbox_ended": {},
 }
-
-
-class PendingApproval(BaseModel):
-    conversation: str
-    profile: str
-    cell: str
-    code: str
-    code_sha256: str
-    caller: str
-    findings: list[Finding]
-    expires: str
-
-
-class Read(BaseModel):
-    """Someone looked at a conversation's record."""
-
-    time: str
-    caller: str
-    what: str
-
-
-@dataclass
-class History:
-    """All that resuming a conversation needs. `files` is what /outputs holds now."""
-
-    started: ConversationStarted
-    inputs: dict[str, InputAdded]
-    files: dict[str, StoredFile]
-    cells: int
-    ended: bool
-    deadline: str | None = None
-    # Those of the latest cells that had their own, oldest first.
-    environments: Sequence[Environment] = ()
-    # Those that bear on variables, from the last saved state on. None if they cannot be read.
-    kernel_events: Sequence[Event] | None = ()
 
 
 def head(database: Connection, conversation: str) -> Row:
@@ -231,7 +195,7 @@ def being_purged(database: Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT id FROM being_purged")]
 
 
-def half_made(database: Connection) -> list[str]:
+def incomplete_forks(database: Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT conversation FROM half_made")]
 
 
@@ -243,6 +207,10 @@ def created(database: Connection, conversation: str) -> str | None:
 
 def exists(database: Connection, conversation: str) -> bool:
     return created(database, conversation) is not None
+
+
+def missing_among(database: Connection, conversations: Sequence[str]) -> list[str]:
+    return [each for each in conversations if not exists(database, each)]
 
 
 def uses_file(database: Connection, sha256: str) -> bool:

@@ -1,4 +1,4 @@
-"""The one interface to the record: every conversation's events, files and notebook.
+"""A gateway's one way to the record: every conversation's events, files and notebook.
 
 Nothing outside this package sees a table or a connection. Stored files are behind `Record.blobs`.
 """
@@ -9,14 +9,15 @@ import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgateway.background import Chore
-from kernelgateway.errors import NotFound, OutcomeUnknown, Unavailable
+from kernelgateway.errors import Conflict, Invalid, NotFound, OutcomeUnknown, Unavailable
 from kernelgateway.events import (
     ApprovalDecided,
     ArtifactDownloaded,
@@ -27,24 +28,19 @@ from kernelgateway.events import (
 )
 from kernelgateway.evidence import bundle, chain
 from kernelgateway.evidence.chain import Entry
+from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files import data_folder
-from kernelgateway.record import accounts, changes, listing, queries
+from kernelgateway.files.blobs import Blobs, disk_full
+from kernelgateway.record import accounts, answers, changes, listing, queries
 from kernelgateway.record.database import CommitInDoubt, Connection, closed
-from kernelgateway.record.deletion import Deleter
-from kernelgateway.record.export import Exporter
-from kernelgateway.record.folder import inventory, reserve
-from kernelgateway.record.listing import ConversationInfo, ConversationPage
+from kernelgateway.record.folder import reserve
+from kernelgateway.record.folder.folder_store import FolderStore
+from kernelgateway.record.folder.lock import locked
 from kernelgateway.record.notebook_files import NotebookFiles
-from kernelgateway.record.queries import (
-    History,
-    PendingApproval,
-    Read,
-)
+from kernelgateway.record.parts import Part, Parts
 from kernelgateway.record.shared.leases import Leases
-from kernelgateway.record.store import FolderStore, Store, disk_full
+from kernelgateway.record.store import OwnStore
 from kernelgateway.settings.replicas import Replicas
-
-__all__ = ["ConversationInfo", "ConversationPage", "History", "PendingApproval", "Read", "Record"]
 
 T = TypeVar("T")
 _UPKEEP_SECONDS = 1.0
@@ -54,7 +50,8 @@ class Record:
     """One gateway at a time owns a folder. Making a Record blocks; no method of it does.
 
     For an unknown conversation, a method gives None or an empty list if it can, and otherwise
-    raises NotFound.
+    raises NotFound. What reads or purges a conversation also finds it in the data folder's other
+    stores: see `parts.py`.
     """
 
     def __init__(
@@ -67,8 +64,9 @@ class Record:
         try:
             with ExitStack() as opened:
                 data_folder.take(data_dir)
-                opened.enter_context(inventory.locked(data_dir))
-                self._open(self._open_store(data_dir, signing_key, replicas, opened), opened)
+                opened.enter_context(locked(data_dir))
+                store = self._open_store(data_dir, signing_key, replicas, opened)
+                self._open(store, signing_key or data_dir / "signing-key.pem", opened)
                 self._opened = opened.pop_all()
         except (OSError, sqlite3.Error) as error:
             cause = "the disk is full" if reserve.is_full(data_dir) else error
@@ -76,29 +74,30 @@ class Record:
 
     def _open_store(
         self, data_dir: Path, signing_key: Path | None, replicas: Replicas | None, opened: ExitStack
-    ) -> Store:
+    ) -> OwnStore:
         if replicas is None:
             return FolderStore(data_dir, signing_key, opened)
-        from kernelgateway.record.shared.store import SharedStore
+        from kernelgateway.record.shared.shared_store import SharedStore
 
         assert signing_key
         store = SharedStore(data_dir, signing_key, replicas, opened)
         self.leases = store.leases
         return store
 
-    def _open(self, store: Store, opened: ExitStack) -> None:
+    def _open(self, store: OwnStore, signing_key: Path, opened: ExitStack) -> None:
         self._bundles.mkdir(mode=0o700, exist_ok=True)
         for abandoned in self._bundles.iterdir():
             abandoned.unlink()
-        self._store, self._readers, self._writer = store, store.readers, store.writer
-        self.owner, self.blobs, keys = store.owner, store.blobs, store.keys
-        self.public_key_pem = keys.public_pem
+        self._store, self._writer, keys = store, store.writer, store.keys
+        self.owner, self.public_key_pem = store.owner, keys.public_pem
+        self.blobs: Blobs = store.blobs
         self.encrypt, self.decrypt = keys.encrypt, keys.decrypt
         self._appender = changes.Appender(keys, store.owner if self.leases else "")
         self._stopping = threading.Event()
-        self._exporter = Exporter(keys, self._readers, self._stopping)
-        self._notebook_files = opened.enter_context(closing(NotebookFiles(store, self._exporter)))
-        self._deleter = Deleter(store, self._notebook_files, self._stopping)
+        self._parts = Parts(store, signing_key, self._stopping)
+        self._own = self._parts.own
+        self._notebook_files = NotebookFiles(store, self._own.exporter)
+        opened.callback(self._notebook_files.close)
         upkeep = Chore("look after the record's store")
         with upkeep.attempt():
             self._upkeep()
@@ -106,18 +105,21 @@ class Record:
         # Separate pools, so that a cell's look-ups, an ending and a purge never wait behind
         # exports.
         self._short = opened.enter_context(ThreadPoolExecutor(4, "record-short"))
+        self._short_writes = opened.enter_context(ThreadPoolExecutor(4, "record-short-write"))
         self._long = opened.enter_context(ThreadPoolExecutor(2, "record-long"))
         # One thread, since each would keep memory for several copies of the largest event.
         self._exports = opened.enter_context(ThreadPoolExecutor(1, "record-export"))
         self._bundling = opened.enter_context(ThreadPoolExecutor(2, "record-bundle"))
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
+        # For the holds that end in the last second.
+        opened.callback(upkeep.attempt()(self._own.deleter.finish))
         opened.callback(upkeep.repeat_in_thread(self._upkeep, _UPKEEP_SECONDS, self._stopping).join)
         opened.callback(self._stopping.set)
 
     def _upkeep(self) -> None:
         try:
-            self._deleter.finish()
+            self._own.deleter.finish()
         finally:
             self._store.upkeep()
 
@@ -142,6 +144,13 @@ class Record:
             raise closed()
         if not events:
             return
+        if self._store.folder and all(isinstance(event, ArtifactDownloaded) for event in events):
+            part = await self._run(
+                self._short, partial(self._parts.with_conversation, conversation)
+            )
+            if part is not self._own:
+                await self._run(self._short_writes, partial(part.append, conversation, events))
+                return
 
         def change(database: Connection) -> int:
             self._store.before_append(database, conversation, events, lease)
@@ -149,7 +158,7 @@ class Record:
 
         def committed(appended: Future[int]) -> None:
             if appended.exception() is None:
-                self.blobs.release(events, recorded=True)
+                self._store.blobs.note_recorded(conversation, _hashes_in(events))
                 self._notebook_files.changed(conversation, appended.result())
 
         vital = any(map(_is_vital, events))
@@ -162,43 +171,51 @@ class Record:
         if not self._closing and any(isinstance(event, ConversationEnded) for event in events):
             await self._run(self._endings, partial(self._notebook_files.save, conversation))
 
+    def release_files(self, conversation: str, unwritten: Sequence[Event] = ()) -> None:
+        """End the conversation's holds, except on files that these events name. See `holds.py`."""
+        self._store.blobs.holds.end(conversation, _hashes_in(unwritten))
+
     async def entries(self, conversation: str, *types: Any) -> list[Entry]:
         """The entries of these event classes. With no class: all, checked against the head."""
         if types:
             names = [kind.model_fields["type"].default for kind in types]
-            return await self._ask(queries.of_types, conversation, names)
-        return await self._ask(self._exporter.entries, conversation, True, pool=self._long)
+            return await self._ask_about(conversation, queries.of_types, names)
+        return await self._in_part(conversation, partial(_entries, bulk=True), self._long)
 
     async def entries_without_bulk(self, conversation: str) -> list[Entry]:
         """All entries, checked against the head, with their code, outputs and replies emptied."""
-        return await self._ask(self._exporter.entries, conversation, False, pool=self._long)
+        return await self._in_part(conversation, partial(_entries, bulk=False), self._long)
 
     async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
-        return await self._ask(queries.cell, conversation, cell_id)
+        return await self._ask_about(conversation, queries.cell, cell_id)
 
     async def cell_for_key(self, conversation: str, idempotency_key: str) -> str | None:
         return await self._ask(queries.cell_for_key, conversation, idempotency_key)
 
     async def find_file(self, conversation: str, name: str, sha256: str) -> StoredFile | None:
         """Any recorded version of an artifact, also one that was replaced or deleted."""
-        return await self._ask(queries.find_file, conversation, name, sha256)
+        return await self._ask_about(conversation, queries.find_file, name, sha256)
 
-    async def history(self, conversation: str) -> History:
-        return await self._ask(queries.history, conversation)
+    async def history(self, conversation: str) -> answers.History:
+        def read(part: Part, conversation: str) -> answers.History:
+            history = part.ask(queries.history, conversation)
+            return replace(history, is_elsewhere=part is not self._own)
+
+        return await self._in_part(conversation, read, self._short)
 
     async def unfinished(self, conversation: str | None = None) -> list[tuple[str, str]]:
         """(conversation, cell) of cells that have no result and wait for no approval."""
         return await self._ask(queries.unfinished, conversation)
 
-    async def half_made(self) -> list[str]:
-        """Open forks and replays for which `made_whole` has not been called."""
-        return await self._ask(queries.half_made)
+    async def incomplete_forks(self) -> list[str]:
+        """Open forks and replays for which `mark_fork_complete` has not been called."""
+        return await self._ask(queries.incomplete_forks)
 
-    async def made_whole(self, conversation: str) -> None:
-        change = partial(changes.made_whole, conversation=conversation)
+    async def mark_fork_complete(self, conversation: str) -> None:
+        change = partial(changes.mark_fork_complete, conversation=conversation)
         await asyncio.wrap_future(self._writer.submit(change))
 
-    async def pending_approvals(self, tenant: str | None) -> list[PendingApproval]:
+    async def pending_approvals(self, tenant: str | None) -> list[answers.PendingApproval]:
         """Of one tenant, or of all."""
         return await self._ask(queries.pending_approvals, tenant)
 
@@ -206,65 +223,57 @@ class Record:
         """The cells that wait for an approver, in the whole tenant of this conversation."""
         return await self._ask(queries.count_waiting, conversation)
 
-    async def spending(self, conversation: str, tenant: str, user: str | None) -> accounts.Spending:
+    async def spending(self, conversation: str, tenant: str, user: str | None) -> answers.Spending:
         """What counts toward the quotas now."""
         today = chain.timestamp()[:10]
         return await self._ask(accounts.spending, conversation, tenant, user, today)
 
     async def usage(
         self,
-        by: Sequence[accounts.Grouping],
+        by: Sequence[answers.Grouping],
         *,
         tenant: str | None = None,
         user: str | None = None,
         since: date | None = None,
         until: date | None = None,
-    ) -> list[accounts.UsageRow]:
-        asked = (by, tenant, user, since, until)
-        return await self._ask(accounts.report, *asked, pool=self._long)
+    ) -> list[answers.UsageRow]:
+        def report() -> list[answers.UsageRow]:
+            asked = (accounts.report, by, tenant, user, since, until)
+            return accounts.summed((row for p in self._parts.listed() for row in p.ask(*asked)), by)
 
-    async def conversation(self, conversation: str) -> ConversationInfo | None:
-        return await self._ask(listing.conversation, conversation)
+        return await self._run(self._long, report)
+
+    async def conversation(self, conversation: str) -> answers.ConversationInfo | None:
+        return await self._ask_about(conversation, listing.conversation)
 
     async def conversations(
         self,
         tenant: str,
         *,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        model: str | None = None,
-        status: str | None = None,
-        sha256: str | None = None,
-        caller: str | None = None,
-        user: str | None = None,
-        key: str | None = None,
-        metadata: dict[str, Any] | None = None,
-        search: str | None = None,
-        application: str | None = None,
-        profiles: Sequence[str] | None = None,
         limit: int = 100,
         cursor: str | None = None,
-    ) -> ConversationPage:
-        """Those created from `since` and before `until`. `model` also matches a cell's model.
+        with_forks: bool = False,
+        **filters: Any,
+    ) -> answers.ConversationPage:
+        """Takes the fields of `listing.Filters`. `with_forks` adds the forks of a user's."""
 
-        Each field of `metadata` must equal the conversation's field of that name. Each word of
-        `search` must occur in its id, caller, model, user, key, metadata or a file's name.
-        """
-        filters = listing.Filters(
-            since,
-            until,
-            model,
-            status,
-            sha256,
-            caller,
-            user,
-            key,
-            metadata or {},
-            search or "",
-            application,
-            profiles,
-        )
-        return await self._ask(listing.conversations, tenant, filters, limit, cursor)
+        def find() -> answers.ConversationPage:
+            wanted = listing.Filters(**filters)
+            if with_forks:
+                if wanted.user is None:
+                    raise Invalid("invalid_request", "`with_forks` needs a `user`.")
+                parts = self._parts.all()
+                descent = listing.Descent(tenant, wanted.user, wanted.application)
+                for part in parts:
+                    part.ask(descent.read)
+                wanted = replace(wanted, forks=descent.forks())
+            else:
+                # An application's own list is of those that it can work in.
+                parts = [self._own] if wanted.application else self._parts.listed()
+            asked = (listing.conversations, tenant, wanted, limit, cursor)
+            return listing.page((info for part in parts for info in part.ask(*asked)), limit)
+
+        return await self._run(self._long if with_forks else self._short, find)
 
     async def open_with_key(
         self, tenant: str, application: str, user: str | None, key: str
@@ -277,24 +286,24 @@ class Record:
 
     async def notebook_chunks(self, conversation: str) -> AsyncIterator[bytes]:
         """The chain is checked before the first chunk. No thread waits for a slow reader."""
-        export = await self._ask(self._exporter.export, conversation, pool=self._exports)
+        export = await self._in_part(
+            conversation, lambda part, id: part.ask(part.exporter.export, id), self._exports
+        )
         while chunk := await self._run(self._exports, partial(_next_chunk, export.chunks)):
             yield chunk
 
     async def bundle(self, conversation: str) -> Path:
         """A temporary zip of the notebook and its files. The caller deletes it."""
-        making = asyncio.ensure_future(
-            self._run(self._bundling, partial(self._bundle, conversation))
-        )
+        making = asyncio.ensure_future(self._in_part(conversation, self._bundle, self._bundling))
         try:
             return await asyncio.shield(making)
         except asyncio.CancelledError:
             making.add_done_callback(self._discard_bundle)
             raise
 
-    def _bundle(self, conversation: str) -> Path:
-        with self._readers.snapshot() as database:
-            chunks = self._exporter.export(database, conversation).chunks
+    def _bundle(self, part: Part, conversation: str) -> Path:
+        with part.store.readers.snapshot() as database:
+            chunks = part.exporter.export(database, conversation).chunks
             named = queries.exportable_files(database, conversation)
         files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in named.items()}
         try:
@@ -309,20 +318,43 @@ class Record:
             making.get_loop().run_in_executor(None, making.result().unlink, True)
 
     async def log_read(self, conversation: str, caller: str, what: str) -> None:
-        change = partial(changes.log_read, conversation=conversation, caller=caller, what=what)
-        await asyncio.wrap_future(self._writer.submit(change, vital=True))
+        log_read = partial(Part.log_read, caller=caller, what=what)
+        await self._in_part(conversation, log_read, self._short_writes)
 
-    async def reads(self, conversation: str) -> list[Read]:
+    async def reads(self, conversation: str) -> list[answers.Read]:
         """The log of reads, oldest first. It outlives a purge."""
-        return await self._ask(queries.reads, conversation)
+        return await self._ask_about(conversation, queries.reads)
 
     async def purge(self, conversation: str) -> None:
-        """Delete an ended conversation, with the files that nothing else uses."""
-        await self._run(self._deletions, partial(self._deleter.purge, conversation))
+        """Delete a conversation, with the files that nothing else uses. End an own one first."""
+
+        def purge(part: Part, conversation: str) -> None:
+            if part is self._own and part.ask(part.deleter.can_end, conversation):
+                message = f"End the conversation {conversation} before you purge it."
+                raise Conflict("conversation_open", message)
+            part.deleter.purge(conversation)
+
+        await self._in_part(conversation, purge, self._deletions)
+
+    async def purged_among(self, conversations: Sequence[str]) -> list[str]:
+        """Of this gateway's conversations, those that a command or another gateway has purged."""
+        return await self._ask(queries.missing_among, conversations) if self._store.folder else []
 
     async def expire(self, days: float) -> list[str]:
-        """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids."""
-        return await self._run(self._deletions, partial(self._deleter.expire, _ago(days)))
+        """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids.
+
+        An embedded gateway's open conversation goes when it would have, had it been ended here
+        after `days` without an event.
+        """
+
+        def expire() -> list[str]:
+            expired = self._own.deleter.expire(_ago(days))
+            for part in self._parts.embedded():
+                with Chore(f"apply retention to {part.store.folder}").attempt():
+                    expired += part.deleter.expire(_ago(days), idle_before=_ago(2 * days))
+            return expired
+
+        return await self._run(self._deletions, expire)
 
     async def due_before(self, moment: datetime) -> list[str]:
         """Open conversations whose deadline is before `moment`."""
@@ -332,14 +364,21 @@ class Record:
         """Open conversations that have had no event for `days`."""
         return await self._ask(queries.idle_before, _ago(days))
 
-    async def _ask(
-        self, question: Callable[..., T], *about: object, pool: ThreadPoolExecutor | None = None
-    ) -> T:
-        def answer() -> T:
-            with self._readers.snapshot() as database:
-                return question(database, *about)
+    async def _ask(self, question: Callable[..., T], *about: object) -> T:
+        """Asks the gateway's own store."""
+        return await self._run(self._short, partial(self._own.ask, question, *about))
 
-        return await self._run(pool or self._short, answer)
+    async def _ask_about(self, conversation: str, question: Callable[..., T], *more: object) -> T:
+        """Asks the store that has the conversation."""
+        return await self._in_part(
+            conversation, lambda part, id: part.ask(question, id, *more), self._short
+        )
+
+    async def _in_part(
+        self, conversation: str, work: Callable[[Part, str], T], pool: ThreadPoolExecutor
+    ) -> T:
+        find = self._parts.with_conversation
+        return await self._run(pool, lambda: work(find(conversation), conversation))
 
     async def _run(self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         if self._closing:
@@ -350,6 +389,14 @@ class Record:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise disk_full() from error
             raise Unavailable("storage_failed", f"The data folder failed: {error}.") from error
+
+
+def _entries(part: Part, conversation: str, bulk: bool) -> list[Entry]:
+    return part.ask(part.exporter.entries, conversation, bulk)
+
+
+def _hashes_in(events: Sequence[Event]) -> set[str]:
+    return {file.sha256 for event in events for file in files_of(event)}
 
 
 def _next_chunk(chunks: Iterator[bytes]) -> bytes:

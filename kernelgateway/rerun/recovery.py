@@ -128,7 +128,7 @@ class Recovery:
         try:
             found = await original.compare(again, blobs)
         finally:
-            blobs.release([again])  # no event names these files, so they may be deleted
+            await self._journal.release_files()  # no event names those that it made
         if again.stopped:
             self._check_time()
         self._clock.follow(code, again)

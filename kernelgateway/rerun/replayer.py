@@ -242,7 +242,7 @@ async def fork(
     try:
         image = await gateway.services.pool.image(opening.profile)
         judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
-        await gateway.record.made_whole(child.id)
+        await gateway.record.mark_fork_complete(child.id)
     except BaseException:
         # Nobody would learn its id, so it would hold a sandbox for nothing.
         with contextlib.suppress(Unavailable):

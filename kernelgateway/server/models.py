@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from kernelgateway.events import CellCompared
-from kernelgateway.record.listing import LARGEST_PAGE, ConversationInfo
-from kernelgateway.record.queries import PendingApproval, Read
+from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo, PendingApproval, Read
 from kernelgateway.results import Artifact, Input, Status
 from kernelgateway.settings.broker import Argument
 

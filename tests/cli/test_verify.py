@@ -16,7 +16,7 @@ async def exported(tmp_path_factory):
     (folder / "ended.ipynb").write_bytes(await sample.record_everything(record))
     (await record.bundle("sample")).rename(folder / "bundle.zip")
     held_back = sample.stored("tool.exe", b"MZ", withheld="Its type is not allowed.")
-    await record.blobs.put(b"MZ")
+    await record.blobs.put(b"MZ", "c")
     await record.append("open", sample.started(), *sample.ran(1, files=[held_back]))
     (await record.bundle("open")).rename(folder / "open.zip")
     await record.close()

@@ -209,8 +209,9 @@ def everything():
 
 async def record_everything(record, conversation="sample"):
     for content in (INVOICES, EXCEPTIONS, REPLY):
-        await record.blobs.put(content)
+        await record.blobs.put(content, conversation)
     await record.append(conversation, *everything())
+    record.release_files(conversation)
     return await record.notebook(conversation)
 
 

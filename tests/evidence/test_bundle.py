@@ -33,7 +33,7 @@ async def test_a_bundle_holds_the_notebook_and_its_files(record, tmp_path):
 
 
 async def test_withheld_bytes_stay_out_under_any_name(record):
-    await record.blobs.put(b"virus")
+    await record.blobs.put(b"virus", "c")
     files = [s.stored("a", b"virus", withheld="infected"), s.stored("b", b"virus")]
     await record.append("c", s.started(), *s.ran(1, files=files))
     with open_bundle(await record.bundle("c")) as bundle:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kernelgateway.evidence.verify import verify
-from kernelgateway.record.folder.check import check
+from kernelgateway.record.folder.check_folder import check
 from tests.evidence import independent_verifier
 from tests.evidence import sample as s
 from tests.evidence.released import Released

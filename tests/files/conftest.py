@@ -8,7 +8,11 @@ from tests.clamd import clamd  # noqa: F401
 
 
 class NamedByHash:
-    name_for_storing = name_of = staticmethod(str)
+    name_of = staticmethod(str)
+
+    @staticmethod
+    def name_for_storing(sha256, holder):
+        return sha256
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def files(folder):
 @pytest.mark.parametrize("size", [0, 1, CHUNK_BYTES, 2 * CHUNK_BYTES + 1])
 async def test_bytes_come_back_under_their_hash(blobs, size):
     data = os.urandom(size)
-    sha256 = await blobs.put(data)
+    sha256 = await blobs.put(data, "c")
     assert sha256 == hashlib.sha256(data).hexdigest()
     assert await blobs.read(sha256) == data
     assert all([len(chunk) <= CHUNK_BYTES async for chunk in blobs.chunks(sha256)])
@@ -50,7 +50,7 @@ async def test_a_discard_during_a_write_leaves_nothing(blobs, tmp_path):
 
 
 async def test_the_same_bytes_stored_at_once_are_one_file(blobs, tmp_path):
-    (sha256,) = set(await asyncio.gather(*(blobs.put(b"same") for _ in range(10))))
+    (sha256,) = set(await asyncio.gather(*(blobs.put(b"same", "c") for _ in range(10))))
     assert files(tmp_path) == [blobs.path(sha256)]
 
 
@@ -61,7 +61,7 @@ def test_only_a_hash_names_a_file(blobs, sha256):
 
 
 async def test_a_sweep_takes_only_unfinished_files(blobs, tmp_path):
-    sha256 = await blobs.put(b"whole")
+    sha256 = await blobs.put(b"whole", "c")
     writer = blobs.writer()
     await writer.finish()
     Blobs(tmp_path).sweep()
@@ -76,7 +76,7 @@ async def test_a_sweep_takes_only_unfinished_files(blobs, tmp_path):
 )
 async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blobs, size, damage):
     data, read = b"a" * size, b""
-    sha256 = await blobs.put(data)
+    sha256 = await blobs.put(data, "c")
     blobs.path(sha256).write_bytes(damage(data))
     if hasattr(blobs, "bucket"):
         blobs.bucket.put(sha256, blobs.path(sha256), hashlib.sha256(damage(data)).hexdigest())
@@ -90,7 +90,7 @@ async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blob
         async for chunk in blobs.chunks(sha256, "the input 'a'"):
             read += chunk
     assert len(read) < max(1, len(damage(data)))
-    await blobs.put(data)
+    await blobs.put(data, "c")
     await blobs.check(sha256)
     assert await blobs.read(sha256) == data
 

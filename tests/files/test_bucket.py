@@ -19,27 +19,27 @@ def cached(folder):
 
 async def test_another_gateway_reads_a_file_and_mends_its_damaged_copy(open_bucket, tmp_path):
     one, other = open_bucket(tmp_path / "one"), open_bucket(tmp_path / "other")
-    sha256 = await one.put(data := os.urandom(SIZE))
+    sha256 = await one.put(data := os.urandom(SIZE), "c")
     (await other.checked_path(sha256)).write_bytes(b"damaged")
     assert await other.read(sha256) == data
 
 
 async def test_a_copy_in_the_cache_is_no_proof_that_the_bucket_has_the_file(in_bucket):
-    sha256 = await in_bucket.put(b"rows")
+    sha256 = await in_bucket.put(b"rows", "c")
     in_bucket.delete_object(sha256)
     assert not await in_bucket.has(sha256)
     with pytest.raises(NotFound):
         await in_bucket.check(sha256)
-    await in_bucket.put(b"rows")
+    await in_bucket.put(b"rows", "c")
     await in_bucket.check(sha256)
 
 
 async def test_the_cache_keeps_to_its_size_and_spares_files_in_use(open_bucket, tmp_path):
     blobs = open_bucket(tmp_path, cache_bytes=3 * SIZE)
-    held, streamed = await blobs.put(b"h" * SIZE), await blobs.put(b"s" * SIZE)
+    held, streamed = await blobs.put(b"h" * SIZE, "c"), await blobs.put(b"s" * SIZE, "c")
     path, blocks = await blobs.checked_path(held), blobs.blocks(streamed)
     first = next(blocks)
-    later = [await blobs.put(os.urandom(SIZE)) for _ in range(3)]
+    later = [await blobs.put(os.urandom(SIZE), "c") for _ in range(3)]
     assert cached(tmp_path) == set(blobs.cached()) == {held, streamed, later[-1]}
     blobs.drop_cached(held)
     assert (path.read_bytes(), first + b"".join(blocks)) == (b"h" * SIZE, b"s" * SIZE)
@@ -51,18 +51,18 @@ async def test_the_cache_keeps_to_its_size_and_spares_files_in_use(open_bucket, 
 
 async def test_a_file_that_is_larger_than_the_cache_is_still_served(open_bucket, tmp_path):
     blobs = open_bucket(tmp_path, cache_bytes=1)
-    sha256 = await blobs.put(data := os.urandom(SIZE))
+    sha256 = await blobs.put(data := os.urandom(SIZE), "c")
     assert not cached(tmp_path)
     assert await blobs.read(sha256) == data
 
 
 @pytest.mark.parametrize("how", ["stop", "pause"])
 async def test_an_outage_is_named_and_is_never_taken_for_damage(open_bucket, s3, tmp_path, how):
-    far = await open_bucket(tmp_path / "other").put(b"far")
+    far = await open_bucket(tmp_path / "other").put(b"far", "c")
     blobs = open_bucket(tmp_path / "own", s3_timeout_seconds=2)
-    near = await blobs.put(b"near")
+    near = await blobs.put(b"near", "c")
     with s3.down(how):
-        tries = [blobs.put(b"new"), blobs.read(far), blobs.has(far), blobs.check(near)]
+        tries = [blobs.put(b"new", "c"), blobs.read(far), blobs.has(far), blobs.check(near)]
         tries.append(asyncio.to_thread(blobs.locate, far))
         refusals = await asyncio.gather(*tries, return_exceptions=True)
         assert {refusal.code for refusal in refusals} == {"store_unavailable"}

@@ -7,13 +7,13 @@ import pytest
 from kernelgateway.record import deletion
 from kernelgateway.record.folder import backup as backups
 from kernelgateway.record.folder.backup import backup
-from kernelgateway.record.folder.check import check
+from kernelgateway.record.folder.check_folder import check
 from kernelgateway.record.record import Record
 from tests.evidence import sample as s
 
 
 async def converse(record, name):
-    await record.blobs.put(name.encode())
+    await record.blobs.put(name.encode(), name)
     await record.append(name, s.started(), s.uploaded(content=name.encode()), s.ended())
 
 

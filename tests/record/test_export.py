@@ -66,14 +66,14 @@ async def test_an_edit_during_an_export_is_caught(album, folder):
 async def test_an_ending_and_a_purge_do_not_wait_behind_exports(record, folder, monkeypatch):
     for name in ("long", "c"):
         await record.append(name, s.started())
-    export, done = record._exporter.export, threading.Event()
+    export, done = record._own.exporter.export, threading.Event()
 
     def slow(database, conversation, *rest):
         if conversation == "long":
             done.wait()
         return export(database, conversation, *rest)
 
-    monkeypatch.setattr(record._exporter, "export", slow)
+    monkeypatch.setattr(record._own.exporter, "export", slow)
     exports = asyncio.gather(*(record.notebook("long") for _ in range(20)))
     try:
         async with asyncio.timeout(60):

@@ -10,7 +10,7 @@ import pytest
 
 from kernelgateway.errors import Conflict, Unavailable
 from kernelgateway.record.folder import inventory
-from kernelgateway.record.folder.check import check
+from kernelgateway.record.folder.check_folder import check
 from kernelgateway.record.record import Record
 from tests.evidence import sample as s
 from tests.evidence.test_format_1 import FIXTURES
@@ -71,7 +71,7 @@ async def test_a_cut_log_is_noticed_even_if_it_held_only_cells(record, folder, t
 async def test_a_file_that_a_kill_kept_from_the_record_is_no_loss(record, folder, tmp_path):
     await s.record_everything(record)
     for content in (b"never recorded", s.INVOICES):
-        await record.blobs.put(content)
+        await record.blobs.put(content, "sample")
     killed = as_if_killed(folder, tmp_path / "killed")
     assert not check(killed).problems
     await Record(killed).close()

@@ -107,7 +107,7 @@ async def test_an_append_completes_when_its_caller_is_cancelled(record, stalled)
 
 async def test_an_open_read_does_not_hold_up_an_append(record):
     await record.append("c", s.started())
-    with record._readers.snapshot() as database:
+    with record._store.readers.snapshot() as database:
         database.execute("SELECT * FROM events").fetchone()
         await record.append("c", s.submitted(1))
     assert (await record.conversation("c")).cells == 1

@@ -8,7 +8,8 @@ import pytest
 from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.record import holds, readers
+from kernelgateway.record import holds
+from kernelgateway.record.folder import readers
 from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 from tests.evidence import sample as s
@@ -21,7 +22,7 @@ def is_stored(record, content):
 
 async def test_a_purge_leaves_no_content_but_the_files_that_others_use(record, folder):
     await s.record_everything(record)
-    await record.blobs.put(s.INVOICES)
+    await record.blobs.put(s.INVOICES, "other")
     await record.append("other", s.started(), s.uploaded())
     await record.log_read("sample", "ana", "notebook")
     assert b"duplicated()" in (folder / "record.db-wal").read_bytes()
@@ -58,7 +59,7 @@ def made_undeletable(path):
 
 async def test_a_file_that_cannot_be_deleted_is_named_and_holds_up_nothing(record, folder):
     await s.record_everything(record)
-    await record.blobs.put(b"other")
+    await record.blobs.put(b"other", "other")
     await record.append("other", s.started(), s.uploaded(content=b"other"), s.ended())
     stuck = made_undeletable(record.blobs.path(s.sha(s.INVOICES)))
     with pytest.raises(Unavailable, match=f"purged, but its stored file {stuck.name}"):
@@ -91,7 +92,7 @@ async def test_an_open_conversation_is_not_purged(record):
 
 async def test_a_purge_spares_a_file_that_is_stored_but_not_yet_recorded(record):
     await record.append("slow", s.started())
-    await record.blobs.put(s.EXCEPTIONS)
+    await record.blobs.put(s.EXCEPTIONS, "slow")
     await s.record_everything(record)
     await record.purge("sample")
     assert is_stored(record, s.EXCEPTIONS)
@@ -100,9 +101,34 @@ async def test_a_purge_spares_a_file_that_is_stored_but_not_yet_recorded(record)
     assert not is_stored(record, s.EXCEPTIONS)
 
 
+async def test_a_hold_ends_with_its_turn_unless_an_unwritten_event_names_the_file(record):
+    for content in (b"refused", s.INVOICES):
+        await record.blobs.put(content, "c")
+    record.release_files("c", unwritten=[s.uploaded()])
+    await record.expire(1)
+    assert (is_stored(record, b"refused"), is_stored(record, s.INVOICES)) == (False, True)
+    record.release_files("c")
+    await eventually(lambda: not is_stored(record, s.INVOICES))
+
+
+async def test_the_end_of_one_hold_spares_a_file_that_a_later_one_is_on(record):
+    await record.blobs.put(b"twice", "c")
+    record.release_files("c")
+    await record.blobs.put(b"twice", "c")
+    await record.expire(1)
+    assert is_stored(record, b"twice")
+
+
+async def test_a_purge_deletes_what_the_conversation_stored_and_never_recorded(record):
+    await record.append("c", s.started(), s.ended())
+    await record.blobs.put(b"refused", "c")
+    await record.purge("c")
+    assert not is_stored(record, b"refused")
+
+
 async def test_a_file_that_was_never_recorded_goes_in_the_end(record, monkeypatch):
     monkeypatch.setattr(holds, "HOLD_SECONDS", 0)
-    await record.blobs.put(b"orphan")
+    await record.blobs.put(b"orphan", "c")
     await record.expire(1)
     assert not is_stored(record, b"orphan")
 
@@ -135,7 +161,7 @@ async def test_records_of_a_withdrawn_key_can_be_deleted_and_hold_up_no_other(re
     try:
         await later.append("new", opening)
         settings = Settings(data_dir=folder).model_copy(update={"retention_days": 1e-12})
-        gateway = Gateway(Services(settings, later, None, {}), "local")
+        gateway = Gateway(Services(settings, later, None, {"default": None}), "local")
         await gateway.purge(CALLER, "purged")
         await gateway.upkeep()
         assert (await later.conversations(CALLER.tenant)).conversations == []
@@ -163,7 +189,11 @@ async def test_a_file_that_the_record_loses_while_it_runs_is_not_deleted(record,
 async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, folder, monkeypatch):
     """Counted in steps of SQLite's virtual machine, and in folders listed."""
     record._stopping.set()  # the upkeep thread's steps would count too
-    steps, connect = [], readers.connect
+    steps, connect, listdir = [], readers.connect, os.listdir
+
+    def only_the_holds(path):
+        assert os.path.basename(path) == "unrecorded"
+        return listdir(path)
 
     def counted(database):
         database.set_progress_handler(lambda: steps.append(1), 1)
@@ -173,21 +203,23 @@ async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, fold
         await s.record_everything(record)
         steps.clear()
         with monkeypatch.context() as listing:
-            for function in ("scandir", "listdir"):
-                listing.delattr(os, function)
+            listing.delattr(os, "scandir")
+            listing.setattr(os, "listdir", only_the_holds)
             await record.purge("sample")
             await record.idle_since(1)
             await record.expire(1)
         return len(steps)
 
     monkeypatch.setattr(readers, "connect", lambda path: counted(connect(path)))
-    for database in (*record._readers._idle, record._writer._database):
+    for database in (*record._store.readers._idle, record._writer._database):
         counted(database)
     small = await cost()
     for number in range(100):
-        await record.blobs.put(b"%d" % number)
+        await record.blobs.put(b"%d" % number, f"c{number}")
         await record.append(
             f"c{number}", s.started(), s.uploaded(content=b"%d" % number), s.ended()
         )
+        record.release_files(f"c{number}")
         await record.log_read(f"c{number}", "ana", "notebook")
+    await record.expire(1)  # does what the stopped upkeep would have done meanwhile
     assert await cost() < small + 100

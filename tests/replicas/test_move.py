@@ -10,7 +10,7 @@ import pytest
 
 from kernelgateway.access.tokens import Tokens
 from kernelgateway.files.blobs import stored_files
-from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder import lock
 from kernelgateway.record.record import Record
 from tests.cli.commands import Shell, documented
 from tests.evidence import sample as s
@@ -45,7 +45,7 @@ class Mover:
 
     def content(self):
         files = (path for path in self.folder.rglob("*") if path.is_file())
-        return {path: path.read_bytes() for path in files if path.name != inventory.LOCK}
+        return {path: path.read_bytes() for path in files if path.name != lock.GATEWAY_LOCK}
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ async def test_embedded_records_go_too_and_usage_adds_up(mover, stores):
 
 def test_a_folder_in_use_unsound_or_signed_by_another_key_is_refused(mover, stores):
     mover.take("format-2")
-    with inventory.locked(mover.folder):
+    with lock.locked(mover.folder):
         assert "Another gateway is using" in mover.shell(*MOVE, code=2).stderr
     (key,) = mover.keys
     mover.trust()

@@ -154,7 +154,7 @@ async def test_a_store_that_answers_404_to_a_repeated_delete_breaks_no_purge(
 
 
 def test_a_key_that_can_list_and_not_write_does_not_start(stores, tmp_path, monkeypatch):
-    from kernelgateway.record.shared.check import check_stores
+    from kernelgateway.record.shared.check_stores import check_stores
     from tests.replicas.servers import READING_KEY
 
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", READING_KEY)
@@ -171,7 +171,7 @@ async def test_a_key_that_loses_its_right_to_write_is_unhealthy_and_still_reads(
     await s.record_everything(record)
     front.answer = lambda method, path: (403, "AccessDenied") if method == "PUT" else None
     with pytest.raises(Unavailable):
-        await record.blobs.put(b"new")
+        await record.blobs.put(b"new", "c")
     await asyncio.to_thread(record.blobs.upkeep)
     assert await record.blobs.read(s.sha(s.INVOICES)) == s.INVOICES
     assert "refused PutObject" in record.problem.message

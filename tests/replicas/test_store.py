@@ -108,11 +108,11 @@ async def test_a_frozen_database_is_given_up_on_and_found_again(pair, stores, mo
 
 async def test_a_late_deletion_spares_a_file_that_was_stored_again(pair, stores):
     first, second = pair
-    await first.blobs.put(s.INVOICES)
+    await first.blobs.put(s.INVOICES, "old")
     await first.append("old", s.started(), s.uploaded(), s.ended())
     name = first.blobs._names.name_of(s.sha(s.INVOICES))
     await first.purge("old")
-    await second.blobs.put(s.INVOICES)
+    await second.blobs.put(s.INVOICES, "new")
     await second.append("new", s.started(), s.uploaded())
     await asyncio.to_thread(first.blobs.delete_object, name)
     first.blobs.check_stored(s.sha(s.INVOICES))

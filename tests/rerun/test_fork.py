@@ -122,7 +122,7 @@ async def test_a_call_that_is_left_out_is_a_difference_and_cut_output_is_no_same
         await talk.upload("a.txt", b"call")
         await talk.ok(f"if {READ}: ticket = tools.ticket()")
     steps = steps_of(await core.record.entries(talk.conversation.id))
-    empty = {"a.txt": await core.record.blobs.put(b"")}
+    empty = {"a.txt": await core.record.blobs.put(b"", "none")}
     async with await Talk.start(core, "tools") as again:
         locate = core.record.blobs.locate
         player = Player(core, CALLER, again.conversation, locate, trusted=True)
@@ -193,7 +193,7 @@ async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
                 await forked(talk)
     record = Record(tmp_path / "killed")
     try:
-        [child] = await record.half_made()
+        [child] = await record.incomplete_forks()
         await clear_up_after_a_kill(record)
         ids = (child, whole.conversation.id, talk.conversation.id)
         assert [(await record.history(id)).ended for id in ids] == [True, False, False]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernelgateway.evidence.verify import verify
-from kernelgateway.record.folder.check import check
+from kernelgateway.record.folder.check_folder import check
 from tests.components import run_on_a_small_disk
 from tests.gateways import RunningGateway
 

@@ -6,8 +6,9 @@ import click
 
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.files import data_folder
 from kernelgateway.record.folder import inventory
-from kernelgateway.record.folder.check import Findings, check
+from kernelgateway.record.folder.check_folder import Findings, check
 from kernelgateway.settings import load_settings
 from kernelgateway.wording.markdown import count
 
@@ -29,14 +30,14 @@ def command(set_aside: bool, data_dir: Path | None, config: Path | None) -> None
     """
     settings = load_settings(config, {"data_dir": data_dir})
     if settings.replicas and settings.signing_key and not data_dir:
-        from kernelgateway.record.shared.check import check_stores
+        from kernelgateway.record.shared.check_stores import check_stores
 
         if set_aside:
             raise click.UsageError("--set-aside is for a data folder. Name it with --data-dir.")
         conclude(report("The stores", check_stores(settings.signing_key, settings.replicas)))
         return
     problems = 0
-    for folder in inventory.data_folders(settings.data_dir):
+    for folder in data_folder.with_embedded(settings.data_dir):
         if set_aside and (lost := inventory.accept_losses(folder)):
             place = folder / inventory.SET_ASIDE
             say(one_line(f"Accepted: {' '.join(lost)} What it did not know is in {place}."))

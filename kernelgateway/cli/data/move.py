@@ -8,7 +8,7 @@ from kernelgateway.cli import options
 from kernelgateway.cli.data.check import conclude, report
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.errors import Invalid
-from kernelgateway.record.shared.check import check_stores
+from kernelgateway.record.shared.check_stores import check_stores
 from kernelgateway.record.shared.move import move
 from kernelgateway.settings import load_settings
 from kernelgateway.wording.markdown import count

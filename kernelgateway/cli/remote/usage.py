@@ -1,6 +1,5 @@
 """`kernelgateway usage`: what was used, from a running gateway or from a data folder."""
 
-import sqlite3
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +10,6 @@ from click.core import ParameterSource
 
 from kernelgateway.cli import options
 from kernelgateway.cli.remote import figures
-from kernelgateway.errors import Conflict, Unavailable
 
 _GROUPINGS = ("tenant", "user", "model", "day")
 _DAY = click.DateTime(["%Y-%m-%d"])
@@ -79,20 +77,9 @@ def command(
 
 
 def _from_folder(folder: Path, by: Sequence[Any], filters: dict[str, Any]) -> list[figures.Row]:
-    from kernelgateway.files import disk
-    from kernelgateway.record import accounts
-    from kernelgateway.record.folder import inventory
+    from kernelgateway.record import without_a_gateway
 
-    inventory.data_folders(folder)
-    try:
-        with inventory.reading(folder) as database:
-            if disk.version(database) == 1:
-                message = f"{folder} is from an earlier release. Start a gateway on it once."
-                raise Conflict("older_data_folder", message)
-            found = accounts.report(database, by, **filters) if disk.version(database) else []
-    except sqlite3.Error as error:
-        raise Unavailable("record_unreadable", f"Cannot read the record: {error}.") from error
-    return [row.model_dump() for row in found]
+    return [row.model_dump() for row in without_a_gateway.usage(folder, by, **filters)]
 
 
 def _size(size: float) -> str:

@@ -55,6 +55,7 @@ async def collect(
     supervisor: SupervisorClient,
     changed: Mapping[str, int],
     blobs: Blobs,
+    conversation: str,
     profile: Profile,
     scanner: Scanner | None,
     output: Collector,
@@ -65,7 +66,7 @@ async def collect(
             await supervisor.fetch(name, size, writer.write)
             sha256 = await writer.finish()
             file, notices = await admit(name, size, sha256, writer.path, profile, scanner)
-            await writer.keep()
+            await writer.keep(conversation)
         stored.append(file)
         for notice in notices:
             output.notice(notice.code, notice.message)

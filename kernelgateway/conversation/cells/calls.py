@@ -100,7 +100,7 @@ class Calls:
             detail=detail,
             reply_sha256=hashlib.sha256(reply).hexdigest()
             if small
-            else await self._blobs.put(reply),
+            else await self._blobs.put(reply, self._journal.conversation),
             reply_bytes=len(reply),
             reply=base64.b64encode(reply).decode() if small else None,
         )

@@ -127,7 +127,13 @@ class Execution:
             if self._is_recorded and paused.changed:
                 await workspace.files_claim.grow_to(sum(paused.changed.values()))
             files = await artifacts.collect(
-                supervisor, paused.changed, blobs, workspace.profile, scanner, output
+                supervisor,
+                paused.changed,
+                blobs,
+                workspace.owner.conversation,
+                workspace.profile,
+                scanner,
+                output,
             )
         except SandboxLost:
             lost = await explain_loss(supervisor, ending.wall_seconds)

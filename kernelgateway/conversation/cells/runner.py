@@ -18,7 +18,7 @@ from kernelgateway.outputs.result import add_text
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
-from kernelgateway.record.record import History
+from kernelgateway.record.answers import History
 from kernelgateway.results import CellError
 
 log = logging.getLogger(__name__)

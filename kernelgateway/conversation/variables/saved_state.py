@@ -119,7 +119,7 @@ class SavedStates:
         )
         finished.cpu_seconds = answered.cpu_seconds
         if not (upload.problem or answered.error):
-            finished.sha256 = await upload.keep()
+            finished.sha256 = await upload.keep(self._journal.conversation)
         finished.detail = upload.problem or _problem(answered) or ""
         if finished.sha256:
             finished.size, finished.variables = upload.size, dict(self._state.names)
@@ -246,11 +246,11 @@ class _Upload:
                 await self._claim.follow(self.size - self._replaced)
         return _failure(self.problem) if self.problem else ({}, b"")
 
-    async def keep(self) -> str | None:
+    async def keep(self, conversation: str) -> str | None:
         with self._noting_failure():
             if self.size > self._replaced:
                 await self._claim.grow_to(self.size - self._replaced)
-            return await self._writer.keep()
+            return await self._writer.keep(conversation)
         return None
 
     @contextlib.contextmanager

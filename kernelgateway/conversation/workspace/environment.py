@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.events import Environment
 from kernelgateway.outputs.collector import Collector
-from kernelgateway.record.record import History, Record
+from kernelgateway.record.answers import History
+from kernelgateway.record.record import Record
 
 _MOST_VARIABLES = 100
 _MOST_BYTES = 32 << 10

@@ -45,8 +45,8 @@ class Inputs:
                 raise Invalid("input_infected", f"The scanner found malware: {verdict.detail}")
             raise Unavailable("scan_failed", f"The file could not be scanned: {verdict.detail}")
 
-        await upload.keep()
         workspace = self._workspace
+        await upload.keep(workspace.owner.conversation)
         workspace.inputs[name] = sha256
         try:
             try:

@@ -22,7 +22,7 @@ from kernelgateway.outputs.text import clean_json
 from kernelgateway.pool import launch
 from kernelgateway.pool.quotas import Claim, Owner
 from kernelgateway.pool.shares import SandboxSlot
-from kernelgateway.record.record import History
+from kernelgateway.record.answers import History
 from kernelgateway.relay.exchange import GRACE_SECONDS, Ending, Exchange
 from kernelgateway.relay.kernel import Answer, Request
 from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient

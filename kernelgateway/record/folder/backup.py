@@ -16,11 +16,11 @@ from functools import partial
 from pathlib import Path
 
 from kernelgateway.errors import Conflict, Invalid, Unavailable
-from kernelgateway.files import disk
+from kernelgateway.files import data_folder, disk
 from kernelgateway.files.blobs import CHUNK_BYTES, path_in, stored_files
 from kernelgateway.record import queries
 from kernelgateway.record.folder import inventory, reserve
-from kernelgateway.record.folder.check import all_conversations, all_files, file_problem
+from kernelgateway.record.folder.check_folder import all_conversations, all_files, file_problem
 
 _MOST_SNAPSHOTS = 20
 # At the top of a data folder, these belong to the running gateway and not to its data.
@@ -47,7 +47,7 @@ def backup(folder: Path, target: Path) -> Copied:
     draft = Path(tempfile.mkdtemp(dir=target.parent, prefix=f".{target.name}-"))
     copied = Copied()
     try:
-        for each in inventory.data_folders(folder):
+        for each in data_folder.with_embedded(folder):
             _copy_folder(each, draft / each.relative_to(folder), copied)
         with suppress(FileNotFoundError):
             target.rmdir()

@@ -12,19 +12,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
-from kernelgateway.errors import Conflict, NotFound, Unavailable
-from kernelgateway.files import data_folder, disk
+from kernelgateway.errors import Unavailable
+from kernelgateway.files import disk
 from kernelgateway.files.blobs import stored_files
-from kernelgateway.record import holds, queries, schema
+from kernelgateway.record import queries, schema
+from kernelgateway.record.folder.folder_blobs import marks_in
+from kernelgateway.record.folder.lock import locked
 from kernelgateway.wording.markdown import count, some
 
 log = logging.getLogger(__name__)
 
 DATABASE = "record.db"
 COMMITS = "record.commits"
-LOCK = "gateway.lock"
 SET_ASIDE = "set-aside"
 
 
@@ -43,32 +42,6 @@ class Losses:
                 names = some([path.name for path in paths], 3)
                 lines.append(f"{DATABASE} does not know {count(len(paths), noun)}: {names}.")
         return lines
-
-
-def data_folders(folder: Path) -> list[Path]:
-    """The folder, and those below it in which the SDK's embedded gateways keep their records."""
-    if not (data_folder.is_ours(folder) or (folder / "tokens.db").exists()):
-        # A mistyped path must not pass for a sound folder, nor have its files set aside.
-        raise NotFound("no_data_folder", f"There is no data folder {folder}.")
-    return [folder, *sorted(folder.glob("embedded/*/"))]
-
-
-def notebook_path(notebooks: Path, conversation: str, created: str) -> Path:
-    return notebooks / created[:10] / f"{conversation}.ipynb"
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / LOCK, timeout=0, mode=0o600, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        message = f"Another gateway is using the data folder {folder}."
-        raise Conflict("data_folder_in_use", message) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -96,9 +69,12 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
     commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
     queued = disk.version(database) > 1
 
+    unused = [p for p in stored_files(folder / "files") if not queries.uses_file(database, p.name)]
+    held = marks_in(folder)
+
     def is_known(sha256: str) -> bool:
         return (
-            holds.is_marked(folder, sha256)
+            sha256 in held
             or queries.uses_file(database, sha256)
             or (queued and sha256 in queries.files_to_delete(database).values())
         )
@@ -110,11 +86,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
             for path in folder.glob("notebooks/*/*.ipynb")
             if not queries.exists(database, path.stem) and path.exists()
         ],
-        files=[
-            path
-            for path in stored_files(folder / "files")
-            if not is_known(path.name) and path.exists()
-        ],
+        files=[path for path in unused if not is_known(path.name) and path.exists()],
     )
 
 

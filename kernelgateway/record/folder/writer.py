@@ -87,10 +87,10 @@ class Writer:
                 with self._reserve.lent():
                     results = self._attempt(jobs)
                     with suppress(sqlite3.Error):
-                        self._empty_log()  # which gives the room back
+                        empty_log(self._database)  # which gives the room back
         except Exception as error:
             if len(jobs) == 1:
-                jobs[0].future.set_exception(_explained(error))
+                jobs[0].future.set_exception(explained(error))
             else:
                 # One bad change must not fail its neighbours.
                 for job in jobs:
@@ -102,7 +102,7 @@ class Writer:
     def _attempt(self, jobs: list[_Job]) -> list[Any]:
         changes = [job.change for job in jobs if job.change]
         if not changes:
-            return [self._empty_log()] * len(jobs)
+            return [empty_log(self._database)] * len(jobs)
         try:
             self._database.execute("BEGIN IMMEDIATE")
             results = [change(self._database) for change in changes]
@@ -117,14 +117,15 @@ class Writer:
         self._counter.after_commit()
         return results
 
-    def _empty_log(self) -> bool:
-        # Waiting for readers would stall every append.
-        self._database.execute("PRAGMA busy_timeout=0")
-        try:
-            [(busy, _, _)] = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        finally:
-            self._database.execute("PRAGMA busy_timeout=5000")
-        return not busy
+
+def empty_log(database: sqlite3.Connection) -> bool:
+    # Waiting for readers would stall every append.
+    database.execute("PRAGMA busy_timeout=0")
+    try:
+        [(busy, _, _)] = database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        database.execute("PRAGMA busy_timeout=5000")
+    return not busy
 
 
 def _code(error: Exception) -> int:
@@ -135,7 +136,7 @@ def _is_the_disks_fault(error: Exception) -> bool:
     return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 
 
-def _explained(error: Exception) -> Exception:
+def explained(error: Exception) -> Exception:
     if not isinstance(error, sqlite3.Error | OSError):
         return error
     cause = str(error)

@@ -1,6 +1,6 @@
 """The record's queries and rows, in PostgreSQL's terms.
 
-Beside the changes here, `schema.py` gives PostgreSQL the function `instr` and the columns `rowid`.
+Beside the changes here, `shared_schema.py` adds the function `instr` and the columns `rowid`.
 """
 
 import functools

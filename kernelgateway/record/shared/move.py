@@ -20,16 +20,17 @@ from typing import Any
 from kernelgateway.errors import Conflict, Invalid, Unavailable
 from kernelgateway.evidence.chain import digest
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.files import disk
+from kernelgateway.files import data_folder, disk
 from kernelgateway.files.blobs import check_file, path_in
 from kernelgateway.record import schema
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory
-from kernelgateway.record.folder.check import all_conversations, all_files, check
-from kernelgateway.record.shared.check import without_a_cache
+from kernelgateway.record.folder.check_folder import all_conversations, all_files, check
+from kernelgateway.record.folder.lock import GATEWAY_LOCK, locked
+from kernelgateway.record.shared.check_stores import without_a_cache
 from kernelgateway.record.shared.objects import Names
 from kernelgateway.record.shared.postgres import Postgres
-from kernelgateway.record.shared.store import open_postgres
+from kernelgateway.record.shared.shared_store import open_postgres
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.wording.markdown import count, some
 
@@ -65,8 +66,8 @@ class _Source:
 
     def __init__(self, folder: Path, opened: ExitStack) -> None:
         self.folder = folder
-        if os.access(folder, os.W_OK) or (folder / inventory.LOCK).exists():
-            opened.enter_context(inventory.locked(folder))
+        if os.access(folder, os.W_OK) or (folder / GATEWAY_LOCK).exists():
+            opened.enter_context(locked(folder))
         if problems := check(folder).problems:
             raise Conflict(
                 "data_folder_unsound",
@@ -115,7 +116,7 @@ def move(folder: Path, signing_key: Path, settings: Replicas) -> Iterator[Moved]
     keys = Keys.shared(signing_key, settings.public_keys)
     try:
         with ExitStack() as opened:
-            sources = [_Source(each, opened) for each in inventory.data_folders(folder)]
+            sources = [_Source(each, opened) for each in data_folder.with_embedded(folder)]
             for source in sources:
                 _refuse_untrusted_keys(source, keys)
             postgres = opened.enter_context(closing(open_postgres(settings)))
@@ -145,10 +146,10 @@ def _move(source: _Source, postgres: Postgres, settings: Replicas) -> Moved:
             moved.earlier = True
             return moved
         _refuse_a_clash(source, database)
-    names = Names(postgres, source.mark, _HOLD_SECONDS)
+    names = Names(postgres, _HOLD_SECONDS)
     with without_a_cache(settings, names) as blobs:
         for sha256 in source.files:
-            if not blobs.bucket.has(name := names.name_for_storing(sha256)):
+            if not blobs.bucket.has(name := names.name_for_storing(sha256, source.mark)):
                 check_file(path := path_in(source.folder / "files", sha256))
                 blobs.bucket.put(name, path, sha256)
     postgres.write(partial(_add_rows, source))

@@ -16,6 +16,7 @@ from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files.bucket_blobs import BucketBlobs
 from kernelgateway.record import holds, queries
 from kernelgateway.record.database import Connection
+from kernelgateway.record.holds import HeldBlobs, Holds
 from kernelgateway.record.shared.postgres import Postgres
 from kernelgateway.settings.replicas import Replicas
 
@@ -24,32 +25,27 @@ _NAME = """
 INSERT INTO objects VALUES (?, ?) ON CONFLICT (sha256) DO UPDATE SET name = objects.name
 RETURNING name
 """
-_END_ONE_HOLD = """
-DELETE FROM holds WHERE id = (
-    SELECT id FROM holds WHERE sha256 = ? AND owner = ? ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
-)
+_FORGET_HOLDS = """
+WITH ended AS (DELETE FROM holds WHERE until <= now() OR owner = ANY(?) RETURNING sha256)
+INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 FROM ended
+WHERE NOT EXISTS (SELECT 1 FROM files WHERE files.sha256 = ended.sha256) RETURNING sha256
 """
-_END_LAPSED_HOLDS = """
-WITH lapsed AS (DELETE FROM holds WHERE until <= now() RETURNING sha256)
-INSERT INTO files_to_delete (sha256) SELECT DISTINCT sha256 FROM lapsed RETURNING sha256
-"""
+_EXPIRE_HOLDS = "UPDATE holds SET until = '-infinity' WHERE starts_with(owner, ?) RETURNING sha256"
 
 
 class Names:
     """Every method blocks."""
 
-    def __init__(self, postgres: Postgres, owner: str, hold_seconds: int | None = None) -> None:
-        self._postgres, self._owner, self._hold_seconds = postgres, owner, hold_seconds
+    def __init__(self, postgres: Postgres, hold_seconds: int | None = None) -> None:
+        self._postgres, self._hold_seconds = postgres, hold_seconds
 
-    def name_for_storing(self, sha256: str) -> str:
-        """Also holds the file, safe from deletion, until an event names it."""
-
+    def name_for_storing(self, sha256: str, holder: str) -> str:
         def change(database: Connection) -> str:
             unused = f"{sha256}.{secrets.token_hex(8)}"
             name: str = database.execute(_NAME, (sha256, unused)).fetchone()[0]
             database.execute(
                 "INSERT INTO holds VALUES (DEFAULT, ?, ?, now() + make_interval(secs => ?))",
-                (sha256, self._owner, self._hold_seconds or holds.HOLD_SECONDS),
+                (sha256, holder, self._hold_seconds or holds.HOLD_SECONDS),
             )
             return name
 
@@ -62,37 +58,26 @@ class Names:
         return row[0] if row else None
 
 
-class SharedBlobs(BucketBlobs):
-    """Does for a bucket what `HeldBlobs` does for a folder. Its holds are in the database."""
+class SharedBlobs(BucketBlobs, HeldBlobs):
+    """Each hold is a row of `holds`, with its name as the `owner`."""
 
-    def __init__(self, folder: Path, settings: Replicas, postgres: Postgres, owner: str) -> None:
-        super().__init__(folder, settings, Names(postgres, owner))
-        self._postgres, self._owner = postgres, owner
+    def __init__(self, folder: Path, settings: Replicas, postgres: Postgres) -> None:
+        super().__init__(folder, settings, Names(postgres))
+        self.holds = Holds()
+        self._postgres = postgres
 
-    def end_holds(self, database: Connection, events: Iterable[Event]) -> None:
-        """For the transaction that appends these events."""
-        for sha256 in _hashes(events):
-            database.execute(_END_ONE_HOLD, (sha256, self._owner))
-
-    def release(self, events: Iterable[Event], *, recorded: bool = False) -> None:
-        """End the holds on files that will not be recorded. If that fails, they run out."""
-
-        def change(database: Connection, events: Sequence[Event]) -> None:
-            self.end_holds(database, events)
-            for sha256 in _hashes(events):
-                database.execute("INSERT INTO files_to_delete (sha256) VALUES (?)", (sha256,))
-
-        if not recorded:
-            self._postgres.submit(partial(change, events=list(events)))
+    def expire_holds(self, conversation: str) -> set[str]:
+        return self._hashes_changed_by(_EXPIRE_HOLDS, f"{conversation}.")
 
     def delete_unused(
         self, hashes: Iterable[str], used: Callable[[str], bool]
     ) -> tuple[set[str], dict[str, OSError]]:
-        """As `HeldBlobs.delete_unused`. `used` is asked again with the file's row locked."""
-        lapsed = self._postgres.write(lambda db: db.execute(_END_LAPSED_HOLDS).fetchall())
+        """`used` is asked again with the file's row locked."""
+        with self.holds.forgetting_ended() as ended:
+            released = self._hashes_changed_by(_FORGET_HOLDS, list(ended))
         held = {
             sha256
-            for sha256 in {*hashes, *(row[0] for row in lapsed)}
+            for sha256 in released.union(hashes)
             if not used(sha256) and self._postgres.write(partial(_give_up_name, sha256=sha256))
         }
         with self._postgres.connection() as database:
@@ -117,9 +102,17 @@ class SharedBlobs(BucketBlobs):
             for sha256 in set(cached) - stored:
                 self.drop_cached(sha256)
 
+    def _adopt(self, source: Path, sha256: str, holder: str) -> None:
+        super()._adopt(source, sha256, self.holds.begin(holder, sha256))
 
-def _hashes(events: Iterable[Event]) -> list[str]:
-    return [file.sha256 for event in events for file in files_of(event)]
+    def _hashes_changed_by(self, statement: str, value: object) -> set[str]:
+        return self._postgres.write(lambda db: {row[0] for row in db.execute(statement, (value,))})
+
+
+def lock_files_of(database: Connection, events: Sequence[Event]) -> None:
+    """For an append. If its commit gets no answer, a deletion then waits for the outcome."""
+    if hashes := [file.sha256 for event in events for file in files_of(event)]:
+        database.execute("SELECT 1 FROM objects WHERE sha256 = ANY(?) FOR SHARE", (hashes,))
 
 
 def _give_up_name(database: Connection, sha256: str) -> bool:
@@ -127,7 +120,7 @@ def _give_up_name(database: Connection, sha256: str) -> bool:
     query = "SELECT name FROM objects WHERE sha256 = ? FOR UPDATE"
     if (row := database.execute(query, (sha256,)).fetchone()) is None:
         return False
-    # In this order: a hold ends in the commit that makes the file used.
+    # In this order: a hold ends only after the commit that makes the file used.
     if database.execute("SELECT 1 FROM holds WHERE sha256 = ?", (sha256,)).fetchone():
         return True
     if not queries.uses_file(database, sha256):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.record.listing import LARGEST_PAGE, ConversationInfo
+from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo
 from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
 from kernelgateway.server.jupyter.handlers import like
 from kernelgateway.server.models import Moment

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid
-from kernelgateway.record.listing import ConversationInfo
+from kernelgateway.record.answers import ConversationInfo
 from kernelgateway.rerun.replayer import fork
 from kernelgateway.server.models import (
     ConversationList,

@@ -12,7 +12,7 @@ from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.errors import Unavailable
 from kernelgateway.files.csv_text import csv_text
-from kernelgateway.record.accounts import FIGURES, Grouping, UsageRow
+from kernelgateway.record.answers import FIGURES, Grouping, UsageRow
 from kernelgateway.server import forwarding
 from kernelgateway.server.models import Query
 from kernelgateway.server.rest import Call

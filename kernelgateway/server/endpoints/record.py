@@ -4,7 +4,7 @@ import asyncio
 
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.files.names import download_headers
-from kernelgateway.record.export import LEAST_CHUNK_BYTES
+from kernelgateway.record.answers import LEAST_CHUNK_BYTES
 from kernelgateway.results import Artifact
 from kernelgateway.server.models import ReadList
 from kernelgateway.server.rest import Call

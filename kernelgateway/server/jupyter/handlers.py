@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from kernelgateway import __version__
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound
-from kernelgateway.record.listing import LARGEST_PAGE
+from kernelgateway.record.answers import LARGEST_PAGE
 from kernelgateway.server import claims
 from kernelgateway.server.access import ANY_TOKEN, Rights
 from kernelgateway.server.handler import BaseHandler

@@ -14,9 +14,9 @@ from kernelgateway.evidence.keys import Keys
 from kernelgateway.files import disk
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory
-from kernelgateway.record.shared import leases, schema
+from kernelgateway.record.shared import leases, shared_schema
 from kernelgateway.record.shared.connections import unavailable
-from kernelgateway.record.shared.objects import SharedBlobs
+from kernelgateway.record.shared.objects import SharedBlobs, lock_files_of
 from kernelgateway.record.shared.postgres import Postgres
 from kernelgateway.settings.replicas import Replicas
 
@@ -26,7 +26,7 @@ _CACHE_SWEEP_SECONDS = 5
 
 
 def open_postgres(
-    settings: Replicas, prepare: Callable[[Connection], None] = schema.migrate
+    settings: Replicas, prepare: Callable[[Connection], None] = shared_schema.migrate
 ) -> Postgres:
     """By default it makes the tables. Blocks. A refusal may name a host or a user."""
     postgres = Postgres(settings)
@@ -44,7 +44,7 @@ def open_postgres(
 class SharedStore:
     """See `Store`. The data folder, which the caller has locked, holds only a cache of files."""
 
-    notebooks = None
+    folder = None
 
     def __init__(
         self, data_dir: Path, signing_key: Path, settings: Replicas, opened: ExitStack
@@ -56,7 +56,7 @@ class SharedStore:
         postgres = opened.enter_context(closing(open_postgres(settings)))
         self.readers = self.writer = self._postgres = postgres
         self._refuse_a_strange_key()
-        self.blobs = SharedBlobs(data_dir / "cache", settings, postgres, self.owner)
+        self.blobs = SharedBlobs(data_dir / "cache", settings, postgres)
         opened.callback(self.blobs.close)
         self.blobs.sweep()
         self.blobs.bucket.probe()
@@ -72,7 +72,7 @@ class SharedStore:
         self, database: Connection, conversation: str, events: Sequence[Event], lease: str | None
     ) -> None:
         leases.check(database, conversation, events, lease)
-        self.blobs.end_holds(database, events)
+        lock_files_of(database, events)
 
     def upkeep(self) -> None:
         self.blobs.upkeep()

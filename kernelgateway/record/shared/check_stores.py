@@ -13,10 +13,15 @@ from kernelgateway.files.blobs import DAMAGE, Blobs
 from kernelgateway.files.bucket_blobs import BucketBlobs
 from kernelgateway.record import changes
 from kernelgateway.record.database import Connection
-from kernelgateway.record.folder.check import Findings, all_files, check_chain, fault_of_a_used_file
+from kernelgateway.record.folder.check_folder import (
+    Findings,
+    all_files,
+    check_chain,
+    fault_of_a_used_file,
+)
 from kernelgateway.record.shared.objects import Names
 from kernelgateway.record.shared.postgres import Postgres
-from kernelgateway.record.shared.store import open_postgres
+from kernelgateway.record.shared.shared_store import open_postgres
 from kernelgateway.settings.replicas import Replicas
 
 # Also finds a conversation that is left in only one table. It jumps through the events' index from
@@ -58,7 +63,7 @@ def check_stores(signing_key: Path, settings: Replicas) -> Findings:
         with postgres.connection() as database:
             hashes = all_files(database)
         found.files = len(hashes)
-        with without_a_cache(settings, Names(postgres, "check")) as blobs:
+        with without_a_cache(settings, Names(postgres)) as blobs:
             problems = (_file_problem(postgres, blobs, sha256) for sha256 in hashes)
             found.problems += filter(None, problems)
     return found

@@ -23,6 +23,7 @@ from kernelgateway.record import changes, queries
 from kernelgateway.record.database import Connection, Row
 from kernelgateway.record.export import without_bulk
 from kernelgateway.record.folder import inventory
+from kernelgateway.record.notebook_files import notebook_path
 
 
 @dataclass
@@ -140,12 +141,10 @@ def _last_entry_of_the_copy(
     found: Findings, folder: Path, database: sqlite3.Connection, keys: PublicKeys, conversation: str
 ) -> str | None:
     """The hash of that entry. A copy may lag behind the record, or not exist yet."""
-    if (created := queries.created(database, conversation)) is None:
-        return None
-    path = inventory.notebook_path(folder / "notebooks", conversation, created)
     try:
+        path = notebook_path(folder, database, conversation)
         verified = verify(read_notebook(path), keys=[])
-    except FileNotFoundError:
+    except (NotFound, FileNotFoundError):
         return None
     except VerificationError as error:
         found.problems.append(f"The notebook {path} does not verify. {error}")

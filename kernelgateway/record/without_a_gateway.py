@@ -1,0 +1,64 @@
+"""What commands ask of a data folder itself, whether or not gateways run on it. All blocks."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+
+from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.files import data_folder, disk
+from kernelgateway.record import accounts, listing
+from kernelgateway.record.answers import ConversationInfo, Grouping, UsageRow
+from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder.visited_store import visit
+from kernelgateway.record.parts import Part
+
+
+def usage(
+    data_dir: Path,
+    by: Sequence[Grouping],
+    tenant: str | None,
+    user: str | None,
+    since: date | None,
+    until: date | None,
+) -> list[UsageRow]:
+    """It changes nothing in the folder."""
+    rows = []
+    for folder in data_folder.with_embedded(data_dir):
+        try:
+            with inventory.reading(folder) as database:
+                if disk.version(database) == 1:
+                    message = f"{folder} is from an earlier release. Start a gateway on it once."
+                    raise Conflict("older_data_folder", message)
+                if disk.version(database):
+                    rows += accounts.report(database, by, tenant, user, since, until)
+        except sqlite3.Error as error:
+            raise Unavailable("record_unreadable", f"Cannot read the record: {error}.") from error
+    return accounts.summed(rows, by)
+
+
+def purge(
+    data_dir: Path, *, conversation: str | None, tenant: str, user: str | None, dry_run: bool
+) -> Iterator[ConversationInfo]:
+    """Purge one conversation of any tenant, or else the user's with their forks. Gives each."""
+    folders = data_folder.with_embedded(data_dir)
+    stores = (visit(folder, data_dir / "signing-key.pem") for folder in folders)
+    parts = [Part(store, threading.Event()) for store in stores if store]
+    if conversation is not None:
+        ids = [conversation]
+    else:
+        assert user is not None
+        descent = listing.Descent(tenant, user, None)
+        for part in parts:
+            part.ask(descent.read)
+        ids = list(descent.conversations())
+    found = [(info, p) for p in parts for id in ids if (info := p.ask(listing.conversation, id))]
+    if conversation is not None and not found:
+        raise NotFound("conversation_not_found", f"{data_dir} has no such conversation.")
+    # Forks before their parents, so that a purge which is cut short finds them again.
+    for info, part in sorted(found, key=lambda pair: pair[0].created, reverse=True):
+        if not dry_run:
+            part.log_read(info.id, "embedded", "purge")
+            part.deleter.purge(info.id)
+        yield info
