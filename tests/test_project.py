@@ -72,6 +72,50 @@ ROOMS = {
     ],
     "kernelgateway/conversation/variables": ["variables sleep", "saved_state report"],
     "kernelgateway/conversation/workspace": ["inputs previews", "workspace", "environment"],
+    "kernelgateway/record": [
+        "record token_table without_a_gateway",
+        "parts",
+        "shared",
+        "folder",
+        "deletion",
+        "notebook_files",
+        "export store",
+        "listing queries",
+        "changes",
+        "accounts",
+        "answers database holds schema",
+    ],
+    "kernelgateway/record/folder": [
+        "backup folder_store visited_store",
+        "check_folder writer",
+        "inventory readers",
+        "folder_blobs lock reserve sqlite",
+    ],
+    "kernelgateway/record/shared": [
+        "move",
+        "check_stores",
+        "shared_store",
+        "leases objects",
+        "slots",
+        "postgres",
+        "connections",
+        "dialect shared_schema",
+    ],
+    "kernelgateway/evidence": [
+        "verify_file",
+        "bundle verify",
+        "format_1 wording",
+        "lineage",
+        "keys notebook",
+        "chain",
+        "canonical recorded_files",
+    ],
+    "kernelgateway/files": [
+        "artifacts bucket_blobs folders room",
+        "bucket cache scanner",
+        "blobs",
+        "csv_text data_folder disk equivalence media names summaries",
+    ],
     "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp"],
     "kernelgateway/pool": ["quotas", "shares", "pool processors", "preloading", "launch"],
     "kernelgateway/pool/preloading": ["container snapshot template", "preloader"],
@@ -102,6 +146,20 @@ ROOMS = {
         "compact forks holes namespaces observation opens outputs sidecar streams syscalls",
     ],
 }
+# All that other packages may import of `record`.
+RECORDS_DOORS = [
+    *("record.Record", "answers", "token_table"),
+    # The types of `Record.leases`.
+    *("shared.leases.Leases", "shared.leases.Peer", "shared.slots.SlotTable"),
+    # For commands that work on a whole store, with no gateway.
+    *("without_a_gateway", "folder.backup.backup", "shared.move.move"),
+    *(
+        "folder.check_folder.check",
+        "folder.check_folder.Findings",
+        "folder.inventory.accept_losses",
+    ),
+    "shared.check_stores.check_stores",
+]
 
 
 def prose(page):
@@ -189,6 +247,18 @@ def test_the_kernel_never_imports_the_supervisor_and_their_shared_package_import
     assert "kernelgateway_supervisor" not in packages("extensions/ipython")
     shared = packages("kernel-image/kernelgateway_runtime")
     assert shared.isdisjoint({"kernelgateway_supervisor", "kernelgateway_ipython"})
+
+
+def test_nothing_outside_the_record_sees_a_connection():
+    package = ROOT / "kernelgateway"
+    for path in (*package.rglob("*.py"), *(ROOT / "extensions/jupyterlab").rglob("*.py")):
+        if not path.is_relative_to(package / "record"):
+            for name in imports(path):
+                assert name.split(".")[0] not in ("sqlite3", "psycopg", "psycopg_pool"), path
+                inside = name.removeprefix("kernelgateway.record.")
+                is_door = any(f"{inside}.".startswith(f"{door}.") for door in RECORDS_DOORS)
+                assert inside == name or is_door, f"{path} imports {name}"
+            assert re.findall(r"\brecord\._\w+", path.read_text()) == [], path
 
 
 @pytest.mark.parametrize("folder", ["kernel-image", "extensions/ipython"])

@@ -4,32 +4,21 @@ Nothing but an operator's figures crosses from one tenant to another. Inside a t
 `agent` counts only in the conversations of the caller's own application.
 """
 
-import asyncio
 import builtins
 import enum
 import hashlib
 import re
 import secrets
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kernelgateway.errors import Conflict, Invalid, NotFound, Unavailable
+from kernelgateway.errors import Conflict, Invalid, NotFound
 from kernelgateway.events import DEFAULT_APPLICATION
 from kernelgateway.evidence.chain import timestamp
-from kernelgateway.files import data_folder
-from kernelgateway.files.disk import connect, open_database
-from kernelgateway.record.database import Connection, Row
-from kernelgateway.record.folder import reserve
-from kernelgateway.record.schema import TOKEN_STEPS
+from kernelgateway.record.token_table import TokenRow, TokenTable
 from kernelgateway.settings.replicas import Replicas
-
-if TYPE_CHECKING:
-    from kernelgateway.record.shared.postgres import Postgres
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}")
 _RESERVED = {"environment", "embedded"}
@@ -86,45 +75,14 @@ class Token(Caller):
         return self.expires is not None and self.expires <= timestamp()
 
 
-class _InFolder:
-    """tokens.db. Any number of processes may use it at once."""
-
-    def __init__(self, data_dir: Path) -> None:
-        data_folder.take(data_dir)
-        self._path = data_dir / "tokens.db"
-        with self.connection():
-            # In WAL mode a reader never waits for a writer, so the event loop may use it.
-            self.reader = connect(self._path)
-
-    def close(self) -> None:
-        self.reader.close()
-
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        try:
-            reserve.make_a_little_room(self._path.parent)
-            with closing(open_database(self._path, *TOKEN_STEPS)) as database:
-                yield database
-        except (OSError, sqlite3.Error) as error:
-            cause = "the disk is full" if reserve.is_full(self._path.parent) else error
-            raise Unavailable("tokens_unavailable", f"Cannot use {self._path}: {cause}") from error
-
-
 class Tokens:
     """The data folder's tokens, or with `replicas` those in PostgreSQL. Only `find` is async."""
 
     def __init__(self, data_dir: Path, replicas: Replicas | None = None) -> None:
-        self._store: _InFolder | Postgres
-        if replicas:
-            from kernelgateway.record.shared.shared_store import open_postgres
-
-            self._store = open_postgres(replicas)
-        else:
-            self._store = _InFolder(data_dir)
-        self._database = self._store.connection
+        self._table = TokenTable(data_dir, replicas)
 
     def close(self) -> None:
-        self._store.close()
+        self._table.close()
 
     def create(
         self,
@@ -169,15 +127,9 @@ class Tokens:
             "sha256": _hashed(secret),
             "created": timestamp(),
         }
-        with self._database() as database:
-            if not joins:
-                _refuse_joining_by_accident(database, tenant, name)
-            made = database.execute(
-                f"INSERT INTO tokens ({', '.join(columns)})"
-                f" VALUES ({', '.join('?' * len(columns))}) ON CONFLICT DO NOTHING",
-                [*columns.values()],
-            ).rowcount
-        if not made:
+        if not joins:
+            _refuse_joining_by_accident(self.list(), tenant, name)
+        if not self._table.add(columns):
             raise Conflict(
                 "name_taken",
                 f"There is or was a token named {name!r}. Records name their callers, so a name "
@@ -187,32 +139,20 @@ class Tokens:
 
     def list(self) -> builtins.list[Token]:
         """Oldest first, revoked ones included."""
-        with self._database() as database:
-            return [_token(row) for row in database.execute("SELECT * FROM tokens ORDER BY rowid")]
+        return [_token(row) for row in self._table.rows()]
 
     def revoke(self, name: str) -> None:
-        with self._database() as database:
-            change = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE lower(name) = lower(?)"
-            if not (
-                _NAME.fullmatch(name) and database.execute(change, (timestamp(), name)).rowcount
-            ):
-                raise NotFound("no_such_token", f"There is no token named {name!r}.")
+        if not (_NAME.fullmatch(name) and self._table.revoke(name, timestamp())):
+            raise NotFound("no_such_token", f"There is no token named {name!r}.")
 
     async def find(self, secret: str) -> Token | None:
         """The token with this secret, unless it is revoked. It may have expired."""
-        if isinstance(self._store, _InFolder):
-            return _with_secret(self._store.reader, secret)
-
-        def in_postgres() -> Token | None:
-            with self._database() as database:
-                return _with_secret(database, secret)
-
-        return await asyncio.to_thread(in_postgres)
+        row = await self._table.unrevoked(_hashed(secret))
+        return _token(row) if row else None
 
 
-def _refuse_joining_by_accident(database: Connection, tenant: str, name: str) -> None:
-    query = "SELECT name FROM tokens WHERE tenant = ? AND application = ?"
-    members = {row["name"] for row in database.execute(query, (tenant, name))}
+def _refuse_joining_by_accident(tokens: list[Token], tenant: str, name: str) -> None:
+    members = {each.name for each in tokens if (each.tenant, each.application) == (tenant, name)}
     if name not in members and (members or name == DEFAULT_APPLICATION):
         raise Conflict(
             "application_exists",
@@ -221,18 +161,12 @@ def _refuse_joining_by_accident(database: Connection, tenant: str, name: str) ->
         )
 
 
-def _with_secret(database: Connection, secret: str) -> Token | None:
-    query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
-    row = database.execute(query, (_hashed(secret),)).fetchone()
-    return _token(row) if row else None
-
-
 def _hashed(secret: str) -> str:
     # A secret has 256 random bits, so a slow or salted hash would add nothing.
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-def _token(row: Row) -> Token:
+def _token(row: TokenRow) -> Token:
     return Token(
         row["name"],
         row["tenant"],

@@ -37,6 +37,7 @@ _COMMANDS = {
     "verify": ("evidence", "Check that a notebook or bundle is as it was signed."),
     "check": ("data", "Check the chains, signatures and files of a data folder."),
     "backup": ("data", "Copy a data folder, also while a gateway uses it."),
+    "purge": ("data", "Delete a conversation, or all of a user's, with their files."),
     "move": ("data", "Copy a data folder into PostgreSQL and S3."),
     "replay": ("running", "Run a recorded conversation again, and compare."),
     "extract": ("running", "Write the cells that a file needs as a job, and prove it."),

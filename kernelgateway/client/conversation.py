@@ -31,7 +31,7 @@ from kernelgateway.client.replies import (
 )
 from kernelgateway.client.transfers import Upload, check_hash, place_in, receive, whole_file
 from kernelgateway.client.wire import Wire, body_of, events_of, segment
-from kernelgateway.errors import Conflict, Invalid, Refusal
+from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.room import check_room
 from kernelgateway.results import Artifact, Input
@@ -79,7 +79,8 @@ class AsyncConversation:
     async def close(self) -> None:
         """What leaving the `with` block does. One with a key stays open for the next turn."""
         if self.key is None:
-            await self.end()
+            with contextlib.suppress(NotFound):  # it was purged
+                await self.end()
         elif self._interrupting:  # the client may be closed next, and the cell would run on
             await asyncio.wait([self._interrupting])
 
@@ -178,6 +179,11 @@ class AsyncConversation:
     async def end(self) -> None:
         """Remove the sandbox. The notebook and the artifacts can still be fetched."""
         await self._wire.send("DELETE", self._path, body_of)
+
+    async def purge(self) -> None:
+        """End it, and delete its record and its files for good. Needs the admin role."""
+        # A second try would find no record, and hide that a file could not be deleted.
+        await self._wire.send("DELETE", f"{self._path}/record", body_of, once=True)
 
     async def info(self) -> ConversationInfo:
         return await self._wire.fetch(ConversationInfo, "GET", self._path)

@@ -15,6 +15,7 @@ from typing import Any
 
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
 from kernelgateway.errors import Conflict
+from kernelgateway.files.data_folder import EMBEDDED
 from kernelgateway.settings import load_settings
 
 
@@ -97,4 +98,4 @@ def _folders(data_dir: Path, named: bool) -> Iterator[Path]:
     if named:
         yield data_dir
     for number in itertools.count(1):
-        yield data_dir / "embedded" / str(number)
+        yield data_dir / EMBEDDED / str(number)

@@ -16,7 +16,7 @@ from kernelgateway.client import replies
 from kernelgateway.client.conversation import AsyncConversation
 from kernelgateway.client.replies import Approval, ConversationInfo, ProfileInfo
 from kernelgateway.client.wire import Wire, body_of, closed, json_of, segment
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Invalid, NotFound
 
 if TYPE_CHECKING:
     from kernelgateway.client.embedded import Embedded
@@ -141,6 +141,7 @@ class AsyncClient:
         metadata: Mapping[str, Any] | None = None,
         search: str | None = None,
         own_application: bool = False,
+        with_forks: bool = False,
         limit: int | None = None,
     ) -> list[ConversationInfo]:
         """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's.
@@ -148,11 +149,12 @@ class AsyncClient:
         Each field of `metadata` must equal the conversation's field of that name. Each word of
         `search` must occur in its id, caller, model, user, key, metadata or a file's name.
         `own_application` leaves out the other applications' that a reviewer or an admin sees.
+        `with_forks` adds every fork and replay that descends from the `user`'s.
         """
         wire = await self._open()
         query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
         query |= {"user": user, "key": key, "caller": caller, "search": search}
-        query["own_application"] = own_application or None
+        query |= {"own_application": own_application or None, "with_forks": with_forks or None}
         query["metadata"] = json_of(dict(metadata)) if metadata else None
         for name, moment in (("since", since), ("until", until)):
             query[name] = moment and moment.astimezone().isoformat()
@@ -166,6 +168,33 @@ class AsyncClient:
             if page.next is None:
                 break
             query["cursor"] = page.next
+        return found
+
+    async def purge(
+        self,
+        conversation: str | None = None,
+        *,
+        user: str | None = None,
+        own_application: bool = False,
+        dry_run: bool = False,
+    ) -> list[ConversationInfo]:
+        """Delete one conversation, or all of a user's with their forks. Needs the admin role.
+
+        Gives what was deleted, or with `dry_run` what would be. Without `own_application`, it
+        takes the user of that name in every application of the tenant.
+        """
+        if conversation and user is None:
+            found = [await (await self.attach(conversation)).info()]
+        elif user and conversation is None:
+            found = await self.conversations(
+                user=user, own_application=own_application, with_forks=True
+            )
+        else:
+            raise Invalid("invalid_request", "Name either a conversation or a user to purge.")
+        # Newest first, so forks go before their parents, and a second try still finds the rest.
+        for info in [] if dry_run else found:
+            with contextlib.suppress(NotFound):  # it was purged meanwhile
+                await AsyncConversation(await self._open(), info).purge()
         return found
 
     async def profile(self, name: str = "default") -> ProfileInfo:

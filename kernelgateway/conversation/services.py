@@ -45,7 +45,7 @@ class Services:
 
     def __post_init__(self) -> None:
         leases = self.record.leases
-        self.shares = Shares(self.settings, leases.seats if leases else None)
+        self.shares = Shares(self.settings, leases.slots if leases else None)
         self.quotas = Quotas(self.settings, self.record, self.shares)
         self.checks = CheckQueues(self.settings.max_queued_checks)
         # Hundreds of saves at once, as at a stop, would all run out of time. Two places are kept

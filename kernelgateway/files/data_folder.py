@@ -12,6 +12,8 @@ from kernelgateway.wording.markdown import some
 
 # Each embedded gateway has a data folder of its own in this one: `embedded/1`, `embedded/2`, ...
 EMBEDDED = "embedded"
+# For files that the record's database does not know. Nothing reads or deletes them.
+SET_ASIDE = "set-aside"
 _MARK = ".kernelgateway"
 # A folder is ours if it has any of these. Those of earlier releases have no mark.
 _SIGNS = (_MARK, "record.commits", f"public-keys/{'[0-9a-f]' * 64}.pem")

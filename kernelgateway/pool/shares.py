@@ -19,7 +19,7 @@ from kernelgateway.background import Chore
 from kernelgateway.errors import TooMany
 from kernelgateway.pool.pool import Full, all_in_use
 from kernelgateway.pool.processors import Processors
-from kernelgateway.record.shared.seats import SeatTable
+from kernelgateway.record.shared.slots import SlotTable
 from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.settings import Settings
 
@@ -82,7 +82,7 @@ async def _no_other_tenants(tenant: str) -> bool:
 
 
 class Shares:
-    def __init__(self, settings: Settings, table: SeatTable | None = None) -> None:
+    def __init__(self, settings: Settings, table: SlotTable | None = None) -> None:
         """One of several gateways has a `table`, which holds the slots of all."""
         self._settings, self._table = settings, table
         # It has the slots that wait for a handover, and not those that are handed over.

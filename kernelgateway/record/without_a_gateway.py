@@ -7,10 +7,10 @@ from datetime import date
 from pathlib import Path
 
 from kernelgateway.errors import Conflict, NotFound, Unavailable
-from kernelgateway.files import data_folder, disk
+from kernelgateway.files import data_folder
 from kernelgateway.record import accounts, listing
 from kernelgateway.record.answers import ConversationInfo, Grouping, UsageRow
-from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.visited_store import visit
 from kernelgateway.record.parts import Part
 
@@ -28,10 +28,10 @@ def usage(
     for folder in data_folder.with_embedded(data_dir):
         try:
             with inventory.reading(folder) as database:
-                if disk.version(database) == 1:
+                if sqlite.version(database) == 1:
                     message = f"{folder} is from an earlier release. Start a gateway on it once."
                     raise Conflict("older_data_folder", message)
-                if disk.version(database):
+                if sqlite.version(database):
                     rows += accounts.report(database, by, tenant, user, since, until)
         except sqlite3.Error as error:
             raise Unavailable("record_unreadable", f"Cannot read the record: {error}.") from error

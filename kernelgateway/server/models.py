@@ -82,6 +82,9 @@ class ListQuery(Query):
     )
     sha256: Sha256 | None = Field(None, description="Holding an input or artifact with this hash.")
     user: str | None = Field(None, description="Started for this user.")
+    with_forks: bool = Field(
+        False, description="With `user`: also every fork and replay that descends from those."
+    )
     key: str | None = Field(None, description="Started with this key.")
     caller: str | None = Field(None, description="Started by the token of this name.")
     own_application: bool = Field(False, description="Only those of this token's application.")

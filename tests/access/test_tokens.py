@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.cli import main
 from kernelgateway.errors import Conflict, Invalid, NotFound
-from kernelgateway.files import disk
+from kernelgateway.record.folder import sqlite
 from kernelgateway.record.record import Record
 from kernelgateway.record.schema import TOKEN_STEPS
 
@@ -127,7 +127,7 @@ def test_a_token_joins_an_application_only_when_asked_to(tokens):
 
 def test_all_who_upgrade_a_folder_at_once_succeed(folder):
     folder.mkdir()
-    disk.open_database(folder / "tokens.db", TOKEN_STEPS[0]).close()
+    sqlite.open_database(folder / "tokens.db", TOKEN_STEPS[0]).close()
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda _: Tokens(folder).close(), range(8)))
     with closing(Tokens(folder)) as tokens:

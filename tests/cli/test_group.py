@@ -14,7 +14,7 @@ from tests.cli.commands import MANUAL, documented
 
 CONTRACT = [
     *("demo", "run", "serve", "doctor", "image", "token", "ps", "usage", "interrupt", "verify"),
-    *("check", "backup", "move", "replay", "extract", "review", "approvals", "mcp"),
+    *("check", "backup", "purge", "move", "replay", "extract", "review", "approvals", "mcp"),
 ]
 
 

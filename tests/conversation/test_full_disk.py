@@ -1,9 +1,11 @@
 import contextlib
+from hashlib import sha256
 
 import pytest
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.evidence.verify import verify
+from tests.talks import eventually
 
 # More than the room that a database keeps inside its pages.
 BULK = "x" * 30_000
@@ -47,6 +49,8 @@ async def test_a_result_that_cannot_be_recorded_is_not_given(core, talk):
 
 async def test_an_upload_that_cannot_be_recorded_is_not_there(core, talk):
     columns = ",".join(f"{'long name ' * 8}{number}" for number in range(200))
+    table = f"{columns}\n{'1,' * 199}1\n".encode()
     with full(core), pytest.raises(Unavailable, match="the disk is full"):
-        await talk.upload("wide.csv", f"{columns}\n{'1,' * 199}1\n".encode())
+        await talk.upload("wide.csv", table)
     assert await talk.value("import os; os.listdir('/inputs')") == "[]"
+    await eventually(lambda: not core.record.blobs.path(sha256(table).hexdigest()).exists())

@@ -1,5 +1,6 @@
 """All that uses stored files, on a gateway whose cache keeps nothing that is not in use."""
 
+import hashlib
 import io
 import time
 import zipfile
@@ -49,6 +50,28 @@ def test_previews_bundles_and_forks_fetch_their_files(gateway):
     with gateway.stores.s3.down():
         for method, route in (("GET", "damage"), ("GET", "bundle"), ("POST", "fork")):
             assert "S3 store" in ask(gateway, method, f"{path}/{route}", 503).text
+
+
+@pytest.mark.parametrize("again_in", ["the same conversation", "another"])
+def test_an_upload_that_an_outage_refused_does_not_outlive_a_purge(gateway, again_in):
+    path, content = start(gateway), f"sent again in {again_in}".encode()
+    with gateway.stores.s3.down():
+        ask(gateway, "PUT", f"{path}/inputs/a.txt", 503, content=content)
+    path = start(gateway) if again_in == "another" else path
+    ask(gateway, "PUT", f"{path}/inputs/a.txt", 201, content=content)
+    assert hashlib.sha256(content).hexdigest() in gateway.stores.stored()
+    ask(gateway, "DELETE", f"{path}/record", 204)
+    assert hashlib.sha256(content).hexdigest() not in gateway.stores.stored()
+
+
+def test_a_users_list_with_forks_has_a_fork_whose_parent_was_purged(gateway):
+    path = start(gateway, user="ana")
+    fork = ask(gateway, "POST", f"{path}/fork", 201).json()["id"]
+    with gateway.stores.connect() as database:  # as if a reviewer had made it
+        database.execute("UPDATE conversations SET claimed_user = NULL WHERE id = %s", (fork,))
+    ask(gateway, "DELETE", f"{path}/record", 204)
+    listed = ask(gateway, "GET", ALL, params={"user": "ana", "with_forks": True}).json()
+    assert [each["id"] for each in listed["conversations"]] == [fork]
 
 
 def test_an_outage_costs_no_variable_when_falling_asleep_or_waking(gateway):

@@ -33,12 +33,12 @@ async def gateways(postgres):
 async def test_gateways_that_race_never_pass_the_quota(gateways, monkeypatch):
     monkeypatch.setattr(shares, "_ELSEWHERE_SECONDS", 0)
     settings = Settings(quotas={"tenant": {"sandboxes": 4}})
-    each = [shares.Shares(settings, leases.seats) for leases in gateways]
+    each = [shares.Shares(settings, leases.slots) for leases in gateways]
     tries = (start(one, "acme", **BUSY) for one in each * 5)
     taken = [c for c in await asyncio.gather(*tries, return_exceptions=True) if hasattr(c, "slot")]
     assert len(taken) <= 4
     for leases in gateways:
-        await leases.seats.mend()  # it comes after the removals of those that were refused
+        await leases.slots.mend()  # it comes after the removals of those that were refused
     for _ in range(4 - len(taken)):
         await start(each[0], "acme", **BUSY)
     with pytest.raises(Refusal, match=r"quotas\.tenant\.sandboxes"):
@@ -48,12 +48,12 @@ async def test_gateways_that_race_never_pass_the_quota(gateways, monkeypatch):
 
 async def test_slots_go_with_a_gateways_lease_and_come_back_when_it_joins_again(gateways):
     one, other, _ = gateways
-    await one.seats.add("first", "acme", "ann")
-    assert await other.seats.add("second", "acme", "ann") == (1, 1)
+    await one.slots.add("first", "acme", "ann")
+    assert await other.slots.add("second", "acme", "ann") == (1, 1)
     await one.join_again()
-    assert await other.seats.add("second", "acme", "ann") == (0, 0)
-    await one.seats.mend()
-    assert await other.seats.add("third", "acme", "bob") == (1, 0)
+    assert await other.slots.add("second", "acme", "ann") == (0, 0)
+    await one.slots.mend()
+    assert await other.slots.add("third", "acme", "bob") == (1, 0)
 
 
 def post(client, path, **body):

@@ -7,8 +7,8 @@ import click
 from kernelgateway.cli import FAILED, options
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.files import data_folder
-from kernelgateway.record.folder import inventory
 from kernelgateway.record.folder.check_folder import Findings, check
+from kernelgateway.record.folder.inventory import accept_losses
 from kernelgateway.settings import load_settings
 from kernelgateway.wording.markdown import count
 
@@ -38,8 +38,8 @@ def command(set_aside: bool, data_dir: Path | None, config: Path | None) -> None
         return
     problems = 0
     for folder in data_folder.with_embedded(settings.data_dir):
-        if set_aside and (lost := inventory.accept_losses(folder)):
-            place = folder / inventory.SET_ASIDE
+        if set_aside and (lost := accept_losses(folder)):
+            place = folder / data_folder.SET_ASIDE
             say(one_line(f"Accepted: {' '.join(lost)} What it did not know is in {place}."))
         problems += report(str(folder), check(folder))
     if not settings.signing_key and (warning := _missing_key(settings.data_dir)):

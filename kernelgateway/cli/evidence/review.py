@@ -20,6 +20,7 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Conflict, NotFound
 from kernelgateway.evidence.verify_file import read_public_key
+from kernelgateway.files import data_folder
 from kernelgateway.server.connections import bind
 from kernelgateway.settings import Settings, load_settings
 
@@ -105,12 +106,8 @@ async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
     from kernelgateway.server.app import serving
 
     folder, token = settings.data_dir, secrets.token_urlsafe(32)
-    others = sorted(str(path.parent) for path in folder.glob("embedded/*/record.db"))
-    hint = f"Programs that used the SDK have theirs in: {', '.join(others)}." if others else ""
-    if not (folder / "record.db").is_file():
-        raise NotFound("no_record", f"{folder} holds no record. Give --data-dir or --url. {hint}")
-    if hint:
-        say(one_line(f"This is the record in {folder}. {hint}"), err=True)
+    if not any((each / "record.db").is_file() for each in (folder, *data_folder.others(folder))):
+        raise NotFound("no_record", f"{folder} holds no record. Give --data-dir or --url.")
     settings = for_one_command(settings, settings.profiles)
     async with contextlib.AsyncExitStack() as opened:
         try:

@@ -19,7 +19,7 @@ from kernelgateway.errors import Conflict, Invalid, Unavailable
 from kernelgateway.files import data_folder, disk
 from kernelgateway.files.blobs import CHUNK_BYTES, path_in, stored_files
 from kernelgateway.record import queries
-from kernelgateway.record.folder import inventory, reserve
+from kernelgateway.record.folder import inventory, reserve, sqlite
 from kernelgateway.record.folder.check_folder import all_conversations, all_files, file_problem
 
 _MOST_SNAPSHOTS = 20
@@ -65,14 +65,14 @@ def _copy_folder(folder: Path, target: Path, copied: Copied) -> None:
         losses = inventory.losses(folder, database)
         if not inventory.left_by_format_1(database, losses):
             copied.problems += losses.lines()
-        if disk.version(database):
+        if sqlite.version(database):
             _copy_record(folder, target, database, copied)
     # After the record, so that every key that has signed in it is there.
     for path in (*folder.iterdir(), *folder.glob("public-keys/*.pem")):
         if path.name == inventory.DATABASE or any(map(path.match, _NOT_COPIED)):
             continue
         if path.suffix == ".db":
-            with closing(disk.connect_to_read(path)) as database:
+            with closing(sqlite.connect_to_read(path)) as database:
                 _copy_database(database, target / path.name)
         elif path.is_file():
             _copy_file(path, target / path.relative_to(folder))
@@ -87,7 +87,7 @@ def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copie
     copy_files = partial(_copy_stored_files, folder / "files", target / "files")
     copy_files(all_files(database))
     for _ in range(_MOST_SNAPSHOTS):
-        with disk.snapshot(database):
+        with sqlite.snapshot(database):
             wanted = all_files(database)
             gone = copy_files(wanted)
             with inventory.reading(folder) as now:
@@ -99,7 +99,7 @@ def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copie
         message = "No backup was made: files were deleted faster than they could be copied."
         raise Unavailable("backup_failed", message)
 
-    with closing(disk.connect(target / inventory.DATABASE)) as copy:
+    with closing(sqlite.connect(target / inventory.DATABASE)) as copy:
         for path in list(stored_files(target / "files")):
             if not queries.uses_file(copy, path.name):
                 path.unlink()
@@ -152,7 +152,7 @@ def _copy_file(source: Path, target: Path) -> int | None:
 
 def _copy_database(database: sqlite3.Connection, target: Path) -> None:
     target.touch(mode=0o600)
-    with closing(disk.connect(target)) as copy:
+    with closing(sqlite.connect(target)) as copy:
         database.backup(copy)
 
 

@@ -17,12 +17,11 @@ from kernelgateway.evidence.chain import Entry
 from kernelgateway.evidence.keys import PublicKeys
 from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
 from kernelgateway.evidence.verify import VerificationError, read_notebook, verify
-from kernelgateway.files import disk
 from kernelgateway.files.blobs import check_file, path_in
 from kernelgateway.record import changes, queries
 from kernelgateway.record.database import Connection, Row
 from kernelgateway.record.export import without_bulk
-from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.notebook_files import notebook_path
 
 
@@ -41,7 +40,7 @@ def check(folder: Path) -> Findings:
     """Blocks."""
     found = Findings()
     with _noting_failure(found, inventory.DATABASE), inventory.reading(folder) as database:
-        if not disk.version(database):
+        if not sqlite.version(database):
             if (folder / inventory.DATABASE).exists():
                 found.problems.append(f"{inventory.DATABASE} is empty.")
             else:
@@ -61,7 +60,10 @@ def check(folder: Path) -> Findings:
             if problem := file_problem(path_in(folder / "files", sha256), database):
                 found.problems.append(problem)
     if (tokens := folder / "tokens.db").exists():
-        with _noting_failure(found, tokens.name), closing(disk.connect_to_read(tokens)) as database:
+        with (
+            _noting_failure(found, tokens.name),
+            closing(sqlite.connect_to_read(tokens)) as database,
+        ):
             found.problems += _damage(database, tokens.name)
     return found
 
@@ -109,7 +111,7 @@ def _check_conversation(
 ) -> None:
     # The copy is read first, so that it cannot be newer than the chain.
     copied = _last_entry_of_the_copy(found, folder, database, keys, conversation)
-    with disk.snapshot(database):
+    with sqlite.snapshot(database):
         try:
             hashes = check_chain(database, keys, conversation)
         except NotFound:
@@ -160,7 +162,7 @@ def all_conversations(database: sqlite3.Connection) -> list[str]:
         "SELECT id FROM conversations UNION SELECT conversation FROM heads"
         " UNION SELECT conversation FROM events"
     )
-    if disk.version(database) > 1:
+    if sqlite.version(database) > 1:
         query += " EXCEPT SELECT id FROM being_purged"
     return [row[0] for row in database.execute(query)]
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Event
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.files import disk
 from kernelgateway.files.blobs import disk_full
 from kernelgateway.record import schema
 from kernelgateway.record.database import Connection
-from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.folder_blobs import FolderBlobs
 from kernelgateway.record.folder.readers import Readers
 from kernelgateway.record.folder.reserve import Reserve
@@ -26,7 +25,7 @@ class FolderStore:
         self.reserve = opened.enter_context(closing(Reserve(data_dir)))
         with self.reserve.lent(to_start=True):
             inventory.refuse_after_a_loss(data_dir)
-            database = opened.enter_context(closing(disk.open_database(path, *schema.STEPS)))
+            database = opened.enter_context(closing(sqlite.open_database(path, *schema.STEPS)))
             counter = opened.enter_context(closing(inventory.CommitCounter(data_dir, database)))
             self.keys = Keys(data_dir, signing_key)
             self.blobs = FolderBlobs(data_dir)

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
-from kernelgateway.files import disk
 from kernelgateway.files.blobs import stored_files
+from kernelgateway.files.data_folder import SET_ASIDE
 from kernelgateway.record import queries, schema
+from kernelgateway.record.folder import sqlite
 from kernelgateway.record.folder.folder_blobs import marks_in
 from kernelgateway.record.folder.lock import locked
 from kernelgateway.wording.markdown import count, some
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 DATABASE = "record.db"
 COMMITS = "record.commits"
-SET_ASIDE = "set-aside"
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     path = folder / DATABASE
     with ExitStack() as opened:
         if path.exists() and path.stat().st_size:
-            database = opened.enter_context(closing(disk.connect_to_read(path)))
-            if disk.known_version(database, path, len(schema.STEPS)):
+            database = opened.enter_context(closing(sqlite.connect_to_read(path)))
+            if sqlite.known_version(database, path, len(schema.STEPS)):
                 yield database
                 return
-        empty = opened.enter_context(closing(disk.connect(Path(":memory:"))))
+        empty = opened.enter_context(closing(sqlite.connect(Path(":memory:"))))
         empty.executescript(schema.STEPS[0])
         yield empty
 
@@ -67,7 +67,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
     """
     counted = _counted_commits(folder)
     commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
-    queued = disk.version(database) > 1
+    queued = sqlite.version(database) > 1
 
     unused = [p for p in stored_files(folder / "files") if not queries.uses_file(database, p.name)]
     held = marks_in(folder)
@@ -93,7 +93,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
 def left_by_format_1(database: sqlite3.Connection, found: Losses) -> bool:
     """Whether `found` is harmless: format 1 left unmarked, unrecorded files in normal use."""
     only_files = bool(found.files) and not found.notebooks and not found.lost_commits
-    return only_files and disk.version(database) == 1
+    return only_files and sqlite.version(database) == 1
 
 
 def refuse_after_a_loss(folder: Path) -> None:
@@ -124,7 +124,7 @@ def accept_losses(folder: Path) -> list[str]:
             raise Unavailable("record_unreadable", message) from error
         _set_aside(folder, found)
         if (folder / DATABASE).exists():
-            disk.open_database(folder / DATABASE, *schema.STEPS).close()  # it may be empty
+            sqlite.open_database(folder / DATABASE, *schema.STEPS).close()  # it may be empty
     return found.lines()
 
 

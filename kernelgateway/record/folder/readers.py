@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernelgateway.errors import Invalid, Unavailable
-from kernelgateway.files.disk import connect, snapshot
+from kernelgateway.record.folder.sqlite import connect, snapshot
 
 
 class Readers:

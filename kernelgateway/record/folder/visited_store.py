@@ -15,10 +15,10 @@ from typing import TypeVar
 
 from kernelgateway.errors import Conflict
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.files import data_folder, disk
+from kernelgateway.files import data_folder
 from kernelgateway.record import schema
 from kernelgateway.record.database import Connection
-from kernelgateway.record.folder import inventory, reserve
+from kernelgateway.record.folder import inventory, reserve, sqlite
 from kernelgateway.record.folder.folder_blobs import FolderBlobs
 from kernelgateway.record.folder.lock import locked
 from kernelgateway.record.folder.readers import Readers
@@ -59,7 +59,7 @@ class VisitedStore:
     def _write(self, work: Callable[[sqlite3.Connection], T]) -> Future[T]:
         done: Future[T] = Future()
         try:
-            with closing(disk.open_database(self._path, *schema.STEPS)) as database:
+            with closing(sqlite.open_database(self._path, *schema.STEPS)) as database:
                 done.set_result(work(database))
         except Exception as error:
             done.set_exception(explained(error))
@@ -70,11 +70,11 @@ def visit(folder: Path, signing_key: Path) -> VisitedStore | None:
     """None if the folder has no record yet. An earlier release's record is migrated. Blocks."""
     try:
         with inventory.reading(folder) as database:
-            version = disk.version(database)
+            version = sqlite.version(database)
         if 0 < version < len(schema.STEPS):
             with locked(folder):
                 inventory.refuse_after_a_loss(folder)
-                disk.open_database(folder / inventory.DATABASE, *schema.STEPS).close()
+                sqlite.open_database(folder / inventory.DATABASE, *schema.STEPS).close()
         return VisitedStore(folder, signing_key) if version else None
     except (OSError, sqlite3.Error) as error:
         raise data_folder.unusable(folder, error) from error

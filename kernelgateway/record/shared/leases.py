@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from kernelgateway.errors import OutcomeUnknown, Unavailable
 from kernelgateway.events import ArtifactDownloaded, ConversationEnded, Event
 from kernelgateway.record.database import Connection, Row
-from kernelgateway.record.shared.seats import SeatTable
+from kernelgateway.record.shared.slots import SlotTable
 
 if TYPE_CHECKING:
     from kernelgateway.record.shared.postgres import Postgres
@@ -69,7 +69,7 @@ class Leases:
         # A thread of its own, so that a renewal never waits behind requests.
         self._renewing = ThreadPoolExecutor(1, "record-renewal")
         self._threads = ThreadPoolExecutor(4, "record-leases")
-        self.seats = SeatTable(postgres, lambda: self.gateway)
+        self.slots = SlotTable(postgres, lambda: self.gateway)
 
     @property
     def are_out_of_reach(self) -> bool:
@@ -78,7 +78,7 @@ class Leases:
     def close(self) -> None:
         self._renewing.shutdown()
         self._threads.shutdown()
-        self.seats.close()
+        self.slots.close()
 
     async def own_address(self) -> str:
         return await asyncio.wrap_future(self._threads.submit(self._postgres.own_address))

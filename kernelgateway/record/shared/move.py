@@ -20,11 +20,11 @@ from typing import Any
 from kernelgateway.errors import Conflict, Invalid, Unavailable
 from kernelgateway.evidence.chain import digest
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.files import data_folder, disk
+from kernelgateway.files import data_folder
 from kernelgateway.files.blobs import check_file, path_in
 from kernelgateway.record import schema
 from kernelgateway.record.database import Connection
-from kernelgateway.record.folder import inventory
+from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.check_folder import all_conversations, all_files, check
 from kernelgateway.record.folder.lock import GATEWAY_LOCK, locked
 from kernelgateway.record.shared.check_stores import without_a_cache
@@ -79,7 +79,7 @@ class _Source:
         )
         self.tokens: list[sqlite3.Row] = []
         if (path := folder / "tokens.db").exists():
-            stored = opened.enter_context(closing(disk.connect_to_read(path)))
+            stored = opened.enter_context(closing(sqlite.connect_to_read(path)))
             tokens = _upgraded(stored, schema.TOKEN_STEPS, opened)
             self.tokens = tokens.execute("SELECT * FROM tokens ORDER BY rowid").fetchall()
         self.conversations, self.files = all_conversations(self.record), all_files(self.record)
@@ -102,13 +102,13 @@ def _upgraded(
     database: sqlite3.Connection, steps: Sequence[str], opened: ExitStack
 ) -> sqlite3.Connection:
     """The database itself if it has the newest version, and otherwise a migrated copy."""
-    if disk.version(database) == len(steps):
+    if sqlite.version(database) == len(steps):
         return database
     copy = Path(opened.enter_context(tempfile.TemporaryDirectory())) / inventory.DATABASE
-    if disk.version(database):
-        with closing(disk.connect(copy)) as older:
+    if sqlite.version(database):
+        with closing(sqlite.connect(copy)) as older:
             database.backup(older)
-    return opened.enter_context(closing(disk.open_database(copy, *steps)))
+    return opened.enter_context(closing(sqlite.open_database(copy, *steps)))
 
 
 def move(folder: Path, signing_key: Path, settings: Replicas) -> Iterator[Moved]:

@@ -111,7 +111,7 @@ CREATE INDEX leases_by_gateway ON leases (gateway);
 -- See move.py.
 CREATE TABLE moved (mark label PRIMARY KEY);
 
--- See seats.py. `wanted_for` is the user whose quota is in the way, or '' for the tenant's.
+-- See slots.py. `wanted_for` is the user whose quota is in the way, or '' for the tenant's.
 CREATE TABLE seats (
     id label PRIMARY KEY, gateway label NOT NULL REFERENCES gateways ON DELETE CASCADE,
     tenant label NOT NULL, claimed_user label NOT NULL, wanted_for label

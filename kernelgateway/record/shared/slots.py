@@ -1,7 +1,8 @@
 """The live sandboxes of all gateways, so that a quota on them holds across gateways.
 
 A gateway adds its row, commits, and only then counts the others' rows. Of two that race for the
-last place, at least one sees the other. That needs no lock, which a paused gateway could keep.
+last slot, at least one sees the other. That needs no lock, which a paused gateway could keep. The
+table has the name `seats`.
 """
 
 import asyncio
@@ -34,12 +35,12 @@ UPDATE seats SET wanted_for = ?3 WHERE id IN (
 """
 
 
-class SeatTable:
+class SlotTable:
     """One thread does all, in the order of asking. So a row is never deleted before it is added."""
 
     def __init__(self, postgres: "Postgres", gateway: Callable[[], str]) -> None:
         self._postgres, self._gateway = postgres, gateway
-        self._thread = ThreadPoolExecutor(1, "record-seats")
+        self._thread = ThreadPoolExecutor(1, "record-slots")
         # The rows that this gateway should have: the tenant and the user for each id.
         self._own: dict[str, tuple[str, str]] = {}
 
@@ -47,7 +48,7 @@ class SeatTable:
         self._thread.shutdown(cancel_futures=True)
 
     async def add(self, id: str, tenant: str, user: str | None) -> tuple[int, int]:
-        """Gives the tenant's seats on other gateways, and the user's. Call `remove` in any case."""
+        """Gives the tenant's slots on other gateways, and the user's. Call `remove` in any case."""
         whose = self._own[id] = tenant, user or ""
 
         def add_and_count() -> tuple[int, int]:
@@ -70,7 +71,7 @@ class SeatTable:
             self._thread.submit(delete)
 
     async def want(self, tenant: str, user: str | None) -> None:
-        """Ask each other gateway to give up a seat of this user, or of any user of the tenant."""
+        """Ask each other gateway to give up a slot of this user, or of any user of the tenant."""
         values = (self._gateway(), tenant, user or "")
         await self._write(lambda database: database.execute(_WANT, values))
 
