@@ -227,3 +227,15 @@ def test_a_secret_is_masked_in_the_events_the_result_and_the_notebook(chat, code
         seen = json.dumps(events) + result.model_dump_json()
         seen += json.dumps(chat.recorded("cell_finished", result))
         assert secret[:7] not in seen and secret not in chat.notebook()
+
+
+@pytest.mark.parametrize(
+    "rest", ["print(key)", "print(key", "import subprocess; subprocess.run([])"]
+)
+def test_a_secret_in_the_code_is_told_to_the_caller_and_the_reviewer(chat, rest):
+    for secret in (TOKEN, "EMP-004211"):
+        told_before = chat.notebook().count("Notice: The code holds")
+        result = chat.run(f"# a call\nkey = {secret!r}\n{rest}")
+        assert "secret_in_code" in codes(result) and "first on line 2" in result.text
+        assert chat.notebook().count("Notice: The code holds") > told_before
+    assert codes(chat.run("key = None")) == []

@@ -14,7 +14,9 @@ from kernelgateway.conversation.variables.variables import Interrupted, Variable
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted, Finding
+from kernelgateway.outputs.redaction import Redactor
 from kernelgateway.outputs.result import add_text
+from kernelgateway.outputs.secrets_in_code import secrets_in_code
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.check import Verdict
 from kernelgateway.pool.pool import Full
@@ -123,6 +125,8 @@ class Runner:
 
     async def _apply_policy(self, cell: CellState) -> None:
         submitted = cell.submitted
+        redactor = Redactor(self._profile.redact, self._workspace.secrets)
+        submitted.notices += await secrets_in_code(submitted.code, redactor)
         if submitted.operation:
             return
         verdict = await check_against_policy(self._workspace, submitted.code)
