@@ -19,7 +19,7 @@ NODE_FRAMEWORKS := $(patsubst tests/requirements/frameworks/%/package.json,%,$(w
 
 .venv-frameworks/%/ready: tests/requirements/frameworks/%.txt | .venv/ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --require-hashes -r $<
+	$(BIN)/uv pip install --quiet --python $(@D) --no-deps --require-hashes -r $<
 	touch $@
 
 .venv-frameworks/%/ready: tests/requirements/frameworks/%/package-lock.json
@@ -69,6 +69,7 @@ lock: lock-frameworks
 
 lock-frameworks:
 	for name in $(PYTHON_FRAMEWORKS:%=tests/requirements/frameworks/%); do \
-	  $(LOCK) --no-emit-package kernelgateway $$name.in -o $$name.txt || exit; done
+	  $(LOCK) --no-emit-package kernelgateway --excludes tests/requirements/frameworks/left-out \
+	    $$name.in -o $$name.txt || exit; done
 	for name in $(NODE_FRAMEWORKS:%=tests/requirements/frameworks/%); do \
 	  (cd $$name && npm install --package-lock-only --omit-lockfile-registry-resolved --no-audit --loglevel error) || exit; done

@@ -37,7 +37,10 @@ class Environment(BaseModel):
 
 
 class ConversationStarted(BaseModel):
-    """`key` is the application's id of the chat. `user` is the caller's claim, and unchecked."""
+    """`key` is the application's id of the chat.
+
+    `user` is only the caller's claim, unless `user_verified`: then an identity provider vouched.
+    """
 
     type: Literal["conversation_started"] = "conversation_started"
     tenant: str
@@ -52,6 +55,7 @@ class ConversationStarted(BaseModel):
     key: str | None = None
     user: str | None = None
     application: str = DEFAULT_APPLICATION
+    user_verified: bool = False
 
 
 class Image(BaseModel):

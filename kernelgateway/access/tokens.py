@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from kernelgateway.errors import Conflict, Invalid, NotFound
+from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound
 from kernelgateway.events import DEFAULT_APPLICATION
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.record.token_table import TokenRow, TokenTable
 from kernelgateway.settings.replicas import Replicas
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}")
 _RESERVED = {"environment", "embedded"}
 
 
@@ -43,11 +43,20 @@ class Caller:
     application: str = DEFAULT_APPLICATION
     # The only profiles that it can use or see. None stands for all.
     profiles: tuple[str, ...] | None = None
+    # Set for a person whom the identity provider vouches for.
+    user: str | None = None
 
     @property
     def may_call(self) -> bool:
         """Whether its cells reach a profile's tools and allowed URLs."""
         return Role.agent in self.roles
+
+    def user_for(self, claimed: str | None) -> str | None:
+        """The user of a conversation that it starts. A person can act for nobody else."""
+        if self.user is not None and claimed not in (None, self.user):
+            message = f"You are signed in as {self.user!r}. Give that user, or none."
+            raise Forbidden("other_user", message)
+        return self.user or claimed
 
     def has_profile(self, profile: str) -> bool:
         return self.profiles is None or profile in self.profiles
@@ -104,7 +113,7 @@ class Tokens:
         profiles = sorted(set(profiles))
         words = [("name", name), ("tenant", tenant), ("application", application)]
         for what, word in (*words, *(("profile", profile) for profile in profiles)):
-            if not _NAME.fullmatch(word):
+            if not NAME.fullmatch(word):
                 raise Invalid(
                     f"bad_{what}",
                     f"A token's {what} has 1 to 128 letters, digits or _.@- and starts with a "
@@ -142,7 +151,7 @@ class Tokens:
         return [_token(row) for row in self._table.rows()]
 
     def revoke(self, name: str) -> None:
-        if not (_NAME.fullmatch(name) and self._table.revoke(name, timestamp())):
+        if not (NAME.fullmatch(name) and self._table.revoke(name, timestamp())):
             raise NotFound("no_such_token", f"There is no token named {name!r}.")
 
     async def find(self, secret: str) -> Token | None:

@@ -3,38 +3,12 @@
 They are plain data, typed `Any` so that each vendor's own typed dictionaries accept them.
 """
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kernelgateway.client.pictures import MOST_PIXELS, PICTURE_TYPES, Picture
 from kernelgateway.client.replies import Result
+from kernelgateway.outputs.pictures import Picture, for_a_model
 from kernelgateway.wording.description import TOOL_NAME, tool_parameters
-
-
-def for_a_model(result: Result, room: int = sys.maxsize) -> tuple[str, list[Picture]]:
-    """The text, and the pictures within `room` characters of base64 in all."""
-    originals = {
-        number: Picture(kind, "".join(display[kind].split()))
-        for number, display in enumerate(result.displays, 1)
-        if (kind := next((kind for kind in PICTURE_TYPES if kind in display), None))
-    }
-    copies: dict[int, Picture | None] = {}
-    # The lightest go first, and leave the rest of their share to the heavier ones.
-    for number in sorted(originals, key=lambda number: len(originals[number].base64)):
-        share = room // (len(originals) - len(copies))
-        copy = copies[number] = originals[number].for_a_model(share)
-        room -= len(copy.base64) if copy else 0
-    text, pictures = result.text, []
-    for number in originals:
-        if picture := copies[number]:
-            pictures.append(picture)
-        else:
-            text += (
-                f"\nNotice: Display {number} cannot be shown to you: it is damaged, has more than "
-                f"{MOST_PIXELS:,} pixels, or finds no room."
-            )
-    return text, pictures
 
 
 def is_error(result: Result, pictures: Sequence[Picture]) -> bool:

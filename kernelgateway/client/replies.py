@@ -69,6 +69,7 @@ class ConversationInfo(Reply):
     state: str
     key: str | None = None
     user: str | None = None
+    user_verified: bool = False
     events: int = 0
     parent: str | None = None
     relation: str | None = None

@@ -119,6 +119,7 @@ class Gateway:
 
         Also gives whether it is new. One that is found keeps its model and metadata.
         """
+        user = caller.user_for(user)
 
         async def create() -> Conversation:
             if self.replica:
@@ -191,7 +192,8 @@ class Gateway:
             parent=parent,
             environment=environment,
             key=key,
-            user=user,
+            user=caller.user_for(user),
+            user_verified=caller.user is not None,
         )
         history = History(started=started, inputs={}, files={}, cells=0, ended=False)
         conversation = await self.in_memory.new(history)
@@ -216,8 +218,14 @@ class Gateway:
     async def conversations(
         self, asker: Caller, own_application: bool = False, **filters: Any
     ) -> ConversationPage:
-        """Takes the filters of `Record.conversations`. An agent sees only those that it started."""
-        if asker.roles.isdisjoint((Role.reviewer, Role.admin)):
+        """Takes the filters of `Record.conversations`.
+
+        An agent sees only those that it started, and those of its application whose key it gives.
+        """
+        is_only_agent = asker.roles.isdisjoint((Role.reviewer, Role.admin))
+        if is_only_agent and filters.get("key") is not None:
+            own_application = True
+        elif is_only_agent:
             if filters.get("caller") not in (None, asker.name):
                 return ConversationPage(conversations=[], next=None)
             filters["caller"] = asker.name

@@ -13,8 +13,8 @@ from urllib.parse import quote
 from mcp import types
 
 from kernelgateway.client import Artifact, Invalid, Result, TooLarge
-from kernelgateway.client.formats import for_a_model, is_error
-from kernelgateway.client.pictures import PICTURE_TYPES, Picture
+from kernelgateway.client.formats import is_error
+from kernelgateway.outputs.pictures import PICTURE_TYPES, Picture, for_a_model
 from kernelgateway.outputs.text import clean_text
 
 _PAGE_BYTES = 32 << 10

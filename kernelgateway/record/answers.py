@@ -37,7 +37,8 @@ class ConversationInfo(BaseModel):
     deadline: str | None = Field(description="When the gateway will end it, if E2B's SDK set that.")
     cells: int
     key: str | None = Field(description="The application's id of the chat.")
-    user: str | None = Field(description="Whom the caller says that it acts for. Not checked.")
+    user: str | None = Field(description="Whom the caller acts for.")
+    user_verified: bool = Field(description="The user signed in. Else `user` is only a claim.")
     parent: str | None = Field(description="The conversation that it forks or replays.")
     relation: Literal["fork", "replay"] | None = Field(description="What it is to its `parent`.")
     events: int = Field(description="The length of its record, which grows with every change.")

@@ -125,6 +125,7 @@ def _info(database: Connection, row: Row) -> ConversationInfo:
     parent = _parent(first[0]) if first else None
     return ConversationInfo(
         **listed,
+        user_verified=bool(first) and _is_user_verified(first[0]),
         parent=parent.conversation if parent else None,
         relation=parent.relation if parent else None,
         statuses=column(
@@ -140,6 +141,12 @@ def _parent(first_entry: bytes) -> Parent | None:
     with suppress(ValueError, LookupError, TypeError):
         return Parent.model_validate(canonical.loads(first_entry)["event"]["parent"])
     return None
+
+
+def _is_user_verified(first_entry: bytes) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        return canonical.loads(first_entry)["event"]["user_verified"] is True
+    return False
 
 
 def _metadata(row: Row) -> dict[str, Any]:

@@ -43,6 +43,12 @@ AGENT = Rights((Role.agent,), starter=True)
 class Access:
     def __init__(self, settings: Settings, tokens: Tokens) -> None:
         self._tokens = tokens
+        self._provider = None
+        if settings.identity:
+            from kernelgateway.access.provider import Provider  # PyJWT is slow to import
+
+            self._provider = Provider(settings.identity, settings.profiles)
+        self._identity = settings.identity
         secret = settings.token.get_secret_value().strip() if settings.token else ""
         self._digest = _digest(secret.encode(errors="surrogateescape")) if secret else None
 
@@ -54,6 +60,8 @@ class Access:
         # Only hashes are compared, so the time taken tells nothing of a secret or its length.
         if self._digest and hmac.compare_digest(_digest(secret), self._digest):
             return _ENVIRONMENT
+        if self._provider and b"." in secret:  # the gateway's own tokens have none
+            return await self._provider.signed_in(secret)
         if (token := await self._tokens.find(secret.decode("latin-1"))) is None:
             raise Unauthenticated("token_invalid", "The token is wrong, or has been revoked.")
         if token.expired:
@@ -66,6 +74,10 @@ class Access:
         tenants = {token.tenant for token in tokens if not (token.revoked or token.expired)}
         if self._digest:
             tenants.add(_ENVIRONMENT.tenant)
+        if self._identity:
+            if self._identity.tenant_claim:
+                return True
+            tenants.add(self._identity.tenant)
         return bool(tenants - {tenant})
 
 

@@ -15,7 +15,7 @@ from kernelgateway.errors import Conflict
 from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.server import connections, e2b, jupyter, openapi, routes
+from kernelgateway.server import connections, e2b, jupyter, open_webui, openapi, routes
 from kernelgateway.server.access import Access
 from kernelgateway.server.handler import NoSuchRoute
 from kernelgateway.server.hosts import Hosts
@@ -92,7 +92,7 @@ def _application(
     state: ServerState, kernels: jupyter.Kernels, open_connections: OpenConnections
 ) -> Application:
     return Application(
-        [*routes.rules(), *jupyter.routes(kernels), *e2b.routes()],
+        [*routes.rules(), *jupyter.routes(kernels), *e2b.routes(), *open_webui.routes()],
         default_handler_class=NoSuchRoute,
         log_function=log_request,
         openapi=openapi.document,

@@ -6,11 +6,12 @@ Nothing that the client wrote is logged.
 """
 
 import asyncio
+import contextlib
 import functools
 import json
 import logging
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -22,6 +23,7 @@ from tornado.iostream import StreamClosedError
 from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
 
 from kernelgateway.access.tokens import Caller
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
 from kernelgateway.gateway.gateway import Gateway
@@ -71,6 +73,7 @@ class BaseHandler(RequestHandler):
         self._stream = connection.stream
         self._used: Conversation | None = None
         self._admitted = False
+        self._ended = asyncio.Event()
         self._received = 0
         self._expected = 0  # by the next check of progress
         self.refusal_code: str | None = None
@@ -172,6 +175,21 @@ class BaseHandler(RequestHandler):
         """From now on, a gateway that is stopping may hand the conversation over."""
         if self._used:
             self._used.users.discard(self)
+
+    @contextlib.contextmanager
+    def interrupting_on_hang_up(self, conversation: Conversation, cell: Cell) -> Iterator[None]:
+        """For clients that stop a cell by closing the connection. It needs an idempotency key."""
+
+        async def watch() -> None:
+            await self._ended.wait()
+            with contextlib.suppress(Refusal):
+                await conversation.interrupt_cell(idempotency_key=cell.idempotency_key)
+
+        watching = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watching.cancel()
 
     async def reply(self, model: BaseModel) -> None:
         await self.reply_bytes(model.__pydantic_serializer__.to_json(model))
@@ -347,6 +365,7 @@ class BaseHandler(RequestHandler):
         if self.get_status() != HTTPStatus.SWITCHING_PROTOCOLS:
             self._connections.mark_idle(self._stream)
         self.stop_using()
+        self._ended.set()
         self.on_ended()
 
 

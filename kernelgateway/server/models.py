@@ -45,7 +45,9 @@ class ConversationRequest(Body):
         None,
         description="Your id of the chat. It finds the open conversation of this user and key.",
     )
-    user: Claim | None = Field(None, description="Whom you act for. Recorded as your claim.")
+    user: Claim | None = Field(
+        None, description="Whom you act for. Recorded as your claim, unless you signed in."
+    )
 
 
 class CellRequest(Body):

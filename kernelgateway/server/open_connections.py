@@ -60,7 +60,7 @@ class OpenConnections:
     def keep_place(self, stream: IOStream, tenant: str) -> Callable[[], None] | None:
         """Count the connection as in use, even once `stream` is closed, until the result is called.
 
-        None if the tenant has no place for it. A request that was taken up always has one.
+        None if the tenant has no place for it. A connection that was in use always has one.
         """
         self.mark_idle(stream)
         if self._in_use[tenant] >= self._share:

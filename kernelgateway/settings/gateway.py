@@ -17,6 +17,7 @@ from pydantic import (
 from pydantic_settings import NoDecode
 
 from kernelgateway.settings.files import Scanner
+from kernelgateway.settings.identity import Identity
 from kernelgateway.settings.kubernetes import Kubernetes
 from kernelgateway.settings.profile import Profile
 from kernelgateway.settings.quotas import Quotas
@@ -55,6 +56,7 @@ class Settings(Section):
     max_pending_approvals: PositiveInt = 200
     shutdown_seconds: float = Field(70, ge=0)
 
+    identity: Identity | None = None
     quotas: Quotas = Quotas()
     scanner: Scanner | None = None
     replicas: Replicas | None = None
@@ -73,3 +75,14 @@ class Settings(Section):
     @classmethod
     def _with_a_default(cls, profiles: dict[str, Profile]) -> dict[str, Profile]:
         return {"default": Profile(), **profiles}
+
+    @field_validator("profiles")
+    @classmethod
+    def _with_those_that_are_restricted(
+        cls, profiles: dict[str, Profile], info: ValidationInfo
+    ) -> dict[str, Profile]:
+        """A misspelt name would leave the profile that was meant open to everyone."""
+        identity = info.data.get("identity")
+        if identity and (unknown := identity.profiles.keys() - profiles.keys()):
+            raise ValueError(f"identity.profiles names {min(unknown)!r}, which is not among them")
+        return profiles

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from kernelgateway import client as sdk
-from kernelgateway.client.pictures import Picture
+from kernelgateway.outputs.pictures import Picture
 from tests.client.users import picture
 
 

@@ -44,8 +44,8 @@ def events_in(text):
     return [(name[len("event: ") :], json.loads(data[len("data: ") :])) for name, data in blocks]
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.01)

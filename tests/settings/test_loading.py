@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from kernelgateway.errors import Invalid
@@ -87,3 +90,13 @@ def test_the_token_shows_in_no_text(load):
     with pytest.raises(Invalid) as raised:
         load("tokn = 'secret-value'", PORT="none", TOKEN="secret-value")
     assert "secret-value" not in raised.value.message
+
+
+def test_the_example_of_sign_in_loads_and_mistakes_that_would_open_it_up_are_refused(load):
+    page = (Path(__file__).parents[2] / "docs/sign-in.md").read_text()
+    example = re.search("```toml(.*?)```", page, re.DOTALL)[1]
+    assert load(example).identity.profiles == {"payroll": ("payroll-team",)}
+    mistakes = {"https://": "http://", "payroll =": "payrol =", "reviewer =": "reviewers ="}
+    for (right, wrong), named in zip(mistakes.items(), ("issuer", "payrol", "roles"), strict=True):
+        with pytest.raises(Invalid, match=named):
+            load(example.replace(right, wrong))

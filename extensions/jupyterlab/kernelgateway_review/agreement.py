@@ -21,7 +21,7 @@ def check_listing(info: ConversationInfo, verified: Verified) -> None:
         statuses.add("pending_approval")
     compared: dict[str, tuple[object, object]] = {
         name: (getattr(info, name), getattr(first.event, name))
-        for name in ("model", "caller", "user", "key", "profile", "metadata")
+        for name in ("model", "caller", "user", "user_verified", "key", "profile", "metadata")
     }
     compared |= {
         "start": (info.created, datetime.fromisoformat(first.time)),

@@ -68,7 +68,10 @@ def _opening(timeline: Timeline) -> str:
 def _whose(timeline: Timeline) -> Iterator[str]:
     event = timeline.links[0]["event"]
     sentences = []
-    if user := event.get("user"):
+    user = event.get("user")
+    if user and event.get("user_verified"):
+        sentences.append(f"The user is {code(user)}, who **signed in** with the identity provider.")
+    elif user:
         sentences.append(
             f"The user is {code(user)}. That is **the caller's claim**: the gateway checked the "
             "caller's token, not who the user is."

@@ -10,8 +10,8 @@ from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact
 from kernelgateway.server.e2b import paths
 from kernelgateway.server.e2b.files import no_such_file
-from kernelgateway.server.e2b.forms import Form
 from kernelgateway.server.e2b.handler import E2BHandler
+from kernelgateway.server.forms import Form
 from kernelgateway.server.incoming import IncomingFiles
 
 

@@ -1,7 +1,6 @@
 """`run_code`: one cell, whose output goes back as lines of JSON."""
 
 import asyncio
-import contextlib
 import json
 import math
 import secrets
@@ -10,7 +9,7 @@ from pydantic import BaseModel
 
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.errors import Conflict, Refusal
+from kernelgateway.errors import Conflict
 from kernelgateway.results import CellResult
 from kernelgateway.server.e2b.handler import E2BHandler, Gone, Json, NotSupported
 from kernelgateway.server.e2b.lines import Lines, refusal_line
@@ -28,13 +27,6 @@ class _Request(BaseModel):
 
 
 class Execute(E2BHandler):
-    def initialize(self, route_name: str) -> None:
-        super().initialize(route_name)
-        self._request_over = asyncio.Event()
-
-    def on_ended(self) -> None:
-        self._request_over.set()
-
     def choose_route(self) -> None:
         self.body_limit += code_body_bytes(self.state.settings)
 
@@ -78,15 +70,14 @@ class Execute(E2BHandler):
         await self.send(f"{json.dumps(line)}\n".encode())
 
     async def _run(self, conversation: Conversation, cell: Cell, lines: Lines) -> None:
-        watching = asyncio.create_task(self._interrupt_on_hang_up(conversation, cell))
         try:
-            result = await self._result(conversation, cell, lines)
+            # The SDKs never send `run_code`'s timeout. They close the connection when it is over.
+            with self.interrupting_on_hang_up(conversation, cell):
+                result = await self._result(conversation, cell, lines)
         except Conflict:
             if conversation.ended:
                 raise Gone from None
             raise
-        finally:
-            watching.cancel()
         if conversation.ended and result.status != "ok":
             raise Gone
         lines.finish(result, (await conversation.info()).cells)
@@ -101,9 +92,3 @@ class Execute(E2BHandler):
             for output in finished.outputs if finished else []:
                 lines.add_output({"msg_type": output["output_type"], "content": output})
         return result
-
-    async def _interrupt_on_hang_up(self, conversation: Conversation, cell: Cell) -> None:
-        """The SDKs never send `run_code`'s timeout. They close the connection when it is over."""
-        await self._request_over.wait()
-        with contextlib.suppress(Refusal):
-            await conversation.interrupt_cell(idempotency_key=cell.idempotency_key)

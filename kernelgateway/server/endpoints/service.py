@@ -4,7 +4,9 @@ import asyncio
 
 from prometheus_client import generate_latest
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.results import Input
 from kernelgateway.server.forwarding import GATEWAY_HEADER
 from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolDescription, ToolInfo
@@ -57,8 +59,11 @@ async def signing_key(call: Call) -> bytes:
 
 async def get_profile(call: Call, name: str) -> ProfileInfo:
     """A profile's limits, packages, tools and allowed URLs."""
-    gateway = call.gateway
-    if name not in (names := gateway.profiles(call.caller)):
+    return await profile_info(call.gateway, call.caller, name)
+
+
+async def profile_info(gateway: Gateway, caller: Caller, name: str) -> ProfileInfo:
+    if name not in (names := gateway.profiles(caller)):
         known = ", ".join(names)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
     profile, image = gateway.settings.profiles[name], await gateway.image(name)
@@ -79,7 +84,7 @@ async def get_profile(call: Call, name: str) -> ProfileInfo:
         allow_shell=profile.allow_shell,
         recover_variables=profile.recover_variables,
     )
-    if not call.caller.may_call:
+    if not caller.may_call:
         info.signatures = []
     info.tool = None if info.operations_only else _tool(info, [])
     return info

@@ -2,8 +2,11 @@
 
 import base64
 import io
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from kernelgateway.results import CellResult
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -63,3 +66,28 @@ def _encoded(image: "Image", kind: str, **options: int) -> str:
     saved = io.BytesIO()
     image.save(saved, kind, icc_profile=None, **options)
     return base64.b64encode(saved.getvalue()).decode()
+
+
+def for_a_model(result: CellResult, room: int = sys.maxsize) -> tuple[str, list[Picture]]:
+    """The text, and the pictures within `room` characters of base64 in all."""
+    originals = {
+        number: Picture(kind, "".join(display[kind].split()))
+        for number, display in enumerate(result.displays, 1)
+        if (kind := next((kind for kind in PICTURE_TYPES if kind in display), None))
+    }
+    copies: dict[int, Picture | None] = {}
+    # The lightest go first, and leave the rest of their share to the heavier ones.
+    for number in sorted(originals, key=lambda number: len(originals[number].base64)):
+        share = room // (len(originals) - len(copies))
+        copy = copies[number] = originals[number].for_a_model(share)
+        room -= len(copy.base64) if copy else 0
+    text, pictures = result.text, []
+    for number in originals:
+        if picture := copies[number]:
+            pictures.append(picture)
+        else:
+            text += (
+                f"\nNotice: Display {number} cannot be shown to you: it is damaged, has more than "
+                f"{MOST_PIXELS:,} pixels, or finds no room."
+            )
+    return text, pictures
