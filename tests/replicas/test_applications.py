@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from kernelgateway.access.tokens import Tokens
-from kernelgateway.record.shared import schema
+from kernelgateway.record.shared import shared_schema
 from tests.gateways import RunningGateway
 
 pytestmark = pytest.mark.replicas
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.replicas
 
 def test_stored_tokens_share_their_chats_and_a_new_token_does_not(stores, tmp_path):
     with stores.connect() as database:
-        database.execute(schema.STEPS[0])
+        database.execute(shared_schema.STEPS[0])
         database.execute("CREATE TABLE schema_version AS SELECT 1 AS version")
         for name in ("old-1", "old-2"):
             values = name, hashlib.sha256(name.encode()).hexdigest()
