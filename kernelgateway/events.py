@@ -9,10 +9,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from kernelgateway.results import Artifact, CellError, Notice, Status, Table, Usage, Variables
+from kernelgateway.results import (
+    Artifact,
+    CellError,
+    CheckedFigure,
+    Notice,
+    Status,
+    Table,
+    Usage,
+    Variables,
+)
 
 # The application of the `token` setting, and of what was stored before there were applications.
 DEFAULT_APPLICATION = "default"
+Speaker = Literal["user", "assistant"]
+Count = Annotated[int, Field(ge=0, le=1 << 50)]
 
 
 class Parent(BaseModel):
@@ -262,6 +273,58 @@ class Used(BaseModel):
     complete: bool = True
 
 
+class TableRows(BaseModel):
+    """A DataFrame's rows before and after a cell. None where the variable held no DataFrame."""
+
+    name: str
+    before: Count | None
+    after: Count | None
+
+
+class RowFact(BaseModel):
+    """One line of code read, lost, added or blanked `count`, where it had `rows`.
+
+    `subject` is a file, a column or the keys. It `is_news` unless the code asked for it, or an
+    earlier cell did the same.
+    """
+
+    kind: Literal[
+        "read", "skipped", "unmatched_left", "unmatched_right", "ungrouped", "multiplied", "blanked"
+    ]
+    line: Count
+    subject: str
+    rows: Count
+    count: Count
+    examples: list[str]
+    is_news: bool
+
+
+class RowChange(BaseModel):
+    cell: Count
+    before: Count
+    after: Count
+
+
+class RowTrail(BaseModel):
+    """How many rows of the file `source` went into the file `target`. None if not countable."""
+
+    source: str
+    target: str
+    sheet: str
+    read: Count
+    reached: Count | None
+    changes: list[RowChange]
+
+
+class Rows(BaseModel):
+    """The sandbox's ledger of a cell's rows. Unless it is `complete`, there was more."""
+
+    tables: list[TableRows] = Field(default_factory=list)
+    facts: list[RowFact] = Field(default_factory=list)
+    trails: list[RowTrail] = Field(default_factory=list)
+    complete: bool = True
+
+
 class CellFinished(BaseModel):
     """How a cell ended. One that never ran has no `cell_started` before this.
 
@@ -287,6 +350,7 @@ class CellFinished(BaseModel):
     opened: list[str] = Field(default_factory=list)
     saw_all_opens: bool = False
     used: Used | None = None
+    rows: Rows | None = None
     defined: list[str] | None = None
     undefined: list[str] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
@@ -294,6 +358,16 @@ class CellFinished(BaseModel):
     table: Table | None = None
     hint: str | None = None
     text: str = ""
+
+
+class MessageAdded(BaseModel):
+    """What the user or the model said in the chat, as the caller reports it."""
+
+    type: Literal["message_added"] = "message_added"
+    caller: str
+    role: Speaker
+    text: str
+    figures: list[CheckedFigure]
 
 
 class InspectionStarted(BaseModel):
@@ -447,6 +521,7 @@ Event = Annotated[
     | CallStarted
     | CallFinished
     | CellFinished
+    | MessageAdded
     | InspectionStarted
     | InspectionFinished
     | KernelRestarted

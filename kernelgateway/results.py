@@ -18,6 +18,7 @@ Status = Literal[
     "unavailable",
 ]
 Variables = Literal["kept", "lost", "replayed", "rolled_back", "restored"]
+Verdict = Literal["computed", "typed", "given", "partial", "not_found"]
 
 
 class Notice(BaseModel):
@@ -89,3 +90,15 @@ class CellResult(BaseModel):
     notices: list[Notice]
     usage: Usage
     text: str = Field(description="All of it as one compact text to hand to a model.")
+
+
+class CheckedFigure(BaseModel):
+    """Where a figure in an answer came from. That does not show that it is right."""
+
+    text: str = Field(description="As the answer has it.")
+    verdict: Verdict
+    cell: str | None = Field(description="The id of the first cell that showed or typed it.")
+
+
+class CheckedMessage(BaseModel):
+    figures: list[CheckedFigure] = Field(description="In the text's order. None for the user's.")

@@ -59,7 +59,7 @@ ROOMS = {
         "conversation",
         "stored",
         "cells",
-        "variables",
+        "messages variables",
         "workspace",
         "turns journal",
         "activity cell kernel_state services stops",
@@ -102,6 +102,7 @@ ROOMS = {
         "dialect shared_schema",
     ],
     "kernelgateway/evidence": [
+        "figures",
         "verify_file",
         "bundle verify",
         "format_1 wording",

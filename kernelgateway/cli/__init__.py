@@ -35,6 +35,7 @@ _COMMANDS = {
     "usage": ("remote", "Show cells, CPU time and storage by tenant, user, model and day."),
     "interrupt": ("remote", "Stop the cell that runs in a conversation."),
     "verify": ("evidence", "Check that a notebook or bundle is as it was signed."),
+    "trace": ("evidence", "Show the cells, rows and inputs behind a figure."),
     "check": ("data", "Check the chains, signatures and files of a data folder."),
     "backup": ("data", "Copy a data folder, also while a gateway uses it."),
     "purge": ("data", "Delete a conversation, or all of a user's, with their files."),

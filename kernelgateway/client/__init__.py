@@ -32,7 +32,7 @@ from kernelgateway.errors import (
     Unauthenticated,
     Unavailable,
 )
-from kernelgateway.results import Artifact, Input
+from kernelgateway.results import Artifact, CheckedFigure, CheckedMessage, Input
 
 __all__ = [
     "Approval",
@@ -40,6 +40,8 @@ __all__ = [
     "AsyncClient",
     "AsyncConversation",
     "BadReply",
+    "CheckedFigure",
+    "CheckedMessage",
     "Client",
     "Comparison",
     "Conflict",

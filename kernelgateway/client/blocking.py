@@ -88,6 +88,7 @@ class Conversation:
     upload = _blocking(AsyncConversation.upload)
     run = _relaying(AsyncConversation.run)
     operate = _blocking(AsyncConversation.operate)
+    add_message = _blocking(AsyncConversation.add_message)
     result = _blocking(AsyncConversation.result)
     interrupt = _blocking(AsyncConversation.interrupt)
     restart = _blocking(AsyncConversation.restart)

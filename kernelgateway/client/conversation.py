@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, Self, Unpack
+from typing import IO, Any, Literal, Self, Unpack
 
 import httpx
 
@@ -34,7 +34,7 @@ from kernelgateway.client.wire import Wire, body_of, events_of, segment
 from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.room import check_room
-from kernelgateway.results import Artifact, Input
+from kernelgateway.results import Artifact, CheckedMessage, Input
 from kernelgateway.wording.description import describe_tool
 
 log = logging.getLogger(__name__)
@@ -148,6 +148,12 @@ class AsyncConversation:
         """Run a fixed operation on an uploaded table. Its figures are the result's `answer`."""
         fields = {**arguments, "operation": operation}
         return await self._cell(OperationResult, "operations", fields, None, None)
+
+    async def add_message(self, role: Literal["user", "assistant"], text: str) -> CheckedMessage:
+        """Record a question or an answer. Each figure of an answer gets a verdict."""
+        path, fields = f"{self._path}/messages", {"role": role, "text": text}
+        async with self._turn:
+            return await self._wire.fetch(CheckedMessage, "POST", path, fields=fields)
 
     async def result(self, cell: str, *, wait: float = 0) -> Result:
         """A cell's result, waiting up to `wait` seconds while it runs or awaits approval."""

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
+from kernelgateway.conversation import messages
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells.execution import Listener
@@ -34,7 +35,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.record.answers import History
-from kernelgateway.results import CellResult, Input, Status
+from kernelgateway.results import CellResult, CheckedFigure, Input, Status
 from kernelgateway.settings import Profile
 from kernelgateway.wording.characters import spell_out_surrogates
 
@@ -223,6 +224,13 @@ class Conversation(StoredConversation):
             raise
         task.add_done_callback(lambda _: drop())
         return await asyncio.shield(task)
+
+    async def add_message(
+        self, caller: Caller, role: events.Speaker, text: str
+    ) -> list[CheckedFigure]:
+        """Record what was said in the chat. Gives the verdicts on an answer's figures."""
+        self._turns.check_room()
+        return await self._turns.run(lambda: messages.add(self._workspace, caller.name, role, text))
 
     async def inspect(
         self,

@@ -70,7 +70,7 @@ class Lineage:
         self._saved: dict[str, Sources] = {}
         self._files: dict[str, Sources] = {}  # by path
         for event in events:
-            self._add(event)
+            self.add(event)
 
     def inputs(self, sources: Sources) -> list[Json]:
         """The `input_added` events, oldest first."""
@@ -85,7 +85,7 @@ class Lineage:
         inputs = self.inputs(self.of_cell.get(cell, _NONE))
         return list(dict.fromkeys(added["name"] for added in inputs if self.is_replaced(added)))
 
-    def _add(self, event: Json) -> None:
+    def add(self, event: Json) -> None:
         match event["type"]:
             case "input_added":
                 if (version := version_of(event)) not in self._places:

@@ -27,6 +27,7 @@ from kernelgateway.events import (
     ConversationEnded,
     ConversationStarted,
     Event,
+    MessageAdded,
     SandboxStarted,
 )
 from kernelgateway.evidence import canonical, chain, format_1
@@ -34,7 +35,9 @@ from kernelgateway.evidence.chain import Entry, Head, Link, Seal
 from kernelgateway.evidence.keys import raw_public_key
 from kernelgateway.evidence.notebook import Json, code_cells, joined, listing, markdown_cell
 from kernelgateway.evidence.recorded_files import deleted_by, files_of
-from kernelgateway.wording.markdown import count, size
+from kernelgateway.results import CheckedFigure
+from kernelgateway.wording.figures import is_founded
+from kernelgateway.wording.markdown import count, size, some
 
 # A notebook of 10,000 cells has about a million values, and each costs memory however short it is.
 MOST_VALUES = 20_000_000
@@ -88,6 +91,12 @@ class Verified:
         started = (entry.event for entry in self.entries if isinstance(entry.event, SandboxStarted))
         return list(dict.fromkeys(event.image.digest for event in started))
 
+    @property
+    def figures(self) -> list[CheckedFigure]:
+        """Those of the model's answers, with their verdicts."""
+        messages = (entry.event for entry in self.entries if isinstance(entry.event, MessageAdded))
+        return [figure for message in messages for figure in message.figures]
+
     def unapproved_images(self, approved: Collection[str]) -> list[str]:
         """A digest may be given with or without "sha256:", and in either case."""
         known = {digest.strip().lower().removeprefix("sha256:") for digest in approved}
@@ -106,6 +115,12 @@ class Verified:
             if self.ended
             else "The conversation has not ended: more may have happened since this was made.",
         ]
+        if figures := self.figures:
+            doubtful = [f"{f.text!r} ({f.verdict})" for f in figures if not is_founded(f.verdict)]
+            lines.append(
+                f"Of {count(len(figures), 'figure')} in its answers, {len(doubtful):,} came from "
+                f"neither a cell nor the user{': ' if doubtful else ''}{some(doubtful, 10)}."
+            )
         if self.folded:
             lines.append(f"The outputs of {count(len(self.folded), 'cell')} are folded away.")
         for file in self.files:

@@ -1,5 +1,7 @@
 """The arguments of each tool. A model reads the docstrings and descriptions. They are public."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -53,6 +55,15 @@ class SaveArtifact(Arguments):
 
     name: str = Field(description="Its path under /outputs.")
     folder: str = Field(default=".", description="By default, the first shared folder.")
+
+
+class AddMessage(Arguments):
+    """Record the user's question, or check your answer before you give it. Each figure of an answer
+    gets a verdict: computed, given (by the user), typed (only into code), partial (from a failed
+    cell) or not_found. Compute those of the last three kinds in a cell, or leave them out."""
+
+    role: Literal["user", "assistant"] = Field(description="Whose words these are.")
+    text: str = Field(description="The whole question or answer.")
 
 
 class Restart(Arguments):

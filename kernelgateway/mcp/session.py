@@ -32,7 +32,7 @@ from kernelgateway.wording.description import TOOL_NAME, describe_inputs, descri
 Listener = Callable[[Output], Awaitable[None]]
 _OPERATIONS = (Describe, Total, Duplicates, Filter, Convert)
 TOOLS = (
-    *(TOOL_NAME, "get_result", "restart", "new_conversation"),
+    *(TOOL_NAME, "get_result", "restart", "new_conversation", "add_message"),
     *("add_input", "list_artifacts", "read_artifact", "save_artifact"),
     *(model.__name__.lower() for model in _OPERATIONS),
 )
@@ -148,6 +148,7 @@ class Session:
             tools["restart"] = Tool(arguments.Restart, _restart, effect="destroys")
         if not self._chat.has_key:
             tools["new_conversation"] = Tool(arguments.NewConversation, _greet, effect="destroys")
+        tools["add_message"] = Tool(arguments.AddMessage, _add_message)
         tools["add_input"] = Tool(arguments.AddInput, self._add_input)
         tools["list_artifacts"] = Tool(arguments.ListArtifacts, _list, earlier, effect="reads")
         tools["read_artifact"] = Tool(arguments.ReadArtifact, _read, effect="reads")
@@ -207,6 +208,13 @@ async def _get_result(
 ) -> types.CallToolResult:
     result = await conversation.result(given.cell, wait=given.wait)
     return await asyncio.to_thread(contents.of_result, result)
+
+
+async def _add_message(
+    conversation: AsyncConversation, given: arguments.AddMessage
+) -> types.CallToolResult:
+    checked = await conversation.add_message(given.role, given.text)
+    return contents.of_text(checked.model_dump_json())
 
 
 async def _restart(conversation: AsyncConversation, _: arguments.Restart) -> types.CallToolResult:

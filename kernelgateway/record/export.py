@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from kernelgateway.evidence import format_1, notebook, wording
 from kernelgateway.evidence.chain import Entry, Link, Seal
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.evidence.notebook import Part
+from kernelgateway.evidence.notebook import Json, Part
 from kernelgateway.record import queries
 from kernelgateway.record.answers import LEAST_CHUNK_BYTES
 from kernelgateway.record.database import Connection, Reading
@@ -41,6 +41,11 @@ class Exporter:
             Entry.of(link if bulk else without_bulk(link))
             for link in _paced(links, FOREGROUND_REST, self._closing)
         ]
+
+    def visit(self, database: Connection, conversation: str, visit: Callable[[Json], None]) -> None:
+        links = queries.links(database, queries.seal(database, conversation, self._keys))
+        for link in _paced(links, FOREGROUND_REST, self._closing):
+            visit(link["event"])
 
     def export(
         self, database: Connection, conversation: str, rest: float = FOREGROUND_REST

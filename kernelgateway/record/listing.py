@@ -14,6 +14,7 @@ from typing import Any, get_args
 from kernelgateway.errors import Invalid
 from kernelgateway.events import DEFAULT_APPLICATION, Parent
 from kernelgateway.evidence import canonical, chain
+from kernelgateway.evidence.figures import finding as figures
 from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo, ConversationPage
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
 from kernelgateway.results import Status
@@ -35,6 +36,8 @@ _HAS_WORD = """(
         || ' ' || coalesce(claimed_user, '') || ' ' || CAST(metadata AS TEXT)), lower(?))
     OR EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(lower(f.name), lower(?)))
 )"""
+_SHOWING = "type IN ('cell_finished', 'message_added')"
+_SHOWS = f"EXISTS (SELECT 1 FROM events WHERE conversation = id AND {_SHOWING} AND instr(body, ?))"
 # The fields of a listed conversation that are copies from its first event.
 _FROM_THE_START = ("tenant", "application", "caller", "profile", "model", "metadata", "key", "user")
 _CURSOR = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z) ([\w-]+)")
@@ -206,9 +209,10 @@ def conversations(
         conditions.append(f"profile IN ({_places(filters.profiles)})")
         values += filters.profiles
     for word in words:
-        conditions.append(_HAS_WORD)
-        values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2
-    unsettled = [word for word in words if not _PLAIN_RUN.fullmatch(word)]
+        stems = figures.stems(word)
+        conditions.append(f"({_HAS_WORD}{f' OR {_SHOWS}' * len(stems)})")
+        values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2 + stems
+    unsettled = [word for word in words if figures.stems(word) or not _PLAIN_RUN.fullmatch(word)]
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
         values += _position(cursor)
@@ -232,11 +236,25 @@ def _places(values: Sequence[str]) -> str:
 
 
 def _has_words(database: Connection, row: Row, words: list[str]) -> bool:
-    """The whole test, for words of which `_HAS_WORD` could look for only a part."""
+    """The whole test, for figures and for words of which SQL could look for only a part."""
     files = database.execute("SELECT name FROM files WHERE conversation = ?", (row["id"],))
     fields = [row[name] or "" for name in ("id", "caller", "model", "key", "user")]
     text = " ".join([*fields, *(file[0] for file in files), _as_json(_metadata(row))]).casefold()
-    return all(word in text or _as_json(word)[1:-1] in text for word in map(str.casefold, words))
+    return all(
+        word.casefold() in text
+        or _as_json(word.casefold())[1:-1] in text
+        or _shows_figure(database, row["id"], word)
+        for word in words
+    )
+
+
+def _shows_figure(database: Connection, conversation: str, word: str) -> bool:
+    query = f"SELECT body FROM events WHERE conversation = ? AND {_SHOWING} AND instr(body, ?)"
+    for stem in figures.stems(word):
+        with closing(database.execute(f"{MANY_ROWS} {query}", (conversation, stem))) as rows:
+            if any(figures.shows(canonical.loads(row[0])["event"], word) for row in rows):
+                return True
+    return False
 
 
 def _as_json(value: object) -> str:

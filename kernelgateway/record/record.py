@@ -186,6 +186,12 @@ class Record:
         """All entries, checked against the head, with their code, outputs and replies emptied."""
         return await self._in_part(conversation, partial(_entries, bulk=False), self._long)
 
+    async def visit_events(
+        self, conversation: str, visit: Callable[[dict[str, Any]], None]
+    ) -> None:
+        """Calls `visit` in a thread with each event as JSON, and checks them against the head."""
+        await self._in_part(conversation, partial(_visit, visit=visit), self._long)
+
     async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
         return await self._ask_about(conversation, queries.cell, cell_id)
 
@@ -393,6 +399,10 @@ class Record:
 
 def _entries(part: Part, conversation: str, bulk: bool) -> list[Entry]:
     return part.ask(part.exporter.entries, conversation, bulk)
+
+
+def _visit(part: Part, conversation: str, visit: Callable[[dict[str, Any]], None]) -> None:
+    part.ask(part.exporter.visit, conversation, visit)
 
 
 def _hashes_in(events: Sequence[Event]) -> set[str]:

@@ -17,7 +17,7 @@ from kernelgateway.events import (
     InputCompared,
     KernelRestarted,
 )
-from kernelgateway.evidence.wording.sheet import has_other_sheets
+from kernelgateway.evidence.wording.rows import has_other_sheets
 from kernelgateway.files import summaries
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.gateway.gateway import Gateway

@@ -61,6 +61,11 @@ class CellRequest(Body):
     )
 
 
+class MessageRequest(Body):
+    role: Literal["user", "assistant"]
+    text: str = Field(description="Secrets are masked, as in a cell's output.")
+
+
 class ApprovalRequest(Body):
     approve: bool
     code_sha256: Sha256 = Field(description="The hash of the code that the approver has read.")
@@ -98,7 +103,8 @@ class ListQuery(Query):
     search: str | None = Field(
         None,
         description="Words. Each must occur in the id, caller, model, user, key or metadata, or in "
-        "a file's name.",
+        "a file's name. A figure, such as 180,667.75, may also stand in a cell's output or a "
+        "message.",
     )
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
     cursor: str | None = Field(None, min_length=1, description="The `next` of the page before.")

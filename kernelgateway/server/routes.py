@@ -7,7 +7,7 @@ from tornado.routing import URLSpec
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.policy.operations import Operation
-from kernelgateway.results import CellResult, Input
+from kernelgateway.results import CellResult, CheckedMessage, Input
 from kernelgateway.server import models
 from kernelgateway.server.access import AGENT, ANY_TOKEN, Rights
 from kernelgateway.server.endpoints import (
@@ -69,6 +69,8 @@ ROUTES = (
           body=models.CellRequest, runs_cell=True),
     Route("POST", f"{_ONE}/operations", AGENT, cells.run_operation, CellResult,
           body=Operation, runs_cell=True),
+    Route("POST", f"{_ONE}/messages", AGENT, cells.add_message, CheckedMessage,
+          body=models.MessageRequest),
     Route("GET", f"{_ONE}/cells/{{cell}}", _AGENT_OR_REVIEWER, cells.get_cell, CellResult,
           query=models.ResultQuery),
     Route("POST", f"{_ONE}/interrupt", _AGENT_OR_ADMIN, cells.interrupt, models.Done,

@@ -31,6 +31,12 @@ def prose(text: str) -> str:
     return " ".join(line if _is_tame(line) else code(line) for line in text.split("\n") if line)
 
 
+def quotation(text: str) -> str:
+    """A text of any length and any number of lines, none of which can be markup."""
+    lines = (spell_out(line.expandtabs()).translate(_ENTITIES) for line in text.splitlines())
+    return f"<pre>{'&#10;'.join(lines)}</pre>"
+
+
 def _is_tame(line: str) -> bool:
     return bool(_TAME_PROSE.fullmatch(line)) and "www." not in line.lower()
 

@@ -7,6 +7,7 @@ import click
 
 from tests.benchmarks import (
     exports,
+    figures,
     growth,
     limits,
     replicas_cost,
@@ -28,6 +29,7 @@ PARTS = {
     "exports": exports,
     "limits": limits,
     "tables": tables,
+    "figures": figures,
     "soak": soak,
     "replicas-cost": replicas_cost,
     "replicas-soak": replicas_soak,

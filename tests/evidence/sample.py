@@ -218,3 +218,16 @@ async def record_everything(record, conversation="sample"):
 async def open_ids(record, tenant):
     page = await record.conversations(tenant, status="open", limit=1000)
     return [info.id for info in page.conversations]
+
+
+def read(*names, rows=3):
+    """The ledger of a cell that read these inputs."""
+    fact = {
+        "kind": "read",
+        "line": 1,
+        "rows": rows,
+        "count": rows,
+        "examples": [],
+        "is_news": False,
+    }
+    return {"facts": [fact | {"subject": f"/inputs/{name}"} for name in names]}

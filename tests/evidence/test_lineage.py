@@ -1,7 +1,8 @@
 """Which cells and input versions a notebook names as the sources of a file."""
 
 from kernelgateway import events as e
-from kernelgateway.evidence.wording import provenance, sheet
+from kernelgateway.evidence.wording import provenance
+from kernelgateway.evidence.wording.rows import Ledger
 from kernelgateway.evidence.wording.timeline import Timeline
 from tests.evidence import sample as s
 
@@ -59,12 +60,11 @@ def test_after_a_recovery_variables_come_from_the_cells_that_ran_again():
 
 def test_the_same_bytes_uploaded_again_are_one_version():
     events = [s.uploaded(), *cell(1, ["invoices.csv"], ["df"]), s.uploaded()]
-    verdict, listed = sheet._rows(timeline_of(*events))
-    assert "a cell opened it" in verdict
-    assert listed.count("invoices.csv") == 1 and "replaced" not in listed
+    [listed] = Ledger(timeline_of(*events)).lines()
+    assert "Opened by cell 1" in listed and "replaced" not in listed
 
     events += [s.uploaded(content=b"other"), s.uploaded(), *cell(2, ["invoices.csv"], read=["df"])]
-    other, first, _ = sheet._rows(timeline_of(*events))[1].split("\n")
-    assert "(replaced later)" in other and "no cell opened it" in other
-    assert "replaced" not in first and "opened by cells 1, 2" in first
+    other, first = Ledger(timeline_of(*events)).lines()
+    assert "(replaced later)" in other and "No cell opened it" in other
+    assert "replaced" not in first and "Opened by cells 1, 2" in first
     assert sources(timeline_of(*events), 2) == ([1, 2], [s.sha(s.INVOICES)])

@@ -104,16 +104,17 @@ async def test_a_replays_sheet_tells_of_cells_not_reached_and_of_another_image(r
 
 async def test_an_input_that_nothing_opened_is_named_however_many_there_are(record):
     names = [f"{n}.csv" for n in range(9)]
-    job = s.ran(1, opened=names[:-1])
+    job = s.ran(1, opened=names[:-1], rows=s.read(*names[:-1]))
     rows = (await answers(record, s.sandbox(), *map(s.uploaded, names), *job))[2]
-    assert "`8.csv`: **3 rows**, **no cell reported opening it**" in rows
+    assert "`8.csv`: 3 rows in the file. **No cell reported opening it**" in rows
 
 
 async def test_the_four_answers_of_a_good_job(record):
-    job = s.ran(1, opened=["invoices.csv"], files=[s.stored()])
+    rows = s.read("invoices.csv", rows=10_000)
+    job = s.ran(1, opened=["invoices.csv"], files=[s.stored()], rows=rows)
     found = await answers(record, s.sandbox(), s.uploaded(rows=10_000), *job, s.downloaded())
     assert [found[n].startswith("**Yes.**") for n in (0, 1, 3)] == [True] * 3
-    assert "`invoices.csv`: **10,000 rows**, opened by cell 1." in found[2]
+    assert "`invoices.csv`: 10,000 rows in the file, 10,000 read." in found[2]
     assert s.sandbox().image.digest in found[2]
     assert s.sha(s.EXCEPTIONS) in found[3]
 
@@ -123,7 +124,7 @@ def mounts(**read_only):
     return [e.Mount(path=paths[key], type="x", read_only=value) for key, value in read_only.items()]
 
 
-OPENS = s.ran(1, opened=["invoices.csv"], files=[s.stored()])
+OPENS = s.ran(1, opened=["invoices.csv"], files=[s.stored()], rows=s.read("invoices.csv"))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import click
@@ -57,7 +58,9 @@ async def _demonstrate(settings: Settings, folder: OutFolder) -> None:
         async with await starting as conversation:
             added = await conversation.upload(invoices, "invoices.csv")
             say(f"It uploads {added.path}: {added.size:,} bytes, SHA-256 {added.sha256[:16]}.")
+            await conversation.add_message("user", demo_job.QUESTION)
             printed = await _converse(conversation)
+            await _answer(conversation, printed)
             exceptions = folder.save(
                 demo_job.EXCEPTIONS, await conversation.read(demo_job.EXCEPTIONS)
             )
@@ -79,8 +82,12 @@ async def _demonstrate(settings: Settings, folder: OutFolder) -> None:
     say("\nSaved", bold=True)
     for path in (exceptions, chart, notebook):
         say(f"  {one_line(path)}")
-    say("\nNext: verify the notebook, run it again, or open it in JupyterLab", bold=True)
+    say(
+        "\nNext: verify the notebook, trace a figure, run it again, or review it",
+        bold=True,
+    )
     _suggest("verify", notebook, "--key", key, "--file", exceptions)
+    _suggest("trace", notebook, f"{total:,}", "--key", key)
     _suggest("replay", notebook, "--data-dir", data_dir)
     _suggest("review", "--data-dir", data_dir, "--key", key)
 
@@ -100,8 +107,22 @@ async def _converse(conversation: AsyncConversation) -> list[str]:
         say(f"  [{result.status}, {took}]", color="green" if result.ok else "yellow")
         if result.status != turn.status:
             _check(False, f"this cell should end with the status {turn.status}")
+        if turn.notice and turn.notice not in [notice.code for notice in result.notices]:
+            _check(False, f"this cell should get the notice {turn.notice}")
         printed += result.stdout.splitlines()
     return printed
+
+
+async def _answer(conversation: AsyncConversation, printed: list[str]) -> None:
+    total = next(line for line in printed if line.startswith("Net amount")).split()[-1]
+    answer = demo_job.ANSWER.format(rows=demo_job.ROWS, total=Decimal(total))
+    say(f"\nIt answers: {answer}", bold=True)
+    figures = (await conversation.add_message("assistant", answer)).figures
+    for figure in figures:
+        color = "green" if figure.verdict == "computed" else "yellow"
+        say(f"  {figure.text}: {figure.verdict}", color=color)
+    doubted = [figure.text for figure in figures if figure.verdict != "computed"]
+    _check(doubted == [demo_job.INVENTED], f"only the invented {demo_job.INVENTED} has no source")
 
 
 def _check_notebook(notebook: Path, key: Path, files: Sequence[Path]) -> None:

@@ -11,6 +11,10 @@ from decimal import Decimal
 ROWS = 10_000
 EXCEPTIONS = "exceptions.csv"
 CHART = "net-by-month.png"
+QUESTION = "What did we invoice, and is any invoice number used twice?"
+# No cell works out the growth: the agent makes it up.
+INVENTED = "12.4%"
+ANSWER = f"The {{rows:,}} invoices come to {{total:,}}, which is {INVENTED} more than last year."
 
 _SEED = 2
 _CUSTOMERS = (
@@ -24,6 +28,7 @@ class Turn:
     thought: str
     code: str
     status: str = "ok"
+    notice: str | None = None
 
 
 TURNS = (
@@ -69,6 +74,14 @@ ax.bar(monthly.index.strftime("%b"), monthly)
 ax.set_title("Net amount by month")
 ax.yaxis.set_major_formatter("{{x:,.0f}}")
 fig.savefig("{CHART}")""",
+    ),
+    Turn(
+        "Add each customer's region, and sum by that.",
+        """\
+regions = pd.DataFrame({"customer": sorted(set(invoices["customer"]))[:-1]})
+regions["region"] = ["North", "South", "West"] * 3
+invoices.merge(regions, on="customer").groupby("region")["cents"].sum() / 100""",
+        notice="rows_dropped",
     ),
     Turn(
         "Hand over the rows that need a person.",

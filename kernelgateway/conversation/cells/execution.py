@@ -16,6 +16,7 @@ from kernelgateway.relay.exchange import Ending, explain_loss
 from kernelgateway.relay.kernel import Request, claimed_count
 from kernelgateway.relay.supervisor import SandboxLost
 from kernelgateway.results import Usage
+from kernelgateway.wording.rows import notices as row_notices
 
 Listener = Callable[[dict[str, Any]], None]
 
@@ -45,7 +46,11 @@ class Execution:
         variables, missing = (
             ({}, []) if is_operation else workspace.environments.for_cell(submitted.environment)
         )
-        self._options = {"environment": variables, "links": not is_operation}
+        self._options = {
+            "environment": variables,
+            "links": not is_operation,
+            "number": workspace.journal.kernel_state.number_of(submitted.cell),
+        }
         self._output = Collector(workspace.profile, secrets=workspace.secrets, listener=listener)
         note_missing(missing, self._output)
         calls = Calls(
@@ -81,6 +86,9 @@ class Execution:
         # A cell that ran to its end counts, also if its kernel has died since.
         stayed = not ending.stopped or (workspace.has_used_kernel and not rolled_back)
         self._count_background_work(stayed)
+        rows = usage.rows(report.get("rows"), workspace.clean)
+        for notice in row_notices(rows):
+            self._output.notice(notice.code, notice.message)
         collected = self._output.finish()
         status, error = workspace.status(ending, self._request, self._seconds, collected.error)
         return CellFinished(
@@ -98,6 +106,7 @@ class Execution:
             opened=usage.opened(workspace.inputs, seen, report, saw_all_opens),
             saw_all_opens=saw_all_opens,
             used=usage.used(report.get("used"), self._names),
+            rows=rows,
             defined=self._names(report.get("defined")) if stayed else None,
             undefined=self._names(report.get("removed")) if stayed else [],
             notices=collected.notices,

@@ -4,7 +4,7 @@ import logging
 import time
 
 from kernelgateway import metrics
-from kernelgateway.conversation import stops
+from kernelgateway.conversation import messages, stops
 from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.cells import approvals
 from kernelgateway.conversation.cells.execution import Execution, Listener
@@ -75,6 +75,7 @@ class Runner:
             # 5. Fetch the files that changed. If the cell was stopped, undo them.
             finished = await execution.collect()
             self._add_notices(cell, finished)
+            finished.notices += await messages.typed_figures(self._workspace, submitted, finished)
         except _NotAllowed as refusal:
             finished = refusal.finished
         except Interrupted:

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kernelgateway.events import Used
+from pydantic import ValidationError
+
+from kernelgateway.events import Rows, Used
 from kernelgateway.relay.kernel import claimed_count
 
 _MOST_STATEMENTS = 1 << 30
+_TEXT_BYTES = 1200
 
 
 def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
@@ -22,6 +25,14 @@ def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
         statements=min(claimed_count(claim.get("statements")), _MOST_STATEMENTS),
         complete=claim.get("complete") is True,
     )
+
+
+def rows(claim: object, clean: Callable[[object, int], object]) -> Rows | None:
+    """`clean` bounds a value, masks it, and cuts its strings to so many bytes."""
+    try:
+        return None if claim is None else Rows.model_validate(clean(claim, _TEXT_BYTES))
+    except ValidationError:
+        return Rows(complete=False)
 
 
 def opened(

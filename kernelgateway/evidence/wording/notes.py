@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from kernelgateway.evidence.chain import Link
 from kernelgateway.evidence.notebook import Json
-from kernelgateway.evidence.wording import provenance
-from kernelgateway.evidence.wording.timeline import Cell, Timeline
+from kernelgateway.evidence.wording import messages, provenance, rows
+from kernelgateway.evidence.wording.timeline import Cell, Timeline, is_message
 from kernelgateway.wording.markdown import code, count, moment, prose, size, some
 from kernelgateway.wording.statuses import ENDINGS, VARIABLES, has_own_words
 
@@ -22,6 +22,8 @@ def under(cell: Cell, timeline: Timeline) -> str:
 
 
 def between(links: list[Link], timeline: Timeline) -> str:
+    if is_message(links[0]):
+        return messages.message(links[0], timeline)
     return "\n".join(f"- {moment(link['time'])} · {_line(link, timeline)}" for link in links)
 
 
@@ -87,8 +89,8 @@ def _after(cell: Cell, finished: Json, timeline: Timeline) -> Iterator[str]:
     for file in finished["files"]:
         held = "" if file["withheld"] is None else f" **Withheld**: {prose(file['withheld'])}"
         yield f"Made {_file(file)}.{held}"
-    if finished["files"]:
-        yield from provenance.of_files(cell, timeline)
+    yield from rows.under(finished)
+    yield from provenance.sources_of(cell, timeline)
     if finished["deleted"]:
         yield f"Deleted {some([code(name) for name in finished['deleted']], 20)}."
     if finished["cleared"]:

@@ -32,13 +32,15 @@ def used(finished: Json) -> Iterator[str]:
         yield f"By the sandbox's own report, it {'; '.join(parts)}.{more}"
 
 
-def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
-    """Where a cell's files came from."""
+def sources_of(cell: Cell, timeline: Timeline) -> Iterator[str]:
+    """Where a cell's output and files came from."""
     lineage = timeline.lineage
-    if timeline.made_after_failure(cell):
+    if timeline.made_after_failure(cell) and cell.result["files"]:
         yield f"**Made after the new failure in cell {timeline.first_failure}.** Do not rely on it."
     if (sources := lineage.of_cell.get(cell.number)) is None:
         return
+    if sources.cell_count == 1 and not (sources.input_bits or cell.result["files"]):
+        return  # it rests on nothing but its own code
     inputs = sorted(lineage.inputs(sources), key=lambda added: not lineage.is_replaced(added))
     versions = [
         f"{code(added['name'])} (SHA-256 {code(added['sha256'][:12])}…"
@@ -55,13 +57,7 @@ def of_files(cell: Cell, timeline: Timeline) -> Iterator[str]:
 
 def warnings(timeline: Timeline) -> Iterator[str]:
     """The sheet's warnings about the files that /outputs holds at the end."""
-    makers: dict[str, Cell] = {}
-    for finished in timeline.events("cell_finished"):
-        for name in finished["deleted"]:
-            makers.pop(name, None)
-        if cell := timeline.cells.get(finished["cell"]):
-            makers |= dict.fromkeys((file["name"] for file in finished["files"]), cell)
-
+    makers = timeline.makers
     if timeline.first_failure:
         suspect = [name for name, cell in makers.items() if timeline.made_after_failure(cell)]
         files = f" Do not rely on what was made after it: {_names(suspect)}." if suspect else ""

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kernelgateway.evidence.chain import Head, Link
-from kernelgateway.evidence.lineage import version_of
 from kernelgateway.evidence.notebook import Json
-from kernelgateway.evidence.wording import provenance
+from kernelgateway.evidence.wording import messages, provenance, rows
 from kernelgateway.evidence.wording.timeline import Timeline
-from kernelgateway.files.summaries import features
 from kernelgateway.wording.markdown import code, count, moment, prose, size, some
 
 _MOST = 6
@@ -33,6 +31,9 @@ def sheet(timeline: Timeline, head: Head, fingerprint: str) -> str:
     blocks += provenance.warnings(timeline)
     for question, answer in answers.items():
         blocks += [f"#### {question}", *answer(timeline)]
+    if timeline.by_type["message_added"]:
+        blocks += ["#### 5. Did the answers' figures come from cells?"]
+        blocks += messages.on_the_sheet(timeline)
     blocks += [
         "#### Setting",
         "\n".join(f"- {line}" for line in _setting(timeline, head, fingerprint)),
@@ -180,7 +181,6 @@ def _rows(timeline: Timeline) -> list[str]:
     digests = dict.fromkeys(
         event["image"]["digest"] for event in timeline.events("sandbox_started")
     )
-    inputs = {version_of(link["event"]): link for link in timeline.by_type["input_added"]}
     if not digests:
         return [_NO_SANDBOX]
     images = (
@@ -188,46 +188,15 @@ def _rows(timeline: Timeline) -> list[str]:
         f"{some([code(image) for image in digests], _MOST)}. "
         "`verify --image DIGEST` and `review --image DIGEST` say whether that is the approved one."
     )
-    if not inputs:
+    ledger = rows.Ledger(timeline)
+    if not (timeline.versions or ledger.surprises):
         return [f"**Not shown.** No file was uploaded. {images}"]
-    read = {key: _all_counted(link) and key in timeline.openers for key, link in inputs.items()}
-    listed = [inputs[key] for key in sorted(inputs, key=read.__getitem__)]  # the list may be cut
-    if all(read.values()):
-        verdict = "**Every input's rows were counted, and a cell opened it.**"
-    else:
-        verdict = "**Not shown for every input.**" if any(read.values()) else "**Not shown.**"
+    lists = [_bullets(lines) for lines in (ledger.lines(), ledger.surprises) if lines]
     return [
-        f"{verdict} Counts are the sandbox's own report. {provenance.who_saw_opens(timeline)} "
-        "Whether a cell used every row shows only in its code and output.",
-        f"{_bullets([_input(link, timeline) for link in listed])}\n- {images}",
+        f"{ledger.verdict()} Counts are the sandbox's own report. "
+        f"{provenance.who_saw_opens(timeline)}",
+        "\n".join([*lists, f"- {images}"]),
     ]
-
-
-def _row_count(link: Link) -> int | None:
-    rows = (link["event"]["summary"] or {}).get("rows")
-    return rows if type(rows) is int else None
-
-
-def has_other_sheets(summary: Json | None) -> bool:
-    """A workbook's summary covers one sheet."""
-    return "other_sheets" in features(summary)
-
-
-def _all_counted(link: Link) -> bool:
-    return _row_count(link) is not None and not has_other_sheets(link["event"]["summary"])
-
-
-def _input(link: Link, timeline: Timeline) -> str:
-    event, rows = link["event"], _row_count(link)
-    counted = "rows not counted" if rows is None else f"**{count(rows, 'row')}**"
-    if has_other_sheets(event["summary"]):
-        counted += " in one sheet, **other sheets not counted**"
-    cells = [str(number) for number in timeline.openers.get(version_of(event), [])]
-    openers = f"cell{'s' if cells[1:] else ''} {some(cells, _MOST)}"
-    unopened = "no cell reported opening it" if timeline.unwatched else "no cell opened it"
-    opened = f"opened by {openers}" if cells else f"**{unopened}**"
-    replaced = " (replaced later)" if timeline.lineage.is_replaced(event) else ""
-    return f"{code(event['name'])}{replaced}: {counted}, {opened}. SHA-256 {code(event['sha256'])}"
 
 
 def _downloads(timeline: Timeline) -> list[str]:
@@ -240,16 +209,35 @@ def _downloads(timeline: Timeline) -> list[str]:
     if not files:
         text = "**Not shown.** No download is recorded."
         return [f"{text} {check}" if timeline.artifacts else f"{text} No cell made a file."]
+    doubts = {file: _doubts(*file, timeline) for file in files}
     lines = []
-    for name, sha256 in sorted(files, key=timeline.artifacts.__contains__):
-        number = timeline.artifacts.get((name, sha256))
-        maker = f"cell {number}" if number else "**no cell**"
-        lines.append(f"{code(name)}: made by {maker}. SHA-256 {code(sha256)}")
-    if all(file in timeline.artifacts for file in files):
-        verdict = "**Yes.** Each download has the hash of a file that a cell made."
-    else:
+    for name, sha256 in sorted(files, key=lambda file: not doubts[file]):  # the list may be cut
+        cell = timeline.artifacts.get((name, sha256))
+        facts = [f"made by cell {cell.number}"] if cell else []
+        facts += (f"**{doubt}**" for doubt in doubts[name, sha256])
+        lines.append(f"{code(name)}: {', '.join(facts)}. SHA-256 {code(sha256)}")
+    if not all(file in timeline.artifacts for file in files):
         verdict = "**No.** A download has a hash that no cell here recorded."
+    elif any(doubts.values()):
+        verdict = "**Yes, but a download came from a failed cell, or is out of date.**"
+    else:
+        verdict = "**Yes.** Each download has the hash of a file that a cell made."
     return [f"{verdict} {check}", _bullets(lines)]
+
+
+def _doubts(name: str, sha256: str, timeline: Timeline) -> list[str]:
+    """Reasons not to rely on a downloaded file."""
+    if (maker := timeline.artifacts.get((name, sha256))) is None:
+        return ["made by no cell"]
+    last = timeline.makers.get(name)
+    files = last.result["files"] if last else []
+    is_current = any((file["name"], file["sha256"]) == (name, sha256) for file in files)
+    # A later cell that made the same bytes has mended an earlier one's failure.
+    ended_well = "ok" in (maker.result["status"], last and is_current and last.result["status"])
+    doubts = [] if ended_well else ["which failed"]
+    if not is_current:
+        doubts.append(f"later replaced by cell {last.number}" if last else "later deleted")
+    return doubts
 
 
 def _bullets(lines: list[str]) -> str:

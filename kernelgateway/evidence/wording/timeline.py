@@ -25,6 +25,11 @@ class Cell:
     during: list[Link] = field(default_factory=list)
     after: int | None = None
 
+    @property
+    def result(self) -> Json:
+        """Its `cell_finished` event. Empty if it has none."""
+        return self.finished["event"] if self.finished else {}
+
 
 class Timeline:
     """`parts` are the cells in order of arrival, and between them lists of other entries."""
@@ -34,8 +39,11 @@ class Timeline:
         self.parts: list[Cell | list[Link]] = []
         self.cells: dict[str, Cell] = {}
         self.by_type: defaultdict[str, list[Link]] = defaultdict(list)
-        self.artifacts: dict[tuple[str, str], int] = {}
+        self.artifacts: dict[tuple[str, str], Cell] = {}
+        # The cell that made each file which /outputs holds at the end.
+        self.makers: dict[str, Cell] = {}
         self.inputs: dict[str, Link] = {}
+        self.versions: dict[tuple[str, str], Json] = {}
         self.openers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         # Cells that ran while there were inputs, and whose opens the supervisor did not all see.
         self.unwatched: list[int] = []
@@ -80,8 +88,11 @@ class Timeline:
         return True
 
     def _note_files(self, cell: Cell, finished: Json) -> None:
+        for name in finished["deleted"]:
+            self.makers.pop(name, None)
         for file in finished["files"]:
-            self.artifacts.setdefault((file["name"], file["sha256"]), cell.number)
+            self.artifacts.setdefault((file["name"], file["sha256"]), cell)
+            self.makers[file["name"]] = cell
         if cell.started and self.inputs and not finished.get("saw_all_opens"):
             self.unwatched.append(cell.number)
         for name in {name.removeprefix("/inputs/") for name in finished["opened"]}:
@@ -91,8 +102,15 @@ class Timeline:
     def _place_between_cells(self, link: Link) -> None:
         if link["event"]["type"] == "input_added":
             self.inputs[link["event"]["name"]] = link
+            self.versions[version_of(link["event"])] = link["event"]
         last = self.parts[-1] if self.parts else None
-        if isinstance(last, list) and len(last) < _LINES_IN_ONE_NOTE:
+        has_room = isinstance(last, list) and len(last) < _LINES_IN_ONE_NOTE
+        if isinstance(last, list) and has_room and not (is_message(last[0]) or is_message(link)):
             last.append(link)
         else:
             self.parts.append([link])
+
+
+def is_message(link: Link) -> bool:
+    """A message has a note to itself."""
+    return bool(link["event"]["type"] == "message_added")

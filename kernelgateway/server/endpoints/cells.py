@@ -6,7 +6,7 @@ from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.policy.operations import Operation, code_for
-from kernelgateway.results import CellResult
+from kernelgateway.results import CellResult, CheckedMessage
 from kernelgateway.server import streaming
 from kernelgateway.server.endpoints.record import log_if_reviewing
 from kernelgateway.server.models import (
@@ -15,6 +15,7 @@ from kernelgateway.server.models import (
     CellRequest,
     Done,
     InterruptQuery,
+    MessageRequest,
     ResultQuery,
 )
 from kernelgateway.server.rest import Call
@@ -29,6 +30,12 @@ async def run_operation(call: Call, asked: Operation) -> CellResult | None:
     """Run a fixed operation on an uploaded table, as a cell."""
     cell = Cell(code_for(asked), idempotency_key=_key(call), operation=asked)
     return await _run(call, cell)
+
+
+async def add_message(call: Call, asked: MessageRequest) -> CheckedMessage:
+    """Record the user's question or the model's answer, and check an answer's figures."""
+    figures = await call.conversation.add_message(call.caller, asked.role, asked.text)
+    return CheckedMessage(figures=figures)
 
 
 async def get_cell(call: Call, asked: ResultQuery, cell: str) -> CellResult:

@@ -81,12 +81,12 @@ async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, rev
     for question, answer in {
         "Were the inputs mounted read-only?": r"^Yes\..*invoices\.csv",
         "Did it run without a network route?": r"^Yes\.",
-        "Did the approved image read all the rows?": r"^Every input's rows were counted",
+        "Did the approved image read all the rows?": r"^Rows or values were lost",
         "Is the downloaded file the recorded one?": r"^Yes\.",
     }.items():
         paragraph = notebook.locator(f'h4:has-text("{question}") + p')
         await expect(paragraph).to_have_text(re.compile(answer))
-    await expect(notebook.locator("li", has_text="10,000 rows")).to_be_visible()
+    await expect(notebook.locator("li", has_text="10,000 rows in the file")).to_be_visible()
     await picture(page, "demo")
     chart = notebook.locator(".jp-RenderedImage img")
     await chart.scroll_into_view_if_needed()

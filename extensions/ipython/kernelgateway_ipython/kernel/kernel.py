@@ -34,6 +34,7 @@ from kernelgateway_ipython.kernel.tracebacks import error_content
 from kernelgateway_ipython.libraries import machine, patches, warm_up
 from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.state.namespace import Namespace
+from kernelgateway_ipython.tracing.rows import ledger
 from kernelgateway_ipython.tracing.tracer import Tracer
 from kernelgateway_runtime import processes
 from kernelgateway_runtime.connections import Connections
@@ -114,12 +115,15 @@ class SandboxKernel(IPythonKernel):
             patches.remark_on_skipped()
             ended_early = reply["status"] == "error" or self.shell.exited
             report |= {**self._namespace.end_cell(failed=ended_early), "remarks": remarks.take()}
+            if rows := ledger.end_cell(self.shell.user_ns, report["defined"]):
+                report["rows"] = rows
         return reply, report
 
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
         if msg_type == "execute_request":
             self._namespace.begin_cell()
+            ledger.begin_cell(content.get("number", 0), self.shell.user_ns)
             environment.apply(content.get("environment", {}))
             with input_links.linked() if content.get("links") else contextlib.nullcontext():
                 error = self.shell.run(content["code"])

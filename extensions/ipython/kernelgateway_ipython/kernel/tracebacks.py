@@ -6,6 +6,8 @@ from typing import Any
 
 CELL_PREFIX = "<cell-"
 _TIMED = "<timed "
+# How the file name of the user's own code begins.
+USER_CODE = (CELL_PREFIX, _TIMED, "/outputs/", "/inputs/", "/shared/")
 _MAX_FRAMES = 8
 _MAX_LINE = 200
 _MAX_MESSAGE = 60_000
@@ -49,8 +51,7 @@ def _frames(error: BaseException, cell_files: set[str]) -> list[str]:
         for frame, number in traceback.walk_tb(error.__traceback__)
         if not any(part in frame.f_code.co_filename for part in _OURS)
     ]
-    users = (CELL_PREFIX, _TIMED, "/outputs/", "/inputs/")
-    shown = [frame for frame in frames[:-1] if frame[0].startswith(users)] + frames[-1:]
+    shown = [frame for frame in frames[:-1] if frame[0].startswith(USER_CODE)] + frames[-1:]
     lines = [_frame(*frame, cell_files) for frame in shown[: _MAX_FRAMES // 2]]
     if len(shown) > _MAX_FRAMES:
         lines.append(f"[{len(shown) - _MAX_FRAMES} more frames]")

@@ -22,6 +22,7 @@ from kernelgateway_ipython.libraries import (
     frames,
     machine,
     progress,
+    row_counts,
 )
 from kernelgateway_ipython.libraries.imports import when_imported
 from kernelgateway_ipython.rollback import threads
@@ -70,6 +71,8 @@ PATCHES = [
           "correctness", frames.keep_digits_in_markdown),
     Patch("pandas", "an assignment to a temporary copy can fail in silence",
           "correctness", frames.remark_on_lost_assignments),
+    Patch("pandas", "rows can vanish or multiply in silence",
+          "correctness", row_counts.watch),
     Patch("pandas", "some kinds of workbook need an engine to be named",
           "taste", frames.choose_workbook_engines),
     Patch("pandas.io.formats.style", "a Styler shows no text",
