@@ -334,6 +334,7 @@ class CellFinished(BaseModel):
     supervisor saw the cell open. Without it, the list is the sandbox's report and may lack some.
     `used`, `defined` and `undefined` are always its own report. The last two are the names that the
     cell bound and deleted, and `defined` is None unless the cell's changes to variables stayed.
+    `clock` is its report of the first times that it read, in microseconds since 1970.
     """
 
     type: Literal["cell_finished"] = "cell_finished"
@@ -353,6 +354,7 @@ class CellFinished(BaseModel):
     rows: Rows | None = None
     defined: list[str] | None = None
     undefined: list[str] = Field(default_factory=list)
+    clock: list[int] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
     usage: Usage = Usage()
     table: Table | None = None

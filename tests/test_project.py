@@ -18,6 +18,7 @@ SUITES = {
     "frameworks",
     "hosts",
     "installation",
+    "previous_release",
     "replicas",
 }
 # A package may import only those on later lines. A new package must be given its line.
@@ -116,6 +117,14 @@ ROOMS = {
         "bucket cache scanner",
         "blobs",
         "csv_text data_folder disk equivalence media names summaries",
+    ],
+    "kernelgateway/rerun": [
+        "jobs fork recovery replay_inputs",
+        "replayer recovery_plan out_folder",
+        "loop layouts",
+        "originals",
+        "comparison steps",
+        "format_1_operations",
     ],
     "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp"],
     "kernelgateway/pool": ["quotas", "shares", "pool processors", "preloading", "launch"],

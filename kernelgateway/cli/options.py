@@ -33,6 +33,11 @@ keys = click.option(
     multiple=True,
     help="A public key that you trust, in PEM form. Repeatable: one of them must have signed.",
 )
+accept_changes = click.option(
+    "--accept-changes",
+    is_flag=True,
+    help="Go on even if an input's columns, types or formats are not those that the code expects.",
+)
 backend = click.option(
     "--backend",
     type=click.Choice(["auto", "local", "gvisor", "docker", "kubernetes"]),

@@ -143,6 +143,8 @@ class Client:
     conversations = _blocking(AsyncClient.conversations)
     purge = _blocking(AsyncClient.purge)
     profile = _blocking(AsyncClient.profile)
+    activities = _blocking(AsyncClient.activities)
+    usage = _blocking(AsyncClient.usage)
     signing_key = _blocking(AsyncClient.signing_key)
     approvals = _blocking(AsyncClient.approvals)
     decide = _blocking(AsyncClient.decide)

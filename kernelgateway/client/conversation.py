@@ -174,9 +174,9 @@ class AsyncConversation:
             # A gateway that is shutting down answers at once.
             await asyncio.sleep(min(1, began + seconds - time.monotonic()))
 
-    async def interrupt(self) -> None:
-        """Stop the cell that runs now. Its `run` returns with the status `interrupted`."""
-        await self._wire.send("POST", f"{self._path}/interrupt", body_of)
+    async def interrupt(self, cell: str | None = None) -> None:
+        """Stop the cell that runs now, or only this `cell`. Its status becomes `interrupted`."""
+        await self._wire.send("POST", f"{self._path}/interrupt", body_of, query={"cell": cell})
 
     async def restart(self) -> None:
         """Start a new kernel. Variables go, and files stay."""
@@ -228,9 +228,10 @@ class AsyncConversation:
         self, cell: str | None = None, *, inputs_only: bool = False, keep_model: bool = True
     ) -> "AsyncConversation":
         """A new conversation that has run this one's cells again, up to `cell`."""
-        # The gateway is silent while it runs them, and each may take the profile's limit.
-        cells = 0 if inputs_only else (await self.info()).cells
-        seconds = cells * (await self._profile_info()).limits["wall_seconds"]
+        # The gateway is silent meanwhile. Each cell may take the profile's limit, and each other
+        # event, such as an upload, gets a second.
+        info, limits = await self.info(), (await self._profile_info()).limits
+        seconds = info.events + (0 if inputs_only else info.cells * limits["wall_seconds"])
         fields = {"cell": cell, "inputs_only": inputs_only, "keep_model": keep_model}
         fork = await self._wire.fetch(
             replies.Fork, "POST", f"{self._path}/fork", fields=fields, patience=seconds

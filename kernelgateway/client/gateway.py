@@ -6,8 +6,8 @@ import hashlib
 import math
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -200,6 +200,27 @@ class AsyncClient:
     async def profile(self, name: str = "default") -> ProfileInfo:
         wire = await self._open()
         return await wire.fetch(ProfileInfo, "GET", f"/v1/profiles/{segment(name)}")
+
+    async def activities(
+        self, *, tenant: str | None = None, user: str | None = None
+    ) -> replies.Activities:
+        """The conversations that have a sandbox or work now. Needs the admin or operator role."""
+        wire, query = await self._open(), {"tenant": tenant, "user": user}
+        return await wire.fetch(replies.Activities, "GET", "/v1/ps", query=query)
+
+    async def usage(
+        self,
+        by: Sequence[str] | None = None,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Sums `by` tenant, user, model and day, or some of those. Needs the same roles."""
+        query = {"by": by and ",".join(by), "since": since, "until": until}
+        wire, filters = await self._open(), {"tenant": tenant, "user": user}
+        return (await wire.fetch(replies.Usage, "GET", "/v1/usage", query=query | filters)).usage
 
     async def signing_key(self) -> bytes:
         """The public key, as PEM, that the gateway's notebooks verify with."""

@@ -128,6 +128,17 @@ class ConversationPage(Reply):
     next: str | None
 
 
+class Activities(Reply):
+    """`unanswered` are the other gateways whose conversations are missing."""
+
+    conversations: list[dict[str, Any]]
+    unanswered: list[str] = []
+
+
+class Usage(Reply):
+    usage: list[dict[str, Any]]
+
+
 class Approvals(Reply):
     approvals: list[Approval]
 

@@ -7,7 +7,7 @@ So a cell starts at most once, and has at most one result.
 import enum
 import math
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -61,10 +61,13 @@ _MOVING_EVENTS = {kind for moves in TRANSITIONS.values() for kind in moves}
 
 @dataclass(frozen=True)
 class Rerun:
-    """What a replayed cell takes from the record: its random seed and the broker's replies."""
+    """What a replayed cell takes from the record: its seed, the broker's replies and the clock."""
 
     seed: int | None
-    replies: RecordedReplies
+    # Without them, its calls are real ones.
+    replies: RecordedReplies | None
+    # As in `CellFinished.clock`. Without a reading, it has the present time.
+    clock: Sequence[int] = ()
     # Whether the original cell's approval also covers this run.
     approved: bool = False
 

@@ -203,9 +203,18 @@ class Conversation(StoredConversation):
         return self._workspace.new_claim()
 
     async def add_input(
-        self, caller: Caller, name: str, upload: Writer, claim: Claim | None = None
+        self,
+        caller: Caller,
+        name: str,
+        upload: Writer,
+        claim: Claim | None = None,
+        *,
+        known: events.InputAdded | None = None,
     ) -> Input:
-        """Takes over `upload`, which holds the whole file, and the `claim` for all its bytes."""
+        """Takes over `upload`, which holds the whole file, and the `claim` for all its bytes.
+
+        `known` is an earlier upload of the same bytes and name, whose summary is used again.
+        """
 
         def drop() -> asyncio.Future[None]:
             if claim:
@@ -214,7 +223,7 @@ class Conversation(StoredConversation):
 
         async def work() -> Input:
             async with upload:
-                return await self._inputs.add(caller.name, name, upload, claim)
+                return await self._inputs.add(caller.name, name, upload, claim, known)
 
         try:
             self._turns.check_room()

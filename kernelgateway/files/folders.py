@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelgateway.errors import Invalid
 from kernelgateway.files.names import check_input_name
+from kernelgateway.wording.markdown import some
 
 _NAMED = 5
 
@@ -21,8 +22,7 @@ class FolderFiles:
         """What the user must be told, if anything."""
         if not self.hidden:
             return None
-        more = f" and {len(self.hidden) - _NAMED} more" if len(self.hidden) > _NAMED else ""
-        return f"Hidden names were left out: {', '.join(map(repr, self.hidden[:_NAMED]))}{more}."
+        return f"Hidden names were left out: {some([*map(repr, self.hidden)], _NAMED)}."
 
 
 def files_in(folder: Path, name: str | None = None) -> FolderFiles:

@@ -208,12 +208,12 @@ def _column_changes(before: _Column, after: _Column) -> list[str]:
             repr(c.date_format) if c.date_format else "typed dates" for c in (before, after)
         )
         found.append(f"The dates in column {after.name!r} changed from {was} to {now}.")
-    if before.unparseable or after.unparseable:
+    unseen = {each.value for each in after.examples} - {each.value for each in before.examples}
+    if after.unparseable > before.unparseable or (after.unparseable and unseen):
         examples = ", ".join(f"{each.value!r} on line {each.line}" for each in after.examples[:3])
-        if (before.unparseable, before.examples) != (after.unparseable, after.examples):
-            found.append(
-                f"{column} has {after.unparseable} unparseable "
-                f"{'value' if after.unparseable == 1 else 'values'}, and had {before.unparseable}"
-                + (f": {examples}." if examples else ".")
-            )
+        found.append(
+            f"{column} has {after.unparseable} unparseable "
+            f"{'value' if after.unparseable == 1 else 'values'}, and had {before.unparseable}"
+            + (f": {examples}." if examples else ".")
+        )
     return found

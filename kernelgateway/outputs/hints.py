@@ -7,6 +7,7 @@ from itertools import islice
 
 from kernelgateway.outputs.outdated import replacement_for
 from kernelgateway.results import CellError
+from kernelgateway.wording.markdown import some
 from kernelgateway.wording.packages import instead_of, main_packages
 
 _LISTED = 10
@@ -161,8 +162,8 @@ def _uploads(name: str, inputs: Collection[str]) -> str:
         return "No file has been uploaded yet."
     # Comparing names is quadratic in their length, so only a few are compared.
     names = get_close_matches(name[:100], list(islice(inputs, 100)), 3) or sorted(inputs)[:_LISTED]
-    more = f", and {len(inputs) - len(names)} more" if len(inputs) > len(names) else ""
-    return f"Uploaded files: {', '.join(repr('/inputs/' + name) for name in names)}{more}."
+    paths = [repr(f"/inputs/{name}") for name in names]
+    return f"Uploaded files: {some(paths, len(paths), total=len(inputs))}."
 
 
 def _missing_module(error: str, packages: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from kernelgateway.outputs.hints import hint_for
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.results import Artifact, CellError, CellResult, Status
 from kernelgateway.wording import statuses
+from kernelgateway.wording.markdown import some
 
 _DISPLAYS_TEXT_BYTES = 32 << 10
 _LISTED_FILES = 30
@@ -146,9 +147,8 @@ def _error(error: CellError) -> str:
 
 
 def _listed(title: str, items: list[str]) -> str:
-    more = f", and {len(items) - _LISTED_FILES} more" if len(items) > _LISTED_FILES else ""
-    shown = ", ".join(clean_text(item, 1200) for item in items[:_LISTED_FILES])
-    return f"{title}: {shown}{more}" if items else ""
+    shown = [clean_text(item, 1200) for item in items[:_LISTED_FILES]]
+    return f"{title}: {some(shown, _LISTED_FILES, total=len(items))}" if items else ""
 
 
 def _stream(finished: CellFinished, name: str) -> str:

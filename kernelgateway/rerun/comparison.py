@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from kernelgateway.events import CellFinished, StoredFile
 from kernelgateway.files.equivalence import STAMPED_SUFFIXES
+from kernelgateway.wording.markdown import some
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{8,16}(?=[>,;])")
 _NAMED = 10
@@ -34,6 +35,10 @@ class Comparison:
     detail: str = ""
     differences: list[Difference] = field(default_factory=list)
     new_failure: bool = False
+    # The files that differ only in timestamps and generated ids.
+    restamped: Collection[str] = ()
+    # A live call got other data than the record has.
+    has_moved_data: bool = False
 
     @property
     def matches(self) -> bool:
@@ -55,7 +60,7 @@ def compare(
     recorded: CellFinished, again: CellFinished, restamped: Collection[str] = ()
 ) -> Comparison:
     """`restamped` names the files that differ only in timestamps and generated ids."""
-    before, after = shown(recorded), shown(again)
+    before, after = _shown(recorded), _shown(again)
     differences, addresses = [], False
     for what in {**before, **after}:
         old, new = before.get(what, ""), after.get(what, "")
@@ -66,12 +71,13 @@ def compare(
     differences += _file_differences(recorded, again, restamped)
 
     if differences:
-        detail = f"It differs in {_listed(difference.what for difference in differences)}."
+        detail = f"It differs in {some([each.what for each in differences], _NAMED)}."
         return Comparison("different", detail, differences, _is_new_failure(recorded, again))
 
     unequal = []
     if restamped:
-        unequal.append(f"embedded timestamps or ids differ in {_listed(map(repr, restamped))}")
+        names = some([repr(name) for name in restamped], _NAMED)
+        unequal.append(f"embedded timestamps or ids differ in {names}")
     if addresses:
         unequal.append("objects' memory addresses differ")
     if _parts(recorded.cleared) != _parts(again.cleared):
@@ -109,7 +115,7 @@ def _parts(outputs: list[dict[str, Any]]) -> dict[str, str]:
     return parts
 
 
-def shown(finished: CellFinished) -> dict[str, str]:
+def _shown(finished: CellFinished) -> dict[str, str]:
     parts = {"the status": finished.status, **_parts(finished.outputs)}
     if error := finished.error:
         summary = f"{error.name}: {error.message}"
@@ -155,10 +161,3 @@ def _file_differences(
 
 def _file(file: StoredFile | None) -> str:
     return f"{file.size:,} bytes, SHA-256 {file.sha256}" if file else "not written"
-
-
-def _listed(items: Iterator[str]) -> str:
-    names = list(items)
-    if len(names) > _NAMED:
-        names[_NAMED:] = [f"{len(names) - _NAMED} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -4,21 +4,22 @@ import asyncio
 import base64
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgateway.errors import Invalid
-from kernelgateway.events import CallFinished, CellFinished
-from kernelgateway.files.blobs import Blobs
+from kernelgateway.events import CallFinished
 from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.rerun import comparison
 from kernelgateway.rerun.comparison import Comparison
 from kernelgateway.rerun.steps import RecordedCell
+from kernelgateway.wording.markdown import some
 from kernelgateway_runtime.link import MessageReader, ProtocolError
 
 # Gives the file with this hash, if it is at hand. Blocks.
 Locate = Callable[[str], Path | None]
+_NAMED = 10
 
 
 def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
@@ -37,16 +38,17 @@ def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
 
 
 class Original:
-    """Serves one run of one repeatable cell."""
+    """Serves one run of one repeatable cell. If that `is_live`, it asks for no reply."""
 
-    def __init__(self, cell: RecordedCell, locate: Locate) -> None:
+    def __init__(self, cell: RecordedCell, locate: Locate, *, is_live: bool) -> None:
         assert cell.finished
         self._finished = cell.finished
         self._locate = locate
+        self._is_live = is_live
         self._unanswered = False
         self._replies: defaultdict[str, deque[CallFinished]] = defaultdict(deque)
         for request, call in cell.calls:
-            self._replies[request].append(call)
+            self._replies[request.request_sha256].append(call)
 
     async def reply(self, request_sha256: str) -> bytes | None:
         """A request that was made twice gets its two replies in their order."""
@@ -58,30 +60,51 @@ class Original:
             self._unanswered |= reply is None
         return reply
 
-    @property
-    def made_the_same_calls(self) -> bool:
-        # A call that was denied for the limit on calls never asks for its reply.
-        unasked = any(call.outcome != "denied" for left in self._replies.values() for call in left)
-        return not (self._unanswered or unasked)
-
-    async def compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
-        """`blobs` holds the files of `again`."""
-        return await asyncio.to_thread(self._compare, again, blobs)
-
-    def _compare(self, again: CellFinished, blobs: Blobs) -> Comparison:
+    def compare(self, again: RecordedCell, locate_new: Locate) -> Comparison:
+        """Blocks."""
+        assert again.finished
+        if again.finished.status == "denied":
+            found = comparison.compare(self._finished, again.finished)
+            return replace(found, detail="This profile's policy denied it, so it did not run.")
         restamped, remarks = [], []
-        for old, new in comparison.changed_stamped_files(self._finished, again):
+        for old, new in comparison.changed_stamped_files(self._finished, again.finished):
             if (path := self._locate(old.sha256)) is None:
                 remarks = ["A recorded file is not at hand, so its timestamps count too."]
-            elif (made := blobs.locate(new.sha256)) and same_but_for_stamps(new.name, path, made):
+            elif (made := locate_new(new.sha256)) and same_but_for_stamps(new.name, path, made):
                 restamped.append(new.name)
-        found = comparison.compare(self._finished, again, restamped)
-        if not self.made_the_same_calls:
-            # The cell may have caught the error, and look the same with other variables.
+        found = comparison.compare(self._finished, again.finished, restamped)
+        moved = list(self._moved_calls(again, locate_new)) if self._is_live else []
+        if about_calls := self._about_calls(moved):
+            # The cell may have caught an error, or shown none of its data, and look the same.
             found = found if not found.matches else Comparison("different")
-            remarks.append(
-                "It made a call to which the record holds no reply."
-                if self._unanswered
-                else "It left out a call to the broker that it had made before."
-            )
-        return replace(found, detail=" ".join([found.detail, *remarks]).strip())
+        detail = " ".join(filter(None, [found.detail, *remarks, about_calls]))
+        return replace(found, detail=detail, restamped=restamped, has_moved_data=bool(moved))
+
+    def _about_calls(self, moved: list[str]) -> str | None:
+        if moved:
+            return f"The data moved in {some(moved, _NAMED)}."
+        if self._unanswered:
+            return "It made a call to which the record holds no reply."
+        # A call that was denied for the limit on calls never asks for its reply.
+        if any(call.outcome != "denied" for left in self._replies.values() for call in left):
+            return "It left out a call to the broker that it had made before."
+        return None
+
+    def _moved_calls(self, again: RecordedCell, locate_new: Locate) -> Iterator[str]:
+        for number, (request, new) in enumerate(again.calls, 1):
+            recorded = self._replies.get(request.request_sha256)
+            if not recorded:
+                yield f"call {number} ({request.target}, a new request)"
+                continue
+            old = recorded.popleft()
+            is_equal = old.reply_sha256 == new.reply_sha256
+            if not is_equal and _data_of(old, self._locate) != _data_of(new, locate_new):
+                yield f"call {number} ({request.target})"
+
+
+def _data_of(call: CallFinished, locate: Locate) -> object:
+    """A reply without its HTTP headers, which hold the time. Its hash, if it is not at hand."""
+    if (reply := reply_of(call, locate)) is None:
+        return call.reply_sha256
+    header, body = next(MessageReader().feed(reply))
+    return header | {"headers": None}, body

@@ -45,6 +45,7 @@ class OutFolder:
         self._earlier: dict[Path, str] = {}
         self._may_replace = False
         self._saved: list[Path] = []
+        self._reserved = {path / _LISTING}
         # Not by name, because a file system may ignore case.
         self._taken: set[tuple[int, int]] = set()
 
@@ -60,6 +61,10 @@ class OutFolder:
             left = filter(self._is_unchanged, sorted(self._earlier.keys() - set(self._saved)))
             self.stale = list(left)
             self._write_listing([*self.stale, *filter(Path.is_file, self._saved)])
+
+    def reserve(self, name: str) -> None:
+        """No file that is saved will take this name."""
+        self._reserved.add(self.path / name)
 
     def save(self, name: str, content: bytes | Path) -> Path:
         """Gives the path that it took."""
@@ -82,7 +87,7 @@ class OutFolder:
         return _identity(path) not in self._taken if is_folder else not os.path.lexists(path)
 
     def _can_take(self, path: Path, content: bytes | Path) -> bool:
-        if path.name == _LISTING:
+        if path in self._reserved:
             return False
         if not os.path.lexists(path):
             return True

@@ -4,10 +4,10 @@ They run in a new sandbox, each on the inputs and /outputs that it first met. No
 or write is kept: the record already has the originals, and gets only the recovery's start and end.
 """
 
-import asyncio
 import time
-from collections.abc import Sequence
+from dataclasses import replace
 
+from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells.execution import Execution
 from kernelgateway.conversation.cells.runner import check_against_policy
 from kernelgateway.conversation.variables.report import not_recovered
@@ -15,10 +15,9 @@ from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.clock import Clock
-from kernelgateway.rerun.originals import Original
+from kernelgateway.rerun.loop import Compared, Recording, read_recording, run_again
 from kernelgateway.rerun.recovery_plan import Plan, plan
-from kernelgateway.rerun.steps import RecordedCell, Step, steps_of
+from kernelgateway.rerun.steps import RecordedCell
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import count, some
 
@@ -34,22 +33,23 @@ def enable_recovery(gateway: Gateway) -> None:
 
 async def _plan_recovery(workspace: Workspace) -> "Recovery":
     await workspace.journal.write()
-    entries = await workspace.services.record.entries(workspace.owner.conversation)
-    return Recovery(workspace, await asyncio.to_thread(steps_of, entries))
+    _, recording = await read_recording(workspace.services.record, workspace.owner.conversation)
+    return Recovery(workspace, recording)
 
 
 class Recovery:
-    def __init__(self, workspace: Workspace, steps: list[Step]) -> None:
+    def __init__(self, workspace: Workspace, recording: Recording) -> None:
         self._workspace = workspace
         self._services, self._journal = workspace.services, workspace.journal
         self._profile = workspace.profile
         self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
-        self._steps = steps
-        self._plan = plan(steps, has_kernel=workspace.has_used_kernel)
+        self._recording = recording
+        self._plan = plan(recording.steps, has_kernel=workspace.has_used_kernel)
         self.has_cells, self.refusal = bool(self._plan.cells), self._plan.refusal
-        self._clock = Clock()
+        # As they were at the present step of the record.
+        self._inputs: dict[str, str] = {}
+        self._files: dict[str, StoredFile] = {}
         self._names: dict[str, int] = {}
-        self._at_another_time: list[str] = []
         self._cpu_seconds = 0.0
 
     async def run(self) -> tuple[RecoveryFinished, list[Notice]]:
@@ -59,10 +59,8 @@ class Recovery:
         await self._journal.write(RecoveryStarted(cells=ids, across_loss=plan.across_loss))
         outcome = RecoveryFinished(recovered=False, detail="The gateway failed.")
         try:
-            await self._run(plan.cells)
+            await self._run_cells()
             detail = f"{count(len(ids), 'cell')} ran again, with the recorded results."
-            if self._at_another_time:
-                detail = f"{count(len(ids), 'cell')} ran again. {self._times().message}"
             outcome = RecoveryFinished(recovered=True, detail=detail, variables=self._names)
         except (_Failed, TooMany, Unavailable) as failure:
             outcome.detail = str(failure)
@@ -74,30 +72,28 @@ class Recovery:
                 self._workspace.release("its variables were not recovered")
         if not outcome.recovered:
             return outcome, [not_recovered(outcome.detail)]
-        return outcome, _skipped(plan) + ([self._times()] if self._at_another_time else [])
+        return outcome, _skipped(plan)
 
-    async def _run(self, cells: Sequence[RecordedCell]) -> None:
-        workspace, wanted = self._workspace, {cell.number for cell in cells}
-        inputs: dict[str, str] = {}
-        files: dict[str, StoredFile] = {}
-        seed = None
+    async def _run_cells(self) -> None:
+        workspace, blobs = self._workspace, self._services.record.blobs
+        wanted = {cell.number for cell in self._plan.cells}
+        steps = run_again(self._recording, self._run, blobs.locate, lambda c: c.number in wanted)
         # The old sandbox may hold later inputs, and folders that a cell is about to make.
         workspace.release("a recovery needs a new one")
         with workspace.rewound():
-            for step in self._steps:
+            async for step in steps:
+                if isinstance(step, Compared):
+                    await self._journal.release_files()  # no event names those that it made
+                    self._accept(step)
+                    step = step.original
                 if isinstance(step, InputAdded):
-                    inputs[step.name] = step.sha256
+                    self._inputs[step.name] = step.sha256
                     if step.replaces:
-                        del files[step.replaces]
+                        del self._files[step.replaces]
                 elif isinstance(step, RecordedCell) and step.finished:
-                    seed = seed if step.seed is None else step.seed
-                    if step.number in wanted:
-                        workspace.set_target_files(inputs, files)
-                        await self._repeat(step, seed, first=step is cells[0])
-                        seed = None
                     for name in step.finished.deleted:
-                        del files[name]
-                    files.update((file.name, file) for file in step.finished.files)
+                        del self._files[name]
+                    self._files.update((file.name, file) for file in step.finished.files)
         await self._prepare(with_variables=True)
 
     async def _prepare(self, *, with_variables: bool) -> None:
@@ -105,49 +101,33 @@ class Recovery:
         if with_variables and not self._workspace.has_used_kernel:
             raise _Failed("The new kernel was lost too.")
 
-    async def _repeat(self, cell: RecordedCell, seed: int | None, *, first: bool) -> None:
-        submitted, blobs = cell.submitted, self._services.record.blobs
+    async def _run(self, cell: RecordedCell, rerun: Rerun) -> RecordedCell:
+        workspace, submitted = self._workspace, cell.submitted
+        workspace.set_target_files(self._inputs, self._files)
         self._check_time()
         code = await self._allowed(cell)
-        await self._prepare(with_variables=not first)
+        await self._prepare(with_variables=cell.number != self._plan.cells[0].number)
         await self._journal.write()  # no code runs in a sandbox that the record does not know
-        left = self._check_time()
-        seconds = min(submitted.timeout, self._profile.limits.wall_seconds, left)
-        original = Original(cell, blobs.locate)
+        seconds = min(submitted.timeout, self._profile.limits.wall_seconds, self._check_time())
+        is_operation = cell.operation is not None
         execution = Execution(
-            self._workspace,
-            submitted,
-            is_operation=cell.operation is not None,
-            replies=original.reply,
-            is_recorded=False,
+            workspace, submitted, is_operation=is_operation, rerun=rerun, is_recorded=False
         )
-        await execution.send(code, seconds, seed)
+        await execution.send(code, seconds, rerun.seed)
         again = await execution.collect()
-        self._workspace.accept(again)
+        workspace.accept(again)
         self._cpu_seconds += again.usage.cpu_seconds
-        try:
-            found = await original.compare(again, blobs)
-        finally:
-            await self._journal.release_files()  # no event names those that it made
-        if again.stopped:
+        return replace(cell, finished=again)
+
+    def _accept(self, compared: Compared) -> None:
+        again, number = compared.again, compared.original.number
+        if again and again.stopped:
             self._check_time()
-        self._clock.follow(code, again)
-        if not found.matches:
-            assert cell.finished
-            if not (original.made_the_same_calls and self._clock.explains(cell.finished, again)):
-                raise _Failed(f"Cell {cell.number} did not do the same again. {found.detail}")
-            self._at_another_time.append(str(cell.number))
+        if again is None or not compared.comparison.matches:
+            raise _Failed(f"Cell {number} did not do the same again. {compared.comparison.detail}")
         for name in again.undefined:
             self._names.pop(name, None)
-        self._names |= dict.fromkeys(again.defined or (), cell.number)
-
-    def _times(self) -> Notice:
-        cells = some(self._at_another_time, 20)
-        message = (
-            f"Times, progress bars or the stamps in files came out differently, in cell {cells}."
-            " A variable that holds a time has a new one. The files are the recorded ones."
-        )
-        return Notice(code="recovered_at_another_time", message=message)
+        self._names |= dict.fromkeys(again.defined or (), number)
 
     def _check_time(self) -> float:
         if self._workspace.turns.interrupted:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelgateway.events import KernelRestarted
-from kernelgateway.rerun.steps import KernelLost, RecordedCell, Recovery, Step
+from kernelgateway.rerun.steps import KernelLost, RecordedCell, RecoveryStep, Step
 
 
 @dataclass
@@ -33,7 +33,7 @@ def plan(steps: Sequence[Step], *, has_kernel: bool) -> Plan:
             if kernel is not None:
                 refusal = "The kernel was restarted on request."
             earlier, whole, after_loss, kernel = [], [], None, None
-        elif isinstance(step, Recovery):
+        elif isinstance(step, RecoveryStep):
             refusal, just_failed = step.failure, step.failure is not None
             if step.failure is None:
                 earlier, whole, after_loss, kernel = [], list(step.cells), None, step.kernel

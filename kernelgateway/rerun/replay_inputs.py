@@ -20,7 +20,7 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 _NAMED = 10
 
 
-class Files:
+class RecordedFiles:
     """Every method blocks. The data folder is only read, so a gateway may be serving from it."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Files:
             if is_new and self.replacements.setdefault(name, sha256) != sha256:
                 raise Invalid("same_name", f"Two files were given for the input {name!r}.")
 
-    def check(self, limits: Limits, steps: Sequence[Step]) -> None:
+    def check(self, limits: Limits, steps: Sequence[Step], *, is_live: bool = False) -> None:
         """Raise for whatever would otherwise stop these steps part of the way."""
         sizes: dict[str, int] = {}
         missing = {}
@@ -88,7 +88,7 @@ class Files:
                 "Give each with --input, name the gateway's --data-dir, or replay a bundle.",
             )
         for cell in cells_of(steps):
-            calls = (call for _, call in cell.calls if cell.repeatable)
+            calls = (call for _, call in cell.calls if cell.repeatable and not is_live)
             if any(reply_of(call, self.locate) is None for call in calls):
                 raise NotFound(
                     "reply_missing",

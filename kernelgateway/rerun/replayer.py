@@ -1,182 +1,144 @@
-"""Plays a record's steps into a new conversation. Each cell is checked and recorded as usual."""
+"""Runs a recording in a new conversation. Each cell is checked and recorded as usual."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from kernelgateway.access.tokens import Caller, Role
+from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell, Rerun
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.workspace.environment import passed_on
-from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from kernelgateway.events import (
-    CellCompared,
-    CellFinished,
-    InputAdded,
-    InputCompared,
-    KernelRestarted,
-)
-from kernelgateway.evidence.wording.rows import has_other_sheets
-from kernelgateway.files import summaries
+from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.originals import Locate, Original
+from kernelgateway.rerun.layouts import LayoutComparison, compare_layouts
+from kernelgateway.rerun.loop import Compared, Recording, run_again
 from kernelgateway.rerun.steps import (
     KernelLost,
     RecordedCell,
-    Recovery,
+    RecoveryStep,
     SavePoint,
-    Step,
-    inputs_of,
-    parent_of,
+    cells_of,
     steps_of,
 )
 from kernelgateway.results import Input
 
+OLD_REPLIES = "Calls got their recorded replies, so results mix this new file with old data."
+
 
 @dataclass(frozen=True)
-class Replaced:
-    """A new file took a recorded input's place. `changes` are in the new record too."""
+class Uploaded:
+    """`layout` is set if `input` is a new file in the recorded one's place."""
 
     recorded: InputAdded
     input: Input
-    changes: list[str]
+    layout: LayoutComparison | None
 
 
-@dataclass(frozen=True)
-class Judged:
-    """`event` is what the new conversation's record says of it. `made` names its files."""
+@dataclass
+class Replayer:
+    gateway: Gateway
+    caller: Caller
+    conversation: Conversation
+    recording: Recording
+    # The recording is from a gateway whose approvals count here.
+    is_trusted: bool = False
+    # The caller may learn the values of environment variables.
+    with_environment: bool = False
+    # By an input's name, the hash of a file to take its place.
+    replacements: Mapping[str, str] = field(default_factory=dict)
+    # The recorded summaries are this gateway's own, so the inputs need not be read again.
+    keeps_summaries: bool = False
+    # The new conversation names the recording as its parent, and so gets the verdicts.
+    records_verdicts: bool = True
+    _recover: bool = field(default=False, init=False)
 
-    original: RecordedCell
-    comparison: Comparison
-    event: CellCompared
-    made: list[str]
+    async def play(self) -> AsyncIterator[Uploaded | Compared]:
+        conversation = self.conversation
+        has_new_data = bool(self.replacements)
+        recording = replace(self.recording, has_new_data=has_new_data)
+        async for step in run_again(recording, self._run, conversation.locate):
+            match step:
+                case InputAdded():
+                    yield await self._upload(step)
+                case KernelRestarted():
+                    await conversation.restart(self.caller)
+                case SavePoint():
+                    await conversation.save_for_replay()
+                case KernelLost():
+                    await conversation.lose_kernel_for_replay()
+                case RecoveryStep():
+                    self._recover |= step.across_loss and step.failure is None
+                case RecordedCell() | Compared():
+                    if isinstance(step, RecordedCell):
+                        step = Compared(step, None, _skipped(step))
+                    if self.records_verdicts:
+                        await conversation.journal.write(verdict_event(step))
+                    yield step
 
-
-class Player:
-    def __init__(
-        self,
-        gateway: Gateway,
-        caller: Caller,
-        conversation: Conversation,
-        locate: Locate,
-        *,
-        trusted: bool,
-        with_environment: bool = False,
-    ) -> None:
-        """`trusted` says that the steps come from a gateway whose approvals count here.
-
-        `with_environment` says that the caller may learn the values of environment variables.
-        """
-        self._with_environment = with_environment
-        self._gateway = gateway
-        self._caller = caller
-        self._conversation = conversation
-        self._locate = locate
-        self._trusted = trusted
-        # The seed waits for a cell that runs, since today's policy may deny its own cell.
-        self._seed: int | None = None
-        self._recover = False
-
-    async def play(
-        self, steps: Sequence[Step], replacements: Mapping[str, str] | None = None
-    ) -> AsyncIterator[Replaced | Judged]:
-        """`replacements` gives, by an input's name, the hash of a file to take its place."""
-        for step in steps:
-            if isinstance(step, InputAdded):
-                sha256 = (replacements or {}).get(step.name, step.sha256)
-                placed = await upload_recorded(
-                    self._gateway, self._caller, self._conversation, self._locate, step.name, sha256
-                )
-                if sha256 != step.sha256:
-                    yield await self._compare_input(step, placed)
-            elif isinstance(step, KernelRestarted):
-                await self._conversation.restart(self._caller)
-            elif isinstance(step, SavePoint):
-                await self._conversation.save_for_replay()
-            elif isinstance(step, KernelLost):
-                await self._conversation.lose_kernel_for_replay()
-            elif isinstance(step, Recovery):
-                self._recover |= step.across_loss and step.failure is None
-            else:
-                again, found = await self._run(step) if step.repeatable else (None, _skipped(step))
-                event = CellCompared(
-                    cell=again.cell if again else None,
-                    original=step.submitted.cell,
-                    verdict=found.verdict,
-                    detail=found.detail,
-                    new_failure=found.new_failure,
-                )
-                await self._conversation.journal.write(event)
-                yield Judged(step, found, event, [f.name for f in again.files] if again else [])
-
-    async def _compare_input(self, old: InputAdded, new: Input) -> Replaced:
-        changes = summaries.changes(old.summary, new.summary)
-        if has_other_sheets(old.summary) or has_other_sheets(new.summary):
-            changes.append("Only one sheet of the workbook was compared.")
-        event = InputCompared(name=old.name, original=old.sha256, changes=changes)
-        await self._conversation.journal.write(event)
-        return Replaced(old, new, changes)
-
-    async def _run(self, step: RecordedCell) -> tuple[CellFinished | None, Comparison]:
-        conversation, record = self._conversation, self._gateway.record
-        self._seed = self._seed if step.seed is None else step.seed
-        original = Original(step, self._locate)
+    async def _run(self, step: RecordedCell, rerun: Rerun) -> RecordedCell:
         cell = Cell(
             step.submitted.code,
             timeout=step.submitted.timeout,
             model=step.model,
             recover=self._recover,
             operation=step.operation,
-            environment=passed_on(step.submitted.environment, self._with_environment),
-            rerun=Rerun(self._seed, original.reply, approved=self._trusted and step.approved),
+            environment=passed_on(step.submitted.environment, self.with_environment),
+            rerun=replace(rerun, approved=self.is_trusted and step.approved),
         )
-        try:
-            result = await conversation.execute(self._caller, cell)
-        except (Invalid, TooLarge) as refusal:
-            return None, Comparison(
-                "different", f"It did not run. {refusal.message}", new_failure=True
-            )
-        again = None if result.status == "unavailable" else await conversation.cell(result.id)
-        if again is None or again.finished is None:
-            reason = result.error.message if result.error else "It has no result."
-            raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")
-        if again.started:
-            self._seed, self._recover = None, False
+        result = await self.conversation.execute(self.caller, cell)
+        if result.status != "unavailable":
+            entries = await self.gateway.record.cell(self.conversation.id, result.id)
+            for again in cells_of(steps_of(entries)):
+                if again.finished:
+                    self._recover &= not again.started
+                    return again
+        reason = result.error.message if result.error else "It has no result."
+        raise Unavailable("replay_failed", f"Cell {step.number} could not run again. {reason}")
 
-        found = await original.compare(again.finished, record.blobs)
-        if result.status == "denied":
-            found = replace(found, detail="This profile's policy denied it, so it did not run.")
-        return again.finished, found
+    async def _upload(self, recorded: InputAdded) -> Uploaded:
+        name = recorded.name
+        sha256 = self.replacements.get(name, recorded.sha256)
+        changed = f"The file for the input {name!r} no longer has the hash {sha256}."
+        blobs = self.gateway.record.blobs
+        if (path := await asyncio.to_thread(self.recording.locate, sha256)) is None:
+            if await blobs.has(sha256):
+                raise Conflict("input_changed", changed)
+            raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
+        self.conversation.room_for_input(name)
+        async with blobs.writer() as upload:
+            try:
+                with await asyncio.to_thread(path.open, "rb") as file:
+                    while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                        await upload.write(chunk)
+            except OSError as error:
+                message = f"Cannot read the input {name!r}: {error.strerror}."
+                raise Unavailable("storage_failed", message) from error
+            if await upload.finish() != sha256:
+                raise Conflict("input_changed", changed)
+            known = recorded if self.keeps_summaries else None
+            new = await self.conversation.add_input(self.caller, name, upload, known=known)
+        if sha256 == recorded.sha256:
+            return Uploaded(recorded, new, None)
+        layout = compare_layouts(recorded.summary, new.summary)
+        if not self.recording.is_live and any(c.calls for c in cells_of(self.recording.steps)):
+            layout.gaps.append(OLD_REPLIES)
+        warnings = [*layout.changes, *layout.gaps]
+        event = InputCompared(name=name, original=recorded.sha256, changes=warnings)
+        await self.conversation.journal.write(event)
+        return Uploaded(recorded, new, layout)
 
 
-async def upload_recorded(
-    gateway: Gateway,
-    caller: Caller,
-    conversation: Conversation,
-    locate: Locate,
-    name: str,
-    sha256: str,
-) -> Input:
-    changed = f"The file for the input {name!r} no longer has the hash {sha256}."
-    if (path := await asyncio.to_thread(locate, sha256)) is None:
-        if await gateway.record.blobs.has(sha256):
-            raise Conflict("input_changed", changed)
-        raise NotFound("input_missing", f"The stored file of the input {name!r} is gone.")
-    conversation.room_for_input(name)
-    async with gateway.record.blobs.writer() as upload:
-        try:
-            with await asyncio.to_thread(path.open, "rb") as file:
-                while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-                    await upload.write(chunk)
-        except OSError as error:
-            message = f"Cannot read the input {name!r}: {error.strerror}."
-            raise Unavailable("storage_failed", message) from error
-        if await upload.finish() != sha256:
-            raise Conflict("input_changed", changed)
-        return await conversation.add_input(caller, name, upload)
+def verdict_event(compared: Compared) -> CellCompared:
+    return CellCompared(
+        cell=compared.again.cell if compared.again else None,
+        original=compared.original.submitted.cell,
+        verdict=compared.comparison.verdict,
+        detail=compared.comparison.detail,
+        new_failure=compared.comparison.new_failure,
+    )
 
 
 def _skipped(cell: RecordedCell) -> Comparison:
@@ -191,85 +153,3 @@ def _skipped(cell: RecordedCell) -> Comparison:
     elif cell.left_traces:
         detail += " Its kernel lived on, so it may have changed variables that later cells use."
     return Comparison("skipped", detail)
-
-
-async def fork(
-    gateway: Gateway,
-    caller: Caller,
-    parent: Conversation,
-    cell: str | None,
-    inputs_only: bool,
-    keep_model: bool = True,
-) -> tuple[Conversation, list[CellCompared]]:
-    """A new conversation as `parent` was just after `cell`, or as it is now."""
-    # A fork holds the parent's inputs and code, which are part of the record.
-    is_starter = caller.name == parent.starter
-    if Role.reviewer not in caller.roles and not is_starter:
-        message = "Only a reviewer, or the token that started a conversation, may fork it."
-        raise Forbidden("not_the_starter", message)
-    if parent.profile_name not in gateway.settings.profiles:
-        message = f"The profile {parent.profile_name!r} is no longer in the gateway's settings."
-        raise Conflict("profile_removed", message)
-    read = gateway.record.entries_without_bulk if inputs_only else gateway.record.entries
-    entries = await read(parent.id)
-    steps = _up_to(await asyncio.to_thread(steps_of, entries), cell)
-    if inputs_only:
-        steps = list({added.name: added for added in inputs_of(steps)}.values())
-    await gateway.record.log_read(parent.id, caller.name, "fork")
-
-    opening = entries[0].event
-    assert opening.type == "conversation_started"
-    child = await gateway.create(
-        caller,
-        profile=opening.profile,
-        # Another caller's new cells are not written by the parent's model.
-        model=opening.model if keep_model and is_starter else None,
-        metadata=opening.metadata,
-        environment=passed_on(opening.environment, is_starter),
-        # `user` is the first caller's claim, so it is not repeated in another caller's name.
-        user=opening.user if caller.name == opening.caller else None,
-        parent=parent_of(entries, steps, parent.id, "fork", cell),
-    )
-    player = Player(
-        gateway,
-        caller,
-        child,
-        gateway.record.blobs.locate,
-        trusted=True,
-        with_environment=is_starter,
-    )
-    child.users.add(player)
-    try:
-        image = await gateway.services.pool.image(opening.profile)
-        judged = [each async for each in player.play(steps) if isinstance(each, Judged)]
-        await gateway.record.mark_fork_complete(child.id)
-    except BaseException:
-        # Nobody would learn its id, so it would hold a sandbox for nothing.
-        with contextlib.suppress(Unavailable):
-            await child.end(None)
-        raise
-    finally:
-        child.users.remove(player)
-    return child, [_as_told(each, caller, image.digest) for each in judged]
-
-
-def _up_to(steps: list[Step], cell: str | None) -> list[Step]:
-    if cell is None:
-        return steps
-    for length, step in enumerate(steps, 1):
-        if isinstance(step, RecordedCell) and step.submitted.cell == cell:
-            if step.finished is None:
-                raise Conflict("cell_running", "The cell has not finished yet.")
-            return steps[:length]
-    raise NotFound("cell_not_found", "This conversation has no such cell.")
-
-
-def _as_told(judged: Judged, caller: Caller, image: str) -> CellCompared:
-    event, original = judged.event, judged.original
-    if Role.reviewer not in caller.roles and original.submitted.caller != caller.name:
-        # A cell's id is enough to fetch its result, so another caller's id is withheld.
-        detail = "Another caller sent this cell."
-        return CellCompared(cell=None, original="", verdict=event.verdict, detail=detail)
-    if event.verdict == "different" and original.image not in (None, image):
-        return event.model_copy(update={"detail": f"{event.detail} The image has changed since."})
-    return event

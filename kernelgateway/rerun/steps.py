@@ -1,14 +1,23 @@
 """Turns a record into the steps that would repeat it, in the order in which they happened."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 from pydantic import TypeAdapter
 
 from kernelgateway import events
+from kernelgateway.conversation.kernel_state import KernelState
 from kernelgateway.errors import Invalid
-from kernelgateway.events import CallFinished, CellFinished, InputAdded, KernelRestarted
+from kernelgateway.events import (
+    CallFinished,
+    CallStarted,
+    CellFinished,
+    InputAdded,
+    KernelRestarted,
+)
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.policy.operations import Operation, code_for
 from kernelgateway.rerun import format_1_operations
@@ -30,8 +39,8 @@ class RecordedCell:
     kernel: int | None = None
     seed: int | None = None
     image: str | None = None
-    # Each request's hash, with its reply.
-    calls: list[tuple[str, CallFinished]] = field(default_factory=list)
+    calls: list[tuple[CallStarted, CallFinished]] = field(default_factory=list)
+    started_at: datetime | None = None
     finished: CellFinished | None = None
     # For format 1, whose results do not say whether a cell's changes stayed.
     kernel_survived: bool = False
@@ -54,6 +63,13 @@ class RecordedCell:
         if self.finished and "defined" in self.finished.model_fields_set:
             return self.finished.defined is not None
         return self.kernel_survived
+
+    @property
+    def clock(self) -> list[int]:
+        """What it read from the clock. If the record has no reading, the time of its start."""
+        if self.finished and self.finished.clock:
+            return self.finished.clock
+        return [int(self.started_at.timestamp() * 1e6)] if self.started_at else []
 
     @property
     def rolled_back(self) -> bool:
@@ -90,7 +106,7 @@ class KernelLost:
 
 
 @dataclass
-class Recovery:
+class RecoveryStep:
     """After it, `kernel` held what `cells` had made. Or else `failure` says why not."""
 
     cells: list[RecordedCell]
@@ -99,20 +115,21 @@ class Recovery:
     failure: str | None
 
 
-Step = RecordedCell | InputAdded | KernelRestarted | SavePoint | KernelLost | Recovery
+Step = RecordedCell | InputAdded | KernelRestarted | SavePoint | KernelLost | RecoveryStep
 
 
 def steps_of(entries: Iterable[Entry]) -> list[Step]:
     """Cells are in the order of their results, since approval can delay one behind others."""
     steps: list[Step] = []
     unfinished: dict[str, RecordedCell] = {}
-    cells = kernel = recoverable = 0
+    state = KernelState()
     model = image = request = seed = None
     latest: RecordedCell | None = None  # in the present kernel
     recovery = events.RecoveryStarted(cells=[])
     saved_at: int | None = None
     for entry in entries:
-        match event := entry.event:
+        state.apply(event := entry.event)
+        match event:
             case events.ConversationStarted():
                 model = event.model
             case events.SandboxStarted():
@@ -121,7 +138,7 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                 steps.append(event)
             case events.SaveFinished(sha256=str()):
                 saved_at = len(steps)
-            case events.RestoreFinished(outcome="restored") if event.missing or event.later_cells:
+            case events.RestoreFinished(outcome="restored") if state.has_untold_loss:
                 if saved_at is not None:
                     steps.insert(saved_at, SavePoint())
                     saved_at = None
@@ -132,22 +149,21 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                 wanted = set(recovery.cells)
                 again = [cell for cell in cells_of(steps) if cell.submitted.cell in wanted]
                 failure = None if event.recovered else event.detail
-                steps.append(Recovery(again, recoverable, recovery.across_loss, failure))
+                steps.append(RecoveryStep(again, state.kernel, recovery.across_loss, failure))
                 if event.recovered:
-                    # The recovery rebuilt the earlier kernel, so later cells count as that
-                    # kernel's.
-                    kernel, seed, latest = recoverable, None, None
+                    seed = latest = None
             case events.CellSubmitted():
-                cells += 1
-                unfinished[event.cell] = RecordedCell(cells, event, event.model or model)
+                unfinished[event.cell] = RecordedCell(state.cells, event, event.model or model)
             case events.CellStarted() if cell := unfinished.get(event.cell):
                 if event.seed is not None:
-                    kernel, seed = entry.seq, event.seed
+                    seed = event.seed
                 elif latest:
                     latest.kernel_survived = True
-                cell.kernel, cell.image, latest = kernel, image, cell
-            case events.CallStarted():
-                request = event.request_sha256
+                cell.kernel, cell.image, latest = state.kernel, image, cell
+                with contextlib.suppress(ValueError):  # anyone can sign a record
+                    cell.started_at = datetime.fromisoformat(entry.time)
+            case CallStarted():
+                request = event
             case CallFinished() if request and event.cell in unfinished:
                 unfinished[event.cell].calls.append((request, event))
                 request = None
@@ -156,7 +172,7 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                 cell.kernel_survived = event.variables != "lost"
                 # The seed of a kernel whose first cell was stopped goes to the next that runs.
                 if cell.started and cell.repeatable:
-                    cell.seed, seed, recoverable = seed, None, kernel
+                    cell.seed, seed = seed, None
                 steps.append(cell)
     return [*steps, *unfinished.values()]
 

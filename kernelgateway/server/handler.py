@@ -171,6 +171,9 @@ class BaseHandler(RequestHandler):
         if not self._stream.closed():
             conversation.users.add(self)
 
+    def has_client_left(self) -> bool:
+        return self._stream.closed()
+
     def stop_using(self) -> None:
         """From now on, a gateway that is stopping may hand the conversation over."""
         if self._used:

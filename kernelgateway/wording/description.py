@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from kernelgateway.errors import Forbidden
 from kernelgateway.results import Input
+from kernelgateway.wording.markdown import size, some
 from kernelgateway.wording.packages import worth_using
 
 TOOL_NAME = "execute_python"
@@ -61,10 +62,10 @@ def _sandbox(profile: ProfileInfo) -> Iterator[str]:
     )
     yield (
         f"A cell may take {limits['wall_seconds']:g} s, and {limits['cpu_seconds']:g} s of CPU "
-        f"time. Memory is {_size(limits['memory_bytes'])}. Printed output is cut at "
-        f"{_size(limits['stdout_bytes'])}, and displays at {limits['displays']}. /outputs may hold "
-        f"{limits['artifacts']} files of up to {_size(limits['artifact_bytes'])} each, "
-        f"{_size(limits['artifacts_bytes'])} in all."
+        f"time. Memory is {size(limits['memory_bytes'])}. Printed output is cut at "
+        f"{size(limits['stdout_bytes'])}, and displays at {limits['displays']}. /outputs may hold "
+        f"{limits['artifacts']} files of up to {size(limits['artifact_bytes'])} each, "
+        f"{size(limits['artifacts_bytes'])} in all."
     )
     packages = ", ".join(worth_using(profile.packages)) or "the standard library only"
     yield f"Nothing can be installed. Packages: {packages}."
@@ -83,8 +84,8 @@ def _calls(profile: ProfileInfo) -> Iterator[str]:
     limits = profile.limits
     yield (
         f"A cell may make {limits['egress_calls']} such calls, of {limits['egress_seconds']:g} s "
-        f"each. A request may have {_size(limits['egress_request_bytes'])}, and a reply "
-        f"{_size(limits['egress_response_bytes'])}."
+        f"each. A request may have {size(limits['egress_request_bytes'])}, and a reply "
+        f"{size(limits['egress_response_bytes'])}."
     )
 
 
@@ -92,8 +93,8 @@ def describe_inputs(inputs: Sequence[Input]) -> Iterator[str]:
     """The files by name, and then as many of the tables among them as there is room for."""
     if not inputs:
         return
-    listed = [f"{file.path!r} ({_size(file.size)})" for file in inputs]
-    yield f"The inputs are: {_some(listed, _LISTED_INPUTS)}."
+    listed = [f"{file.path!r} ({size(file.size)})" for file in inputs]
+    yield f"The inputs are: {some(listed, _LISTED_INPUTS)}."
     room, left_out = _TABLES_CHARACTERS, 0
     first_with: dict[str, str] = {}  # monthly files have the same columns, which are given once
     for file in inputs:
@@ -124,23 +125,12 @@ def _table(path: str, summary: Mapping[str, Any], first_with: Mapping[str, str])
     if "error" in summary:
         return f"{path!r} could not be read as a table: {summary['error']!r}", ""
     named = [f"{column['name']!r} ({column['type']})" for column in summary["columns"]]
-    columns = _some(named, _LISTED_COLUMNS, summary.get("left_out", {}).get("columns", 0))
+    unseen = summary.get("left_out", {}).get("columns", 0)
+    columns = some(named, _LISTED_COLUMNS, total=len(named) + unseen)
     which = f"as in {first_with[columns]!r}" if columns in first_with else columns
     lines = [f"{path!r} is a table. Rows: {summary['rows']}. Columns: {which}."]
     if read := summary.get("read"):
         lines.append(f"  With pandas as pd, read it with: {read}")
     if remarks := [*summary.get("ambiguities", ()), *summary.get("notes", ())]:
-        lines.append(f"  Notes: {_some(list(map(repr, remarks)), _LISTED_REMARKS)}")
+        lines.append(f"  Notes: {some(list(map(repr, remarks)), _LISTED_REMARKS)}")
     return "\n".join(lines), columns
-
-
-def _some(items: Sequence[str], most: int, unseen: int = 0) -> str:
-    more = max(0, len(items) - most) + unseen
-    return ", ".join(items[:most]) + (f", and {more} more" if more else "")
-
-
-def _size(size: int) -> str:
-    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if size >> shift:
-            return f"{size / (1 << shift):.4g} {unit}"
-    return f"{size} bytes"

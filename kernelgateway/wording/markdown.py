@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text."""
+"""Markdown in which users' text stays text, and how counts, sizes and lists are spelled."""
 
 import re
 import string
@@ -56,6 +56,8 @@ def moment(time: str) -> str:
     return f"{time[:10]} {time[11:19]} UTC"
 
 
-def some(items: Sequence[str], most: int, between: str = ", ") -> str:
-    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
-    return between.join([*items[:most], *rest])
+def some(items: Sequence[str], most: int, between: str = ", ", *, total: int | None = None) -> str:
+    """The first items, and how many more there are. Give `total` if `items` are not all."""
+    shown = items[:most]
+    more = (len(items) if total is None else total) - len(shown)
+    return between.join([*shown, f"and {more:,} more"] if more > 0 else shown)

@@ -7,10 +7,9 @@ import pytest
 from kernelgateway.cli.running import replay
 from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.errors import Unavailable
-from kernelgateway.events import CellCompared
 from kernelgateway.rerun.comparison import Comparison
+from kernelgateway.rerun.loop import Compared
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
-from kernelgateway.rerun.replayer import Judged
 from kernelgateway.rerun.steps import RecordedCell
 from tests.evidence import sample as s
 
@@ -30,7 +29,8 @@ async def test_only_a_file_that_was_saved_is_recorded_as_downloaded(tmp_path, se
     conversation = SimpleNamespace(
         artifacts=lambda: [s.stored("a.csv", b"1"), s.stored("b.csv", b"2")],
         record_download=record_download,
-        reader=SimpleNamespace(notebook=notebook, locate=places.get),
+        notebook=notebook,
+        locate=places.get,
     )
     with pytest.raises(failure):
         await replay._save(conversation, None, OutFolder(tmp_path / "out"))
@@ -45,9 +45,7 @@ def test_the_first_new_failure_has_both_its_numbers_if_they_differ(capsys, first
     cells = [RecordedCell(number, s.submitted(number)) for number in (1, 2)]
     report = Report(cells, None, None)
     for cell, verdict in zip(cells, (first, "different"), strict=True):
-        event = CellCompared(
-            cell=None if verdict == "skipped" else "c", original="o", verdict=verdict
-        )
-        report.add(Judged(cell, Comparison(verdict, "", new_failure=cell.number == 2), event, []))
+        again = None if verdict == "skipped" else s.finished(cell.number)
+        report.add(Compared(cell, again, Comparison(verdict, "", new_failure=cell.number == 2)))
     report.conclude()
     assert f"{named} is the first new failure." in capsys.readouterr().out

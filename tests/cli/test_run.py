@@ -11,11 +11,11 @@ from decimal import Decimal
 import pytest
 
 from kernelgateway.cli import options
-from kernelgateway.cli.running import run
+from kernelgateway.cli.running.run_arguments import read_script
 from kernelgateway.evidence.verify import verify
 from kernelgateway.record.record import Record
 from kernelgateway.results import CellResult
-from kernelgateway.settings import Limits, Profile
+from kernelgateway.settings import Profile
 from tests.cli.commands import DOCS, documented, examples
 
 
@@ -167,7 +167,7 @@ def test_a_script_that_needs_approval_does_not_run_and_unsaved_files_are_named(s
 def test_a_script_reads_the_same_from_any_editor(shell, first, encoding, newline):
     source = f"{first}%time x = 1\nprint('café')\n"
     path = shell.write("script.py", source.replace("\n", newline).encode(encoding))
-    assert run._read_script(path, Limits()) == source
+    assert read_script(path) == source
 
 
 @pytest.mark.parametrize(

@@ -240,3 +240,12 @@ def test_on_loopback_the_only_warning_is_of_a_missing_cgroup(monkeypatch, has_cg
     gateway = SimpleNamespace(settings=Settings(), backend="local")
     warnings = list(serve._warnings(Server("http://127.0.0.1:8888", gateway, None)))
     assert warnings == ([] if has_cgroup else [WITHOUT_A_CGROUP])
+
+
+def test_a_script_that_is_run_on_a_gateway_waits_for_its_approver(server, approver):
+    server.shell.write("asks.py", "print(eval('6 * 7'))")
+    arguments = ("run", "asks.py", "--url", server.url)
+    with server.shell.process(*arguments, KERNELGATEWAY_TOKEN=first_token(server)) as process:
+        cell = re.fullmatch(r"Cell (\w+) waits for an approver.\n", process.stderr.readline())[1]
+        approver("approvals", "approve", cell, stdin="y\n")
+        assert (process.stdout.read(), process.wait()) == ("42\n", 0)

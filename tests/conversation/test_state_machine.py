@@ -27,7 +27,7 @@ from kernelgateway.conversation.turns import State
 from kernelgateway.errors import NotFound, Refusal
 from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.outputs.result import result_of
-from kernelgateway.rerun.replayer import fork
+from kernelgateway.rerun.fork import fork
 from kernelgateway.server.app import new_loop
 from tests.talks import CALLER, Talk, eventually, settings_for
 

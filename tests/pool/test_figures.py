@@ -84,7 +84,7 @@ def test_usage_agrees_with_the_results_in_every_form(shared, tenant, shell):
     assert [row["user"] for row in csv.DictReader(io.StringIO(as_csv))] == ["'=1+1"] * 2
     from_folder = ("--data-dir", shared.data_dir, "--tenant", acme.name)
     assert shell("usage", *by, "--csv", *from_folder).output == as_csv
-    assert re.search(r"=1\+1 +big +2 +[\d.]+s +1.0MiB", shell("usage", *by, **admin).output)
+    assert re.search(r"=1\+1 +big +2 +[\d.]+s +1 MiB", shell("usage", *by, **admin).output)
     assert shell("usage", "--until", "2001-01-01", **admin).output == "Nothing was used.\n"
 
 

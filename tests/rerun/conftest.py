@@ -4,7 +4,7 @@ from kernelgateway.gateway.gateway import open_gateway
 from kernelgateway.rerun.recovery import enable_recovery
 from tests.talks import settings_for
 
-TOOLS = {"ticket": {"entry_point": "tests.rerun.tickets:ticket"}}
+TOOLS = {name: {"entry_point": f"tests.rerun.tickets:{name}"} for name in ("ticket", "rate")}
 # Without rollback, a kill loses the variables, which is what recovery is for.
 PROFILES = {
     "default": {"limits": {"rollback_bytes": 0}},

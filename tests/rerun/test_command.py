@@ -20,7 +20,7 @@ from kernelgateway.evidence.bundle import open_bundle
 from kernelgateway.evidence.verify import verify
 from kernelgateway.policy.operations import Total, code_for
 from kernelgateway.record.record import Record
-from kernelgateway.rerun.replay_inputs import Files
+from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.settings import Settings
 from tests.rerun import tickets
 from tests.talks import CALLER, Talk
@@ -108,7 +108,7 @@ async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(de
     Path("gateway.toml").write_text(
         f'[profiles.default]\n{SHARED_LIMITS}policy.rules.eval = "approve"'
     )
-    result = await example(1, "--config", "gateway.toml")
+    result = await example(1, "--config", "gateway.toml", "--calls", "recorded")
     assert result.exit_code == 1
     assert result.stdout.startswith("The input invoices.csv is now week-2.csv.\n  Warning:")
     for line in (
@@ -117,6 +117,8 @@ async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(de
         "so anyone could have made it",
         "the file 't' (- recorded, + now):\n      - 2050\n      + 850\n",
         "Cell 4: same.",
+        "results mix this new file with old data",
+        "Suspect this-week/t (an input's layout changed)",
     ):
         assert line in result.stdout
     (added,) = events_in("this-week/notebook.ipynb", events.InputAdded)
@@ -131,6 +133,28 @@ async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(de
     last = events_in("this-week/notebook.ipynb", events.CellFinished)[-1]
     assert (last.status, last.error.name) == ("denied", "ApprovalNeeded")
     assert len(list(Path("data/notebooks").glob("*/*.ipynb"))) == 1
+
+
+async def test_a_live_replay_makes_real_calls_and_says_whose_data_moved(core, desk):
+    async with await Talk.start(core, "tools") as talk:
+        await talk.upload("n.csv", b"n\n1\n")
+        await talk.ok("rate = tools.rate()")
+        await talk.ok("rate = tools.rate(); ticket = tools.ticket()")
+    Path("chat.ipynb").write_bytes(await core.record.notebook(talk.conversation.id))
+    Path("key.pem").write_bytes(core.record.public_key_pem)
+    Path("n.csv").write_text("n\n2\n")
+    tools = (
+        f"tools.{name}.entry_point = 'tests.rerun.tickets:{name}'" for name in ("rate", "ticket")
+    )
+    Path("gateway.toml").write_text("\n".join(["[profiles.tools]", *tools]))
+    issued = len(tickets.issued)
+    live = "--input n.csv --calls live --key key.pem --config gateway.toml --stop-on-failure"
+    result = await replay("chat.ipynb", *live.split(), "--out", "out")
+    assert result.exit_code == 0, result.output
+    assert len(tickets.issued) == issued + 1
+    assert "Cell 1: same.\nCell 2: different. The data moved in call 2 (ticket)." in result.stdout
+    assert "Their data moved in cell 2." in result.stdout and "old data" not in result.stdout
+    assert {call.outcome for call in events_in("out/notebook.ipynb", events.CallFinished)} == {"ok"}
 
 
 async def test_a_workbooks_other_sheets_pass_neither_for_counted_nor_for_unchanged(core, desk):
@@ -206,7 +230,10 @@ async def test_what_would_stop_a_replay_is_refused_before_anything_runs(core, re
         (["edited.ipynb"], "does not verify"),
         ([await crafted(core, recorded, "default"), "--key", "key.pem"], "not trusted"),
         (["notebook.ipynb"], "not in the data folder"),
-        (["notebook.ipynb", "--input", "week-2.csv"], "reply to cell 4"),
+        (["notebook.ipynb", "--input", "week-2.csv", "--calls", "recorded"], "reply to cell 4"),
+        (["bundle.zip", "--input", "week-2.csv"], "Add --calls live"),
+        (["bundle.zip", "--calls", "live"], "Anyone could have made"),
+        (["bundle.zip", "--calls", "live", "--key", "key.pem"], "needs the profile 'tools'"),
         (["bundle.zip", "--input", "absent.csv"], "does not exist"),
         (["bundle.zip", "--input", "other.csv=week-2.csv"], "inputs are: 'invoices.csv'"),
         (["bundle.zip", "--config", "small.toml"], "limits.input_bytes"),
@@ -226,7 +253,7 @@ def test_an_input_is_matched_by_name_before_hash_and_never_by_a_guess(tmp_path, 
             events.InputAdded(name=name, sha256=digest(text), **facts)
             for name, text in (("now.csv", "week 2"), ("before=.csv", "week 1"))
         ]
-        files = Files(steps, None, tmp_path, tmp_path)
+        files = RecordedFiles(steps, None, tmp_path, tmp_path)
         files.take(arguments)
         return files.replacements
 
@@ -260,7 +287,7 @@ async def test_a_folder_of_inputs_comes_from_a_bundle_or_is_replaced_whole(core,
         entries = verify(bundle.notebook, keys=()).entries
     steps = [entry.event for entry in entries if isinstance(entry.event, events.InputAdded)]
     for argument in ("2025/jan.csv", "2024/jan.csv=2025/jan.csv"):
-        files = Files(steps, None, Path(), Path())
+        files = RecordedFiles(steps, None, Path(), Path())
         files.take([argument])
         assert list(files.replacements) == ["2024/jan.csv"]
     for argument, told in (
@@ -269,7 +296,7 @@ async def test_a_folder_of_inputs_comes_from_a_bundle_or_is_replaced_whole(core,
         ("2024=2025/jan.csv", "is a folder of inputs"),
     ):
         with pytest.raises(Invalid, match=told):
-            Files(steps, None, Path(), Path()).take([argument])
+            RecordedFiles(steps, None, Path(), Path()).take([argument])
 
     Path("2025/q2/apr.csv").write_text("1")
     result = await replay("year.zip", "--input", "2024=2025", "--out", "out")

@@ -1,17 +1,20 @@
 import asyncio
+import time
 
 import pytest
 
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.errors import Conflict, Forbidden, NotFound
+from kernelgateway.conversation.workspace.workspace import Workspace
+from kernelgateway.errors import Conflict, Forbidden, NotFound, Unavailable
 from kernelgateway.events import CellCompared, KernelRestarted
 from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.open_conversations import clear_up_after_a_kill
 from kernelgateway.record.folder.backup import backup
 from kernelgateway.record.record import Record
-from kernelgateway.rerun.replayer import Player, fork
-from kernelgateway.rerun.steps import steps_of
+from kernelgateway.rerun.fork import fork
+from kernelgateway.rerun.loop import read_recording
+from kernelgateway.rerun.replayer import Replayer
 from tests.evidence.sample import open_ids
 from tests.rerun import tickets
 from tests.talks import CALLER, Talk
@@ -121,14 +124,13 @@ async def test_a_call_that_is_left_out_is_a_difference_and_cut_output_is_no_same
         await talk.ok("import time; print('x' * 40_000, time.time_ns(), 'x' * 40_000)")
         await talk.upload("a.txt", b"call")
         await talk.ok(f"if {READ}: ticket = tools.ticket()")
-    steps = steps_of(await core.record.entries(talk.conversation.id))
+    _, recording = await read_recording(core.record, talk.conversation.id)
     empty = {"a.txt": await core.record.blobs.put(b"", "none")}
     async with await Talk.start(core, "tools") as again:
-        locate = core.record.blobs.locate
-        player = Player(core, CALLER, again.conversation, locate, trusted=True)
-        cut, _, silent = [each async for each in player.play(steps, empty)]
-    assert verdicts([cut.event, silent.event]) == ["equivalent", "different"]
-    assert silent.event.detail == "It left out a call to the broker that it had made before."
+        replayer = Replayer(core, CALLER, again.conversation, recording, replacements=empty)
+        cut, _, silent = [each async for each in replayer.play()]
+    assert verdicts([cut.comparison, silent.comparison]) == ["equivalent", "different"]
+    assert silent.comparison.detail == "It left out a call to the broker that it had made before."
 
 
 async def test_an_approved_cell_runs_where_it_ran_and_a_waiting_one_does_not(core):
@@ -166,6 +168,78 @@ async def test_an_agent_learns_nothing_of_the_record_from_a_fork(core):
     assert [(read.caller, read.what) for read in reads] == [("agent", "fork")]
 
 
+async def test_a_fork_reads_no_input_again_and_ends_when_its_caller_has_left(core, monkeypatch):
+    async with await Talk.start(core) as talk:
+        added = await talk.upload("a.csv", b"n\n1\n")
+    monkeypatch.setattr(Workspace, "summarize", None)
+    child, _ = await forked(talk, inputs_only=True)
+    async with child:
+        assert child.conversation.inputs() == [added]
+        assert await child.value("open('/inputs/a.csv').read()") == repr("n\n1\n")
+    before = await open_ids(core.record, "tests")
+    with pytest.raises(Unavailable, match="caller left"):
+        await fork(core, CALLER, talk.conversation, None, True, has_caller_left=lambda: True)
+    assert await open_ids(core.record, "tests") == before
+
+
+async def test_a_fork_reads_the_outputs_of_one_cell_at_a_time(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok("print('an output')")
+    _, recording = await read_recording(core.record, talk.conversation.id)
+    [cell] = recording.steps
+    assert "an output" not in repr(recording.steps)
+    whole = await recording.load(cell)
+    assert (whole.submitted.code, whole.finished.text) == ("print('an output')", "an output")
+
+
+async def test_the_clock_and_unseeded_generators_repeat_but_secrets_do_not(core):
+    async with await Talk.start(core) as talk:
+        for code in (
+            "import datetime, secrets, time, numpy as np, pandas as pd\n"
+            "from time import time as now\n"
+            "print(now(), datetime.datetime.now(), datetime.date.today(), pd.Timestamp.now())\n"
+            "time.strftime('%T'), time.localtime(), time.ctime(), datetime.datetime.utcnow()",
+            "draws = [np.random.default_rng().random() for _ in range(2)]; draws",
+            "secrets.token_hex()",
+        ):
+            await talk.ok(code)
+        await talk.conversation.suspend()
+        await talk.ok("draws.append(np.random.default_rng().random()); draws")
+        assert await talk.value("len(set(draws))") == "3"
+        child, compared = await forked(talk)
+    async with child:
+        assert verdicts(compared) == ["same", "same", "different", "same", "same"]
+        begun = time.time()
+        assert begun <= float(await child.value("now()")) <= time.time()
+
+
+async def test_the_clocks_functions_still_work_as_class_attributes_and_pickle(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok(
+            "import datetime, logging, pickle, time\n"
+            "class InUtc(logging.Formatter): converter, timer = time.gmtime, time.time\n"
+            "assert InUtc().converter(0).tm_year == 1970 and InUtc().timer() > 0\n"
+            "for reader in (time.time, datetime.datetime.now):\n"
+            "    assert pickle.loads(pickle.dumps(reader)) == reader"
+        )
+        assert (await talk.run("time.gmtime(datetime.date.today())")).error.name == "TypeError"
+
+
+@pytest.mark.slow
+async def test_seaborns_error_bars_and_statsmodels_summary_are_the_same_again(core):
+    async with await Talk.start(core) as talk:
+        await talk.ok(
+            "import pandas as pd, seaborn as sns, statsmodels.formula.api as smf\n"
+            "frame = pd.DataFrame({'k': list('ab') * 15, 'y': [n * n % 17 for n in range(30)]})\n"
+            "sns.barplot(frame, x='k', y='y');"
+        )
+        assert "Time:" in (await talk.ok("print(smf.ols('y ~ k', frame).fit().summary())")).stdout
+        await talk.ok("import time; time.sleep(1)")
+        child, compared = await forked(talk)
+    async with child:
+        assert verdicts(compared) == ["same"] * 3
+
+
 async def test_a_fork_that_fails_leaves_no_conversation_open(core):
     async with await Talk.start(core) as talk:
         added = await talk.upload("a.txt", b"about to be damaged")
@@ -188,7 +262,7 @@ async def test_a_start_ends_the_fork_that_a_kill_cut_short_and_no_other(
         await talk.upload("a.txt", b"1")
         whole, _ = await forked(talk, inputs_only=True)
         async with whole:
-            monkeypatch.setattr("kernelgateway.rerun.replayer.upload_recorded", killed)
+            monkeypatch.setattr(Replayer, "_upload", killed)
             with pytest.raises(Conflict, match="Killed"):
                 await forked(talk)
     record = Record(tmp_path / "killed")

@@ -1,10 +1,20 @@
 """How recorded cells become one script."""
 
+import json
+
 import pytest
 
+from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted
-from kernelgateway.rerun.job import as_notebook, cells_of_job, script, script_of_notebook
-from kernelgateway.rerun.selection import Piece
+from kernelgateway.rerun.jobs.parameters import with_parameters
+from kernelgateway.rerun.jobs.text import (
+    Piece,
+    as_notebook,
+    cells_of_job,
+    script,
+    script_of_notebook,
+)
+from kernelgateway.rerun.jobs.unneeded_inputs import without_input
 from kernelgateway.rerun.steps import RecordedCell
 
 
@@ -47,3 +57,73 @@ def test_a_notebook_runs_as_the_very_script_that_was_proved():
     for bad in ("[]", "{}", '{"cells": [1]}', '{"cells": [{"cell_type": "code", "source": 1}]}'):
         with pytest.raises(ValueError, match="no list of cells"):
             script_of_notebook(bad)
+
+
+@pytest.mark.parametrize(
+    ("code", "given", "value"),
+    [
+        ("p = 'Dec'", "007", "007"),
+        ("p: str = 'Dec'  # the month", "a'\n__import__('os')", "a'\n__import__('os')"),
+        ("é = 1; p = (\n12)", "1", 1),
+        ("p = 0.19", "2e-1", 0.2),
+        ("p = None", "nan", "nan"),
+        ("p = True", "False", False),
+        ("p = ['a']", "['b', 2]", ["b", 2]),
+        ("p = 1\nq = 2\np = 1", "3", 3),
+        ('# %% tags=["parameters"]\np = len("ab")\n# %%\nq = 1', "3", 3),
+    ],
+)
+def test_a_parameter_takes_the_place_of_its_default_and_text_stays_text(code, given, value):
+    changed, variables = with_parameters(f"{code}\nderived = [p]", {"p": given}), {}
+    exec(changed, variables)
+    assert variables["derived"] == [value] and type(variables["p"]) is type(value)
+    assert changed.count("\n") == code.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("month = 'Dec'", "Its parameters are: month."),
+        ("p = len('ab')", "has no parameter 'p'"),
+        ("p = 1\np = 2", "in lines 1, 2"),
+        ('# %% tags=["parameters"]\np = 1\n# %%\np = 2', "in lines 2, 4"),
+        ('# %% tags=["parameters"]\nq = 1\n# %%\np = 2', "Its parameters are: q."),
+        ("p = 1200", "is not written so"),
+    ],
+)
+def test_a_parameter_that_would_have_no_effect_or_another_type_is_refused(code, cause):
+    with pytest.raises(Invalid, match=cause):
+        with_parameters(code, {"p": "1,200"})
+
+
+def test_a_notebooks_parameters_are_in_the_cell_with_papermills_tag():
+    notebook = json.loads(as_notebook(["%time start = 1", "p = start", "q = 2"]))
+    notebook["cells"][1]["metadata"] = {"tags": ["parameters"]}
+    code = script_of_notebook(json.dumps(notebook))
+    assert with_parameters(code, {"p": "5"}) == code.replace("p = start", "p = 5")
+    with pytest.raises(Invalid, match="no parameter 'q'"):
+        with_parameters(code, {"q": "5"})
+
+
+@pytest.mark.parametrize(
+    ("use", "is_dropped"),
+    [
+        ("print(b.head())", True),
+        ("a.drop(b.index, inplace=True)", False),
+        ("a = a[~a.id.isin(b.id)]", False),
+        ("b.to_csv(f'{1}.csv')", False),
+    ],
+)
+def test_an_input_is_left_out_only_if_it_meets_no_other_data(use, is_dropped):
+    load = "import pandas as pd; a = pd.read_csv('/inputs/a.csv')"
+    cells = [
+        f"# Cell 1\n{load}; b = pd.read_csv('/inputs/b.csv')",
+        f"# Cell 2\n{use}\na.to_csv('o')",
+    ]
+    assert without_input(cells, "a.csv", "o") is None
+    if fewer := without_input(cells, "b.csv", "o"):
+        assert [cell.partition("\n")[2] for cell in fewer] == [
+            load.replace("; ", "\n"),
+            "a.to_csv('o')",
+        ]
+    assert bool(fewer) == is_dropped

@@ -110,6 +110,69 @@ async def test_a_failed_proof_widens_the_job_by_just_what_it_needs(core, desk):
     assert "--input listed.txt=NEW_FILE" in result.output
 
 
+GUARDED = [
+    "import datetime, pandas as pd\n"
+    "sales = pd.read_csv('/inputs/sales.csv')\n"
+    "targets = pd.read_csv('/inputs/targets.csv')",
+    "month = 'December'",
+    "class Cleaner:\n"
+    "    def __init__(self, table): self.table = table\n"
+    "    def cap(self): self.table.loc[self.table.amount > 5000, 'amount'] = 5000\n"
+    "cleaner = Cleaner(sales)",
+    "cleaner.cap()",
+    "refunds = sales[sales.amount < 0]",
+    "assert refunds.empty, 'a refund'",
+    "assert len(pd.read_csv('/inputs/other.csv')) == 1",
+    "total = pd.to_numeric(sales.amount, errors='coerce').sum()\n"
+    "with open('total.txt', 'w') as file:\n"
+    "    print(month, total, datetime.datetime.now(), sep='|', file=file)",
+    "assert total < 9000, 'too much'",
+]
+
+
+async def test_a_job_keeps_its_guards_and_runs_on_a_gateway_unless_a_layout_changed(
+    core, desk, gateway, monkeypatch
+):
+    Path("sales.csv").write_text("id,amount\n1,1200\n2,850\n")
+    async with await Talk.start(core) as talk:
+        await talk.upload("sales.csv", Path("sales.csv").read_bytes())
+        for name in ("targets.csv", "other.csv"):
+            await talk.upload(name, f"{name}\n1\n".encode())
+        for code in GUARDED:
+            await talk.ok(code)
+    Path("chat.ipynb").write_bytes(await core.record.notebook(talk.conversation.id))
+    result = await command("extract chat.ipynb --file total.txt --input sales.csv --out job.py")
+    assert result.exit_code == 0 and "byte for byte" in result.output, result.output
+    assert numbers_in("job.py") == [1, 2, 3, 4, 5, 6, 8, 9]
+    assert "It leaves out 1 cell:\n  Cell 7: assert len(" in result.output
+    assert "run job.py --input sales.csv=NEW_FILE --out" in result.output
+    assert "you can set: month." in result.output
+
+    async def next_month(amounts, *more, code, token=gateway.token):
+        monkeypatch.setenv("KERNELGATEWAY_TOKEN", token)
+        Path("sales.csv").write_text("id,amount\n" + "".join(f"1,{n}\n" for n in amounts))
+        line = f"run job.py --input sales.csv --param month=January --url {gateway.url} --out out"
+        result = await asyncio.to_thread(CliRunner().invoke, main, [*line.split(), *more])
+        assert result.exit_code == code, result.output
+        return result.output, Path("out/total.txt").read_text().split("|")[:2]
+
+    said, figures = await next_month([7000, 1], code=0)
+    assert figures == ["January", "5001"]
+    conversation = re.search(r"as the conversation (\S+)\.", said)[1]
+    metadata = gateway.http.get(f"/v1/conversations/{conversation}").json()["metadata"]
+    assert metadata == {"script": "job.py", "parameters": {"month": "January"}}
+
+    said, kept = await next_month(['"1,200"', 850], code=1)
+    assert "had plain numbers" in said and "Nothing ran." in said and kept == figures
+    for amounts, guard in (([-1], "a refund"), ([5000, 5000], "too much")):
+        said, kept = await next_month(amounts, code=1)
+        assert f"AssertionError: {guard}" in said and kept == figures
+    agent = gateway.make_token("scheduler", ["agent"])
+    said, figures = await next_month([1.5, 2.25], "--accept-changes", code=0, token=agent)
+    assert "from integer to decimal" in said and figures == ["January", "3.75"]
+    assert "Stale out/notebook.ipynb" in said and "lacks the role reviewer" in said
+
+
 async def test_without_a_proof_no_job_is_written(core, desk):
     async with await Talk.start(core) as talk:
         await talk.ok(CELLS[-1])
@@ -141,8 +204,12 @@ async def test_new_figures_are_no_failure_but_a_renamed_column_stops_the_replay(
 
     Path("renamed.csv").write_text(NEXT_WEEK.replace("amount", "net"))
     result = await example("replay chat.zip --input sales.csv=renamed.csv")
+    assert result.exit_code == 1 and "Cell 1:" not in result.output
+
+    result = await command(good.replace("next-week", "renamed") + "-2 --accept-changes")
     assert result.exit_code == 1 and "Cell 4:" not in result.output
-    assert "**Cell 3 is a new failure.**" in words_of("week/notebook-2.ipynb")[0]
+    assert "Cell 3 is the first new failure. 13 later cells did not run." in result.output
+    assert "**Cell 3 is a new failure.**" in words_of("week-2/notebook.ipynb")[0]
 
 
 async def test_files_made_after_a_new_failure_are_marked(desk):

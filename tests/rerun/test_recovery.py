@@ -6,7 +6,7 @@ from kernelgateway.conversation.turns import State
 from kernelgateway.events import RecoveryFinished, RecoveryStarted
 from kernelgateway.evidence.verify import verify
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.replayer import fork
+from kernelgateway.rerun.fork import fork
 from kernelgateway.settings import Profile
 from tests.rerun import tickets
 from tests.talks import CALLER, Talk, eventually, notices

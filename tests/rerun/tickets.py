@@ -14,6 +14,10 @@ def ticket():
     return {"number": issued[-1], "padding": "x" * 70_000 * (issued[-1] % 2)}
 
 
+def rate():
+    return 1.16
+
+
 async def approve(talk, pending, code):
     digest = hashlib.sha256(code.encode()).hexdigest()
     await talk.conversation.decide(APPROVER, pending.id, True, digest)

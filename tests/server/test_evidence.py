@@ -109,7 +109,7 @@ def test_verify_answers_whether_the_image_is_approved(gateway, chat, tmp_path):
     assert digest in json.loads(saved.read_text())["cells"][0]["source"]
 
     def answer(*images):
-        arguments = [str(saved), *(f"--image={image}" for image in images)]
+        arguments = [str(saved), "--consistency-only", *(f"--image={image}" for image in images)]
         done = CliRunner().invoke(verify_command, arguments)
         return done.exit_code, done.output.splitlines()[-1]
 

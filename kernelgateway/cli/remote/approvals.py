@@ -8,6 +8,7 @@ from datetime import UTC
 import click
 
 from kernelgateway.cli import FAILED, options
+from kernelgateway.cli.remote.figures import connect
 from kernelgateway.cli.terminal import exact, one_line, say, table
 from kernelgateway.client import Approval, Client
 from kernelgateway.errors import Conflict, NotFound
@@ -28,7 +29,7 @@ def command() -> None:
 @options.url
 def list_(as_json: bool, url: str | None) -> None:
     """List the cells that wait."""
-    with _connect(url) as client:
+    with connect(url) as client:
         waiting = client.approvals()
     if as_json:
         say(json.dumps([approval.model_dump(mode="json") for approval in waiting], indent=2))
@@ -47,7 +48,7 @@ def list_(as_json: bool, url: str | None) -> None:
 @options.url
 def show(cell: str, url: str | None) -> None:
     """Print the exact code of CELL, and why it waits."""
-    with _connect(url) as client:
+    with connect(url) as client:
         _print(_find(client, cell))
 
 
@@ -58,7 +59,7 @@ def show(cell: str, url: str | None) -> None:
 @options.url
 def approve(cell: str, sha256: str | None, reason: str, url: str | None) -> None:
     """Show the code of CELL, ask, and let it run once."""
-    with _connect(url) as client:
+    with connect(url) as client:
         approval = _find(client, cell)
         if sha256 is None:
             _print(approval)
@@ -77,13 +78,9 @@ def approve(cell: str, sha256: str | None, reason: str, url: str | None) -> None
 @options.url
 def reject(cell: str, reason: str, url: str | None) -> None:
     """Deny CELL. The agent is told the reason."""
-    with _connect(url) as client:
+    with connect(url) as client:
         client.decide(_find(client, cell), approve=False, reason=reason)
     say(f"Cell {cell} is rejected.")
-
-
-def _connect(url: str | None) -> Client:
-    return Client(url or options.DEFAULT_URL, retries=0)
 
 
 def _find(client: Client, cell: str) -> Approval:

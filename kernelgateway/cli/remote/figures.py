@@ -1,8 +1,6 @@
-"""What `ps`, `usage` and `interrupt` share: asking a gateway, and printing rows in three forms."""
+"""What the commands share that ask a gateway: a client, and printing rows in three forms."""
 
-import asyncio
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +8,10 @@ import click
 
 from kernelgateway.cli.options import DEFAULT_URL
 from kernelgateway.cli.terminal import say, table
-from kernelgateway.client.errors import BadReply
-from kernelgateway.client.wire import Wire, body_of
+from kernelgateway.client import Client
 from kernelgateway.files.csv_text import csv_text
 
 Row = Mapping[str, Any]
-_TIMEOUT_SECONDS = 120
 
 tenant = click.option("--tenant", metavar="NAME", help="Only this tenant's.")
 user = click.option("--user", metavar="NAME", help="Only this user's.")
@@ -37,23 +33,8 @@ def chosen_form(format: str | None, as_json: bool, as_csv: bool) -> str:
     return chosen.pop() if chosen else "table"
 
 
-def ask(url: str | None, method: str, path: str, **query: object) -> bytes:
-    async def send() -> bytes:
-        token = os.environ.get("KERNELGATEWAY_TOKEN", "").strip()
-        wire = Wire(url or DEFAULT_URL, token, _TIMEOUT_SECONDS, retries=0)
-        try:
-            return await wire.send(method, path, body_of, query=query)
-        finally:
-            await wire.close()
-
-    return asyncio.run(send())
-
-
-def rows_in(reply: bytes, field: str) -> list[Row]:
-    try:
-        return [dict(row) for row in json.loads(reply)[field]]
-    except (ValueError, LookupError, TypeError):
-        raise BadReply("bad_reply", "The reply is not a gateway's. Check the URL.") from None
+def connect(url: str | None) -> Client:
+    return Client(url or DEFAULT_URL, retries=0)
 
 
 def show(

@@ -5,7 +5,6 @@ import click
 from kernelgateway.cli import options
 from kernelgateway.cli.remote import figures
 from kernelgateway.cli.terminal import say
-from kernelgateway.client.wire import segment
 
 
 @click.command("interrupt")
@@ -17,5 +16,6 @@ def command(conversation: str, cell: str | None, url: str | None) -> None:
 
     KERNELGATEWAY_TOKEN holds the token of an admin or an agent of its tenant.
     """
-    figures.ask(url, "POST", f"/v1/conversations/{segment(conversation)}/interrupt", cell=cell)
+    with figures.connect(url) as client:
+        client.attach(conversation).interrupt(cell)
     say("The interrupt is sent.")

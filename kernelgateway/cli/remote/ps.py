@@ -1,7 +1,5 @@
 """`kernelgateway ps`: what a running gateway does now."""
 
-import json
-
 import click
 
 from kernelgateway.cli import options
@@ -33,10 +31,10 @@ def command(
     all.
     """
     form = figures.chosen_form(format, as_json, as_csv)
-    reply = figures.ask(url, "GET", "/v1/ps", tenant=tenant, user=user)
-    rows = figures.rows_in(reply, "conversations")
-    figures.show(form, _COLUMNS, rows, _for_people, "No conversation is awake.")
-    if unanswered := json.loads(reply).get("unanswered"):
+    with figures.connect(url) as client:
+        found = client.activities(tenant=tenant, user=user)
+    figures.show(form, _COLUMNS, found.conversations, _for_people, "No conversation is awake.")
+    if unanswered := found.unanswered:
         message = f"The list is not whole. These gateways do not answer: {', '.join(unanswered)}."
         raise Unavailable("gateway_unreachable", message)
 

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from kernelgateway.cli import options
 from kernelgateway.cli.remote import figures
+from kernelgateway.wording.markdown import size
 
 _GROUPINGS = ("tenant", "user", "model", "day")
 _DAY = click.DateTime(["%Y-%m-%d"])
@@ -58,8 +59,8 @@ def command(
     filters: dict[str, Any] = {"tenant": tenant, "user": user}
     filters |= {"since": since and since.date(), "until": until and until.date()}
     if data_dir is None:
-        reply = figures.ask(url, "GET", "/v1/usage", by=",".join(groups), **filters)
-        rows = figures.rows_in(reply, "usage")
+        with figures.connect(url) as client:
+            rows: Sequence[figures.Row] = client.usage(groups, **filters)
     elif click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url or --data-dir, not both.")
     else:
@@ -69,7 +70,7 @@ def command(
         return {name.upper(): row[name] for name in groups} | {
             "CELLS": row["cells"],
             "CPU": f"{row['cpu_seconds']:.2f}s",
-            "STORED": _size(row["stored_bytes"]),
+            "STORED": size(row["stored_bytes"]),
         }
 
     columns = [*groups, "cells", "cpu_seconds", "stored_bytes"]
@@ -80,11 +81,3 @@ def _from_folder(folder: Path, by: Sequence[Any], filters: dict[str, Any]) -> li
     from kernelgateway.record import without_a_gateway
 
     return [row.model_dump() for row in without_a_gateway.usage(folder, by, **filters)]
-
-
-def _size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.{0 if unit == 'B' else 1}f}{unit}"
-        size /= 1024
-    return f"{size:.1f}TiB"

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections import deque
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,22 @@ from kernelgateway.cli.running.recorded import Recorded
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.errors import Invalid
+from kernelgateway.errors import Invalid, NotFound
+from kernelgateway.events import InputAdded
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.job import is_unedited_job, job_file
+from kernelgateway.rerun.jobs.parameters import parameters_of
+from kernelgateway.rerun.jobs.proof import Proof, prove, recording_of
+from kernelgateway.rerun.jobs.selection import Job, Selection
+from kernelgateway.rerun.jobs.text import is_unedited_job, job_file, script
 from kernelgateway.rerun.out_folder import make_writable_folder, replace_file
-from kernelgateway.rerun.proof import Proof, Prover
-from kernelgateway.rerun.selection import Job, Piece, Selection
+from kernelgateway.rerun.steps import Step, cells_of
+from kernelgateway.wording.characters import excerpt
 from kernelgateway.wording.markdown import count, some
 
 # How often a widened job is tried without some of the cells that the widening added.
 _NARROWING_RUNS = 16
 _NAMED = 30
+_LINE_CHARACTERS = 70
 
 
 class _Interrupted(Exception):
@@ -50,7 +55,11 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
     The job runs in a new sandbox first, and is written only if it makes the recorded file again.
     """
     with recorded.opened(notebook, **shared) as source:
-        selection = Selection(source.verified.entries, source.steps, name)
+
+        def is_at_hand(added: InputAdded) -> bool:
+            return source.files.locate(added.sha256) is not None
+
+        selection = Selection(source.verified.entries, source.steps, name, is_at_hand)
         if replaced := next(iter(source.files.replacements), None):
             raise Invalid(
                 "input_changed",
@@ -59,9 +68,10 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
             )
         _check_out(out)
         source.profile = options.with_timeout(source.profile, timeout)
-        source.files.check(source.profile.limits, selection.steps)
+        smallest = selection.without_unneeded_inputs(selection.traced)
+        source.files.check(source.profile.limits, _steps(smallest))
         try:
-            is_proved = asyncio.run(_Extraction(source, selection, out, timeout).run())
+            is_proved = asyncio.run(_Extraction(source, selection, out, timeout).run(smallest))
         except _Interrupted:
             say("Interrupted: no job was written.", color="red", err=True)
             raise SystemExit(INTERRUPTED) from None
@@ -97,26 +107,36 @@ class _Extraction:
         self._running: Conversation | None = None
         self._stopping = False
 
-    async def run(self) -> bool:
+    async def run(self, smallest: Job) -> bool:
+        traced = self._selection.traced
         async with self._source.gateway() as self._gateway:
             on_stop(self._stop)
             async for remark in self._source.remarks(self._gateway):
                 say(one_line(remark), color="yellow")
-            widenings = self._selection.widenings()
-            for job in widenings:
-                lead = f"{self._name} comes from" if job is widenings[0] else "Widening to"
-                say(one_line(f"{lead} {_numbers(job.pieces)}."))
-                proof = await self._prove(job)
-                if proof.holds:
-                    if job is not widenings[0]:
-                        await self._narrow(widenings[0])
-                    self._write()
-                    return True
-                say(one_line(f"  Not proved. {proof.detail}"), color="yellow")
-                if proof.verdict == "denied":
-                    break
-        self._explain_failure(proof)
-        return False
+            say(one_line(f"{self._name} comes from {_numbers(traced)}."))
+            proof = await self._prove(smallest)
+            if not proof.holds and smallest != traced:
+                proof = await self._prove(traced)
+            if not proof.holds:
+                proof = await self._widen(proof)
+            if proof.holds:
+                self._write()
+            else:
+                self._explain_failure(proof)
+        return proof.holds
+
+    async def _widen(self, failed: Proof) -> Proof:
+        say(one_line(f"  Not proved. {failed.detail}"), color="yellow")
+        for job in self._selection.wider_jobs():
+            if failed.verdict == "denied":
+                break
+            say(f"Widening to {_numbers(job)}.")
+            if (proof := await self._prove(job)).holds:
+                await self._narrow()
+                return proof
+            say(one_line(f"  Not proved. {proof.detail}"), color="yellow")
+            failed = proof
+        return failed
 
     def _stop(self) -> None:
         self._stopping = True
@@ -125,13 +145,17 @@ class _Extraction:
 
     async def _prove(self, job: Job) -> Proof:
         source, gateway = self._source, self._gateway
+        limits, file = source.profile.limits, self._selection.file
+        try:
+            source.files.check(limits, _steps(job))
+        except NotFound as missing:
+            return Proof("different", missing.message)
+        recording = recording_of(job, self._selection, source.files.locate, limits.wall_seconds)
         metadata = {"extracted_from": source.verified.conversation, "file": self._name}
         conversation = self._running = await source.create(gateway, metadata)
-        prover = Prover(
-            gateway, source.caller, self._selection, source.files.locate, source.has_recorded_values
-        )
+        replayer = source.replayer(gateway, conversation, recording)
         try:
-            proof = await prover.prove(conversation, job)
+            proof = await prove(replace(replayer, records_verdicts=False), file)
         finally:
             self._running = None
             await conversation.end(source.caller)
@@ -141,11 +165,11 @@ class _Extraction:
             self._proved, self._proof, self._proof_id = job, proof, conversation.id
         return proof
 
-    async def _narrow(self, traced: Job) -> None:
+    async def _narrow(self) -> None:
         """Drops what the widening added while the proof holds: halves, then quarters, and so on."""
         say("  That makes the file. Finding out what of it is needed.")
-        kept = {piece.cell.number for piece in traced.pieces}
-        added = [p.cell.number for p in self._proved.pieces if p.cell.number not in kept]
+        traced = self._selection.traced
+        added = sorted(self._proved.numbers - traced.numbers)
         groups = deque([added] if added else [])
         for _ in range(_NARROWING_RUNS):
             if not groups:
@@ -157,12 +181,14 @@ class _Extraction:
                 groups += _halves(group)
         if groups:
             say(f"  Stopped after {_NARROWING_RUNS} runs, so the job may have needless cells.")
-        job = self._selection.job(self._proved.pieces, every_input=False)
-        if job not in (traced, self._proved):
-            await self._prove(job)
+        job = self._selection.job(self._proved.pieces)
+        if job == self._proved or (job != traced and (await self._prove(job)).holds):
+            smallest = self._selection.without_unneeded_inputs(job)
+            if smallest != job:
+                await self._prove(smallest)
 
     def _write(self) -> None:
-        pieces, inputs = self._proved.pieces, self._proved.inputs
+        job, inputs = self._proved, self._proved.inputs
         words = ["kernelgateway", "run", str(self._out)]
         for name, is_in_folder in dict(added.name.partition("/")[:2] for added in inputs).items():
             words += ["--input", f"{name}=NEW_{'FOLDER' if is_in_folder else 'FILE'}"]
@@ -173,15 +199,17 @@ class _Extraction:
         usage = one_line(shlex.join([*words, "--out", "results"]))
         origin = f"{self._name} as in the conversation {self._source.verified.conversation}"
         comments = [f"It makes {one_line(origin)}.", usage]
-        job = job_file(pieces, comments, is_notebook=self._out.suffix.lower() == ".ipynb")
+        is_notebook = self._out.suffix.lower() == ".ipynb"
+        content = job_file(job.cells, comments, self._proof.layouts, is_notebook=is_notebook)
         _check_out(self._out)  # again, since the proofs took time
-        replace_file(self._out, job)
+        replace_file(self._out, content)
 
         match = "byte for byte" if self._proof.verdict == "same" else "but for timestamps and ids"
-        proved = f"Proved: in a new sandbox, {_numbers(pieces)} made {self._name} again, {match}."
+        proved = f"Proved: in a new sandbox, {_numbers(job)} made {self._name} again, {match}."
         say(one_line(proved), color="green")
         if self._source.is_recorded_by(self._gateway):
             say(f"That run is the conversation {self._proof_id}.")
+        self._list_cells()
         for added in filter(self._selection.is_replaced, inputs):
             warning = (
                 f"The recorded file is from a version of {added.name} that was replaced later."
@@ -195,6 +223,23 @@ class _Extraction:
             )
         say(one_line(f"Saved {self._out}. To run it on new files:"))
         say(f"  {usage}")
+        if names := parameters_of(script(job.cells)):
+            say(one_line(f"With --param NAME=VALUE you can set: {some(names, _NAMED)}."))
+
+    def _list_cells(self) -> None:
+        if guards := [str(number) for number in self._selection.guards]:
+            say(f"It keeps the guards on its data in cell {some(guards, _NAMED)}.")
+        kept = self._proved.numbers
+        left_out = [cell for cell in cells_of(self._source.steps) if cell.number not in kept]
+        if left_out:
+            say(f"It leaves out {count(len(left_out), 'cell')}:")
+            lines = [
+                one_line(
+                    f"Cell {cell.number}: {excerpt(cell.submitted.code.strip(), _LINE_CHARACTERS)}"
+                )
+                for cell in left_out
+            ]
+            say("  " + some(lines, _NAMED, "\n  "))
 
     def _explain_failure(self, proof: Proof) -> None:
         say(one_line(f"No job was written: none made {self._name} again."), color="red", err=True)
@@ -203,7 +248,7 @@ class _Extraction:
             say(one_line(reason), err=True)
         elif proof.verdict != "denied":
             say(
-                "The file may hold the time or something random, or the image may have changed. "
+                "The file may hold something random, or the image may have changed. "
                 "`kernelgateway replay` shows the first cell that differs.",
                 err=True,
             )
@@ -214,6 +259,11 @@ def _halves(numbers: list[int]) -> list[list[int]]:
     return [numbers[:middle], numbers[middle:]] if middle else []
 
 
-def _numbers(pieces: Sequence[Piece]) -> str:
-    numbers = some([str(piece.cell.number) for piece in pieces], _NAMED)
-    return f"cell {numbers}" if len(pieces) == 1 else f"{count(len(pieces), 'cell')} ({numbers})"
+def _steps(job: Job) -> list[Step]:
+    return [*job.inputs, *(piece.cell for piece in job.pieces)]
+
+
+def _numbers(job: Job) -> str:
+    numbers = [str(piece.cell.number) for piece in job.pieces]
+    listed = some(numbers, _NAMED)
+    return f"cell {listed}" if len(numbers) == 1 else f"{count(len(numbers), 'cell')} ({listed})"

@@ -23,8 +23,10 @@ from kernelgateway.evidence.verify import VerificationError, Verified
 from kernelgateway.evidence.verify_file import is_own_key, open_verified, read_public_key
 from kernelgateway.gateway.embedded import for_one_command
 from kernelgateway.gateway.gateway import Gateway, open_gateway
+from kernelgateway.rerun.loop import Recording
 from kernelgateway.rerun.recovery import enable_recovery
-from kernelgateway.rerun.replay_inputs import Files
+from kernelgateway.rerun.replay_inputs import RecordedFiles
+from kernelgateway.rerun.replayer import Replayer
 from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
 from kernelgateway.settings.broker import Tool
@@ -71,7 +73,7 @@ class Recorded:
 
     verified: Verified
     steps: Sequence[Step]
-    files: Files
+    files: RecordedFiles
     settings: Settings
     spared: Sequence[Path]
     scratch: Path
@@ -124,13 +126,28 @@ class Recorded:
         self, gateway: Gateway, metadata: dict[str, Any], parent: Parent | None = None
     ) -> Conversation:
         given = gateway.encrypt_environment(self.caller, self.environment)
-        return await gateway.create(
+        conversation = await gateway.create(
             self.caller,
             profile=self.profile_name,
             model=self.opening.model,
             metadata=metadata,
             environment=passed_on(self.opening.environment, self.has_recorded_values, given),
             parent=parent,
+        )
+        conversation.users.add(object())  # so that it stays in memory until the command ends
+        return conversation
+
+    def replayer(
+        self, gateway: Gateway, conversation: Conversation, recording: Recording
+    ) -> Replayer:
+        return Replayer(
+            gateway,
+            self.caller,
+            conversation,
+            recording,
+            is_trusted=self.is_trusted,
+            with_environment=self.has_recorded_values,
+            replacements=self.files.replacements,
         )
 
     def _with_one_profile(self) -> Settings:
@@ -202,7 +219,7 @@ def opened(
             raise Invalid("not_verified", message) from None
         steps = steps_of(verified.entries)
         check_seeds(steps)
-        files = Files(steps, bundle, settings.data_dir, scratch)
+        files = RecordedFiles(steps, bundle, settings.data_dir, scratch)
         files.take(inputs)
         given = [notebook, *files.given.values(), *keys, settings.data_dir]
         spared = [*given, *filter(None, (config, settings.signing_key))]

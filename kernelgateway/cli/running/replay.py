@@ -14,11 +14,14 @@ from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.errors import Unavailable
-from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.rerun.loop import Recording
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
-from kernelgateway.rerun.replayer import Player
-from kernelgateway.rerun.steps import parent_of
+from kernelgateway.rerun.replayer import Replayer
+from kernelgateway.rerun.steps import cells_of, parent_of
+from kernelgateway.wording.markdown import some
+
+_NAMED = 10
 
 
 @click.command("replay")
@@ -32,27 +35,75 @@ from kernelgateway.rerun.steps import parent_of
 @click.option(
     "--stop-on-failure",
     is_flag=True,
-    help="Stop at the first cell that newly fails. If none does, exit with 0 on new figures.",
+    help="Stop at a changed layout or a cell that newly fails, and exit with 0 on new figures.",
 )
+@click.option(
+    "--calls",
+    type=click.Choice(["recorded", "live"]),
+    help="Whether tools, URLs and queries give their recorded replies, or today's. With a new "
+    "--input you must choose.  [default: recorded]",
+)
+@options.accept_changes
 @recorded.shared_options
-def command(notebook: Path, out: Path | None, stop_on_failure: bool, **shared: Any) -> None:
+def command(
+    notebook: Path,
+    out: Path | None,
+    stop_on_failure: bool,
+    calls: str | None,
+    accept_changes: bool,
+    **shared: Any,
+) -> None:
     """Run the cells of NOTEBOOK again in a new sandbox, and compare. It may also be a bundle.
 
     Inputs come from --input, from the bundle, or from the data folder.
     Exits with 0 only when all cells match, unless you give --stop-on-failure.
     """
     with recorded.opened(notebook, **shared) as source:
-        source.files.check(source.profile.limits, source.steps)
-        raise SystemExit(asyncio.run(_replay(source, out, stop_on_failure)))
+        _check_calls(source, calls)
+        recording = Recording(source.steps, source.files.locate, is_live=calls == "live")
+        source.files.check(source.profile.limits, source.steps, is_live=recording.is_live)
+        replaying = _replay(source, recording, out, stop_on_failure, accept_changes)
+        raise SystemExit(asyncio.run(replaying))
 
 
-async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> int:
+def _check_calls(source: Recorded, calls: str | None) -> None:
+    calling = [str(cell.number) for cell in cells_of(source.steps) if cell.calls]
+    if calling and source.files.replacements and calls is None:
+        raise Invalid(
+            "calls_not_chosen",
+            f"Nothing ran. Cell {some(calling, _NAMED)} called a tool, a URL or a database. Its "
+            "recorded replies are as old as the input that you replace. Add --calls live for "
+            "today's replies, or --calls recorded to mix the old ones with the new file.",
+        )
+    if calls == "live" and not source.is_trusted:
+        raise Invalid(
+            "not_trusted",
+            "Nothing ran. Anyone could have made this notebook, and --calls live would let it use "
+            "your tools and credentials. Give the gateway's key with --key.",
+        )
+    if calls == "live" and calling and source.profile_name != source.opening.profile:
+        raise Invalid(
+            "unknown_profile",
+            f"Nothing ran. --calls live needs the profile {source.opening.profile!r}. Give the "
+            "gateway's settings with --config.",
+        )
+
+
+async def _replay(
+    source: Recorded,
+    recording: Recording,
+    out: Path | None,
+    stop_on_failure: bool,
+    accept_changes: bool,
+) -> int:
     """Gives the exit code."""
     verified, caller = source.verified, source.caller
     parent = parent_of(verified.entries, source.steps, verified.conversation, "replay")
     async with source.gateway() as gateway:
         conversation = await source.create(gateway, source.opening.metadata, parent)
-        report = Report(source.steps, source.files, conversation.locate)
+        report = Report(
+            source.steps, source.files, conversation.locate, accepts_changes=accept_changes
+        )
         folder, succeeded = None, False
         try:
             folder = OutFolder(out or Path(f"replay-{conversation.id[:8]}"), source.spared)
@@ -64,9 +115,10 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
                     "it: the saved notebook is its only record."
                 )
                 report.line(one_line(remark), "yellow")
-            interrupted = await _play(source, gateway, conversation, report, stop_on_failure)
-            report.conclude()
-            succeeded = not (interrupted or report.first_failure)
+            replayer = source.replayer(gateway, conversation, recording)
+            interrupted = await _play(replayer, report, stop_on_failure)
+            report.conclude(is_live=recording.is_live)
+            succeeded = not (interrupted or report.has_failed)
         finally:
             report.flush()
             await conversation.end(caller)
@@ -78,36 +130,22 @@ async def _replay(source: Recorded, out: Path | None, stop_on_failure: bool) -> 
     if interrupted:
         say("Interrupted: the replay is not complete.", color="red", err=True)
         return INTERRUPTED
-    failed = report.first_failure if stop_on_failure else report.verdicts["different"]
-    return FAILED if failed else 0
+    differs = report.verdicts["different"] and not stop_on_failure
+    return FAILED if report.has_failed or differs else 0
 
 
-async def _play(
-    source: Recorded,
-    gateway: Gateway,
-    conversation: Conversation,
-    report: Report,
-    stop_on_failure: bool,
-) -> bool:
+async def _play(replayer: Replayer, report: Report, stop_on_failure: bool) -> bool:
     """Gives whether it was interrupted."""
     stopping = asyncio.Event()
 
     def stop() -> None:
         stopping.set()
-        conversation.interrupt()
+        replayer.conversation.interrupt()
 
     on_stop(stop)
-    player = Player(
-        gateway,
-        source.caller,
-        conversation,
-        source.files.locate,
-        trusted=source.is_trusted,
-        with_environment=source.has_recorded_values,
-    )
-    async for outcome in player.play(source.steps, source.files.replacements):
+    async for outcome in replayer.play():
         await asyncio.to_thread(report.add, outcome)
-        if stopping.is_set() or (stop_on_failure and report.first_failure):
+        if stopping.is_set() or (stop_on_failure and report.has_failed):
             break
     return stopping.is_set()
 

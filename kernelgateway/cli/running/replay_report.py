@@ -6,14 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgateway.cli.running.saved_files import list_stale, saved_line
+from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
 from kernelgateway.cli.terminal import exact, one_line, say
 from kernelgateway.events import Image
 from kernelgateway.rerun.comparison import Difference
+from kernelgateway.rerun.layouts import LayoutComparison
+from kernelgateway.rerun.loop import Compared
 from kernelgateway.rerun.originals import Locate
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
-from kernelgateway.rerun.replay_inputs import Files
-from kernelgateway.rerun.replayer import Judged, Replaced
+from kernelgateway.rerun.replay_inputs import RecordedFiles
+from kernelgateway.rerun.replayer import Uploaded
 from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import count, some
@@ -32,7 +34,14 @@ _OTHER_LIMITS = ("idle_seconds", "quiet_seconds", "recovery_seconds")
 class Report:
     """Holds every other line back until the last new input has been compared with the old."""
 
-    def __init__(self, steps: Sequence[Step], files: Files, made: Locate) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        files: RecordedFiles,
+        made: Locate,
+        *,
+        accepts_changes: bool = False,
+    ) -> None:
         self.verdicts: Counter[str] = Counter()
         # The number of the first cell that newly failed.
         self.first_failure: int | None = None
@@ -45,7 +54,14 @@ class Report:
         self._made = made
         self._awaited = sum(added.name in files.replacements for added in inputs_of(steps))
         self._held: list[tuple[str, str | None]] = []
-        self._changed: dict[str, None] = {}
+        self._accepts_changes = accepts_changes
+        self._warned_of: dict[str, None] = {}
+        self._has_refused_changes = False
+        self._moved: list[str] = []
+
+    @property
+    def has_failed(self) -> bool:
+        return self._has_refused_changes or self.first_failure is not None
 
     def line(self, text: str, color: str | None = None) -> None:
         if self._awaited:
@@ -58,14 +74,14 @@ class Report:
         while self._held:
             self.line(*self._held.pop(0))
 
-    def add(self, outcome: Replaced | Judged) -> None:
+    def add(self, outcome: Uploaded | Compared) -> None:
         """Blocks."""
-        if isinstance(outcome, Judged):
+        if isinstance(outcome, Compared):
             self._cell(outcome)
-        else:
-            self._input(outcome)
+        elif outcome.layout:
+            self._input(outcome, outcome.layout)
 
-    def conclude(self) -> None:
+    def conclude(self, *, is_live: bool = False) -> None:
         self.flush()
         tally = ", ".join(f"{self.verdicts[v]} {v}" for v in _COLORS if self.verdicts[v])
         say(f"\n{count(self.verdicts.total(), 'cell')}{': ' if tally else ''}{tally}.", bold=True)
@@ -74,9 +90,14 @@ class Report:
             stopped = f" {count(left, 'later cell')} did not run." if left else ""
             cell = f"Cell {self.first_failure}{self._renumbered}"
             say(f"{cell} is the first new failure.{stopped}", color="red")
-        if self._changed:
-            names = one_line(some([*self._changed], _DIFFERENCES))
+        if is_live:
+            moved = some(self._moved, _DIFFERENCES)
+            say(f"Calls were live. Their data moved in {f'cell {moved}' if moved else 'no cell'}.")
+        if self._warned_of:
+            names = one_line(some([*self._warned_of], _DIFFERENCES))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
+        if self._has_refused_changes:
+            say(CHANGES_REFUSED, color="red")
 
     def list_files(self, folder: OutFolder, notebook: Path, saved: Mapping[str, Path]) -> None:
         say(saved_line(folder.path, NOTEBOOK, notebook))
@@ -85,19 +106,22 @@ class Report:
                 cell = f"cell {self.first_failure}{self._renumbered}"
                 warning = f"made after the failure in {cell}: do not rely on it"
                 say(one_line(f"Suspect {path} ({warning})"), color="red")
+            elif self._has_refused_changes:
+                say(one_line(f"Suspect {path} (an input's layout changed)"), color="red")
             else:
                 say(saved_line(folder.path, name, path))
-        if self.first_failure:
+        if self.has_failed:
             for name in _last_files(self._recorded):
                 if name not in saved:
                     say(one_line(f"Not made: {name}."), color="red")
         list_stale(folder.stale)
 
-    def _input(self, replaced: Replaced) -> None:
-        old, new, changes = replaced.recorded, replaced.input, replaced.changes
+    def _input(self, uploaded: Uploaded, layout: LayoutComparison) -> None:
+        old, new, changes = uploaded.recorded, uploaded.input, [*layout.changes, *layout.gaps]
         say(one_line(f"The input {old.name} is now {self._files.given[new.sha256]}."), bold=True)
+        self._has_refused_changes |= bool(layout.changes) and not self._accepts_changes
         for change in changes:
-            self._changed[old.name] = None
+            self._warned_of[old.name] = None
             say(f"  Warning: {one_line(change)}", color="red")
         if not changes and old.summary and new.summary:
             say("  Its columns, types and formats are as they were.")
@@ -109,16 +133,18 @@ class Report:
         if not self._awaited:
             self.flush()
 
-    def _cell(self, judged: Judged) -> None:
-        found, cell = judged.comparison, judged.original
+    def _cell(self, compared: Compared) -> None:
+        found, cell, again = compared.comparison, compared.original, compared.again
+        if found.has_moved_data:
+            self._moved.append(str(cell.number))
         self.verdicts[found.verdict] += 1
         if found.new_failure and not self.first_failure:
             self.first_failure = cell.number
             if (number := self._new_cells + 1) != cell.number:
                 self._renumbered = f" (cell {number} in the new notebook)"
-        self._new_cells += judged.event.cell is not None
-        if self.first_failure:
-            self._made_after_failure.update(judged.made)
+        self._new_cells += again is not None
+        if self.first_failure and again:
+            self._made_after_failure.update(file.name for file in again.files)
         verdict = f"Cell {cell.number}: {found.verdict}. {found.detail}"
         self.line(one_line(verdict.rstrip()), _COLORS[found.verdict])
         if found.matches:

@@ -1,35 +1,43 @@
 """`kernelgateway run`: one script as the one cell of a recorded conversation."""
 
 import asyncio
-import codecs
-import importlib.util
+import contextlib
 import json
+import math
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.embedded import embedded
-from kernelgateway.cli.running.saved_files import list_stale, saved_line
+from kernelgateway.cli.running.run_arguments import (
+    files_by_name,
+    name_and_path,
+    parameter_values,
+    read_script,
+)
+from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, plain, say
-from kernelgateway.client import AsyncConversation, Output, Result
+from kernelgateway.client import AsyncClient, AsyncConversation, Output, Result
 from kernelgateway.conversation.cell import check_code
-from kernelgateway.errors import Invalid, TooLarge
-from kernelgateway.files.folders import files_in, sizes_of
-from kernelgateway.files.names import check_input_name
+from kernelgateway.errors import Forbidden, Invalid
+from kernelgateway.files.folders import sizes_of
 from kernelgateway.files.room import check_room
-from kernelgateway.rerun.job import script_of_notebook
+from kernelgateway.files.summaries import Summary
+from kernelgateway.rerun.jobs.parameters import with_parameters
+from kernelgateway.rerun.jobs.text import layouts_in
+from kernelgateway.rerun.layouts import compare_inputs
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, charts
 from kernelgateway.settings import Limits, load_settings
 
-_NOTEBOOK_BYTES = 64 << 20
 # With one of these notices, stdout lacks some of what the script showed.
 _OUTPUT_CUT = re.compile(r"(stdout|value|displays?)_truncated|message_too_large|output_invalid")
 _FILE_LOST = ("artifact_withheld", "bad_file_name")
@@ -37,7 +45,8 @@ _FILE_LOST = ("artifact_withheld", "bad_file_name")
 
 @dataclass
 class _Saved:
-    notebook: Path
+    # None if the token may not read the record.
+    notebook: Path | None
     artifacts: dict[str, Path]
     charts: dict[str, Path]
 
@@ -60,6 +69,17 @@ class _Saved:
     metavar="DIR",
     help="Save the script's files, its charts and the notebook here.",
 )
+@click.option(
+    "--param",
+    "parameters",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A value in place of the one that the script assigns to NAME. Repeatable.",
+)
+@options.accept_changes
+@click.option(
+    "--url", metavar="URL", help="Run it on this gateway. Its token comes from KERNELGATEWAY_TOKEN."
+)
 @options.as_json
 @options.timeout
 @options.profile
@@ -70,6 +90,9 @@ def command(
     script: Path,
     inputs: tuple[str, ...],
     out: Path | None,
+    parameters: tuple[str, ...],
+    accept_changes: bool,
+    url: str | None,
     as_json: bool,
     timeout: float | None,
     profile: str | None,
@@ -82,42 +105,127 @@ def command(
     It finds its inputs in /inputs and writes its files in /outputs, its working folder.
     Exits with 0 only when its status is ok, no file is withheld, and redirected output is whole.
     """
-    settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
-    chosen = options.with_timeout(options.chosen_profile(settings, profile), timeout)
-    code = _read_script(script, chosen.limits)
-    places = [_name_and_path(argument) for argument in inputs]
-    files = _named(places)
-    check_room(sizes_of(files), {}, dict(chosen.limits))  # before anything is recorded
-    given = [script, settings.data_dir, *filter(None, (config, settings.signing_key))]
-    given += (path for _, path in places)
-    folder = OutFolder(out, spared=[*given, *files.values()]) if out else None
+    code, values = read_script(script), parameter_values(parameters)
+    places = [name_and_path(argument) for argument in inputs]
+    files = files_by_name(places)
+    spared = [script, *(path for _, path in places), *files.values()]
+    metadata: dict[str, object] = {"script": one_line(script.name)}
+    metadata |= {k: v for k, v in [("parameters", values), ("accept_changes", accept_changes)] if v}
+    try:
+        layouts = layouts_in(code)
+    except ValueError:
+        raise Invalid(
+            "bad_script", f"A line on an input's layout in {script} is damaged."
+        ) from None
+    script_run = _Run(
+        with_parameters(code, values) if values else code, files, layouts, accept_changes, as_json
+    )
+
+    if url is None:
+        settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
+        chosen = options.with_timeout(options.chosen_profile(settings, profile), timeout)
+        script_run.check_limits(dict(chosen.limits))  # before a gateway starts
+        spared += filter(None, (settings.data_dir, config, settings.signing_key))
+        connecting = embedded(settings, profile or "default", chosen)
+    elif backend or config or data_dir:
+        raise click.UsageError("--backend, --config and --data-dir cannot go with --url.")
+    else:
+        connecting = _remote(url, profile or "default", timeout, script_run)
+    folder = OutFolder(out, spared) if out else None
 
     async def run() -> Result:
-        async with embedded(settings, profile or "default", chosen) as client:
-            metadata = {"script": one_line(script.name)}
-            async with await client.start(profile=profile, metadata=metadata) as conversation:
-                for name, path in files.items():
-                    await conversation.upload(path, name)
-                on_stop(lambda: asyncio.ensure_future(conversation.interrupt()))
-                result = await conversation.run(code, on_output=None if as_json else _show)
-                saved = await _save(conversation, result, folder) if folder else None
+        async with (
+            connecting as client,
+            await client.start(profile=profile, metadata=metadata) as conversation,
+        ):
+            await script_run.upload(conversation)
+            result = await script_run.execute(conversation, timeout, has_approvers=bool(url))
+            saved = await _save(conversation, result, folder) if folder else None
+        stale = folder.stale if folder else []
         if as_json:
-            more: dict[str, object] = {
+            more = {
                 "conversation": conversation.id,
                 "saved": saved and saved.as_json(),
+                "stale": stale,
             }
-            more["stale"] = folder.stale if folder else []
             say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
         else:
             _explain(result)
-            _list_files(result, saved)
-            list_stale(folder.stale if folder else [], err=True)
+            _list_files(result, folder, saved)
+            if url:
+                say(
+                    one_line(f"It is on the record as the conversation {conversation.id}."),
+                    err=True,
+                )
         return result
 
     result = asyncio.run(run())
     if not result.ok:
         raise SystemExit(INTERRUPTED if result.status == "interrupted" else FAILED)
     _check_is_whole(result)
+
+
+@dataclass(frozen=True)
+class _Run:
+    code: str
+    files: dict[str, Path]
+    # What the script expects of its inputs, if it is a job.
+    layouts: dict[str, Summary | None]
+    accepts_changes: bool
+    as_json: bool
+
+    def check_limits(self, limits: Mapping[str, Any]) -> None:
+        check_code(self.code, Limits(code_bytes=limits["code_bytes"]))
+        check_room(sizes_of(self.files), {}, limits)
+
+    async def upload(self, conversation: AsyncConversation) -> None:
+        """Exits if an input is not what the job expects."""
+        summaries = {}
+        for name, path in self.files.items():
+            summaries[name] = (await conversation.upload(path, name)).summary
+        changes: dict[str, list[str]] = {}
+        for name, layout in compare_inputs(self.layouts, summaries):
+            for sentence in (*layout.changes, *layout.gaps):
+                say(one_line(f"Warning on {name}: {sentence}"), color="yellow", err=True)
+            if layout.changes:
+                changes[name] = layout.changes
+        if changes and not self.accepts_changes:
+            if self.as_json:
+                say(json.dumps({"conversation": conversation.id, "changes": changes}, indent=2))
+            say(f"Nothing ran. {CHANGES_REFUSED}", color="red", err=True)
+            raise click.exceptions.Exit(FAILED)
+
+    async def execute(
+        self, conversation: AsyncConversation, timeout: float | None, *, has_approvers: bool
+    ) -> Result:
+        waiting_cell = None
+        on_stop(lambda: asyncio.ensure_future(conversation.interrupt(waiting_cell)))
+        on_output = None if self.as_json else _show
+        result = await conversation.run(self.code, timeout=timeout, on_output=on_output)
+        if result.status == "pending_approval" and has_approvers:
+            waiting_cell = result.id
+            say(one_line(f"Cell {result.id} waits for an approver."), err=True)
+            result = await conversation.result(result.id, wait=math.inf)
+            if not self.as_json:
+                click.echo(plain(result.stderr), nl=False, err=True)
+                click.echo(
+                    plain(result.stdout + (f"{result.value}\n" if result.value else "")), nl=False
+                )
+        return result
+
+
+@contextlib.asynccontextmanager
+async def _remote(
+    url: str, profile: str, timeout: float | None, script_run: _Run
+) -> AsyncIterator[AsyncClient]:
+    async with AsyncClient(url) as client:
+        limits = (await client.profile(profile)).limits
+        script_run.check_limits(limits)
+        most = limits["wall_seconds"]
+        if timeout is not None and not 0 < timeout <= most:
+            message = f"--timeout is above 0 and at most the gateway's limit, {most:g} seconds."
+            raise Invalid("invalid_timeout", message)
+        yield client
 
 
 def _check_is_whole(result: Result) -> None:
@@ -131,61 +239,6 @@ def _check_is_whole(result: Result) -> None:
         return
     say(problem, color="red", err=True)
     raise SystemExit(FAILED)
-
-
-def _read_script(path: Path, limits: Limits) -> str:
-    """As Python would read it, and also in the UTF-16 that PowerShell writes."""
-    is_notebook = path.suffix.lower() == ".ipynb"
-    most = _NOTEBOOK_BYTES if is_notebook else 4 * limits.code_bytes + 4
-    with path.open("rb") as file:
-        source = file.read(most + 1)
-    if len(source) > most and is_notebook:
-        raise TooLarge("code_too_large", f"{path} has over {most} bytes. Clear its outputs.")
-    if len(source) > most:
-        raise TooLarge("code_too_large", f"{path} has over {limits.code_bytes:d} bytes of code.")
-    try:
-        if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            code = source.decode("utf-16").replace("\r\n", "\n")
-        else:
-            code = importlib.util.decode_source(source)
-    except (SyntaxError, ValueError, LookupError) as error:
-        raise Invalid("bad_script", f"Cannot read {path} as UTF-8 text: {error}.") from None
-    if is_notebook:
-        try:
-            code = script_of_notebook(code)
-        except ValueError as error:
-            raise Invalid("bad_script", f"Cannot read {path} as a notebook: {error}.") from None
-    check_code(code, limits)
-    return code
-
-
-def _name_and_path(argument: str) -> tuple[str | None, Path]:
-    """PATH or NAME=PATH, where either may hold an equals sign."""
-    if os.path.exists(argument):
-        return None, Path(argument)
-    for sign in re.finditer("=", argument):
-        name, path = argument[: sign.start()], os.path.expanduser(argument[sign.end() :])
-        if os.path.exists(path):
-            check_input_name(name)
-            return name, Path(path)
-    missing = argument.rpartition("=")[2]
-    raise click.BadParameter(f"Path {missing!r} does not exist.", param_hint="'--input'")
-
-
-def _named(inputs: Sequence[tuple[str | None, Path]]) -> dict[str, Path]:
-    """Each file of the --input options, by its name under /inputs."""
-    named: dict[str, Path] = {}
-    for chosen, given in inputs:
-        files = {chosen or given.name: given}
-        if given.is_dir():
-            found = files_in(given, chosen)
-            files = found.files
-            if found.left_out:
-                say(one_line(found.left_out), color="yellow", err=True)
-        for name, path in files.items():
-            if not (other := named.setdefault(name, path)).samefile(path):
-                raise Invalid("same_name", f"{other} and {path} would both be /inputs/{name}.")
-    return named
 
 
 def _show(output: Output) -> None:
@@ -209,7 +262,7 @@ def _explain(result: Result) -> None:
         if f"{error.name}:" not in error.traceback:
             say(f"{error.name}: {error.message}", err=True)
     if result.status == "pending_approval":
-        advice = "Send it to a running gateway, where an approver can decide."
+        advice = "Give --url with a running gateway, where an approver can decide."
         say(f"The profile wants this script approved, so it has not run. {advice}", err=True)
     else:
         for notice in result.notices:
@@ -220,14 +273,19 @@ def _explain(result: Result) -> None:
 
 async def _save(conversation: AsyncConversation, result: Result, folder: OutFolder) -> _Saved:
     with folder.saving(succeeded=result.ok):
+        saved = _Saved(None, {}, {})
         # First, so that no file of the script's can pose as the notebook.
-        saved = _Saved(await save_notebook(conversation, folder), {}, {})
+        try:
+            saved.notebook = await save_notebook(conversation, folder)
+        except Forbidden:
+            folder.reserve(NOTEBOOK)
         for artifact in result.artifacts:
             content = await conversation.read(artifact)
             saved.artifacts[artifact.name] = folder.save(artifact.name, content)
         saved.charts = {name: folder.save(name, data) for name, data in charts(result.displays)}
         await conversation.end()
-        await conversation.notebook(saved.notebook)  # now with the downloads and the end
+        if saved.notebook:
+            await conversation.notebook(saved.notebook)  # now with the downloads and the end
     return saved
 
 
@@ -236,12 +294,16 @@ async def save_notebook(conversation: AsyncConversation, folder: OutFolder) -> P
         return folder.save(NOTEBOOK, await conversation.notebook(Path(scratch, NOTEBOOK)))
 
 
-def _list_files(result: Result, saved: _Saved | None) -> None:
-    if saved is None:
+def _list_files(result: Result, folder: OutFolder | None, saved: _Saved | None) -> None:
+    if folder is None or saved is None:
         names = [file.name for file in result.artifacts]
         if names := names + [name for name, _ in charts(result.displays)]:
             say(one_line(f"Add --out DIR to save: {', '.join(names)}"), err=True)
         return
-    folder = saved.notebook.parent
-    for name, path in (*saved.artifacts.items(), *saved.charts.items(), (NOTEBOOK, saved.notebook)):
-        say(saved_line(folder, name, path), err=True)
+    for name, path in (*saved.artifacts.items(), *saved.charts.items()):
+        say(saved_line(folder.path, name, path), err=True)
+    if saved.notebook:
+        say(saved_line(folder.path, NOTEBOOK, saved.notebook), err=True)
+    else:
+        say("The notebook is not saved, since the token lacks the role reviewer.", err=True)
+    list_stale(folder.stale, err=True)

@@ -1,9 +1,14 @@
-"""What `run` and `replay` say about the files in their --out folder."""
+"""What `run` and `replay` say about their inputs, and the files in their --out folder."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from kernelgateway.cli.terminal import one_line, say
+
+CHANGES_REFUSED = (
+    "An input's layout has changed, so the same code may give a wrong figure. Mend the file or the "
+    "code, or add --accept-changes."
+)
 
 
 def saved_line(folder: Path, name: str, path: Path) -> str:

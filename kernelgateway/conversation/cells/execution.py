@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kernelgateway.conversation.cell import RecordedReplies
+from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells import artifacts, usage
 from kernelgateway.conversation.cells.calls import Calls
 from kernelgateway.conversation.workspace.environment import note_missing
@@ -35,7 +35,7 @@ class Execution:
         *,
         is_operation: bool,
         listener: Listener | None = None,
-        replies: RecordedReplies | None = None,
+        rerun: Rerun | None = None,
         is_recorded: bool = True,
     ) -> None:
         """In a recovery, the calls and the files of this run are not `is_recorded`."""
@@ -50,6 +50,7 @@ class Execution:
             "environment": variables,
             "links": not is_operation,
             "number": workspace.journal.kernel_state.number_of(submitted.cell),
+            "clock": rerun.clock[: usage.CLOCK_READINGS] if rerun else (),
         }
         self._output = Collector(workspace.profile, secrets=workspace.secrets, listener=listener)
         note_missing(missing, self._output)
@@ -59,7 +60,7 @@ class Execution:
             workspace.journal if is_recorded else None,
             workspace.services.record.blobs,
             self._output,
-            replies,
+            rerun.replies if rerun else None,
             submitted.may_call,
         )
         self._request = Request(self._output, calls.answer)
@@ -107,6 +108,7 @@ class Execution:
             saw_all_opens=saw_all_opens,
             used=usage.used(report.get("used"), self._names),
             rows=rows,
+            clock=usage.clock(report.get("clock")),
             defined=self._names(report.get("defined")) if stayed else None,
             undefined=self._names(report.get("removed")) if stayed else [],
             notices=collected.notices,

@@ -6,6 +6,7 @@ from kernelgateway.conversation.cell import CellState
 from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, InputAdded
 from kernelgateway.record.record import Record
 from kernelgateway.results import Notice
+from kernelgateway.wording.markdown import some
 
 _NAMED = 10
 # pandas needs several times a file's size. A table below this share of memory is not blamed.
@@ -84,8 +85,7 @@ def _can_tell(submitted: CellSubmitted, finished: CellFinished) -> bool:
 
 
 def _paths(names: list[str]) -> str:
-    more = f", and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(repr(f"/inputs/{name}") for name in names[:_NAMED]) + more
+    return some([repr(f"/inputs/{name}") for name in names], _NAMED)
 
 
 def large_table(

@@ -68,7 +68,7 @@ class Runner:
                 submitted,
                 is_operation=submitted.operation is not None,
                 listener=listener,
-                replies=cell.rerun.replies if cell.rerun else None,
+                rerun=cell.rerun,
             )
             await execution.send(cell.code_to_run, submitted.timeout, seed)
 

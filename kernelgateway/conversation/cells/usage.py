@@ -10,6 +10,7 @@ from kernelgateway.relay.kernel import claimed_count
 
 _MOST_STATEMENTS = 1 << 30
 _TEXT_BYTES = 1200
+CLOCK_READINGS = 100
 
 
 def used(claim: object, names: Callable[[object], list[str]]) -> Used | None:
@@ -43,3 +44,8 @@ def opened(
     if not saw_all and isinstance(claimed, list):
         seen = seen | {name for name in claimed if isinstance(name, str)}
     return [name for name in inputs if name in seen]
+
+
+def clock(claim: object) -> list[int]:
+    readings = claim[:CLOCK_READINGS] if isinstance(claim, list) else []
+    return [each for each in readings if type(each) is int and 0 <= each < 2**53]

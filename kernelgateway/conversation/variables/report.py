@@ -100,6 +100,5 @@ def _by_cell(lost: Iterable[str], cells: Mapping[str, int]) -> str:
     for name in names[:_LISTED_NAMES]:
         groups[cells.get(name, 0)].append(name)
     parts = [", ".join(group) + (f" (cell {n})" if n else "") for n, group in groups.items()]
-    if len(names) > _LISTED_NAMES:
-        parts.append(f"and {len(names) - _LISTED_NAMES} more")
-    return "; ".join(parts)
+    unlisted = len(names[_LISTED_NAMES:])
+    return some(parts, len(parts), "; ", total=len(parts) + unlisted)

@@ -7,6 +7,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.names import HOME_INPUTS
 from kernelgateway.files.room import Room, room_for
 from kernelgateway.files.scanner import scan
+from kernelgateway.files.summaries import Summary
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.results import Input
 
@@ -27,15 +28,22 @@ class Inputs:
         sizes = {other: added.size for other, added in self._added.items()}
         return room_for(name, sizes, dict(self._workspace.profile.limits))
 
-    async def add(self, caller: str, name: str, upload: Writer, granted: Claim | None) -> Input:
+    async def add(
+        self,
+        caller: str,
+        name: str,
+        upload: Writer,
+        granted: Claim | None,
+        known: InputAdded | None,
+    ) -> Input:
         """`granted` is the room for the whole file, if that has been claimed already."""
         with granted or self._workspace.new_claim() as claim:
             self.room(name).check(upload.size)
             if not granted:
                 await claim.grow_to(upload.size)
-            return await self._add(caller, name, upload)
+            return await self._add(caller, name, upload, known)
 
-    async def _add(self, caller: str, name: str, upload: Writer) -> Input:
+    async def _add(self, caller: str, name: str, upload: Writer, known: InputAdded | None) -> Input:
         sha256 = await upload.finish()
         verdict = await scan(self._workspace.services.settings.scanner, upload.path)
         facts = {"caller": caller, "name": name, "size": upload.size, "sha256": sha256}
@@ -49,11 +57,7 @@ class Inputs:
         await upload.keep(workspace.owner.conversation)
         workspace.inputs[name] = sha256
         try:
-            try:
-                await workspace.prepare()
-                summary = await workspace.summarize(name)
-            except Unavailable as error:  # the next cell tries again to place it
-                summary = {"error": f"No summary. {error.message}"}
+            summary = known.summary if known else await self._place_and_summarize(name)
             added = InputAdded.model_validate({**facts, "scan": verdict, "summary": summary})
             if old := self._added.get(name):
                 # An upload of the same bytes may be a retry, so it gets the same `replaced`.
@@ -68,6 +72,13 @@ class Inputs:
         finally:
             workspace.inputs = self._hashes()
         return _input(added)
+
+    async def _place_and_summarize(self, name: str) -> Summary | None:
+        try:
+            await self._workspace.prepare()
+            return await self._workspace.summarize(name)
+        except Unavailable as error:  # the next cell tries again to place it
+            return {"error": f"No summary. {error.message}"}
 
 
 def _input(added: InputAdded) -> Input:

@@ -48,10 +48,11 @@ def sources_of(cell: Cell, timeline: Timeline) -> Iterator[str]:
         for added in inputs[:_UNDER_A_CELL]
     ]
     cells = _cells(sources.cells, sources.cell_count, _SOURCE_CELLS)
+    named = some(versions, len(versions), total=len(inputs)) or "no input"
     gaps = " There may be more, since a report is missing or not complete."
     yield (
         f"Sources, by the sandbox's own report: {cells}, and "
-        f"{_first_and_rest(versions, len(inputs)) or 'no input'}.{gaps if sources.has_gaps else ''}"
+        f"{named}.{gaps if sources.has_gaps else ''}"
     )
 
 
@@ -90,10 +91,4 @@ def _names(names: Iterable[str], most: int = _UNDER_A_CELL) -> str:
 
 def _cells(numbers: Iterable[int], total: int, most: int) -> str:
     first = [str(number) for number in itertools.islice(numbers, most)]
-    return f"cell{'s' if total > 1 else ''} {_first_and_rest(first, total)}"
-
-
-def _first_and_rest(first: list[str], total: int) -> str:
-    """Like `some`, for lists that would be too slow to write whole under every cell."""
-    more = f", and {total - len(first):,} more" if total > len(first) else ""
-    return ", ".join(first) + more
+    return f"cell{'s' if total > 1 else ''} {some(first, most, total=total)}"

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid
 from kernelgateway.record.answers import ConversationInfo
-from kernelgateway.rerun.replayer import fork
+from kernelgateway.rerun.fork import fork
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,
@@ -50,7 +50,13 @@ async def fork_conversation(call: Call, asked: ForkRequest) -> Fork:
     """Start a conversation with this one's inputs, and run its cells again there."""
     parent = call.conversation
     child, comparisons = await fork(
-        call.gateway, call.caller, parent, asked.cell, asked.inputs_only, asked.keep_model
+        call.gateway,
+        call.caller,
+        parent,
+        asked.cell,
+        asked.inputs_only,
+        asked.keep_model,
+        call.has_client_left,
     )
     return Fork(**dict(await _state(call, child)), comparisons=comparisons)
 

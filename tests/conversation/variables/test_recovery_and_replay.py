@@ -1,6 +1,6 @@
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.events import RecoveryStarted
-from kernelgateway.rerun.replayer import fork
+from kernelgateway.rerun.fork import fork
 from tests.talks import CALLER, Talk, notices
 
 KILL = "import os; os._exit(1)"
@@ -30,29 +30,27 @@ async def test_a_replay_gives_the_same_verdicts_across_every_kind_of_restore(cor
         assert await verdicts(core, talk) == [*["same"] * 5, "skipped", "same"]
 
 
-async def test_recovery_outlives_files_with_stamps_progress_bars_and_the_time(core):
+async def test_recovery_outlives_files_with_stamps_and_gives_the_recorded_time(core):
     async with await Talk.start(core, "off") as talk:
         await talk.ok(
-            "import matplotlib.pyplot as plt, uuid; rows = [1]\n"
-            "plt.figure(figsize=(1, 1)).savefig('a.pdf', metadata={'Title': uuid.uuid4().hex})"
+            "import matplotlib.pyplot as plt; rows = [1]\n"
+            "plt.figure(figsize=(1, 1)).savefig('a.pdf')"
         )
         await talk.ok(
             "import zipfile\nwith zipfile.ZipFile('a.zip', 'w') as pack: pack.write('a.pdf')"
         )
-        await talk.ok("from tqdm import tqdm\nfor n in tqdm(range(3)): rows.append(n)")
         await talk.ok("import datetime, time; begun = time.time(); print(datetime.datetime.now())")
-        await talk.ok("print(f'began at {begun}')")
+        before = await talk.value("rows, begun")
         files = talk.conversation.artifacts()
         await talk.conversation.suspend()
-        result = await recovering(talk, "rows")
-        assert (result.value, result.variables) == ("[1, 0, 1, 2]", "replayed"), result.text
-        assert notices(result) == ["recovered_at_another_time"]
+        result = await recovering(talk, "rows, begun")
+        assert (result.value, result.variables, result.notices) == (before, "replayed", [])
         assert talk.conversation.artifacts() == files
 
 
-async def test_other_output_without_a_clock_still_ends_a_recovery(core):
+async def test_another_figure_ends_a_recovery_even_if_the_code_speaks_of_time(core):
     async with await Talk.start(core, "off") as talk:
-        await talk.ok("import secrets; x = secrets.randbits(64); x")
+        await talk.ok("import secrets; x = sum({'time': [secrets.randbits(64)]}['time']); x")
         await talk.run(KILL)
         result = await recovering(talk, "x")
         assert (result.variables, notices(result)) == ("lost", ["not_recovered"])

@@ -31,7 +31,7 @@ from kernelgateway_ipython.kernel.publisher import Publisher
 from kernelgateway_ipython.kernel.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.kernel.stdio import Stdio
 from kernelgateway_ipython.kernel.tracebacks import error_content
-from kernelgateway_ipython.libraries import machine, patches, warm_up
+from kernelgateway_ipython.libraries import clock, machine, patches, seeds, warm_up
 from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.rows import ledger
@@ -92,7 +92,7 @@ class SandboxKernel(IPythonKernel):
 
     def _answer(self, request: messages.Request) -> tuple[dict[str, Any], dict[str, Any]]:
         if (seed := request.metadata.get("seed")) is not None:
-            warm_up.seed(seed)
+            seeds.seed(seed)
         if not _has_a_folder():
             os.chdir("/outputs")
         try:
@@ -113,6 +113,7 @@ class SandboxKernel(IPythonKernel):
         report: dict[str, Any] = {"threads": _working_threads()}
         if request.kind == "execute_request":
             patches.remark_on_skipped()
+            report["clock"] = clock.end_cell()
             ended_early = reply["status"] == "error" or self.shell.exited
             report |= {**self._namespace.end_cell(failed=ended_early), "remarks": remarks.take()}
             if rows := ledger.end_cell(self.shell.user_ns, report["defined"]):
@@ -125,6 +126,7 @@ class SandboxKernel(IPythonKernel):
             self._namespace.begin_cell()
             ledger.begin_cell(content.get("number", 0), self.shell.user_ns)
             environment.apply(content.get("environment", {}))
+            clock.begin_cell(content.get("clock", ()))
             with input_links.linked() if content.get("links") else contextlib.nullcontext():
                 error = self.shell.run(content["code"])
             return {"status": "error", **error} if error else {"status": "ok"}

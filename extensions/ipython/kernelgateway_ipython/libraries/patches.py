@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from kernelgateway_ipython.kernel import input_links, remarks
 from kernelgateway_ipython.libraries import (
     charts,
+    clock,
     databases,
     documents,
     egress,
@@ -23,6 +24,7 @@ from kernelgateway_ipython.libraries import (
     machine,
     progress,
     row_counts,
+    seeds,
 )
 from kernelgateway_ipython.libraries.imports import when_imported
 from kernelgateway_ipython.rollback import threads
@@ -50,6 +52,12 @@ PATCHES = [
           "correctness", machine.limit_psutil),
     Patch("multiprocessing", "workers lack the functions that cells defined",
           "correctness", machine.fork_by_default),
+    Patch("time", "a cell that runs again reads another time",
+          "correctness", clock.note_readings_of_time),
+    Patch("datetime", "a cell that runs again reads another date",
+          "correctness", clock.note_readings_of_datetime),
+    Patch("numpy.random", "a generator without a seed gives other numbers when a cell runs again",
+          "correctness", seeds.derive_numpy_seeds),
     Patch("tarfile", "an archive holds a link in place of an upload",
           "correctness", input_links.archive_the_data),
     Patch("sqlite3", "an upload in WAL mode cannot be read",

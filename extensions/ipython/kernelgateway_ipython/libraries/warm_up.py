@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import random
 import sys
 
 from kernelgateway_ipython.kernel import remarks
@@ -43,10 +42,3 @@ def run_without_a_trace(shell: Shell, code: str) -> None:
         del shell.user_ns[name]
     if error:
         raise RuntimeError(f"a library does not work: {error['traceback']}")
-
-
-def seed(value: int) -> None:
-    """Forks share the template's random state."""
-    random.seed(value)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(value)

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelgateway_ipython.kernel import environment
+from kernelgateway_ipython.libraries import seeds
 
 # The environment that the kernel began with. It is not saved, so that a new image or profile can
 # change it.
@@ -48,6 +49,7 @@ def after_variables() -> dict[str, Setting]:
         "the warning filters": Setting(_set_filters, lambda: list(warnings.filters)),
         "the decimal context": Setting(decimal.setcontext, decimal.getcontext),
         "the state of random": Setting(_set_random, random.getstate),
+        "the seeds of new generators": Setting(seeds.set_state, seeds.state),
     }
     if numpy := sys.modules.get("numpy"):
         found["numpy's options"] = Setting(

@@ -1,72 +1,82 @@
 """Which recorded cells a job needs to make one file, from the fewest to all. No I/O."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from kernelgateway.errors import Invalid, NotFound
-from kernelgateway.events import CellFinished, InputAdded, StoredFile
+from kernelgateway.events import InputAdded, StoredFile
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.evidence.lineage import Lineage, Sources
+from kernelgateway.rerun.jobs.guards import find_guards
+from kernelgateway.rerun.jobs.text import Piece, cells_of_job
+from kernelgateway.rerun.jobs.unneeded_inputs import without_input
 from kernelgateway.rerun.steps import RecordedCell, Step, cells_of
 from kernelgateway.wording.markdown import some
 
 _NAMED = 10
+# Each try reads the whole job.
+_MOST_INPUTS_TRIED = 50
 _BULK = {"outputs", "cleared", "text", "code", "reply"}
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A cell in a job.
-
-    Of a cell that ended early, the job takes the `statements` that ran to their end. Or it takes
-    all, `guarded` by a `try`, when even the failing statement did something that matters.
-    """
-
-    cell: RecordedCell
-    part: Literal["whole", "statements", "guarded"] = "whole"
-
-    @property
-    def finished(self) -> CellFinished:
-        assert self.cell.finished
-        return self.cell.finished
 
 
 @dataclass(frozen=True)
 class Job:
     pieces: list[Piece]
+    cells: list[str]
     inputs: list[InputAdded]
+
+    @property
+    def numbers(self) -> set[int]:
+        return {piece.cell.number for piece in self.pieces}
 
 
 class Selection:
-    """`steps` end with the cell that last wrote the file."""
+    """`traced` has the cells that the file came from, and the `guards` on their data."""
 
-    def __init__(self, entries: Sequence[Entry], steps: Sequence[Step], name: str) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        steps: Sequence[Step],
+        name: str,
+        is_at_hand: Callable[[InputAdded], bool],
+    ) -> None:
         self.file, self.maker = _last_version(steps, name.removeprefix("/outputs/"))
         end = next(n for n, step in enumerate(steps, 1) if step is self.maker)
-        self.steps = steps[:end]
+        # A guard may follow the cell that wrote the file, on the same kernel and inputs.
+        later = itertools.takewhile(self._is_in_makers_kernel, steps[end:])
+        self.steps = [*steps[:end], *later]
+        self._is_at_hand = is_at_hand
         self._lineage = Lineage(entry.event.model_dump(exclude=_BULK) for entry in entries)
         self._sources = self._lineage.of_cell.get(self.maker.number, Sources(has_gaps=True))
         # The sandbox's reports on the way to the file are missing or cut.
         self.has_gaps = self._sources.has_gaps
-        ran = (cell for cell in cells_of(self.steps) if cell.started and cell.finished)
-        self._cells = [cell for cell in ran if cell.repeatable or cell.left_traces]
+        self._up_to_maker = _with_effects(steps[:end])
 
-    def widenings(self) -> list[Job]:
-        """The jobs to try: the file's traced sources, then all good cells, then all cells."""
-        numbers = {*self._sources.cells, self.maker.number}
-        pieces = [_piece(cell) for cell in self._cells]
-        traced = [p for p in pieces if p.cell.number in numbers]
+        cells, numbers = _with_effects(self.steps), {*self._sources.cells, self.maker.number}
+        inputs = (added["name"] for added in self._lineage.inputs(self._sources))
+        self.guards = [n for n in find_guards(cells, numbers, inputs) if n not in numbers]
+        for guard in self.guards:
+            numbers.update([guard], self._lineage.of_cell.get(guard, Sources()).cells)
+        self.traced = self.job([_piece(cell) for cell in cells if cell.number in numbers])
+
+    def _is_in_makers_kernel(self, step: Step) -> bool:
+        return isinstance(step, RecordedCell) and step.kernel in (None, self.maker.kernel)
+
+    def wider_jobs(self) -> Iterator[Job]:
+        """To try if the traced job fails: with all earlier good cells, and then with all."""
+        numbers, last = self.traced.numbers, self.traced
+        pieces = [_piece(cell) for cell in self._up_to_maker]
+        earlier = {cell.number for cell in self._up_to_maker}
+        after = [piece for piece in last.pieces if piece.cell.number not in earlier]
         good = [p for p in pieces if p.finished.status == "ok" or p.cell.number in numbers]
         guarded = [Piece(p.cell, "guarded") if _failed(p.cell) else p for p in pieces]
-        jobs = [self.job(traced, every_input=False)]
         for wider in (good, guarded):
-            if (job := self.job(wider, every_input=True)) != jobs[-1]:
-                jobs.append(job)
-        return jobs
+            if (job := self.job(wider + after, every_input=True)) != last:
+                yield (last := job)
 
-    def job(self, pieces: Sequence[Piece], *, every_input: bool) -> Job:
+    def job(self, pieces: Sequence[Piece], *, every_input: bool = False) -> Job:
         """Each input is in the last version that one of these cells opened, if one did."""
         numbers = {piece.cell.number for piece in pieces}
         present: dict[str, InputAdded] = {}
@@ -76,8 +86,18 @@ class Selection:
                 present[step.name] = step
             elif isinstance(step, RecordedCell) and step.number in numbers and step.finished:
                 opened |= {name: present[name] for name in step.finished.opened if name in present}
-        inputs = present | opened if every_input else opened
-        return Job(list(pieces), sorted(inputs.values(), key=lambda added: added.name))
+        if every_input:
+            opened = {
+                name: added for name, added in present.items() if self._is_at_hand(added)
+            } | opened
+        inputs = sorted(opened.values(), key=lambda added: added.name)
+        return Job(list(pieces), cells_of_job(pieces), inputs)
+
+    def without_unneeded_inputs(self, job: Job) -> Job:
+        for added in job.inputs[:_MOST_INPUTS_TRIED]:
+            if cells := without_input(job.cells, added.name, self.file.name):
+                job = Job(job.pieces, cells, [other for other in job.inputs if other != added])
+        return job
 
     def is_replaced(self, added: InputAdded) -> bool:
         return self._lineage.is_replaced({"name": added.name, "sha256": added.sha256})
@@ -86,6 +106,11 @@ class Selection:
         """A job has only one version of each input, so it cannot repeat work that read several."""
         names = [added["name"] for added in self._lineage.inputs(self._sources)]
         return [name for name, versions in Counter(names).items() if versions > 1]
+
+
+def _with_effects(steps: Sequence[Step]) -> list[RecordedCell]:
+    ran = (cell for cell in cells_of(steps) if cell.started and cell.finished)
+    return [cell for cell in ran if cell.repeatable or cell.left_traces]
 
 
 def _failed(cell: RecordedCell) -> bool:

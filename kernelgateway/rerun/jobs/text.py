@@ -5,12 +5,18 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
 
 from kernelgateway.errors import Invalid
-from kernelgateway.policy.source import Reader, TooComplex, split_lines
-from kernelgateway.rerun.selection import Piece
+from kernelgateway.events import CellFinished
+from kernelgateway.files.summaries import Summary
+from kernelgateway.policy.source import Reader, Source, TooComplex, split_lines
+from kernelgateway.rerun.steps import RecordedCell
 
 # These time a cell or choose a screen, and a job has no use for either.
 _NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*(?:\n|\Z)")
@@ -23,14 +29,55 @@ _HEADER = "# A job from `kernelgateway extract`. Checksum: "
 _CHECKSUM = re.compile(rb"(?<=%s)[0-9a-f]{64}" % re.escape(_HEADER).encode())
 _NO_CHECKSUM = "0" * 64
 _LARGEST_JOB_BYTES = 64 << 20
+_ABOUT_LAYOUTS = "# `kernelgateway run` refuses inputs that are not laid out as these were."
+_LAYOUT = "# kernelgateway layout: "
+_LAYOUTS = TypeAdapter(dict[str, Summary | None])
+# How Jupytext marks, in a script, the cell that has papermill's tag.
+PARAMETERS_CELL = '# %% tags=["parameters"]'
+_PARAMETER_TAGS = {"parameters", "injected-parameters"}
 
 
-def job_file(pieces: Sequence[Piece], comments: Sequence[str], *, is_notebook: bool) -> bytes:
+@dataclass(frozen=True)
+class Piece:
+    """A cell in a job.
+
+    Of a cell that ended early, the job takes the `statements` that ran to their end. Or it takes
+    all, `guarded` by a `try`, when even the failing statement did something that matters.
+    """
+
+    cell: RecordedCell
+    part: Literal["whole", "statements", "guarded"] = "whole"
+
+    @property
+    def finished(self) -> CellFinished:
+        assert self.cell.finished
+        return self.cell.finished
+
+
+def job_file(
+    cells: Sequence[str],
+    comments: Sequence[str],
+    layouts: Mapping[str, Summary | None],
+    *,
+    is_notebook: bool,
+) -> bytes:
     """Only comments are added to the code that was proved."""
     # On a script's first two lines, a comment with `coding=` in it would choose the encoding.
     header = "\n".join([_HEADER + _NO_CHECKSUM, "#", *(f"# {line}" for line in comments)])
-    write = as_notebook if is_notebook else script
-    return _with_checksum(write([header, *cells_of_job(pieces)]).encode())
+    cells = [header, *cells]
+    if layouts:
+        lines = (_LAYOUT + json.dumps({name: layout}) for name, layout in layouts.items())
+        cells.append("\n".join([_ABOUT_LAYOUTS, *lines]))
+    return _with_checksum((as_notebook if is_notebook else script)(cells).encode())
+
+
+def layouts_in(code: str) -> dict[str, Summary | None]:
+    """The layout that a job expects of each input. Raises `ValueError` if one cannot be read."""
+    layouts: dict[str, Summary | None] = {}
+    for line in split_lines(code):
+        if line.startswith(_LAYOUT):
+            layouts |= _LAYOUTS.validate_json(line.removeprefix(_LAYOUT))
+    return layouts
 
 
 def is_unedited_job(path: Path) -> bool:
@@ -87,10 +134,22 @@ def as_notebook(cells: Sequence[str]) -> str:
 def script_of_notebook(text: str) -> str:
     """The code cells of a notebook as one script. Raises `ValueError` if it is no notebook."""
     try:
-        cells = [c["source"] for c in json.loads(text)["cells"] if c["cell_type"] == "code"]
-        return script(["".join(source) for source in cells])
-    except (LookupError, TypeError, RecursionError) as error:
+        cells = json.loads(text)["cells"]
+        return script([_source(cell) for cell in cells if cell["cell_type"] == "code"])
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError("it has no list of cells with their sources") from error
+
+
+def _source(cell: dict[str, Any]) -> str:
+    source = "".join(cell["source"])
+    has_parameters = _PARAMETER_TAGS.intersection(cell.get("metadata", {}).get("tags", ()))
+    return f"{PARAMETERS_CELL}\n{source}\n# %%" if has_parameters else source
+
+
+def read_code(code: str) -> tuple[Source, ast.Module]:
+    """Raises `SyntaxError` or `TooComplex`."""
+    source = Reader(sys.version_info.minor, _READER_BUDGET).translate(code)
+    return source, Reader(sys.version_info.minor).parse("".join(source.python))
 
 
 def _code(piece: Piece) -> tuple[str, str]:

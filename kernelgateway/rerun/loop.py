@@ -1,0 +1,98 @@
+"""The one loop that runs recorded cells again, for a replay, a fork, a recovery and a proof.
+
+Each cell gets its recorded seed, clock and replies, and is compared with its recorded result. Where
+it runs, and what the other steps mean, is for the caller to say.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+
+from kernelgateway.conversation.cell import Rerun
+from kernelgateway.errors import Invalid, TooLarge, Unavailable
+from kernelgateway.events import CallFinished, CallStarted, CellFinished, CellSubmitted
+from kernelgateway.evidence.chain import Entry
+from kernelgateway.record.record import Record
+from kernelgateway.rerun.comparison import Comparison
+from kernelgateway.rerun.originals import Locate, Original
+from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, steps_of
+
+
+@dataclass(frozen=True)
+class Recording:
+    """With `load`, the cells of `steps` lack their code, outputs and replies until it is called."""
+
+    steps: Sequence[Step]
+    locate: Locate
+    load: Callable[[RecordedCell], Awaitable[RecordedCell]] | None = None
+    # Cells make real calls to the broker.
+    is_live: bool = False
+    # Cells run on new data, so they must not take today for the recorded day.
+    has_new_data: bool = False
+
+
+@dataclass(frozen=True)
+class Compared:
+    """`again` is None if the cell was refused."""
+
+    original: RecordedCell
+    again: CellFinished | None
+    comparison: Comparison
+
+
+async def run_again(
+    recording: Recording,
+    run: Callable[[RecordedCell, Rerun], Awaitable[RecordedCell]],
+    locate_new: Locate,
+    is_wanted: Callable[[RecordedCell], bool] = lambda cell: cell.repeatable,
+) -> AsyncIterator[Step | Compared]:
+    """Gives `Compared` for each wanted cell, and every other step as it is.
+
+    `run` gives the cell with its new result, whose files `locate_new` finds.
+    """
+    seed = None
+    for step in recording.steps:
+        if isinstance(step, RecordedCell) and step.seed is not None:
+            seed = step.seed
+        if not (isinstance(step, RecordedCell) and is_wanted(step)):
+            yield step
+            continue
+        cell = await recording.load(step) if recording.load else step
+        original = Original(cell, recording.locate, is_live=recording.is_live)
+        rerun = Rerun(
+            seed,
+            replies=None if recording.is_live else original.reply,
+            clock=() if recording.is_live or recording.has_new_data else cell.clock,
+        )
+        try:
+            again = await run(cell, rerun)
+        except (Invalid, TooLarge) as refusal:
+            detail = f"It did not run. {refusal.message}"
+            yield Compared(cell, None, Comparison("different", detail, new_failure=True))
+            continue
+        if again.started:  # otherwise today's policy denied it, and the seed waits
+            seed = None
+        comparison = await asyncio.to_thread(original.compare, again, locate_new)
+        yield Compared(cell, again.finished, comparison)
+
+
+async def read_recording(record: Record, conversation: str) -> tuple[list[Entry], Recording]:
+    """From a gateway's record. Only one cell's code, outputs and replies are in memory at once."""
+    entries = await record.entries_without_bulk(conversation)
+    signed = defaultdict[str, set[str]](set)
+    for entry in entries:
+        if isinstance(entry.event, CellSubmitted | CallStarted | CallFinished | CellFinished):
+            signed[entry.event.cell].add(entry.hash)
+
+    async def load(cell: RecordedCell) -> RecordedCell:
+        id = cell.submitted.cell
+        found = [entry for entry in await record.cell(conversation, id) if entry.hash in signed[id]]
+        if len(found) != len(signed[id]):
+            message = f"The record of cell {cell.number} changed while it was read."
+            raise Unavailable("record_altered", message)
+        [whole] = cells_of(steps_of(found))
+        return replace(cell, submitted=whole.submitted, calls=whole.calls, finished=whole.finished)
+
+    steps = await asyncio.to_thread(steps_of, entries)
+    return entries, Recording(steps, record.blobs.locate, load)
