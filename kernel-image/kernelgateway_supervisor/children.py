@@ -104,6 +104,9 @@ def _confine(kept: Collection[int], oom_score: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     processes.close_descriptors_but({0, 1, 2, *kept})
     os.setsid()
+    # gVisor sends SIGHUP to a stopped kernel when one of its commands is killed. With a handler,
+    # unlike with SIG_IGN, the programs that a cell starts keep the default.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     linux.set_dumpable(True)  # pid 1 reads this process's memory map
     score = Path("/proc/self/oom_score_adj")
     score.write_text(str(max(oom_score, int(score.read_text()))))
