@@ -18,6 +18,8 @@ from tests import talks
 
 class Served:
     environment: ClassVar = {}
+    # A command that the gateway's own is appended to.
+    launcher = ()
 
     def __init__(self, backend, folder, profile=None, **settings):
         """`profile` holds settings of the default profile, by dotted name."""
@@ -42,7 +44,7 @@ class Served:
         flags = ["--port", self.port, "--data-dir", self.data_dir, "--config", "gateway.toml"]
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "kernelgateway", "serve", *map(str, flags)],
+                [*self.launcher, sys.executable, "-m", "kernelgateway", "serve", *map(str, flags)],
                 cwd=self.folder,
                 env=os.environ | self.environment | {"KERNELGATEWAY_TOKEN": self.token},
                 stdout=subprocess.PIPE,

@@ -127,7 +127,7 @@ ROOMS = {
         "format_1_operations",
     ],
     "kernelgateway/relay": ["exchange", "supervisor", "kernel", "tunnel", "link zmtp"],
-    "kernelgateway/pool": ["quotas", "shares", "pool processors", "preloading", "launch"],
+    "kernelgateway/pool": ["memory quotas", "shares", "pool processors", "preloading", "launch"],
     "kernelgateway/pool/preloading": ["container snapshot template", "preloader"],
     "kernelgateway/sandbox": [
         "choice",
@@ -135,7 +135,8 @@ ROOMS = {
         "docker_attach docker_image gvisor template",
         "on_host",
         "cgroups folders",
-        "backend file_pipe image isolation obstacles rebuilds systemd",
+        "backend",
+        "file_pipe host_memory image isolation obstacles rebuilds systemd",
     ],
     "kernelgateway/sandbox/gvisor": ["backend", "rest snapshot", "loop_pipe overhead runsc"],
     "kernelgateway/sandbox/kubernetes": [

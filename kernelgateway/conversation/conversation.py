@@ -297,7 +297,7 @@ class Conversation(StoredConversation):
 
         self._turns.check_room()
         self.interrupt()
-        await self._turns.run(work)
+        await self._turns.run(work, needs_memory=False)
 
     async def set_deadline(
         self, caller: Caller, deadline: datetime, *, only_later: bool = False

@@ -7,6 +7,7 @@ from typing import Protocol
 from kernelgateway.broker.broker import Broker
 from kernelgateway.events import RecoveryFinished
 from kernelgateway.policy.queues import CheckQueues, FairQueue
+from kernelgateway.pool.memory import Memory
 from kernelgateway.pool.pool import Pool
 from kernelgateway.pool.quotas import Quotas
 from kernelgateway.pool.shares import SandboxSlot, Shares
@@ -46,6 +47,7 @@ class Services:
     def __post_init__(self) -> None:
         leases = self.record.leases
         self.shares = Shares(self.settings, leases.slots if leases else None)
+        self.memory = Memory(self.pool, self.shares)
         self.quotas = Quotas(self.settings, self.record, self.shares)
         self.checks = CheckQueues(self.settings.max_queued_checks)
         # Hundreds of saves at once, as at a stop, would all run out of time. Two places are kept

@@ -17,6 +17,7 @@ import enum
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
 from kernelgateway.conversation.services import Services
@@ -50,6 +51,8 @@ class Turns:
         self.interrupted = False
         # Called each time that the last waiting work has finished.
         self.on_idle: Callable[[], None] = lambda: None
+        # Each request runs within it.
+        self.reserve_memory: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         self._after_each = after_each
         self._services = services
         self._profile = profile
@@ -103,33 +106,42 @@ class Turns:
         if len(self._tasks) > (limit := self._services.settings.max_queued_cells):
             raise TooMany("queue_full", f"This conversation already has {limit} requests waiting.")
 
-    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, work: Callable[[], Awaitable[T]], *, needs_memory: bool = True) -> T:
         """A `request` that needs room in the queue, and is waited for."""
         self.check_room()
-        return await asyncio.shield(self.request(work))
+        return await asyncio.shield(self.request(work, needs_memory=needs_memory))
 
     def request(
         self,
         work: Callable[[], Awaitable[T]],
         on_refusal: Callable[[Refusal], None] = lambda _: None,
+        *,
+        needs_memory: bool = True,
     ) -> asyncio.Task[T]:
-        """Queue `work`. The conversation must be open now, and again when its turn comes.
+        """Queue `work`. The conversation must be open now, and again when it can begin.
 
         Otherwise `on_refusal` is called with the reason, and this call or the task raises it.
         """
 
-        def check() -> None:
+        @contextlib.contextmanager
+        def telling_of_a_refusal() -> Iterator[None]:
             try:
-                self.check_open()
+                yield
             except Refusal as refusal:
                 on_refusal(refusal)
                 raise
 
         async def if_still_open() -> T:
-            check()
-            return await work()
+            async with contextlib.AsyncExitStack() as reserved:
+                with telling_of_a_refusal():
+                    self.check_open()
+                    if needs_memory:
+                        await reserved.enter_async_context(self.reserve_memory())
+                        self.check_open()
+                return await work()
 
-        check()
+        with telling_of_a_refusal():
+            self.check_open()
         return self.start(if_still_open)
 
     def start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:

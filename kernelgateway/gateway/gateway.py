@@ -329,6 +329,8 @@ async def open_gateway(
         backend = backend or await choose_backend(settings, record.owner, progress)
         opened.push_async_callback(backend.close)
         await backend.open()
+        if backend.host_memory is None:
+            settings = settings.with_short_idle_time()
         pool = Pool(backend, settings, brokers)
         opened.push_async_callback(pool.close)
         await pool.open()
@@ -340,6 +342,8 @@ async def open_gateway(
             await opened.enter_async_context(gateway.replica.joined(listening))
         opened.callback(Chore("do the upkeep").repeat(gateway.upkeep, _UPKEEP_SECONDS).cancel)
         opened.callback(gateway.in_memory.keep_releasing().cancel)
+        watch = Chore("watch the memory").repeat(gateway.services.memory.keep_margin, 1)
+        opened.callback(watch.cancel)
         yield gateway
 
 

@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from kernelgateway import metrics
@@ -30,6 +30,8 @@ _RETRY_SECONDS = 2
 _LULL_SECONDS = 0.3
 _PATIENCE_SECONDS = 5
 _POLL_SECONDS = 0.025
+# About what a sandbox takes before its first cell. A fork shares its libraries with the template.
+_FORK_BYTES, _WHOLE_SANDBOX_BYTES = 32 << 20, 384 << 20
 
 
 class Full(Unavailable):
@@ -63,6 +65,10 @@ class Pool:
         }
         # Why each profile's latest start failed, until one succeeds.
         self.problems: dict[str, str] = {}
+        self._forks = backend.preloading == "template"
+        self.host_memory = backend.host_memory
+        self.new_sandbox_bytes = _FORK_BYTES if self._forks else _WHOLE_SANDBOX_BYTES
+        self.has_memory_for_a_warm_one: Callable[[], bool] = lambda: True
 
     async def open(self) -> None:
         """Returns once the default profile has shown that it can start a sandbox."""
@@ -114,16 +120,25 @@ class Pool:
             waiting = {*self._tasks, *(supervisor.removal for supervisor in self._live)}
             await asyncio.wait(waiting, timeout=0.1)
 
+    @property
+    def is_removing(self) -> bool:
+        """A sandbox is on its way out, and may still hold its place and its memory."""
+        return not all(supervisor.alive for supervisor in self._live)
+
+    def remove_a_warm_one(self) -> bool:
+        if spare := next((warm for warm in self._warm.values() if warm), None):
+            spare.pop().remove()
+            return True
+        return False
+
     def _is_busy(self) -> bool:
         return any(supervisor.is_working for supervisor in self._live)
 
     async def _make_room(self) -> None:
         """Reserves a place under the cap. If need be, it removes a warm sandbox."""
         while self._count >= self._settings.max_sandboxes:
-            if spare := next((warm for warm in self._warm.values() if warm), None):
-                spare.pop().remove()
-            leaving = [supervisor.removal for supervisor in self._live if not supervisor.alive]
-            if not leaving and not self._refilling.total():
+            self.remove_a_warm_one()
+            if not self.is_removing and not self._refilling.total():
                 raise all_in_use(self._settings.max_sandboxes)
             await asyncio.sleep(0.01)
         self._count += 1
@@ -178,16 +193,19 @@ class Pool:
         self._warm[name].append(supervisor)
         self._refill(name)
 
+    def _lacking(self, name: str) -> int:
+        lacking = self._settings.profiles[name].pool - len(self._warm[name])
+        if name == "default" and name in self.problems:
+            # One more is always tried, so that the gateway becomes ready again by itself.
+            return max(lacking, 1)
+        return lacking
+
     def _refill(self, name: str) -> None:
         metrics.SANDBOXES.set(self._count)
         metrics.WARM.labels(name).set(len(self._warm[name]))
-        size = self._settings.profiles[name].pool
-        if name == "default" and name in self.problems:
-            # One more is always tried, so that the gateway becomes ready again by itself.
-            size = max(size, len(self._warm[name]) + 1)
         while (
             not self._closing.is_set()
-            and self._refilling[name] < min(size - len(self._warm[name]), _CORES)
+            and self._refilling[name] < min(self._lacking(name), _CORES)
             and self._count + self._refilling.total() < self._settings.max_sandboxes
         ):
             self._refilling[name] += 1
@@ -200,9 +218,11 @@ class Pool:
             with contextlib.suppress(TimeoutError):
                 delay = _RETRY_SECONDS if name in self.problems else _REFILL_DELAY_SECONDS
                 await asyncio.wait_for(self._closing.wait(), delay)
-            if self._backend.preloading != "template":  # a fork is too quick to matter
+            if not self._forks:  # a fork is too quick to matter
                 await self._give_way(name)
-            if self._may_start:
+            while self._may_start and not self.has_memory_for_a_warm_one():
+                await asyncio.sleep(_REFILL_DELAY_SECONDS)
+            if self._may_start and self._lacking(name) > 0:
                 self._count += 1
                 self._warm[name].append(await self._start(name, for_the_pool=True))
         except Unavailable:

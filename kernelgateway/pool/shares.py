@@ -6,6 +6,7 @@ that asked. So nobody else can take it in between.
 """
 
 import asyncio
+import contextlib
 import random
 import secrets
 import time
@@ -61,8 +62,14 @@ class Holder(Protocol):
     def waits_for_a_store(self) -> bool:
         """It has variables that cannot be saved until a store is back."""
 
+    @property
+    def is_interrupted(self) -> bool: ...
+
     def make_room(self) -> None:
         """After the queued work, if the slot `is_wanted` still, sleep or else `keep` it."""
+
+    async def sleep_in_own_turn(self) -> None:
+        """Sleep now, before the work whose turn it is. That work then wakes it."""
 
 
 @dataclass(eq=False)
@@ -75,6 +82,10 @@ class SandboxSlot:
     since: float | None = None
     supervisor: SupervisorClient | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def can_sleep(self) -> bool:
+        return bool(self.since is not None and self.holder and not self.holder.waits_for_a_store)
 
 
 async def _no_other_tenants(tenant: str) -> bool:
@@ -94,7 +105,7 @@ class Shares:
         self.has_other_tenants: Callable[[str], Awaitable[bool]] = _no_other_tenants
 
     async def take(self, slot: SandboxSlot, *, is_new: bool = False) -> None:
-        """Raises `Full`, or `TooMany` for a new conversation. The taker calls `release`."""
+        """Raises `Full`. The taker calls `release`."""
         deadline = None
         while True:
             try:
@@ -127,14 +138,16 @@ class Shares:
     async def _try(self, slot: SandboxSlot, is_new: bool) -> None:
         self._asking += 1
         try:
-            await self._find_a_place(slot, is_new)
+            while not await self._find_a_place(slot, is_new):
+                pass
         except BaseException:
             self.release(slot)
             raise
         finally:
             self._asking -= 1
 
-    async def _find_a_place(self, slot: SandboxSlot, is_new: bool) -> None:
+    async def _find_a_place(self, slot: SandboxSlot, is_new: bool) -> bool:
+        """False if a conversation went to sleep, and all must be counted again."""
         settings, tenant = self._settings, slot.tenant
         largest_share = max(1, int(settings.max_sandboxes * LARGEST_PART))
         is_near = settings.max_sandboxes > 1 and len(self._slots) + self._asking > largest_share
@@ -148,11 +161,15 @@ class Shares:
         of_tenant = [each for each in self._slots if each.tenant == tenant]
         of_user = [each for each in of_tenant if each.user == slot.user]
         if is_new and len(of_tenant) + tenant_elsewhere >= settings.max_conversations:
+            if await self.put_longest_idle_to_sleep(of_tenant):
+                return False
             message = (
-                f"A tenant may have {settings.max_conversations} conversations awake. End one, or"
-                " wait until one sleeps."
+                f"A tenant may have {settings.max_conversations} conversations awake, and all of"
+                " them are at work. Try again soon."
             )
-            raise TooMany("too_many_conversations", message)
+            refusal = OverSandboxQuota("too_many_conversations", message)
+            refusal.elsewhere = tenant_elsewhere
+            raise refusal
         if slot.user and (most := quotas.user.sandboxes) and len(of_user) + user_elsewhere >= most:
             refusal = _over(f"The user {slot.user!r}", most, "quotas.user.sandboxes")
             refusal.elsewhere, refusal.user = user_elsewhere, slot.user
@@ -171,6 +188,7 @@ class Shares:
         slot.since = time.monotonic()
         if len(of_tenant) + 1 < len(self._slots):
             self._processors.start_sharing()
+        return True
 
     def release(self, slot: SandboxSlot) -> None:
         slot.since = slot.supervisor = None
@@ -189,26 +207,44 @@ class Shares:
     def is_wanted(self, slot: SandboxSlot) -> bool:
         return slot in self._handovers
 
+    async def put_longest_idle_to_sleep(
+        self, among: Collection[SandboxSlot] | None = None, *, idle_for: float = 0
+    ) -> bool:
+        """Of all, or `among` these. Gives whether one has gone to sleep."""
+        idle = [
+            (slot, holder)
+            for slot, holder in self._able_to_sleep(self._slots if among is None else among)
+            if not holder.requests and holder.idle_seconds >= idle_for
+        ]
+        longest = max(idle, key=lambda pair: pair[1].idle_seconds, default=None)
+        return longest is not None and await self._put_to_sleep(*longest)
+
+    def _able_to_sleep(self, among: Collection[SandboxSlot]) -> list[tuple[SandboxSlot, Holder]]:
+        able = (slot for slot in among if slot.can_sleep and not self.is_wanted(slot))
+        return [(slot, slot.holder) for slot in able if slot.holder]
+
     async def _take_over(
         self, slot: SandboxSlot, among: Collection[SandboxSlot], refusal: Full
     ) -> None:
         at_a_quota = isinstance(refusal, OverSandboxQuota)
         if (chosen := self._choose(slot.tenant, among, at_a_quota)) is None:
             raise refusal
-        given_up, holder = chosen
-        held_since = given_up.since
-        self._slots.remove(given_up)
+        self._slots.remove(chosen[0])
         self._slots.add(slot)
         self._processors.start_sharing()
-        handover = self._ask_to_sleep(given_up, holder)
-        try:
-            await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
-        except BaseException as error:
-            if self._handovers.get(given_up) is handover:
-                self.keep(given_up)
-            raise refusal if isinstance(error, TimeoutError) else error from None
-        if given_up.since == held_since:  # its holder has kept it
+        if not await self._put_to_sleep(*chosen):
             raise refusal
+
+    async def _put_to_sleep(self, slot: SandboxSlot, holder: Holder) -> bool:
+        """False if its holder has kept it, or took too long."""
+        held_since, handover = slot.since, self._ask_to_sleep(slot, holder)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
+        finally:
+            if self._handovers.get(slot) is handover:
+                self.keep(slot)
+        return slot.since != held_since
 
     def _ask_to_sleep(self, slot: SandboxSlot, holder: Holder) -> asyncio.Event:
         handover = self._handovers[slot] = asyncio.Event()
@@ -235,9 +271,7 @@ class Shares:
                 return at_a_quota or held[tenant] > 1
             return held[slot.tenant] > held[tenant]
 
-        taken = (slot for slot in among if slot.since is not None and not self.is_wanted(slot))
-        holders = [(slot, slot.holder) for slot in taken if slot.holder]
-        holders = [(slot, holder) for slot, holder in holders if not holder.waits_for_a_store]
+        holders = self._able_to_sleep(among)
         if idle := [
             (s, holder) for s, holder in holders if not holder.requests and may_sleep(s, holder)
         ]:

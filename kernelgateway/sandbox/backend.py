@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from kernelgateway.events import Enforced
+from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.settings import Profile
 
 READ_BYTES = 1 << 16
@@ -78,6 +79,8 @@ class Backend(ABC):
     name: str
     # Where a sandbox's libraries come from. Each has its module in pool/preloading.
     preloading: Literal["template", "container", "snapshot"]
+    # Set by `open`, if the sandboxes take this host's memory.
+    host_memory: HostMemory | None = None
 
     @abstractmethod
     async def open(self) -> None:

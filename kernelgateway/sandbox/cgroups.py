@@ -60,6 +60,12 @@ def find_parents() -> Parents | None:
     return _make_ready(home, delegated=unit) if unit and systemd.is_delegated(unit) else None
 
 
+def own_memory_cgroup() -> Path | None:
+    """Whether or not we may change it."""
+    own = _cgroups_of()
+    return own.get("memory") or own.get("")
+
+
 def login_scope() -> Path | None:
     """The cgroup of the login or terminal that we run in, under systemd and version 2.
 

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import secrets
 import socket
+import sys
 import tarfile
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox, St
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.gvisor import overhead
+from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.rebuilds import Rebuilds
 from kernelgateway.settings import Limits, Profile
@@ -118,6 +120,9 @@ class DockerBackend(Backend):
         self._info = await self._engine.run(self._engine.api.info)
         _check_limits(self._info)
         self._podman = is_podman(await self._engine.run(self._engine.api.version))
+        # Docker Desktop's machine, or a remote one, has a memory of another size.
+        if sys.platform == "linux" and self._info.get("MemTotal") == HostMemory().total_bytes:
+            self.host_memory = HostMemory()
         await self._engine.run(self._sweep)
 
     def _sweep(self) -> None:

@@ -16,6 +16,7 @@ from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups, file_pipe
 from kernelgateway.sandbox.backend import Backend, Sandbox, Streams
 from kernelgateway.sandbox.folders import ImageFolder
+from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.on_host import HostSandbox
@@ -71,6 +72,7 @@ class LocalBackend(Backend):
         """What this host cannot do is refused here, before minutes are spent on the image."""
         probe_host()
         self._parents = cgroups.find_parents()
+        self.host_memory = HostMemory(cgroups.own_memory_cgroup())
         if self._require_cgroup and not (self._parents or cgroups.login_scope()):
             raise _no_cgroup()
         shutil.rmtree(self._folder, ignore_errors=True)

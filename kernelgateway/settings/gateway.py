@@ -1,7 +1,7 @@
 """The settings of one gateway."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -23,6 +23,8 @@ from kernelgateway.settings.profile import Profile
 from kernelgateway.settings.quotas import Quotas
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.settings.section import Section
+
+_SHORT_IDLE_SECONDS = 900.0
 
 ProfileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 Words = Annotated[
@@ -86,3 +88,12 @@ class Settings(Section):
         if identity and (unknown := identity.profiles.keys() - profiles.keys()):
             raise ValueError(f"identity.profiles names {min(unknown)!r}, which is not among them")
         return profiles
+
+    def with_short_idle_time(self) -> Self:
+        """For sandboxes on other machines: they cost money, and their memory cannot be watched."""
+        profiles = dict(self.profiles)
+        for name, profile in self.profiles.items():
+            if "idle_seconds" not in profile.limits.model_fields_set:
+                limits = profile.limits.model_copy(update={"idle_seconds": _SHORT_IDLE_SECONDS})
+                profiles[name] = profile.model_copy(update={"limits": limits})
+        return self.model_copy(update={"profiles": profiles})

@@ -66,7 +66,7 @@ def _package(text: str) -> str:
 class Limits(Section):
     wall_seconds: PositiveFloat = 60
     cpu_seconds: PositiveFloat = 50
-    idle_seconds: PositiveFloat = 900
+    idle_seconds: PositiveFloat = 86_400
     summary_seconds: PositiveFloat = 30
     recovery_seconds: PositiveFloat = 60
     quiet_seconds: PositiveFloat = 5

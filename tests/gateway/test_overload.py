@@ -23,11 +23,23 @@ async def small(tmp_path_factory):
 
 async def test_a_tenant_has_a_cap_even_when_it_asks_all_at_once(small):
     tries = await asyncio.gather(*(Talk.start(small) for _ in range(6)), return_exceptions=True)
-    assert [type(outcome) for outcome in tries] == [Talk] * 2 + [TooMany] * 4
+    refusals = [(outcome.status, outcome.code) for outcome in tries[2:]]
+    assert refusals == [(429, "too_many_conversations")] * 4
     for talk in tries[:2]:
         await talk.conversation.end(CALLER)
     async with await Talk.start(small) as talk:
         assert await talk.value("1") == "1"
+
+
+async def test_at_the_cap_the_longest_idle_conversation_sleeps_for_a_new_one(small):
+    async with await Talk.start(small) as used, await Talk.start(small) as unused:
+        await used.ok("x = 1")
+        async with await Talk.start(small):
+            assert (used.supervisor.alive, unused.supervisor) == (True, None)
+            async with await Talk.start(small):
+                assert used.supervisor is None
+        result = await used.ok("x")
+        assert (result.value, result.variables) == ("1", "restored")
 
 
 async def test_warm_sandboxes_make_way_until_the_cap(small):

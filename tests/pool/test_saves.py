@@ -17,7 +17,9 @@ class Saves:
     """Conversations whose saves last until the test ends them."""
 
     def __init__(self):
-        self.services = Services(Settings(), Mock(leases=None), Mock(), {})
+        self.services = Services(
+            Settings(), Mock(leases=None), Mock(host_memory=None, new_sandbox_bytes=0), {}
+        )
         self.begun, self.tasks = asyncio.Queue(), []
 
     async def save(self, tenant):

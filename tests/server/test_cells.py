@@ -129,9 +129,9 @@ def test_a_fork_has_the_variables_of_the_chosen_cell(gateway):
 
 def test_a_full_queue_and_a_full_tenant_get_429_with_retry_after(strict):
     http = strict.client(strict.make_token("crowd", ["agent"], "crowded"))
-    with conversation_on(http) as path, conversation_on(http), conversation_on(http):
-        for _ in range(2):
-            with http.stream("POST", f"{path}/cells", json={"code": FOREVER}, headers=EVENTS):
+    with conversation_on(http) as path, conversation_on(http) as b, conversation_on(http) as c:
+        for busy in (path, path, b, c):
+            with http.stream("POST", f"{busy}/cells", json={"code": FOREVER}, headers=EVENTS):
                 pass
         replies = [http.post(f"{path}/cells", json={"code": "1"}), http.post("/v1/conversations")]
     assert list(map(refusal, replies)) == [(429, "queue_full"), (429, "too_many_conversations")]

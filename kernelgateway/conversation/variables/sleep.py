@@ -3,11 +3,12 @@
     last work --quiet_seconds--> save --idle_seconds in all--> save if need be, and release
 
 Both steps give way to any work that arrives. A stop of the gateway, or another conversation that
-needs the slot, brings them forward, and then they do not give way.
+needs the slot or the memory, brings them forward, and then they do not give way.
 """
 
 import asyncio
 import contextlib
+from functools import partial
 
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
@@ -22,6 +23,9 @@ class Sleep:
         self._limits = workspace.profile.limits
         workspace.slot.holder = self
         workspace.turns.on_idle = self._set_timer
+        workspace.turns.reserve_memory = partial(
+            self._services.memory.reserve, workspace.slot, self._limits
+        )
 
     @property
     def requests(self) -> int:
@@ -39,18 +43,25 @@ class Sleep:
     def waits_for_a_store(self) -> bool:
         return self._saved_states.waits_for_a_store
 
+    @property
+    def is_interrupted(self) -> bool:
+        return self._turns.interrupted
+
     def make_room(self) -> None:
         shares, slot = self._services.shares, self._workspace.slot
 
         async def work() -> None:
             if shares.is_wanted(slot):
-                await self._save_at_once()
-                if self.waits_for_a_store:
+                await self.sleep_in_own_turn()
+                if self._workspace.has_sandbox:
                     shares.keep(slot)
-                else:
-                    await self._release("another conversation needed its place")
 
         self._turns.start(work)
+
+    async def sleep_in_own_turn(self) -> None:
+        await self._save_at_once()
+        if not self.waits_for_a_store:
+            await self._release("another conversation needed its place")
 
     async def at_a_stop(self) -> None:
         await self._save_at_once()
@@ -78,12 +89,13 @@ class Sleep:
 
     async def _save(self) -> bool:
         """False if it must be tried again. It never queues to save, which would delay a cell."""
-        saves, tenant = self._services.saves, self._workspace.slot.tenant
+        saves, slot = self._services.saves, self._workspace.slot
         if self._saved_states.has_unsaved_work:
-            if self.waits_for_a_store or not saves.has_place_for(tenant):
-                return False
-            async with saves.turn(tenant):
-                await self._saved_states.save(may_give_way=True)
+            with self._services.memory.reserve_if_free(slot, self._limits) as has_memory:
+                if self.waits_for_a_store or not (has_memory and saves.has_place_for(slot.tenant)):
+                    return False
+                async with saves.turn(slot.tenant):
+                    await self._saved_states.save(may_give_way=True)
         return not (self._turns.interrupted or self.waits_for_a_store)
 
     async def _when_idle(self) -> None:

@@ -58,14 +58,15 @@ async def _parse(workspace: Workspace, source: Path, name: str, sheet: str | Non
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
     slot = SandboxSlot(workspace.owner.tenant, None)
-    supervisor = await services.take_sandbox(slot, workspace.profile_name)
-    try:
-        await supervisor.sandbox.place_input(name, source)
-        exchange = Exchange(supervisor, Request(output, None))
-        ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
-    finally:
-        supervisor.remove()
-        services.shares.release(slot)
+    async with services.memory.reserve(slot, limits):
+        supervisor = await services.take_sandbox(slot, workspace.profile_name)
+        try:
+            await supervisor.sandbox.place_input(name, source)
+            exchange = Exchange(supervisor, Request(output, None))
+            ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
+        finally:
+            supervisor.remove()
+            services.shares.release(slot)
     collected = output.finish()
     if ending.stopped:
         in_force = limits.model_copy(update={"wall_seconds": limits.summary_seconds})

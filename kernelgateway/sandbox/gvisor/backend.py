@@ -28,6 +28,7 @@ from kernelgateway.sandbox.gvisor.runsc import (
     specification,
 )
 from kernelgateway.sandbox.gvisor.snapshot import Snapshot
+from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.on_host import HostSandbox
@@ -72,6 +73,7 @@ class GvisorBackend(Backend):
             self._scope.close()
             raise refusal(f"no cgroup can be made here. {HOW_TO_GET_A_CGROUP}")
         self._parents = parents
+        self.host_memory = HostMemory(cgroups.own_memory_cgroup())
         cgroups.sweep(parents)
         for left in self._folder.glob("*"):
             delete_folder(left)
