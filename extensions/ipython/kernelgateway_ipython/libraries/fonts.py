@@ -56,7 +56,7 @@ def remember_found_fonts(font_manager: Any) -> None:
         if more or options or not isinstance(font, font_manager.FontProperties) or font.get_file():
             return list(find(manager, font, *more, **options))
         families = (tuple(dict.__getitem__(settings, f"font.{name}")) for name in _GENERIC_FAMILIES)
-        key = manager, len(manager.ttflist), *vars(font).values(), *families
+        key = manager, len(manager.ttflist), hash(font), *families
         if key not in found:
             if len(found) >= _REMEMBERED_FONTS:
                 found.clear()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # The supervisor, the thread that is about to start, and room for a library's own.
 _OTHER_TASKS = 4
 _WARM_UP_SHOWN_BYTES = 16 << 10
+# The worker that summarises an upload does not know the limits.
+_FREE_BYTES_OUTSIDE_A_KERNEL = 256 << 20
 
 # psutil's own classes have these fields, and move between its private modules.
 _Memory = namedtuple(
@@ -46,6 +48,10 @@ def set_limits(limits: "SandboxLimits") -> None:
 def memory_bytes() -> int:
     assert _limits
     return _limits.memory_bytes
+
+
+def free_bytes() -> int:
+    return memory_bytes() - _used_bytes() if _limits else _FREE_BYTES_OUTSIDE_A_KERNEL
 
 
 def shown_bytes() -> int:

@@ -1,0 +1,1 @@
+"""The workbooks, documents and decks that a cell delivers: their formulas and their pages."""
