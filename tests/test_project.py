@@ -40,6 +40,7 @@ LAYERS = [
     "files",
     "background metrics settings",
     "wording",
+    "reply_models",
     "events",
     "results errors",
 ]

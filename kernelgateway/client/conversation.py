@@ -34,6 +34,7 @@ from kernelgateway.client.wire import Wire, body_of, events_of, segment
 from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal
 from kernelgateway.files.folders import files_in, sizes_of
 from kernelgateway.files.room import check_room
+from kernelgateway.reply_models import ArtifactList, InputList
 from kernelgateway.results import Artifact, CheckedMessage, Input
 from kernelgateway.wording.description import describe_tool
 
@@ -195,10 +196,10 @@ class AsyncConversation:
         return await self._wire.fetch(ConversationInfo, "GET", self._path)
 
     async def inputs(self) -> list[Input]:
-        return (await self._wire.fetch(replies.Inputs, "GET", f"{self._path}/inputs")).inputs
+        return (await self._wire.fetch(InputList, "GET", f"{self._path}/inputs")).inputs
 
     async def artifacts(self) -> list[Artifact]:
-        listed = await self._wire.fetch(replies.Artifacts, "GET", f"{self._path}/artifacts")
+        listed = await self._wire.fetch(ArtifactList, "GET", f"{self._path}/artifacts")
         return listed.artifacts
 
     async def read(self, artifact: str | Artifact) -> bytes:

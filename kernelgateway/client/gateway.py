@@ -17,6 +17,7 @@ from kernelgateway.client.conversation import AsyncConversation
 from kernelgateway.client.replies import Approval, ConversationInfo, ProfileInfo
 from kernelgateway.client.wire import Wire, body_of, closed, json_of, segment
 from kernelgateway.errors import Invalid, NotFound
+from kernelgateway.reply_models import ConversationPage
 
 if TYPE_CHECKING:
     from kernelgateway.client.embedded import Embedded
@@ -162,7 +163,7 @@ class AsyncClient:
         while limit is None or len(found) < limit:
             query["limit"] = _PAGE if limit is None else min(_PAGE, limit - len(found))
             page = await wire.fetch(
-                replies.ConversationPage, "GET", "/v1/conversations", query=query
+                ConversationPage[ConversationInfo], "GET", "/v1/conversations", query=query
             )
             found += page.conversations
             if page.next is None:

@@ -1,4 +1,8 @@
-"""What the SDK returns. A field or a value that only a newer gateway knows is kept, not refused."""
+"""What the SDK returns. A field or a value that only a newer gateway knows is kept, not refused.
+
+So the models here take any text where the server's take one of a few words. They also read times.
+"""
+# mypy: disable-error-code="assignment"
 
 import json
 from datetime import datetime
@@ -6,9 +10,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from kernelgateway import events
 from kernelgateway.client.errors import BadReply
 from kernelgateway.errors import Invalid
-from kernelgateway.results import Artifact, CellResult, Input
+from kernelgateway.reply_models import ConversationState, PendingApproval, ProfileFacts
+from kernelgateway.results import CellResult
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -20,8 +26,8 @@ class Reply(BaseModel):
 class Result(Reply, CellResult):
     """How a cell ended. A cell that failed is a result too, not an exception."""
 
-    status: str  # type: ignore[assignment]
-    variables: str  # type: ignore[assignment]
+    status: str
+    variables: str
 
     @property
     def ok(self) -> bool:
@@ -56,76 +62,37 @@ class Output(Reply):
         return f"{shown}\n" if shown else ""
 
 
-class ConversationInfo(Reply):
-    id: str
-    application: str
-    caller: str
-    profile: str
-    model: str | None
-    metadata: dict[str, Any]
+class ConversationInfo(Reply, ConversationState):
     created: datetime
+    updated: datetime
     ended: datetime | None
-    cells: int
     state: str
-    key: str | None = None
-    user: str | None = None
-    user_verified: bool = False
-    events: int = 0
-    parent: str | None = None
-    relation: str | None = None
-    updated: datetime | None = None
-    statuses: list[str] = []
-    running: int = 0
-    waiting: int = 0
-    altered: bool = False
+    relation: str | None
 
 
-class Comparison(Reply):
+class Comparison(Reply, events.CellCompared):
     """How a fork's `cell` compares with the `original` that it ran again."""
 
-    cell: str | None
-    original: str
     verdict: str
-    detail: str = ""
 
 
-class Finding(Reply):
-    rule: str
+class Finding(Reply, events.Finding):
     action: str
-    line: int | None
-    message: str
 
 
-class Approval(Reply):
+class Approval(Reply, PendingApproval):
     """A cell that waits for an approver."""
 
-    conversation: str
-    cell: str
-    code: str
-    code_sha256: str
-    caller: str
     findings: list[Finding]
     expires: datetime
 
 
-class ProfileInfo(Reply):
-    name: str
-    limits: dict[str, Any]
-    python: str
-    packages: dict[str, str]
-    signatures: list[str]
-    operations_only: bool
-    allow_processes: bool
-    allow_shell: bool
+class ProfileInfo(Reply, ProfileFacts):
+    pass
 
 
 class Fork(ConversationInfo):
     comparisons: list[Comparison]
-
-
-class ConversationPage(Reply):
-    conversations: list[ConversationInfo]
-    next: str | None
 
 
 class Activities(Reply):
@@ -141,14 +108,6 @@ class Usage(Reply):
 
 class Approvals(Reply):
     approvals: list[Approval]
-
-
-class Artifacts(Reply):
-    artifacts: list[Artifact]
-
-
-class Inputs(Reply):
-    inputs: list[Input]
 
 
 def parse(model: type[Model], body: bytes) -> Model:

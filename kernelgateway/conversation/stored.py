@@ -11,7 +11,8 @@ from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal
 from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
 from kernelgateway.files.blobs import DAMAGE
-from kernelgateway.record.answers import ConversationInfo, History, Read
+from kernelgateway.record.answers import History, Read
+from kernelgateway.reply_models import ConversationInfo
 from kernelgateway.results import Artifact, Input
 from kernelgateway.wording.characters import spell_out_surrogates
 

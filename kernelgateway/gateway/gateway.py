@@ -27,15 +27,9 @@ from kernelgateway.gateway.locks import Locks
 from kernelgateway.gateway.open_conversations import OpenConversations, clear_up_after_a_kill
 from kernelgateway.gateway.replica import Elsewhere, Listening, Replica
 from kernelgateway.pool.pool import Pool
-from kernelgateway.record.answers import (
-    KEY_IN_USE,
-    ConversationInfo,
-    ConversationPage,
-    History,
-    PendingApproval,
-    UsageRow,
-)
+from kernelgateway.record.answers import KEY_IN_USE, History, UsageRow
 from kernelgateway.record.record import Record
+from kernelgateway.reply_models import ConversationInfo, ConversationPage, PendingApproval
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.image import Progress
@@ -217,7 +211,7 @@ class Gateway:
 
     async def conversations(
         self, asker: Caller, own_application: bool = False, **filters: Any
-    ) -> ConversationPage:
+    ) -> ConversationPage[ConversationInfo]:
         """Takes the filters of `Record.conversations`.
 
         An agent sees only those that it started, and those of its application whose key it gives.

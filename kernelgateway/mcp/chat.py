@@ -5,7 +5,14 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from kernelgateway.client import AsyncClient, AsyncConversation, Input, Refusal, Result
+from kernelgateway.client import (
+    AsyncClient,
+    AsyncConversation,
+    ConversationInfo,
+    Input,
+    Refusal,
+    Result,
+)
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -72,13 +79,16 @@ class Chat:
         """What the application has uploaded under the key. This starts no conversation."""
         if self._key is None:
             return []
-        found = await self._client.conversations(
-            own_application=True, key=self._key, user=self._user, status="open"
-        )
-        for info in found:
-            if info.user == self._user:  # as a filter, None matches every user
-                return await (await self._client.attach(info.id)).inputs()
+        for info in await self._with_the_key(status="open"):
+            return await (await self._client.attach(info.id)).inputs()
         return []
+
+    async def _with_the_key(self, status: str | None = None) -> list[ConversationInfo]:
+        found = await self._client.conversations(
+            own_application=True, key=self._key, user=self._user, status=status
+        )
+        # As a filter, None matches every user. Someone who signed in finds only their own.
+        return [info for info in found if info.user == self._user or info.user_verified]
 
     async def note_result(self, result: Result) -> None:
         """If a first cell misses a name or a file, say why this conversation is new.
@@ -97,12 +107,9 @@ class Chat:
     async def _follows_an_ended_one(self) -> bool:
         """Whether the key had another conversation, and the present one has run only one cell."""
         try:
-            found = await self._client.conversations(
-                own_application=True, key=self._key, user=self._user
-            )
+            own = await self._with_the_key()
         except Refusal:
             return False
-        own = [info for info in found if info.user == self._user]
         return len(own) > 1 and any(not info.ended and info.cells == 1 for info in own)
 
     def take_notices(self) -> list[str]:

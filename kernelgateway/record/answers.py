@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -10,7 +10,6 @@ from kernelgateway.events import (
     ConversationStarted,
     Environment,
     Event,
-    Finding,
     InputAdded,
     StoredFile,
 )
@@ -22,47 +21,6 @@ LEAST_CHUNK_BYTES = 1 << 20
 KEY_IN_USE = "key_in_use"
 Grouping = Literal["tenant", "user", "model", "day"]
 FIGURES = ("cells", "cpu_seconds", "stored_bytes")
-
-
-class ConversationInfo(BaseModel):
-    id: str
-    tenant: str
-    application: str = Field(description="That of the token which started it.")
-    caller: str
-    profile: str
-    model: str | None
-    metadata: dict[str, Any]
-    created: str = Field(description="RFC 3339, in UTC.")
-    ended: str | None = Field(description="RFC 3339, in UTC; null while it is open.")
-    deadline: str | None = Field(description="When the gateway will end it, if E2B's SDK set that.")
-    cells: int
-    key: str | None = Field(description="The application's id of the chat.")
-    user: str | None = Field(description="Whom the caller acts for.")
-    user_verified: bool = Field(description="The user signed in. Else `user` is only a claim.")
-    parent: str | None = Field(description="The conversation that it forks or replays.")
-    relation: Literal["fork", "replay"] | None = Field(description="What it is to its `parent`.")
-    events: int = Field(description="The length of its record, which grows with every change.")
-    updated: str = Field(description="The time of its last event.")
-    statuses: list[str] = Field(description="Each status that a cell of it has had.")
-    running: int = Field(description="How many recorded cells are running or about to.")
-    waiting: int = Field(description="How many cells wait for an approver.")
-    altered: bool = Field(description="These fields and the record's first event disagree.")
-
-
-class ConversationPage(BaseModel):
-    conversations: list[ConversationInfo] = Field(description="Newest first.")
-    next: str | None = Field(description="The cursor of the next page, if there is one.")
-
-
-class PendingApproval(BaseModel):
-    conversation: str
-    profile: str
-    cell: str
-    code: str
-    code_sha256: str
-    caller: str
-    findings: list[Finding]
-    expires: str
 
 
 class Read(BaseModel):

@@ -15,8 +15,9 @@ from kernelgateway.errors import Invalid
 from kernelgateway.events import DEFAULT_APPLICATION, Parent
 from kernelgateway.evidence import canonical, chain
 from kernelgateway.evidence.figures import finding as figures
-from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo, ConversationPage
+from kernelgateway.record.answers import LARGEST_PAGE
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
+from kernelgateway.reply_models import ConversationInfo, ConversationPage
 from kernelgateway.results import Status
 
 _OPEN_CELL = "id IN (SELECT conversation FROM open_cells WHERE {})"
@@ -224,7 +225,7 @@ def conversations(
         return [_info(database, row) for row in itertools.islice(matching, limit + 1)]
 
 
-def page(found: Iterable[ConversationInfo], limit: int) -> ConversationPage:
+def page(found: Iterable[ConversationInfo], limit: int) -> ConversationPage[ConversationInfo]:
     """`found` is what `conversations` gave for each store."""
     newest = sorted(found, key=lambda info: (info.created, info.id), reverse=True)
     following = _cursor(newest[limit - 1]) if len(newest) > limit else None

@@ -19,8 +19,9 @@ from kernelgateway.evidence.keys import PublicKeys
 from kernelgateway.evidence.notebook import Part
 from kernelgateway.evidence.recorded_files import EXPORTED, described
 from kernelgateway.record import changes
-from kernelgateway.record.answers import History, PendingApproval, Read
+from kernelgateway.record.answers import History, Read
 from kernelgateway.record.database import MANY_ROWS, Connection, Row
+from kernelgateway.reply_models import PendingApproval
 
 _OUTLINE = TypeAdapter(list[Part])
 # The types of event that bear on variables, each with its large fields, which are emptied.

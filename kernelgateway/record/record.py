@@ -40,6 +40,7 @@ from kernelgateway.record.notebook_files import NotebookFiles
 from kernelgateway.record.parts import Part, Parts
 from kernelgateway.record.shared.leases import Leases
 from kernelgateway.record.store import OwnStore
+from kernelgateway.reply_models import ConversationInfo, ConversationPage, PendingApproval
 from kernelgateway.settings.replicas import Replicas
 
 T = TypeVar("T")
@@ -221,7 +222,7 @@ class Record:
         change = partial(changes.mark_fork_complete, conversation=conversation)
         await asyncio.wrap_future(self._writer.submit(change))
 
-    async def pending_approvals(self, tenant: str | None) -> list[answers.PendingApproval]:
+    async def pending_approvals(self, tenant: str | None) -> list[PendingApproval]:
         """Of one tenant, or of all."""
         return await self._ask(queries.pending_approvals, tenant)
 
@@ -249,7 +250,7 @@ class Record:
 
         return await self._run(self._long, report)
 
-    async def conversation(self, conversation: str) -> answers.ConversationInfo | None:
+    async def conversation(self, conversation: str) -> ConversationInfo | None:
         return await self._ask_about(conversation, listing.conversation)
 
     async def conversations(
@@ -260,10 +261,10 @@ class Record:
         cursor: str | None = None,
         with_forks: bool = False,
         **filters: Any,
-    ) -> answers.ConversationPage:
+    ) -> ConversationPage[ConversationInfo]:
         """Takes the fields of `listing.Filters`. `with_forks` adds the forks of a user's."""
 
-        def find() -> answers.ConversationPage:
+        def find() -> ConversationPage[ConversationInfo]:
             wanted = listing.Filters(**filters)
             if with_forks:
                 if wanted.user is None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.files import data_folder
 from kernelgateway.record import accounts, listing
-from kernelgateway.record.answers import ConversationInfo, Grouping, UsageRow
+from kernelgateway.record.answers import Grouping, UsageRow
 from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.visited_store import visit
 from kernelgateway.record.parts import Part
+from kernelgateway.reply_models import ConversationInfo
 
 
 def usage(

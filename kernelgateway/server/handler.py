@@ -11,7 +11,7 @@ import functools
 import json
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from http import HTTPStatus
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -26,7 +26,9 @@ from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
+from kernelgateway.files.names import download_headers
 from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.results import Artifact
 from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
@@ -53,14 +55,14 @@ class BaseHandler(RequestHandler):
 
     # None lets in a request without a token.
     rights: Rights | None = AGENT
-    # For logs and metrics: the path as a template, such as /v1/conversations/{id}.
-    route_name = "other"
     token_in_query = False
     body_limit = 128 << 10
 
     caller: Caller
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    def __init__(self, *arguments: Any, route_name: str = "other", **options: Any) -> None:
+        # For logs and metrics: the path as a template, such as /v1/conversations/{id}.
+        self.route_name = route_name
         self._allowed_origin: str | None = None
         super().__init__(*arguments, **options)
         self.state: ServerState = self.settings["state"]
@@ -137,6 +139,12 @@ class BaseHandler(RequestHandler):
         self.rights.check(self.caller, conversation)
         return conversation
 
+    async def find_open(self, id: str) -> Conversation:
+        """The clients of Jupyter and of E2B take a 404 to mean that it has been shut down."""
+        if (conversation := await self.find(id)).ended:
+            raise NotFound("conversation_ended", "This conversation has ended.")
+        return conversation
+
     async def find_or_create(self, **asked: Any) -> tuple[Conversation, bool]:
         """See `Gateway.find_or_create`."""
         attempt = functools.partial(self.gateway.find_or_create, self.caller, **asked)
@@ -206,6 +214,12 @@ class BaseHandler(RequestHandler):
             await self.send(data)
         else:
             self.write(data)
+
+    async def send_file(self, file: Artifact, chunks: AsyncIterator[bytes]) -> None:
+        for header, value in download_headers(file).items():
+            self.set_header(header, value)
+        async for chunk in chunks:
+            await self.send(chunk)
 
     async def send(self, data: bytes) -> None:
         """Write part of a reply at the client's pace. Raises `StreamClosedError` if it is gone."""

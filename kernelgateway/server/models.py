@@ -6,8 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from kernelgateway.events import CellCompared
-from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo, PendingApproval, Read
-from kernelgateway.results import Artifact, Input, Status
+from kernelgateway.record.answers import LARGEST_PAGE, Read
+from kernelgateway.reply_models import (
+    ConversationPage,
+    ConversationState,
+    PendingApproval,
+    ProfileFacts,
+)
+from kernelgateway.results import Status
 from kernelgateway.settings.broker import Argument
 
 
@@ -131,25 +137,12 @@ class PreviewQuery(DownloadQuery):
     )
 
 
-class ConversationState(ConversationInfo):
-    state: Literal["idle", "busy", "ended"]
-
-
-class ConversationList(BaseModel):
-    conversations: list[ConversationState] = Field(description="Newest first.")
-    next: str | None = Field(description="The cursor of the next page, if there is one.")
+class ConversationList(ConversationPage[ConversationState]):
+    pass
 
 
 class Fork(ConversationState):
     comparisons: list[CellCompared] = Field(description="How each cell compares with the parent's.")
-
-
-class InputList(BaseModel):
-    inputs: list[Input]
-
-
-class ArtifactList(BaseModel):
-    artifacts: list[Artifact]
 
 
 class ApprovalList(BaseModel):
@@ -175,20 +168,9 @@ class EgressInfo(BaseModel):
     methods: list[str]
 
 
-class ProfileInfo(BaseModel):
-    """What a model should be told about its sandbox."""
-
-    name: str
-    limits: dict[str, int | float]
-    python: str
-    packages: dict[str, str] = Field(description="Each installed package's version.")
+class ProfileInfo(ProfileFacts):
     tools: list[ToolInfo]
     egress: list[EgressInfo]
-    signatures: list[str] = Field(description="A line for each tool and URL that you may call.")
-    operations_only: bool
-    allow_processes: bool
-    allow_shell: bool
-    recover_variables: bool
     tool: "ToolDescription | None" = Field(
         None, description="Without any inputs. Null if the profile runs only fixed operations."
     )

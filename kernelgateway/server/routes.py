@@ -7,6 +7,7 @@ from tornado.routing import URLSpec
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.policy.operations import Operation
+from kernelgateway.reply_models import ArtifactList, ConversationState, InputList
 from kernelgateway.results import CellResult, CheckedMessage, Input
 from kernelgateway.server import models
 from kernelgateway.server.access import AGENT, ANY_TOKEN, Rights
@@ -48,19 +49,19 @@ ROUTES = (
     Route("GET", "/v1/profiles/{name}", ANY_TOKEN, service.get_profile, models.ProfileInfo),
 
     Route("POST", _ALL, _AGENT_OR_REVIEWER, conversations.create_conversation,
-          models.ConversationState, 201, body=models.ConversationRequest, may_find=True),
+          ConversationState, 201, body=models.ConversationRequest, may_find=True),
     Route("GET", _ALL, _ALL_BUT_APPROVER, conversations.list_conversations,
           models.ConversationList, query=models.ListQuery),
-    Route("GET", _ONE, _ALL_BUT_APPROVER, conversations.get_conversation, models.ConversationState),
+    Route("GET", _ONE, _ALL_BUT_APPROVER, conversations.get_conversation, ConversationState),
     Route("DELETE", _ONE, _AGENT_OR_ADMIN, conversations.end_conversation, None, 204),
     Route("POST", f"{_ONE}/fork", _AGENT_OR_REVIEWER, conversations.fork_conversation,
           models.Fork, 201, body=models.ForkRequest),
 
     Route("PUT", f"{_ONE}/inputs/{{name}}", AGENT, files.add_input, Input, 201,
           handler=files.Upload),
-    Route("GET", f"{_ONE}/inputs", _AGENT_OR_REVIEWER, files.list_inputs, models.InputList),
+    Route("GET", f"{_ONE}/inputs", _AGENT_OR_REVIEWER, files.list_inputs, InputList),
     Route("GET", f"{_ONE}/artifacts", _AGENT_OR_REVIEWER, files.list_artifacts,
-          models.ArtifactList),
+          ArtifactList),
     Route("GET", f"{_ONE}/artifacts/{{name}}", _AGENT_OR_REVIEWER, files.download_artifact,
           "*/*", query=models.DownloadQuery),
 

@@ -1,9 +1,10 @@
 """What a model is told about its sandbox. Every figure and name comes from the gateway."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from kernelgateway.errors import Forbidden
+from kernelgateway.reply_models import ProfileFacts
 from kernelgateway.results import Input
 from kernelgateway.wording.markdown import size, some
 from kernelgateway.wording.packages import worth_using
@@ -18,19 +19,6 @@ _TABLES_CHARACTERS = 8000
 _IMPORT = "from kernelgateway_ipython.tables import"
 
 
-class ProfileInfo(Protocol):
-    """The server and the SDK each have their own model of a profile."""
-
-    name: str
-    limits: dict[str, Any]
-    python: str
-    packages: dict[str, str]
-    signatures: list[str]
-    operations_only: bool
-    allow_processes: bool
-    allow_shell: bool
-
-
 def tool_parameters() -> dict[str, Any]:
     return {
         "type": "object",
@@ -40,7 +28,7 @@ def tool_parameters() -> dict[str, Any]:
     }
 
 
-def describe_tool(profile: ProfileInfo, inputs: Sequence[Input], note: str = "") -> str:
+def describe_tool(profile: ProfileFacts, inputs: Sequence[Input], note: str = "") -> str:
     """What is short and always needed comes first, since some hosts cut a long description."""
     if profile.operations_only:
         message = f"The profile {profile.name!r} runs no code, only fixed operations."
@@ -49,7 +37,7 @@ def describe_tool(profile: ProfileInfo, inputs: Sequence[Input], note: str = "")
     return "\n".join(filter(None, lines))
 
 
-def _sandbox(profile: ProfileInfo) -> Iterator[str]:
+def _sandbox(profile: ProfileFacts) -> Iterator[str]:
     limits = profile.limits
     yield (
         f"Run Python {profile.python} as one cell of a sandboxed notebook, in UTC. Variables and "
@@ -75,7 +63,7 @@ def _sandbox(profile: ProfileInfo) -> Iterator[str]:
         yield "Processes can be started, but there is no shell."
 
 
-def _calls(profile: ProfileInfo) -> Iterator[str]:
+def _calls(profile: ProfileFacts) -> Iterator[str]:
     if not profile.signatures:
         yield "There is no network."
         return

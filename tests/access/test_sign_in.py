@@ -7,6 +7,8 @@ import pytest
 
 import kernelgateway
 from kernelgateway.access import provider as checking
+from kernelgateway.client import AsyncClient
+from kernelgateway.mcp.chat import Chat
 from tests.access.provider import AUDIENCE, Provider, new_key
 from tests.gateways import RunningGateway
 from tests.server.calls import conversation_on, refusal, run
@@ -71,6 +73,14 @@ def test_a_person_acts_for_nobody_else_and_reaches_no_other_chat(person):
         with conversation_on(clerk, key="1") as other:
             assert other != path
     assert refusal(person("visitor").get(ALL)) == (403, "forbidden")
+
+
+async def test_mcp_names_the_uploads_of_a_person_who_gives_no_user(gateway, provider):
+    async with AsyncClient(gateway.url, provider.sign_in("seller")["access_token"]) as client:
+        await (await client.start(key="mcp")).upload(b"1", "a.txt")
+        assert [each.name for each in await Chat(client, "default", "mcp", None).inputs()] == [
+            "a.txt"
+        ]
 
 
 def test_a_profile_is_only_its_groups_and_reads_forks_and_decisions_carry_the_name(person):

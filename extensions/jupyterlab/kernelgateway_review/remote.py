@@ -8,9 +8,10 @@ from typing import Any
 import httpx
 
 from kernelgateway.client import AsyncClient
-from kernelgateway.client.replies import ConversationInfo, ConversationPage, Model, Reply
+from kernelgateway.client.replies import ConversationInfo, Model, Reply
 from kernelgateway.client.transfers import check_hash, receive
 from kernelgateway.client.wire import Wire, segment
+from kernelgateway.reply_models import ConversationPage
 
 
 class _Damage(Reply):
@@ -21,8 +22,8 @@ class Remote:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
 
-    async def page(self, **filters: object) -> ConversationPage:
-        return await self._get(ConversationPage, "/v1/conversations", filters)
+    async def page(self, **filters: object) -> ConversationPage[ConversationInfo]:
+        return await self._get(ConversationPage[ConversationInfo], "/v1/conversations", filters)
 
     async def info(self, id: str) -> ConversationInfo:
         return await self._get(ConversationInfo, _path(id))

@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from kernelgateway import reply_models
 from kernelgateway.cli import options
 from kernelgateway.cli.terminal import one_line, say, table
 from kernelgateway.client import Client, ConversationInfo
 from kernelgateway.errors import Invalid
-from kernelgateway.record import answers, without_a_gateway
+from kernelgateway.record import without_a_gateway
 from kernelgateway.settings import load_settings
 from kernelgateway.wording.markdown import count
 
@@ -61,7 +62,7 @@ def command(
 
 
 def _report(
-    found: Iterable[ConversationInfo | answers.ConversationInfo], where: str, dry_run: bool
+    found: Iterable[ConversationInfo | reply_models.ConversationInfo], where: str, dry_run: bool
 ) -> None:
     """If a purge fails midway, it still tells what is gone."""
     rows = []

@@ -29,4 +29,4 @@ def routes() -> list[URLSpec]:
         for path, handler in table.items()
     ]
     others = rf"(?:/v\d)?/(?:{_OTHER_SERVICES}|process\.Process|filesystem\.Filesystem)(?:/.*)?"
-    return [*offered, URLSpec(others, NotOffered, {"route_name": "other"})]
+    return [*offered, URLSpec(others, NotOffered)]

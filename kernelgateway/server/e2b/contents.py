@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 
 from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
 from kernelgateway.files.blobs import Writer
-from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact
 from kernelgateway.server.e2b import paths
 from kernelgateway.server.e2b.files import no_such_file
@@ -65,11 +64,7 @@ class Contents(E2BHandler):
         )
 
     async def get(self) -> None:
-        file, chunks = await self._download(paths.absolute(self._path))
-        for header, value in download_headers(file).items():
-            self.set_header(header, value)
-        async for chunk in chunks:
-            await self.send(chunk)
+        await self.send_file(*await self._download(paths.absolute(self._path)))
 
     async def _download(self, path: str) -> tuple[Artifact, AsyncIterator[bytes]]:
         # First, because an artifact that is withheld is not in the tree, and its refusal says why.

@@ -50,9 +50,6 @@ class Gone(Refusal):
 
 
 class E2BHandler(BaseHandler):
-    def initialize(self, route_name: str) -> None:
-        self.route_name = route_name
-
     def authorization(self) -> str:
         """A request to a sandbox brings the access token that `create` or `connect` gave."""
         headers = self.request.headers
@@ -63,11 +60,6 @@ class E2BHandler(BaseHandler):
         if "Authorization" not in headers:
             raise Unauthenticated("token_missing", "Set E2B_API_KEY to a token of this gateway.")
         return super().authorization()
-
-    async def find_open(self, id: str) -> Conversation:
-        if (conversation := await self.find(id)).ended:
-            raise NotFound("conversation_ended", "This sandbox was killed, or has timed out.")
-        return conversation
 
     async def addressed(self) -> Conversation:
         """The conversation that a request to a sandbox is for."""

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.record.answers import LARGEST_PAGE, ConversationInfo
+from kernelgateway.record.answers import LARGEST_PAGE
+from kernelgateway.reply_models import ConversationInfo
 from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
 from kernelgateway.server.jupyter.handlers import like
 from kernelgateway.server.models import Moment

@@ -7,12 +7,11 @@ from pydantic_core import from_json
 
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid
-from kernelgateway.record.answers import ConversationInfo
+from kernelgateway.reply_models import ConversationInfo, ConversationState
 from kernelgateway.rerun.fork import fork
 from kernelgateway.server.models import (
     ConversationList,
     ConversationRequest,
-    ConversationState,
     Fork,
     ForkRequest,
     ListQuery,

@@ -1,11 +1,12 @@
 """Routes that carry files in and out. Neither way holds more than a chunk in memory."""
 
 from kernelgateway.errors import Invalid, Refusal
-from kernelgateway.files.names import artifact_name_problem, download_headers
+from kernelgateway.files.names import artifact_name_problem
+from kernelgateway.reply_models import ArtifactList, InputList
 from kernelgateway.results import Input
 from kernelgateway.server.endpoints.record import log_if_reviewing
 from kernelgateway.server.incoming import IncomingFiles
-from kernelgateway.server.models import ArtifactList, DownloadQuery, InputList
+from kernelgateway.server.models import DownloadQuery
 from kernelgateway.server.refusals import Unsupported
 from kernelgateway.server.rest import Call
 
@@ -60,7 +61,4 @@ async def download_artifact(call: Call, asked: DownloadQuery, name: str) -> None
         raise Invalid("invalid_name", f"{name[:80]!r} cannot name an artifact: {problem}.")
     sha256 = asked.sha256 and asked.sha256.lower()
     artifact = await call.conversation.artifact(name, sha256)
-    for header, value in download_headers(artifact).items():
-        call.set_header(header, value)
-    async for chunk in call.conversation.download(call.caller, artifact):
-        await call.send(chunk)
+    await call.send_file(artifact, call.conversation.download(call.caller, artifact))

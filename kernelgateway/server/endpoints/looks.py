@@ -2,7 +2,6 @@
 
 from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.errors import NotFound
-from kernelgateway.files.names import download_headers
 from kernelgateway.results import Artifact
 from kernelgateway.server.models import DamageList, DownloadQuery, PreviewQuery
 from kernelgateway.server.rest import Call
@@ -16,10 +15,7 @@ async def check_files(call: Call) -> DamageList:
 async def look_at_file(call: Call, asked: DownloadQuery, name: str) -> None:
     """The bytes of inputs/NAME or outputs/NAME, as an attachment."""
     file = await _find(call, name, asked.sha256)
-    for header, value in download_headers(file).items():
-        call.set_header(header, value)
-    async for chunk in call.conversation.file(file):
-        await call.send(chunk)
+    await call.send_file(file, call.conversation.file(file))
 
 
 async def preview_table(call: Call, asked: PreviewQuery, name: str) -> Preview:

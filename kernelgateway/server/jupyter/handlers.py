@@ -36,18 +36,11 @@ class JupyterHandler(BaseHandler):
     token_in_query = True
     rights_by_method: ClassVar[Mapping[str, Rights | None]] = {}
 
-    def initialize(self, kernels: Kernels, route_name: str) -> None:
+    def initialize(self, kernels: Kernels) -> None:
         self.kernels = kernels
-        self.route_name = route_name
 
     def choose_route(self) -> None:
         self.rights = self.rights_by_method.get(self.request.method or "", ANY_TOKEN)
-
-    async def find_open(self, id: str) -> Conversation:
-        """Clients take a 404 to mean that a kernel has been shut down."""
-        if (conversation := await self.find(id)).ended:
-            raise NotFound("conversation_ended", "This kernel's conversation has ended.")
-        return conversation
 
     async def reply_model(self, conversation: Conversation) -> None:
         info = await conversation.info()

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.record.answers import ConversationInfo
+from kernelgateway.reply_models import ConversationInfo
 from kernelgateway.server.jupyter.kernel import Kernel
 from kernelgateway.server.jupyter.messages import Json
 

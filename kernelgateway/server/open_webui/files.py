@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal, TooLarge
-from kernelgateway.files.names import download_headers
 from kernelgateway.files.room import Room
 from kernelgateway.results import Artifact
 from kernelgateway.server.forms import Form
@@ -147,11 +146,7 @@ class View(OpenWebUIHandler):
     async def get(self) -> None:
         if self.get_query_argument("preview", None):  # the browser then draws the file itself
             raise NotFound("no_preview", "The gateway does not convert a file to PDF.")
-        file, chunks = await self.download()
-        for header, value in download_headers(file).items():
-            self.set_header(header, value)
-        async for chunk in chunks:
-            await self.send(chunk)
+        await self.send_file(*await self.download())
 
 
 class Text(View):

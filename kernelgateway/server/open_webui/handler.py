@@ -5,7 +5,7 @@ import json
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal
-from kernelgateway.record.answers import ConversationInfo
+from kernelgateway.reply_models import ConversationInfo
 from kernelgateway.server.access import Rights
 from kernelgateway.server.handler import BaseHandler
 from kernelgateway.wording.characters import spell_out_surrogates
@@ -26,9 +26,6 @@ class OpenWebUIHandler(BaseHandler):
     """Open WebUI passes on any chat id that a browser sends, so a key is always with its user."""
 
     rights: Rights | None = Rights((Role.agent,))
-
-    def initialize(self, route_name: str) -> None:
-        self.route_name = route_name
 
     @property
     def user(self) -> str:
@@ -76,8 +73,7 @@ class OpenWebUIHandler(BaseHandler):
 
 
 class Fixed(OpenWebUIHandler):
-    def initialize(self, route_name: str, reply: object = None) -> None:
-        super().initialize(route_name)
+    def initialize(self, reply: object) -> None:
         self._reply = reply
 
     async def get(self) -> None:
