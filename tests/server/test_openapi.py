@@ -19,7 +19,7 @@ FEW = settings(max_examples=4, phases=[Phase.generate], suppress_health_check=li
 # The manual lists these. Any other 400 for a request that fits the schema is a fault.
 BEYOND_A_SCHEMA = re.compile(
     '"(unknown_profile|bad_cursor|bad_time|bad_search|invalid_metadata)"|must be printable'
-    '|`with_forks` needs a `user`'
+    "|`with_forks` needs a `user`"
 )
 
 
