@@ -21,8 +21,8 @@ class LayoutComparison:
 
 def layout_of(summary: Summary | None) -> Summary | None:
     """Of the table's values it keeps only the examples of those that cannot be read."""
-    if summary is None or "columns" not in summary:
-        return summary
+    if summary is None or "error" in summary:
+        return summary and {"error": summary["error"]}
     columns = [
         {fact: value for fact, value in column.items() if fact not in ("numbers", "empty")}
         for column in summary["columns"]

@@ -49,7 +49,7 @@ class Replayer:
     with_environment: bool = False
     # By an input's name, the hash of a file to take its place.
     replacements: Mapping[str, str] = field(default_factory=dict)
-    # The recorded summaries are this gateway's own, so the inputs need not be read again.
+    # The recorded summaries are a trusted gateway's, so unchanged inputs need not be read again.
     keeps_summaries: bool = False
     # The new conversation names the recording as its parent, and so gets the verdicts.
     records_verdicts: bool = True
@@ -118,7 +118,8 @@ class Replayer:
                 raise Unavailable("storage_failed", message) from error
             if await upload.finish() != sha256:
                 raise Conflict("input_changed", changed)
-            known = recorded if self.keeps_summaries else None
+            is_known = sha256 == recorded.sha256 and "error" not in (recorded.summary or {})
+            known = recorded if is_known and self.keeps_summaries else None
             new = await self.conversation.add_input(self.caller, name, upload, known=known)
         if sha256 == recorded.sha256:
             return Uploaded(recorded, new, None)

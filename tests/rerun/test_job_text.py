@@ -97,7 +97,7 @@ def test_a_parameter_that_would_have_no_effect_or_another_type_is_refused(code, 
 
 
 def test_a_notebooks_parameters_are_in_the_cell_with_papermills_tag():
-    notebook = json.loads(as_notebook(["%time start = 1", "p = start", "q = 2"]))
+    notebook = json.loads(as_notebook(["%time start = 1", "p = start", "q = 2", "#" * 900]))
     notebook["cells"][1]["metadata"] = {"tags": ["parameters"]}
     code = script_of_notebook(json.dumps(notebook))
     assert with_parameters(code, {"p": "5"}) == code.replace("p = start", "p = 5")

@@ -164,6 +164,7 @@ async def test_a_job_keeps_its_guards_and_runs_on_a_gateway_unless_a_layout_chan
 
     said, kept = await next_month(['"1,200"', 850], code=1)
     assert "had plain numbers" in said and "Nothing ran." in said and kept == figures
+    assert "Stale out/total.txt" in said
     for amounts, guard in (([-1], "a refund"), ([5000, 5000], "too much")):
         said, kept = await next_month(amounts, code=1)
         assert f"AssertionError: {guard}" in said and kept == figures
@@ -201,6 +202,7 @@ async def test_new_figures_are_no_failure_but_a_renamed_column_stops_the_replay(
     result = await command(good)
     assert result.exit_code == 0 and "Suspect" not in result.output
     assert "Cell 10: different" in result.output
+    assert "These inputs are still the recorded ones: targets.csv." in result.output
 
     Path("renamed.csv").write_text(NEXT_WEEK.replace("amount", "net"))
     result = await example("replay chat.zip --input sales.csv=renamed.csv")

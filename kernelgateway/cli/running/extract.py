@@ -3,7 +3,6 @@
 import asyncio
 import shlex
 from collections import deque
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -155,7 +154,7 @@ class _Extraction:
         conversation = self._running = await source.create(gateway, metadata)
         replayer = source.replayer(gateway, conversation, recording)
         try:
-            proof = await prove(replace(replayer, records_verdicts=False), file)
+            proof = await prove(replayer, file)
         finally:
             self._running = None
             await conversation.end(source.caller)

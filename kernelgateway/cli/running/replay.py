@@ -18,7 +18,7 @@ from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.rerun.loop import Recording
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
 from kernelgateway.rerun.replayer import Replayer
-from kernelgateway.rerun.steps import cells_of, parent_of
+from kernelgateway.rerun.steps import cells_of, inputs_of, parent_of
 from kernelgateway.wording.markdown import some
 
 _NAMED = 10
@@ -114,6 +114,10 @@ async def _replay(
                     f"A gateway is using {source.settings.data_dir}, so the replay is not added to "
                     "it: the saved notebook is its only record."
                 )
+                report.line(one_line(remark), "yellow")
+            kept = {a.name for a in inputs_of(source.steps)} - source.files.replacements.keys()
+            if kept and (recording.is_live or source.files.replacements):
+                remark = f"These inputs are still the recorded ones: {some(sorted(kept), _NAMED)}."
                 report.line(one_line(remark), "yellow")
             replayer = source.replayer(gateway, conversation, recording)
             interrupted = await _play(replayer, report, stop_on_failure)

@@ -138,7 +138,7 @@ def command(
             connecting as client,
             await client.start(profile=profile, metadata=metadata) as conversation,
         ):
-            await script_run.upload(conversation)
+            await script_run.upload(conversation, folder)
             result = await script_run.execute(conversation, timeout, has_approvers=bool(url))
             saved = await _save(conversation, result, folder) if folder else None
         stale = folder.stale if folder else []
@@ -178,7 +178,7 @@ class _Run:
         check_code(self.code, Limits(code_bytes=limits["code_bytes"]))
         check_room(sizes_of(self.files), {}, limits)
 
-    async def upload(self, conversation: AsyncConversation) -> None:
+    async def upload(self, conversation: AsyncConversation, folder: OutFolder | None) -> None:
         """Exits if an input is not what the job expects."""
         summaries = {}
         for name, path in self.files.items():
@@ -193,6 +193,10 @@ class _Run:
             if self.as_json:
                 say(json.dumps({"conversation": conversation.id, "changes": changes}, indent=2))
             say(f"Nothing ran. {CHANGES_REFUSED}", color="red", err=True)
+            if folder:
+                with folder.saving(succeeded=False):
+                    pass  # which finds what earlier runs left
+                list_stale(folder.stale, err=True)
             raise click.exceptions.Exit(FAILED)
 
     async def execute(

@@ -26,7 +26,7 @@ _NAMED = 20
 
 def with_parameters(code: str, given: Mapping[str, str]) -> str:
     try:
-        source, tree = read_code(code)
+        source, tree = read_code(code, math.inf)  # it is the user's own
     except (SyntaxError, TooComplex) as error:
         raise Invalid("bad_script", f"The script's parameters cannot be read: {error}") from None
     defaults, tagged = _defaults(source, tree), _tagged_lines(source)
@@ -50,7 +50,10 @@ def with_parameters(code: str, given: Mapping[str, str]) -> str:
 
 def parameters_of(code: str) -> list[str]:
     """Those whose default is a single text or number."""
-    defaults = _defaults(*read_code(code))
+    try:
+        defaults = _defaults(*read_code(code))
+    except (SyntaxError, TooComplex):
+        return []
     return [
         name
         for name, values in defaults.items()

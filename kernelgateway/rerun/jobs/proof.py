@@ -57,7 +57,8 @@ def recording_of(job: Job, selection: Selection, locate: Locate, timeout: float)
 async def prove(replayer: Replayer, file: StoredFile) -> Proof:
     """The replayer has a recording from `recording_of`."""
     layouts = {}
-    async for outcome in replayer.play():
+    # The job will be compared with today's reading of new inputs, so its own are read again.
+    async for outcome in replace(replayer, records_verdicts=False, keeps_summaries=False).play():
         if isinstance(outcome, Compared):
             proof = _judge(outcome, file, replayer.recording.locate)
         else:

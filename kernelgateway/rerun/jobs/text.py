@@ -146,9 +146,9 @@ def _source(cell: dict[str, Any]) -> str:
     return f"{PARAMETERS_CELL}\n{source}\n# %%" if has_parameters else source
 
 
-def read_code(code: str) -> tuple[Source, ast.Module]:
+def read_code(code: str, budget: float = _READER_BUDGET) -> tuple[Source, ast.Module]:
     """Raises `SyntaxError` or `TooComplex`."""
-    source = Reader(sys.version_info.minor, _READER_BUDGET).translate(code)
+    source = Reader(sys.version_info.minor, budget).translate(code)
     return source, Reader(sys.version_info.minor).parse("".join(source.python))
 
 
