@@ -11,7 +11,6 @@ for as long as you use the file: that is what keeps it in the cache.
 import asyncio
 import errno
 import hashlib
-import os
 import re
 import secrets
 import threading
@@ -23,6 +22,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from kernelgateway.errors import Invalid, NotFound, Unavailable
+from kernelgateway.files import disk
 
 CHUNK_BYTES = 256 << 10
 # The codes of refusals that will not pass by themselves.
@@ -157,12 +157,12 @@ class Blobs:
         with suppress(NotFound, Unavailable, OSError):
             check_file(target)
             return
-        _sync(source)
+        with source.open("r+b") as file:
+            disk.finish(file)
         if not target.parent.exists():
             target.parent.mkdir(mode=0o700, exist_ok=True)
-            _sync(self._folder)
-        source.replace(target)
-        _sync(target.parent)
+            disk.sync_folder(self._folder)
+        disk.rename(source, target)
 
 
 class Writer:
@@ -269,13 +269,3 @@ def missing(sha256: str, what: str) -> NotFound:
 def damaged(sha256: str, what: str) -> Unavailable:
     message = f"The stored copy of {what} is damaged. {_REPAIR} Its SHA-256 was {sha256}."
     return Unavailable("file_damaged", message)
-
-
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():
-        return  # Windows cannot open a folder
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

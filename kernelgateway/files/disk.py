@@ -43,17 +43,17 @@ def draft(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
 
 def rename(source: Path, target: Path) -> None:
     source.replace(target)
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 def remove(path: Path) -> None:
     """Delete a file durably, so that a power cut does not bring it back."""
     with suppress(FileNotFoundError):
         path.unlink()
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     if os.name == "posix":
         folder = os.open(path, os.O_RDONLY)
         try:

@@ -14,6 +14,7 @@ from kernelgateway.cli import options
 from kernelgateway.cli.running.run_arguments import read_script
 from kernelgateway.evidence.verify import verify
 from kernelgateway.record.record import Record
+from kernelgateway.rerun.out_folder import OutFolder
 from kernelgateway.results import CellResult
 from kernelgateway.settings import Profile
 from tests.cli.commands import DOCS, documented, examples
@@ -108,8 +109,12 @@ def test_a_failed_run_replaces_nothing_and_stale_files_are_named(shell):
     ids=["cut", "withheld"],
 )
 def test_a_run_whose_output_or_files_are_not_whole_fails(shell, code, cause):
-    shell.write("job.py", code)
-    assert cause in shell("run", "job.py", code=1).stderr
+    earlier = OutFolder(shell.folder / "out")
+    with earlier.saving(succeeded=True):
+        report = earlier.save("report.txt", b"good")
+    shell.write("job.py", f"open('report.txt', 'w').write('new'); {code}")
+    assert cause in shell("run", "job.py", "--out", "out", code=1).stderr
+    assert report.read_text() == "good"
 
 
 def test_json_gives_the_result_under_a_profile_and_beside_a_running_gateway(shell):

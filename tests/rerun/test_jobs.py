@@ -260,7 +260,7 @@ async def test_the_notebook_names_a_files_sources_and_an_input_that_was_replaced
         await talk.ok("print(open('/inputs/a.txt').read(), file=open('new.txt', 'w'))")
     cells = json.loads(await core.record.notebook(talk.conversation.id))["cells"]
     sheet, *notes = (cell["source"] for cell in cells if cell["cell_type"] == "markdown")
-    stale, fresh = (note for note in notes if "Sources" in note)
+    *_, stale, fresh = (note for note in notes if "Sources" in note)
     assert (
         f"cells 1, 3, 4, and `a.txt` (SHA-256 `{old.sha256[:12]}`…, **since replaced**)." in stale
     )

@@ -114,9 +114,8 @@ def command(
     try:
         layouts = layouts_in(code)
     except ValueError:
-        raise Invalid(
-            "bad_script", f"A line on an input's layout in {script} is damaged."
-        ) from None
+        message = f"A line on an input's layout in {script} is damaged."
+        raise Invalid("bad_script", message) from None
     script_run = _Run(
         with_parameters(code, values) if values else code, files, layouts, accept_changes, as_json
     )
@@ -153,16 +152,15 @@ def command(
             _explain(result)
             _list_files(result, folder, saved)
             if url:
-                say(
-                    one_line(f"It is on the record as the conversation {conversation.id}."),
-                    err=True,
-                )
+                say(one_line(f"It is recorded as the conversation {conversation.id}."), err=True)
         return result
 
     result = asyncio.run(run())
     if not result.ok:
         raise SystemExit(INTERRUPTED if result.status == "interrupted" else FAILED)
-    _check_is_whole(result)
+    if problem := _what_is_missing(result):
+        say(problem, color="red", err=True)
+        raise SystemExit(FAILED)
 
 
 @dataclass(frozen=True)
@@ -212,9 +210,8 @@ class _Run:
             result = await conversation.result(result.id, wait=math.inf)
             if not self.as_json:
                 click.echo(plain(result.stderr), nl=False, err=True)
-                click.echo(
-                    plain(result.stdout + (f"{result.value}\n" if result.value else "")), nl=False
-                )
+                value = f"{result.value}\n" if result.value else ""
+                click.echo(plain(result.stdout + value), nl=False)
         return result
 
 
@@ -232,17 +229,14 @@ async def _remote(
         yield client
 
 
-def _check_is_whole(result: Result) -> None:
+def _what_is_missing(result: Result) -> str | None:
     """A person at a terminal sees the notice of a cut. A program that reads stdout does not."""
     codes = [notice.code for notice in result.notices]
     if any(code in _FILE_LOST for code in codes):
-        problem = "A file that the script made is not delivered."
-    elif any(map(_OUTPUT_CUT.fullmatch, codes)) and not sys.stdout.isatty():
-        problem = "The output is not whole. Write it to a file in the script, and give --out."
-    else:
-        return
-    say(problem, color="red", err=True)
-    raise SystemExit(FAILED)
+        return "A file that the script made is not delivered."
+    if any(map(_OUTPUT_CUT.fullmatch, codes)) and not sys.stdout.isatty():
+        return "The output is not whole. Write it to a file in the script, and give --out."
+    return None
 
 
 def _show(output: Output) -> None:
@@ -276,7 +270,7 @@ def _explain(result: Result) -> None:
 
 
 async def _save(conversation: AsyncConversation, result: Result, folder: OutFolder) -> _Saved:
-    with folder.saving(succeeded=result.ok):
+    with folder.saving(succeeded=result.ok and not _what_is_missing(result)):
         saved = _Saved(None, {}, {})
         # First, so that no file of the script's can pose as the notebook.
         try:

@@ -37,8 +37,12 @@ class Execution:
         listener: Listener | None = None,
         rerun: Rerun | None = None,
         is_recorded: bool = True,
+        number: int | None = None,
     ) -> None:
-        """In a recovery, the calls and the files of this run are not `is_recorded`."""
+        """In a recovery, the calls and the files of this run are not `is_recorded`.
+
+        Only then is `number` given, which is the place of the recorded cell in the notebook.
+        """
         self._workspace, self._cell = workspace, submitted.cell
         self._supervisor = workspace.supervisor
         self._is_recorded = is_recorded
@@ -49,7 +53,7 @@ class Execution:
         self._options = {
             "environment": variables,
             "links": not is_operation,
-            "number": workspace.journal.kernel_state.number_of(submitted.cell),
+            "number": number or workspace.journal.kernel_state.number_of(submitted.cell),
             "clock": rerun.clock[: usage.CLOCK_READINGS] if rerun else (),
         }
         self._output = Collector(workspace.profile, secrets=workspace.secrets, listener=listener)

@@ -23,6 +23,7 @@ from kernelgateway.record.database import Connection, Row
 from kernelgateway.record.export import without_bulk
 from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.notebook_files import notebook_path
+from kernelgateway.wording.markdown import some
 
 
 @dataclass
@@ -87,8 +88,8 @@ def fault_of_a_used_file(database: Connection, sha256: str, fault: str) -> str |
     if not (uses := _uses_of_file(database, sha256)):
         return None
     conversation, kind, name = uses[0]
-    others = f" and {len(uses) - 1:,} more" if uses[1:] else ""
-    return f"The file {sha256} {fault}: {described(kind, name)} of {conversation}{others}."
+    users = some([f"{described(kind, name)} of {conversation}"], 1, " ", total=len(uses))
+    return f"The file {sha256} {fault}: {users}."
 
 
 @contextmanager
