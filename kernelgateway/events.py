@@ -341,6 +341,8 @@ class CellFinished(BaseModel):
     cell: str
     status: Status
     variables: Variables = "kept"
+    # Absent from older records, where a restore left /tmp empty and the notebook says so.
+    tmp_is_saved: bool = True
     stopped: str | None = None
     error: CellError | None = None
     outputs: list[dict[str, Any]] = Field(default_factory=list)
@@ -418,19 +420,36 @@ class SaveStarted(BaseModel):
     type: Literal["save_started"] = "save_started"
 
 
+class StatePart(BaseModel):
+    sha256: str
+    size: int
+
+
+class LostSetting(BaseModel):
+    """A statement that may have set something inside a library. Without `line`, a sentence."""
+
+    text: str
+    cell: int = 0
+    line: int = 0
+
+
 class SaveFinished(BaseModel):
     """`sha256` names the saved state, which replaces any earlier one. Without it, see `detail`.
 
     `variables` gives each name in the kernel the number of the cell that bound it. `missing` is
-    what could not be saved, each with its reason. A `detail` beside a hash says why the state was
-    cut down. A save that gave way to a request, or met an outage, is `postponed`.
+    what could not be saved, each with its reason. A large state is stored as `parts`, which the
+    next one may share. Its `sha256` is then that of the parts' hashes, joined as text. A `detail`
+    beside a hash says why the state was cut down. A save that gave way to a request, or met an
+    outage, is `postponed`.
     """
 
     type: Literal["save_finished"] = "save_finished"
     sha256: str | None = None
     size: int = 0
+    parts: list[StatePart] = Field(default_factory=list)
     variables: dict[str, int] = Field(default_factory=dict)
     missing: dict[str, str] = Field(default_factory=dict)
+    settings_lost: list[LostSetting] = Field(default_factory=list)
     detail: str = ""
     postponed: bool = False
     cpu_seconds: float = 0.0
@@ -454,6 +473,7 @@ class RestoreFinished(BaseModel):
     outcome: Literal["restored", "failed", "interrupted"]
     missing: dict[str, str] = Field(default_factory=dict)
     later_cells: list[int] = Field(default_factory=list)
+    settings_lost: list[LostSetting] = Field(default_factory=list)
     detail: str = ""
     cpu_seconds: float = 0.0
 

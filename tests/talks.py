@@ -113,6 +113,14 @@ def notices(result):
     return [notice.code for notice in result.notices]
 
 
+def pickled_by(body):
+    """A cell that makes `odd`. A save runs that code, and a load makes the call that it returns."""
+    return (
+        "import os, time\nfrom kernelgateway_ipython.state.classes import Call\n"
+        f"class Odd(Call):\n    def __reduce__(self): {body}\nodd = Odd(); del Call\n"
+    )
+
+
 class Talk:
     def __init__(self, gateway, conversation):
         self.gateway = gateway

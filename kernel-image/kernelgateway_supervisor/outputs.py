@@ -124,7 +124,10 @@ class Outputs:
         return f"{self._root}/{name}"
 
     def _same(self, name: str, known: _Known | None, stamp: Stamp) -> bool:
-        if known is None or known.stamp[:3] != stamp[:3]:
+        """A write moves the time forward, to the present. Loading a state only sets it back."""
+        if known is None or known.stamp[:2] != stamp[:2]:
+            return False
+        if known.stamp[2] < stamp[2] <= time.time_ns():
             return False
         with open(self._path(name), "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == known.sha256

@@ -76,6 +76,7 @@ class KernelState:
     names: dict[str, int] = field(default_factory=dict)
     # Those that the untold restore or recovery did not bring back, each with its reason.
     missing: dict[str, str] = field(default_factory=dict)
+    settings_lost: list[events.LostSetting] = field(default_factory=list)
     saving: Saving = Saving.done
     saved: events.SaveFinished | None = None
     # The names that were bound or deleted since the save. Their saved values must not come back.
@@ -113,7 +114,7 @@ class KernelState:
     def has_untold_loss(self) -> bool:
         """The present kernel lacks something that the caller counts on."""
         is_older = self.phase is Phase.restored and bool(self.later_cells)
-        return self.phase is Phase.replaced or is_older or bool(self.missing)
+        return self.phase is Phase.replaced or is_older or bool(self.missing or self.settings_lost)
 
     @property
     def needs_saving(self) -> bool:
@@ -166,6 +167,7 @@ class KernelState:
             case events.RestoreFinished(outcome="restored"):
                 self._move(Change.restored)
                 self.missing, self.saving = dict(event.missing), Saving.done
+                self.settings_lost = event.settings_lost
             case events.RestoreFinished(outcome="failed"):
                 self._drop_saved_state()
                 self.load_failure = event.detail
@@ -185,7 +187,7 @@ class KernelState:
 
     def _move(self, change: Change) -> None:
         if following := TRANSITIONS[self.phase].get(change):
-            self.phase, self.missing = following, {}
+            self.phase, self.missing, self.settings_lost = following, {}, []
 
     def _drop_saved_state(self) -> None:
         self.saved, self.changed, self.later_cells = None, set(), []

@@ -47,7 +47,8 @@ def files_of(event: Event) -> list[RecordedFile]:
         case CallFinished(reply=None):
             return [RecordedFile("reply", event.reply_sha256, event.reply_bytes)]
         case SaveFinished(sha256=str(sha256)):
-            return [RecordedFile("state", sha256, event.size)]
+            parts = [RecordedFile("state", part.sha256, part.size) for part in event.parts]
+            return parts or [RecordedFile("state", sha256, event.size)]
     return []
 
 

@@ -60,8 +60,8 @@ class Sandbox(ABC):
     def rest_when_idle(self, is_busy: Callable[[], bool]) -> None:  # noqa: B027 (only gVisor does)
         """Called after each write to the link, for a sandbox that uses the processor when idle."""
 
-    def offer(self, source: Path) -> AbstractContextManager[str | None]:
-        """A path in the sandbox where `source` can be read once, or None to use the link."""
+    def offer(self, sources: list[Path]) -> AbstractContextManager[str | None]:
+        """A path in the sandbox where `sources` can be read once, in a row, or else None."""
         return nullcontext()
 
     @abstractmethod

@@ -17,11 +17,9 @@ _POLL_MILLISECONDS = 50
 
 
 @contextlib.contextmanager
-def offered(source: Path, pipe: Path) -> Iterator[None]:
+def offered(sources: list[Path], pipe: Path) -> Iterator[None]:
     """The reader sees no end of the file, so it must know the size."""
     with contextlib.ExitStack() as stack:
-        file = os.open(source, os.O_RDONLY)
-        stack.callback(os.close, file)
         os.mkfifo(pipe)
         stack.callback(pipe.unlink, missing_ok=True)
         pipe.chmod(0o644)
@@ -30,25 +28,26 @@ def offered(source: Path, pipe: Path) -> Iterator[None]:
         stack.callback(os.close, sink)
         with contextlib.suppress(OSError):  # a user's pipes may be over their quota
             fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        # The thread has descriptors of its own, since it may outlive this block by a moment.
+        # The thread has a descriptor of its own, since it may outlive this block by a moment.
         over = threading.Event()
-        threading.Thread(target=_feed, args=(os.dup(file), os.dup(sink), over), daemon=True).start()
+        threading.Thread(target=_feed, args=(sources, os.dup(sink), over), daemon=True).start()
         stack.callback(over.set)
         yield
 
 
-def _feed(file: int, sink: int, over: threading.Event) -> None:
+def _feed(sources: list[Path], sink: int, over: threading.Event) -> None:
     room = select.poll()
     room.register(sink, select.POLLOUT)
     try:
-        while not over.is_set():
-            try:
-                if not os.sendfile(sink, file, None, _PIPE_BYTES):
-                    return
-            except BlockingIOError:
-                room.poll(_POLL_MILLISECONDS)
+        for source in sources:
+            with source.open("rb", 0) as file:
+                while not over.is_set():
+                    try:
+                        if not os.sendfile(sink, file.fileno(), None, _PIPE_BYTES):
+                            break
+                    except BlockingIOError:
+                        room.poll(_POLL_MILLISECONDS)
     except OSError:
         pass  # the check of the file's hash finds the fault, or else the reader's time runs out
     finally:
-        os.close(file)
         os.close(sink)

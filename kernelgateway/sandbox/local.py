@@ -213,11 +213,11 @@ class _LocalSandbox(HostSandbox):
         return self._cgroup.open_files()
 
     @contextlib.contextmanager
-    def offer(self, source: Path) -> Iterator[str | None]:
+    def offer(self, sources: list[Path]) -> Iterator[str | None]:
         name = f".{secrets.token_hex(16)}"
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(file_pipe.offered(source, self._inputs / name))
+                stack.enter_context(file_pipe.offered(sources, self._inputs / name))
                 path = f"/inputs/{name}"
             except OSError:  # such as a file system without named pipes
                 path = None

@@ -25,14 +25,15 @@ VARIABLES: dict[Variables, str] = {
     "lost": "Variables and imports from earlier cells are lost. Earlier files remain.",
     "replayed": "Variables were lost, and rebuilt by running earlier cells again.",
     "rolled_back": "The cell was rolled back: variables and imports are as they were before it.",
-    "restored": "Variables and imports were restored from a saved state. /tmp starts empty.",
+    "restored": "Variables and imports were restored from a saved state.",
 }
 # The notices that name variables. A model reads them first, with the verdict.
-VARIABLE_NOTICES = ALL_LOST, PARTLY_LOST, NOT_YET_RESTORED, NOT_REBUILT = (
+VARIABLE_NOTICES = ALL_LOST, PARTLY_LOST, NOT_YET_RESTORED, NOT_REBUILT, SETTINGS_LOST = (
     "variables_lost",
     "variables_partly_lost",
     "variables_not_yet_restored",
     "variables_not_rebuilt",
+    "settings_lost",
 )
 # Why a killed cell could not be rolled back. Each completes the sentence "… because".
 ROLLBACK_OBSTACLES = {

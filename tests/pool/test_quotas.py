@@ -16,6 +16,7 @@ from kernelgateway.server.incoming import IncomingFiles
 from kernelgateway.settings import Settings
 from tests.pool.test_sandboxes import occupy
 from tests.server.calls import answer, begin, refusal, run, until
+from tests.talks import pickled_by
 
 MIB = 1 << 20
 WRITE = "import os; open('a.txt', 'w').write(os.urandom({} << 19).hex())"
@@ -136,7 +137,7 @@ def test_a_state_over_the_quota_is_not_saved_and_the_loss_is_told(tenant):
 def test_code_that_runs_in_a_save_counts_as_cpu_time(tenant):
     brief = tenant("brief")
     path = brief.start(user="sly")
-    slow = f"class Slow:\n def __reduce__(self): exec({SPIN!r}, {{}}); return int, ()\nx = Slow()"
+    slow = pickled_by(f"exec({SPIN!r}, {{}}); return int, ()")
     assert run(brief.http, path, slow)["status"] == "ok"
     brief.put_to_sleep(path)
     assert is_refused(brief.http.post(f"{path}/cells", json={"code": "1"}), "cpu_quota")

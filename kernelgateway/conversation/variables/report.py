@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from kernelgateway.conversation.kernel_state import KernelState, Phase
-from kernelgateway.events import CellFinished
+from kernelgateway.events import CellFinished, LostSetting
 from kernelgateway.results import Notice, Variables
 from kernelgateway.wording import statuses
 from kernelgateway.wording.markdown import some
@@ -50,7 +50,7 @@ def _of_this_kernel(state: KernelState) -> Report:
             return "lost", _all_lost(state.names, state.load_failure)
         case Phase.restored:
             notices = _partly_lost(state, state.missing)
-            return ("lost" if notices else "restored"), notices
+            return ("lost" if notices else "restored"), notices + _unset(state.settings_lost)
         case Phase.rebuilt:
             message = f"These variables were not rebuilt: {_by_cell(state.missing, state.names)}."
             notice = Notice(code=statuses.NOT_REBUILT, message=message)
@@ -91,6 +91,21 @@ def _partly_lost(state: KernelState, missing: Mapping[str, str]) -> list[Notice]
     if state.saved and state.saved.detail:
         sentences.append(state.saved.detail)
     return [Notice(code=statuses.PARTLY_LOST, message=" ".join(sentences))]
+
+
+def _unset(settings: list[LostSetting]) -> list[Notice]:
+    sentences = [f"{each.text}." for each in settings if not each.line]
+    lines = [
+        f"{f'cell {each.cell}, ' if each.cell else ''}line {each.line}: `{each.text}`"
+        for each in settings
+        if each.line
+    ]
+    if lines:
+        sentences.append(
+            "What these lines may have set inside a library was not restored. Run again those that"
+            f" you still need: {'; '.join(lines)}."
+        )
+    return [Notice(code=statuses.SETTINGS_LOST, message=" ".join(sentences))] if settings else []
 
 
 def _by_cell(lost: Iterable[str], cells: Mapping[str, int]) -> str:

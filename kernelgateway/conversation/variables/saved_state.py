@@ -4,26 +4,45 @@ Saving and loading run user code. So each is on the record before it starts, is 
 profile's limits, and has what it wrote to /outputs undone. The bytes travel on the link's channel
 for calls, and no other call is answered meanwhile. A load reads a named pipe instead, if the
 backend offers one.
+
+The kernel cuts a state into parts, and names each by its hash before it sends it. A part that this
+conversation's last state has is not sent or written again.
 """
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from kernelgateway.conversation.kernel_state import Saving
 from kernelgateway.conversation.workspace.workspace import Answered, Workspace
 from kernelgateway.errors import Refusal, Unavailable
-from kernelgateway.events import RestoreFinished, RestoreStarted, SaveFinished, SaveStarted
+from kernelgateway.events import (
+    LostSetting,
+    RestoreFinished,
+    RestoreStarted,
+    SaveFinished,
+    SaveStarted,
+    StatePart,
+)
+from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files.blobs import DAMAGE, Blobs, Writer
 from kernelgateway.pool.quotas import Claim, OverQuota
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
 _SAVE_GRACE_SECONDS = 5
 _BLOCKS_AT_ONCE = 8
+_WHAT = "the saved state"
 _MAX_MISSING = 1000
+_MAX_SETTINGS = 50
+_SETTINGS = TypeAdapter(list[LostSetting])
+# The kernel's parts are larger than this on average, but for a few.
+_LEAST_PART_BYTES, _SMALL_PARTS = 256 << 10, 16
 _ENDED_AFTER_LOAD = (
     "The kernel ended after the load. That happens if loading keeps open a file that it has changed"
     " in /outputs."
@@ -88,10 +107,9 @@ class SavedStates:
         finished, upload = SaveFinished(detail="The gateway failed."), None
         claim = workspace.new_claim()
         try:
-            async with self._blobs.writer() as writer:
-                limit = no_room.room if no_room else self._limits.state_bytes
-                replaced = self._state.saved.size if self._state.saved else 0
-                upload = _Upload(writer, limit, claim, replaced)
+            limit = no_room.room if no_room else self._limits.state_bytes
+            upload = _Upload(self._blobs, limit, claim, self._state.saved)
+            async with upload.discarding_the_rest():
                 await self._fill(finished, upload, interruptible)
             if finished.sha256 and no_room:
                 finished.detail = f"The largest variables were not saved. {no_room.cause}"
@@ -123,9 +141,12 @@ class SavedStates:
         finished.detail = upload.problem or _problem(answered) or ""
         if finished.sha256:
             finished.size, finished.variables = upload.size, dict(self._state.names)
-            finished.missing = _missing(answered)
+            finished.parts = upload.parts if len(upload.parts) > 1 else []
+            finished.missing, finished.settings_lost = _missing(answered), _settings(answered)
             if was_busy:
-                finished.missing["running threads or processes"] = "they cannot be saved"
+                finished.missing["running threads or processes"] = (
+                    "they cannot be saved. Start them again"
+                )
 
     async def restore(self) -> RestoreFinished:
         """Load the saved state into a new kernel. After a failure the workspace has no sandbox.
@@ -146,7 +167,7 @@ class SavedStates:
         finished = RestoreFinished(outcome="interrupted", detail="The gateway failed.")
         worth_retrying = False
         try:
-            answered = await self._load(state.saved.sha256, sorted(state.changed))
+            answered = await self._load(state.saved, sorted(state.changed))
             if isinstance(answered, Refusal):
                 finished.detail = answered.message
                 if answered.code in DAMAGE:
@@ -157,6 +178,7 @@ class SavedStates:
                 finished.outcome, finished.detail = "restored", ""
                 finished.missing = state.missing_after_load(_missing(answered))
                 finished.later_cells = list(state.later_cells)
+                finished.settings_lost = state.saved.settings_lost + _settings(answered)
             else:
                 finished.detail = _problem(answered) or _ENDED_AFTER_LOAD
                 # An interrupt or a fault of the gateway says nothing about the state.
@@ -169,19 +191,20 @@ class SavedStates:
                 self._workspace.release("its variables were not restored")
         return finished, worth_retrying
 
-    async def _load(self, sha256: str, without: list[str]) -> Answered | Refusal:
+    async def _load(self, saved: SaveFinished, without: list[str]) -> Answered | Refusal:
         """Gives the kernel's answer, or why the stored file cannot be used.
 
         The hash is checked while the kernel loads. Damaged bytes can harm only that sandbox.
         """
+        hashes = [file.sha256 for file in files_of(saved)]
         try:
-            path = await self._blobs.local_path(sha256, "the saved state")
+            paths = await asyncio.gather(*(self._blobs.local_path(each, _WHAT) for each in hashes))
         except Refusal as error:
             return error
-        download, size = _Download(self._blobs, sha256), 0
+        download, size = _Download(self._blobs, hashes), 0
         with contextlib.suppress(OSError):
-            size = path.stat().st_size
-        with self._workspace.supervisor.sandbox.offer(path) as pipe:
+            size = sum(path.stat().st_size for path in paths)
+        with self._workspace.supervisor.sandbox.offer(paths) as pipe:
             loading = self._workspace.ask(
                 "load_request",
                 {"without": without, "size": size, "pipe": pipe},
@@ -189,13 +212,14 @@ class SavedStates:
                 download.answer,
                 seed=secrets.randbits(32),
             )
-            answered, damage = await asyncio.gather(loading, self._damage(sha256))
+            answered, damage = await asyncio.gather(loading, self._damage(hashes))
         download.close()
         return damage or answered
 
-    async def _damage(self, sha256: str) -> Refusal | None:
+    async def _damage(self, hashes: list[str]) -> Refusal | None:
         try:
-            await self._blobs.checked_path(sha256, "the saved state")
+            for sha256 in hashes:
+                await self._blobs.checked_path(sha256, _WHAT)
         except Refusal as error:
             return error
         return None
@@ -215,6 +239,14 @@ def _missing(answered: Answered) -> dict[str, str]:
     return {name[:200]: str(reason)[:200] for name, reason in pairs}
 
 
+def _settings(answered: Answered) -> list[LostSetting]:
+    try:
+        claimed = _SETTINGS.validate_python(answered.reply.get("settings_lost"))[:_MAX_SETTINGS]
+    except ValueError:
+        return []
+    return [each for each in claimed if len(each.text) < 1000 and 0 <= each.cell | each.line < 1e9]
+
+
 def _is_for_a_state(request: Any) -> bool:
     return isinstance(request, dict) and request.get("kind") == "state"
 
@@ -224,34 +256,72 @@ def _failure(message: str) -> Reply:
 
 
 class _Upload:
-    def __init__(self, writer: Writer, limit: int, claim: Claim, replaced: int) -> None:
-        """`replaced` is the size of the last state, whose part of the quota this one takes over."""
-        self._writer, self._claim, self._replaced = writer, claim, replaced
-        self.limit = limit
+    def __init__(self, blobs: Blobs, limit: int, claim: Claim, last: SaveFinished | None) -> None:
+        self._blobs, self._claim = blobs, claim
+        # This state takes over the last one's part of the quota.
+        self._replaced = last.size if last else 0
+        self._known = {file.sha256: file.size for file in files_of(last)} if last else {}
+        self._writers: list[Writer] = []
+        self._open: Writer | None = None
+        self.limit, self.size = limit, 0
+        self.parts: list[StatePart] = []
         self.problem: str | None = None
         self.no_room: _NoRoom | None = None
 
-    @property
-    def size(self) -> int:
-        return self._writer.size
+    @contextlib.asynccontextmanager
+    async def discarding_the_rest(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await asyncio.gather(*(writer.discard() for writer in self._writers))
 
     async def answer(self, request: Any, body: bytes) -> Reply:
+        """A request with a hash begins a part. Unless that is known, its bytes follow."""
         if not _is_for_a_state(request):
             return _NOT_A_STATE
-        if self.size + len(body) > self.limit:
-            self.problem = f"The state is larger than the limit of {self.limit:,} bytes."
-        if not self.problem:
-            with self._noting_failure():
-                await self._writer.write(body)
+        is_known = False
+        with self._noting_failure():
+            if "sha256" in request and not self.problem:
+                is_known = await self._begin_part(str(request["sha256"]))
+            self.size += len(body)
+            if self.size > self.limit or len(self.parts) > self._most_parts:
+                self.problem = f"The state is larger than the limit of {self.limit:,} bytes."
+            if body and not self.problem:
+                if self._open is None:
+                    self._writers.append(self._blobs.writer())
+                    self._open = self._writers[-1]
+                await self._open.write(body)
                 await self._claim.follow(self.size - self._replaced)
-        return _failure(self.problem) if self.problem else ({}, b"")
+        return _failure(self.problem) if self.problem else ({"is_known": is_known}, b"")
 
     async def keep(self, conversation: str) -> str | None:
         with self._noting_failure():
+            await self._end_part()
             if self.size > self._replaced:
                 await self._claim.grow_to(self.size - self._replaced)
-            return await self._writer.keep(conversation)
+            for writer in self._writers:
+                await writer.keep(conversation)
+            hashes = "".join(part.sha256 for part in self.parts)
+            return hashlib.sha256(hashes.encode()).hexdigest() if self.parts[1:] else hashes or None
         return None
+
+    @property
+    def _most_parts(self) -> int:
+        return self.limit // _LEAST_PART_BYTES + _SMALL_PARTS
+
+    async def _begin_part(self, sha256: str) -> bool:
+        """The hash is only a claim, so it finds no file but a part of this conversation's."""
+        await self._end_part()
+        if sha256 not in self._known or not await self._blobs.has(sha256):
+            return False
+        self.parts.append(StatePart(sha256=sha256, size=self._known[sha256]))
+        self.size += self._known[sha256]
+        return True
+
+    async def _end_part(self) -> None:
+        if writer := self._open:
+            self._open = None
+            self.parts.append(StatePart(sha256=await writer.finish(), size=writer.size))
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -270,8 +340,8 @@ class _Upload:
 class _Download:
     """Reads ahead, so that the disk and the hash keep pace with the link."""
 
-    def __init__(self, blobs: Blobs, sha256: str) -> None:
-        self._blobs, self._sha256 = blobs, sha256
+    def __init__(self, blobs: Blobs, hashes: list[str]) -> None:
+        self._blobs, self._hashes = blobs, hashes
         self._buffer = memoryview(b"")
         self._ahead: asyncio.Future[bytes | str] | None = None
 
@@ -281,7 +351,7 @@ class _Download:
         # After a failure the kernel begins again, with one variable at a time.
         if request.get("offset") == 0 or self._ahead is None:
             self.close()
-            self._blocks = self._blobs.blocks(self._sha256, "the saved state")
+            self._blocks = (b for each in self._hashes for b in self._blobs.blocks(each, _WHAT))
             self._buffer, self._ahead = memoryview(b""), self._read_ahead()
         if not self._buffer:
             batch = await self._ahead

@@ -131,7 +131,9 @@ class Workspace:
             self.has_background_work = False
             await launch.start_kernel(supervisor, self.profile)
         if self._placed != self.inputs:
-            for name, sha256 in self.inputs.items() - self._placed.items():
+            # In the order of their uploads, which their times and the folder's listing show.
+            new = [each for each in self.inputs.items() if each not in self._placed.items()]
+            for name, sha256 in new:
                 source = await self._blobs.checked_path(sha256, f"the input {name!r}")
                 await supervisor.place_input(name, source)
                 self._placed[name] = sha256

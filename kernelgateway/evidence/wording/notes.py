@@ -83,7 +83,8 @@ def _after(cell: Cell, finished: Json, timeline: Timeline) -> Iterator[str]:
         yield f"{code(error['name'])}: {prose(error['message'])}"
     codes = [notice["code"] for notice in finished["notices"]]
     if finished["variables"] in VARIABLES and not has_own_words(codes):
-        yield VARIABLES[finished["variables"]]
+        emptied_tmp = finished["variables"] == "restored" and not finished.get("tmp_is_saved")
+        yield VARIABLES[finished["variables"]] + (" /tmp starts empty." if emptied_tmp else "")
     if ran:
         yield from provenance.used(finished)
     for file in finished["files"]:

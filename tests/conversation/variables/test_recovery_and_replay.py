@@ -1,7 +1,7 @@
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.events import RecoveryStarted
 from kernelgateway.rerun.fork import fork
-from tests.talks import CALLER, Talk, notices
+from tests.talks import CALLER, Talk, notices, pickled_by
 
 KILL = "import os; os._exit(1)"
 
@@ -108,10 +108,10 @@ async def test_a_late_recovery_whose_save_kills_the_kernel_falls_back_on_the_las
         await talk.run(KILL)
         await talk.ok("rate = 2")
         await talk.conversation._saved_states.save(may_give_way=False)
-        await talk.ok("import os\nclass Odd:\n    def __reduce__(self): os._exit(1)\nodd = Odd()")
+        await talk.ok(pickled_by("os._exit(1)"))
         result = await recovering(talk, "rate")
         assert (result.value, result.variables) == ("2", "lost")
-        assert "odd, os (cell 4)" in result.text
+        assert "odd, os, time (cell 4)" in result.text
 
 
 async def test_a_late_recovery_says_why_it_does_not_risk_the_present_variables(core):

@@ -7,14 +7,9 @@ import pytest
 from kernelgateway.conversation.services import Services
 from kernelgateway.events import RestoreFinished, SaveFinished, SaveStarted
 from kernelgateway.gateway.gateway import Gateway
-from tests.talks import CALLER, Talk, eventually, notices
+from tests.talks import CALLER, Talk, eventually, notices, pickled_by
 
 KILL = "import os; os._exit(1)"
-
-
-def pickled_by(body):
-    """A cell that makes `odd`, an object whose pickling runs that code."""
-    return f"import os, time\nclass Odd:\n    def __reduce__(self): {body}\nodd = Odd()\n"
 
 
 async def saves(talk, count):
@@ -44,16 +39,16 @@ async def test_an_idle_conversation_sleeps_and_each_wake_is_told_once(core):
 
 async def test_what_cannot_be_saved_is_named_with_its_cell_and_the_rest_returns(core):
     async with await Talk.start(core) as talk:
-        await talk.ok("import sqlite3, threading; rows = [1]")
+        await talk.ok("import threading; rows = [1]")
         await talk.ok("numbers = (n for n in rows); spare = (n for n in rows)")
-        await talk.ok("db = sqlite3.connect(':memory:'); del spare")
+        await talk.ok("log = open('/tmp/log', 'w'); del spare")
         await talk.ok("threading.Thread(target=threading.Event().wait, daemon=True).start()")
         await talk.conversation.suspend()
         result = await talk.ok("rows, 'numbers' in dir()")
         assert (result.value, result.variables) == ("([1], False)", "lost")
         assert notices(result) == ["variables_partly_lost"]
-        assert "numbers (cell 2): cannot pickle 'generator' object" in result.text
-        assert "db (cell 3)" in result.text and "running threads" in result.text
+        assert "numbers (cell 2): it holds a generator that has not finished" in result.text
+        assert "log (cell 3)" in result.text and "running threads" in result.text
         assert "spare" not in result.text and "earlier cells are lost" not in result.text
         await talk.conversation.suspend()
         assert (await talk.ok("rows")).variables == "restored"
@@ -223,12 +218,12 @@ async def test_a_state_that_is_damaged_or_kills_its_kernel_is_given_up(core):
 
 async def test_what_no_longer_loads_is_named_and_the_rest_returns(core):
     async with await Talk.start(core) as talk:
-        await talk.ok("open('/tmp/gone.py', 'w').write('class Model: pass'); rows = [1]")
-        await talk.ok("import sys; sys.path.append('/tmp'); import gone; model = gone.Model()")
+        await talk.ok("rows = [1]")
+        await talk.ok(pickled_by("return __import__, ('gone',)") + "both = [rows, odd]")
         await talk.conversation.suspend()
         result = await talk.ok("rows")
         assert result.variables == "lost"
-        assert "Lost: gone, model (cell 2): it could not be loaded (No module named" in result.text
+        assert "Lost: both, odd (cell 2): it could not be loaded (No module named" in result.text
 
 
 async def test_only_the_newest_state_is_kept_and_none_is_exported(core):

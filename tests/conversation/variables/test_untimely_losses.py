@@ -10,7 +10,7 @@ from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished, RestoreFinished
 from kernelgateway.gateway.gateway import Gateway
-from tests.talks import CALLER, Talk, notices
+from tests.talks import CALLER, Talk, notices, pickled_by
 
 APPROVER = Caller("approver", CALLER.tenant, CALLER.roles)
 KILL = "import os; os._exit(1)"
@@ -85,16 +85,11 @@ async def test_an_older_state_stays_older_until_a_result_has_said_so(core, monke
 
 async def test_a_load_that_keeps_a_changed_file_open_is_not_called_restored(core):
     async with await Talk.start(core) as talk:
-        await talk.ok(
-            "class Log:\n"
-            "    def __getstate__(self): return 'log.txt'\n"
-            "    def __setstate__(self, path): self.file = open(path, 'w')\n"
-            "log = Log()"
-        )
+        await talk.ok(pickled_by("return open, ('log.txt', 'w')"))
         await talk.conversation.suspend()
-        result = await talk.ok("'log' in dir()")
+        result = await talk.ok("'odd' in dir()")
         assert (result.value, result.variables) == ("False", "lost")
-        assert "keeps open a file" in result.text and "log (cell 1)" in result.text
+        assert "keeps open a file" in result.text and "odd, os, time (cell 1)" in result.text
         assert [event.outcome for event in await talk.events(RestoreFinished)][-1] == "failed"
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import sys
 import time
 import types
@@ -9,7 +10,16 @@ from unittest import mock
 
 import pytest
 
-from kernelgateway_ipython.state import loading, namespace, reducers, saving, settings
+from kernelgateway_ipython.state import (
+    folders,
+    loading,
+    namespace,
+    native,
+    reducers,
+    saving,
+    settings,
+)
+from kernelgateway_ipython.state.native import AGAIN
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +27,8 @@ def _without_settings(monkeypatch):
     """They are the test runner's here. The contract tests cover them in a sandbox."""
     monkeypatch.setattr(settings, "before_variables", dict)
     monkeypatch.setattr(settings, "after_variables", dict)
+    monkeypatch.setattr(native, "TESTED", {*native.TESTED, "__main__.Fussy"})
+    monkeypatch.setattr(folders, "listing", lambda _: ([], {}))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
@@ -25,8 +37,13 @@ def new_main():
     return vars(sys.modules["__main__"])
 
 
+class File(io.BytesIO):
+    def end_part(self, least_bytes=0):
+        pass
+
+
 def saved(code, limit=1 << 30, seconds=300):
-    values, file = new_main(), io.BytesIO()
+    values, file = new_main(), File()
     exec(code, values)
     variables = {name: value for name, value in values.items() if not name.startswith("__")}
     unsaved = saving.save(variables, file, limit, seconds)
@@ -37,7 +54,7 @@ def loaded(state):
     values = new_main()
     # A new kernel knows none of the old one's classes.
     with mock.patch.dict("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", clear=True):
-        variables, failures = loading.load(lambda: io.BytesIO(state))
+        variables, failures, _ = loading.load(lambda: io.BytesIO(state))
     values.update(variables)
     return values, failures
 
@@ -46,6 +63,8 @@ def names(values):
     return {name for name in values if not name.startswith("__")}
 
 
+# With this class on the tested list, its own hook runs in a load.
+FUSSY = "class Fussy:\n def __setstate__(self, state): "
 ARRAYS = "import numpy as np, pandas as pd\n"
 # What a cell made, and what must hold after it is saved and loaded.
 ROUND_TRIPS = {
@@ -215,9 +234,9 @@ ROUND_TRIPS = {
     "methods that use globals while they load": (
         "held = []; import math\nrates = {'a': 2}\nclass Key:\n"
         " def __hash__(self): return math.floor(half(SIZE))\n"
-        "class Priced:\n def __setstate__(self, state): self.n = rates[state['k']]\n"
+        "class Priced:\n def __setstate__(self, state): raise ValueError\n"
         "def half(n): return n / 2\nSIZE = 8; held.append({Key()}); p = Priced(); p.k = 'a'",
-        "assert [hash(key) for key in held[0]] == [4] and p.n == 2\n"
+        "assert [hash(key) for key in held[0]] == [4] and p.k == 'a'\n"
         "assert [n for n in globals() if n[0] != '_'][:3] == ['held', 'math', 'rates']",
     ),
     "what making a class or an object did is not done again": (
@@ -254,7 +273,7 @@ def test_what_would_come_back_as_a_copy_that_writes_nowhere_is_named(tmp_path):
     _, unsaved = saved(
         f"import numpy as np; mapped = np.memmap({path}, 'u1', 'w+', shape=3)\n"
         f"part, to_read = np.asarray(mapped)[1:], np.memmap({path}, 'u1', 'r')\n"
-        "view = memoryview(bytearray(2))"
+        "view = memoryview(bytearray(2))[1:]"
     )
     assert unsaved.keys() == {"mapped", "part", "view"}
 
@@ -269,15 +288,17 @@ def test_tables_that_share_their_columns_are_saved_once():
 def test_what_cannot_be_pickled_is_named_with_what_holds_it_and_is_unharmed():
     state, unsaved = saved(
         "import io, sqlite3\nrows = [1]; numbers = (n for n in [1, 2]); both = [rows, numbers]\n"
-        "db = sqlite3.connect(':memory:'); text = io.TextIOWrapper(io.BytesIO(b'a')); last = rows"
+        "db = sqlite3.connect(':memory:'); rest = db.execute('VALUES (1), (2)')\n"
+        "text = io.TextIOWrapper(io.BytesIO(b'a')); last = rows"
     )
     old = sys.modules["__main__"]
-    assert unsaved.keys() == {"numbers", "both", "db", "text"}
+    assert unsaved.keys() == {"numbers", "both", "rest", "text"}
     assert "generator" in unsaved["both"]
     assert (list(old.numbers), old.text.read()) == ([1, 2], "a")
     old.db.close()
     values, _ = loaded(state)
-    assert names(values) == {"io", "sqlite3", "rows", "last"}
+    assert names(values) == {"io", "sqlite3", "db", "rows", "last"}
+    values["db"].close()
     assert values["last"] is values["rows"]
 
 
@@ -297,7 +318,7 @@ def test_what_fails_to_load_takes_only_what_holds_it_along(monkeypatch):
     monkeypatch.setitem(sys.modules, "a_library", library)
     state, _ = saved(
         "import a_library, fractions\nrows = [1]\n"
-        "class Fussy:\n def __setstate__(self, state): raise SystemExit('no')\n"
+        f"{FUSSY}raise SystemExit('no')\n"
         "model = a_library.Model(); model.parts = [rows, fractions.Fraction(1, 2), 'some words']\n"
         "model.parts.append(model); parts = model.parts; fussy = Fussy(); fussy.x = 1\n"
         "holder = {'k': fussy}; after = [rows, fractions.Fraction(1, 3), 'some words']"
@@ -313,7 +334,7 @@ def test_what_fails_to_load_takes_only_what_holds_it_along(monkeypatch):
 
 def test_a_sound_part_of_what_failed_is_still_loaded_for_others():
     state, _ = saved(
-        "class Fussy:\n def __setstate__(self, state): raise ValueError\n"
+        f"{FUSSY}raise ValueError\n"
         "fussy = Fussy(); fussy.rows = [[1]]; fussy.child = {'parent': (fussy,)}\n"
         "def hidden():\n def f(): return part\n part = Fussy(); part.x = 1; return f\n"
         "both = [hidden(), fussy.rows]; rows = fussy.rows; child = fussy.child; f = both[0]"
@@ -332,7 +353,7 @@ def test_code_from_another_python_is_never_run(monkeypatch):
 
 def test_a_view_that_cannot_stay_one_is_named():
     state, unsaved = saved(ARRAYS + "words = np.array(['a', 'b'], 'T'); column = words[:, None]")
-    assert unsaved == {"column": "it is a view that would come back as a copy"}
+    assert unsaved == {"column": "it is a view that would come back as a copy. " + AGAIN}
     assert list(loaded(state)[0]["words"]) == ["a", "b"]
 
 
@@ -354,22 +375,23 @@ def test_the_time_zone_takes_effect():
 
 def test_no_name_that_failed_or_is_left_out_survives_a_load(monkeypatch):
     state, _ = saved(
-        "stale = own = count = 1\nclass Fussy:\n def __setstate__(self, state):\n"
+        f"stale = own = count = 1\n{FUSSY}\n"
         "  global fussy, stray, count; fussy = stray = self; count += stale; raise ValueError\n"
         "fussy = Fussy(); fussy.x = 1"
     )
     monkeypatch.setattr(namespace, "_Download", lambda: io.BytesIO(state))
     monkeypatch.setattr(settings, "first_environment", {})
+    monkeypatch.setattr(namespace.remarks, "take", dict)
     values = new_main()
     values["own"] = "the kernel's"
     reply = namespace.Namespace(values).load(["stale", "own"], len(state), None)
-    assert reply["missing"] == {"fussy": "it could not be loaded (ValueError)"}
+    assert reply["missing"] == {"fussy": "it could not be loaded (ValueError). " + AGAIN}
     assert names(values) == {"own", "count", "Fussy"}
     assert (values["own"], values["count"]) == ("the kernel's", 1)
 
 
 def test_a_state_that_fails_as_a_whole_binds_nothing():
     state, _ = saved("a = 1; b = [2]")
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, EOFError, pickle.UnpicklingError)):
         loaded(state[:-3])
     assert names(vars(sys.modules["__main__"])) == set()

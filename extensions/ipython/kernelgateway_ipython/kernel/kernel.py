@@ -33,6 +33,7 @@ from kernelgateway_ipython.kernel.stdio import Stdio
 from kernelgateway_ipython.kernel.tracebacks import error_content
 from kernelgateway_ipython.libraries import clock, machine, patches, seeds, warm_up
 from kernelgateway_ipython.rollback.copier import Copier
+from kernelgateway_ipython.state import library_objects
 from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.rows import ledger
 from kernelgateway_ipython.tracing.tracer import Tracer
@@ -123,8 +124,8 @@ class SandboxKernel(IPythonKernel):
     def _run(self, msg_type: str, content: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any]
         if msg_type == "execute_request":
-            self._namespace.begin_cell()
-            ledger.begin_cell(content.get("number", 0), self.shell.user_ns)
+            self._namespace.begin_cell(number := content.get("number", 0))
+            ledger.begin_cell(number, self.shell.user_ns)
             environment.apply(content.get("environment", {}))
             clock.begin_cell(content.get("clock", ()))
             with input_links.linked() if content.get("links") else contextlib.nullcontext():
@@ -186,6 +187,7 @@ def make_kernel() -> SandboxKernel:
     )
     warm_up.prepare(kernel.shell)
     vars(builtins).pop("_", None)
+    library_objects.note_new_modules()
     return kernel
 
 
@@ -209,6 +211,8 @@ def _audit_hook(tracer: Tracer) -> Callable[[str, tuple[Any, ...]], None]:
         if event in _TRACED_EVENTS:  # `id` and others raise events too, by the million
             input_links.copy_on_write(event, arguments)
             tracer.on_audit_event(event, arguments)
+            if event == "exec" and getattr(arguments[0], "co_filename", "") in cell_files:
+                library_objects.note_new_modules()
 
     return hook
 

@@ -1,5 +1,6 @@
 """ipykernel's shell, keeping no results and sending all output through one publisher."""
 
+import ast
 import builtins
 import contextlib
 import contextvars
@@ -25,6 +26,7 @@ from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX, error_content
 
 # The running cell's code, and what its magics run for it.
 cell_files: set[str] = set()
+cell_trees: list[ast.Module] = []
 
 
 class Compiler(XCachingCompiler):
@@ -33,6 +35,12 @@ class Compiler(XCachingCompiler):
         name = f"{CELL_PREFIX}{hashlib.sha256(raw_code.encode(errors='replace')).hexdigest()[:8]}>"
         cell_files.add(name)
         return name
+
+    def ast_parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> Any:
+        tree = super().ast_parse(source, filename, symbol)
+        if isinstance(tree, ast.Module):
+            cell_trees.append(tree)
+        return tree
 
 
 class _Transformer(TransformerManager):
@@ -126,6 +134,7 @@ class Shell(ZMQInteractiveShell):
         """Run one cell. Gives its error, if it has one."""
         self.code, self.error = code, None
         cell_files.clear()
+        cell_trees.clear()
         result = self.run_cell(code)
         commands.end_script_thread(self.magics_manager.registry)
         failure = result.error_before_exec or result.error_in_exec

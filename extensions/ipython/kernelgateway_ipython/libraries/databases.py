@@ -10,6 +10,10 @@ from kernelgateway_ipython.libraries import machine
 # In an SQLite file's header, the versions for writing and reading are 2 in WAL mode.
 _WAL_MODE = slice(18, 20), b"\x02\x02"
 
+# By a connection's id, the arguments that it was made with. It does not tell them, and a saved
+# state needs them.
+sqlite_options: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
+
 
 def limit_duckdb(duckdb: Any) -> None:
     connect = duckdb.connect
@@ -47,13 +51,16 @@ def read_uploads_in_wal_mode(sqlite3: Any) -> None:
         if options.get("uri") and path.startswith("file:"):
             path = unquote(urlsplit(path).path)
         if not (_is_input(path) and _in_wal_mode(path)):
-            return connect(database, *arguments, **options)
+            connection = connect(database, *arguments, **options)
+            sqlite_options[id(connection)] = (os.fsdecode(database), *arguments), options
+            return connection
         # WAL mode keeps an index in a shared file beside the database. A connection that has the
         # database to itself keeps it in memory, and still reads a log that was uploaded too.
         has_log = os.path.exists(f"{os.path.realpath(path)}-wal")
         uri = f"file:{quote(path)}?{'mode=ro&vfs=unix-none' if has_log else 'immutable=1'}"
         connection = connect(uri, *arguments, **{**options, "uri": True})
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        sqlite_options[id(connection)] = (path, *arguments), {**options, "uri": False}
         return connection
 
     sqlite3.connect = sqlite3.dbapi2.connect = connect_to_uploads_too

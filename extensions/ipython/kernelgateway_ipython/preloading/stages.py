@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from kernelgateway_ipython.kernel.shell import Shell
 from kernelgateway_ipython.libraries import warm_up
 from kernelgateway_ipython.preloading import hidden, warm_ups
+from kernelgateway_ipython.state import library_objects
 from kernelgateway_runtime.limits import PLOTTING
 
 # Our own module, which summarises an upload. It is loaded whatever the profile lists.
@@ -39,6 +40,7 @@ def load(shell: Shell, names: Iterable[str]) -> None:
                             warm_up.run_without_a_trace(shell, code)
                     _forget_files()
             _loaded.add(name)
+        library_objects.note_new_modules()  # here, where every sandbox shares the pages
 
 
 def _forget_files() -> None:

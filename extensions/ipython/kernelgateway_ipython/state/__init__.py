@@ -1,5 +1,8 @@
-"""A kernel's variables as one stream of bytes, written and read only inside a sandbox.
+"""A kernel's variables and files as one stream of bytes, written and read only inside a sandbox.
 
-The stream is a list of names and then one pickle for each. The pickles share a memo, so what two
-variables shared is still shared when they are loaded.
+The stream is a header, the files of /tmp, and then one pickle for each name. The pickles share a
+memo, so what two variables shared is still shared when they are loaded.
+
+Saved states refer by name to each function under a "Loading" comment in this package. Keep the
+module, the name and the arguments of those functions.
 """

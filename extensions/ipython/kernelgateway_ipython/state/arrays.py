@@ -2,16 +2,19 @@
 
 Plain pickle would turn a view into a copy. A write would then no longer reach its base, and ten
 DataFrames that share their columns would come back ten times the size.
-
-Saved states refer to the functions under "Loading" by name: keep their names and arguments.
 """
 
+import array as arrays
 import mmap
 import pickle
 import sys
+from collections.abc import Callable
 from typing import Any
 
-_PROTOCOL = 5
+from kernelgateway_ipython.state.native import AGAIN, CannotSaveError
+
+# A loaded array up to this size gets memory of its own, which `resize` needs.
+_COPIED_BYTES = 1 << 20
 _STRIDE_TRICKS = ("numpy.lib._stride_tricks_impl", "numpy.lib.stride_tricks")  # numpy 2 and 1
 
 
@@ -29,28 +32,26 @@ class Reducer:
         self._array = loaded_class("numpy", "ndarray")
         self._masked = loaded_class("numpy.ma.core", "MaskedConstant")
         self._holders = [loaded_class(module, "DummyArray") for module in _STRIDE_TRICKS]
-        self._table = loaded_class("pandas.core.generic", "NDFrame")
-        self._arrow_column = loaded_class("pandas.arrays", "ArrowExtensionArray")
-        self._arrow_buffer = loaded_class("pyarrow", "Buffer")
         self._buffers: dict[tuple[int, int], Any] = {}
 
-    def reduce(self, value: Any) -> Any:
-        """How to pickle `value`, or None to leave that to pickle."""
-        kind = type(value)
-        if issubclass(kind, self._array) and value.flags.writeable and _maps_a_file(value):
-            raise TypeError("it writes to a memory-mapped file")  # a copy would not
+    def reducer_for(self, kind: type) -> Callable[[Any], Any] | None:
+        """The reducer gives None for a value that pickle can be left with."""
         if issubclass(kind, self._array):
-            by_itself = kind is not self._array and (kind is self._masked or _maps_a_file(value))
-            return None if by_itself else self._reduce_array(value)
-        if issubclass(kind, self._table):
-            return _reduce_table(value)
-        if issubclass(kind, self._arrow_column):
-            # Its own pickling joins the chunks into a copy that lives until the end of the save.
-            return object.__new__, (kind,), {**vars(value), "_cache": {}}, None, None, _set_fields
-        if issubclass(kind, self._arrow_buffer):
-            first = self._buffers.setdefault((value.address, value.size), value)
-            return None if first is value else (_same, (first,))
-        return None
+            return self._reduce_any_array
+        if issubclass(kind, loaded_class("pandas.core.internals.blocks", "Block")):
+            return _reduce_block
+        return self._reduce_buffer if issubclass(kind, loaded_class("pyarrow", "Buffer")) else None
+
+    def _reduce_buffer(self, buffer: Any) -> Any:
+        first = self._buffers.setdefault((buffer.address, buffer.size), buffer)
+        return None if first is buffer else (_same, (first,))
+
+    def _reduce_any_array(self, array: Any) -> Any:
+        kind, is_mapped = type(array), _maps_a_file(array)
+        if is_mapped and array.flags.writeable:  # a copy would not write to the file
+            raise CannotSaveError("it writes to a memory-mapped file. Map the file again")
+        by_itself = kind is not self._array and (kind is self._masked or is_mapped)
+        return None if by_itself else self._reduce_array(array)
 
     def _reduce_array(self, array: Any) -> Any:
         kind = type(array)
@@ -92,7 +93,7 @@ class Reducer:
             step = view.strides[0] // whole.strides[0]
             return _slice, (owner, start, step, len(view), view.flags.writeable)
         if view.flags.writeable:
-            raise TypeError("it is a view that would come back as a copy")
+            raise CannotSaveError(f"it is a view that would come back as a copy. {AGAIN}")
         return None
 
 
@@ -100,8 +101,12 @@ def _reduce_memory(array: Any) -> Any:
     # This includes variable-width text, which lives outside the array.
     if array.dtype.hasobject or not array.nbytes or not _has_no_gaps(array):
         return None
-    data = pickle.PickleBuffer(array.ravel("K").view("u1"))
-    return _array, (data, array.shape, array.dtype, array.strides, array.flags.writeable)
+    layout = array.shape, array.dtype, array.strides, array.flags.writeable
+    lender = array.base.obj if type(array.base) is memoryview else array.base
+    if type(lender) in (bytearray, arrays.array) and memoryview(lender).nbytes == array.nbytes:
+        return _array, (lender, *layout)  # as from `frombuffer`
+    make = _own_array if array.flags.owndata and array.nbytes <= _COPIED_BYTES else _array
+    return make, (pickle.PickleBuffer(array.ravel("K").view("u1")), *layout)
 
 
 def _has_no_gaps(array: Any) -> bool:
@@ -120,25 +125,14 @@ def _address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _reduce_table(table: Any) -> Any:
+def _reduce_block(block: Any) -> Any:
     """pandas does not pickle who else uses a table's memory, which copy-on-write relies on."""
-    shared = [n for n, block in enumerate(table._mgr.blocks) if block.refs.has_reference()]
-    attributes = _added_attributes(table)
-    if not shared and not attributes:
-        return None
-    make, arguments, state, *_ = table.__reduce_ex__(_PROTOCOL)
-    return make, arguments, (state, shared, attributes), None, None, _set_table
+    return (*block.__reduce__(), True, None, None, _share) if block.refs.has_reference() else None
 
 
-def _added_attributes(table: Any) -> dict[str, Any]:
-    """Such as after `df.name = "sales"`, which pandas does not pickle."""
-    kind: Any = type(table)
-    added = vars(table).keys() - kind._internal_names_set - kind._accessors - {"_attrs", "_typ"}
-    if not added or kind.__reduce__ is not object.__reduce__:
-        return {}
-    if not kind.__getstate__.__module__.startswith("pandas."):
-        return {}  # a subclass has chosen what to keep
-    return {name: held for name, held in vars(table).items() if name in added}
+REDUCERS: dict[str, Callable[[Any], Any]] = {
+    "pandas._libs.internals.BlockValuesRefs": lambda refs: (_other_owners, (type(refs),)),
+}
 
 
 # Loading
@@ -156,6 +150,12 @@ def _array(data: Any, shape: Any, dtype: Any, strides: Any, writeable: bool) -> 
     import numpy
 
     array = numpy.ndarray(shape, dtype, data, 0, strides)
+    array.flags.writeable = writeable
+    return array
+
+
+def _own_array(data: Any, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
+    array = _array(data, shape, dtype, strides, False).copy("K")
     array.flags.writeable = writeable
     return array
 
@@ -187,6 +187,15 @@ def _set_array_state(array: Any, state: Any) -> None:
         vars(array).update(attributes)
     for name, held in slots.items():
         object.__setattr__(array, name, held)
+
+
+def _share(block: Any, _: bool) -> None:
+    block.refs.add_index_reference(_OtherOwner)
+
+
+def _other_owners(kind: Any) -> Any:
+    (refs := kind()).add_index_reference(_OtherOwner)
+    return refs
 
 
 def _set_table(table: Any, saved: tuple[Any, list[int], dict[str, Any]]) -> None:

@@ -1,66 +1,48 @@
-"""Pickles the classes and enums that cells define, and their objects, without making them anew.
+"""Saves the classes and enums that cells define, without making them anew.
 
-What a cell's `__new__`, `__init_subclass__` or metaclass did is already in the saved state. Run a
-second time, it would add to a registry again, or change a value that it had changed before.
-
-Saved states refer to the functions under "Loading" by name: keep their names and arguments.
+What a cell's `__init_subclass__` or metaclass did is already in the saved state. Run a second time,
+it would add to a registry again, or change a value that it had changed before.
 """
 
-import copyreg
 import enum
+import sys
 import types
+import typing
 from typing import Any
 
-_PICKLING = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
-_NEW_ARGUMENTS = frozenset({"__getnewargs__", "__getnewargs_ex__"})
+from kernelgateway_ipython.state import fields, library_objects
+
 _MADE_WITH_THE_CLASS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _FILLED_BY_INIT = (list, dict, set)
 
 
+class Call:
+    """Is saved as a call, and so loads as its result. It takes what `__reduce__` would give."""
+
+    def __init__(self, *reduced: Any) -> None:
+        self._reduced = reduced
+
+    def __reduce__(self) -> Any:
+        return self._reduced
+
+
 def is_from_a_cell(kind: type) -> bool:
-    return kind.__module__ == "__main__"
-
-
-def has_new_from_a_cell(kind: type) -> bool:
-    """False if a cell also says how to pickle it, since that may rely on `__new__`."""
-    names = {name for each in kind.__mro__ if is_from_a_cell(each) for name in vars(each)}
-    has_own_way = kind in copyreg.dispatch_table or names & (_PICKLING | _NEW_ARGUMENTS)
-    return "__new__" in names and not has_own_way
-
-
-def pickles_itself(kind: type) -> bool:
-    """Looks at this class only, and not at its bases."""
-    names = vars(kind).keys()
-    return bool(_PICKLING & names) or ("__new__" in names and not is_from_a_cell(kind))
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """Its slots, and its `__dict__` itself: that may be shared, or be the object."""
-    state: Any = object.__getstate__(value)
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    for kind in type(value).__mro__:
-        if "__dict__" in vars(kind):
-            if type(vars(kind)["__dict__"]) is types.GetSetDescriptorType:
-                return {"__dict__": vars(value), **slots}
-            break
-    return {**(attributes or {}), **slots}
-
-
-def reduce_object(value: Any) -> Any:
-    reduced = value.__reduce_ex__(5)
-    if reduced[0] is not copyreg.__newobj__:  # type: ignore[attr-defined]
-        return reduced
-    if any(_PICKLING & vars(kind).keys() for kind in type(value).__mro__[:-1]):
-        return new, *reduced[1:]
-    return new, reduced[1], fields_of(value), *reduced[3:], set_fields
+    """Or from one of the user's own modules."""
+    return kind.__module__ in library_objects.own_names
 
 
 def reduce_class(kind: Any, reduced: Any) -> Any:
     """`reduced` is what cloudpickle makes of it."""
-    if not is_from_a_cell(kind):
+    functions = sys.modules.get("sympy.core.function")
+    if functions and type(kind) is functions.UndefinedFunction:
+        return functions._reduce_undef(kind)
+    if len(reduced) == 2:  # a built-in type that has no name to import
         return reduced
     if not issubclass(kind, enum.Enum):
         make, arguments, *rest = reduced
+        # It would give the objects a `__dict__` instead. `typing.NamedTuple` sets its own slots.
+        if "__slots__" in vars(kind) and typing.NamedTuple not in arguments[2]:
+            arguments[3]["__slots__"] = vars(kind)["__slots__"]
         return _class, (type(kind), kind.__bases__, make, arguments), *rest
     # cloudpickle would make new members from the names and values alone.
     attributes = {
@@ -74,6 +56,10 @@ def reduce_class(kind: Any, reduced: Any) -> Any:
 
 
 def reduce_member(member: Any) -> Any:
+    kind = type(member)
+    if not is_from_a_cell(kind) and "<locals>" not in kind.__qualname__:
+        is_named = member._name_ in kind._member_map_
+        return (getattr, (kind, member._name_)) if is_named else (kind, (member._value_,))
     native: Any = next(
         kind
         for kind in type(member).__mro__
@@ -89,7 +75,7 @@ def reduce_member(member: Any) -> Any:
     else:
         arguments = native.__reduce__(member)[1]
     making = type(member), native, arguments, member._name_, member._value_
-    return _member, making, fields_of(member), None, None, set_fields
+    return _member, making, (vars(member), (), (), None), None, None, fields.fill
 
 
 # Loading
@@ -102,8 +88,8 @@ def new(kind: Any, *arguments: Any) -> Any:
     return base.__new__(kind, *arguments)
 
 
-def set_fields(value: object, fields: dict[str, Any]) -> None:
-    for name, held in fields.items():
+def set_fields(value: object, attributes: dict[str, Any]) -> None:
+    for name, held in attributes.items():
         object.__setattr__(value, name, held)
 
 

@@ -1,44 +1,63 @@
 """Reads a saved state. An object that fails to load costs only the variables that hold it."""
 
 import contextlib
+import functools
 import gc
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-_REASON_CHARACTERS = 160
+from kernelgateway_ipython.state import first_format, folders
+from kernelgateway_ipython.state.native import AGAIN, CannotSaveError
+
+_REASON_CHARACTERS = 120
 _WITHOUT_PARTS = (str, bytes, int, float, bool, type(None))
 
 Step = Callable[..., None]
 
 
-def load(open_state: Callable[[], BinaryIO]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Puts the settings back. Gives the variables, and the names that failed with their reasons.
+class Loaded(NamedTuple):
+    variables: dict[str, Any]
+    # The names that did not come back or cannot be trusted, each with its reason.
+    failures: dict[str, str]
+    is_first_format: bool
 
-    After a failure it opens the state a second time.
-    """
+
+def load(open_state: Callable[[], BinaryIO]) -> Loaded:
+    """Puts the files and the settings back. After a failure it opens the state a second time."""
     with contextlib.suppress(Exception, SystemExit), open_state() as file:
-        return _load(_QuickUnpickler(file))
+        return _load(file, _QuickUnpickler)
     gc.collect()
     with open_state() as file:
-        return _load(_CarefulUnpickler(file))
+        return _load(file, _CarefulUnpickler)
 
 
-def reason_for(error: BaseException) -> str:
+def reason_for(error: BaseException, step: str) -> str:
+    if isinstance(error, CannotSaveError):
+        return str(error)
     if isinstance(error, MemoryError):
-        return "it needs more memory than the sandbox has left"
-    return (str(error) or type(error).__name__)[:_REASON_CHARACTERS]
+        return f"it needs more memory than the sandbox has left. {AGAIN}"
+    if isinstance(error, pickle.PicklingError | RecursionError):  # their words help no model
+        return f"it holds an object that cannot be {step}. {AGAIN}"
+    cause = (str(error) or type(error).__name__)[:_REASON_CHARACTERS]
+    return f"it could not be {step} ({cause}). {AGAIN}"
 
 
-def _load(
-    unpickler: "_QuickUnpickler | _CarefulUnpickler",
-) -> tuple[dict[str, Any], dict[str, str]]:
+def _load(file: BinaryIO, kind: "type[_QuickUnpickler | _CarefulUnpickler]") -> Loaded:
     variables, failures = {}, {}
-    places = dict(unpickler.load())
+    header = (unpickler := kind(file)).load()
+    if is_first_format := isinstance(header, list):
+        places = dict(header)
+    else:
+        places = dict(header["names"])
+        folders.put_back(header["files"], file)
+        unpickler = kind(file)
     with _borrowed_globals() as visible:
         for name, place in places.items():
-            value, failure = unpickler.load_one()
+            value, failure = unpickler.load_one(
+                functools.partial(_next, unpickler, is_first_format)
+            )
             if failure:
                 failures[name] = failure
             elif place is not None:
@@ -47,8 +66,19 @@ def _load(
                 try:
                     value()
                 except Exception as error:
-                    failures[name] = reason_for(error)
-    return {name: variables[name] for name in sorted(variables, key=places.__getitem__)}, failures
+                    failures[name] = reason_for(error, "loaded")
+    variables = {name: variables[name] for name in sorted(variables, key=places.__getitem__)}
+    if is_first_format:
+        failures |= first_format.doubts(variables)
+    return Loaded(variables, failures, is_first_format)
+
+
+def _next(unpickler: "_QuickUnpickler | _CarefulUnpickler", is_first_format: bool) -> Any:
+    """The counterpart of `Pickler.dump_variable`."""
+    value = unpickler.load()
+    while not is_first_format and unpickler.load() is not None:
+        pass
+    return value
 
 
 @contextlib.contextmanager
@@ -67,9 +97,21 @@ def _borrowed_globals() -> Iterator[dict[str, Any]]:
         values.update(before)
 
 
-class _QuickUnpickler(pickle.Unpickler):
-    def load_one(self) -> tuple[Any, str | None]:
-        return self.load(), None
+class _StandIns:
+    """The counterpart of `Pickler.persistent_id`."""
+
+    @functools.cached_property
+    def _nans(self) -> dict[int, float]:
+        return {}
+
+    def persistent_load(self, stand_in: Any) -> Any:
+        is_nan = type(stand_in) is int and stand_in < 0
+        return self._nans.setdefault(stand_in, float("nan")) if is_nan else stand_in
+
+
+class _QuickUnpickler(_StandIns, pickle.Unpickler):
+    def load_one(self, read: Callable[[], Any]) -> tuple[Any, str | None]:
+        return read(), None
 
 
 class _Broken:
@@ -99,7 +141,7 @@ def _surviving(step: Step, takes: int | None, gives: int) -> Step:
         try:
             step(self)
         except (Exception, SystemExit) as error:
-            broken = self.fail(f"it could not be loaded ({reason_for(error)})")
+            broken = self.fail(reason_for(error, "loaded"))
             stack[depth:] = [broken] * gives
             parts.append(broken)
         self.note_parts(stack[-1], parts)
@@ -128,7 +170,7 @@ def _noticing(step: Step) -> Step:
     return run
 
 
-class _CarefulUnpickler(pickle._Unpickler):
+class _CarefulUnpickler(_StandIns, pickle._Unpickler):
     """The slow unpickler, made to go on after a failure, since later pickles need its memo."""
 
     stack: list[Any]
@@ -143,9 +185,9 @@ class _CarefulUnpickler(pickle._Unpickler):
         # By an object's id: the object, so that the id stays its own, and then all that hold it.
         self._holders: dict[int, list[Any]] = {}
 
-    def load_one(self) -> tuple[Any, str | None]:
+    def load_one(self, read: Callable[[], Any]) -> tuple[Any, str | None]:
         self._broken, self._holders, first = None, {}, len(self.memo)
-        value = self.load()
+        value = read()
         if (broken := self._broken) is None:
             return value, None
         # Later pickles may share what is sound in this one, but not what holds the failure.

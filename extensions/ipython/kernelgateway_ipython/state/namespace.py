@@ -1,16 +1,22 @@
 """The variables that cells have made, and the gateway's requests to save and load them."""
 
+import builtins
+import hashlib
 import io
 import os
 import pickle
 from typing import Any
 
-from kernelgateway_ipython.kernel import calls, messages
-from kernelgateway_ipython.state import loading, settings
+from kernelgateway_ipython.kernel import calls, messages, remarks
+from kernelgateway_ipython.kernel.shell import cell_trees
+from kernelgateway_ipython.state import first_format, library_objects, loading, settings, statements
 from kernelgateway_ipython.tracing.tracer import Tracer
 
 # Small enough for one call under any profile.
 _PIECE_BYTES = 255 << 10
+_PART_BYTES = 4 << 20
+# An array or a text of this size begins a part, so that what precedes it does not shift its bytes.
+_OWN_PART_BYTES = 1 << 20
 # What one reply lists. Together they stay under what the gateway keeps of it.
 _LISTED_BYTES = 24 << 10
 _USED_BYTES = 12 << 10
@@ -25,6 +31,7 @@ class Namespace:
         settings.first_environment.update(os.environ)
         # Identities only, since a reference would keep a deleted value alive.
         self._reported: dict[str, int] = {}
+        self._number = self._last_shown = 0
         self.tracer = Tracer(values)
 
     def variables(self) -> dict[str, Any]:
@@ -36,11 +43,16 @@ class Namespace:
             and not (name.startswith("__") and name.endswith("__"))
         }
 
-    def begin_cell(self) -> None:
+    def begin_cell(self, number: int) -> None:
+        self._number, self._last_shown = number, id(vars(builtins).get("_"))
         self.tracer.begin(self._reported)
 
     def end_cell(self, *, failed: bool) -> dict[str, Any]:
         """The report of what the cell bound, deleted, read and changed."""
+        has_shown = id(vars(builtins).get("_")) != self._last_shown
+        library_objects.note_new_modules()
+        while cell_trees:
+            statements.note_cell(cell_trees.pop(0), self._values, self._number, has_shown)
         before, variables = self._reported, self.variables()
         now = self._reported = {name: id(value) for name, value in variables.items()}
         new = [] if now == before else [name for name in now if now[name] != before.get(name)]
@@ -71,29 +83,34 @@ class Namespace:
         # Imported late: an image without cloudpickle still runs cells.
         from kernelgateway_ipython.state import saving
 
+        statements.begin_save()
         with saving.within_memory(memory_bytes):
             upload = _Upload()
             unsaved = saving.save(self.variables(), upload, state_bytes, save_seconds)
-            upload.send()
-        return _reply(unsaved)
+            upload.end_part()
+        return _reply(unsaved, statements.lost())
 
     def load(self, without: list[str], size: int, pipe: str | None) -> dict[str, Any]:
         sources: list[io.RawIOBase] = [_Download(), _Pipe(pipe, size) if pipe else _Download()]
-        variables, failures = loading.load(lambda: io.BufferedReader(sources.pop(), 1 << 18))
+        variables, failures, is_first_format = loading.load(
+            lambda: io.BufferedReader(sources.pop(), 1 << 18)
+        )
+        library_objects.note_new_modules()
+        remarks.take()  # the files in /tmp are not new
         for name in without:
             variables.pop(name, None)
         self._values.update(variables)
         variables = self.variables()
         self._reported = {name: id(value) for name, value in variables.items()}
         self.tracer.note_restored(variables)
-        return _reply(failures)
+        return _reply(failures, [{"text": first_format.NOT_SAVED}] if is_first_format else [])
 
 
-def _reply(missing: dict[str, str]) -> dict[str, Any]:
+def _reply(missing: dict[str, str], settings_lost: list[dict[str, Any]]) -> dict[str, Any]:
     listed = _some(list(missing.items()))
     if more := len(missing) - len(listed):
         listed.append((f"{more} more", "there are too many to name"))
-    return {"status": "ok", "missing": dict(listed)}
+    return {"status": "ok", "missing": dict(listed), "settings_lost": settings_lost}
 
 
 def _is_scratch_or_folder(path: str) -> bool:
@@ -107,24 +124,35 @@ def _some(items: list[Any], most_bytes: int = _LISTED_BYTES) -> list[Any]:
 
 
 class _Upload:
+    """Cuts the stream into parts, and sends those that the last saved state does not have."""
+
     def __init__(self) -> None:
-        self._piece = bytearray()
+        self._part = bytearray()
 
     def write(self, data: Any) -> None:
         view = pickle.PickleBuffer(data).raw()
+        if len(view) > _OWN_PART_BYTES:
+            self.end_part()
         while view:
-            room = _PIECE_BYTES - len(self._piece)
-            self._piece += view[:room]
+            room = _PART_BYTES - len(self._part)
+            self._part += view[:room]
             view = view[room:]
-            if len(self._piece) == _PIECE_BYTES:
-                self.send()
+            self.end_part(_PART_BYTES)
 
-    def send(self) -> None:
+    def end_part(self, least_bytes: int = 0) -> None:
+        if len(self._part) < max(least_bytes, 1):
+            return
+        part, self._part = memoryview(self._part), bytearray()
+        if not self._call({"sha256": hashlib.sha256(part).hexdigest()}).get("is_known"):
+            for start in range(0, len(part), _PIECE_BYTES):
+                self._call({}, bytes(part[start : start + _PIECE_BYTES]))
+
+    def _call(self, request: dict[str, Any], body: bytes = b"") -> dict[str, Any]:
         with messages.uninterrupted():  # the kernel lives on, and needs its line in one piece
-            reply, _ = calls.call({"kind": "state"}, bytes(self._piece))
-        self._piece.clear()
+            reply, _ = calls.call({"kind": "state", **request}, body)
         if "error" in reply:
             raise OSError(reply["message"])
+        return reply
 
 
 class _Download(io.RawIOBase):

@@ -1,26 +1,21 @@
-"""Pickles what cloudpickle would refuse, or would bring back subtly changed.
-
-Saved states refer to the functions under "Loading" by name: keep their names and arguments.
-"""
+"""Saves code: functions with their live globals, their caches, and modules."""
 
 import contextlib
-import enum
 import functools
 import gc
 import importlib
 import importlib.util
-import io
 import linecache
 import marshal
+import operator
 import os
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
-
 from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX
-from kernelgateway_ipython.state import arrays, classes, subclasses
+from kernelgateway_ipython.state import library_objects
 
 _FUNCTION_ATTRIBUTES = (
     "__name__",
@@ -32,89 +27,20 @@ _FUNCTION_ATTRIBUTES = (
     "__annotations__",
     "__dict__",
 )
-_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-# Cells often leave these behind. They pickle but fail to load, which would force every load onto
-# the slow unpickler.
-_NEVER_LOAD = (("pandas", "ExcelWriter"), ("tqdm.std", "tqdm"))
-_DICT_VIEWS: dict[type, Any] = {
-    type(view({})): view for view in (dict.keys, dict.values, dict.items)
-}
-_CACHED_FUNCTION = type(functools.cache(len))
-# A copy of one of these would be cut off from its library. `settings` saves what they hold.
-_LIBRARY_OBJECTS = {
-    "dataclasses": ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY"),
-    "matplotlib": ("rcParams",),
-    "numpy.random.mtrand": ("_rand",),
-    "os": ("environ", "environb"),
-    "pandas": ("options",),
-    "random": ("_inst",),
-}
+_MOST_HITS = 1_000_000
+_KEYWORDS = next(each for each in gc.get_referents(functools.cache(len)) if type(each) is object)
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, protocol=5)
-        self._arrays = arrays.Reducer()
-        self._never_load = tuple(arrays.loaded_class(*name) for name in _NEVER_LOAD)
-        self._library_objects = _library_objects()
-        self._reducers = dict(_REDUCERS)
-
-    def reducer_override(self, value: Any) -> Any:
-        if id(value) in self._library_objects:
-            return _library_object, self._library_objects[id(value)]
-        kind = type(value)
-        if kind not in self._reducers:
-            self._reducers[kind] = self._choose_reducer(kind)
-        if (reduced := self._reducers[kind](value)) is not None:
-            return reduced
-        reduced = super().reducer_override(value)
-        if reduced is not NotImplemented and issubclass(kind, type):
-            return classes.reduce_class(value, reduced)
-        return reduced
-
-    def _choose_reducer(self, kind: type) -> Any:
-        """Gives no method of the pickler, since a cycle would keep its memo alive."""
-        if issubclass(kind, self._never_load):
-            raise TypeError(f"cannot pickle {kind.__name__!r} object")
-        if issubclass(kind, enum.Enum) and classes.is_from_a_cell(kind):
-            return classes.reduce_member
-        if subclasses.can_reduce(kind):
-            return subclasses.reduce
-        reduce_array = self._arrays.reduce
-        if classes.has_new_from_a_cell(kind) and not issubclass(kind, type):
-            return lambda value: reduce_array(value) or classes.reduce_object(value)
-        return reduce_array
-
-
-def _library_objects() -> dict[int, tuple[str, str]]:
-    """The module and the name of each, by its id."""
-    found = {
-        id(_globals_of(module)[name]): (module, name)
-        for module, names in _LIBRARY_OBJECTS.items()
-        for name in names
-        if name in _globals_of(module)
-    }
-    distributions = (
-        arrays.loaded_class("scipy.stats._distn_infrastructure", "rv_generic"),
-        arrays.loaded_class("scipy.stats._multivariate", "multi_rv_generic"),
-    )
-    for name, value in _globals_of("scipy.stats").items():
-        # One that a cell gave its own generator is copied, so that it keeps that.
-        if issubclass(type(value), distributions) and id(value.random_state) in found:
-            found[id(value)] = "scipy.stats", name
-    return found
-
-
-def _globals_of(module: str) -> dict[str, Any]:
-    return getattr(sys.modules.get(module), "__dict__", {})
-
-
-def _reduce_function(function: types.FunctionType) -> Any:
-    """cloudpickle would give a cell's function a copy of the globals."""
-    if function.__globals__ is not vars(sys.modules["__main__"]):
-        return None
+def reduce_function(function: types.FunctionType) -> Any:
     state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-    return _function, (function.__code__, function.__closure__), state, None, None, _set_attributes
+    arguments = function.__code__, function.__closure__, function.__globals__
+    return _function, arguments, state, None, None, _set_attributes
+
+
+def is_imported_library(module: types.ModuleType) -> bool:
+    name = module.__name__
+    is_own = name != "__main__" and name in library_objects.own_names
+    return sys.modules.get(name) is module and not is_own
 
 
 def _reduce_cell(cell: types.CellType) -> Any:
@@ -132,63 +58,56 @@ def _reduce_code(code: types.CodeType) -> Any:
 
 
 def _reduce_module(module: types.ModuleType) -> Any:
-    """After `import xml.dom.minidom`, the variable is `xml`."""
     name = module.__name__
-    if sys.modules.get(name) is not module:
-        return None
-    return _module, (name, [each for each in list(sys.modules) if each.startswith(f"{name}.")])
+    if is_imported_library(module):  # after `import xml.dom.minidom`, the variable is `xml`
+        return _module, (name, [each for each in list(sys.modules) if each.startswith(f"{name}.")])
+    # The user's own is not imported again, since its globals or its file may have changed.
+    values = {key: held for key, held in vars(module).items() if key != "__builtins__"}
+    return _own_module, (name,), (values, sys.modules.get(name) is module), None, None, _set_module
 
 
-def _reduce_file(file: Any) -> Any:
-    """`with open(...) as file` leaves a closed file behind, which is no loss."""
-    for name in ("stdout", "stderr"):
-        if file is getattr(sys, name):
-            return getattr, (sys, name)
-    if not file.closed:
-        raise TypeError("it holds an open file")
-    name = "" if isinstance(file.name, int) else file.name  # a number would be a descriptor
-    return _closed_file, (name, getattr(file, "mode", "r"))
+def _reduce_cached_function(cached: Any) -> Any:
+    home = sys.modules.get(cached.__module__)
+    with contextlib.suppress(AttributeError):
+        is_named = operator.attrgetter(cached.__qualname__)(home) is cached
+        if is_named and cached.__module__ not in library_objects.own_names:
+            return None
+    parameters, info = cached.cache_parameters(), cached.cache_info()
+    # The collector lists a bounded cache as its keys and results in turn, and another as a dict.
+    parts = [part for part in gc.get_referents(cached)[1:] if part is not _CACHE_LINK]
+    pairs = zip(parts[: 2 * info.currsize : 2], parts[1::2], strict=False)
+    results = []
+    for key, result in parts[0].items() if info.maxsize is None else pairs:
+        key = key if type(key) is tuple else (key,)
+        if parameters["typed"]:  # the key ends with the type of each argument
+            if any(each is _KEYWORDS for each in key):
+                continue
+            key = key[: len(key) // 2]
+        results.append(([_Keywords if each is _KEYWORDS else each for each in key], result))
+    state = cached.__wrapped__, vars(cached), results, min(info.hits, _MOST_HITS)
+    return _cache, (parameters,), state, None, None, _fill_cache
 
 
-def _reduce_cached_function(function: Any) -> Any:
-    if function.__module__ != "__main__":
-        return None
-    return _cached_function, (function.cache_parameters(), function.__wrapped__)
+def _cache_link() -> type:
+    (cached := functools.lru_cache(1)(bool))(0)
+    return next(each for each in gc.get_referents(cached)[1:] if type(each) is type)
 
 
-def _reduce_cached_property(value: "functools.cached_property[Any]") -> Any:
-    return functools.cached_property, (value.func,), {"attrname": value.attrname}
-
-
-def _reduce_dict_view(view: Any) -> Any:
-    """cloudpickle would make it a view of a copy."""
-    return _DICT_VIEWS[type(view)], (gc.get_referents(view)[0],)
-
-
-def _reduce_memoryview(view: memoryview) -> None:
-    """cloudpickle makes bytes of it, which is as good only if it cannot change."""
-    if not view.readonly:
-        raise TypeError("cannot pickle 'memoryview' object")
-
-
-_REDUCERS: dict[type, Any] = {
-    memoryview: _reduce_memoryview,
-    **dict.fromkeys(_DICT_VIEWS, _reduce_dict_view),
-    types.FunctionType: _reduce_function,
+_CACHE_LINK = _cache_link()
+REDUCERS: dict[type, Callable[[Any], Any]] = {
     types.CellType: _reduce_cell,
     types.CodeType: _reduce_code,
     types.ModuleType: _reduce_module,
-    _CACHED_FUNCTION: _reduce_cached_function,
-    functools.cached_property: _reduce_cached_property,
-    **dict.fromkeys(_FILES, _reduce_file),
+    type(functools.cache(len)): _reduce_cached_function,
 }
 
 
 # Loading
 
 
-def _function(code: types.CodeType, closure: Any) -> types.FunctionType:
-    return types.FunctionType(code, vars(sys.modules["__main__"]), closure=closure)
+def _function(code: types.CodeType, closure: Any, values: Any = None) -> types.FunctionType:
+    values = vars(sys.modules["__main__"]) if values is None else values
+    return types.FunctionType(code, values, closure=closure)
 
 
 def _set_attributes(value: object, attributes: dict[str, Any]) -> None:
@@ -219,6 +138,18 @@ def _module(name: str, submodules: list[str]) -> types.ModuleType:
     return module
 
 
+def _own_module(name: str) -> types.ModuleType:
+    library_objects.own_names.add(name)
+    return types.ModuleType(name)
+
+
+def _set_module(module: types.ModuleType, state: tuple[dict[str, Any], bool]) -> None:
+    values, is_imported = state
+    vars(module).update(values)
+    if is_imported:
+        sys.modules[module.__name__] = module
+
+
 def _library_object(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
@@ -230,3 +161,25 @@ def _closed_file(name: Any, mode: str) -> Any:
 
 def _cached_function(parameters: dict[str, Any], function: Any) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _cache(parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(functools.partial(bool))
+
+
+def _fill_cache(cached: Any, state: Any) -> None:
+    """A cache is filled only by calls. So a stand-in gives the results, and then steps aside."""
+    function, attributes, results, hits = state
+    stand_in = cached.__wrapped__
+    for key, result in results:
+        stand_in.__setstate__((lambda *_, result=result: result, (), {}, None))
+        arguments = [_KEYWORDS if each is _Keywords else each for each in key]
+        cached(*arguments)
+    for _ in range(hits if results else 0):
+        cached(*arguments)
+    stand_in.__setstate__((function, (), {}, None))
+    vars(cached).update(attributes)
+
+
+class _Keywords:
+    """In a saved key, stands for the mark that a cache puts before the keyword arguments."""

@@ -1,7 +1,4 @@
-"""What cells change outside their variables: paths, options, styles and random generators.
-
-Saved states refer to the `_set_…` functions by name: keep their names and arguments.
-"""
+"""What cells change outside their variables: paths, options, styles and random generators."""
 
 import contextlib
 import decimal
@@ -17,13 +14,15 @@ from typing import Any
 
 from kernelgateway_ipython.kernel import environment
 from kernelgateway_ipython.libraries import seeds
+from kernelgateway_ipython.state import library_objects
+from kernelgateway_ipython.state.classes import Call
 
 # The environment that the kernel began with. It is not saved, so that a new image or profile can
 # change it.
 first_environment: dict[str, str] = {}
 
 
-class Setting:
+class Setting(Call):
     """Is read when it is pickled, and unpickles as a function that puts it back."""
 
     def __init__(self, put: Callable[[Any], object], get: Callable[[], object]) -> None:
@@ -35,18 +34,20 @@ class Setting:
 
 def before_variables() -> dict[str, Setting]:
     """What an import may depend on."""
+    recursion_limit = sys.getrecursionlimit()  # a save raises it
     return {
         "the working folder": Setting(_set_folder, os.getcwd),
         "the import path": Setting(_set_path, lambda: list(sys.path)),
         "the environment": Setting(_set_environment, _environment),
-        "the recursion limit": Setting(sys.setrecursionlimit, sys.getrecursionlimit),
+        "the recursion limit": Setting(sys.setrecursionlimit, lambda: recursion_limit),
     }
 
 
 def after_variables() -> dict[str, Setting]:
     """What an import or the loading of an object could disturb."""
+    filters = list(warnings.filters)  # a save replaces them
     found = {
-        "the warning filters": Setting(_set_filters, lambda: list(warnings.filters)),
+        "the warning filters": Setting(_set_filters, lambda: filters),
         "the decimal context": Setting(decimal.setcontext, decimal.getcontext),
         "the state of random": Setting(_set_random, random.getstate),
         "the seeds of new generators": Setting(seeds.set_state, seeds.state),
@@ -61,14 +62,25 @@ def after_variables() -> dict[str, Setting]:
         found["pandas' options"] = Setting(_set_pandas, _pandas_options)
     if matplotlib := sys.modules.get("matplotlib"):
         found["matplotlib's style"] = Setting(_set_style, lambda: dict.copy(matplotlib.rcParams))
-    if "duckdb" in sys.modules:
-        found["DuckDB's default connection"] = Setting(bool, _refuse_duckdb_tables)
+    if colors := sys.modules.get("matplotlib.colors"):  # seaborn's themes change these
+        named = colors.get_named_colors_mapping()
+        found["matplotlib's colours"] = Setting(
+            _set_colors, lambda: {k: named[k] for k in "bgrmyck"}
+        )
+    # Loading these puts them in their places.
+    if duckdb := sys.modules.get("duckdb"):
+        found["DuckDB's default connection"] = Setting(id, duckdb.default_connection)
+    for name in library_objects.own_modules():
+        found[f"the module {name}"] = Setting(id, functools.partial(sys.modules.get, name))
     return found
+
+
+# Loading
 
 
 def _set_folder(folder: str) -> None:
     with contextlib.suppress(OSError):
-        os.makedirs(folder, exist_ok=True)  # the record keeps no empty folder
+        os.makedirs(folder, exist_ok=True)  # the first format kept no empty folder
     os.chdir(folder)
 
 
@@ -131,7 +143,7 @@ def _set_style(style: dict[str, Any]) -> None:
             current[name] = style[name]
 
 
-def _refuse_duckdb_tables() -> None:
-    """`duckdb.sql("CREATE TABLE …")` keeps data where no variable shows it."""
-    if sys.modules["duckdb"].sql("SHOW ALL TABLES").fetchall():
-        raise TypeError("its tables are in memory")
+def _set_colors(colors: dict[str, Any]) -> None:
+    named = importlib.import_module("matplotlib.colors").get_named_colors_mapping()
+    for name, color in colors.items():
+        named[name] = color
