@@ -42,11 +42,12 @@ def set_state(saved: tuple[int | None, dict[str, int]]) -> None:
     _seed, _generators = saved[0], Counter(saved[1])
 
 
-def _derived_bits(bits: int) -> int:
+def _derived_bits(k: int) -> int:
+    """`k` is the number of bits, as in the function that it replaces."""
     if _seed is None:
-        return secrets.randbits(bits)
+        return secrets.randbits(k)
     caller = sys._getframe().f_back
     module = str(caller and caller.f_globals.get("__name__"))
     with _counting:
         _generators[module] += 1
-        return random.Random(f"{_seed} {module} {_generators[module]}").getrandbits(bits)
+        return random.Random(f"{_seed} {module} {_generators[module]}").getrandbits(k)
