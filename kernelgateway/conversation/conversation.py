@@ -238,7 +238,6 @@ class Conversation(StoredConversation):
         self, caller: Caller, role: events.Speaker, text: str
     ) -> list[CheckedFigure]:
         """Record what was said in the chat. Gives the verdicts on an answer's figures."""
-        self._turns.check_room()
         return await self._turns.run(lambda: messages.add(self._workspace, caller.name, role, text))
 
     async def inspect(

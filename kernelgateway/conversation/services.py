@@ -2,10 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from kernelgateway.broker.broker import Broker
-from kernelgateway.events import RecoveryFinished
 from kernelgateway.policy.queues import CheckQueues, FairQueue
 from kernelgateway.pool.memory import Memory
 from kernelgateway.pool.pool import Pool
@@ -16,22 +14,9 @@ from kernelgateway.relay.supervisor import SupervisorClient
 from kernelgateway.results import Notice
 from kernelgateway.settings import Settings
 
-
-class Recovery(Protocol):
-    """A planned recovery of one conversation's variables. `rerun/recovery.py` makes it."""
-
-    @property
-    def has_cells(self) -> bool: ...
-
-    @property
-    def refusal(self) -> str | None:
-        """Why no cell can run again, if the caller may be expecting a recovery."""
-
-    async def run(self) -> tuple[RecoveryFinished, list[Notice]]: ...
-
-
-# Takes the conversation's workspace.
-PlanRecovery = Callable[..., Awaitable[Recovery]]
+# Takes a conversation's workspace and saved states, and runs the recorded cells again. Gives the
+# notices for the cell that asked, and the one that says why nothing came back, if nothing did.
+Recover = Callable[..., Awaitable[tuple[list[Notice], Notice | None]]]
 
 
 @dataclass
@@ -41,7 +26,7 @@ class Services:
     pool: Pool
     brokers: Mapping[str, Broker]
     # Set by `rerun.recovery.enable_recovery`, which is in a higher layer.
-    plan_recovery: PlanRecovery | None = None
+    recover: Recover | None = None
     stopping: bool = False
 
     def __post_init__(self) -> None:

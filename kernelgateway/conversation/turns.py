@@ -5,7 +5,7 @@
        '-------------------------------'      (it got no sandbox)
 
 Any state but `ended` can become `released`. The object is then out of date: the conversation has
-moved to another gateway, or has left this one's memory.
+moved to another gateway, or has left this one's memory. One that is `elsewhere` can only be read.
 
 Only a `request` can take a sandbox, and none runs once the conversation is ending. The turn that
 ends it releases the sandbox, so none outlives it.

@@ -99,17 +99,9 @@ class Gateway:
         return [name for name in self.settings.profiles if caller.has_profile(name)]
 
     async def find_or_create(
-        self,
-        caller: Caller,
-        *,
-        key: str | None,
-        user: str | None,
-        profile: str | None = None,
-        model: str | None = None,
-        metadata: dict[str, Any] | None = None,
-        environment: Environment | None = None,
+        self, caller: Caller, *, key: str | None, user: str | None, **details: Any
     ) -> tuple[Conversation, bool]:
-        """Find the open conversation of this application, user and key, or start one.
+        """Find the open conversation of this application, user and key, or `create` one.
 
         Also gives whether it is new. One that is found keeps its model and metadata.
         """
@@ -118,15 +110,7 @@ class Gateway:
         async def create() -> Conversation:
             if self.replica:
                 self.replica.check_takes_more()
-            return await self.create(
-                caller,
-                key=key,
-                user=user,
-                profile=profile,
-                model=model,
-                metadata=metadata,
-                environment=environment,
-            )
+            return await self.create(caller, key=key, user=user, **details)
 
         if key is None:
             return await create(), True
@@ -144,7 +128,7 @@ class Gateway:
                     if conflict.code != KEY_IN_USE:  # then another gateway was quicker
                         raise
         _check_profile(caller, found.profile_name)
-        if profile not in (None, found.profile_name):
+        if details.get("profile") not in (None, found.profile_name):
             message = (
                 f"The conversation with this key has the profile {found.profile_name!r}. Ask for "
                 "that profile, use another key, or end that conversation first."

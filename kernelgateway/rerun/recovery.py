@@ -10,7 +10,8 @@ from dataclasses import replace
 from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells.execution import Execution
 from kernelgateway.conversation.cells.runner import check_against_policy
-from kernelgateway.conversation.variables.report import not_recovered
+from kernelgateway.conversation.kernel_state import Phase
+from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
@@ -21,6 +22,11 @@ from kernelgateway.rerun.steps import RecordedCell
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import count, some
 
+_CANNOT_SET_ASIDE = (
+    "Cells have made variables since, which cannot all be saved. A recovery that failed would lose"
+    " them too."
+)
+
 
 class _Failed(Exception):
     """Says why, in a sentence."""
@@ -28,31 +34,50 @@ class _Failed(Exception):
 
 def enable_recovery(gateway: Gateway) -> None:
     """Call it before any cell of the gateway can ask for a recovery."""
-    gateway.services.plan_recovery = _plan_recovery
+    gateway.services.recover = _recover
 
 
-async def _plan_recovery(workspace: Workspace) -> "Recovery":
+async def _recover(workspace: Workspace, states: SavedStates) -> tuple[list[Notice], Notice | None]:
     await workspace.journal.write()
     _, recording = await read_recording(workspace.services.record, workspace.owner.conversation)
-    return Recovery(workspace, recording)
+    planned = plan(recording.steps, has_kernel=workspace.has_used_kernel)
+    refusal = planned.refusal
+    if planned.cells and workspace.has_used_kernel and not await _set_aside(workspace, states):
+        refusal = _CANNOT_SET_ASIDE
+    if refusal:
+        why_not = _not_recovered(refusal)
+        return ([] if workspace.has_used_kernel else [why_not]), why_not
+    if not planned.cells:
+        return [], None
+    outcome = await Recovery(workspace, recording, planned).run()
+    if outcome.recovered:
+        return _skipped(planned), None
+    why_not = _not_recovered(outcome.detail)
+    return [why_not], why_not
+
+
+async def _set_aside(workspace: Workspace, states: SavedStates) -> bool:
+    """Save the present variables. False if a recovery that fails would lose some."""
+    state = workspace.journal.kernel_state
+    if not workspace.has_background_work:  # which a save would run, and cannot keep
+        await states.save(may_give_way=False)
+    return state.phase is not Phase.known or not state.names or state.is_wholly_saved
 
 
 class Recovery:
-    def __init__(self, workspace: Workspace, recording: Recording) -> None:
+    def __init__(self, workspace: Workspace, recording: Recording, planned: Plan) -> None:
         self._workspace = workspace
         self._services, self._journal = workspace.services, workspace.journal
         self._profile = workspace.profile
         self._deadline = time.monotonic() + self._profile.limits.recovery_seconds
-        self._recording = recording
-        self._plan = plan(recording.steps, has_kernel=workspace.has_used_kernel)
-        self.has_cells, self.refusal = bool(self._plan.cells), self._plan.refusal
+        self._recording, self._plan = recording, planned
         # As they were at the present step of the record.
         self._inputs: dict[str, str] = {}
         self._files: dict[str, StoredFile] = {}
         self._names: dict[str, int] = {}
         self._cpu_seconds = 0.0
 
-    async def run(self) -> tuple[RecoveryFinished, list[Notice]]:
+    async def run(self) -> RecoveryFinished:
         """After a failure the workspace has no sandbox."""
         plan = self._plan
         ids = [cell.submitted.cell for cell in plan.cells]
@@ -70,9 +95,7 @@ class Recovery:
             if not outcome.recovered:
                 # Half of the variables would be worse than none, and /outputs may hold anything.
                 self._workspace.release("its variables were not recovered")
-        if not outcome.recovered:
-            return outcome, [not_recovered(outcome.detail)]
-        return outcome, _skipped(plan)
+        return outcome
 
     async def _run_cells(self) -> None:
         workspace, blobs = self._workspace, self._services.record.blobs
@@ -151,6 +174,11 @@ class Recovery:
         if verdict.action == "run" or (verdict.action == "approve" and cell.approved):
             return verdict.code
         raise _Failed(f"The profile's policy no longer allows cell {cell.number}.")
+
+
+def _not_recovered(reason: str) -> Notice:
+    message = f"Earlier variables were not recovered. {reason} Define them again."
+    return Notice(code="not_recovered", message=message)
 
 
 def _skipped(plan: Plan) -> list[Notice]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.events import StoredFile
 from kernelgateway.files.artifacts import admit
-from kernelgateway.files.blobs import Blobs
 from kernelgateway.files.names import artifact_name_problem
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.relay.supervisor import Paused, SupervisorClient
-from kernelgateway.settings import Limits, Profile
-from kernelgateway.settings.files import Scanner
+from kernelgateway.settings import Limits
 
 
 def discard_unfit(supervisor: SupervisorClient, paused: Paused, output: Collector) -> None:
@@ -52,21 +51,17 @@ def exceeded(
 
 
 async def collect(
-    supervisor: SupervisorClient,
-    changed: Mapping[str, int],
-    blobs: Blobs,
-    conversation: str,
-    profile: Profile,
-    scanner: Scanner | None,
-    output: Collector,
+    workspace: Workspace, changed: Mapping[str, int], output: Collector
 ) -> list[StoredFile]:
+    supervisor, profile, services = workspace.supervisor, workspace.profile, workspace.services
+    blobs, scanner = services.record.blobs, services.settings.scanner
     stored = []
     for name, size in changed.items():
         async with blobs.writer() as writer:
             await supervisor.fetch(name, size, writer.write)
             sha256 = await writer.finish()
             file, notices = await admit(name, size, sha256, writer.path, profile, scanner)
-            await writer.keep(conversation)
+            await writer.keep(workspace.owner.conversation)
         stored.append(file)
         for notice in notices:
             output.notice(notice.code, notice.message)

@@ -126,7 +126,7 @@ class Execution:
     async def _store_files(self) -> tuple[list[StoredFile], list[str]]:
         """Gives the changed and the deleted files. A limit or a failure here stops the cell."""
         workspace, supervisor, ending = self._workspace, self._supervisor, self._ending
-        services, paused, output = workspace.services, ending.paused, self._output
+        paused, output = ending.paused, self._output
         if ending.stopped or not paused:
             return [], []
         if not (paused.changed or paused.deleted or paused.discarded):
@@ -137,19 +137,10 @@ class Execution:
             await workspace.undo(ending)
             return [], []
         artifacts.note_open(paused, output)
-        blobs, scanner = services.record.blobs, services.settings.scanner
         try:
             if self._is_recorded and paused.changed:
                 await workspace.files_claim.grow_to(sum(paused.changed.values()))
-            files = await artifacts.collect(
-                supervisor,
-                paused.changed,
-                blobs,
-                workspace.owner.conversation,
-                workspace.profile,
-                scanner,
-                output,
-            )
+            files = await artifacts.collect(workspace, paused.changed, output)
         except SandboxLost:
             lost = await explain_loss(supervisor, ending.wall_seconds)
             ending.stopped, ending.detail = lost.stopped, lost.detail

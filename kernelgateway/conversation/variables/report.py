@@ -39,11 +39,6 @@ def report(
     return "kept", []
 
 
-def not_recovered(reason: str) -> Notice:
-    message = f"Earlier variables were not recovered. {reason} Define them again."
-    return Notice(code="not_recovered", message=message)
-
-
 def _of_this_kernel(state: KernelState) -> Report:
     match state.phase:
         case Phase.replaced:

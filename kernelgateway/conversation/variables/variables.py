@@ -9,8 +9,6 @@ import logging
 import secrets
 
 from kernelgateway.conversation.cell import CellState
-from kernelgateway.conversation.kernel_state import Phase
-from kernelgateway.conversation.variables.report import not_recovered
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
@@ -18,11 +16,6 @@ from kernelgateway.events import CellFinished
 from kernelgateway.results import Notice
 
 log = logging.getLogger(__name__)
-
-_CANNOT_SET_ASIDE = (
-    "Cells have made variables since, which cannot all be saved. A recovery that failed would lose"
-    " them too."
-)
 
 
 class Interrupted(Exception):
@@ -54,7 +47,10 @@ class Variables:
         if self._state.has_untold_loss or not workspace.has_used_kernel:
             self._is_recovery_planned = False
         if self._asks_for_recovery(cell) and not self._is_recovery_planned:
-            cell.notices += await self._recover()
+            assert workspace.services.recover
+            notices, why_not = await workspace.services.recover(workspace, self._saved_states)
+            self._is_recovery_planned, self._why_not_recovered = True, why_not
+            cell.notices += notices
             await self.wake()  # a recovery that failed, or its save, has cost the kernel
         return None if workspace.has_used_kernel else secrets.randbits(32)
 
@@ -101,29 +97,3 @@ class Variables:
     def _asks_for_recovery(self, cell: CellState) -> bool:
         asked = cell.submitted.recover
         return self._workspace.profile.recover_variables if asked is None else asked
-
-    async def _recover(self) -> list[Notice]:
-        workspace = self._workspace
-        assert workspace.services.plan_recovery
-        recovery = await workspace.services.plan_recovery(workspace)
-        refusal = recovery.refusal
-        if recovery.has_cells and workspace.has_used_kernel and not await self._set_aside():
-            refusal = _CANNOT_SET_ASIDE
-        self._is_recovery_planned, self._why_not_recovered = True, None
-        if recovery.has_cells and not refusal:
-            finished, notices = await recovery.run()
-            if not finished.recovered:
-                self._why_not_recovered = notices[0]
-            return notices
-        if refusal:
-            self._why_not_recovered = not_recovered(refusal)
-            if not workspace.has_used_kernel:
-                return [self._why_not_recovered]
-        return []
-
-    async def _set_aside(self) -> bool:
-        """Save the present variables. False if a recovery that fails would lose some."""
-        state = self._state
-        if not self._workspace.has_background_work:  # which a save would run, and cannot keep
-            await self._saved_states.save(may_give_way=False)
-        return state.phase is not Phase.known or not state.names or state.is_wholly_saved
