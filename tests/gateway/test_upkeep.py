@@ -1,22 +1,25 @@
 """What a gateway does by itself: it ends idle conversations, and lets unused ones leave memory."""
 
 import asyncio
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.evidence import chain
-from kernelgateway.gateway.gateway import open_gateway
+from kernelgateway.gateway.gateway import Gateway, open_gateway
 from tests.talks import CALLER, Talk, eventually, settings_for
 
 
 @pytest.fixture(scope="module")
 async def gateway(tmp_path_factory):
+    """It has a retention, and does its upkeep only when a test says so."""
     profiles = {"forgetful": {"save_variables": False}}
-    settings = settings_for("local", tmp_path_factory.mktemp("data"), profiles, retention_days=9)
+    settings = settings_for("local", tmp_path_factory.mktemp("data"), profiles)
     async with open_gateway(settings) as opened:
-        yield opened
+        retaining = opened.settings.model_copy(update={"retention_days": 9})
+        yield Gateway(replace(opened.services, settings=retaining), opened.backend)
 
 
 async def test_no_failure_in_upkeep_stops_retention(gateway, monkeypatch, caplog):
