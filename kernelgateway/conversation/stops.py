@@ -3,7 +3,7 @@
 from kernelgateway.events import CellFinished
 from kernelgateway.results import CellError, Status
 from kernelgateway.settings import Limits
-from kernelgateway.wording.markdown import size
+from kernelgateway.wording.markdown import exact_size
 from kernelgateway.wording.statuses import STOPS
 
 
@@ -31,5 +31,5 @@ def _amount(limit: str, value: float) -> str:
     if limit.endswith("_seconds"):
         return f"{value:g} s"
     if limit.endswith("_bytes"):
-        return size(value)
+        return exact_size(value)
     return f"{value:.0f}"

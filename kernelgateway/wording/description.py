@@ -6,7 +6,7 @@ from typing import Any
 from kernelgateway.errors import Forbidden
 from kernelgateway.reply_models import ProfileFacts
 from kernelgateway.results import Input
-from kernelgateway.wording.markdown import size, some
+from kernelgateway.wording.markdown import exact_size, size, some
 from kernelgateway.wording.packages import worth_using
 
 TOOL_NAME = "execute_python"
@@ -50,10 +50,10 @@ def _sandbox(profile: ProfileFacts) -> Iterator[str]:
     )
     yield (
         f"A cell may take {limits['wall_seconds']:g} s, and {limits['cpu_seconds']:g} s of CPU "
-        f"time. Memory is {size(limits['memory_bytes'])}. Printed output is cut at "
-        f"{size(limits['stdout_bytes'])}, and displays at {limits['displays']}. /outputs may hold "
-        f"{limits['artifacts']} files of up to {size(limits['artifact_bytes'])} each, "
-        f"{size(limits['artifacts_bytes'])} in all."
+        f"time. Memory is {exact_size(limits['memory_bytes'])}. Printed output is cut at "
+        f"{exact_size(limits['stdout_bytes'])}, and displays at {limits['displays']}. /outputs may "
+        f"hold {limits['artifacts']} files of up to {exact_size(limits['artifact_bytes'])} each, "
+        f"{exact_size(limits['artifacts_bytes'])} in all."
     )
     packages = ", ".join(worth_using(profile.packages)) or "the standard library only"
     yield f"Nothing can be installed. Packages: {packages}."
@@ -72,8 +72,8 @@ def _calls(profile: ProfileFacts) -> Iterator[str]:
     limits = profile.limits
     yield (
         f"A cell may make {limits['egress_calls']} such calls, of {limits['egress_seconds']:g} s "
-        f"each. A request may have {size(limits['egress_request_bytes'])}, and a reply "
-        f"{size(limits['egress_response_bytes'])}."
+        f"each. A request may have {exact_size(limits['egress_request_bytes'])}, and a reply "
+        f"{exact_size(limits['egress_response_bytes'])}."
     )
 
 

@@ -52,6 +52,12 @@ def size(number: float) -> str:
     return f"{number / 1024**power:.1f}".removesuffix(".0") + f" {_UNITS[power - 1]}"
 
 
+def exact_size(number: float) -> str:
+    """For a limit, which must not be rounded up."""
+    unit = 1024 ** ((max(int(number), 1).bit_length() - 1) // 10)
+    return size(number) if 2 * number % unit == 0 else count(int(number), "byte")
+
+
 def moment(time: str) -> str:
     return f"{time[:10]} {time[11:19]} UTC"
 

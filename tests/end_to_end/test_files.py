@@ -9,7 +9,7 @@ from tests.server.calls import conversation_on, refusal
 
 @pytest.mark.parametrize(
     ("sizes", "limit"),
-    [([1001], "1000 bytes"), ([999, 999], "2000 bytes"), ([1] * 4, "4 files")],
+    [([1001], "1,000 bytes"), ([999, 999], "2,000 bytes"), ([1] * 4, "4 files")],
     ids=["one file", "all files", "their number"],
 )
 def test_over_a_limit_no_file_is_kept_or_cut(chat_in, sizes, limit):
