@@ -5,7 +5,6 @@ The thread keeps the limits on time working while the program blocks its own loo
 
 import asyncio
 import contextlib
-import gc
 import itertools
 import secrets
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +15,8 @@ from typing import Any
 from kernelgateway.client.background import Background, close_at_exit, forget_at_exit
 from kernelgateway.errors import Conflict
 from kernelgateway.files.data_folder import EMBEDDED
+from kernelgateway.gateway.embedded import start_privately
+from kernelgateway.server.app import serving
 from kernelgateway.settings import load_settings
 
 
@@ -45,10 +46,6 @@ class Embedded:
             settings = load_settings(Path(file) if file else None, flags)
             folders = _folders(settings.data_dir.absolute(), named="data_dir" in flags)
             wanted = next(folders)
-            with _without_collections():
-                from kernelgateway.gateway.embedded import start_privately
-                from kernelgateway.server.app import serving
-
             starting = start_privately(
                 serving, settings, itertools.chain([wanted], folders), progress, self.token
             )
@@ -79,18 +76,6 @@ class Embedded:
         finally:
             self._background.stop()
             forget_at_exit(self.close)
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Imports make many objects and little garbage, so looking for it only takes time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _folders(data_dir: Path, named: bool) -> Iterator[Path]:
