@@ -53,6 +53,18 @@ def test_cells_and_files_pass_through_any_gateway(bed):
     assert [event.type for event in events(third, path)].count("artifact_downloaded") == 4
 
 
+def test_a_chat_of_open_webui_passes_through_any_gateway(bed):
+    def asked(number, method, route, **request):
+        chat = {"X-User-Id": "u-1", "X-Session-Id": "any-gateway"}
+        return ask(bed.gateways[number], method, f"/open-webui/{route}", headers=chat, **request)
+
+    asked(0, "POST", "run_command", json={"code": "import shutil"})
+    asked(1, "POST", "files/upload", files={"file": ("a.txt", b"text")})
+    asked(2, "POST", "run_command", json={"code": "shutil.copy('/inputs/a.txt', 'b.txt')"})
+    assert "/inputs/a.txt" in asked(1, "GET", "system").text
+    assert asked(2, "GET", "files/view?path=/outputs/b.txt").text == "text"
+
+
 def test_a_refusal_reaches_a_client_that_is_still_sending(bed):
     path = start(bed.gateways[0])
     reply = ask(bed.gateways[1], "PUT", f"{path}/inputs/a%2F..%2Fb", 400, content=bytes(20 << 20))

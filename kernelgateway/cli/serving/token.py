@@ -93,7 +93,10 @@ def list_(as_json: bool, data_dir: Path | None, config: Path | None) -> None:
     with closing(_existing(data_dir, config)) as tokens:
         found = tokens.list()
     if as_json:
-        say(json.dumps([vars(token) | {"roles": sorted(token.roles)} for token in found], indent=2))
+        listed = [vars(token) | {"roles": sorted(token.roles)} for token in found]
+        for fields in listed:
+            del fields["user"]  # only a person who signed in has one
+        say(json.dumps(listed, indent=2))
         return
     rows = [
         (
