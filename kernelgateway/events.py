@@ -86,6 +86,8 @@ class Enforced(BaseModel):
     memory_bytes: int
     tasks: int
     details: dict[str, str] = Field(default_factory=dict)
+    # The SHA-256 of each file in /shared.
+    shared: dict[str, str] = Field(default_factory=dict)
 
 
 class Mount(BaseModel):

@@ -137,7 +137,7 @@ ROOMS = {
         "on_host",
         "cgroups folders",
         "backend",
-        "file_pipe host_memory image isolation obstacles rebuilds systemd",
+        "file_pipe host_memory image isolation obstacles rebuilds shared_files systemd",
     ],
     "kernelgateway/sandbox/gvisor": ["backend", "rest snapshot", "loop_pipe overhead runsc"],
     "kernelgateway/sandbox/kubernetes": [

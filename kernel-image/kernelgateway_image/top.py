@@ -63,6 +63,7 @@ def build_layer(layer: Path, base: Path, sources: Sources) -> None:
     for name, content in sources.items():
         tree.write(layer / host.SITE / name, content)
     (layer / CLOSED_FOLDER).mkdir()
+    (layer / "shared").mkdir()
     for name, folder in OTHER_SANDBOXES_FOLDERS.items():
         link = layer / name
         link.parent.mkdir(parents=True, exist_ok=True)

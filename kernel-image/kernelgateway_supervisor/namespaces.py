@@ -61,6 +61,8 @@ def build_sandbox(request: dict[str, Any], uid: int) -> None:
     # The template's mounts came over locked, and only a mount of our own can become the root.
     _bind_read_only(root, root)
     _bind_read_only(f"{_INPUTS}/{request['id']}", f"{root}/inputs", MS_NOEXEC)
+    if request["shared"]:
+        _bind_read_only(f"{_INPUTS}/{request['shared']}", f"{root}/shared", MS_NOEXEC)
     for name in ("outputs", "tmp"):
         options = f"size={request[f'{name}_bytes']},nr_inodes={request['inodes']},mode=700"
         linux.mount("tmpfs", f"{root}/{name}", "tmpfs", _INERT, options)

@@ -2,7 +2,7 @@
 
     wait    pid 1: keeps the container alive for as long as `join` runs
     join    run by the gateway: carries its stdin and stdout to the supervisor and back
-    place   run by the gateway: writes one input, which it reads from stdin
+    place   run by the gateway: writes one input or shared file, which it reads from stdin
 
 The containers share abstract Unix sockets, and no processes. Each socket accepts one connection,
 before any kernel exists. Only `wait` has a log, and it sees nothing of the user's.
@@ -68,11 +68,11 @@ def _copy_and_exit(source: int, sink: int) -> None:
 
 
 def _place() -> None:
-    """Reads a line `SIZE NAME` and the bytes. As an argument, the name would reach audit logs."""
-    size, _, name = sys.stdin.buffer.readline()[:-1].decode().partition(" ")
+    """Reads a line `SIZE PATH` and the bytes. As an argument, the path would reach audit logs."""
+    size, _, path = sys.stdin.buffer.readline()[:-1].decode().partition(" ")
     pieces = _pieces(int(size))
     try:
-        _write(Path("/inputs", name), pieces)
+        _write(Path(path), pieces)
     except OSError as error:
         for _ in pieces:  # the runtime reports no exit while input is unread
             pass

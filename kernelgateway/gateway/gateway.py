@@ -84,6 +84,11 @@ class Gateway:
     async def image(self, profile: str) -> Image:
         return await self.services.pool.image(profile)
 
+    async def shared_files(self, profile: str) -> dict[str, str]:
+        """The SHA-256 of each file in the profile's /shared."""
+        await self.image(profile)
+        return self.services.pool.shared[profile]
+
     def tool_signatures(self, profile: str) -> list[str]:
         return self.services.brokers[profile].signatures()
 

@@ -50,6 +50,8 @@ class Pool:
         self._warm: dict[str, deque[SupervisorClient]] = defaultdict(deque)
         self._refilling: Counter[str] = Counter()
         self._images: dict[str, Image] = {}
+        # Each profile's shared files, known from its first sandbox on.
+        self.shared: dict[str, dict[str, str]] = {}
         self._live: set[SupervisorClient] = set()
         self._count = 0
         # The starts that a conversation waits for.
@@ -167,6 +169,7 @@ class Pool:
             raise
         self.problems.pop(name, None)
         self._images[name] = supervisor.started.image
+        self.shared[name] = supervisor.started.enforced.shared
         metrics.STARTS.labels(name, "ok").inc()
         return supervisor
 

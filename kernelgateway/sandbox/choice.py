@@ -24,26 +24,26 @@ def engine_may_answer() -> bool:
 
 async def choose_backend(settings: Settings, owner: str, progress: Progress | None) -> Backend:
     """`owner` marks all that the backend makes as this data folder's."""
+    folder = settings.data_dir / "sandboxes"
     if settings.backend == "kubernetes":
         try:
             from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend
         except ModuleNotFoundError as error:
             message = f"The kubernetes backend needs the `kubernetes` extra: {error}"
             raise Unavailable("backend_unavailable", message) from None
-        return KubernetesBackend(settings.kubernetes, owner)
+        return KubernetesBackend(settings.kubernetes, owner, folder)
 
     has_a_choice = settings.backend == "auto" and sys.platform == "linux"
     if engine_may_answer() if has_a_choice else settings.backend in ("auto", "docker"):
         from kernelgateway.sandbox.docker import DockerBackend, connect, usable_engine
 
         if client := await asyncio.to_thread(usable_engine if has_a_choice else connect):
-            return DockerBackend(client, owner, progress)
+            return DockerBackend(client, owner, folder, progress)
 
     if sys.platform != "linux":
         name = settings.backend
         message = f"The {name} backend needs Linux. Start a Docker engine and use that backend."
         raise Unavailable("backend_unavailable", message)
-    folder = settings.data_dir / "sandboxes"
     if settings.backend == "gvisor":
         from kernelgateway.sandbox.gvisor.backend import GvisorBackend
 

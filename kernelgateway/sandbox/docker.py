@@ -10,6 +10,7 @@ import secrets
 import socket
 import sys
 import tarfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ from kernelgateway.sandbox.gvisor import overhead
 from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.sandbox.shared_files import SharedCopies, SharedFiles
 from kernelgateway.settings import Limits, Profile
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
 from kernelgateway_runtime.limits import HIDDEN_BYTES, PLOTTING
@@ -94,6 +96,13 @@ class _Engine:
             cause = getattr(error, "explanation", None) or error
             raise Unavailable("backend_unavailable", f"Docker failed: {cause}") from error
 
+    def create_writer(self, name: str, image: str, bind: str, labels: dict[str, str]) -> None:
+        """The engine writes to a volume only through a container, which need never be started."""
+        host_config = self.api.create_host_config(binds=[bind], network_mode="none")
+        self.api.create_container(
+            image, name=name, labels=labels, host_config=host_config, use_config_proxy=False
+        )
+
     def remove(self, containers: list[str], volumes: list[str]) -> None:
         for container in containers:
             with contextlib.suppress(NotFound):
@@ -107,8 +116,12 @@ class DockerBackend(Backend):
     name = "docker"
     preloading = "container"
 
-    def __init__(self, client: docker.DockerClient, owner: str, progress: Progress | None) -> None:
+    def __init__(
+        self, client: docker.DockerClient, owner: str, folder: Path, progress: Progress | None
+    ) -> None:
         self._engine = _Engine(client)
+        self._shared = SharedCopies(folder)
+        self._filling = threading.Lock()
         self._labels = {OWNER_LABEL: owner}
         self._progress = progress
         self._images: dict[Recipe, str] = {}
@@ -151,6 +164,7 @@ class DockerBackend(Backend):
             known = ", ".join(self._info["Runtimes"])
             message = f"The Docker engine has no runtime {profile.runtime!r}. It has: {known}."
             raise Unavailable("backend_unavailable", message)
+        await asyncio.to_thread(self._shared.take, profile)
         if profile.image is None:
             recipe, engine = Recipe.of(profile), self._engine
             self._images[recipe] = await engine.run(
@@ -178,6 +192,7 @@ class DockerBackend(Backend):
             limits_by="cgroup and watchdog" if gvisor else "cgroup",
             memory_bytes=found["HostConfig"]["Memory"] - _extra_memory(profile, gvisor),
             tasks=(found["HostConfig"]["PidsLimit"] or 0) - _extra_tasks(profile.limits, gvisor),
+            shared=self._shared.hashes(profile),
             details={
                 "engine": ("Podman " if self._podman else "") + self._info["ServerVersion"],
                 "network": found["HostConfig"]["NetworkMode"],
@@ -196,6 +211,9 @@ class DockerBackend(Backend):
     ) -> tuple[socket.socket, dict[str, Any]]:
         api, limits = self._engine.api, profile.limits
         memory = limits.memory_bytes + _extra_memory(profile, gvisor)
+        binds = [f"{name}:/inputs:ro"]
+        if shared := self._shared.of(profile):
+            binds.append(f"{self._shared_volume(shared, image)}:/shared:ro")
         host_config = api.create_host_config(
             runtime=runtime,
             network_mode="none",
@@ -209,7 +227,7 @@ class DockerBackend(Backend):
             memswap_limit=memory,
             pids_limit=limits.tasks + _extra_tasks(limits, gvisor),
             tmpfs=_tmpfs_mounts(limits, self._podman),
-            binds=[f"{name}:/inputs:ro"],
+            binds=binds,
             log_config={"type": "none"},
         )
         with contextlib.ExitStack() as undo:
@@ -234,8 +252,25 @@ class DockerBackend(Backend):
             undo.pop_all()
         return link, found
 
+    def _shared_volume(self, shared: SharedFiles, image: str) -> str:
+        """One for all sandboxes. It is filled again if it was pruned while none of them ran."""
+        api, name = self._engine.api, _name(f"{self._labels[OWNER_LABEL]}-{shared.folder.name}")
+        with self._filling, contextlib.ExitStack() as undo:
+            with contextlib.suppress(NotFound):
+                api.inspect_volume(name)
+                return name
+            undo.callback(self._engine.remove, [name], [name])
+            api.create_volume(name, labels=self._labels)
+            self._engine.create_writer(name, image, f"{name}:/shared:rw", self._labels)
+            for file in shared.hashes:
+                api.put_archive(name, "/shared", _archive(file, shared.folder / file))
+            self._engine.remove([name], [])
+            undo.pop_all()
+        return name
+
     async def close(self) -> None:
         self._rebuilds.cancel()
+        await asyncio.to_thread(self._shared.delete)
         try:
             await self._engine.run(self._sweep)
         except Unavailable as error:
@@ -313,18 +348,10 @@ class _DockerSandbox(Sandbox):
         await self._engine.run(self._place, name, source)
 
     def _place(self, name: str, source: Path) -> None:
-        """The engine writes to a volume only through a container that mounts it writable."""
         api, placer = self._engine.api, f"{self._name}-inputs"
         if not self._placers:
-            api.create_container(
-                self.enforced.image_reference,
-                name=placer,
-                labels=self._labels,
-                host_config=api.create_host_config(
-                    binds=[f"{self._name}:/inputs:rw"], network_mode="none"
-                ),
-                use_config_proxy=False,
-            )
+            image, bind = self.enforced.image_reference, f"{self._name}:/inputs:rw"
+            self._engine.create_writer(placer, image, bind, self._labels)
             self._placers.append(placer)
         api.put_archive(placer, "/inputs", _archive(name, source))
 

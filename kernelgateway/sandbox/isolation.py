@@ -35,7 +35,7 @@ def mismatches(started: SandboxStarted, profile: Profile) -> list[str]:
         "its memory limit is not the profile's": enforced.memory_bytes != limits.memory_bytes,
         "its task limit is not the profile's": enforced.tasks != limits.tasks,
     }
-    for path in ("/", "/inputs"):
+    for path in ("/", "/inputs", *(["/shared"] if profile.shared else [])):
         faults[f"{path} is not a read-only mount"] = not (path in mounts and mounts[path].read_only)
     for path, size in sizes.items():
         mount = mounts.get(path)

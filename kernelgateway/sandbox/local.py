@@ -21,6 +21,7 @@ from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.on_host import HostSandbox
 from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.sandbox.shared_files import SharedCopies, SharedFiles
 from kernelgateway.sandbox.template import Template, probe_host, readable, start_failure
 from kernelgateway.settings import Limits, Profile
 from kernelgateway_runtime.linux import signal_by_pidfd
@@ -64,6 +65,7 @@ class LocalBackend(Backend):
         self._sources: dict[_Key, _Source] = {}
         self._launching: dict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rebuilds = Rebuilds()
+        self._shared = SharedCopies(folder)
 
     async def open(self) -> None:
         await asyncio.to_thread(self._open)
@@ -85,6 +87,7 @@ class LocalBackend(Backend):
         if profile.runtime:
             message = f"runtime = {profile.runtime!r} needs the docker or kubernetes backend."
             raise Unavailable("backend_unavailable", message)
+        await asyncio.to_thread(self._shared.take, profile)
         await self._source(profile)
 
     async def preload(self, profile: Profile) -> None:
@@ -136,6 +139,7 @@ class LocalBackend(Backend):
             limits_by="cgroup" if source.parents else "watchdog",
             memory_bytes=limits.memory_bytes,
             tasks=limits.tasks,
+            shared=self._shared.hashes(profile),
         )
         ours, theirs = socket.socketpair()
         cgroup = cgroups.Cgroup(source.parents, id) if source.parents else None
@@ -144,7 +148,7 @@ class LocalBackend(Backend):
         sandbox.to_preload = [] if preloaded else list(profile.preload)
         try:
             with theirs:
-                await sandbox.launch(limits, theirs.fileno())
+                await sandbox.launch(limits, self._shared.of(profile), theirs.fileno())
         except BaseException as error:
             await sandbox.remove()
             if isinstance(error, OSError):
@@ -183,13 +187,14 @@ class _LocalSandbox(HostSandbox):
         self._source = source
         self._pidfd: int | None = None
 
-    async def launch(self, limits: Limits, link: int) -> None:
+    async def launch(self, limits: Limits, shared: SharedFiles | None, link: int) -> None:
         rlimits = {
             "RLIMIT_NPROC": limits.tasks,
             "RLIMIT_AS": limits.memory_bytes + _SPARE_ADDRESSES,
         }
         request = {
             "id": self.id,
+            "shared": shared and str(shared.folder.relative_to(self._inputs.parent)),
             "outputs_bytes": limits.outputs_bytes,
             "tmp_bytes": limits.tmp_bytes,
             "inodes": limits.inodes,

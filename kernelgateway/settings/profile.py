@@ -7,6 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import (
     AfterValidator,
     ByteSize,
+    DirectoryPath,
     Field,
     FilePath,
     PositiveFloat,
@@ -111,6 +112,11 @@ class Profile(Section):
     pool: int = Field(4, ge=0)
     # Loaded before a conversation comes, and hidden until a cell imports them.
     preload: tuple[Annotated[str, AfterValidator(_module)], ...] = DEFAULT_PRELOAD
+
+    # Reference data and modules, which every sandbox has at /shared.
+    shared: DirectoryPath | None = None
+    # Added to the tool's description.
+    instructions: str = Field("", max_length=4000)
 
     allow_processes: bool = False
     allow_shell: bool = False

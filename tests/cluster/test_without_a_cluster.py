@@ -102,7 +102,7 @@ async def test_only_a_warm_sandbox_is_replaced_as_its_deadline_nears(tmp_path, m
 
 async def test_a_profile_must_name_its_image():
     with pytest.raises(Invalid, match="Set `image`"):
-        await KubernetesBackend(Kubernetes(), "owner").prepare(Profile())
+        await KubernetesBackend(Kubernetes(), "owner", Path()).prepare(Profile())
 
 
 @pytest.mark.parametrize("content", [None, "", "not: [yaml"])

@@ -3,10 +3,17 @@
 from collections.abc import Collection, Mapping
 
 from kernelgateway.conversation.cell import CellState
-from kernelgateway.events import CellFinished, CellStarted, CellSubmitted, InputAdded
+from kernelgateway.events import (
+    CellFinished,
+    CellStarted,
+    CellSubmitted,
+    InputAdded,
+    SandboxStarted,
+)
 from kernelgateway.record.record import Record
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import some
+from kernelgateway.wording.shared_files import changed_shared
 
 _NAMED = 10
 # pandas needs several times a file's size. A table below this share of memory is not blamed.
@@ -32,17 +39,23 @@ class InputChanges:
         self._conversation = conversation
         self._must_recall = is_resumed
         self._seen: dict[str, str] | None = None  # hashes by name; None before the first cell
+        # Only until the model is told, since shared files change only with a restart.
+        self._shared_before: dict[str, str] | None = None
 
     async def recall(self) -> None:
         """Call it before each cell starts. After a restart, the record says what was seen."""
         if not self._must_recall:
             return
-        entries = await self._record.entries(self._conversation, InputAdded, CellStarted)
+        entries = await self._record.entries(
+            self._conversation, InputAdded, CellStarted, SandboxStarted
+        )
         events = [entry.event for entry in entries]
         while events:
             last = events.pop()
             if isinstance(last, CellStarted) and await self._was_told(last.cell):
                 self._seen = {e.name: e.sha256 for e in events if isinstance(e, InputAdded)}
+                sandboxes = (e for e in reversed(events) if isinstance(e, SandboxStarted))
+                self._shared_before = next((e.enforced.shared for e in sandboxes), None)
                 break
         self._must_recall = False
 
@@ -70,10 +83,22 @@ class InputChanges:
             notices.append(Notice(code="inputs_added", message=message))
         return notices
 
+    def shared_notices(
+        self, cell: CellState, finished: CellFinished, shared: Mapping[str, str]
+    ) -> list[Notice]:
+        before = self._shared_before
+        if before is None or before == shared or not _can_tell(cell.submitted, finished):
+            return []
+        message = (
+            f"Changed, added or removed since the last cell: {changed_shared(before, shared)}. "
+            "Variables and files that earlier cells made from them still hold the old data."
+        )
+        return [Notice(code="shared_changed", message=message)]
+
     def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
         """The cell's result is on the record."""
         if cell.started and _can_tell(cell.submitted, finished):
-            self._seen = dict(inputs)
+            self._seen, self._shared_before = dict(inputs), None
 
 
 def _can_tell(submitted: CellSubmitted, finished: CellFinished) -> bool:

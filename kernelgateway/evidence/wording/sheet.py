@@ -249,6 +249,19 @@ def _setting(timeline: Timeline, head: Head, fingerprint: str) -> Iterator[str]:
     kinds = dict.fromkeys(map(_isolation, timeline.events("sandbox_started")))
     if kinds:
         yield f"Sandbox: {some(list(kinds), _MOST, '. Also ')}."
+    shared = dict.fromkeys(
+        file
+        for event in timeline.events("sandbox_started")
+        for file in event["enforced"].get("shared", {}).items()
+    )
+    if shared:
+        files = [f"{code(name)} with SHA-256 {code(sha256)}" for name, sha256 in shared]
+        changed = (
+            ", which **changed** meanwhile"
+            if len({name for name, _ in shared}) < len(shared)
+            else ""
+        )
+        yield f"Shared files{changed}: {some(files, _MOST)}. The record has all their hashes."
     limits = [
         words.format(size(value) if name.endswith("_bytes") else f"{value:g} s")
         for name, words in _MAIN_LIMITS.items()

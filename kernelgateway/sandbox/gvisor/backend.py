@@ -33,6 +33,7 @@ from kernelgateway.sandbox.image import Progress, Recipe
 from kernelgateway.sandbox.obstacles import HOW_TO_GET_A_CGROUP
 from kernelgateway.sandbox.on_host import HostSandbox
 from kernelgateway.sandbox.rebuilds import Rebuilds
+from kernelgateway.sandbox.shared_files import SharedCopies
 from kernelgateway.settings import Profile
 from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
 
@@ -60,6 +61,7 @@ class GvisorBackend(Backend):
         self._taking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._next_retake: dict[str, float] = defaultdict(float)
         self._rebuilds = Rebuilds()
+        self._shared = SharedCopies(self._folder)
         self._scope = contextlib.ExitStack()
 
     async def open(self) -> None:
@@ -91,6 +93,7 @@ class GvisorBackend(Backend):
         if profile.runtime not in (None, "runsc"):
             message = f"runtime = {profile.runtime!r} needs the docker or kubernetes backend."
             raise Unavailable("backend_unavailable", message)
+        await asyncio.to_thread(self._shared.take, profile)
         await self._snapshot(profile)
 
     async def _snapshot(self, profile: Profile, damaged: Snapshot | None = None) -> Snapshot:
@@ -107,7 +110,12 @@ class GvisorBackend(Backend):
     def _ensure(self, profile: Profile) -> Snapshot:
         runsc = Runsc.find(self._program)
         source = ImageFolder.ensure(profile, self._progress)
-        configuration = specification(source.path, profile.limits, ["snapshot", *profile.preload])
+        # Relative to a sandbox's own folder, so that a snapshot suits any data folder.
+        sources = {"/inputs": "inputs"}
+        if shared := self._shared.of(profile):
+            sources["/shared"] = f"../{shared.folder.relative_to(self._folder)}"
+        arguments = ["snapshot", *profile.preload]
+        configuration = specification(source.path, profile.limits, sources, arguments)
         snapshot = Snapshot(runsc, source, configuration)
         snapshot.ensure(
             lambda: self._container(runsc, secrets.token_hex(8)), self._progress or log.info
@@ -141,6 +149,7 @@ class GvisorBackend(Backend):
             limits_by="cgroup and watchdog",
             memory_bytes=limits.memory_bytes,
             tasks=limits.tasks,
+            shared=self._shared.hashes(profile),
             details={
                 "runsc": snapshot.runsc.version,
                 "snapshot": snapshot.name,
@@ -175,7 +184,8 @@ class GvisorBackend(Backend):
 def _snapshot_key(profile: Profile) -> str:
     """Profiles that agree on these share a snapshot."""
     image = profile.image or Recipe.of(profile)
-    return str((image, profile.preload, profile.limits.outputs_bytes, profile.limits.tmp_bytes))
+    sizes = profile.limits.outputs_bytes, profile.limits.tmp_bytes
+    return str((image, profile.preload, profile.shared, sizes))
 
 
 async def _wake(container: Container, undo: contextlib.AsyncExitStack) -> Streams:

@@ -94,12 +94,18 @@ class Runsc:
         return stamp(self.path) != self.stamp
 
 
-def specification(rootfs: Path, limits: Limits, arguments: Sequence[str]) -> dict[str, Any]:
+def specification(
+    rootfs: Path, limits: Limits, read_only: dict[str, str], arguments: Sequence[str]
+) -> dict[str, Any]:
     """The OCI configuration. All of it is in a snapshot, so a restore cannot change it."""
 
     def tmpfs(path: str, size: int) -> dict[str, Any]:
         options = [f"size={size:d}", "mode=700", f"uid={UID}", f"gid={UID}", "noexec"]
         return {"destination": path, "type": "tmpfs", "source": "tmpfs", "options": options}
+
+    def bind(path: str, source: str) -> dict[str, Any]:
+        options = ["bind", "ro", "noexec"]
+        return {"destination": path, "type": "bind", "source": source, "options": options}
 
     return {
         "ociVersion": "1.0.0",
@@ -117,13 +123,7 @@ def specification(rootfs: Path, limits: Limits, arguments: Sequence[str]) -> dic
             tmpfs("/outputs", limits.outputs_bytes),
             tmpfs("/tmp", limits.tmp_bytes),
             tmpfs("/dev/shm", 1 << 20),  # for the semaphores of multiprocessing
-            # The source is in the sandbox's own folder.
-            {
-                "destination": "/inputs",
-                "type": "bind",
-                "source": "inputs",
-                "options": ["bind", "ro", "noexec"],
-            },
+            *(bind(path, source) for path, source in read_only.items()),
         ],
         "linux": {
             "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]

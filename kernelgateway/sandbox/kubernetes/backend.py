@@ -14,6 +14,7 @@ from kernelgateway.sandbox.kubernetes import manifest, network, status
 from kernelgateway.sandbox.kubernetes.api import Api, Json, Refused
 from kernelgateway.sandbox.kubernetes.command import Command
 from kernelgateway.sandbox.kubernetes.pods import Pods
+from kernelgateway.sandbox.shared_files import SharedCopies
 from kernelgateway.settings import Profile
 from kernelgateway.settings.kubernetes import Kubernetes
 from kernelgateway_runtime.limits import PLOTTING
@@ -31,7 +32,8 @@ class KubernetesBackend(Backend):
     preloading = "container"
     _pods: Pods
 
-    def __init__(self, settings: Kubernetes, owner: str) -> None:
+    def __init__(self, settings: Kubernetes, owner: str, folder: Path) -> None:
+        self._shared = SharedCopies(folder)
         self._settings = settings
         self._owner = owner
         self._api: Api | None = None
@@ -45,6 +47,7 @@ class KubernetesBackend(Backend):
         if profile.image is None:
             message = "The kubernetes backend builds no image. Set `image` in every profile."
             raise Invalid("bad_settings", message)
+        await asyncio.to_thread(self._shared.take, profile)
 
     async def start(self, profile: Profile) -> Sandbox:
         assert self._api
@@ -63,12 +66,20 @@ class KubernetesBackend(Backend):
         carrying = asyncio.create_task(_carry(join, *theirs))
         sandbox = _PodSandbox(id, enforced, ours, self._api, self._pods, join, carrying)
         sandbox.warm_seconds = settings.deadline_seconds / 2
+        if shared := self._shared.of(profile):  # after the join, which a pod waits for only briefly
+            async with contextlib.AsyncExitStack() as undo:
+                undo.push_async_callback(sandbox.remove)
+                for name in shared.hashes:
+                    await _place(self._api, id, f"/shared/{name}", shared.folder / name)
+                enforced.shared = shared.hashes
+                undo.pop_all()
         return sandbox
 
     def stop_starting(self) -> None:
         self._pods.stopping = True
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._shared.delete)
         if self._api:
             try:
                 await self._pods.sweep()
@@ -131,21 +142,7 @@ class _PodSandbox(Sandbox):
         self._carrying = carrying
 
     async def place_input(self, name: str, source: Path) -> None:
-        place = await Command.start(self._api, _name(self.id), "place")
-        try:
-            async with asyncio.timeout(_STALLED_SECONDS) as stall, asyncio.TaskGroup() as group:
-                sending = group.create_task(_send_file(place, name, source, stall))
-                await place.read()
-                sending.cancel()
-            failure = place.failure
-        except TimeoutError:
-            failure = f"nothing moved for {_STALLED_SECONDS} s"
-        except ExceptionGroup as errors:
-            failure = str(errors.exceptions[0])
-        finally:
-            await place.close()
-        if failure:
-            raise Unavailable("sandbox_failed", f"An input could not be placed: {failure}.")
+        await _place(self._api, self.id, f"/inputs/{name}", source)
 
     async def loss(self) -> Loss:
         await self._disconnect()
@@ -171,10 +168,28 @@ class _PodSandbox(Sandbox):
         await asyncio.wait([self._carrying])
 
 
-async def _send_file(place: Command, name: str, source: Path, stall: asyncio.Timeout) -> None:
+async def _place(api: Api, sandbox: str, path: str, source: Path) -> None:
+    place = await Command.start(api, _name(sandbox), "place")
+    try:
+        async with asyncio.timeout(_STALLED_SECONDS) as stall, asyncio.TaskGroup() as group:
+            sending = group.create_task(_send_file(place, path, source, stall))
+            await place.read()
+            sending.cancel()
+        failure = place.failure
+    except TimeoutError:
+        failure = f"nothing moved for {_STALLED_SECONDS} s"
+    except ExceptionGroup as errors:
+        failure = str(errors.exceptions[0])
+    finally:
+        await place.close()
+    if failure:
+        raise Unavailable("sandbox_failed", f"A file could not be placed: {failure}.")
+
+
+async def _send_file(place: Command, path: str, source: Path, stall: asyncio.Timeout) -> None:
     with await asyncio.to_thread(source.open, "rb") as file:
         size = (await asyncio.to_thread(source.stat)).st_size
-        await place.write(f"{size} {name}\n".encode())
+        await place.write(f"{size} {path}\n".encode())
         while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
             await place.write(piece)
             stall.reschedule(asyncio.get_running_loop().time() + _STALLED_SECONDS)

@@ -32,6 +32,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
     inputs = limits.inputs_bytes + (limits.inputs + 1) * (
         _BLOCK_BYTES + INPUT_DEPTH * _FOLDER_BYTES
     )
+    placed = ["inputs", "shared"] if profile.shared else ["inputs"]
     sandbox = {
         **_container(SANDBOX, uid, profile, settings),
         "command": [*ENTRYPOINT, "pod", patience, str(limits.tasks)],
@@ -40,7 +41,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
             "limits": {"memory": str(memory), "cpu": _cores(settings.cpu_limit)},
         },
         "volumeMounts": [
-            {"name": "inputs", "mountPath": "/inputs", "readOnly": True},
+            *({"name": each, "mountPath": f"/{each}", "readOnly": True} for each in placed),
             {"name": "outputs", "mountPath": "/outputs"},
             {"name": "tmp", "mountPath": "/tmp"},
             # In place of the runtime's, which is writable, and larger than any watchdog expects.
@@ -55,7 +56,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
             "requests": {"memory": "32Mi", "cpu": "20m"},
             "limits": {"memory": "128Mi", "cpu": "1"},
         },
-        "volumeMounts": [{"name": "inputs", "mountPath": "/inputs"}],
+        "volumeMounts": [{"name": each, "mountPath": f"/{each}"} for each in placed],
     }
     passwd = {"path": "passwd", "fieldRef": {"fieldPath": "metadata.annotations['passwd']"}}
     return {
@@ -72,7 +73,7 @@ def pod(name: str, owner: str, uid: int, profile: Profile, settings: Kubernetes)
         "spec": {
             "containers": [sandbox, sidecar],
             "volumes": [
-                {"name": "inputs", "emptyDir": {"sizeLimit": f"{inputs:d}"}},
+                *({"name": each, "emptyDir": {"sizeLimit": f"{inputs:d}"}} for each in placed),
                 _in_memory("outputs", limits.outputs_bytes),
                 _in_memory("tmp", limits.tmp_bytes),
                 _in_memory("shm", _MIB),

@@ -144,7 +144,7 @@ async def test_the_record_names_the_runtime_class_and_what_denies_the_network(co
 
 
 async def test_a_pod_takes_no_thread(settings):
-    backend = KubernetesBackend(settings.kubernetes, "threads")
+    backend = KubernetesBackend(settings.kubernetes, "threads", settings.data_dir)
     before = set(threading.enumerate())
     await backend.open()
     try:

@@ -68,6 +68,8 @@ class SandboxKernel(IPythonKernel):
         sys.addaudithook(_audit_hook(self._namespace.tracer))
         # Last on the path, so that a random.py there shadows nothing.
         os.chdir("/outputs")
+        if os.listdir("/shared"):
+            sys.path.append("/shared")
         sys.path.append("/outputs")
 
         # A copy that takes over must never close its kernel's sockets: their threads are gone.
