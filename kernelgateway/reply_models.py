@@ -74,4 +74,6 @@ class ProfileFacts(BaseModel):
     operations_only: bool
     allow_processes: bool
     allow_shell: bool
+    shared: list[str] = Field(default=[], description="The names of the files in /shared.")
+    instructions: str = ""
     recover_variables: bool

@@ -8,6 +8,7 @@ from kernelgateway.reply_models import ProfileFacts
 from kernelgateway.results import Input
 from kernelgateway.wording.markdown import exact_size, size, some
 from kernelgateway.wording.packages import worth_using
+from kernelgateway.wording.shared_files import describe_shared
 
 TOOL_NAME = "execute_python"
 
@@ -33,7 +34,8 @@ def describe_tool(profile: ProfileFacts, inputs: Sequence[Input], note: str = ""
     if profile.operations_only:
         message = f"The profile {profile.name!r} runs no code, only fixed operations."
         raise Forbidden("operations_only", message)
-    lines = [*_sandbox(profile), note, *_calls(profile), *describe_inputs(inputs)]
+    house = profile.instructions, describe_shared(profile.shared)
+    lines = [*_sandbox(profile), note, *house, *_calls(profile), *describe_inputs(inputs)]
     return "\n".join(filter(None, lines))
 
 

@@ -30,6 +30,7 @@ from kernelgateway.rerun.replayer import Replayer
 from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
 from kernelgateway.settings.broker import Tool
+from kernelgateway.wording.shared_files import changed_shared
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -180,10 +181,14 @@ class Recorded:
         if limits := other_limits(self.opening.limits, self.profile.limits):
             yield f"The limits differ: {', '.join(limits)}."
         image = await gateway.image(self.profile_name)
-        sandboxes = (e.event for e in self.verified.entries if isinstance(e.event, SandboxStarted))
+        sandboxes = [e.event for e in self.verified.entries if isinstance(e.event, SandboxStarted)]
         for recorded in {each.image.digest: each.image for each in sandboxes}.values():
             if recorded.digest != image.digest:
                 yield other_image(recorded, image)
+        shared = await gateway.shared_files(self.profile_name)
+        for names in dict.fromkeys(changed_shared(s.enforced.shared, shared) for s in sandboxes):
+            if names:
+                yield f"These shared files are not as recorded: {names}."
         if not self.has_recorded_values and (lacking := self._lacking_variables()):
             wanted = " ".join(f"--env {name}" for name in lacking)
             yield f"Cells had environment variables. Set them, and add: {wanted}"

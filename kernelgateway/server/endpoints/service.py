@@ -82,6 +82,8 @@ async def profile_info(gateway: Gateway, caller: Caller, name: str) -> ProfileIn
         operations_only=profile.operations_only,
         allow_processes=profile.allow_processes,
         allow_shell=profile.allow_shell,
+        shared=list(await gateway.shared_files(name)),
+        instructions=profile.instructions,
         recover_variables=profile.recover_variables,
     )
     if not caller.may_call:
