@@ -135,6 +135,13 @@ def _set_element(element: Any, state: tuple[type, dict[str, Any] | None]) -> Non
         vars(element).update(attributes)
 
 
+def calamine_book(file: Any) -> Any:
+    if file.closed:
+        return None
+    file.seek(0)
+    return importlib.import_module("python_calamine").load_workbook(file)
+
+
 def _pixels(mode: str, size: Any, data: bytes, palette: Any) -> Any:
     core = importlib.import_module("PIL.Image").frombytes(mode, size, data).im
     if palette:

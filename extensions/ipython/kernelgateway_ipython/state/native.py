@@ -28,7 +28,12 @@ _SEARCHED_CHARACTERS = 2000
 TESTED = {
     *("builtins.complex", "builtins.range", "builtins.slice", "builtins.ellipsis"),
     *("builtins.NotImplementedType", "builtins.method", "builtins.builtin_function_or_method"),
-    *("builtins.property", "builtins.classmethod", "builtins.staticmethod"),
+    *(
+        "builtins.builtin_method",
+        "builtins.property",
+        "builtins.classmethod",
+        "builtins.staticmethod",
+    ),
     *("builtins.method_descriptor", "builtins.wrapper_descriptor", "builtins.method-wrapper"),
     *("builtins.getset_descriptor", "builtins.member_descriptor"),
     *("builtins.zip", "builtins.map", "builtins.filter", "builtins.enumerate", "builtins.reversed"),
@@ -169,6 +174,7 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     "builtins.mappingproxy": _reduce_view,
     "builtins.generator": _reduce_generator,
     "builtins.memoryview": _reduce_memoryview,
+    "_thread._ThreadHandle": lambda ran: (_ended_thread, ()) if ran.is_done() else refuse(ran),
     "re.Match": _reduce_match,
     "_queue.SimpleQueue": _reduce_queue,
 }
@@ -217,6 +223,11 @@ def _finished_generator() -> Any:
     generator = (each for each in range(0))
     generator.close()
     return generator
+
+
+def _ended_thread() -> Any:
+    (handle := vars(_thread)["start_joinable_thread"](int)).join()
+    return handle
 
 
 def _queue(items: list[Any]) -> Any:

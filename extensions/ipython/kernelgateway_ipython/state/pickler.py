@@ -50,6 +50,9 @@ _REPLACED: dict[tuple[str, str], Callable[[Any], dict[str, Any]]] = {
     ("reportlab.pdfbase.pdfdoc", "PDFDocument"): lambda document: {  # it only makes the file's id
         "signature": Call(hashlib.md5, (document.signature.digest(),))
     },
+    ("pandas.io.excel._calamine", "CalamineReader"): lambda reader: {
+        "book": Call(documents.calamine_book, (reader.handles.handle,))
+    },
     ("pandas.io.parsers", "TextFileReader"): lambda reader: (
         {"_engine": None} if getattr(reader.handles.handle, "closed", False) else {}
     ),
@@ -203,8 +206,8 @@ class _Copier:
 
 
 def _compressors(file: Any) -> dict[str, Any]:
-    parts = vars(file).items()
-    return {name: None for name, part in parts if "compress" in type(part).__name__.lower()}
+    found = [name for name, part in vars(file).items() if "compress" in type(part).__name__.lower()]
+    return dict.fromkeys([*found, "_buffer"])
 
 
 def _leave_to_pickle(_: object) -> None:
