@@ -106,7 +106,7 @@ class Chat:
             self.save: 4,
             self.lose_sandbox: 3,
             self.hold_for_approval: 1,
-            self.inspect: 1,
+            self.inspect_and_save: 2,
             self.restart: 1,
             self.kill_gateway: 1,
         }
@@ -185,9 +185,11 @@ class Chat:
             )
         await self.journal.write(finished)
 
-    async def inspect(self):
+    async def inspect_and_save(self):
+        """A load for a completion has no result to tell of what it lost."""
         await self.wake()
         self.journal.defer(events.InspectionFinished(status="ok", reply={}))
+        await self.save()
 
     async def restart(self):
         await self.journal.write(events.KernelRestarted(caller="agent"))
