@@ -22,8 +22,8 @@ from kernelgateway.events import (
     Environment,
     Event,
 )
-from kernelgateway.policy.check import Verdict
 from kernelgateway.policy.operations import Operation
+from kernelgateway.policy.verdict import Verdict
 from kernelgateway.results import Notice
 from kernelgateway.settings import Limits
 from kernelgateway.wording.characters import spell_out_surrogates

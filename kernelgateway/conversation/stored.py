@@ -75,7 +75,7 @@ class StoredConversation:
         return damaged
 
     def locate(self, sha256: str) -> Path | None:
-        """Where a stored file is, if it is whole. Blocks."""
+        """Where a stored file is, if it is whole. Blocks. It is for a data folder: see `pinned`."""
         return self._record.blobs.locate(sha256)
 
     async def last_sandbox(self) -> events.SandboxStarted | None:

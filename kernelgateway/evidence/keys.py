@@ -26,11 +26,18 @@ _PUBLIC_KEYS = "public-keys"
 class PublicKeys:
     """Tells seals that trusted keys made from forged ones in the database."""
 
+    _folder: Path | None = None
+
     def __init__(self, data_dir: Path) -> None:
-        self.fingerprints = {path.stem for path in (data_dir / _PUBLIC_KEYS).glob("*.pem")}
+        self._folder = data_dir / _PUBLIC_KEYS
+        self.fingerprints = {path.stem for path in self._folder.glob("*.pem")}
 
     def made(self, seal: Seal) -> bool:
-        return seal.holds() and digest(seal.key) in self.fingerprints
+        key = digest(seal.key)
+        # Another gateway of the data folder may have added its key, to record a download.
+        if key not in self.fingerprints and self._folder and (self._folder / f"{key}.pem").exists():
+            self.fingerprints.add(key)
+        return seal.holds() and key in self.fingerprints
 
 
 class Keys(PublicKeys):

@@ -4,8 +4,8 @@ A file is written under `incoming/`, synced, and only then renamed into the stor
 file is whole when it arrives. The disk may damage it later, so every way to its bytes checks the
 hash. In the methods that do, `what` names the file in a refusal, as in "the input 'a.csv'".
 
-`BucketBlobs` has the same interface, with the folder as a cache. So keep a path that you were given
-for as long as you use the file: that is what keeps it in the cache.
+`BucketBlobs` has the same interface, with the folder as a cache. So ask for a file's path, and use
+it, inside `with blobs.pinned(sha256)`.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from io import BufferedWriter
 from pathlib import Path
 from typing import Self, TypeVar
@@ -70,6 +70,10 @@ class Blobs:
     def path(self, sha256: str) -> Path:
         """Where the file belongs. To use its bytes, ask for `checked_path`."""
         return path_in(self._folder, sha256)
+
+    def pinned(self, *hashes: str) -> AbstractContextManager[None]:
+        """In the block, the paths of these files stay good."""
+        return nullcontext()
 
     async def checked_path(self, sha256: str, what: str = "a file") -> Path:
         return await _in(self._threads, self._checked, sha256, what)

@@ -8,15 +8,17 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
 from kernelgateway.errors import NotFound, Unavailable
-from kernelgateway.files.blobs import Blobs, check_file, damaged, missing
+from kernelgateway.files.blobs import CHUNK_BYTES, Blobs, check_file, damaged, missing
 from kernelgateway.files.bucket import CONNECTIONS, Bucket, NoSuchObject
 from kernelgateway.files.cache import Cache
 from kernelgateway.settings.replicas import Replicas
+
+_BETWEEN_BLOCKS_SECONDS = 10
 
 
 class Names(Protocol):
@@ -36,7 +38,7 @@ class BucketBlobs(Blobs):
         self.bucket = Bucket(settings)
         super().__init__(folder)
         self._names = names
-        self._cache = Cache(folder, settings.cache_bytes)
+        self.cache = Cache(folder, settings.cache_bytes)
         # Threads of its own, so that a silent store holds up nothing else.
         self._threads: ThreadPoolExecutor = ThreadPoolExecutor(CONNECTIONS, "files")
 
@@ -46,28 +48,30 @@ class BucketBlobs(Blobs):
 
     def upkeep(self) -> None:
         """Trim the cache, and find out whether a store that failed works again. Blocks."""
-        self._cache.trim()
+        self.cache.trim()
         if self.bucket.problem:
             with suppress(Unavailable):
                 self.bucket.probe()
 
-    def delete_object(self, name: str) -> None:
-        """Blocks."""
-        self.bucket.delete(name)
-
-    def cached(self) -> list[str]:
-        return self._cache.hashes()
-
-    def drop_cached(self, sha256: str) -> None:
-        """Blocks."""
-        self._cache.drop(sha256)
-
     async def local_path(self, sha256: str, what: str = "a file") -> Path:
         return await self.checked_path(sha256, what)
 
+    def pinned(self, *hashes: str) -> AbstractContextManager[None]:
+        return self.cache.pinned(*hashes)
+
     def blocks(self, sha256: str, what: str = "a file") -> Iterator[bytes]:
-        in_use = self._checked(sha256, what)
-        yield from super().blocks(in_use.name, what)
+        """A reader may never come back, so between two blocks the copy is only spared a while."""
+        blocks, is_checked = super().blocks(sha256, what), False
+        while True:
+            with self.pinned(sha256):
+                if not (is_checked and self.path(sha256).exists()):
+                    self._checked(sha256, what)
+                block, is_checked = next(blocks, None), True
+                if block and len(block) == CHUNK_BYTES:
+                    self.cache.spare(sha256, _BETWEEN_BLOCKS_SECONDS)
+            if block is None:
+                return
+            yield block
 
     def check_stored(self, sha256: str, what: str = "a file") -> None:
         for _ in self._download(sha256, what):
@@ -78,7 +82,7 @@ class BucketBlobs(Blobs):
         return name is not None and self.bucket.has(name)
 
     def _checked(self, sha256: str, what: str) -> Path:
-        path = self._cache.use(sha256)
+        path = self.path(sha256)
         with suppress(NotFound, Unavailable):  # a missing or damaged copy is fetched
             check_file(path)
             return path
@@ -86,7 +90,7 @@ class BucketBlobs(Blobs):
         try:
             with partial.open("xb") as file:
                 file.writelines(self._download(sha256, what))
-            self._cache.add(partial, sha256)
+            self.cache.add(partial, sha256)
         finally:
             partial.unlink(missing_ok=True)
         return path
@@ -107,4 +111,4 @@ class BucketBlobs(Blobs):
 
     def _adopt(self, source: Path, sha256: str, holder: str) -> None:
         self.bucket.put(self._names.name_for_storing(sha256, holder), source, sha256)
-        self._cache.add(source, sha256)
+        self.cache.add(source, sha256)

@@ -12,6 +12,8 @@ from kernelgateway.wording.markdown import some
 
 # Each embedded gateway has a data folder of its own in this one: `embedded/1`, `embedded/2`, ...
 EMBEDDED = "embedded"
+# Copies of the inputs of live sandboxes.
+SANDBOXES = "sandboxes"
 # For files that the record's database does not know. Nothing reads or deletes them.
 SET_ASIDE = "set-aside"
 _MARK = ".kernelgateway"
@@ -36,7 +38,8 @@ def with_embedded(folder: Path) -> list[Path]:
 
 
 def is_embedded(folder: Path) -> bool:
-    return folder.parent.name == EMBEDDED and is_ours(folder.parent.parent)
+    above = folder.absolute().parent
+    return above.name == EMBEDDED and is_ours(above.parent)
 
 
 def others(folder: Path) -> list[Path]:

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.policy import worker
-from kernelgateway.policy.check import Verdict, check_within, too_complex
 from kernelgateway.policy.queues import CheckQueues
 from kernelgateway.policy.source import TooComplex
+from kernelgateway.policy.verdict import Verdict, check_within, too_complex
 from kernelgateway.settings.profile import Profile
 
 _IN_PLACE_CHARACTERS = 2 << 10

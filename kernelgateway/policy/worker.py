@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from kernelgateway.events import Image
-from kernelgateway.policy.check import Verdict, check
+from kernelgateway.policy.verdict import Verdict, check
 from kernelgateway.settings.profile import Profile
 
 CPU_SECONDS = 10

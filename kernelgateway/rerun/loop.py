@@ -7,6 +7,7 @@ it runs, and what the other steps mean, is for the caller to say.
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from kernelgateway.conversation.cell import Rerun
@@ -30,6 +31,8 @@ class Recording:
     is_live: bool = False
     # Cells run on new data, so they must not take today for the recorded day.
     has_new_data: bool = False
+    # As `Blobs.pinned`, if the located files are in a cache.
+    pinned: Callable[..., AbstractContextManager[None]] = lambda *hashes: nullcontext()
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,22 @@ async def run_again(
             clock=() if recording.is_live or recording.has_new_data else cell.clock,
         )
         try:
-            again = await run(cell, rerun)
+            with recording.pinned(*_hashes_of(cell)):
+                again = await run(cell, rerun)
         except (Invalid, TooLarge) as refusal:
             detail = f"It did not run. {refusal.message}"
             yield Compared(cell, None, Comparison("different", detail, new_failure=True))
             continue
         if again.started:  # otherwise today's policy denied it, and the seed waits
             seed = None
-        comparison = await asyncio.to_thread(original.compare, again, locate_new)
+        with recording.pinned(*_hashes_of(cell), *_hashes_of(again)):
+            comparison = await asyncio.to_thread(original.compare, again, locate_new)
         yield Compared(cell, again.finished, comparison)
+
+
+def _hashes_of(cell: RecordedCell) -> list[str]:
+    files = cell.finished.files if cell.finished else []
+    return [*(file.sha256 for file in files), *(call.reply_sha256 for _, call in cell.calls)]
 
 
 async def read_recording(record: Record, conversation: str) -> tuple[list[Entry], Recording]:
@@ -95,4 +105,4 @@ async def read_recording(record: Record, conversation: str) -> tuple[list[Entry]
         return replace(cell, submitted=whole.submitted, calls=whole.calls, finished=whole.finished)
 
     steps = await asyncio.to_thread(steps_of, entries)
-    return entries, Recording(steps, record.blobs.locate, load)
+    return entries, Recording(steps, record.blobs.locate, load, pinned=record.blobs.pinned)

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.evidence.bundle import Bundle
+from kernelgateway.files import data_folder
 from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import room_for
@@ -41,8 +42,7 @@ class RecordedFiles:
     def locate(self, sha256: str) -> Path | None:
         """The path of a file that was checked to have this hash, or None."""
         if sha256 not in self._found and _SHA256.fullmatch(sha256):
-            # The SDK's embedded gateways keep their records in folders below the data folder.
-            folders = (self._data_dir, *self._data_dir.glob("embedded/*"))
+            folders = (self._data_dir, *data_folder.others(self._data_dir))
             places = [folder / "files" / sha256[:2] / sha256 for folder in folders]
             stored = next(filter(Path.is_file, places), places[0])
             if self._bundle and sha256 in self._bundle.hashes:

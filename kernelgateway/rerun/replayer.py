@@ -62,7 +62,9 @@ class Replayer:
         async for step in run_again(recording, self._run, conversation.locate):
             match step:
                 case InputAdded():
-                    yield await self._upload(step)
+                    with recording.pinned(step.sha256):
+                        uploaded = await self._upload(step)
+                    yield uploaded
                 case KernelRestarted():
                     await conversation.restart(self.caller)
                 case SavePoint():

@@ -24,7 +24,7 @@ def engine_may_answer() -> bool:
 
 async def choose_backend(settings: Settings, owner: str, progress: Progress | None) -> Backend:
     """`owner` marks all that the backend makes as this data folder's."""
-    folder = settings.data_dir / "sandboxes"
+    folder = settings.data_dir / data_folder.SANDBOXES
     if settings.backend == "kubernetes":
         try:
             from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend

@@ -4,6 +4,8 @@ import asyncio
 import io
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -161,6 +163,32 @@ async def test_a_visitors_purge_spares_a_file_that_the_folders_gateway_is_storin
     program.release_files("bobs")
     await program.close()
     assert holders(folder, b"secret of one.") == []
+
+
+async def test_a_download_by_a_gateway_with_another_key_does_not_stop_the_program(folder, tmp_path):
+    program = Record(folder / "embedded/1", folder / "signing-key.pem")
+    await Record(tmp_path / "other").close()
+    served = Record(folder, tmp_path / "other/signing-key.pem")
+    await served.append("one", s.downloaded())
+    await program.append("one", s.ended())
+    assert verify(await program.notebook("one"), keys=[program.public_key_pem]).ended
+    await asyncio.gather(served.close(), program.close())
+
+
+KILLED = """
+import os, kernelgateway
+chat = kernelgateway.connect(user="ana")
+chat.upload(b"a live" + b" secret", "a.txt")
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.slow
+def test_a_purge_takes_the_inputs_that_a_killed_program_left_in_its_sandbox(no_gateway, shell):
+    assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -9
+    assert holders(no_gateway / "embedded/1/sandboxes", b"a live secret")
+    shell("purge", "--user", "ana", "--data-dir", no_gateway)
+    assert holders(no_gateway, b"a live secret") == []
 
 
 async def test_serve_reviews_and_purges_the_conversation_of_a_program_that_runs(no_gateway, shell):

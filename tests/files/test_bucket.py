@@ -26,7 +26,7 @@ async def test_another_gateway_reads_a_file_and_mends_its_damaged_copy(open_buck
 
 async def test_a_copy_in_the_cache_is_no_proof_that_the_bucket_has_the_file(in_bucket):
     sha256 = await in_bucket.put(b"rows", "c")
-    in_bucket.delete_object(sha256)
+    in_bucket.bucket.delete(sha256)
     assert not await in_bucket.has(sha256)
     with pytest.raises(NotFound):
         await in_bucket.check(sha256)
@@ -37,16 +37,26 @@ async def test_a_copy_in_the_cache_is_no_proof_that_the_bucket_has_the_file(in_b
 async def test_the_cache_keeps_to_its_size_and_spares_files_in_use(open_bucket, tmp_path):
     blobs = open_bucket(tmp_path, cache_bytes=3 * SIZE)
     held, streamed = await blobs.put(b"h" * SIZE, "c"), await blobs.put(b"s" * SIZE, "c")
-    path, blocks = await blobs.checked_path(held), blobs.blocks(streamed)
-    first = next(blocks)
-    later = [await blobs.put(os.urandom(SIZE), "c") for _ in range(3)]
-    assert cached(tmp_path) == set(blobs.cached()) == {held, streamed, later[-1]}
-    blobs.drop_cached(held)
-    assert (path.read_bytes(), first + b"".join(blocks)) == (b"h" * SIZE, b"s" * SIZE)
-    del path
+    blocks = blobs.blocks(streamed)
+    with blobs.pinned(held):
+        path, first = await blobs.checked_path(held), next(blocks)
+        later = [await blobs.put(os.urandom(SIZE), "c") for _ in range(3)]
+        assert cached(tmp_path) == set(blobs.cache.hashes()) == {held, streamed, later[-1]}
+        blobs.cache.drop(held)
+        assert (path.read_bytes(), first + b"".join(blocks)) == (b"h" * SIZE, b"s" * SIZE)
     blobs.upkeep()
     assert cached(tmp_path) == {streamed, later[-1]}
-    assert len(open_bucket(tmp_path, cache_bytes=SIZE).cached()) == len(cached(tmp_path)) == 1
+    assert len(open_bucket(tmp_path, cache_bytes=SIZE).cache.hashes()) == len(cached(tmp_path)) == 1
+
+
+async def test_a_reader_that_stalls_keeps_no_copy_and_can_go_on(open_bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelgateway.files.bucket_blobs._BETWEEN_BLOCKS_SECONDS", 0)
+    blobs = open_bucket(tmp_path, cache_bytes=1)
+    blocks = blobs.blocks(await blobs.put(data := os.urandom(SIZE), "c"))
+    first = next(blocks)
+    blobs.upkeep()
+    assert not cached(tmp_path)
+    assert first + b"".join(blocks) == data
 
 
 async def test_a_file_that_is_larger_than_the_cache_is_still_served(open_bucket, tmp_path):

@@ -2,6 +2,7 @@ import asyncio
 import os
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
@@ -161,7 +162,8 @@ async def test_records_of_a_withdrawn_key_can_be_deleted_and_hold_up_no_other(re
     try:
         await later.append("new", opening)
         settings = Settings(data_dir=folder).model_copy(update={"retention_days": 1e-12})
-        gateway = Gateway(Services(settings, later, None, {"default": None}), "local")
+        no_pool = mock.Mock()  # nothing here starts a sandbox
+        gateway = Gateway(Services(settings, later, no_pool, {"default": None}), "local")
         await gateway.purge(CALLER, "purged")
         await gateway.upkeep()
         assert (await later.conversations(CALLER.tenant)).conversations == []

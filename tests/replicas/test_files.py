@@ -28,8 +28,8 @@ def gateway(new_stores):
         profiles={"default": {"pool": 0}, "sleepy": {"pool": 0, **sleepy}},
     ) as gateway:
         http = gateway.client("tests")
-        cached = gateway.server.gateway.record.blobs.cached
-        yield SimpleNamespace(stores=stores, client=lambda: nullcontext(http), cached=cached)
+        blobs = gateway.server.gateway.record.blobs
+        yield SimpleNamespace(stores=stores, client=lambda: nullcontext(http), blobs=blobs)
 
 
 def asleep(gateway, path):
@@ -47,6 +47,7 @@ def test_previews_bundles_and_forks_fetch_their_files(gateway):
     fork = f"{ALL}/{ask(gateway, 'POST', f'{path}/fork', 201).json()['id']}"
     assert run(gateway, fork, "text == open('b.csv').read()")["value"] == "True"
     assert ask(gateway, "GET", f"{path}/damage").json() == {"damaged": []}
+    until(lambda: not gateway.blobs.cache.hashes())
     with gateway.stores.s3.down():
         for method, route in (("GET", "damage"), ("GET", "bundle"), ("POST", "fork")):
             assert "S3 store" in ask(gateway, method, f"{path}/{route}", 503).text
@@ -62,6 +63,22 @@ def test_an_upload_that_an_outage_refused_does_not_outlive_a_purge(gateway, agai
     assert hashlib.sha256(content).hexdigest() in gateway.stores.stored()
     ask(gateway, "DELETE", f"{path}/record", 204)
     assert hashlib.sha256(content).hexdigest() not in gateway.stores.stored()
+
+
+def test_a_fork_compares_a_stamped_file_while_the_cache_is_trimmed(gateway, monkeypatch):
+    locate = gateway.blobs.locate
+
+    def locate_and_trim(sha256):
+        path = locate(sha256)
+        gateway.blobs.cache.trim()
+        return path
+
+    monkeypatch.setattr(gateway.blobs, "locate", locate_and_trim)
+    path = start(gateway)
+    ask(gateway, "PUT", f"{path}/inputs/a.csv", 201, content=TABLE)
+    run(gateway, path, "import time, openpyxl; time.sleep(1); openpyxl.Workbook().save('a.xlsx')")
+    [compared] = ask(gateway, "POST", f"{path}/fork", 201).json()["comparisons"]
+    assert compared["verdict"] != "different", compared
 
 
 def test_a_users_list_with_forks_has_a_fork_whose_parent_was_purged(gateway):
@@ -81,7 +98,7 @@ def test_an_outage_costs_no_variable_when_falling_asleep_or_waking(gateway):
         time.sleep(5 * IDLE_SECONDS)
         assert not asleep(gateway, path)
     until(lambda: asleep(gateway, path))
-    until(lambda: not gateway.cached())
+    until(lambda: not gateway.blobs.cache.hashes())
     with gateway.stores.s3.down():
         result = run(gateway, path, "x += 1")
         assert result["status"] == "unavailable" and "S3 store" in result["text"]

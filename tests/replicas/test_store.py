@@ -114,7 +114,7 @@ async def test_a_late_deletion_spares_a_file_that_was_stored_again(pair, stores)
     await first.purge("old")
     await second.blobs.put(s.INVOICES, "new")
     await second.append("new", s.started(), s.uploaded())
-    await asyncio.to_thread(first.blobs.delete_object, name)
+    await asyncio.to_thread(first.blobs.bucket.delete, name)
     first.blobs.check_stored(s.sha(s.INVOICES))
     assert stores.stored() == {s.sha(s.INVOICES)}
 

@@ -8,7 +8,7 @@ from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.errors import Conflict, Forbidden
 from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished
 from kernelgateway.evidence.chain import timestamp
-from kernelgateway.policy.check import Verdict
+from kernelgateway.policy.verdict import Verdict
 from kernelgateway.results import CellError, Notice
 
 

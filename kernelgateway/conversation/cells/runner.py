@@ -18,7 +18,7 @@ from kernelgateway.outputs.redaction import Redactor
 from kernelgateway.outputs.result import add_text
 from kernelgateway.outputs.secrets_in_code import secrets_in_code
 from kernelgateway.policy.cell import check_cell
-from kernelgateway.policy.check import Verdict
+from kernelgateway.policy.verdict import Verdict
 from kernelgateway.pool.pool import Full
 from kernelgateway.record.answers import History
 from kernelgateway.results import CellError

@@ -153,10 +153,12 @@ class SavedStates:
 
         A load that is killed or runs out of time gets a second try: the host may be at fault.
         """
-        finished, worth_retrying = await self._restore(is_last_try=False)
-        if worth_retrying:
-            await self._workspace.prepare()
-            finished, _ = await self._restore(is_last_try=True)
+        assert self._state.saved
+        with self._blobs.pinned(*(file.sha256 for file in files_of(self._state.saved))):
+            finished, worth_retrying = await self._restore(is_last_try=False)
+            if worth_retrying:
+                await self._workspace.prepare()
+                finished, _ = await self._restore(is_last_try=True)
         return finished
 
     async def _restore(self, *, is_last_try: bool) -> tuple[RestoreFinished, bool]:

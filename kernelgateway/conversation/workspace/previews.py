@@ -41,8 +41,9 @@ class Preview(BaseModel):
 
 async def preview(workspace: Workspace, file: Artifact, sheet: str | None) -> Preview:
     blobs = workspace.services.record.blobs
-    source = await blobs.checked_path(file.sha256, f"the file {file.name!r}")
-    printed = await _parse(workspace, source, PurePosixPath(file.name).name, sheet)
+    with blobs.pinned(file.sha256):
+        source = await blobs.checked_path(file.sha256, f"the file {file.name!r}")
+        printed = await _parse(workspace, source, PurePosixPath(file.name).name, sheet)
     try:
         return Preview.model_validate_json(printed)
     except ValidationError:

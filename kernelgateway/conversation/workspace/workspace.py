@@ -134,8 +134,9 @@ class Workspace:
             # In the order of their uploads, which their times and the folder's listing show.
             new = [each for each in self.inputs.items() if each not in self._placed.items()]
             for name, sha256 in new:
-                source = await self._blobs.checked_path(sha256, f"the input {name!r}")
-                await supervisor.place_input(name, source)
+                with self._blobs.pinned(sha256):
+                    source = await self._blobs.checked_path(sha256, f"the input {name!r}")
+                    await supervisor.place_input(name, source)
                 self._placed[name] = sha256
         while self._missing:
             if file := self.files.get(self._missing.pop()):

@@ -1,14 +1,15 @@
 """The store of another gateway of the same data folder, which may be running or not.
 
-A visitor reads, logs its reads and downloads, and purges. It never takes the folder for longer
-than a migration, and keeps nothing open between two steps. SQLite orders its writes with those of
-the folder's own gateway, and file locks do so for stored files and notebooks.
+A visitor reads, logs its reads and downloads, and purges. It takes the folder only to migrate it or
+to clear up after a kill, and keeps nothing open between two steps. SQLite orders its writes with
+those of the folder's own gateway, and file locks do so for stored files and notebooks.
 """
 
+import shutil
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -75,6 +76,7 @@ def visit(folder: Path, signing_key: Path) -> VisitedStore | None:
             with locked(folder):
                 inventory.refuse_after_a_loss(folder)
                 sqlite.open_database(folder / inventory.DATABASE, *schema.STEPS).close()
+        _remove_a_killed_gateways_inputs(folder)
         return VisitedStore(folder, signing_key) if version else None
     except (OSError, sqlite3.Error) as error:
         raise data_folder.unusable(folder, error) from error
@@ -82,3 +84,10 @@ def visit(folder: Path, signing_key: Path) -> VisitedStore | None:
         if conflict.code != "data_folder_in_use":
             raise
         raise data_folder.unusable(folder, "a gateway of an earlier release is using it") from None
+
+
+def _remove_a_killed_gateways_inputs(folder: Path) -> None:
+    """Its next start would, but that may never come, and a purge must leave no copy."""
+    if any((folder / data_folder.SANDBOXES).glob("*")):
+        with suppress(Conflict), locked(folder):
+            shutil.rmtree(folder / data_folder.SANDBOXES, ignore_errors=True)

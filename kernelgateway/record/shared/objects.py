@@ -85,8 +85,8 @@ class SharedBlobs(BucketBlobs, HeldBlobs):
         while left:
             name, sha256 = left[-1]
             try:
-                self.drop_cached(sha256)
-                self.delete_object(name)
+                self.cache.drop(sha256)
+                self.bucket.delete(name)
             except Unavailable as refusal:
                 error = OSError(errno.EIO, refusal.message.rstrip("."))
                 return held, {sha256: error for _, sha256 in left}
@@ -95,12 +95,12 @@ class SharedBlobs(BucketBlobs, HeldBlobs):
 
     def drop_deleted_from_cache(self) -> None:
         """For what other gateways have deleted. Blocks."""
-        if cached := self.cached():
+        if cached := self.cache.hashes():
             query = "SELECT sha256 FROM objects WHERE sha256 = ANY(?)"
             with self._postgres.connection() as database:
                 stored = {row[0] for row in database.execute(query, (cached,))}
             for sha256 in set(cached) - stored:
-                self.drop_cached(sha256)
+                self.cache.drop(sha256)
 
     def _adopt(self, source: Path, sha256: str, holder: str) -> None:
         super()._adopt(source, sha256, self.holds.begin(holder, sha256))

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Image
 from kernelgateway.policy.cell import check_cell
-from kernelgateway.policy.check import MAX_FINDINGS, check, check_within
 from kernelgateway.policy.source import TooComplex
+from kernelgateway.policy.verdict import MAX_FINDINGS, check, check_within
 from kernelgateway.policy.worker import VERDICT
 from kernelgateway.settings.policy import Rules
 from kernelgateway.settings.profile import Profile
