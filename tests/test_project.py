@@ -70,7 +70,7 @@ ROOMS = {
         "requests",
         "runner",
         "execution",
-        "approvals artifacts calls input_notices usage",
+        "approvals artifacts calls input_notices policy_check usage",
     ],
     "kernelgateway/conversation/variables": ["variables sleep", "saved_state report"],
     "kernelgateway/conversation/workspace": ["inputs previews", "workspace", "environment"],

@@ -95,7 +95,7 @@ def _write(path: Path, pieces: Iterator[bytes]) -> None:
         for piece in pieces:
             if file.write(piece) == _FLUSH_BYTES:
                 os.fdatasync(file.fileno())
-    path.chmod(0o444)
+    path.chmod(0o644)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from kernelgateway.results import Notice
 
+HINT = "hint"
 _DETAILS = 10
 _DETAIL_CHARACTERS = 300
 _COPY = "changed nothing, because pandas made the change in a temporary copy."
@@ -35,6 +36,43 @@ _NOTICES = {
         "missing_glyphs",
         "No font here has these characters, so a figure shows boxes for them: {}. Use words.",
     ),
+    "missing_glyph_in_pdf": (
+        "missing_glyphs",
+        "The PDF's font lacks these characters, and shows boxes for them: {}. Call "
+        "`pdfmetrics.registerFont(TTFont('DejaVu', 'DejaVuSans.ttf'))` and use that font, or "
+        "UnicodeCIDFont for Chinese, Japanese and Korean.",
+    ),
+    "formula_errors": (
+        "formula_errors",
+        "These formulas are wrong, and whoever opens the workbook will see it: {}. Mend them.",
+    ),
+    "formulas_not_computed": (
+        "formulas_not_computed",
+        "These formulas have no stored value, since none could be confirmed: {}. Excel computes "
+        "them on opening, but pandas and previews show them empty. Simpler steps in more cells, "
+        "and ROUND around numbers that are compared, often help.",
+    ),
+    "parts_lost": (
+        "parts_lost",
+        "The loaded workbook had parts that openpyxl does not save: {}. Tell the user.",
+    ),
+    "part_not_drawn": ("parts_lost", "The PDF may differ from its source: {}."),
+    "off_the_page": (
+        "off_the_page",
+        "Something does not fit, and will be cut off: {}. Mend it, and look with show_pages.",
+    ),
+    "blank_picture": (
+        "blank_picture",
+        "An empty figure was saved to {}. `plt.show()` and the end of a cell close a figure, so "
+        "call savefig before them.",
+    ),
+    "module_replaced": (
+        "module_replaced",
+        "An imported module was uploaded again: {}. Its old code stays in use until you import it "
+        "again.",
+    ),
+    # `result.add_text` makes this the cell's hint, unless an error gives a better one.
+    "bare_name": (HINT, "That file is an input: open it as {}."),
 }
 
 

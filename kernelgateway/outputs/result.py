@@ -8,6 +8,7 @@ from typing import Any
 from kernelgateway.events import CellFinished
 from kernelgateway.outputs.bundles import IMAGE_TYPES
 from kernelgateway.outputs.hints import hint_for
+from kernelgateway.outputs.remarks import HINT
 from kernelgateway.outputs.text import clean_text
 from kernelgateway.results import Artifact, CellError, CellResult, Status
 from kernelgateway.wording import statuses
@@ -49,9 +50,13 @@ def add_text(
     started: bool = True,
 ) -> None:
     """Set the hint, and the text for a model."""
+    hint = next((notice.message for notice in finished.notices if notice.code == HINT), None)
+    finished.notices = [notice for notice in finished.notices if notice.code != HINT]
+    if finished.opened:  # the cell has found its way to the inputs
+        hint = None
     if finished.error and finished.status == "error" and not finished.stopped:
-        hint = hint_for(finished.error, inputs, packages)
-        finished.hint = clean_text(hint, 1000) if hint else None
+        hint = hint_for(finished.error, inputs, packages) or hint
+    finished.hint = clean_text(hint, 1000) if hint else None
     finished.text = _describe(finished, started)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells.execution import Execution
-from kernelgateway.conversation.cells.runner import check_against_policy
+from kernelgateway.conversation.cells.policy_check import check_against_policy
 from kernelgateway.conversation.kernel_state import Phase
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace

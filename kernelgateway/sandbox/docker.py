@@ -383,7 +383,7 @@ def _archive(name: str, source: Path) -> Iterator[bytes]:
         folder.type, folder.mode = tarfile.DIRTYPE, 0o755
         yield folder.tobuf(encoding="utf-8")
     member = tarfile.TarInfo(name)
-    member.size, member.mode = source.stat().st_size, 0o444
+    member.size, member.mode = source.stat().st_size, 0o644
     yield member.tobuf(encoding="utf-8")
     with source.open("rb") as file:
         while piece := file.read(1 << 18):

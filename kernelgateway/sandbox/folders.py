@@ -46,7 +46,7 @@ def copy_input(source: Path, inputs: Path, name: str) -> None:
     staged = inputs.with_suffix(".part")
     try:
         shutil.copyfile(source, staged)
-        staged.chmod(0o444)
+        staged.chmod(0o644)  # `shutil.copy` keeps the mode. The mount makes inputs read-only.
         for folder in reversed(Path(name).parents):
             (inputs / folder).mkdir(exist_ok=True)
             (inputs / folder).chmod(0o755)  # whatever the umask is

@@ -133,7 +133,7 @@ class DownloadQuery(Query):
 
 class PreviewQuery(DownloadQuery):
     sheet: str | None = Field(
-        None, max_length=255, description="By default, the first visible one with a table."
+        None, max_length=255, description="Or a page's number. By default, the first with a table."
     )
 
 

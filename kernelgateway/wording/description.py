@@ -57,6 +57,12 @@ def _sandbox(profile: ProfileFacts) -> Iterator[str]:
         f"hold {limits['artifacts']} files of up to {exact_size(limits['artifact_bytes'])} each, "
         f"{exact_size(limits['artifacts_bytes'])} in all."
     )
+    if {"formualizer", "rdocx", "rpptx"} <= profile.packages.keys():
+        yield (
+            "A saved workbook's formulas get their values. Before you hand a file over, look at it "
+            "with show_pages(path, pages=None): it draws .docx, .pptx, .pdf and .xlsx. "
+            "to_pdf(path, output) converts .docx and .pptx. Neither needs an import."
+        )
     packages = ", ".join(worth_using(profile.packages)) or "the standard library only"
     yield f"Nothing can be installed. Packages: {packages}."
     if not profile.allow_processes:

@@ -45,9 +45,16 @@ _INSTEAD = [
         "Draw a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`.",
     ),
     (
-        "weasyprint pdfkit xhtml2pdf docx2pdf pypandoc pylatex win32com comtypes",
+        "pytesseract easyocr ocrmypdf paddleocr tesserocr",
+        "pypdfium2",
+        "There is no OCR. Draw the page with `show_pages(path)`, or display the picture, and look "
+        "at it yourself.",
+    ),
+    ("docx2pdf win32com comtypes", "rdocx", "`to_pdf(path, output)` converts .docx and .pptx."),
+    (
+        "weasyprint pdfkit xhtml2pdf pypandoc pylatex",
         "reportlab",
-        "No program here converts documents. Build the PDF itself with reportlab.",
+        "No program here converts HTML or LaTeX. Build the PDF itself with reportlab.",
     ),
     ("docx2txt docxtpl mammoth", "python-docx", "Use python-docx: `docx.Document(path)`."),
     (
@@ -79,7 +86,7 @@ _INSTEAD = [
 ]
 _WITHOUT_A_SUBSTITUTE = """
     arch babel boto3 folium fuzzywuzzy geopandas graphviz holidays keras markdown networkx nltk
-    numba numpy_financial psycopg2 pydantic pytesseract pytest qrcode rapidfuzz shap spacy
+    numba numpy_financial psycopg2 pydantic pytest qrcode rapidfuzz shap spacy
     tensorflow textblob torch transformers wordcloud xarray yfinance
 """
 # A closed set, so that a metric can be labelled with it.

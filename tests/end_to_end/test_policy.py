@@ -8,6 +8,15 @@ def findings(chat, result):
     return [(found["rule"], found["action"], found["line"]) for found in submitted["findings"]]
 
 
+def test_an_uploaded_module_is_checked_with_the_cell_that_imports_it(chat):
+    chat.upload("tidy.py", b"import wipe\n")
+    chat.upload("wipe.py", b"import os\nos.system('rm -r out')\n")
+    assert chat.ok("wipe = 'tidy'").notices == []
+    result = chat.run("from tidy import *")
+    assert result.status == "denied" and "/inputs/wipe.py. Line 2" in result.text
+    assert [action for _, action, _ in findings(chat, result)] == ["deny"]
+
+
 def test_a_syntax_error_has_its_line_and_caret_and_never_reaches_the_sandbox(chat):
     result = chat.run("print('ran')\n%time 1\ntotal = sum([1, 2)")
     assert (result.status, result.error.name, result.stdout) == ("error", "SyntaxError", "")

@@ -87,5 +87,6 @@ def spelled_out(table: Json) -> Json:
         **{key: spell_out(table[key]) for key in ("format", "encoding", "doubt") if table[key]},
         "labels": [spell_out(sheet) for sheet in table["sheets"]],
         "names": [spell_out(name) for name in table["names"]],
+        "formulas": [cell | {"text": spell_out(cell["text"])} for cell in table["formulas"]],
         "rows": [[spell_out(value, keep) for value in row] for row in table["rows"]],
     }

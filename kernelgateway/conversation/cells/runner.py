@@ -9,23 +9,19 @@ from kernelgateway.conversation.cell import CellState, Phase
 from kernelgateway.conversation.cells import approvals
 from kernelgateway.conversation.cells.execution import Execution, Listener
 from kernelgateway.conversation.cells.input_notices import InputChanges, large_table
+from kernelgateway.conversation.cells.policy_check import check_against_policy
 from kernelgateway.conversation.variables.report import report
 from kernelgateway.conversation.variables.variables import Interrupted, Variables
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal, TooMany, Unavailable
-from kernelgateway.events import CellFinished, CellStarted, Finding
+from kernelgateway.events import CellFinished, CellStarted
 from kernelgateway.outputs.redaction import Redactor
 from kernelgateway.outputs.result import add_text
 from kernelgateway.outputs.secrets_in_code import secrets_in_code
-from kernelgateway.policy.cell import check_cell
-from kernelgateway.policy.verdict import Verdict
 from kernelgateway.pool.pool import Full
 from kernelgateway.record.answers import History
-from kernelgateway.results import CellError
 
 log = logging.getLogger(__name__)
-
-_OPERATIONS_ONLY = "This profile runs no code. Use describe, total, duplicates, filter or convert."
 
 
 class _NotAllowed(Exception):
@@ -195,13 +191,3 @@ class Runner:
         """Remove the sandbox, because what the cell did there could not be recorded."""
         self._workspace.release("a cell's result could not be recorded")
         return stops.stopped_cell(cell.id, "unavailable", detail)
-
-
-async def check_against_policy(workspace: Workspace, code: str) -> Verdict:
-    services, profile = workspace.services, workspace.profile
-    if profile.operations_only:
-        found = Finding(rule="operations_only", action="deny", line=None, message=_OPERATIONS_ONLY)
-        error = CellError(name="PolicyDenied", message=_OPERATIONS_ONLY)
-        return Verdict("deny", code, [found], [], error)
-    image = await services.pool.image(workspace.profile_name)
-    return await check_cell(code, profile, image, services.checks, workspace.owner.tenant)

@@ -1,4 +1,4 @@
-"""A recorded table's first rows, parsed in a sandbox that is used for nothing else.
+"""A recorded table's first rows or a document's page, made in a sandbox of its own.
 
 The code is the gateway's own, as with an upload's summary, and the sandbox has no broker. So a
 preview is a read of the record and no cell of the conversation, which may have ended long ago.
@@ -24,38 +24,52 @@ from kernelgateway.wording.characters import excerpt
 _REPLY_BYTES = 768 << 10
 
 
+class FormulaCell(BaseModel):
+    line: int
+    column: int = Field(description="From 1.")
+    text: str
+
+
 class Preview(BaseModel):
-    """The first rows of a table as text, with no header told apart. It is the sandbox's report."""
+    """A table's first rows with no header told apart, or a page. It is the sandbox's report."""
 
     format: str
-    encoding: str | None
+    encoding: str | None = None
     sheet: str | None
-    sheets: list[str] = Field(description="All of a workbook's, also the hidden ones.")
-    names: list[str] = Field(description="The columns' names, in a format that keeps them apart.")
-    lines: list[int] = Field(description="The line on which each row starts.")
-    rows: list[list[str]] = Field(description="A long value ends in an ellipsis.")
-    more_rows: bool
-    more_columns: bool
-    doubt: str | None = Field(description="Why the encoding may be another one.")
+    sheets: list[str] = Field(description="A workbook's, also the hidden ones, or pages' numbers.")
+    names: list[str] = Field([], description="The columns' names, if the format keeps them apart.")
+    lines: list[int] = Field([], description="The line on which each row starts.")
+    rows: list[list[str]] = Field([], description="A long value ends in an ellipsis.")
+    more_rows: bool = False
+    more_columns: bool = False
+    formulas: list[FormulaCell] = Field([], description="Those among the rows of an .xlsx file.")
+    hidden_sheets: list[str] = []
+    hidden_lines: list[int] = []
+    hidden_columns: list[int] = []
+    picture: str | None = Field(None, description="The page or the sheet, as a PNG in base64.")
+    doubt: str | None = Field(description="How the file may differ from this preview.")
 
 
 async def preview(workspace: Workspace, file: Artifact, sheet: str | None) -> Preview:
     blobs = workspace.services.record.blobs
     with blobs.pinned(file.sha256):
         source = await blobs.checked_path(file.sha256, f"the file {file.name!r}")
-        printed = await _parse(workspace, source, PurePosixPath(file.name).name, sheet)
+        printed, picture = await _parse(workspace, source, PurePosixPath(file.name).name, sheet)
     try:
-        return Preview.model_validate_json(printed)
+        return Preview.model_validate_json(printed).model_copy(update={"picture": picture})
     except ValidationError:
         raise _no_preview(_reason(printed)) from None
 
 
-async def _parse(workspace: Workspace, source: Path, name: str, sheet: str | None) -> str:
+async def _parse(
+    workspace: Workspace, source: Path, name: str, sheet: str | None
+) -> tuple[str, str | None]:
+    """What the sandbox printed, and the picture that it displayed."""
     services, limits = workspace.services, workspace.profile.limits
     # A profile's caps and masks are for what a model reads. A reviewer gets the whole file anyway.
     output = Collector(Profile.model_validate({"limits": {"stdout_bytes": _REPLY_BYTES}}))
     code = (
-        "from kernelgateway_ipython.tables.preview import print_preview\n"
+        "from kernelgateway_ipython.office.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
     slot = SandboxSlot(workspace.owner.tenant, None)
@@ -77,7 +91,9 @@ async def _parse(workspace: Workspace, source: Path, name: str, sheet: str | Non
         raise _no_preview(error.message)
     if collected.error:
         raise _no_preview(f"{collected.error.name}: {collected.error.message}")
-    return "".join(part["text"] for part in collected.outputs if part.get("name") == "stdout")
+    texts = (part["text"] for part in collected.outputs if part.get("name") == "stdout")
+    pictures = (part["data"].get("image/png") for part in collected.outputs if "data" in part)
+    return "".join(texts), next(pictures, None)
 
 
 def _reason(printed: str) -> str:

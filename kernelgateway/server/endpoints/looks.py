@@ -19,7 +19,7 @@ async def look_at_file(call: Call, asked: DownloadQuery, name: str) -> None:
 
 
 async def preview_table(call: Call, asked: PreviewQuery, name: str) -> Preview:
-    """The first rows of the table inputs/NAME or outputs/NAME, parsed in a sandbox of its own."""
+    """The first rows or a page of inputs/NAME or outputs/NAME, made in a sandbox of its own."""
     return await call.conversation.preview(await _find(call, name, asked.sha256), asked.sheet)
 
 

@@ -5,6 +5,7 @@ import io
 import sqlite3
 import ssl
 
+import docx
 import httpx
 import openpyxl
 import pytest
@@ -48,12 +49,20 @@ def job(secure):
     for row in [["Region", "Net"], ["North", 12.5], ["South", 7]]:
         book.active.append(row)
     book.create_sheet("Notes").append(["on the second sheet"])
+    book.active.append(["Total", "=SUM(B2:B3)"])
+    book.active.row_dimensions[3].hidden = True
+    book["Notes"].sheet_state = "hidden"
     book.save(workbook)
+    report = docx.Document()
+    report.add_heading("Month end")
+    report.add_page_break()
+    report.save(pages := io.BytesIO())
     http = secure.http
     asked = {"model": "month-end", "user": "u-7", "metadata": {"ticket": "FIN-4711", "rerun": 2}}
     with conversation_on(http, **asked) as path:
         http.put(f"{path}/inputs/kunden.csv", content=LATIN)
         http.put(f"{path}/inputs/sales.xlsx", content=workbook.getvalue())
+        http.put(f"{path}/inputs/report.docx", content=pages.getvalue())
         cells = [WIDE, "half = 21; 1 / 0", "!ls\n!pwd", "while True: pass", "print(half * 2)"]
         statuses = [run(http, path, c, timeout=1 if "while" in c else 60)["status"] for c in cells]
         assert statuses == ["ok", "error", "denied", "timeout", "ok"]
@@ -157,9 +166,20 @@ async def test_tables_are_previewed_and_downloaded(start, review, secure, job):
     await show(lab, "month-end")
     await document(lab).get_by_role("link", name="sales.xlsx").click()
     await expect(document(lab).locator("td")).to_contain_text(["North", "12.5"])
+    await expect(document(lab).locator(".kg-Formula")).to_have_text("19.5")
+    await expect(document(lab).locator(".kg-Formula")).to_have_attribute("title", "=SUM(B2:B3)")
+    await expect(document(lab).locator(".kg-Hidden")).to_have_text(["South", "7"])
+    await expect(document(lab).get_by_alt_text("Sheet Sales")).to_be_visible()
     await picture(lab, "table")
-    await document(lab).get_by_role("button", name="Notes").click()
+    await document(lab).get_by_role("button", name="Notes (hidden)").click()
     await expect(document(lab).locator("td")).to_have_text(["on the second sheet"])
+
+    await show(lab, "month-end")
+    await document(lab).get_by_role("link", name="report.docx").click()
+    await expect(document(lab).get_by_alt_text("Page 1")).to_have_js_property("naturalHeight", 1100)
+    await picture(lab, "page")
+    await document(lab).get_by_role("button", name="2", exact=True).click()
+    await expect(document(lab).get_by_alt_text("Page 2")).to_be_visible()
     assert secure.http.get(job).json()["events"] == events
 
 

@@ -26,12 +26,21 @@ from IPython.core.profiledir import ProfileDir
 from jupyter_client.session import Session
 from traitlets.config import Config
 
-from kernelgateway_ipython.kernel import calls, environment, input_links, messages, remarks, tools
+from kernelgateway_ipython.kernel import (
+    calls,
+    environment,
+    input_links,
+    messages,
+    remarks,
+    tools,
+    uploads,
+)
 from kernelgateway_ipython.kernel.publisher import Publisher
 from kernelgateway_ipython.kernel.shell import Compiler, Shell, cell_files
 from kernelgateway_ipython.kernel.stdio import Stdio
 from kernelgateway_ipython.kernel.tracebacks import error_content
 from kernelgateway_ipython.libraries import clock, machine, patches, seeds, warm_up
+from kernelgateway_ipython.office.deliveries import Deliveries
 from kernelgateway_ipython.rollback.copier import Copier
 from kernelgateway_ipython.state import library_objects
 from kernelgateway_ipython.state.namespace import Namespace
@@ -65,12 +74,13 @@ class SandboxKernel(IPythonKernel):
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
         self._namespace = Namespace(self.shell.user_ns)
-        sys.addaudithook(_audit_hook(self._namespace.tracer))
+        self._deliveries = Deliveries()
+        sys.addaudithook(_audit_hook(self._namespace.tracer, self._deliveries))
         # Last on the path, so that a random.py there shadows nothing.
         os.chdir("/outputs")
         if os.listdir("/shared"):
             sys.path.append("/shared")
-        sys.path.append("/outputs")
+        sys.path += ["/outputs", "/inputs"]
 
         # A copy that takes over must never close its kernel's sockets: their threads are gone.
         never_closed = []
@@ -113,6 +123,7 @@ class SandboxKernel(IPythonKernel):
             reply = {"status": "error"}
         if self._interrupted:
             _wind_down()
+            self._deliveries.forget()
         report: dict[str, Any] = {"threads": _working_threads()}
         if request.kind == "execute_request":
             patches.remark_on_skipped()
@@ -131,7 +142,11 @@ class SandboxKernel(IPythonKernel):
             environment.apply(content.get("environment", {}))
             clock.begin_cell(content.get("clock", ()))
             with input_links.linked() if content.get("links") else contextlib.nullcontext():
+                uploads.drop_replaced_modules()
                 error = self.shell.run(content["code"])
+                if not self._interrupted:
+                    self._deliveries.end_cell()
+                    uploads.remark_on_bare_names(content["code"])
             return {"status": "error", **error} if error else {"status": "ok"}
         if msg_type == "complete_request":
             reply = self.do_complete(content["code"], content["cursor_pos"])
@@ -208,11 +223,13 @@ def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":
     return socket
 
 
-def _audit_hook(tracer: Tracer) -> Callable[[str, tuple[Any, ...]], None]:
+def _audit_hook(tracer: Tracer, deliveries: Deliveries) -> Callable[[str, tuple[Any, ...]], None]:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _TRACED_EVENTS:  # `id` and others raise events too, by the million
             input_links.copy_on_write(event, arguments)
             tracer.on_audit_event(event, arguments)
+            uploads.on_audit_event(event, arguments)
+            deliveries.on_audit_event(event, arguments)
             if event == "exec" and getattr(arguments[0], "co_filename", "") in cell_files:
                 library_objects.note_new_modules()
 

@@ -34,6 +34,13 @@ def add(code: str, detail: str = "") -> None:
         details.append(detail)
 
 
+def add_all(code: str, details: list[str]) -> None:
+    if len(details) > _PER_CODE:
+        details = [*details[: _PER_CODE - 1], f"and {len(details) - _PER_CODE + 1:,} more"]
+    for detail in details:
+        add(code, detail)
+
+
 def take() -> dict[str, list[str]]:
     """The remarks of the cell that has just ended."""
     _note_files_in_tmp()

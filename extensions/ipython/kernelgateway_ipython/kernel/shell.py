@@ -23,6 +23,7 @@ from kernelgateway_ipython.kernel import commands, remarks
 from kernelgateway_ipython.kernel.formatters import Formatter
 from kernelgateway_ipython.kernel.publisher import Publisher
 from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX, error_content
+from kernelgateway_ipython.office.pages import show_pages, to_pdf
 
 # The running cell's code, and what its magics run for it.
 cell_files: set[str] = set()
@@ -174,7 +175,7 @@ class Shell(ZMQInteractiveShell):
     def init_user_ns(self) -> None:
         super().init_user_ns()
         for namespace in (self.user_ns, self.user_ns_hidden):
-            namespace.update(exit=_exit, quit=_exit)
+            namespace.update(exit=_exit, quit=_exit, show_pages=show_pages, to_pdf=to_pdf)
 
     def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
         print(strg["text/plain"] if isinstance(strg, dict) else strg)

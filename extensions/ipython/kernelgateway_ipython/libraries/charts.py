@@ -12,6 +12,7 @@ from IPython.core import pylabtools
 from IPython.core.pylabtools import print_figure
 from IPython.display import display
 
+from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.kernel.shell import Shell
 
 INLINE = "module://matplotlib_inline.backend_inline"
@@ -85,6 +86,23 @@ def save_without_redrawing(pyplot: Any) -> None:
     pyplot.savefig, agg.draw = savefig, draw_now
     for name in ("buffer_rgba", "tostring_argb", "copy_from_bbox"):
         draw_first(name)
+
+
+def remark_on_blank_pictures(figure: Any) -> None:
+    @functools.wraps(save := figure.Figure.savefig)
+    def savefig(self: Any, fname: Any, *arguments: Any, **options: Any) -> Any:
+        only_axes = len(self.get_children()) == len(self.axes) + 1  # and its background
+        if only_axes and not any(map(_shows_something, self.axes)):
+            is_path = isinstance(fname, str | Path)
+            remarks.add("blank_picture", str(fname) if is_path else type(fname).__name__)
+        return save(self, fname, *arguments, **options)
+
+    figure.Figure.savefig = savefig
+
+
+def _shows_something(axes: Any) -> bool:
+    parts = (axes.texts, axes.tables, axes.artists, axes.child_axes, axes.get_legend())
+    return bool(axes.has_data() or any(parts) or (axes.get_title() and not axes.axison))
 
 
 def describe_shown_plotly_figure(module: Any) -> None:

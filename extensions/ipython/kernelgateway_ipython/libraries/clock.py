@@ -8,15 +8,19 @@ import ctypes
 import datetime
 import functools
 import gc
+import os
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kernelgateway_ipython import office
+
 _MOST_READINGS = 100
 _NOTED_PACKAGES = ("__main__", "statsmodels")
-_NOTED_FOLDERS = ("/inputs/", "/outputs/", "/shared/")
+# The last is where a workbook's TODAY() is computed.
+_NOTED_FOLDERS = ("/inputs/", "/outputs/", "/shared/", os.path.dirname(office.__file__))
 
 _real_nanoseconds, _localtime = time.time_ns, time.localtime
 # All in microseconds.

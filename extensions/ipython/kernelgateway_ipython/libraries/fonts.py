@@ -76,6 +76,29 @@ def remark_on_matplotlibs_boxes(_: Any) -> None:
     helpers.warn_on_missing_glyph = remark
 
 
+def remark_on_reportlabs_boxes(textobject: Any) -> None:
+    get_font = importlib.import_module("reportlab.pdfbase.pdfmetrics").getFont
+
+    @functools.wraps(usual := textobject.PDFTextObject._formatText)
+    def format_text(self: Any, text: Any) -> Any:
+        if isinstance(text, str) and not text.isascii():
+            font = get_font(self._fontname)
+            for character in sorted(set(text)):
+                if not character.isspace() and not _reportlab_draws(font, character):
+                    remarks.add("missing_glyph_in_pdf", character)
+        return usual(self, text)
+
+    textobject.PDFTextObject._formatText = format_text
+
+
+def _reportlab_draws(font: Any, character: str) -> bool:
+    if hasattr(font.face, "charToGlyph"):
+        return ord(character) in font.face.charToGlyph
+    # A CID font is the reader's to supply.
+    fonts = (font, *font.substitutionFonts)
+    return font._multiByte or any(character.encode(one.encName, "ignore") for one in fonts)
+
+
 def replace_in_reportlab(ttfonts: Any) -> None:
     """ReportLab cannot read our CJK font. An error is better than a stand-in that draws boxes."""
     _substitute(ttfonts, "TTFOpenFile", "fn", cjk=False)

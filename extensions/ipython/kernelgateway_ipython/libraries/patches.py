@@ -94,6 +94,8 @@ PATCHES = [
           "correctness", charts.show_figures_as_png),
     Patch("matplotlib.pyplot", "savefig draws a figure twice",
           "speed", charts.save_without_redrawing),
+    Patch("matplotlib.figure", "an empty figure is saved in silence",
+          "correctness", charts.remark_on_blank_pictures),
     Patch("plotly.basedatatypes", "a figure shows nothing",
           "correctness", charts.describe_shown_plotly_figure),
     Patch("plotly.io", "show() shows nothing",
@@ -103,6 +105,8 @@ PATCHES = [
           "correctness", fonts.keep_fallbacks),
     Patch("matplotlib.text", "a character that no font has gets a warning, and no notice",
           "taste", fonts.remark_on_matplotlibs_boxes),
+    Patch("reportlab.pdfgen.textobject", "a character that the font lacks is a box, in silence",
+          "correctness", fonts.remark_on_reportlabs_boxes),
     Patch("matplotlib.font_manager", "each text looks its fonts up again",
           "speed", fonts.remember_found_fonts),
     Patch("matplotlib.font_manager", "a missing font file is an error",
@@ -116,8 +120,14 @@ PATCHES = [
 
     Patch("fpdf", "each line with an older spelling gets a warning",
           "taste", documents.allow_old_fpdf_spellings),
-    Patch("xlsxwriter.xmlwriter", "0 is stored as the result of every formula",
+    Patch("xlsxwriter.worksheet", "0 is stored as the result of every formula",
           "correctness", documents.store_no_false_zero),
+    Patch("openpyxl", "saving a loaded workbook drops parts of it in silence",
+          "correctness", documents.remark_on_dropped_parts),
+    Patch("PIL.Image", "a photo is too large to show, or lies on its side",
+          "correctness", documents.show_photos_small_and_upright),
+    Patch("IPython.display", "a photo's file is too large to show, or lies on its side",
+          "correctness", documents.show_photo_files_small_and_upright),
 ]
 # fmt: on
 

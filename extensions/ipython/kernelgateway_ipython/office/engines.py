@@ -36,6 +36,8 @@ _SKIPS_HIDDEN_ROWS = re.compile(r"(?i)\b(?:SUBTOTAL|AGGREGATE)\(")
 _HIDDEN_ROW = rb"""row [^>]*hidden=["'](?:1|true)"""
 # What these refer to is known only once they are computed.
 _HIDES_ITS_PRECEDENTS = re.compile(r"(?i)\b(?:INDIRECT|OFFSET)\(")
+_READS_THE_CLOCK = re.compile(r"(?i)TODAY\(|NOW\(")
+_NEVER = datetime.fromtimestamp(0, UTC)
 _SERIAL_OF_1970 = 25569
 
 _DISAGREED = Doubt("two engines gave different results")
@@ -93,7 +95,10 @@ class Calculation:
         return formula.xml(None, self._resolved[formula])
 
     def _compute(self, workbook: WorkbookFile) -> None:
-        now, copy = datetime.now(UTC).replace(microsecond=0), workbook.rewritten
+        # A reading of the clock goes on the record, so that a replay gets the same values.
+        texts = {*(one.text for one in self._formulas), *(text for _, text in workbook.names)}
+        now = datetime.now(UTC) if _READS_THE_CLOCK.search(" ".join(texts)) else _NEVER
+        now, copy = now.replace(microsecond=0), workbook.rewritten
         first = _first_engine(workbook, copy(self._formulas, self._for_first_engine, ZIP_STORED))
         first.set_deterministic_clock(now)
         first.evaluate_all()

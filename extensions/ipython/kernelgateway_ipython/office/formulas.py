@@ -5,6 +5,7 @@ A result is stored only where two engines confirm it. Every other formula stays 
 
 import contextlib
 import ctypes
+import os
 import re
 import zipfile
 from collections import defaultdict
@@ -24,7 +25,7 @@ from kernelgateway_ipython.office.workbook_file import (
 _MEMORY_FOR_A_BYTE = 35
 # About 500,000 cells, which take the engines five seconds.
 _MOST_SHEETS_BYTES = 20 << 20
-_SHOWN_CHARACTERS = 120
+_SHOWN_CHARACTERS = 100
 
 
 @dataclass
@@ -36,9 +37,9 @@ class Outcome:
     not_computed: list[str] = field(default_factory=list)
 
 
-def with_results(path: str) -> bytes | None:
+def with_results(path: str | os.PathLike[str]) -> bytes | None:
     """An upload's bytes with the confirmed results, or None if it needs none or is too large."""
-    return compute(path, is_upload=True).data
+    return compute(os.fspath(path), is_upload=True).data
 
 
 def compute(path: str, *, is_upload: bool = False) -> Outcome:
@@ -49,8 +50,7 @@ def compute(path: str, *, is_upload: bool = False) -> Outcome:
             stack.enter_context(workbook.archive)
             if not workbook.sheets_match(rb"f>(?<=[/:]f>)"):
                 return Outcome()
-            room = min(_MOST_SHEETS_BYTES, machine.free_bytes() // _MEMORY_FOR_A_BYTE)
-            if workbook.sheets_bytes > room:
+            if is_too_large(workbook):
                 too_large = ["all its formulas: the workbook is too large to compute here"]
                 return Outcome(not_computed=too_large if workbook.asks_for_calculation else [])
             formulas = workbook.formulas()
@@ -66,6 +66,11 @@ def compute(path: str, *, is_upload: bool = False) -> Outcome:
         # What the engines free would else go on counting as the sandbox's memory.
         stack.callback(ctypes.CDLL(None).malloc_trim, 0)
         return _computed(workbook, formulas)
+
+
+def is_too_large(workbook: WorkbookFile) -> bool:
+    room = min(_MOST_SHEETS_BYTES, machine.free_bytes() // _MEMORY_FOR_A_BYTE)
+    return workbook.sheets_bytes > room
 
 
 def _computed(workbook: WorkbookFile, formulas: list[Formula]) -> Outcome:

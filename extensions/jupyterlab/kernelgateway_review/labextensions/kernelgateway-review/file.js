@@ -1,4 +1,4 @@
-// An input or artifact that is no text or picture: its hash, a download, and a table's first rows.
+// An input or artifact that is no text or picture: its hash, a download, and its first rows or its pages.
 
 import { Widget, spreadsheetIcon } from "./jupyterlab.js";
 import { Viewer, element } from "./viewer.js";
@@ -21,7 +21,7 @@ export class FileViewer extends Viewer {
     const facts = [size, table?.format, table?.encoding, `SHA-256 ${version}`].filter(Boolean);
     const heading = element("p", "kg-Note", element("strong", "", name), ` · ${facts.join(" · ")}`);
     const none = `${problem ?? "This kind of file has no preview."} Download it to read it.`;
-    const parts = table ? this.#table(table) : [element("p", "alert alert-info", none)];
+    const parts = table ? this.#preview(table) : [element("p", "alert alert-info", none)];
     this.#body.node.replaceChildren(heading, ...parts);
   }
 
@@ -33,28 +33,23 @@ export class FileViewer extends Viewer {
     this.#body.node.replaceChildren(element("p", "kg-Note", message));
   }
 
-  #table(table) {
-    const width = Math.max(table.names.length, ...table.rows.map((row) => row.length));
-    const across = (make) => Array.from({ length: width }, (_, column) => make(column));
-    const names = across((column) => element("th", "", table.names[column] ?? letters(column)));
-    const rows = table.rows.map((row, index) => {
-      const values = across((column) => element("td", "", row[column] ?? ""));
-      return element("tr", "", element("th", "", table.lines[index]), ...values);
+  #preview(preview) {
+    const tabs = preview.sheets.map((sheet, n) => {
+      const label = preview.labels[n] + (preview.hidden_sheets.includes(sheet) ? " (hidden)" : "");
+      return this.#tab(sheet, label, preview.sheet);
     });
-    const head = element("thead", "", element("tr", "", element("th", ""), ...names));
-    const grid = element("table", "", head, element("tbody", "", ...rows));
-    const count = `${rows.length} row${rows.length === 1 ? "" : "s"}`;
-    const notes = [
-      table.more_rows ? `The first ${count}; the download has the rest.` : `All of it: ${count}.`,
-      table.more_columns && `Only the first ${width} columns are shown.`,
-      "Parsed in a sandbox, without formatting or formulas.",
-      table.doubt,
-    ];
-    const tabs = table.sheets.map((sheet, n) => this.#tab(sheet, table.labels[n], table.sheet));
+    const isPage = ["docx", "pptx", "pdf"].includes(preview.format);
+    const parts = isPage ? [] : [grid(preview)];
+    if (preview.picture) {
+      const src = `data:image/png;base64,${preview.picture}`;
+      const alt = `${isPage ? "Page" : "Sheet"} ${preview.labels[preview.sheets.indexOf(preview.sheet)]}`;
+      parts.push(Object.assign(element("img", "kg-Page"), { src, alt }));
+    }
+    const notes = isPage ? [preview.picture ? "Drawn in a sandbox." : "This page is too large to show."] : gridNotes(preview);
     return [
       element("div", "kg-Sheets", ...tabs),
-      element("div", "kg-Scrolls", grid),
-      element("p", "kg-Note", notes.filter(Boolean).join(" ")),
+      element("div", "kg-Scrolls", ...parts),
+      element("p", "kg-Note", [...notes, preview.doubt].filter(Boolean).join(" ")),
     ];
   }
 
@@ -63,11 +58,47 @@ export class FileViewer extends Viewer {
     button.setAttribute("aria-pressed", sheet === shown);
     button.onclick = () => {
       this.query.sheet = sheet;
-      this.#say("Reading the sheet in a sandbox…");
+      this.#say("Reading it in a sandbox…");
       this.load();
     };
     return button;
   }
+}
+
+function grid(table) {
+  const widths = [...table.rows.map((row) => row.length), ...table.formulas.map((cell) => cell.column)];
+  const width = widths.reduce((a, b) => Math.max(a, b), table.names.length);
+  const formulas = new Map(table.formulas.map((cell) => [`${cell.line} ${cell.column}`, cell.text]));
+  const across = (make) => Array.from({ length: width }, (_, index) => make(index + 1));
+  const heading = (name, isHidden) => element("th", "", isHidden ? `${name} (hidden)` : name);
+  const names = across((column) =>
+    heading(table.names[column - 1] ?? letters(column - 1), table.hidden_columns.includes(column)),
+  );
+  const rows = table.rows.map((row, index) => {
+    const line = table.lines[index];
+    const isHidden = table.hidden_lines.includes(line);
+    const values = across((column) => {
+      const formula = formulas.get(`${line} ${column}`);
+      const cell = element("td", formula ? "kg-Formula" : "", row[column - 1] || formula || "");
+      cell.classList.toggle("kg-Hidden", isHidden || table.hidden_columns.includes(column));
+      return Object.assign(cell, formula && { title: formula });
+    });
+    return element("tr", "", heading(line, isHidden), ...values);
+  });
+  const head = element("thead", "", element("tr", "", element("th", ""), ...names));
+  return element("table", "", head, element("tbody", "", ...rows));
+}
+
+function gridNotes(table) {
+  const count = `${table.rows.length} row${table.rows.length === 1 ? "" : "s"}`;
+  const isMarked = table.format === "xlsx";
+  return [
+    table.more_rows ? `The first ${count}; the download has the rest.` : `All of it: ${count}.`,
+    table.more_columns && "Only the first columns are shown.",
+    "Parsed in a sandbox.",
+    isMarked && "A cell marked ƒ is a formula: point at it to read it.",
+    !isMarked && table.sheet && "In this format, formulas and hidden parts are not marked.",
+  ];
 }
 
 // A spreadsheet's name for a column: A to Z, then AA.

@@ -12,8 +12,9 @@ const TEXT_TABLES = [".csv", ".tsv", ".tab", ".jsonl", ".ndjson"];
 const TABLES = [
   ...TEXT_TABLES.flatMap((ending) => [ending, `${ending}.gz`]),
   ...[".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"],
+  ...[".docx", ".pptx", ".pdf"], // their pages take the place of sheets
 ];
-const ONLY_DOWNLOADED = [".pdf", ".docx", ".pptx", ".zip", ".db", ".sqlite", ".duckdb", ".pkl"];
+const ONLY_DOWNLOADED = [".zip", ".db", ".sqlite", ".duckdb", ".pkl"];
 // The parts of a path are those of places.py: a day, "TIME MODEL ID", and the rest.
 const IN_A_CONVERSATION = /^[^/]+\/([^/]*) [^/ ]+\/(.+)$/;
 
