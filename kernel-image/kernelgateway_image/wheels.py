@@ -35,6 +35,7 @@ def install(root: Path, requirements: Path | None) -> None:
     else:
         command += ["-r", requirements, "-r", "-"]
         added = f"{_locked('ipykernel')}\n{_locked('pyseccomp')}\ncloudpickle\ntzdata\n"
+        added += "charset-normalizer\nnumpy\npyarrow\npython-calamine\nxlrd\n"  # to read tables
         host.run(f"Installing {requirements}", command, requirements.parent, os.environ, added)
     trim(site)
 

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +64,13 @@ class Summaries:
                 if not (piece := _receive(connection)):
                     break
                 text += piece
-        if self.dismiss() and not text:
+        if self.dismiss() and not text.rpartition(b"\n")[2]:
             problem = _OUT_OF_MEMORY
-        return {"text": "" if problem else text.decode(errors="replace"), "problem": problem}
+        # A line about a large table's first rows comes first, in case the whole is too much.
+        sample, _, whole = text.decode(errors="replace").rpartition("\n")
+        if not problem and not whole:
+            problem = "its worker crashed"
+        return {"text": sample if problem else whole, "problem": problem}
 
 
 def _receive(connection: socket.socket) -> bytes:
@@ -79,7 +84,8 @@ def _summarize(descriptor: int) -> None:
     with open(descriptor, "rb", closefd=False) as request:
         path = json.loads(request.readline())
     with open(descriptor, "w") as reply:
-        json.dump(_summary(path), reply)
+        summary = _summary(path, lambda sample: print(json.dumps(sample), file=reply, flush=True))
+        json.dump(summary, reply)
 
 
 def _rehearse(descriptor: int) -> None:
@@ -89,10 +95,10 @@ def _rehearse(descriptor: int) -> None:
     _summarize(descriptor)
 
 
-def _summary(path: str) -> dict[str, Any] | None:
+def _summary(path: str, on_sample: Callable[[Any], None] | None = None) -> dict[str, Any] | None:
     try:
         from kernelgateway_ipython.tables import summarize
 
-        return summarize(path)
+        return summarize(path, on_sample)
     except Exception as error:
         return {"error": str(error)[:1000] or type(error).__name__}

@@ -36,20 +36,23 @@ class _Column(_Shape):
     examples: list[_Example] = []
 
 
-class _Summary(_Shape):
+class _Sample(_Shape):
     format: Literal["csv", "tsv", "xlsx", "xls", "xlsb", "ods", "parquet", "jsonl"]
     compression: str = ""
     encoding: str = ""
     delimiter: str = ""
     sheet: str = ""
+    columns: list[_Column]
+    left_out: dict[Literal["columns", "ambiguities", "notes"], _Count] = {}
+
+
+class _Summary(_Sample):
     header_line: _Count = 0
     rows: _Count
-    columns: list[_Column]
     read: str = ""
     ambiguities: list[str] = []
     notes: list[str] = []
     features: list[str] = []
-    left_out: dict[Literal["columns", "ambiguities", "notes"], _Count] = {}
 
 
 def checked(raw: bytes) -> Summary | None:
@@ -71,6 +74,15 @@ def checked(raw: bytes) -> Summary | None:
         return {"error": f"the summary has the wrong shape: {error.errors()[0]['msg'][:200]}"}
     except (ValueError, RecursionError):
         return {"error": "the summary is not valid JSON"}
+
+
+def unfinished(problem: str, raw: bytes) -> Summary:
+    """The error for a summary that a limit stopped, with the columns of a sample if one came."""
+    try:
+        sample = _Sample.model_validate_json(raw[:MAX_BYTES]).model_dump(exclude_unset=True)
+    except ValidationError:
+        sample = {}
+    return {"error": f"No summary: {problem[:_MAX_ERROR]}.", **sample}
 
 
 def changes(old: Summary | None, new: Summary | None) -> list[str]:
@@ -107,6 +119,9 @@ _UNUSUAL_ROWS = {
     "remarks": "remarks below the table",
     "long_rows": "rows with too many fields",
     "short_rows": "rows with too few fields",
+    "other_tables": "several tables",
+    "hidden_rows": "hidden rows",
+    "hidden_columns": "hidden columns",
 }
 # Summaries in records of format 1 have no `features`. Their notes begin with these words.
 _OLD_NOTES = {
@@ -126,6 +141,12 @@ def features(summary: Summary | None) -> set[str]:
         return set(map(str, codes))
     texts = list(map(str, notes)) if isinstance(notes, list) else []
     return {code for start, code in _OLD_NOTES.items() if any(t.startswith(start) for t in texts)}
+
+
+def unparseable(summary: Summary | None) -> list[tuple[int, str, int, str]]:
+    """For each column with such values: their count, its name, and the line and text of one."""
+    columns = parsed.columns if (parsed := _parsed(summary)) else []
+    return [(c.unparseable, c.name, e.line, e.value) for c in columns for e in c.examples[:1]]
 
 
 def _parsed(summary: Summary | None) -> _Summary | None:

@@ -30,9 +30,9 @@ Value = (
     | FiniteFloat
 )
 # In JSON Schema, 2.0 is an integer too.
-_LineNumber = Annotated[
+_Count = Annotated[
     int,
-    Field(ge=0, le=200),
+    Field(ge=0, le=1_000_000),
     BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n),
 ]
 
@@ -52,6 +52,9 @@ class _OnTable(_Strict):
         max_length=255,
         description="The sheet of a workbook. By default, the first visible one with a table.",
     )
+    table: _Count | None = Field(
+        default=None, description="Which of several tables on a sheet, from 1, or 0 for all as one."
+    )
     encoding: str | None = Field(
         default=None,
         pattern=r"^[A-Za-z0-9_-]{1,40}$",
@@ -60,7 +63,7 @@ class _OnTable(_Strict):
     delimiter: Literal[",", ";", "\t", "|"] | None = Field(
         default=None, description="What separates the fields of a text file. Detected by default."
     )
-    header_line: _LineNumber | None = Field(
+    header_line: _Count | None = Field(
         default=None,
         description="The line with the column names, from 1, or 0 for none. Detected by default.",
     )
@@ -71,6 +74,15 @@ class _OnTable(_Strict):
     date_order: Literal["day_first", "month_first"] | None = Field(
         default=None,
         description="Needed only where the file leaves it open, as 01/02/2024 does.",
+    )
+    first_year: Annotated[_Count, Field(ge=1000, le=9000)] | None = Field(
+        default=None, description="The earliest year that two digits may mean, such as 1930."
+    )
+    hidden: Literal["skip", "keep"] | None = Field(
+        default=None, description="Whether a sheet's hidden rows and columns are data."
+    )
+    merged_numbers: Literal["once", "repeat"] | None = Field(
+        default=None, description="Whether a number that is merged over rows counts in each."
     )
     totals_rows: Literal["skip", "keep"] | None = Field(
         default=None,

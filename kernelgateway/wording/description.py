@@ -14,7 +14,7 @@ TOOL_NAME = "execute_python"
 
 _LISTED_INPUTS = 50
 _LISTED_COLUMNS = 60
-_LISTED_REMARKS = 5
+_LISTED_REMARKS = 12
 # The description goes to the model with every turn, so only so much of it is about tables.
 _TABLES_CHARACTERS = 8000
 _IMPORT = "from kernelgateway_ipython.tables import"
@@ -118,15 +118,39 @@ def _has_choices(summary: Mapping[str, Any]) -> bool:
 
 def _table(path: str, summary: Mapping[str, Any], first_with: Mapping[str, str]) -> tuple[str, str]:
     """A table's description, and the part of it that lists the columns."""
-    if "error" in summary:
-        return f"{path!r} could not be read as a table: {summary['error']!r}", ""
+    if "columns" not in summary:
+        is_unfinished = str(summary["error"]).startswith("No summary")
+        what = "has not been examined" if is_unfinished else "could not be read as a table"
+        return f"{path!r} {what}: {summary['error']!r}", ""
     named = [f"{column['name']!r} ({column['type']})" for column in summary["columns"]]
     unseen = summary.get("left_out", {}).get("columns", 0)
     columns = some(named, _LISTED_COLUMNS, total=len(named) + unseen)
     which = f"as in {first_with[columns]!r}" if columns in first_with else columns
+    if "error" in summary:
+        return (
+            f"{path!r} is a table that is too large to check: {summary['error']!r} Columns, going "
+            f"by its first rows: {which}. {_in_little_memory(path, summary['format'])}"
+        ), columns
     lines = [f"{path!r} is a table. Rows: {summary['rows']}. Columns: {which}."]
     if read := summary.get("read"):
         lines.append(f"  With pandas as pd, read it with: {read}")
+    if unreadable := [_unreadable(c) for c in summary["columns"] if c.get("examples")]:
+        lines.append(
+            "  Values that do not fit their column's type, which that call makes missing unless "
+            f"a note says that it keeps the column as text: {some(unreadable, _LISTED_REMARKS)}"
+        )
     if remarks := [*summary.get("ambiguities", ()), *summary.get("notes", ())]:
         lines.append(f"  Notes: {some(list(map(repr, remarks)), _LISTED_REMARKS)}")
     return "\n".join(lines), columns
+
+
+def _unreadable(column: Mapping[str, Any]) -> str:
+    line, value = (column["examples"][0][key] for key in ("line", "value"))
+    return f"{column.get('unparseable')} in {column['name']!r} (line {line} has {value!r})"
+
+
+def _in_little_memory(path: str, kind: str) -> str:
+    reader = {"csv": "csv", "tsv": "csv", "jsonl": "json", "parquet": "parquet"}.get(kind)
+    if reader is None:
+        return "Go through its rows with openpyxl's read_only=True, or ask for it as CSV."
+    return f"DuckDB queries it in little memory: duckdb.read_{reader}({path!r})"

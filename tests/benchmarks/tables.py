@@ -1,14 +1,30 @@
-"""The summary and the fixed operations on large tables, under the default limits."""
+"""The summary and the fixed operations on large tables, beside an engine in the same sandbox."""
 
+import io
 import json
 import random
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+import pandas as pd
+
 from tests.benchmarks.measures import MIB, row, table, timed
 from tests.end_to_end.chats import Chat
 from tests.served import Served
 from tests.server.calls import conversation_on
+
+ROUNDS = 3
+CSV = "'/inputs/t.csv'"
+# What DuckDB does beside each step. It neither checks the file nor keeps its amounts exact.
+QUERIES = {
+    "upload": f"SUMMARIZE FROM {CSV}",
+    "describe": f"SUMMARIZE FROM {CSV}",
+    "total": f"SELECT code, sum(qty * price::DECIMAL(18, 2)) FROM {CSV} GROUP BY code",
+    "duplicates": f"COPY (SELECT *, count(*) n FROM {CSV} GROUP BY ALL HAVING n > 1) TO 'o.csv'",
+    "filter": f"COPY (FROM {CSV} WHERE qty < 0) TO 'o.csv'",
+    "convert": f"COPY (FROM {CSV}) TO 'o.parquet'",
+}
+CALAMINE = "pd.read_excel('/inputs/t.xlsx', engine='calamine')"
 
 
 def invoices(rows):
@@ -27,37 +43,62 @@ def invoices(rows):
     return header + "".join(lines), sum(amounts), sum(refunds)
 
 
-def work_through(http, rows):
-    """Checks every figure. Gives each step's seconds and peak memory."""
-    text, net, refunds = invoices(rows)
+def steps(chat, rows, text, net, refunds):
+    """Checks every figure. Gives each step's name, seconds and usage."""
+    seconds, summary = timed(chat.upload, "t.csv", text)
+    assert summary.get("rows") == rows, summary
+    yield "upload", seconds, None
     refund = {"column": "qty", "test": "<", "value": 0}
+    for operation, arguments, figure, expected in [
+        ("describe", {}, "rows", rows),
+        ("total", {"columns": ["qty", "price"], "group_by": ["code"]}, "total", str(net)),
+        ("duplicates", {"output": "twins.csv"}, "extra_copies", rows // 100),
+        ("filter", {"where": [refund], "output": "refunds.csv"}, "matched_rows", refunds),
+        ("convert", {"output": "t.parquet"}, "unparseable", []),
+    ]:
+        result = chat.operate(operation, input="t.csv", **arguments)
+        assert result.status == "ok", result.text
+        assert json.loads(result.stdout)[figure] == expected
+        yield operation, result.usage.wall_seconds, result.usage
+
+
+def work_through(http, rows):
     with conversation_on(http) as path:
-        chat = Chat(http, path)
-        seconds, summary = timed(chat.upload, "t.csv", text)
-        assert summary.get("rows") == rows
-        steps = {"upload": (seconds, None)}
-        for operation, arguments, figure, expected in [
-            ("describe", {}, "rows", rows),
-            ("total", {"columns": ["qty", "price"], "group_by": ["code"]}, "total", str(net)),
-            ("duplicates", {"output": "twins.csv"}, "extra_copies", rows // 100),
-            ("filter", {"where": [refund], "output": "refunds.csv"}, "matched_rows", refunds),
-            ("convert", {"output": "t.parquet"}, "unparseable", []),
-        ]:
-            result = chat.operate(operation, input="t.csv", **arguments)
-            assert result.status == "ok", result.text
-            assert json.loads(result.stdout)[figure] == expected
-            steps[operation] = result.usage.wall_seconds, result.usage.peak_memory_bytes
-    return steps
+        return list(steps(Chat(http, path), rows, *invoices(rows)))
+
+
+def cell(chat, expression):
+    """An upload's CPU time is not reported, so its summary is also timed as a cell."""
+    imports = "import duckdb, pandas as pd; from kernelgateway_ipython.tables import summarize"
+    chat.ok(imports)
+    return chat.ok(f"len({expression})").usage
+
+
+def pairs(chat):
+    """Each step's seconds and CPU seconds, and then the engine's."""
+    job = invoices(1_000_000)
+    frame = pd.read_csv(io.StringIO(job[0]), nrows=100_000, parse_dates=["date"])
+    frame.to_excel(book := io.BytesIO(), index=False, engine="xlsxwriter")
+    for _ in range(ROUNDS):
+        for step, seconds, usage in steps(chat, 1_000_000, *job):
+            usage = usage or cell(chat, f"summarize({CSV})")
+            engine = cell(chat, f'duckdb.execute("{QUERIES[step]}").fetchall()')
+            yield step, seconds, usage.cpu_seconds, engine.wall_seconds, engine.cpu_seconds
+        seconds, summary = timed(chat.upload, "t.xlsx", book.getvalue())
+        assert summary["rows"] == 100_000
+        usage, engine = cell(chat, "summarize('/inputs/t.xlsx')"), cell(chat, CALAMINE)
+        beside = engine.wall_seconds, engine.cpu_seconds
+        yield "upload, a workbook", seconds, usage.cpu_seconds, *beside
+        usage = cell(chat, summary["read"])
+        yield "its `read` call", usage.wall_seconds, usage.cpu_seconds, *beside
 
 
 def main(_, new_folder):
-    table("", "10,000 rows", "1,000,000 rows", "peak memory")
     with Served("local", new_folder()) as server, server.client() as http:
-        small, large = work_through(http, 10_000), work_through(http, 1_000_000)
-    for step, (seconds, peak) in large.items():
-        row(
-            step,
-            f"{small[step][0]:.2f} s",
-            f"{seconds:.0f} s",
-            f"{peak / MIB:.0f} MiB" if peak else "",
-        )
+        with conversation_on(http) as path:
+            timings = pd.DataFrame(pairs(Chat(http, path)))
+        peaks = {step: usage for step, _, usage in work_through(http, 2_950_000)}
+    table("", "time", "CPU", "the engine's time", "its CPU", "speed by CPU", "memory for 200 MiB")
+    for step, *seconds in timings.groupby(0, sort=False).median().itertuples():
+        peak = f"{peaks[step].peak_memory_bytes / MIB:.0f} MiB" if peaks.get(step) else ""
+        row(step, *(f"{s:.2f} s" for s in seconds), f"{seconds[3] / seconds[1]:.2f}", peak)

@@ -70,8 +70,10 @@ def test_a_failed_summary_fails_neither_the_upload_nor_the_kernel(chat, name, co
 
 def test_a_summary_out_of_time_does_not_fail_the_upload(chat_in):
     tight = chat_in("tight")
-    assert tight.upload("long.csv", b"a,b\n" + b"1,2\n" * 500_000)["error"].startswith("No summary")
-    assert tight.ok("import os; os.path.getsize('/inputs/long.csv')").value == "2000004"
+    assert tight.upload("long.csv", b"a,b\n" + b"1,2\n3\n" * 333_333)["error"].startswith(
+        "No summary"
+    )
+    assert tight.ok("import os; os.path.getsize('/inputs/long.csv')").value == "2000002"
 
 
 @pytest.fixture(scope="module")

@@ -109,6 +109,17 @@ async def test_an_input_that_nothing_opened_is_named_however_many_there_are(reco
     assert "`8.csv`: 3 rows in the file. **No cell reported opening it**" in rows
 
 
+@pytest.mark.parametrize("features", [["unparseable"], []], ids=["new", "of an earlier release"])
+async def test_the_sheet_counts_an_inputs_unreadable_values(record, features):
+    price = {"name": "price", "type": "decimal", "unparseable": 1531}
+    price["examples"] = [{"line": 7, "value": "ask"}]
+    summary = {"format": "csv", "rows": 5000, "columns": [price], "features": features}
+    added = s.uploaded().model_copy(update={"summary": summary})
+    rows = (await answers(record, s.sandbox(), added, *s.ran(1)))[2]
+    told = "**1,531 unreadable values** (such as `ask` in column `price`, line 7)"
+    assert (told in rows) == bool(features)
+
+
 async def test_the_four_answers_of_a_good_job(record):
     rows = s.read("invoices.csv", rows=10_000)
     job = s.ran(1, opened=["invoices.csv"], files=[s.stored()], rows=rows)

@@ -189,11 +189,9 @@ class Workspace:
             made = await self.supervisor.summarize(name, self.profile.limits.summary_seconds)
         except SandboxLost:
             return {"error": f"No summary: {(await self.supervisor.loss()).detail}."}
-        if made.problem or not made.text:
-            return {"error": self.clean(f"No summary: {made.problem or 'its worker crashed'}.")}
-        summary: dict[str, Any] | None = self.clean(
-            summaries.checked(made.text.encode(errors="replace")), summaries.MAX_BYTES
-        )
+        raw = made.text.encode(errors="replace")
+        found = summaries.unfinished(made.problem, raw) if made.problem else summaries.checked(raw)
+        summary: dict[str, Any] | None = self.clean(found, summaries.MAX_BYTES)
         return summary
 
     async def ask(

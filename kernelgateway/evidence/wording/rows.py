@@ -7,12 +7,13 @@ from kernelgateway.events import Rows
 from kernelgateway.evidence.lineage import version_of
 from kernelgateway.evidence.notebook import Json
 from kernelgateway.evidence.wording.timeline import Cell, Timeline
-from kernelgateway.files.summaries import features
+from kernelgateway.files.summaries import features, unparseable
 from kernelgateway.wording import rows as words
 from kernelgateway.wording.markdown import code, count, some
 
 _MOST = 6
 _TABLES = 20
+_OTHERS = {"other_sheets", "other_tables"}
 _Version = tuple[str, str]
 
 
@@ -31,6 +32,17 @@ def under(finished: Json) -> Iterator[str]:
 def has_other_sheets(summary: Json | None) -> bool:
     """A workbook's summary covers one sheet."""
     return "other_sheets" in features(summary)
+
+
+def _unreadable(summary: Json | None) -> str:
+    """Summaries of earlier releases lack the feature, so their notebooks keep their text."""
+    if "unparseable" not in features(summary) or not (found := unparseable(summary)):
+        return ""
+    _, name, line, value = max(found)
+    return (
+        f", with **{count(sum(each[0] for each in found), 'unreadable value')}** "
+        f"(such as {code(value)} in column {code(name)}, line {line})"
+    )
 
 
 class Ledger:
@@ -86,7 +98,7 @@ class Ledger:
             return "**No.** Only a part of an input was read."
         if self.surprises:
             return "**Rows or values were lost or repeated on the way.**"
-        is_whole = not any(has_other_sheets(added["summary"]) for added in versions.values())
+        is_whole = not any(_OTHERS & features(added["summary"]) for added in versions.values())
         if len(read) < len(versions) or not is_whole:
             return "**Not shown for every input.**" if read else "**Not shown.**"
         if self._has_changes:
@@ -110,6 +122,9 @@ class Ledger:
         text = "rows not counted" if rows is None else f"{count(rows, 'row')} in the file"
         if has_other_sheets(added["summary"]):
             text += "'s first table, **other sheets not counted**"
+        if "other_tables" in features(added["summary"]):
+            text += ", **other tables not counted**"
+        text += _unreadable(added["summary"])
         cells = [str(number) for number in timeline.openers.get(version, [])]
         if journeys := self._journeys.get(version):
             text += f", {some(journeys, _MOST, '. Also ')}."

@@ -108,30 +108,41 @@ def test_a_row_that_holds_the_sum_is_in_doubt_in_any_language(upload, operate, c
         ("k,n\na,1\nb,2\nc,3\n", 6),
         ("k,n\na,10\nb,20\nc,30\n", 60),
         ("d,n\n2024-01-01,10\n2024-01-02,20\n2024-01-03,5\n2024-01-04,35\n", 70),
-        ("d,n\n2024-01-01,10\n2024-01-02,20\n2024-01-03,5\nSaldo,99\n", 134),
-        ("k,n\na,1\nb,2\nA,3\nc,4\nd,5\nB,9\nAll,12\n", 36),
         ("k,n\na,10\nb,20\nc,5\n,35\nTotal,70\n", 70),
-        ("k,n\na,123\nb,456\nc,789\nKoko maa,1369\n", 2737),
-        ("day,n\n2024-01-15,10.50\nRazem,10.50\n", "21.00"),
-        ("k,n,cur\na,10,EUR\nb,20,EUR\nSubtotal,30,EUR\nc,5,EUR\nd,7,EUR\ne,9,EUR\n", 81),
     ],
-    ids=[
-        "small",
-        "round",
-        "dated",
-        "unlike",
-        "subtotals",
-        "in a labelled total",
-        "rounded",
-        "of one row",
-        "of one group",
-    ],
+    ids=["small", "round", "dated", "in a labelled total"],
 )
 def test_a_row_that_may_add_up_by_chance_is_counted_with_a_note(upload, operate, rows, total):
     upload(rows)
     result = operate("total", columns=["n"])
     assert result["total"] == str(total)
     assert "counted as data, but may be a total" in " ".join(result["notes"])
+
+
+IN_DOUBT = {
+    "unlike": ("d,n\n2024-01-01,10\n2024-01-02,20\n2024-01-03,5\nSaldo,99\n", "35"),
+    "subtotals": ("k,n\na,1\nb,2\nA,3\nc,4\nd,5\nB,9\nAll,12\n", "12"),
+    "rounded": ("k,n\na,123\nb,456\nc,789\nKoko maa,1369\n", "1368"),
+    "rounded shares": ("k,n\na,33.3\nb,33.3\nc,33.3\nAlle,100.0\n", "99.9"),
+    "of one row": ("day,n\n2024-01-15,10.50\nRazem,10.50\n", "10.50"),
+    "of one group": ("k,n,c\na,10,X\nb,20,X\nSubtotal,30,X\nc,5,X\nd,7,X\ne,9,X\n", "51"),
+    "of a later group": ("g,k,n\nA,x,7\nB,y,110\nB,z,270\nB,Total,380\nC,w,45\n", "432"),
+    "in another language": ("g,k,n\nA,x,112\nA,y,271\nA,Yhteensä,383\nB,z,45\nB,w,19\n", "447"),
+    "an average": ("k,n\na,10\nb,25\nc,4\nAverage,13\n", "39"),
+    "statistics": ("k,n\na,10\nb,25\nc,4\nTotal,39\nMin,4\nMax,25\n", "39"),
+    "other statistics": ("y,n\n2021,10\n2022,25\n2023,4\nKeskiarvo,13\n", "39"),
+    "a block below": ("k,n\na,10\nb,25\nc,4\n\nBudget for next year,500\n", "39"),
+}
+
+
+@pytest.mark.parametrize("case", IN_DOUBT)
+def test_a_row_that_is_likely_no_data_stops_every_figure(upload, operate, case):
+    content, total = IN_DOUBT[case]
+    upload(content)
+    with pytest.raises(TableError, match="Set totals_rows"):
+        operate("total", columns=["n"])
+    assert "sum" not in operate("describe", columns=["n"])["columns"][0]
+    assert operate("total", columns=["n"], totals_rows="skip")["total"] == total
 
 
 def test_a_total_above_a_balance_is_in_doubt(opened):
@@ -175,9 +186,11 @@ def test_subtotals_are_found_across_batches(upload, operate):
         "k,n\na,10.10\n,20.20\nb,5.05\nc,7.00\n,3.10\n",
         "entry,n\na,10.10\n,10.10\nb,5.05\n,5.05\n",
         "k,n\na,1\nb,2\nc,3\nd,4\n",
+        "k,n\nAnn,14\nBob,9\nMax,31\n",
+        "k,n\ncount,14\nmean,9\nmax,31\n",
         "day,n\n2024-01-15,10.50\n2024-01-16,10.50\n",
     ],
-    ids=["names", "missing keys", "double entry", "counting", "twins"],
+    ids=["names", "missing keys", "double entry", "counting", "Max", "only statistics", "twins"],
 )
 def test_rows_that_only_resemble_totals_are_data_without_a_note(upload, operate, content):
     upload(content)

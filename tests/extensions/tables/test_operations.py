@@ -240,3 +240,9 @@ def test_the_manuals_examples_give_what_it_shows(upload, operate):
     assert blocks
     for request, result in zip(blocks[::2], blocks[1::2], strict=True):
         assert operate(**request) == result
+
+
+def test_a_value_that_the_encoding_cannot_hold_is_not_said_to_be_absent(upload, operate):
+    upload("city,n\nKöln,1\n".encode("cp1252"))
+    with pytest.raises(TableError, match="set the file's encoding"):
+        operate("filter", where=[{"column": "city", "test": "=", "value": "Łódź"}])

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kernelgateway.files.summaries import changes, checked
+from kernelgateway.files.summaries import changes, checked, unfinished
+from kernelgateway.results import Input
+from kernelgateway.wording.description import describe_inputs
 from kernelgateway_ipython.tables import TableError, read_table, summarize
 
 HEADER = ["id", "customer", "day", "amount", "qty"]
@@ -378,3 +380,21 @@ def test_a_column_with_many_words_keeps_them_in_the_frame(upload):
 
 def test_json_lines_may_end_in_carriage_returns(upload):
     assert list(read(summarize(upload('{"a":1}\r{"a":2}\r', "t.jsonl")))["a"]) == [1, 2]
+
+
+def described(summary):
+    file = Input(name="t.csv", path="/inputs/t.csv", size=1, sha256="0" * 64, summary=summary)
+    return "\n".join(describe_inputs([file]))
+
+
+def test_the_model_hears_of_values_that_the_read_call_blanks(upload):
+    content = (Path(__file__).parent / "office/unreadable_value.csv").read_bytes()
+    assert "1 in 'amount' (line 5 has '1 200 EUR (est)')" in described(summarize(upload(content)))
+
+
+def test_a_table_whose_summary_is_stopped_is_described_from_its_first_rows(upload):
+    samples = []
+    assert summarize(upload("k;n\n" + "a;1,5\n" * 200_000), samples.append)["rows"] == 200_000
+    text = described(unfinished("it took more than 30 s", json.dumps(samples[0]).encode()))
+    assert "'k' (text), 'n' (decimal)" in text and "duckdb.read_csv('/inputs/t.csv')" in text
+    assert "has not been examined" in described(unfinished("it took more than 30 s", b""))

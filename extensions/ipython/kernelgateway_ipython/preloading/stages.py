@@ -18,6 +18,7 @@ from kernelgateway_runtime.limits import PLOTTING
 
 # Our own module, which summarises an upload. It is loaded whatever the profile lists.
 _TABLES = "kernelgateway_ipython.tables"
+_TABLES_NEED = ("charset_normalizer", "numpy", "pyarrow")
 
 _loaded: set[str] = set()
 
@@ -29,7 +30,8 @@ def load(shell: Shell, names: Iterable[str]) -> None:
         _orig_rc_params=seaborn.mpl.rcParams.copy()
     )
     with hidden.hiding():
-        for name in (*names, _TABLES):
+        can_read_tables = all(map(importlib.util.find_spec, _TABLES_NEED))
+        for name in (*names, _TABLES) if can_read_tables else names:
             if name not in _loaded and importlib.util.find_spec(name.partition(".")[0]):
                 with _leaving_no_trace(name):
                     importlib.import_module(name)

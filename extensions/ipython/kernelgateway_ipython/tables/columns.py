@@ -1,29 +1,40 @@
 """A column's type and format, from a count of the ways in which its cells are written."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime, time
-from decimal import Decimal
-from itertools import compress, cycle
-from operator import mul, not_
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-from kernelgateway_ipython.tables import values
-from kernelgateway_ipython.tables.source import Cell, TableError, clip
-from kernelgateway_ipython.tables.values import EMPTY, LONGEST, MARKS, ORDERS, TEXT, Form, as_text
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelgateway_ipython.tables import dates, numbers
+from kernelgateway_ipython.tables.arrays import Array, Texts, flags, numpy_of
+from kernelgateway_ipython.tables.cells import Cells
+from kernelgateway_ipython.tables.forms import EMPTY, LONGEST, Form, Row, spelling_in
+from kernelgateway_ipython.tables.source import TableError, clip
 
 EXAMPLES = 3
-_NATIVE = {
-    bool: Form("boolean", native=True),
-    int: Form("number", MARKS, native=True),
-    Decimal: Form("number", MARKS, fine=True, native=True),
-    date: Form("date", ORDERS, native=True),
-    datetime: Form("date", ORDERS, fine=True, native=True),
-}
-_MANY_DIGITS = Form("number", MARKS, digits="many", native=True)
-_LONG = _MANY_DIGITS._replace(long=True)
-CHOICES = {"number": MARKS, "date": ORDERS}
+CHOICES = {"number": numbers.MARKS, "date": dates.ORDERS}
 OPTION = {"number": "decimal", "date": "date_order"}
+_NUMBERING = re.compile(r"(.*[\W_])?(version|release|section|chapter|clause)", re.IGNORECASE)
+
+
+class Values(NamedTuple):
+    """A column's values in one batch: the distinct ones as text, and a code for each row."""
+
+    kind: str
+    texts: Texts  # plain numbers, ISO dates, true and false; null if empty; else as written
+    valid: Array  # which of them are of this kind
+    codes: Array
+
+    @property
+    def unparseable(self) -> Array:
+        return ~self.valid & flags(self.texts.is_valid())
+
+    def or_else(self, text: str) -> Texts:
+        return pc.if_else(self.valid, self.texts, text)
 
 
 class Column:
@@ -35,83 +46,53 @@ class Column:
         self.forms = Counter({EMPTY: empty})
         # Keeps one more sample than is shown, to tell whether there are more.
         self.samples: defaultdict[Form, dict[str, int]] = defaultdict(dict)
-        self.latest_texts: Iterable[str] = ()  # the distinct ones of the last batch
         self.kind = "text"
         self.reading: dict[str, str | None] = {}  # None where the file leaves it open
+        self.first_year: int | None = None
         self.units = frozenset({""})
+        self.is_fractional = False  # by the file's own type, whatever its values
+        self.doubt: str | None = None  # about its values, however they are read
         # By a number's form and its decimal mark, since the column has yet to choose among them.
         self._sums: defaultdict[tuple[Form, str], float] = defaultdict(float)
         self._zeros = Counter[Form]()
 
-    def count(self, lines: Sequence[int], cells: Sequence[Cell]) -> None:
-        types = Counter(map(type, cells))
-        texts: Any = cells
-        if types[str] < len(cells):
-            texts = [cell for cell in cells if isinstance(cell, str)]
-            self._count_native(lines, cells, types)
-        self.latest_texts = counts = Counter(texts)
-        if not counts:
-            return
-        shapes = values.shape_of("\0".join(counts)).split("\0")
-        if len(shapes) != len(counts):
-            shapes = list(map(values.shape_of, counts))
-        groups: defaultdict[Form, list[str]] = defaultdict(list)
-        forms = {s: values.form_of(s) if len(s) <= LONGEST else _long_form(s) for s in set(shapes)}
-        lists = {shape: groups[form] for shape, form in forms.items()}
-        for text, shape in zip(counts, shapes, strict=True):
-            lists[shape].append(text)
-        for form, group in _with_real_dates(groups):
-            times = list(map(counts.__getitem__, group))
-            self.forms[form] += sum(times)
+    def count(self, lines: Array, cells: Cells) -> None:
+        texts = cells.distinct.texts
+        times = np.bincount(cells.codes, minlength=len(texts))
+        for form, recipes, places in cells.distinct.groups:
+            if not len(places := places[times[places] > 0]):
+                continue
+            self.forms[form] += int(times[places].sum())
             if form.kind == "number":
-                marks = form.readings if form.open else form.readings[:1]
-                self._add_up(form, [values.floats(group, form, mark) for mark in marks], times)
+                for n, mark in enumerate(form.readings):
+                    if form.open or not n:
+                        floats = numpy_of(numbers.plain(texts.take(places), recipes[n]).cast("f8"))
+                        amount = float((floats.clip(-1e200, 1e200) * times[places]).sum())
+                    self._sums[form, mark] += amount
+                self._zeros[form] += int(times[places][floats == 0].sum())
             samples = self.samples[form]
-            for text in group[: EXAMPLES + 1]:
-                if len(samples) <= EXAMPLES and (sample := clip(text, LONGEST + 2)) not in samples:
-                    samples[sample] = lines[cells.index(text)]
-
-    def _count_native(
-        self, lines: Sequence[int], cells: Sequence[Any], types: Counter[Any]
-    ) -> None:
-        for kind in types.keys() - {str}:
-            found = defaultdict(list)
-            for n, cell in enumerate(cells):
-                if type(cell) is kind:
-                    found[_integer_form(cell) if kind is int else _NATIVE[kind]].append(n)
-            for form, places in found.items():
-                self.forms[form] += len(places)
-                if form.kind == "number":
-                    numbers = [_as_float(cells[n]) for n in places]
-                    self._add_up(form, [numbers], [1] * len(places))
-                for n in places[: EXAMPLES - len(self.samples[form])]:
-                    self.samples[form].setdefault(clip(as_text(cells[n])), lines[n])
-
-    def _add_up(self, form: Form, ways: list[list[float]], times: list[int]) -> None:
-        """`ways` has the numbers under each reading, or only once where the readings agree."""
-        sums = [sum(map(mul, numbers, times)) for numbers in ways]
-        for mark, amount in zip(form.readings, cycle(sums)):
-            self._sums[form, mark] += amount
-        if 0 in ways[0]:
-            self._zeros[form] += sum(compress(times, map(not_, ways[0])))
-
-    @property
-    def _mark(self) -> str:
-        return self.reading["number"] or "."
+            for place in places[: EXAMPLES + 1].tolist():
+                if len(samples) <= EXAMPLES:
+                    line = int(lines[(cells.codes == place).argmax()])
+                    samples.setdefault(clip(texts[place].as_py(), LONGEST + 2), line)
 
     @property
     def rough_sum(self) -> float:
         """Good enough to recognise a totals row without reading the file again."""
-        return sum(self._sums[form, self._mark] for form in self.good)
+        return sum(self._sums[form, self.reading["number"] or "."] for form in self.good)
 
     @property
     def nonzero(self) -> int:
         return sum(self.forms[form] - self._zeros[form] for form in self.good)
 
-    def rough_value(self, cell: Cell) -> float | None:
-        """What `cell` adds to the sum of a column of numbers, if anything."""
-        (value,) = self.read([cell], "number", self._mark) if self.kind == "number" else [None]
-        return _as_float(value) if isinstance(value, int | Decimal) else None
+    def rough_value(self, row: Row) -> float | None:
+        """What a row adds to the sum of a column of numbers, if anything."""
+        if self.kind != "number" or self.place >= len(row):
+            return None
+        (form, recipes), mark = spelling_in(row[self.place]), self.reading["number"] or "."
+        if not self._fits(form, "number", mark):
+            return None
+        return float(numbers.value(row[self.place], recipes[form.readings.index(mark)]))
 
     def tally(self, test: Callable[[Form], object]) -> int:
         return sum(count for form, count in self.forms.items() if test(form))
@@ -142,13 +123,15 @@ class Column:
 
     def _is_id(self) -> bool:
         """007, or long whole numbers among codes such as C536379: names, not amounts."""
-        numbers = self._of_kind("number")
-        if any(form.fine or form.thousands or form.unit or form.negative for form in numbers):
+        forms = self._of_kind("number")
+        if _NUMBERING.fullmatch(self.name) and not any(form.native for form in forms):
+            return any(form.fine for form in forms)  # version 1.10 is not 1.1
+        if any(form.fine or form.thousands or form.unit or form.negative for form in forms):
             return False
-        if any(form.digits == "name" for form in numbers):
+        if any(form.digits == "name" for form in forms):
             return True
         many = self.tally(lambda form: form.digits == "many")
-        return bool(self._of_kind("code")) and many >= 0.9 * numbers.total()
+        return bool(self._of_kind("code")) and many >= 0.9 * forms.total()
 
     def votes(self, kind: str) -> Counter[str]:
         """How many cells can be read in one way only."""
@@ -186,44 +169,48 @@ class Column:
 
     def ambiguity(self, kind: str | None = None) -> str | None:
         kind = kind or self.kind
+        forms, name = self._of_kind(kind), repr(clip(self.name))
         if self.reading.get(kind, "") is not None:
-            return None
+            if self.first_year or not (old := self.examples(form for form in forms if form.old)):
+                return None
+            return (
+                f"In column {name}, the year of {old[0]['value']!r} (line {old[0]['line']}) has no "
+                "century. Set first_year to the earliest year that is possible, such as 1930."
+            )
         one, other = CHOICES[kind]
         advice = f"Set {OPTION[kind]} to {one!r} or {other!r}."
-        forms = self._of_kind(kind)
         if examples := self.examples(form for form in forms if form.open):
             text, line = examples[0]["value"], examples[0]["line"]
             if kind == "date":
-                ways = [values.moment(text, order) for order in ORDERS]
+                ways = dates.readings(text)
                 doubt = f"is {ways[0]} if the day comes first, and {ways[1]} if the month does"
             else:
-                units = frozenset(form.unit for form in forms)
-                doubt = "is " + " or ".join(str(values.number(text, m, units)) for m in MARKS)
-            return f"In column {clip(self.name)!r}, {text!r} (line {line}) {doubt}. {advice}"
+                doubt = "is " + " or ".join(
+                    str(numbers.value(text, r)) for r in spelling_in(text)[1]
+                )
+            return f"In column {name}, {text!r} (line {line}) {doubt}. {advice}"
         found = [self.examples(f for f in forms if f.readings == (way,))[0] for way in (one, other)]
         both = " and ".join(f"{each['value']!r} (line {each['line']})" for each in found)
-        return f"Column {clip(self.name)!r} has both {both}. {advice}"
+        return f"Column {name} has both {both}. {advice}"
 
     def examples(self, forms: Iterable[Form]) -> list[dict[str, Any]]:
         found = sorted((line, text) for form in forms for text, line in self.samples[form].items())
-        return [{"line": line, "value": clip(text)} for line, text in found[:EXAMPLES]]
+        return [{"line": line, "value": clip(text, LONGEST)} for line, text in found[:EXAMPLES]]
 
-    def parses(self, form: Form) -> bool:
-        if form.kind != self.kind:
-            return self.kind == "text" and form.kind != "empty"
-        if self.kind not in CHOICES:
-            return True
-        reading = self.reading[self.kind]
+    def _fits(self, form: Form, kind: str, reading: str | None) -> bool:
+        if form.kind != kind or kind not in CHOICES:
+            return form.kind != "empty" and kind in ("text", form.kind)
         fits = reading in form.readings if reading else bool(form.readings)
-        return fits and (self.kind == "date" or form.unit in self.units)
+        return fits and (kind == "date" or form.unit in self.units)
 
     @property
     def good(self) -> list[Form]:
-        return [form for form in self.forms if self.parses(form)]
+        return [f for f in self.forms if self._fits(f, self.kind, self.reading.get(self.kind))]
 
     @property
     def bad(self) -> list[Form]:
-        return [form for form in self.forms if form.kind != "empty" and not self.parses(form)]
+        good = set(self.good)
+        return [form for form in self.forms if form.kind != "empty" and form not in good]
 
     @property
     def has_gaps(self) -> bool:
@@ -251,7 +238,7 @@ class Column:
     def type(self) -> str:
         if self.kind == "number":
             fine = any(form.fine or self._is_fraction(form) for form in self.good)
-            return "decimal" if fine else "integer"
+            return "decimal" if fine or self.is_fractional else "integer"
         if self.kind == "date":
             return "datetime" if any(form.fine for form in self.good) else "date"
         return self.kind
@@ -264,7 +251,7 @@ class Column:
     def patterns(self) -> set[str]:
         order = self.reading["date"]
         slots = {"day_first": ("%d", "%m"), "month_first": ("%m", "%d"), None: ("?", "?")}[order]
-        return {form.pattern.format(*slots) for form in self.good} - {""}
+        return {form.pattern.format(*slots) for form in self.good if not form.native}
 
     def describe(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"name": clip(self.name, 200), "type": self.type}
@@ -280,79 +267,39 @@ class Column:
                 facts["number_format"] = {key: text for key, text in written.items() if text}
         elif self.kind == "date" and self.patterns:
             facts["date_format"] = " or ".join(sorted(self.patterns)[:5])
-        elif self.kind == "text" and (numbers := self._of_kind("number").total()):
-            facts["numbers"] = numbers
+        elif self.kind == "text" and (count := self._of_kind("number").total()):
+            facts["numbers"] = count
         facts["empty"] = self._of_kind("empty").total()
         facts["unparseable"] = sum(self.forms[form] for form in self.bad)
         if facts["unparseable"]:
             facts["examples"] = self.examples(self.bad)
         return facts
 
-    def read(
-        self, cells: Sequence[Cell], kind: str | None = None, reading: str | None = None
-    ) -> list[Cell | None]:
-        """The values of `cells`: None for an empty one, and the text of one that does not parse."""
+    def read(self, cells: Cells, kind: str | None = None, reading: str | None = None) -> Values:
+        """`reading` is a decimal mark or a date order to try, where the file leaves that open."""
         kind = kind or self.kind
-        reading = reading or self.reading.get(kind, "")
-        if reading is None:
-            raise TableError(self.ambiguity(kind))
-        timed = kind == "date" and self.type == "datetime"
-
-        parse: Callable[[str], Cell | None] = {
-            "number": lambda text: values.number(text, reading, self.units),
-            "date": lambda text: values.moment(text, reading),
-            "boolean": lambda text: values.BOOLEANS.get(text.strip().lower()),
-        }.get(kind, str)
-
-        def native(cell: Cell) -> Cell:
-            fits = values.kind_of(cell) == kind and (kind != "number" or "" in self.units)
-            return cell if fits else as_text(cell)
-
-        known = {
-            text: found if (found := parse(text)) is not None else text
-            for text in set(cells)
-            if isinstance(text, str) and text.strip()
-        }
-        read = [known.get(cell) if isinstance(cell, str) else native(cell) for cell in cells]
-        if timed:
-            return [datetime.combine(v, time()) if type(v) is date else v for v in read]
-        return read
-
-
-def _as_float(value: int | Decimal) -> float:
-    return float(Decimal(value))  # an enormous int gives infinity this way, and no error
-
-
-def _integer_form(value: int) -> Form:
-    if abs(value) >= 10**values.FLOAT_DIGITS:
-        return _LONG
-    return _MANY_DIGITS if value > 999 else _NATIVE[int]
-
-
-def _long_form(text: str) -> Form:
-    if text.isspace():
-        return Form("empty", pandas_cannot_read=True)
-    return TEXT if text == text.strip() else TEXT._replace(padded=True)
-
-
-def _are_iso(texts: list[str]) -> bool:
-    try:
-        return all(map(datetime.fromisoformat, texts))
-    except ValueError:
-        return False
-
-
-def _with_real_dates(groups: dict[Form, list[str]]) -> Iterable[tuple[Form, list[str]]]:
-    """A date's shape does not tell whether it exists, or in which order: its digits do."""
-    for form, group in groups.items():
-        if form.kind != "date":
-            yield form, group
-            continue
-        if form.pattern.startswith("%Y-%m-%d") and _are_iso(group):
-            yield form, group
-            continue
-        split = defaultdict(list)
-        for text in group:
-            split[values.date_readings(text)].append(text)
-        for (readings, is_open), texts in split.items():
-            yield form._replace(readings=readings, open=is_open), texts
+        if not reading and (doubt := self.ambiguity(kind)):
+            raise TableError(doubt)
+        reading = reading or self.reading.get(kind) or ""
+        written = cells.distinct.texts
+        used = np.bincount(cells.codes, minlength=len(written)) > 0
+        parts, picks, valid = [written], np.arange(len(written)), np.zeros(len(written), bool)
+        first_year, timed = self.first_year or dates.FIRST_YEAR, self.type == "datetime"
+        for form, recipe, places in cells.distinct.groups:
+            if not self._fits(form, kind, reading) or not len(places := places[used[places]]):
+                continue
+            valid[places] = True
+            if kind == "text":
+                continue
+            texts = written.take(places)
+            if kind == "number":
+                texts = numbers.plain(texts, recipe[form.readings.index(reading)])
+            elif kind == "date":
+                texts = dates.iso(texts, recipe, reading, first_year, timed=timed)
+            else:
+                texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+            picks[places] = sum(map(len, parts)) + np.arange(len(places))
+            parts.append(texts)
+        is_empty = ~cells.distinct.filled[used]
+        texts = pa.concat_arrays(parts).take(pa.array(picks[used], mask=is_empty))
+        return Values(kind, texts, valid[used] & ~is_empty, (used.cumsum() - 1).take(cells.codes))

@@ -3,15 +3,20 @@
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime, time
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from kernelgateway_ipython.tables import values
-from kernelgateway_ipython.tables.columns import Column
-from kernelgateway_ipython.tables.layout import tidy
-from kernelgateway_ipython.tables.source import Cell, TableError, clip
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelgateway_ipython.tables import dates, numbers
+from kernelgateway_ipython.tables.arrays import Array, Texts, changed, flags, matching, numpy_of
+from kernelgateway_ipython.tables.cells import Cells
+from kernelgateway_ipython.tables.columns import Column, Values
+from kernelgateway_ipython.tables.forms import BOOLEANS, LONGEST, tidy
+from kernelgateway_ipython.tables.source import TableError, clip
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _INCIDENTAL = re.compile(r"""[\s'"‘’“”]|\.(?!\d)""")
@@ -22,13 +27,28 @@ _EXPECTED = {
 }
 
 
-def comparable(value: Any) -> Any:
-    """A value that is equal to all its other spellings. A time without a zone counts as UTC."""
-    if isinstance(value, str):
-        return tidy(value)
-    if isinstance(value, datetime) and value.tzinfo:
-        return value.astimezone(UTC).replace(tzinfo=None)
-    return value
+def _tidied(texts: Texts) -> Texts:
+    is_foreign = flags(pc.invert(pc.string_is_ascii(texts)))
+    return changed(pc.utf8_trim_whitespace(texts), is_foreign, tidy)
+
+
+def as_keys(values: Values, *, by_value: bool = False) -> Values:
+    """Equal texts for equal values. Only `by_value` is 1.10 the same as 1.1, as in an amount."""
+    texts = _tidied(values.texts)
+    if values.kind == "number":
+        zeros = r"(\.\d*[1-9])0+$|\.0+$" if by_value else r"()\.0+$"
+        texts = pc.if_else(values.valid, pc.replace_substring_regex(texts, zeros, r"\1"), texts)
+    elif values.kind == "date" and (is_zoned := matching(texts, dates.ZONE) & values.valid).any():
+        utc = pa.array(dates.instants(values.or_else("1970-01-01")), pa.timestamp("us"))
+        texts = pc.if_else(is_zoned, pc.replace_substring(utc.cast("str"), ".000000", ""), texts)
+    return values._replace(texts=texts)
+
+
+def ranks(values: Values) -> Array:
+    """Integers in the order of the valid numbers or dates."""
+    if values.kind == "number":
+        return numbers.scaled(values.or_else("0"))[0]
+    return dates.instants(values.or_else("1970-01-01"))
 
 
 def _loose(text: str) -> str:
@@ -36,43 +56,37 @@ def _loose(text: str) -> str:
     return _INCIDENTAL.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
-def lookalikes(column: Column, texts: Iterable[object]) -> list[str]:
+def lookalikes(column: Column, texts: Iterable[str]) -> list[str]:
     """A note on texts that are compared as different, though a person might not tell them apart."""
     first: dict[str, str] = {}
+    loose = _loose if column.kind != "number" else lambda text: re.sub(r"(\.\d+?)0+$", r"\1", text)
     pairs = [
         f"{clip(other)!r} and {clip(text)!r}"
         for text in dict.fromkeys(texts)
-        if isinstance(text, str) and (other := first.setdefault(_loose(text), text)) != text
+        if (other := first.setdefault(loose(text), text)) != text
     ]
     more = f"; and {len(pairs) - 3} more" if len(pairs) > 3 else ""
     shown = f"In column {clip(column.name)!r}, these count as different: {'; '.join(pairs[:3])}"
     return [f"{shown}{more}."] if pairs else []
 
 
-def _operand(column: Column, kind: str, given: Any) -> Any:
-    text = tidy(values.as_text(given))
-    found: Any = text
-    if kind == "number":
-        found = values.number(text, ".", frozenset({""})) if "," not in text else None
+def _operand(column: Column, kind: str, given: Any) -> str:
+    text = f"{given:f}" if isinstance(given, Decimal) else tidy(str(given))
+    ways = {text.lower() if isinstance(given, bool) else text}
+    if kind == "number" and not isinstance(given, Decimal):
+        found = numbers.parse(text, ".") if "," not in text and len(text) <= LONGEST else None
+        ways = (
+            {f"{numbers.value(text, found.recipe):f}"} if found and not found.recipe.unit else set()
+        )
     elif kind == "date":
-        ways = {values.moment(text, order) for order in values.ORDERS} - {None}
-        found = comparable(ways.pop()) if len(ways) == 1 else None
+        ways = set(dates.readings(text, column.first_year or dates.FIRST_YEAR))
     elif kind == "boolean":
-        found = values.BOOLEANS.get(text.lower())
-    if found is None:
+        ways = {text.lower()} & set(BOOLEANS)
+    if len(ways) != 1:
         raise TableError(
             f"column {clip(column.name)!r} is compared with {_EXPECTED[kind]}, not {clip(text)!r}"
         )
-    return found
-
-
-def _like(value: Any, operand: Any) -> Any:
-    """Compared with a day, a time is its day, so that <= 2024-01-31 takes all of that day."""
-    if type(operand) is date and isinstance(value, datetime):
-        return value.date()
-    if isinstance(operand, datetime) and type(value) is date:
-        return datetime.combine(value, time())
-    return comparable(value)
+    return ways.pop()
 
 
 class Condition:
@@ -86,39 +100,56 @@ class Condition:
         if self._kind == "text" and test in _COMPARISONS and type(given) in (int, Decimal):
             self._kind = "number"
         self._operands = [_operand(column, self._kind, each) for each in many]
-        self._wanted = set(self._operands)
-        self._samples = list({type(each): each for each in self._operands}.values())
-        is_exact = self._kind == "text" and test in ("=", "!=", "in")
-        self._loose = set(map(_loose, self._operands)) if is_exact else set()
         self._near: dict[str, None] = {}
 
-    def verdicts(self, cells: Sequence[Cell]) -> list[bool | None]:
-        """None stands for a cell that does not parse."""
-        read = self.column.read(cells, self._kind)
-        if self._kind == "date":  # equal moments in two zones hash alike, but differ in their day
-            return list(map(self._verdict, read))
-        distinct = dict.fromkeys(read)
-        if self._loose:
-            texts = (tidy(value) for value in distinct if isinstance(value, str))
-            self._near |= {text: None for text in texts if _loose(text) in self._loose}
-        known = {value: self._verdict(value) for value in distinct}
-        return list(map(known.__getitem__, read))
+    def verdicts(self, cells: Cells) -> tuple[Array, Array]:
+        """For each row whether it passes, and whether its cell does not parse."""
+        values, test = self.column.read(cells, self._kind), self._test
+        if test in ("empty", "not_empty"):
+            passes = values.valid
+        elif test == "contains":
+            texts = _tidied(values.or_else(""))
+            texts = changed(texts, ~flags(pc.string_is_ascii(texts)), str.casefold)
+            passes = flags(pc.match_substring(pc.ascii_lower(texts), self._operands[0].casefold()))
+        else:
+            passes = self._compared(values)
+        passes = (passes & values.valid) != (test in ("!=", "empty"))
+        return (passes & ~values.unparseable).take(values.codes), values.unparseable.take(
+            values.codes
+        )
+
+    def _compared(self, values: Values) -> Array:
+        compare, operands = _COMPARISONS.get(self._test, operator.eq), pa.array(self._operands)
+        if self._kind in ("text", "boolean"):
+            texts = _tidied(values.or_else(""))
+            if compare is not operator.eq:
+                after, before = (flags(side(texts, operands[0])) for side in (pc.greater, pc.less))
+                return np.asarray(compare(after.astype(int) - before, 0))
+            self._note_near(texts)
+            return flags(pc.is_in(texts, operands))
+        found = np.zeros(len(values.valid), bool)
+        if self._kind == "number":
+            amounts = numbers.scaled(pa.concat_arrays([operands, values.or_else("0")]))[0]
+            for amount in amounts[: len(operands)]:
+                found |= compare(amounts[len(operands) :], amount)
+            return found
+        texts = values.or_else("1970-01-01")
+        # Compared with a day, a time is its day, so that <= 2024-01-31 takes all of that day.
+        days, times = dates.instants(pc.utf8_slice_codeunits(texts, 0, 10)), dates.instants(texts)
+        for text, instant in zip(self._operands, dates.instants(operands), strict=True):
+            found |= compare(days if len(text) == 10 else times, instant)
+        return found
+
+    def _note_near(self, texts: Texts) -> None:
+        """Only a text with the same letters, or with other than ASCII, can look like an operand."""
+        wanted = set(map(_loose, self._operands))
+        letters = pc.ascii_lower(texts)
+        for character in " \t'\".":
+            letters = pc.replace_substring(letters, character, "")
+        is_near = pc.is_in(letters, pa.array([text.replace(".", "") for text in wanted]))
+        some = texts.filter(flags(is_near) | ~numpy_of(pc.string_is_ascii(texts))).to_pylist()
+        self._near |= {text: None for text in some if text and _loose(text) in wanted}
 
     def notes(self) -> list[str]:
-        missed = [text for text in self._near if text not in self._wanted]
+        missed = [text for text in self._near if text not in self._operands]
         return lookalikes(self.column, [*self._operands, *missed]) if missed else []
-
-    def _verdict(self, value: Cell | None) -> bool | None:
-        test = self._test
-        if value is None:
-            return test in ("!=", "empty")
-        if test in ("empty", "not_empty"):
-            return test == "not_empty"
-        if isinstance(value, str) and self._kind != "text":
-            return None
-        operand = self._operands[0]
-        if test == "contains":
-            return operand.casefold() in comparable(value).casefold()
-        if test in _COMPARISONS:
-            return bool(_COMPARISONS[test](_like(value, operand), operand))
-        return any(_like(value, each) in self._wanted for each in self._samples) != (test == "!=")

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice, zip_longest
+from itertools import dropwhile, zip_longest
 from statistics import median_high, median_low
 
-from kernelgateway_ipython.tables.layout import check_width, is_blank, is_filled
-from kernelgateway_ipython.tables.source import Row, Source, TableError, listed
-from kernelgateway_ipython.tables.values import UNIT, as_text, kind_of
+from kernelgateway_ipython.tables.forms import Row, is_blank, kind_of, kinds_in, tidy
+from kernelgateway_ipython.tables.numbers import UNIT
+from kernelgateway_ipython.tables.source import Source, TableError, listed
 
 _HEAD_ROWS = 250
 _COMPARED_ROWS = 60
@@ -23,29 +23,29 @@ _UNIT_CELL = re.compile(rf"{UNIT}|[-stlh]|[(\[].{{1,15}}[)\]]")
 class Header:
     line: int  # 0 where there is no header
     cells: list[str]  # as that line has them
-    names: list[str]  # with the gaps that the line above fills
+    names: list[str]  # with what the lines above add
     above: int  # rows before the header, or before the data where there is no header
-    skipped: int  # rows before the data
+    data_line: int  # the rows from this line on are data
+    has_units: bool
     width: int
     usual_width: int  # of the rows: greater, if the header lacks its last names
     notes: list[str]
 
-    @property
-    def has_units(self) -> bool:
-        return self.skipped > self.above + bool(self.line)
-
 
 def find_header(source: Source, chosen: int | None) -> Header:
     """`chosen` is the caller's header_line. Every row that is passed over gets into a note."""
-    lines, rows = _first_rows(source)
+    passed, found = first_rows(source, (chosen or 0) - _HEAD_ROWS // 2)
+    if chosen and is_blank(found.get(chosen, ())):
+        raise TableError(f"header_line is {chosen}, but no row with names starts there")
+    if not found:
+        raise TableError("the file holds no values")
+    lines, rows = list(found), list(found.values())
     head, notes = _Head(rows), []
     if chosen is None:
         above, has_header = head.find()
-    elif chosen and (chosen not in lines or is_blank(rows[lines.index(chosen)])):
-        raise TableError(f"header_line is {chosen}, but no row with names starts there")
     else:
         above, has_header = lines.index(chosen) if chosen else 0, bool(chosen)
-    names = cells = list(map(as_text, rows[above])) if has_header else []
+    names = cells = list(map(str, rows[above])) if has_header else []
     line, titles = lines[above], rows[:above]
     if chosen is None and not has_header:
         notes.append(
@@ -54,43 +54,92 @@ def find_header(source: Source, chosen: int | None) -> Header:
         )
     elif chosen is None and head.may_be_data(above):
         notes.append(f"Line {line} is read as the header. If it is data, set header_line to 0.")
-    if chosen is None and has_header and head.is_split(above):
-        pairs = zip_longest(cells, map(as_text, titles.pop()), fillvalue="")
-        names = [own if own.strip() else upper for own, upper in pairs]
-        notes.append(f"The names of the columns are on lines {lines[above - 1]} and {line}.")
-    if texts := [" ".join(map(as_text, row)).strip() for row in titles if not is_blank(row)]:
+    while names and titles:
+        upper = len(titles) - 1
+        if groups := _groups(source, lines[upper], rows[upper], names):
+            pairs = zip_longest(groups, names, fillvalue="")
+            names = [own if own.startswith(top) else f"{top} {own}".strip() for top, own in pairs]
+        elif chosen is None and upper == above - 1 and head.is_split(above):
+            pairs = zip_longest(rows[upper], names, fillvalue="")
+            names = [own if own.strip() else top for top, own in pairs]
+        else:
+            break
+        titles.pop()
+    if len(titles) < above:
+        notes.append(f"The names of the columns are on lines {lines[len(titles)]} and {line}.")
+    if texts := [" ".join(row).strip() for row in titles if not is_blank(row)]:
         notes.append(f"Skipped above the table: {listed(texts, 3)}.")
-    skipped = above + has_header
-    if has_header and head.is_units(skipped):
-        units = [as_text(cell) for cell in rows[skipped] if is_filled(cell)]
-        notes.append(f"Skipped the units on line {lines[skipped]}: {listed(units)}.")
-        skipped += 1
+    data_line = line + has_header
+    if has_units := has_header and head.is_units(above + 1):
+        units = [cell for cell in rows[above + 1] if cell.strip()]
+        notes.append(f"Skipped the units on line {lines[above + 1]}: {listed(units)}.")
+        data_line = lines[above + 1] + 1
     width = len(names or rows[above])
     lengths = [len(row) for row in rows[above:] if not is_blank(row)]
     # Below a header of several names, a lone field is a remark or a continuation.
     usual = median_low([n for n in lengths if n > 1 or width == 1] or lengths)
-    return Header(line if has_header else 0, cells, names, above, skipped, width, usual, notes)
+    line *= has_header
+    return Header(line, cells, names, passed + above, data_line, has_units, width, usual, notes)
 
 
-def _first_rows(source: Source) -> tuple[list[int], list[Row]]:
-    lines: list[int] = []
-    rows: list[Row] = []
-    for more_lines, more_rows in islice(source.chunks(), 4):
-        lines += more_lines[:_HEAD_ROWS]
-        rows += more_rows[:_HEAD_ROWS]
-        check_width(max(map(len, rows), default=0))
-        if len(rows) >= _HEAD_ROWS:
+def first_rows(source: Source, line: int = 0) -> tuple[int, dict[int, Row]]:
+    """How many rows come before the first value from `line` on, and some rows from there."""
+    passed = 0
+    rows: dict[int, Row] = {}
+    for batch in source.batches:
+        start = 0
+        if not rows:
+            is_wanted = (batch.filled() > 0) & (batch.lines >= line)
+            passed += (start := int(is_wanted.argmax()) if is_wanted.any() else len(is_wanted))
+        rows |= batch.only(slice(start, start + _HEAD_ROWS - len(rows))).rows()
+        if len(rows) == _HEAD_ROWS:
             break
-    if all(map(is_blank, rows)):
-        raise TableError(f"the first {_HEAD_ROWS} rows hold no values")
-    return lines, rows
+    return passed, rows
+
+
+def _groups(source: Source, line: int, row: Row, names: list[str]) -> list[str]:
+    """For each column the name of its group, if `row`, which is above the names, has such."""
+    labels = [tidy(cell) for cell in row] + [""] * (len(names) - len(row))
+    spans = [(a[1], b[1]) for a, b in source.merged if a[0] == line - 1 and a[1] < b[1]]
+    named = [place for place, name in enumerate(names) if name.strip()]
+    used = [place for place, label in enumerate(labels) if label]
+    if not named or not used or used[-1] <= named[0]:  # a lone first cell is a title
+        return []
+    is_repeated = len({names[place] for place in named}) < len(named)
+    if spans := [(left, right) for left, right in spans if left in used]:
+        for left, right in spans:
+            labels[left : right + 1] = [labels[left]] * len(labels[left : right + 1])
+        return labels if is_repeated or _values(row) else []  # names are no use without their year
+    # Saved as text, a merged cell is a label with gaps after it.
+    for place in range(1, len(labels)):
+        labels[place] = labels[place] or labels[place - 1]
+    return labels if is_repeated and len({labels[place] for place in named}) > 1 else []
+
+
+def folded(cell: str) -> str:
+    return tidy(cell).lower()
+
+
+def unique_names(header: Sequence[str], width: int) -> list[str]:
+    """A distinct, tidy name for each of `width` columns."""
+    wanted = [*map(tidy, header), *[""] * (width - len(header))]
+    taken, copies = set(wanted), Counter[str]()
+    for place, name in enumerate(wanted):
+        if not name or copies[name]:
+            stem, number = (name, copies[name] + 1) if name else ("column", place + 1)
+            while f"{stem}_{number}" in taken:
+                number += 1
+            wanted[place] = f"{stem}_{number}"
+            taken.add(wanted[place])
+        copies[name] += 1
+    return wanted
 
 
 def _values(row: Row) -> list[str]:
-    return [as_text(cell).strip() for cell in row if kind_of(cell) in _TYPED]
+    return [cell.strip() for cell in row if kind_of(cell) in _TYPED]
 
 
-def _is_series(row: Row) -> bool:
+def is_series(row: Row) -> bool:
     """Whether the numbers in a row are names: years, or a count of the columns."""
     texts = _values(row)
     if len(texts) < 2 or not all(text.isdecimal() for text in texts):
@@ -118,10 +167,7 @@ class _Head:
         self._rows = rows
         used = [index for index, row in enumerate(rows) if not is_blank(row)]
         # For each row that is not blank, the kind of each cell that is filled.
-        self._kinds = {
-            index: {n: kind_of(cell) for n, cell in enumerate(rows[index]) if is_filled(cell)}
-            for index in used[:_COMPARED_ROWS]
-        }
+        self._kinds = {index: kinds_in(rows[index]) for index in used[:_COMPARED_ROWS]}
         every = list(self._kinds.values())
         # One ragged row does not set the width of a table, unless it may be the header.
         *narrower, widest_row = sorted(every, key=len)
@@ -160,7 +206,7 @@ class _Head:
 
     def _fits(self, index: int) -> bool:
         fitting = self._fitting(index)
-        return bool(fitting) and all(fitting.values()) and not _is_series(self._rows[index])
+        return bool(fitting) and all(fitting.values()) and not is_series(self._rows[index])
 
     def _is_data(self, index: int) -> bool:
         """Whether a row's values fit the columns: all of them, or some that cannot be names."""
@@ -171,7 +217,7 @@ class _Head:
         """Where the table starts, and whether that row is a header."""
         order = list(self._kinds)
         # A comment may have as many commas as the table. But a header, too, may start with "#".
-        rest = list(dropwhile(lambda index: as_text(self._rows[index][0]).startswith("#"), order))
+        rest = list(dropwhile(lambda index: self._rows[index][0].startswith("#"), order))
         if rest and self._is_header(rest[0]):
             order = rest
         at = next(n for n, index in enumerate(order) if len(self._kinds[index]) >= self._reach)
@@ -186,7 +232,7 @@ class _Head:
     def _header_below(self, order: Sequence[int]) -> int | None:
         """The first full row, `order[0]`, may be export details or the names of groups."""
         first, found = order[0], None
-        has_names = self._names_values(first) or _is_series(self._rows[first])
+        has_names = self._names_values(first) or is_series(self._rows[first])
         for n, index in enumerate(order[1:_PREAMBLE_ROWS], 1):
             if not self._names_values(index) or self.is_units(index):
                 continue
@@ -207,7 +253,7 @@ class _Head:
 
     def _is_detail(self, index: int) -> bool:
         row = self._rows[index]
-        return bool(_values(row)) and not _is_series(row) and not self._fits(index)
+        return bool(_values(row)) and not is_series(row) and not self._fits(index)
 
     def _header_above(self, above: Sequence[int], first: int) -> int | None:
         """A header with gaps may lie above the first full row, with other such rows between."""
@@ -217,7 +263,7 @@ class _Head:
             lacks_corner = len(kinds) == len(full) - 1 and min(kinds) > min(full)
             if lacks_corner and index == first - 1 and (is_data or not self._typed):
                 return index
-            has_names = self._names_values(index) or _is_series(self._rows[index])
+            has_names = self._names_values(index) or is_series(self._rows[index])
             if is_data and len(kinds) > 1 and has_names:
                 return index
         return None
@@ -231,15 +277,15 @@ class _Head:
         # A lone first cell is a title, and a label with its value is an export detail.
         if not gaps or not gaps <= upper.keys() or upper.keys() == {0}:
             return False
-        return not _values(self._rows[index - 1]) or _is_series(self._rows[index - 1])
+        return not _values(self._rows[index - 1]) or is_series(self._rows[index - 1])
 
     def may_be_data(self, index: int) -> bool:
         """Only words above values, or a series such as years, show that a row is a header."""
-        return not (self._names_values(index) or _is_series(self._rows[index]))
+        return not (self._names_values(index) or is_series(self._rows[index]))
 
     def is_units(self, index: int) -> bool:
         kinds = self._kinds.get(index, {})
-        cells = [as_text(self._rows[index][place]).strip() for place in kinds]
+        cells = [self._rows[index][place].strip() for place in kinds]
         return any(kinds.get(place) == "text" for place in self._typed) and all(
             map(_UNIT_CELL.fullmatch, cells)
         )

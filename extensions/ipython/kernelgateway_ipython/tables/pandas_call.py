@@ -7,9 +7,9 @@ Whatever comes from the file enters the source through repr.
 from typing import Any
 
 from kernelgateway_ipython.tables.columns import EXAMPLES, Column
+from kernelgateway_ipython.tables.forms import EMPTY, LONGEST
 from kernelgateway_ipython.tables.header import Header
 from kernelgateway_ipython.tables.table import Table
-from kernelgateway_ipython.tables.values import EMPTY, LONGEST
 
 _LONGEST_CALL = 6000
 
@@ -49,12 +49,12 @@ def _needs_integers(column: Column) -> bool:
 def _grid_call(table: Table, header: Header, path: str) -> str:
     source, unusual, is_sheet = table.source, table.unusual.keys(), table.source.is_sheet
     has_blanks = "empty_rows" in unusual
-    _require(unusual <= {"empty_rows", "short_rows"})
+    _require(unusual <= {"empty_rows", "short_rows", "hidden_rows"})
     _require(not (source.irregular or table.has_untidy_blank or header.has_units))
     arguments: dict[str, Any] = {}
     if is_sheet:
         arguments["sheet_name"] = source.facts["sheet"]
-        arguments["engine"] = "openpyxl" if source.format == "xlsx" else "calamine"
+        arguments["engine"] = "calamine"
     else:
         if source.facts["delimiter"] != ",":
             arguments["sep"] = source.facts["delimiter"]

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from kernelgateway_ipython.tables import workbooks
 from kernelgateway_ipython.tables.report import compact
-from kernelgateway_ipython.tables.source import Options, TableError, clip
+from kernelgateway_ipython.tables.source import Options, Source, TableError, clip
 from kernelgateway_ipython.tables.table import open_source
-from kernelgateway_ipython.tables.values import as_text
 
 _ROWS = 200
 _COLUMNS = 100
@@ -24,14 +22,17 @@ def print_preview(path: str, sheet: str | None) -> None:
 
 def preview(path: str, sheet: str | None = None) -> dict[str, Any]:
     """Reads no further than it shows, so a large file takes no longer than a small one."""
-    source = open_source(path, Options(sheet=sheet))
-    if source is None:
-        raise TableError("it is not a CSV, workbook, Parquet or JSON Lines file")
+    with open_source(path, Options(sheet=sheet)) as source:
+        return _first_rows(source)
+
+
+def _first_rows(source: Source) -> dict[str, Any]:
     lines: list[int] = []
     rows: list[list[str]] = []
     width, room, more_rows = 0, _ROWS_BYTES, False
-    for line, row in (pair for chunk in source.chunks() for pair in zip(*chunk, strict=True)):
-        shown = [clip(as_text(cell), _VALUE_CHARACTERS) for cell in row[:_COLUMNS]]
+    starts = (batch.only(slice(_ROWS + 1)) for batch in source.batches)
+    for line, row in (pair for batch in starts for pair in batch.rows().items()):
+        shown = [clip(cell, _VALUE_CHARACTERS) for cell in row[:_COLUMNS]]
         room -= len(compact(shown).encode())
         if more_rows := len(rows) == _ROWS or room < 0:
             break
@@ -43,7 +44,7 @@ def preview(path: str, sheet: str | None = None) -> dict[str, Any]:
         "format": source.format,
         "encoding": source.facts.get("encoding"),
         "sheet": source.facts.get("sheet"),
-        "sheets": workbooks.titles(path) if source.is_sheet else [],
+        "sheets": source.sheets,
         "names": [clip(name, _VALUE_CHARACTERS) for name in names[:_COLUMNS]],
         "lines": lines,
         "rows": rows,

@@ -8,6 +8,8 @@ def compact(value: object) -> str:
     """The gateway would spell out an unprintable character in a way that is not JSON."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     valid = text.encode(errors="replace").decode()
+    if valid.isprintable():
+        return valid
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in valid)
 
 

@@ -1,20 +1,14 @@
 """What each file format gives to the one reader above it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import date
-from decimal import Decimal
 from typing import Any
 
-MAX_COLUMNS = 4096
-CHUNK_ROWS = 2048
-CHUNK_CELLS = 1 << 17
+from kernelgateway_ipython.tables.cells import Batch
 
-# An empty cell is "". A cell that is not text had its type in the file, and is never ambiguous.
-Cell = str | bool | int | Decimal | date
-Row = Sequence[Cell]
-Chunk = tuple[list[int], list[Row]]  # the line on which each row starts, and the rows
+MAX_COLUMNS = 4096
+Range = tuple[Sequence[int], Sequence[int]]  # the row and column of two corners, from 0
 
 
 class TableError(ValueError):
@@ -26,26 +20,36 @@ class Options:
     """What the caller knows about a file. The rest is detected."""
 
     sheet: str | None = None
+    table: int | None = None
     encoding: str | None = None
     delimiter: str | None = None
     header_line: int | None = None
     decimal: str | None = None
     date_order: str | None = None
+    first_year: int | None = None
     totals_rows: str | None = None
+    hidden: str | None = None
+    merged_numbers: str | None = None
 
 
 @dataclass
 class Source:
     format: str
-    chunks: Callable[[], Iterator[Chunk]]  # each call reads the file again
+    batches: Iterable[Batch] = ()
     names: list[str] | None = None  # where the format has them; may grow during the first reading
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)  # the notes that programs act on, as codes
+    doubts: list[str] = field(default_factory=list)  # about which table is meant
     encoding_doubt: str | None = None
-    hides_errors: bool = False  # a cell such as #N/A arrives as an empty one
     spaced: bool = False  # a space follows each delimiter
-    irregular: bool = False  # pandas would split the file in another way
+    irregular: bool = False  # pandas would read the file in another way
+    fractional: set[int] = field(default_factory=set)  # the columns that are stored as floats
+    sheets: list[str] = field(default_factory=list)
+    merged: list[Range] = field(default_factory=list)
+    merged_numbers: dict[int, int] = field(default_factory=dict)  # by column, the first line
+    hidden_lines: list[int] = field(default_factory=list)
+    hidden_columns: set[int] = field(default_factory=set)
 
     @property
     def is_sheet(self) -> bool:
@@ -65,12 +69,17 @@ def reading(what: str) -> Iterator[None]:
         raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
 
 
+def check_width(width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise TableError(f"the table has more than {MAX_COLUMNS} columns")
+
+
 def clip(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def listed(items: Sequence[object], limit: int = 5) -> str:
-    shown = ", ".join(
-        repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]
-    )
-    return shown + (f" and {len(items) - limit} more" if len(items) > limit else "")
+def listed(items: Sequence[object], limit: int = 5, count: int = 0) -> str:
+    """`count` is the length of the whole list, if `items` is only its start."""
+    shown = [repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]]
+    more = (count or len(items)) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

@@ -1,23 +1,49 @@
 """What a model needs to know about an uploaded table before it writes code."""
 
-from decimal import Decimal
+import contextlib
+import os
+from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelgateway_ipython.tables.blocks import window
+from kernelgateway_ipython.tables.cells import Cells
 from kernelgateway_ipython.tables.columns import Column
+from kernelgateway_ipython.tables.header import first_rows
 from kernelgateway_ipython.tables.pandas_call import pandas_call
 from kernelgateway_ipython.tables.report import fitted
-from kernelgateway_ipython.tables.source import Options, listed
-from kernelgateway_ipython.tables.table import Batch, Table, open_source, open_table
+from kernelgateway_ipython.tables.source import Options, Source, listed
+from kernelgateway_ipython.tables.table import NotATable, Table, open_source
+from kernelgateway_ipython.tables.writing import typed
 
 _LIMIT = 44 * 1024
+_LARGE_BYTES = 1 << 20
+
+Summary = dict[str, Any]
 
 
-def summarize(path: str) -> dict[str, Any] | None:
-    """Describe a table, or give None for another file. Raises TableError if it cannot be read."""
-    source = open_source(path, Options())
-    if source is None:
-        return None
-    table = Table(source, Options())
+def summarize(path: str, on_sample: Callable[[Summary], None] | None = None) -> Summary | None:
+    """Describe a table, or give None for another file. Raises TableError if it cannot be read.
+
+    For a large file, `on_sample` first gets the columns as its first rows have them.
+    """
+    with contextlib.suppress(NotATable), open_source(path, Options()) as source:
+        if on_sample and os.path.getsize(path) > _LARGE_BYTES:
+            on_sample(_sample(source))
+        return _summary(Table(source, Options()), path)
+    return None
+
+
+def _sample(source: Source) -> Summary:
+    start = window(source, bottom=max(first_rows(source)[1], default=0) + 1)
+    columns = Table(start, Options(table=0)).columns
+    named = [{key: column.describe()[key] for key in ("name", "type")} for column in columns]
+    return fitted({"format": source.format, **source.facts, "columns": named}, _LIMIT)
+
+
+def _summary(table: Table, path: str) -> Summary:
     if mixed := [column.name for column in table.columns if column.is_mixed]:
         table.notes.append(f"`read` keeps {listed(mixed)} as text: a third or more is words.")
     if padded := [column.name for column in table.padded]:
@@ -25,8 +51,8 @@ def summarize(path: str) -> dict[str, Any] | None:
             f"`read` removes the spaces and tabs around the texts in {listed(padded)}."
         )
     summary = {
-        "format": source.format,
-        **source.facts,
+        "format": table.source.format,
+        **table.source.facts,
         **({"header_line": table.header.line} if table.header else {}),
         "rows": table.rows,
         "columns": [column.describe() for column in table.columns],
@@ -42,32 +68,28 @@ def read_table(path: str, **options: Any) -> Any:
     """The table as a DataFrame. Unparseable values are missing; doubtful columns stay text."""
     import pandas as pd
 
-    table = open_table(path, Options(**options))
-    frames = [
-        pd.DataFrame({column.name: _series(column, batch) for column in table.columns})
-        for batch in table.batches()
-    ]
-    if not frames:
-        return pd.DataFrame(columns=[column.name for column in table.columns])
-    frame = pd.concat(frames, ignore_index=True)
+    with open_source(path, chosen := Options(**options)) as source:
+        table = Table(source, chosen)
+        parts: dict[Column, list[Any]] = {column: [] for column in table.columns}
+        for batch in table.batches():
+            for column, arrays in parts.items():
+                arrays.append(_array(column, batch.columns[column.place]))
     for column in table.padded:
-        frame[column.name] = frame[column.name].str.strip()
-    return frame
+        parts[column] = list(map(pc.utf8_trim_whitespace, parts[column]))
+    if not table.rows:
+        return pd.DataFrame(columns=[column.name for column in table.columns])
+    dtypes = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    whole = pa.table({column.name: pa.chunked_array(parts.pop(column)) for column in table.columns})
+    return whole.to_pandas(types_mapper=dtypes.get, use_threads=False, self_destruct=True)
 
 
-def _series(column: Column, batch: Batch) -> Any:
-    import pandas as pd
-
-    cells = batch.cells[column.place]
-    if column.kind == "empty" or column.stays_text:
-        return pd.Series(column.read(cells, "text"), dtype="str")
-    read: list[Any] = [None if isinstance(value, str) else value for value in column.read(cells)]
-    if column.kind == "boolean":
-        return pd.Series(read, dtype="boolean")
-    if column.kind == "date":
-        zoned = any("%z" in pattern for pattern in column.patterns)
-        zoned |= any(getattr(value, "tzinfo", None) for value in read)
-        return pd.to_datetime(pd.Series(read, dtype=object), utc=zoned).dt.as_unit("us")
-    if column.type == "integer" and all(v is None or abs(v) < 2**63 for v in read):
-        return pd.Series([None if v is None else int(v) for v in read], dtype="Int64")
-    return pd.Series([None if v is None else float(Decimal(v)) for v in read], dtype="float64")
+def _array(column: Column, cells: Cells) -> Any:
+    values = column.read(cells, "text" if column.kind == "empty" or column.stays_text else None)
+    is_zoned = any("%z" in form.pattern for form in column.good)
+    is_whole = column.type == "integer" and not any(form.huge for form in column.good)
+    kind = {
+        "boolean": pa.bool_(),
+        "date": pa.timestamp("us", "UTC" if is_zoned else None),
+        "number": pa.int64() if is_whole else pa.float64(),
+    }.get(values.kind, pa.string())
+    return typed(values, kind)

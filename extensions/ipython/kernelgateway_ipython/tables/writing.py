@@ -1,152 +1,181 @@
 """Result files. Text stays text in each format, and a file is written whole or not at all."""
 
-import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kernelgateway_ipython.tables.source import CHUNK_ROWS, Cell, TableError
-from kernelgateway_ipython.tables.values import as_text
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-Values = Sequence[Cell | None]
-Rows = Callable[[], Iterable[Values]]  # each call gives all the rows again
+from kernelgateway_ipython.tables import dates
+from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined, matching, numpy_of
+from kernelgateway_ipython.tables.columns import Values
+from kernelgateway_ipython.tables.source import TableError
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
-_SIGNED_NUMBER = re.compile(r"-[0-9][0-9.,]*")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff\ud800-\udfff]")
+Batches = Callable[[], Iterable[list[Values]]]  # each call gives all the rows again
+
+_FORMULA = r"^(?:[\t\r]|[\s\pZ\v\x{1c}-\x{1f}\x{85}]*[-=+@＝＋－＠])"
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _SHEET_TEXT, _SHEET_DIGITS = 1_048_576, 32_767, 15
 
 
-def _write_csv(path: Path, names: list[str], rows: Rows) -> list[str]:
+def values_of(kind: str, items: Any) -> Values:
+    """A column that an operation has made."""
+    texts = pa.array(items).cast(pa.string())
+    return Values(kind, texts, numpy_of(texts.is_valid()), np.arange(len(texts)))
+
+
+def typed(values: Values, kind: Any) -> Any:
+    """An Arrow array with a value for each row. What is not valid is null, except as text."""
+    if kind == pa.string():
+        found = values.texts
+    elif pa.types.is_timestamp(kind):
+        found = pa.array(dates.instants(values.or_else("1970-01-01")), kind, mask=~values.valid)
+    else:
+        found = pc.if_else(values.valid, values.texts, None).cast(kind)
+    return found.take(values.codes)
+
+
+def _is_text(values: Values) -> Any:
+    return ~values.valid | (values.kind == "text")
+
+
+def _write_csv(path: Path, names: list[str], batches: Batches) -> list[str]:
     escaped = 0
 
-    def field(value: Cell | None) -> str:
+    def fields(values: Values) -> Texts:
         nonlocal escaped
-        if not isinstance(value, str):
-            return as_text(value)
-        if _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
-            escaped += 1
-            return "'" + value
-        return value
+        texts = values.texts.fill_null("")
+        if _is_text(values).any():
+            runs = _is_text(values) & matching(texts, _FORMULA) & ~matching(texts, r"^-\d[\d.,]*$")
+            escaped += int(runs.take(values.codes).sum())
+            texts = pc.if_else(runs, joined("'", texts), texts)
+        quoted = joined('"', pc.replace_substring(texts, '"', '""'), '"')
+        needs_quotes = matching(texts, '[",\r\n]' if len(names) > 1 else '[",\r\n]|^$')
+        return pc.if_else(needs_quotes, quoted, texts).take(values.codes)
 
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(map(field, row) for row in chain([names], rows()))
-    note = (
-        f"Texts that a spreadsheet would run as formulas now begin with an apostrophe: {escaped}."
-    )
-    return [note] if escaped else []
+    with path.open("wb") as file:
+        for batch in chain([[values_of("text", [name]) for name in names]], batches()):
+            file.write(bytes_of(joined(joined(*map(fields, batch), by=","), "\r\n"))[0].data)
+    note = "Texts that a spreadsheet would run as formulas now begin with an apostrophe"
+    return [f"{note}: {escaped}."] if escaped else []
 
 
-def _write_json_lines(path: Path, names: list[str], rows: Rows) -> list[str]:
-    encode = json.JSONEncoder(ensure_ascii=False, default=lambda when: when.isoformat()).encode
-    keys = [encode(name) + ":" for name in names]
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        for row in rows():
-            texts = (as_text(v) if isinstance(v, Decimal) else encode(v) for v in row)
-            file.write("{" + ",".join(map(str.__add__, keys, texts)) + "}\n")
+def _write_json_lines(path: Path, names: list[str], batches: Batches) -> list[str]:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+
+    def members(name: str, values: Values) -> Texts:
+        texts, needs_quotes = values.texts, _is_text(values) | (values.kind == "date")
+        if values.kind == "date":
+            texts = pc.if_else(values.valid, pc.replace_substring(texts, " ", "T"), texts)
+        texts = changed(texts, matching(texts, r'["\\\x00-\x1f]'), lambda text: encode(text)[1:-1])
+        texts = pc.if_else(needs_quotes, joined('"', texts, '"'), texts).fill_null("null")
+        return joined(encode(name), ":", texts).take(values.codes)
+
+    with path.open("wb") as file:
+        for batch in batches():
+            rows = joined("{", joined(*map(members, names, batch), by=","), "}\n")
+            file.write(bytes_of(rows)[0].data)
     return []
 
 
-def _fits_a_sheet(value: Cell) -> bool:
-    if isinstance(value, date):
-        return value.year >= 1900 and not (isinstance(value, datetime) and value.tzinfo)
-    return not isinstance(value, str) and -(10**_SHEET_DIGITS) < value < 10**_SHEET_DIGITS
+def _sheet_value(kind: str, text: str) -> Any:
+    """A value as a sheet can hold it, or else its text."""
+    if kind == "number" and abs(number := Decimal(text)) < 10**_SHEET_DIGITS:
+        return number
+    if kind == "date" and text >= "1900" and not re.search(dates.ZONE, text):
+        return (datetime if len(text) > 10 else date).fromisoformat(text)
+    if len(text := _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)) > _SHEET_TEXT:
+        raise TableError(f"a text is longer than the {_SHEET_TEXT} characters that xlsx allows")
+    return text == "true" if kind == "boolean" else text
 
 
-def _write_workbook(path: Path, names: list[str], rows: Rows) -> list[str]:
+def _write_workbook(path: Path, names: list[str], batches: Batches) -> list[str]:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("data")
     sheet.freeze_panes = "A2"
 
-    def cell(value: Cell | None) -> Any:
-        if value is None or _fits_a_sheet(value):
-            return value
-        text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
-        if len(text) > _SHEET_TEXT:
-            raise TableError(f"a text is longer than the {_SHEET_TEXT} characters that xlsx allows")
-        made = openpyxl.cell.WriteOnlyCell(sheet, text)
-        made.data_type = "s"  # openpyxl takes text that begins with = for a formula
-        return made
+    def column(values: Values) -> Iterable[Any]:
+        pairs = zip(values.texts.to_pylist(), values.valid.tolist(), strict=True)
+        known = [text and _sheet_value(values.kind if ok else "text", text) for text, ok in pairs]
+        for code in values.codes.tolist():
+            if isinstance(value := known[code], str):
+                value = openpyxl.cell.WriteOnlyCell(sheet, value)
+                value.data_type = "s"  # openpyxl takes text that begins with = for a formula
+            yield value
 
+    if sum(len(batch[0].codes) for batch in batches()) >= _SHEET_ROWS:
+        raise TableError(f"a sheet holds {_SHEET_ROWS} rows at most; write csv or parquet")
     try:
-        for count, row in enumerate(chain([names], rows()), 1):
-            if count > _SHEET_ROWS:
-                raise TableError(f"a sheet holds {_SHEET_ROWS} rows at most; write csv or parquet")
-            sheet.append(list(map(cell, row)))
+        for batch in chain([[values_of("text", [name]) for name in names]], batches()):
+            for row in zip(*map(column, batch), strict=True):
+                sheet.append(row)
     finally:
         book.save(path)  # also after a failure, as only this removes openpyxl's temporary file
     return []
 
 
-def _arrow_type(kinds: set[object], whole: int, places: int) -> Any:
-    import pyarrow as pa
+class _ArrowType:
+    """The narrowest type that holds all values of a column."""
 
-    if kinds and kinds <= {int, Decimal} and whole + places <= 76:
-        if not places and whole <= 18:
-            return pa.int64()
-        return pa.decimal128(38, places) if whole + places <= 38 else pa.decimal256(76, places)
-    simple: dict[object, Any] = {
-        bool: pa.bool_(),
-        date: pa.date32(),
-        datetime: pa.timestamp("us"),
-        "zoned": pa.timestamp("us", "UTC"),
-    }
-    return simple.get(next(iter(kinds)), pa.string()) if len(kinds) == 1 else pa.string()
+    def __init__(self) -> None:
+        self.kinds: set[str] = set()
+        self._whole = self._places = 0
+
+    def add(self, values: Values) -> None:
+        self.kinds |= {"text"} if values.unparseable.any() else set()
+        if not len(texts := values.texts.filter(values.valid)):
+            return
+        length, kinds = numpy_of(pc.binary_length(texts)), {values.kind}
+        if values.kind == "number":
+            point = numpy_of(pc.find_substring(texts, "."))
+            self._whole = max(self._whole, int(np.where(point < 0, length, point).max()))
+            self._places = max(self._places, int(np.where(point < 0, 0, length - point - 1).max()))
+        elif values.kind == "date" and length.max() > 10:
+            kinds = {"zoned" if z else "datetime" for z in np.unique(matching(texts, dates.ZONE))}
+        self.kinds |= kinds
+
+    def chosen(self) -> Any:
+        digits = self._whole + self._places
+        if self.kinds == {"number"} and digits <= 76:
+            if not self._places and digits <= 18:
+                return pa.int64()
+            return (
+                pa.decimal128(38, self._places) if digits <= 38 else pa.decimal256(76, self._places)
+            )
+        simple = {
+            "boolean": pa.bool_(),
+            "date": pa.date32(),
+            "datetime": pa.timestamp("us"),
+            "zoned": pa.timestamp("us", "UTC"),
+        }
+        return simple.get(" ".join(self.kinds), pa.string())
 
 
-def _batches(rows: Rows, width: int) -> Iterator[list[Values]]:
-    """The rows, some at a time, as columns."""
-    remaining = iter(rows())
-    while batch := list(islice(remaining, max(1, 32 * CHUNK_ROWS // width))):
-        yield list(zip(*batch, strict=True))
-
-
-def _write_parquet(path: Path, names: list[str], rows: Rows) -> list[str]:
-    import pyarrow as pa
+def _write_parquet(path: Path, names: list[str], batches: Batches) -> list[str]:
     import pyarrow.parquet as pq
 
-    kinds: list[set[object]] = [set() for _ in names]
-    whole, places = [0] * len(names), [0] * len(names)
-    for columns in _batches(rows, len(names)):
-        for n, column in enumerate(columns):
-            found = set[object](map(type, column)) - {type(None)}
-            if datetime in found:
-                found.remove(datetime)
-                found |= {"zoned" if v.tzinfo else datetime for v in column if type(v) is datetime}
-            kinds[n] |= found
-            if found & {int, Decimal}:
-                numbers = (as_text(v).lstrip("-") for v in column if type(v) in (int, Decimal))
-                before, _, after = zip(*(text.partition(".") for text in numbers), strict=True)
-                whole[n] = max(whole[n], *map(len, before))
-                places[n] = max(places[n], *map(len, after))
-    types = list(map(_arrow_type, kinds, whole, places))
-
-    def array(values: Any, kind: Any) -> Any:
-        if kind == pa.string():
-            values = [
-                v if v is None else as_text(v).encode(errors="backslashreplace") for v in values
-            ]
-        elif kind == pa.int64():
-            values = [v if v is None else int(v) for v in values]
-        return pa.array(values, kind)
-
-    valid = [name.encode(errors="backslashreplace").decode() for name in names]
-    schema = pa.schema(list(zip(valid, types, strict=True)))
-    with pq.ParquetWriter(path, schema) as writer:
-        for columns in _batches(rows, len(names)):
-            arrays = list(map(array, columns, types))
-            writer.write_batch(pa.record_batch(arrays, schema=schema))
+    found = [_ArrowType() for _ in names]
+    for batch in batches():
+        for each, values in zip(found, batch, strict=True):
+            each.add(values)
+    types = [each.chosen() for each in found]
+    schema = pa.schema(list(zip(names, types, strict=True)))
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for batch in batches():
+            writer.write_batch(pa.record_batch(list(map(typed, batch, types)), schema=schema))
     return [
         f"Column {name[:60]!r} is written as text, as no one type holds all its values."
-        for name, found, kind in zip(names, kinds, types, strict=True)
-        if kind == pa.string() and found - {str}
+        for name, each, kind in zip(names, found, types, strict=True)
+        if kind == pa.string() and each.kinds - {"text"}
     ]
 
 
@@ -158,14 +187,14 @@ _WRITERS = {
 }
 
 
-def write(name: str, names: list[str], rows: Rows) -> list[str]:
+def write(name: str, names: list[str], batches: Batches) -> list[str]:
     """Write a file in the working folder, and give notes on what had to change."""
     suffix = "." + name.rpartition(".")[2]
     if suffix not in _WRITERS or Path(name).name != name:
         raise TableError(f"output must be a file name that ends in {', '.join(_WRITERS)}")
     partial = Path(".partial" + suffix)
     try:
-        notes = _WRITERS[suffix](partial, names, rows)
+        notes = _WRITERS[suffix](partial, names, batches)
         partial.replace(name)
     except OSError as error:
         raise TableError(f"could not write {name!r}: {error.strerror}") from None

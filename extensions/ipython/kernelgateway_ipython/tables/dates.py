@@ -1,0 +1,149 @@
+"""Dates as people write them. In all texts of one shape, each field has the same place."""
+
+import re
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelgateway_ipython.tables.arrays import Array, Texts, bytes_of, joined, matching, numpy_of
+
+ORDERS = ("day_first", "month_first")
+ZONE = r"[-+]\d\d:\d\d$"  # as `iso` writes it
+FIRST_YEAR = 1969  # of the century of two-digit years, in POSIX and pandas
+_DISPUTED_YEARS = range(30, 69)  # spreadsheets take these for 19xx
+MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
+_MONTHS = {name[:size]: n for n, name in enumerate(MONTHS.split("|"), 1) for size in (3, 9)}
+_CLOCK = (
+    r"(?:(?:T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<part>\d{1,9}))?)?"
+    r"(?: ?(?P<half>[AaPp][Mm]))?"
+    r"(?P<zone>Z| UTC| ?[-+](?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_LAYOUTS = [
+    re.compile(rf"\s*{day}{_CLOCK}\s*", re.ASCII)
+    for day in (
+        r"(?P<year>\d{4})(?P<by>[-/]|\. ?)(?P<month>\d\d?)(?P=by)(?P<day>\d\d?)\.?",
+        r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        rf"(?P<one>\d\d?)(?P<by>[-/]|\. ?)(?P<two>\d\d?)(?P=by){_YEAR}\.?",
+        rf"(?P<day>\d\d?)(?P<by>[- /])(?P<name>[A-Za-z]{{3,9}})(?P=by){_YEAR}",
+        r"(?P<name>[A-Za-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
+    )
+]
+_VERSION = re.compile(r"\s*(?:\d\.\d\d?|\d\d\.\d)\.\d\d\.?\s*")  # 1.2.10
+_DIRECTIVES = {
+    "month": "%m", "day": "%d", "one": "{0}", "two": "{1}", "minute": "%M", "second": "%S",
+    "part": "%f", "half": "%p", "zone": "%z",
+}  # fmt: skip
+# What the numbers that `verdicts` gives mean, as fields of a form.
+VERDICTS: list[dict[str, Any]] = [
+    {"readings": ORDERS[:day_first] + ORDERS[2 - month_first :], "open": differ, "old": old}
+    for old, differ, month_first, day_first in product((False, True), repeat=4)
+]
+
+
+class Recipe(NamedTuple):
+    pattern: str  # for strptime, with {0} and {1} where the order is open
+    spans: tuple[tuple[str, int, int], ...]  # of each field of digits, in bytes
+    month: int  # if it has a name
+    half: str  # am or pm
+    zone: str  # + or -
+
+
+def parse(text: str) -> Recipe | None:
+    spaced = text.replace("\xa0", " ").replace("\u202f", " ")
+    match = next(filter(None, (layout.fullmatch(spaced) for layout in _LAYOUTS)), None)
+    if not match or _VERSION.fullmatch(text):
+        return None
+    part = {name: found for name, found in match.groupdict().items() if found}
+    if (month := _MONTHS.get(part.get("name", "may").lower())) is None:
+        return None
+    directives = _DIRECTIVES | {
+        "year": "%Y" if len(part["year"]) == 4 else "%y",
+        "name": "%b" if len(part.get("name", "")) == 3 else "%B",
+        "hour": "%I" if "half" in part else "%H",
+    }
+    pattern, spans = text, []
+    for name in sorted(part, key=match.start, reverse=True):
+        start, end = match.span(name)
+        if name in directives:
+            pattern = pattern[:start] + directives[name] + pattern[end:]
+        if part[name].isdecimal():
+            spans.append((name, len(text[:start].encode()), len(text[:end].encode())))
+    zone = "" if "zone" not in part else "-" if "-" in part["zone"] else "+"
+    return Recipe(pattern.strip(), tuple(spans), month, part.get("half", "").lower(), zone)
+
+
+def _fields(texts: Texts, recipe: Recipe) -> dict[str, Any]:
+    data, starts = bytes_of(texts)
+    fields: dict[str, Any] = {"month": recipe.month}
+    fields |= dict.fromkeys(("hour", "minute", "second", "part", "zone_hour", "zone_minute"), 0)
+    for name, start, end in recipe.spans:
+        fields[name] = np.zeros(len(texts), np.int64)
+        for place in range(start, min(end, start + 6)):
+            fields[name] = fields[name] * 10 + (data.take(starts[:-1] + place) - ord("0"))
+        if name == "part":
+            fields[name] *= 10 ** max(0, 6 - (end - start))
+    return fields
+
+
+def _days(fields: dict[str, Any], recipe: Recipe, order: str, first_year: int) -> Array:
+    """NaT for a day that does not exist."""
+    year, month, day = fields["year"], fields["month"], fields.get("day")
+    if day is None:
+        day, month = (fields["one"], fields["two"])[:: 1 if order == "day_first" else -1]
+    if "%y" in recipe.pattern:
+        year = first_year + (year - first_year) % 100
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
+    exists = (year > 0) & (month > 0) & (month <= 12) & (days.astype("M8[M]") == months)
+    found: Array = np.where(exists, days, np.datetime64("NaT", "D"))
+    return found
+
+
+def verdicts(texts: Texts, recipe: Recipe) -> Array:
+    """For each text its place in VERDICTS."""
+    fields = _fields(texts, recipe)
+    is_time = (fields["hour"] < (13 if recipe.half else 24)) & (fields["zone_hour"] < 24)
+    is_time &= (fields["minute"] < 60) & (fields["second"] < 60) & (fields["zone_minute"] < 60)
+    one = _days(fields, recipe, ORDERS[0], FIRST_YEAR)
+    other = _days(fields, recipe, ORDERS[1], FIRST_YEAR) if "one" in fields else one
+    first, second = is_time & ~np.isnat(one), is_time & ~np.isnat(other)
+    old = (fields["year"] >= _DISPUTED_YEARS.start) & (fields["year"] < _DISPUTED_YEARS.stop)
+    found: Array = first + 2 * second + 4 * (first & second & (one != other))
+    return found + 8 * (old & ("%y" in recipe.pattern))
+
+
+def iso(texts: Texts, recipe: Recipe, order: str, first_year: int, *, timed: bool) -> Texts:
+    """Dates that exist, as in 2024-01-31 or, if `timed`, 2024-01-31 09:00:00+01:00."""
+    fields = _fields(texts, recipe)
+    days = _days(fields, recipe, order, first_year)
+    if not timed:
+        return pa.array(days).cast(pa.string())
+    hour = fields["hour"] % 12 + 12 * (recipe.half == "pm") if recipe.half else fields["hour"]
+    micros = ((hour * 60 + fields["minute"]) * 60 + fields["second"]) * 10**6 + fields["part"]
+    moments = pa.array(days + np.asarray(micros).astype("m8[us]")).cast(pa.string())
+    moments = pc.replace_substring(moments, ".000000", "")
+    if not recipe.zone:
+        return moments
+    offset = np.broadcast_to(fields["zone_hour"] * 100 + fields["zone_minute"], len(texts))
+    digits = pc.utf8_lpad(pa.array(offset.copy()).cast(pa.string()), 4, "0")
+    return joined(moments, recipe.zone, pc.utf8_replace_slice(digits, 2, 2, ":"))
+
+
+def instants(texts: Texts) -> Array:
+    """Texts from `iso` as microseconds. A time without a zone counts as UTC."""
+    ending = pc.if_else(pc.equal(pc.binary_length(texts), 10), " 00:00Z", "Z")
+    zoned = pc.if_else(matching(texts, ZONE), texts, joined(texts, ending))
+    return numpy_of(zoned.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
+
+
+def readings(text: str, first_year: int = FIRST_YEAR) -> list[str]:
+    """One text in ISO form, under each order in which it is a date."""
+    if not (recipe := parse(text)):
+        return []
+    texts, timed = pa.array([text]), "%M" in recipe.pattern
+    orders = VERDICTS[verdicts(texts, recipe)[0]]["readings"]
+    return [iso(texts, recipe, order, first_year, timed=timed)[0].as_py() for order in orders]
