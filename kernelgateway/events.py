@@ -176,7 +176,8 @@ class CellSubmitted(BaseModel):
 
     For a fixed operation, `operation` is its name and `operation_json` the whole request.
     `notices` are those known before the cell runs. Its result repeats them.
-    `may_call` says whether its caller may reach the profile's tools and allowed URLs.
+    `may_call` says whether its caller may reach the profile's tools, sources and allowed URLs.
+    `groups` are those of a caller who has signed in.
     """
 
     type: Literal["cell_submitted"] = "cell_submitted"
@@ -194,6 +195,7 @@ class CellSubmitted(BaseModel):
     findings: list[Finding] = Field(default_factory=list)
     notices: list[Notice] = Field(default_factory=list)
     may_call: bool = True
+    groups: list[str] = Field(default_factory=list)
 
 
 class ApprovalRequested(BaseModel):
@@ -228,6 +230,15 @@ class CallStarted(BaseModel):
     target: str
     request_sha256: str
     request_bytes: int
+    query: str | None = None
+
+
+class QueryResult(BaseModel):
+    """A stored Parquet file."""
+
+    sha256: str
+    size: int
+    rows: int
 
 
 class CallFinished(BaseModel):
@@ -240,6 +251,7 @@ class CallFinished(BaseModel):
     reply_sha256: str
     reply_bytes: int
     reply: str | None
+    result: QueryResult | None = None
 
 
 class StoredFile(Artifact):

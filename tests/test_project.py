@@ -263,10 +263,12 @@ def test_the_kernel_never_imports_the_supervisor_and_their_shared_package_import
 
 def test_nothing_outside_the_record_sees_a_connection():
     package = ROOT / "kernelgateway"
+    opens_users_databases = package / "broker/sources/engines.py"
     for path in (*package.rglob("*.py"), *(ROOT / "extensions/jupyterlab").rglob("*.py")):
         if not path.is_relative_to(package / "record"):
             for name in imports(path):
-                assert name.split(".")[0] not in ("sqlite3", "psycopg", "psycopg_pool"), path
+                is_driver = name.split(".")[0] in ("sqlite3", "psycopg", "psycopg_pool")
+                assert not is_driver or path == opens_users_databases, path
                 inside = name.removeprefix("kernelgateway.record.")
                 is_door = any(f"{inside}.".startswith(f"{door}.") for door in RECORDS_DOORS)
                 assert inside == name or is_door, f"{path} imports {name}"

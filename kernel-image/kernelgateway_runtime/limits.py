@@ -29,5 +29,6 @@ class SandboxLimits:
     displays: int
     call_bytes: int
     has_tools: bool
+    has_sources: bool
     # The most text that a cell can print, or give as its value, without a cut.
     shown_bytes: int

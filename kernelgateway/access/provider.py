@@ -86,6 +86,7 @@ class Provider:
             if identity.profiles
             else None,
             user=user,
+            groups=tuple(sorted(memberships)),
         )
 
 

@@ -45,6 +45,7 @@ class Caller:
     profiles: tuple[str, ...] | None = None
     # Set for a person whom the identity provider vouches for.
     user: str | None = None
+    groups: tuple[str, ...] = ()
 
     @property
     def may_call(self) -> bool:

@@ -17,17 +17,28 @@ from kernelgateway.broker.addresses import Resolver
 from kernelgateway.broker.egress import HttpCall, Rules
 from kernelgateway.broker.fetch import Fetcher, Request, Response
 from kernelgateway.broker.masking import Mask
-from kernelgateway.broker.reply import CallError, Denied, Reply, TimedOut
+from kernelgateway.broker.reply import Asker, CallError, Denied, Reply, TimedOut
+from kernelgateway.broker.sources.source import (
+    QUERY_CHARACTERS,
+    ReadySource,
+    SqlCall,
+    Workers,
+    Write,
+)
 from kernelgateway.broker.template import Template, destination
 from kernelgateway.broker.tools import Function, ReadyTool, ToolCall
 from kernelgateway.broker.urls import MAX_URL
+from kernelgateway.errors import Invalid, Refusal
+from kernelgateway.settings.broker import RECORDED_SOURCE
 from kernelgateway.settings.profile import Profile
 
-_CALL: TypeAdapter[HttpCall | ToolCall] = TypeAdapter(
-    Annotated[HttpCall | ToolCall, Field(discriminator="kind")]
+_CALL: TypeAdapter[HttpCall | ToolCall | SqlCall] = TypeAdapter(
+    Annotated[HttpCall | ToolCall | SqlCall, Field(discriminator="kind")]
 )
 _USER_AND_PASSWORD = re.compile(r"//[^/?#]*@")
+_TYPED_VALUE = re.compile(r'\{"\\u0000kind": "(\w+)", "value": ("[^"]*")\}')
 _MESSAGE_CHARACTERS = 4000
+_NOBODY = Asker()
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +49,15 @@ class Broker:
         self._settings = profile.egress
         self._rules = Rules(profile.egress.allow)
         self._tools = {name: ReadyTool(name, tool) for name, tool in profile.tools.items()}
-        self.secrets = tuple({t.credential: None for t in self._tools.values() if t.credential})
+        self._workers = Workers()
+        self._sources = {
+            name: ReadySource(name, source, self._workers)
+            for name, source in profile.sources.items()
+            if source is not RECORDED_SOURCE
+        }
+        secrets = [tool.credential for tool in self._tools.values() if tool.credential]
+        secrets += (secret for source in self._sources.values() for secret in source.secrets)
+        self.secrets = tuple(dict.fromkeys(secrets))
         self.max_request_bytes: int = profile.egress.request_bytes
         self.max_calls: int = profile.egress.calls
         self._mask = Mask(self.secrets)
@@ -46,10 +65,23 @@ class Broker:
         needed = profile.egress.allow or any(tool.url for tool in profile.tools.values())
         self._fetcher = Fetcher(profile.egress, resolve) if needed else None
 
+    async def check_sources(self) -> None:
+        """Raises `Invalid` for a database that cannot be reached, or a login that could write."""
+        for name, source in self._sources.items():
+            try:
+                await source.check()
+            except CallError as error:
+                message = self._mask.text(str(error), _MESSAGE_CHARACTERS)
+                raise Invalid("bad_settings", f"Source {name}: {message}") from None
+
     def signatures(self) -> list[str]:
         """What code may call, one line for each, to tell a model."""
         urls = [f"{line} (and below; use urllib or requests)" for line in self._rules.lines()]
-        return [tool.line for tool in self._tools.values()] + urls
+        return [
+            *(s.line for s in self._sources.values()),
+            *(t.line for t in self._tools.values()),
+            *urls,
+        ]
 
     def describe(self, request: object) -> tuple[str, str]:
         """The kind and target of a request, for the record, before anything is done."""
@@ -59,13 +91,29 @@ class Broker:
                 return "http", self._mask.text(f"{method[:20]} {url}")
             case {"kind": "tool", "name": str(name)}:
                 return "tool", self._mask.text(name, 100)
+            case {"kind": "sql", "source": str(name)}:
+                return "sql", self._mask.text(name, 100)
         return "invalid", ""
+
+    def query_of(self, request: object) -> str | None:
+        """A query's text with its parameters, for the record."""
+        match request:
+            case {"kind": "sql", "query": str(query), "parameters": parameters}:
+                given = json.dumps(parameters, ensure_ascii=False)
+                given = _TYPED_VALUE.sub(r"\1 \2", given[:QUERY_CHARACTERS])
+                text = query[:QUERY_CHARACTERS] + (f"\n-- with {given}" if parameters else "")
+                return self._mask.data(text.encode(errors="backslashreplace")).decode(
+                    errors="replace"
+                )
+        return None
 
     def refusal(self, message: str) -> Reply:
         return self._error(Denied(message), {})
 
-    async def handle(self, request: object, body: bytes) -> Reply:
-        """Raises nothing but `CancelledError`."""
+    async def handle(
+        self, request: object, body: bytes, asker: Asker = _NOBODY, write: Write | None = None
+    ) -> Reply:
+        """`write` gets a query's result. Raises only its refusals, and `CancelledError`."""
         detail: dict[str, Any] = {}
         try:
             try:
@@ -73,15 +121,19 @@ class Broker:
             except ValidationError:
                 raise Denied("The request is not a valid HTTP or tool call.") from None
             self._check_request(len(body))
+            if isinstance(call, SqlCall):
+                return await self._sql(call, asker, write, detail)
             async with asyncio.timeout(self._settings.seconds):
                 if isinstance(call, HttpCall):
                     return await self._http(call, body, detail)
-                return await self._tool(call, detail)
+                return await self._tool(call, asker, detail)
         except TimeoutError:
             message = f"The call took longer than the limit of {self._settings.seconds:g} s."
             return self._error(TimedOut(message), detail)
         except CallError as error:
             return self._error(error, detail)
+        except Refusal:
+            raise
         except Exception as error:
             _log.error("A brokered call failed: %s", self._mask.text(repr(error)))
             return self._error(CallError("The gateway failed to make the call."), detail)
@@ -90,8 +142,18 @@ class Broker:
         for tool in self._tools.values():
             if isinstance(tool.action, Function):
                 tool.action.close()
+        await self._workers.close()
         if self._fetcher:
             await self._fetcher.close()
+
+    async def _sql(
+        self, call: SqlCall, asker: Asker, write: Write | None, detail: dict[str, Any]
+    ) -> Reply:
+        if not (write and (source := self._sources.get(call.source))):
+            known = ", ".join(self._sources) or "none"
+            raise Denied(f"There is no source {call.source!r}. The sources are: {known}.")
+        await source.query(call, asker, write, detail)
+        return Reply("ok", {"rows": detail.pop("rows")}, b"", detail)
 
     async def _http(self, call: HttpCall, body: bytes, detail: dict[str, Any]) -> Reply:
         request = self._rules.admit(call, body)
@@ -100,7 +162,7 @@ class Broker:
         header = {"status": response.status, "reason": response.reason, "headers": response.headers}
         return Reply("ok", header, response.body, detail)
 
-    async def _tool(self, call: ToolCall, detail: dict[str, Any]) -> Reply:
+    async def _tool(self, call: ToolCall, asker: Asker, detail: dict[str, Any]) -> Reply:
         if not (tool := self._tools.get(call.name)):
             known = "; ".join(str(tool.signature) for tool in self._tools.values()) or "none"
             raise Denied(f"There is no tool {call.name!r}. The tools are: {known}.")
@@ -109,8 +171,8 @@ class Broker:
         self._check_request(len(shown.encode()))
         detail["arguments"] = self._mask.text(shown, 1000)
         if isinstance(tool.action, Template):
-            return await self._http_tool(tool.action.fill(arguments), detail)
-        result = await tool.action.call(arguments)
+            return await self._http_tool(tool.action.fill(arguments, asker), detail)
+        result = await tool.action.call(arguments, asker)
         detail["response_bytes"] = len(result)
         if len(result) > (limit := self._settings.response_bytes):
             raise Denied(f"The result is larger than the limit of {limit} bytes. Ask for less.")

@@ -8,9 +8,11 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from kernelgateway.broker import urls
 from kernelgateway.broker.fetch import Request, check_headers
-from kernelgateway.broker.reply import Denied
+from kernelgateway.broker.reply import Asker, Denied
 from kernelgateway.settings.broker import Tool
 
+# A tool may ask for these. The gateway gives them, so a cell cannot choose them.
+ABOUT_ASKER = {"user", "conversation"}
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _WITH_BODY = ("POST", "PUT", "PATCH")
 
@@ -22,21 +24,25 @@ class Template:
         self._parts = urlsplit(url)
         self._secret = {} if credential is None else {"credential": credential}
         self._placed = set(_PLACEHOLDER.findall(" ".join([url, *tool.headers.values()])))
-        if unknown := self._placed - tool.arguments.keys() - self._secret.keys():
+        if unknown := self._placed - tool.arguments.keys() - self._secret.keys() - ABOUT_ASKER:
             raise ValueError(f"{{{min(unknown)}}} is not declared")
         if self._secret.keys() - self._placed:
             raise ValueError("the credential is not used: put {credential} in a header or the URL")
         if _PLACEHOLDER.search(self._parts.netloc + self._parts.fragment):
             raise ValueError("a placeholder can only be in the URL's path or query")
         try:
-            sample = self.fill(dict.fromkeys(tool.arguments, "x"))
+            sample = self.fill(dict.fromkeys(tool.arguments, "x"), Asker("x", "x"))
             check_headers(sample.headers)
         except Denied as error:
             raise ValueError(str(error)) from None
 
-    def fill(self, arguments: dict[str, Any]) -> Request:
+    def fill(self, arguments: dict[str, Any], asker: Asker) -> Request:
         """Arguments with no placeholder go in a JSON body, or in the query if there is none."""
         values = {name: _as_text(value) for name, value in arguments.items()} | self._secret
+        for name in ABOUT_ASKER & self._placed - values.keys():
+            if (value := getattr(asker, name)) is None:
+                raise Denied("This tool needs a conversation that has a user.")
+            values[name] = value
 
         def in_url(template: str) -> str:
             return _PLACEHOLDER.sub(lambda match: quote(values[match[1]], safe=""), template)

@@ -15,10 +15,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from kernelgateway.broker.arguments import Signature
-from kernelgateway.broker.reply import CallError
-from kernelgateway.broker.template import Template
+from kernelgateway.broker.reply import Asker, CallError
+from kernelgateway.broker.template import ABOUT_ASKER, Template
 from kernelgateway.errors import Invalid
 from kernelgateway.settings.broker import Credential, Tool
+from kernelgateway_runtime import values
 
 _NAME = re.compile(r"[a-z][A-Za-z0-9_]{0,63}")
 # A shorter credential would be masked wherever ordinary text happens to spell it.
@@ -45,14 +46,17 @@ class Function:
         self._secret = {} if credential is None else {"credential": credential}
         try:
             self._function: Callable[..., Any] = pkgutil.resolve_name(entry_point)
-            inspect.signature(self._function).bind(**tool.arguments, **self._secret)
+            signature = inspect.signature(self._function)
+            self._about_asker = ABOUT_ASKER & signature.parameters.keys() - tool.arguments.keys()
+            signature.bind(**tool.arguments, **self._secret, **dict.fromkeys(self._about_asker))
         except Exception as error:
             raise ValueError(f"cannot use the entry point {entry_point}: {error}") from None
         # A thread cannot be stopped, so a function that hangs must hold only threads of its own.
         self._threads = ThreadPoolExecutor(8, "broker-tool")
 
-    async def call(self, arguments: dict[str, Any]) -> bytes:
+    async def call(self, arguments: dict[str, Any], asker: Asker) -> bytes:
         """The result, as JSON."""
+        arguments = arguments | {name: getattr(asker, name) for name in self._about_asker}
         run = asyncio.get_running_loop().run_in_executor
         try:
             value = await run(self._threads, lambda: self._function(**arguments, **self._secret))
@@ -66,9 +70,12 @@ class Function:
             _log.warning("The tool %s raised %s", self._entry_point, type(error).__name__)
             raise CallError(f"The tool failed with {type(error).__name__}.") from None
         try:
-            return (await run(self._threads, json.dumps, value)).encode()
+            text = await run(self._threads, lambda: json.dumps(value, default=values.encode))
+            return text.encode()
         except (TypeError, ValueError, RecursionError):
-            raise CallError("The tool returned something that is not JSON data.") from None
+            raise CallError(
+                "The tool returned something that is not JSON data or a table."
+            ) from None
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -78,12 +85,8 @@ class ReadyTool:
     def __init__(self, name: str, tool: Tool) -> None:
         try:
             for word in (name, *tool.arguments):
-                if not _NAME.fullmatch(word) or keyword.iskeyword(word) or word == "credential":
-                    raise ValueError(
-                        f"{word!r} must be a Python name that starts with a small letter, "
-                        "and not a keyword or 'credential'"
-                    )
-            self.credential = _read(tool.credential) if tool.credential else None
+                check_name(word)
+            self.credential = read_credential(tool.credential)
             self.signature = Signature(name, tool.arguments)
             self.action = (
                 Function(tool.entry_point, tool, self.credential)
@@ -96,7 +99,17 @@ class ReadyTool:
         self.line = f"{self.signature}: {description}" if description else str(self.signature)
 
 
-def _read(credential: Credential) -> str:
+def check_name(word: str) -> None:
+    if not _NAME.fullmatch(word) or keyword.iskeyword(word) or word == "credential":
+        raise ValueError(
+            f"{word!r} must be a Python name that starts with a small letter, "
+            "and not a keyword or 'credential'"
+        )
+
+
+def read_credential(credential: Credential | None) -> str | None:
+    if credential is None:
+        return None
     if credential.file:
         source = f"the file {credential.file}"
         try:

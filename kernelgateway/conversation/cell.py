@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.errors import Invalid, TooLarge
@@ -32,7 +33,8 @@ _MAX_LABEL = 256
 _ESCAPED = Notice(code="code_escaped", message="Lone surrogates in the code were made escapes.")
 
 # Gives the stored reply to the request with this hash, or None if the record has no more of them.
-RecordedReplies = Callable[[str], Awaitable[bytes | None]]
+# From a request's hash to its reply, and to the file with a query's result.
+RecordedReplies = Callable[[str], Awaitable[tuple[bytes, Path | None] | None]]
 
 
 class Phase(enum.Enum):
@@ -121,6 +123,7 @@ class CellState:
             cell=secrets.token_hex(8),
             caller=caller.name,
             may_call=caller.may_call,
+            groups=list(caller.groups),
             model=asked.model,
             code=code,
             timeout=min(asked.timeout or limits.wall_seconds, limits.wall_seconds),

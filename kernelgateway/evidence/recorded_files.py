@@ -11,6 +11,7 @@ from kernelgateway.events import (
     Event,
     InputAdded,
     KernelRestarted,
+    QueryResult,
     RecoveryFinished,
     RestoreFinished,
     SaveFinished,
@@ -44,6 +45,8 @@ def files_of(event: Event) -> list[RecordedFile]:
             return [RecordedFile("input", event.sha256, event.size, event.name, event)]
         case CellFinished():
             return [RecordedFile("artifact", f.sha256, f.size, f.name, f) for f in event.files]
+        case CallFinished(result=QueryResult() as result):
+            return [RecordedFile("reply", result.sha256, result.size)]
         case CallFinished(reply=None):
             return [RecordedFile("reply", event.reply_sha256, event.reply_bytes)]
         case SaveFinished(sha256=str(sha256)):

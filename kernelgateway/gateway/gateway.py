@@ -309,6 +309,7 @@ async def open_gateway(
         for name, profile in settings.profiles.items():
             brokers[name] = await asyncio.to_thread(Broker, profile)
             opened.push_async_callback(brokers[name].close)
+            await brokers[name].check_sources()
         backend = backend or await choose_backend(settings, record.owner, progress)
         opened.push_async_callback(backend.close)
         await backend.open()

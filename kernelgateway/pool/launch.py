@@ -41,6 +41,7 @@ def supervise(sandbox: Sandbox, profile: Profile, broker: Broker) -> SupervisorC
         displays=limits.displays,
         call_bytes=broker.max_request_bytes + _CALL_HEADER_BYTES,
         has_tools=bool(profile.tools),
+        has_sources=bool(profile.sources),
         shown_bytes=min(limits.stdout_bytes, limits.value_bytes),
     )
     unanswered = broker.refusal("The cell that made this call has ended.").header

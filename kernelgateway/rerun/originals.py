@@ -22,8 +22,8 @@ Locate = Callable[[str], Path | None]
 _NAMED = 10
 
 
-def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
-    """Blocks. None unless the reply is at hand, has its hash, and is one whole message."""
+def reply_of(call: CallFinished, locate: Locate) -> tuple[bytes, Path | None] | None:
+    """With a query's result. Blocks. None unless both are at hand, and the reply is whole."""
     try:
         if call.reply is not None:
             reply = base64.b64decode(call.reply)
@@ -32,9 +32,11 @@ def reply_of(call: CallFinished, locate: Locate) -> bytes | None:
         else:
             return None
         whole = next(MessageReader().feed(reply), None) is not None
+        result = locate(call.result.sha256) if call.result else None
     except (OSError, ValueError, Invalid, ProtocolError):
         return None
-    return reply if whole and hashlib.sha256(reply).hexdigest() == call.reply_sha256 else None
+    is_sound = whole and hashlib.sha256(reply).hexdigest() == call.reply_sha256
+    return (reply, result) if is_sound and (result or not call.result) else None
 
 
 class Original:
@@ -50,7 +52,7 @@ class Original:
         for request, call in cell.calls:
             self._replies[request.request_sha256].append(call)
 
-    async def reply(self, request_sha256: str) -> bytes | None:
+    async def reply(self, request_sha256: str) -> tuple[bytes, Path | None] | None:
         """A request that was made twice gets its two replies in their order."""
         reply = None
         try:
@@ -106,5 +108,5 @@ def _data_of(call: CallFinished, locate: Locate) -> object:
     """A reply without its HTTP headers, which hold the time. Its hash, if it is not at hand."""
     if (reply := reply_of(call, locate)) is None:
         return call.reply_sha256
-    header, body = next(MessageReader().feed(reply))
+    header, body = next(MessageReader().feed(reply[0]))
     return header | {"headers": None}, body

@@ -93,3 +93,35 @@ class Tool(Section):
         if self.entry_point and (self.headers or self.addresses or self.method != "GET"):
             raise ValueError("method, headers and addresses need url")
         return self
+
+
+class Login(Section):
+    """A database's login for these users and groups. "*" among `users` stands for everyone."""
+
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    name: str
+    credential: Credential | None = None
+
+
+class Source(Section):
+    url: str = Field(repr=False)
+    credential: Credential | None = None
+    description: str = ""
+    logins: tuple[Login, ...] = ()
+    driver: str | None = Field(None, pattern=r"^\w+$")
+    seconds: PositiveFloat = 60
+    result_bytes: ByteSize = Field(ByteSize(200 << 20), ge=1 << 10, le=1 << 50)
+    memory_bytes: ByteSize = Field(ByteSize(1 << 30), ge=256 << 20, le=1 << 50)
+
+    @model_validator(mode="after")
+    def _logins_can_be_used(self) -> Self:
+        if self.logins and self.credential:
+            raise ValueError("with logins, give each its own credential")
+        if (self.logins or self.credential) and self.url.startswith(("sqlite:", "duckdb:")):
+            raise ValueError("a database in a file has no login and no credential")
+        return self
+
+
+# For a replay with recorded replies: cells have `sources`, and no database is reached.
+RECORDED_SOURCE = Source(url="")

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from kernelgateway.settings.broker import Egress, Tool
+from kernelgateway.settings.broker import Egress, Source, Tool
 from kernelgateway.settings.files import DEFAULT_ARTIFACT_TYPES
 from kernelgateway.settings.policy import Policy
 from kernelgateway.settings.section import Section
@@ -129,6 +129,7 @@ class Profile(Section):
     policy: Policy = Policy()
     egress: Egress = Egress()
     tools: dict[str, Tool] = Field(default_factory=dict)
+    sources: dict[str, Source] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -16,6 +16,7 @@ from tests.benchmarks import (
     sharing,
     sleep,
     soak,
+    sources,
     speed,
     tables,
 )
@@ -30,6 +31,7 @@ PARTS = {
     "limits": limits,
     "tables": tables,
     "figures": figures,
+    "sources": sources,
     "soak": soak,
     "replicas-cost": replicas_cost,
     "replicas-soak": replicas_soak,

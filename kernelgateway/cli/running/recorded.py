@@ -29,7 +29,7 @@ from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.rerun.replayer import Replayer
 from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
-from kernelgateway.settings.broker import Tool
+from kernelgateway.settings.broker import RECORDED_SOURCE, Tool
 from kernelgateway.wording.shared_files import changed_shared
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,6 +82,8 @@ class Recorded:
     profile: Profile = field(init=False)
     # The data folder knows the key that signed.
     is_ours: bool = field(init=False)
+    # Cells are to make real calls.
+    is_live: bool = False
 
     def __post_init__(self) -> None:
         self.profile = self.settings.profiles[self.profile_name]
@@ -154,11 +156,13 @@ class Recorded:
 
     def _with_one_profile(self) -> Settings:
         """Settings with only the profile in use, so that no other profile's image is built."""
-        calls = (e.event for e in self.verified.entries if isinstance(e.event, CallStarted))
-        tools = self.profile.tools
-        if not tools and any(call.kind == "tool" for call in calls):
+        kinds = {e.event.kind for e in self.verified.entries if isinstance(e.event, CallStarted)}
+        tools, sources = self.profile.tools, self.profile.sources
+        if not tools and "tool" in kinds:
             tools = {"none": Tool(entry_point=f"{__name__}:{no_tool.__name__}")}
-        profile = self.profile.model_copy(update={"tools": tools})
+        if not self.is_live:
+            sources = {"none": RECORDED_SOURCE} if sources or "sql" in kinds else {}
+        profile = self.profile.model_copy(update={"tools": tools, "sources": sources})
         names = "default", self.profile_name
         return for_one_command(self.settings, dict.fromkeys(names, profile))
 

@@ -60,7 +60,8 @@ def command(
     """
     with recorded.opened(notebook, **shared) as source:
         _check_calls(source, calls)
-        recording = Recording(source.steps, source.files.locate, is_live=calls == "live")
+        source.is_live = calls == "live"
+        recording = Recording(source.steps, source.files.locate, is_live=source.is_live)
         source.files.check(source.profile.limits, source.steps, is_live=recording.is_live)
         replaying = _replay(source, recording, out, stop_on_failure, accept_changes)
         raise SystemExit(asyncio.run(replaying))

@@ -1,6 +1,7 @@
 """One run of a cell's code in a prepared workspace, and the result that is made of it."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from kernelgateway.conversation.cell import Rerun
@@ -58,24 +59,17 @@ class Execution:
         }
         self._output = Collector(workspace.profile, secrets=workspace.secrets, listener=listener)
         note_missing(missing, self._output)
-        calls = Calls(
-            submitted.cell,
-            workspace.broker,
-            workspace.journal if is_recorded else None,
-            workspace.services.record.blobs,
-            self._output,
-            rerun.replies if rerun else None,
-            submitted.may_call,
-        )
-        self._request = Request(self._output, calls.answer)
+        self._calls = Calls(workspace, submitted, self._output, rerun, is_recorded=is_recorded)
+        self._request = Request(self._output, self._calls.answer)
 
     async def send(self, code: str, seconds: float, seed: int | None) -> None:
         """Returns when the code has ended or was stopped, and the sandbox is paused."""
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
         self._seconds, self._is_first = seconds, seed is not None
-        self._ending = await self._workspace.send(
-            self._request, "execute_request", content | self._options, seconds, seed
-        )
+        with closing(self._calls):
+            self._ending = await self._workspace.send(
+                self._request, "execute_request", content | self._options, seconds, seed
+            )
 
     async def collect(self) -> CellFinished:
         """Store the files that changed, or undo what a stopped cell did."""

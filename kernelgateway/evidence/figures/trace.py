@@ -76,7 +76,9 @@ def trace(text: str, events: Iterable[Json]) -> Trace:
 
 
 def _sentences(event: Json) -> Iterator[str]:
-    if event["type"] == "call_started":
+    if event["type"] == "call_started" and event.get("query"):
+        yield f"Queried the source {event['target']!r}: {' '.join(event['query'].split())}"
+    elif event["type"] == "call_started":
         yield f"Asked the broker for {event['kind']} {event['target']!r}."
     if event["type"] == "cell_finished" and event.get("rows"):
         rows = Rows.model_validate(event["rows"])

@@ -6,7 +6,7 @@ from kernelgateway.evidence.chain import Link
 from kernelgateway.evidence.notebook import Json
 from kernelgateway.evidence.wording import messages, provenance, rows
 from kernelgateway.evidence.wording.timeline import Cell, Timeline, is_message
-from kernelgateway.wording.markdown import code, count, moment, prose, size, some
+from kernelgateway.wording.markdown import code, count, moment, prose, quotation, size, some
 from kernelgateway.wording.statuses import ENDINGS, VARIABLES, has_own_words
 
 
@@ -151,6 +151,13 @@ def _line(link: Link, timeline: Timeline) -> str:
             return "Nobody decided in time, so the request for approval expired."
         case "approval_decided":
             return f"{_who(event['caller'])} **{event['decision']}** it{_why(event['reason'])}"
+        case "call_started" if event.get("query"):
+            return f"Queried the source {code(event['target'])}: {quotation(event['query'])}"
+        case "call_finished" if result := event.get("result"):
+            how = " from the parent's record" if event["outcome"] == "replayed" else ""
+            login = f" as {code(name)}" if (name := event["detail"].get("login")) else ""
+            stored = f"{size(result['size'])} of Parquet, SHA-256 {code(result['sha256'])}"
+            return f"It gave **{count(result['rows'], 'row')}**{login}{how}: {stored}."
         case "call_started":
             call = f"{code(event['kind'])} {code(event['target'])}"
             return f"Asked the broker for {call}, sending {size(event['request_bytes'])}."

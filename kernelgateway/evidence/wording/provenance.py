@@ -47,11 +47,16 @@ def sources_of(cell: Cell, timeline: Timeline) -> Iterator[str]:
         f"{', **since replaced**' if lineage.is_replaced(added) else ''})"
         for added in inputs[:_UNDER_A_CELL]
     ]
+    queries = [
+        f"cell {number}'s query of {_names(sorted(names))}"
+        for number, names in timeline.queried.items()
+        if sources.cell_bits >> number & 1
+    ]
     cells = _cells(sources.cells, sources.cell_count, _SOURCE_CELLS)
     named = some(versions, len(versions), total=len(inputs)) or "no input"
     gaps = " There may be more, since a report is missing or not complete."
     yield (
-        f"Sources, by the sandbox's own report: {cells}, and "
+        f"Sources, by the sandbox's own report: {some([cells, *queries], _UNDER_A_CELL)}, and "
         f"{named}.{gaps if sources.has_gaps else ''}"
     )
 

@@ -55,6 +55,7 @@ class Ledger:
         self._unfollowed: defaultdict[_Version, list[str]] = defaultdict(list)
         # Rows that vanished or multiplied, and values that were blanked, unasked.
         self.surprises: list[str] = []
+        self._of_queries: list[str] = []
         self._has_changes = False
         for cell in timeline.cells.values():
             if cell.finished:
@@ -82,7 +83,10 @@ class Ledger:
         followed = set()
         for trail in rows.trails:
             name = trail.target.removeprefix("/outputs/")
-            if name in current and (version := versions.get(trail.source)):
+            if name in current and trail.source.startswith("sources."):
+                self._of_queries.append(f"{code(trail.source)}: {words.journey(trail, code)}.")
+                self._has_changes |= trail.reached != trail.read
+            elif name in current and (version := versions.get(trail.source)):
                 followed.add((version, name))
                 self._journeys[version].append(words.journey(trail, code))
                 self._has_changes |= trail.reached != trail.read or bool(trail.changes)
@@ -99,7 +103,7 @@ class Ledger:
         if self.surprises:
             return "**Rows or values were lost or repeated on the way.**"
         is_whole = not any(_OTHERS & features(added["summary"]) for added in versions.values())
-        if len(read) < len(versions) or not is_whole:
+        if not read or len(read) < len(versions) or not is_whole:
             return "**Not shown for every input.**" if read else "**Not shown.**"
         if self._has_changes:
             return "**Every input was read whole, and only a part of its rows was used.**"
@@ -115,7 +119,7 @@ class Ledger:
             is_read = self._most_read.get(key, -1) == self._rows_in(versions[key])
             return is_read, key in self._timeline.openers
 
-        return [self._line(versions[key]) for key in sorted(versions, key=trust)]
+        return [self._line(versions[key]) for key in sorted(versions, key=trust)] + self._of_queries
 
     def _line(self, added: Json) -> str:
         timeline, version, rows = self._timeline, version_of(added), self._rows_in(added)

@@ -189,7 +189,7 @@ def _rows(timeline: Timeline) -> list[str]:
         "`verify --image DIGEST` and `review --image DIGEST` say whether that is the approved one."
     )
     ledger = rows.Ledger(timeline)
-    if not (timeline.versions or ledger.surprises):
+    if not (ledger.lines() or ledger.surprises):
         return [f"**Not shown.** No file was uploaded. {images}"]
     lists = [_bullets(lines) for lines in (ledger.lines(), ledger.surprises) if lines]
     return [

@@ -47,6 +47,8 @@ class Timeline:
         self.openers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         # Cells that ran while there were inputs, and whose opens the supervisor did not all see.
         self.unwatched: list[int] = []
+        # The sources that each cell queried, by its number.
+        self.queried: defaultdict[int, set[str]] = defaultdict(set)
         self.first_failure: int | None = None
         self._furthest = 0
         for link in links:
@@ -85,6 +87,8 @@ class Timeline:
             self._note_files(cell, event)
         else:
             cell.during.append(link)
+            if event.get("query"):
+                self.queried[cell.number].add(event["target"])
         return True
 
     def _note_files(self, cell: Cell, finished: Json) -> None:

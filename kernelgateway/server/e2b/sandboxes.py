@@ -41,7 +41,7 @@ class _Options(BaseModel):
     def refuse_others(self, profile: Profile | None) -> None:
         """An option passes if the sandbox is as it asks anyway."""
         options = (self.model_extra or {}) | (self.network or {})
-        if profile and not (profile.egress.allow or profile.tools):
+        if profile and not (profile.egress.allow or profile.tools or profile.sources):
             options.pop("denyOut", None)
         for name, value in options.items():
             if value and value != {"enabled": False} and name not in _IGNORED:

@@ -32,6 +32,7 @@ from kernelgateway_ipython.kernel import (
     input_links,
     messages,
     remarks,
+    sources,
     tools,
     uploads,
 )
@@ -73,6 +74,8 @@ class SandboxKernel(IPythonKernel):
         machine.set_limits(limits)
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
+        if limits.has_sources:
+            sys.modules["sources"] = self.shell.user_ns["sources"] = sources
         self._namespace = Namespace(self.shell.user_ns)
         self._deliveries = Deliveries()
         sys.addaudithook(_audit_hook(self._namespace.tracer, self._deliveries))

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from kernelgateway_ipython.kernel import calls as _calls
+from kernelgateway_runtime import values as _values
 
 
 class ToolError(Exception):
@@ -58,7 +59,7 @@ def _decoded(body: bytes, content_type: str) -> Any:
     header["Content-Type"] = content_type
     try:
         if header.get_content_type().endswith(("/json", "+json")):
-            return _json.loads(body)
+            return _json.loads(body, object_hook=_values.decode)
         if header.get_content_maintype() == "text":
             return body.decode(header.get_content_charset("utf-8"))
     except (ValueError, LookupError) as error:

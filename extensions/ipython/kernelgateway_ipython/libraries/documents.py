@@ -122,7 +122,8 @@ def show_photo_files_small_and_upright(display: Any) -> None:
 
 
 def _needs_a_copy(picture: Any) -> bool:
-    return max(picture.size) > _LONGEST_SIDE or picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
+    is_turned: bool = picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
+    return is_turned or max(picture.size) > _LONGEST_SIDE
 
 
 def _copy_to_show(picture: Any, kind: str) -> bytes:

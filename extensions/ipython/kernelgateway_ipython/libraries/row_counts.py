@@ -19,8 +19,8 @@ from kernelgateway_ipython.kernel import input_links
 from kernelgateway_ipython.kernel.tracebacks import USER_CODE
 from kernelgateway_ipython.tracing.rows import (
     EXAMPLES,
-    Origin,
     ledger,
+    note_read,
     set_trail,
     stacked,
     trail_of,
@@ -163,8 +163,7 @@ def _path(file: object) -> str | None:
 
 def _note_read(table: Any, file: object, caller: FrameType | None) -> None:
     if caller and hasattr(table, "ndim") and (path := _path(file)):
-        ledger.note("read", caller.f_lineno, path, len(table), len(table), is_news=False)
-        set_trail(table, [Origin(path, len(table), len(table), reading=object())])
+        note_read(table, path, caller.f_lineno)
 
 
 def _read_file(table: Any, *arguments: Any, **options: Any) -> None:

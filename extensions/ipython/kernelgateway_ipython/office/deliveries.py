@@ -43,7 +43,7 @@ class Deliveries:
         self._unfinished -= set(documents[_MEASURED_DOCUMENTS:])
         for path in filter(self._unfinished.__contains__, delivered):
             self._finish(path)
-        lines = defaultdict(list)
+        lines = defaultdict[str, list[str]](list)
         for path, found in self._found.items():
             for code, details in found.items() if os.path.exists(path) else ():
                 lines[code] += (f"{path.removeprefix('/outputs/')}, {one}" for one in details)

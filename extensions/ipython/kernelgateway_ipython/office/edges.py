@@ -1,7 +1,7 @@
 """Finds what runs off a page or a slide, by drawing the document and measuring the result."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from kernelgateway_ipython.office.pages import Pages
@@ -76,7 +76,7 @@ def _wide_tables(document: ElementTree.Element) -> Iterator[str]:
         yield from _beyond(f"table {number}", [(0, right / _TWIPS_IN_A_POINT, 0, 0)])
 
 
-def _beyond(what: str, margins: list[tuple[float, ...]]) -> Iterator[str]:
+def _beyond(what: str, margins: Sequence[tuple[float, ...]]) -> Iterator[str]:
     """Each of `margins` is how far something stays inside the four edges, in points."""
     edges = zip(("left", "right", "top", "bottom"), zip(*margins, strict=True), strict=False)
     past = [f"{-min(m) / 72:.1f} in past the {edge}" for edge, m in edges if min(m) < -_SLACK]

@@ -113,7 +113,8 @@ def verdicts(texts: Texts, recipe: Recipe) -> Array:
     first, second = is_time & ~np.isnat(one), is_time & ~np.isnat(other)
     old = (fields["year"] >= _DISPUTED_YEARS.start) & (fields["year"] < _DISPUTED_YEARS.stop)
     found: Array = first + 2 * second + 4 * (first & second & (one != other))
-    return found + 8 * (old & ("%y" in recipe.pattern))
+    found += 8 * (old & ("%y" in recipe.pattern))
+    return found
 
 
 def iso(texts: Texts, recipe: Recipe, order: str, first_year: int, *, timed: bool) -> Texts:

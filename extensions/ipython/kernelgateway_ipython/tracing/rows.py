@@ -177,6 +177,12 @@ class Ledger:
         return {**parts, "complete": self.is_complete}
 
 
+def note_read(table: Any, file: str, line: int) -> None:
+    """`file` may also name a source."""
+    ledger.note("read", line, file, len(table), len(table), is_news=False)
+    set_trail(table, [Origin(file, len(table), len(table), reading=object())])
+
+
 def _lengths(variables: dict[str, Any]) -> dict[str, int]:
     frame = getattr(sys.modules.get("pandas.core.frame"), "DataFrame", None)
     return {name: len(value) for name, value in variables.items() if type(value) is frame}
