@@ -53,6 +53,14 @@ class PendingApproval(BaseModel):
     caller: str
     findings: list[Finding]
     expires: str
+    model: str | None = Field(None, description="The cell's, or else its conversation's.")
+    user: str | None = Field(None, description="Its conversation's.")
+    user_verified: bool = False
+
+
+class ApprovalOutcome(BaseModel):
+    decision: str | None = Field(description="Approved, rejected or expired; else null.")
+    message: str = Field(description="What became of the request, by whom, and why.")
 
 
 class InputList(BaseModel):

@@ -39,16 +39,17 @@ class Wire:
         self._known = False
         self._http = httpx.AsyncClient(
             base_url=address,
-            headers={
-                "Authorization": f"Bearer {token}",
-                "User-Agent": f"kernelgateway/{__version__}",
-            },
+            headers={"User-Agent": f"kernelgateway/{__version__}"},
             # An interrupt must never wait for a connection that a running cell holds.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
             verify=_authorities(address.scheme),
             # A proxy from the environment cannot reach this machine, and must not get the token.
             trust_env=address.host not in _THIS_MACHINE,
         )
+        self.authorize(token)
+
+    def authorize(self, token: str) -> None:
+        self._http.headers["Authorization"] = f"Bearer {token}"
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -109,6 +109,7 @@ class CellState:
     rerun: Rerun | None = None
     phase: Phase = Phase.new
     requested: ApprovalRequested | None = None
+    decided: ApprovalDecided | None = None
     started: CellStarted | None = None
     finished: CellFinished | None = None
     # An interrupt has named this cell.
@@ -184,6 +185,8 @@ class CellState:
             match event:
                 case ApprovalRequested():
                     self.requested = event
+                case ApprovalDecided():
+                    self.decided = event
                 case CellStarted():
                     self.started = event
                 case CellFinished():

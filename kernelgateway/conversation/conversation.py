@@ -35,6 +35,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.record.answers import History
+from kernelgateway.reply_models import ApprovalOutcome
 from kernelgateway.results import CellResult, CheckedFigure, Input, Status
 from kernelgateway.settings import Profile
 from kernelgateway.wording.characters import spell_out_surrogates
@@ -188,6 +189,9 @@ class Conversation(StoredConversation):
             reason=reason,
         )
         await asyncio.shield(self._cells.decide(decided, code_sha256))
+
+    async def approval_outcome(self, cell: str) -> ApprovalOutcome:
+        return await asyncio.shield(self._cells.outcome(cell))
 
     async def expire_approval(self, cell: str) -> None:
         await asyncio.shield(self._cells.expire(cell))

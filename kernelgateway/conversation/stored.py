@@ -8,7 +8,7 @@ from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.conversation.workspace import previews
 from kernelgateway.conversation.workspace.inputs import Inputs
 from kernelgateway.conversation.workspace.workspace import Workspace
-from kernelgateway.errors import Conflict, Forbidden, NotFound, Refusal
+from kernelgateway.errors import Forbidden, NotFound, Refusal
 from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
 from kernelgateway.files.blobs import DAMAGE
 from kernelgateway.record.answers import History, Read
@@ -145,14 +145,19 @@ class StoredConversation:
 
     async def look(self, caller: Caller, folder: str, name: str, sha256: str | None) -> Artifact:
         """A reviewer's look at a file in "inputs" or "outputs": a logged read, and no download."""
-        if folder == "inputs":
-            file = await self.download_input(caller, name)
-            if sha256 not in (None, file.sha256):
-                raise Conflict("input_replaced", "This input has been replaced by another file.")
-            await self._record.blobs.checked_path(file.sha256, f"the input {name!r}")
-        else:
+        if folder == "outputs":
             file = await self.artifact(name, sha256)
             await self.log_read(caller, f"artifact {name}")
+            return file
+        file = await self.download_input(caller, name)
+        if sha256 not in (None, file.sha256):
+            uploads = await self._record.entries(self.id, events.InputAdded)
+            versions = (version for entry in uploads for version in files_of(entry.event))
+            sizes = {version.sha256: version.size for version in versions if version.name == name}
+            if sha256 not in sizes:
+                raise NotFound("input_not_found", "No version of this input has that hash.")
+            file = file.model_copy(update={"sha256": sha256, "size": sizes[sha256]})
+        await self._record.blobs.checked_path(file.sha256, f"the input {name!r}")
         return file
 
     async def preview(self, file: Artifact, sheet: str | None) -> previews.Preview:

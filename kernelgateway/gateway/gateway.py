@@ -22,6 +22,7 @@ from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace.environment import encrypt
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from kernelgateway.events import ConversationStarted, Environment, Image, Parent
+from kernelgateway.evidence.chain import timestamp
 from kernelgateway.files.blobs import Writer
 from kernelgateway.gateway.locks import Locks
 from kernelgateway.gateway.open_conversations import OpenConversations, clear_up_after_a_kill
@@ -97,8 +98,9 @@ class Gateway:
         return self.record.blobs.writer()
 
     async def pending_approvals(self, caller: Caller) -> list[PendingApproval]:
-        pending = await self.record.pending_approvals(caller.tenant)
-        return [each for each in pending if caller.has_profile(each.profile)]
+        """Without those that have expired, which the upkeep has yet to record."""
+        pending, now = await self.record.pending_approvals(caller.tenant), timestamp()
+        return [each for each in pending if caller.has_profile(each.profile) and each.expires > now]
 
     def profiles(self, caller: Caller) -> list[str]:
         return [name for name in self.settings.profiles if caller.has_profile(name)]

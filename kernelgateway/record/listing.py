@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -37,6 +38,8 @@ _HAS_WORD = """(
         || ' ' || coalesce(claimed_user, '') || ' ' || CAST(metadata AS TEXT)), lower(?))
     OR EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(lower(f.name), lower(?)))
 )"""
+_PART_OF_A_HASH = re.compile("[0-9a-f]{8,64}")
+_HAS_HASH = "EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(f.sha256, ?))"
 _SHOWING = "type IN ('cell_finished', 'message_added')"
 _SHOWS = f"EXISTS (SELECT 1 FROM events WHERE conversation = id AND {_SHOWING} AND instr(body, ?))"
 # The fields of a listed conversation that are copies from its first event.
@@ -65,6 +68,7 @@ class Filters:
 
     since: datetime | None = None
     until: datetime | None = None
+    active_since: datetime | None = None
     model: str | None = None
     status: str | None = None
     sha256: str | None = None
@@ -179,7 +183,7 @@ def conversations(
         raise Invalid("bad_limit", f"A page holds 1 to {LARGEST_PAGE} conversations.")
     if filters.status is not None and filters.status not in _STATUSES:
         raise Invalid("bad_status", f"A status is one of: {', '.join(_STATUSES)}.")
-    if len(words := (filters.search or "").split()) > _SEARCHED_WORDS:
+    if len(words := _composed(filters.search or "").split()) > _SEARCHED_WORDS:
         raise Invalid("bad_search", f"A search has at most {_SEARCHED_WORDS} words.")
     state = _STATES.get(filters.status or "")
     wanted = _fields(filters.metadata or {})
@@ -191,6 +195,7 @@ def conversations(
         "instr(metadata, ?)": max(wanted, key=len, default=None),
         "created >= ?": _bound(filters.since),
         "created < ?": _bound(filters.until),
+        "updated >= ?": _bound(filters.active_since),
         _FACET.format("model"): filters.model,
         _FACET.format("status"): None if state else filters.status,
         "id IN (SELECT conversation FROM files WHERE sha256 = lower(?) AND kind != 'reply')": (
@@ -211,8 +216,10 @@ def conversations(
         values += filters.profiles
     for word in words:
         stems = figures.stems(word)
-        conditions.append(f"({_HAS_WORD}{f' OR {_SHOWS}' * len(stems)})")
-        values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2 + stems
+        hashes = [word.lower()] if _PART_OF_A_HASH.fullmatch(word.lower()) else []
+        places = [_HAS_WORD, *[_SHOWS] * len(stems), *[_HAS_HASH] * len(hashes)]
+        conditions.append(f"({' OR '.join(places)})")
+        values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2 + stems + hashes
     unsettled = [word for word in words if figures.stems(word) or not _PLAIN_RUN.fullmatch(word)]
     if cursor is not None:
         conditions.append("(created, id) < (?, ?)")
@@ -238,15 +245,23 @@ def _places(values: Sequence[str]) -> str:
 
 def _has_words(database: Connection, row: Row, words: list[str]) -> bool:
     """The whole test, for figures and for words of which SQL could look for only a part."""
-    files = database.execute("SELECT name FROM files WHERE conversation = ?", (row["id"],))
+    query = "SELECT name, sha256 FROM files WHERE conversation = ?"
+    files = database.execute(query, (row["id"],)).fetchall()
     fields = [row[name] or "" for name in ("id", "caller", "model", "key", "user")]
-    text = " ".join([*fields, *(file[0] for file in files), _as_json(_metadata(row))]).casefold()
+    text = " ".join([*fields, *(file[0] for file in files), _as_json(_metadata(row))])
+    text = _composed(text).casefold()
     return all(
         word.casefold() in text
         or _as_json(word.casefold())[1:-1] in text
+        or (_PART_OF_A_HASH.fullmatch(word) and any(word in file[1] for file in files))
         or _shows_figure(database, row["id"], word)
         for word in words
     )
+
+
+def _composed(text: str) -> str:
+    """A Mac writes Ü in a file's name as U and a combining mark."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _shows_figure(database: Connection, conversation: str, word: str) -> bool:

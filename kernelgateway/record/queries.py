@@ -24,6 +24,7 @@ from kernelgateway.record.database import MANY_ROWS, Connection, Row
 from kernelgateway.reply_models import PendingApproval
 
 _OUTLINE = TypeAdapter(list[Part])
+_WHOSE = {"user", "user_verified"}
 # The types of event that bear on variables, each with its large fields, which are emptied.
 _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
     "cell_submitted": {"code": "", "executed": None},
@@ -276,6 +277,9 @@ def pending_approvals(database: Connection, tenant: str | None) -> list[PendingA
         found = _select(database, conversation, "cell", cell_id)
         by_type = {link["event"]["type"]: link["event"] for link in found}
         fields = by_type["cell_submitted"] | by_type["approval_requested"]
+        for first in _select(database, conversation, "type", "conversation_started"):
+            fields["model"] = fields["model"] or first["event"]["model"]
+            fields |= {key: first["event"][key] for key in _WHOSE & first["event"].keys()}
         pending.append(PendingApproval(conversation=conversation, profile=profile, **fields))
     return pending
 

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import hmac
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelgateway.access.tokens import Caller, Role, Tokens
 from kernelgateway.conversation.conversation import Conversation
@@ -41,8 +41,10 @@ AGENT = Rights((Role.agent,), starter=True)
 
 
 class Access:
-    def __init__(self, settings: Settings, tokens: Tokens) -> None:
+    def __init__(self, settings: Settings, tokens: Tokens, owner: str | None = None) -> None:
+        """`owner` is the name that the record gives to the holder of the `token` setting."""
         self._tokens = tokens
+        self._owner = replace(_ENVIRONMENT, name=owner) if owner else _ENVIRONMENT
         self._provider = None
         if settings.identity:
             from kernelgateway.access.provider import Provider  # PyJWT is slow to import
@@ -59,7 +61,7 @@ class Access:
             raise Unauthenticated("token_missing", "Send the header Authorization: Bearer TOKEN.")
         # Only hashes are compared, so the time taken tells nothing of a secret or its length.
         if self._digest and hmac.compare_digest(_digest(secret), self._digest):
-            return _ENVIRONMENT
+            return self._owner
         if self._provider and b"." in secret:  # the gateway's own tokens have none
             return await self._provider.signed_in(secret)
         if (token := await self._tokens.find(secret.decode("latin-1"))) is None:

@@ -50,14 +50,16 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings, progress: Progress | None = None) -> AsyncIterator[Server]:
+async def serving(
+    settings: Settings, progress: Progress | None = None, owner: str | None = None
+) -> AsyncIterator[Server]:
     """Enters once conversations can start. Leaving lets running cells finish, and answers them."""
     metrics.start_at_zero(settings.profiles)
     tls = await asyncio.to_thread(connections.tls_context, settings)
     async with contextlib.AsyncExitStack() as opened:
         tokens = await asyncio.to_thread(Tokens, settings.data_dir, settings.replicas)
         opened.callback(tokens.close)
-        state = ServerState(settings, Hosts(settings), Access(settings, tokens))
+        state = ServerState(settings, Hosts(settings), Access(settings, tokens, owner))
         kernels = jupyter.Kernels()
         open_connections = OpenConnections(settings.max_connections)
         listener = connections.Listener(

@@ -87,6 +87,7 @@ class ForkRequest(Body):
 class ListQuery(Query):
     since: Moment | None = Field(None, description="Created at or after this time.")
     until: Moment | None = Field(None, description="Created before this time.")
+    active_since: Moment | None = Field(None, description="With an event at or after this time.")
     model: str | None = Field(None, description="The conversation's model, or a cell's.")
     status: Literal["open", "ended", "running", "waiting", Status] | None = Field(
         None,
@@ -110,7 +111,7 @@ class ListQuery(Query):
         None,
         description="Words. Each must occur in the id, caller, model, user, key or metadata, or in "
         "a file's name. A figure, such as 180,667.75, may also stand in a cell's output or a "
-        "message.",
+        "message, and eight or more hex digits in a file's SHA-256.",
     )
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
     cursor: str | None = Field(None, min_length=1, description="The `next` of the page before.")

@@ -7,7 +7,7 @@ from tornado.routing import URLSpec
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.workspace.previews import Preview
 from kernelgateway.policy.operations import Operation
-from kernelgateway.reply_models import ArtifactList, ConversationState, InputList
+from kernelgateway.reply_models import ApprovalOutcome, ArtifactList, ConversationState, InputList
 from kernelgateway.results import CellResult, CheckedMessage, Input
 from kernelgateway.server import models
 from kernelgateway.server.access import AGENT, ANY_TOKEN, Rights
@@ -79,6 +79,8 @@ ROUTES = (
     Route("POST", f"{_ONE}/restart", AGENT, cells.restart, models.Done),
 
     Route("GET", "/v1/approvals", _APPROVER, cells.list_approvals, models.ApprovalList),
+    Route("GET", f"{_ONE}/cells/{{cell}}/approval", _APPROVER, cells.get_approval,
+          ApprovalOutcome),
     Route("POST", f"{_ONE}/cells/{{cell}}/approval", _APPROVER, cells.decide_approval,
           models.Done, body=models.ApprovalRequest),
 

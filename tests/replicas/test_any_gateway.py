@@ -153,6 +153,26 @@ def test_an_approval_given_at_all_gateways_runs_the_cell_once(bed, tokens):
         assert sorted(r.status_code for r in threads.map(approve, bed.gateways)) == [200, 409, 409]
     assert ask(bed, "GET", f"{path}/cells/{cell}?wait=60").json()["value"] == "42"
     assert len(recorded(bed, path, "cell_started")) == 1
+    for gateway in bed.gateways:
+        outcome = ask(gateway, "GET", f"{path}/cells/{cell}/approval", headers=approver).json()
+        assert outcome["message"] == "This cell was approved by boss."
+
+
+def test_a_reviewer_finds_an_earlier_file_and_runs_a_copy_through_any_gateway(bed, tokens):
+    first, second, third = bed.gateways
+    path, token = start(first), tokens.create("auditor", "default", ["reviewer"])
+    for content in (b"first draft", b"last draft"):
+        ask(first, "PUT", f"{path}/inputs/a.txt", 201, content=content)
+    sha256, reviewer = hashlib.sha256(b"first draft").hexdigest(), bearer(token)
+    search = f"{ALL}?search={sha256[:12]}&active_since=2020-01-01"
+    (found,) = ask(second, "GET", search, headers=reviewer).json()["conversations"]
+    assert path.endswith(found["id"])
+    earlier = ask(third, "GET", f"{path}/files/inputs/a.txt?sha256={sha256}", headers=reviewer)
+    assert earlier.text == "first draft"
+    fork = ask(second, "POST", f"{path}/fork", 201, json={"inputs_only": True}, headers=reviewer)
+    with Socket(third.url, fork.json()["id"], token) as socket:
+        assert socket.run("open('/inputs/a.txt').read()").value == "'last draft'"
+    assert fork.json()["caller"] == "auditor"
 
 
 def test_a_token_is_known_and_revoked_everywhere_at_once(bed, tokens):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.calls import conversation_on, refusal, run
+from tests.server.calls import conversation_on, refusal, run, until
 
 CODE = "import shutil\nruns += 1\nruns"
 SHA256 = hashlib.sha256(CODE.encode()).hexdigest()
@@ -16,7 +16,7 @@ def approver(strict):
 
 @pytest.fixture(scope="module")
 def careful(strict):
-    with conversation_on(strict.http, profile="careful") as path:
+    with conversation_on(strict.http, profile="careful", model="a-model", user="u-1") as path:
         yield path
 
 
@@ -36,6 +36,7 @@ def decide(client, cell, approve=True, code_sha256=SHA256, **more):
 def test_exactly_that_code_runs_once_when_someone_else_approves(strict, approver, careful, waiting):
     (listed,) = approver.get("/v1/approvals").json()["approvals"]
     assert (listed["code"], listed["code_sha256"]) == (CODE, SHA256)
+    assert (listed["model"], listed["user"], listed["user_verified"]) == ("a-model", "u-1", False)
     outsider = strict.client(strict.make_token("far-approver", ["approver"], "far"))
     assert outsider.get("/v1/approvals").json() == {"approvals": []}
     assert refusal(decide(outsider, waiting)) == (404, "conversation_not_found")
@@ -56,13 +57,18 @@ def test_a_rejected_cell_never_runs_and_tells_why(strict, approver, careful, wai
     assert decide(approver, waiting, False, reason="Not today.").status_code == 200
     result = strict.http.get(waiting).json()
     assert result["status"] == "denied" and "Not today." in result["text"]
-    assert refusal(decide(approver, waiting)) == (409, "not_pending")
+    late, told = decide(approver, waiting), "This cell was rejected by second-person: Not today."
+    assert refusal(late) == (409, "not_pending") and told in late.text
+    assert approver.get(f"{waiting}/approval").json() == {"decision": "rejected", "message": told}
     assert run(strict.http, careful, "runs")["value"] == "0"
 
 
 def test_a_request_expires(strict, approver):
     with conversation_on(strict.http, profile="hasty") as path:
         cell = f"{path}/cells/{run(strict.http, path, CODE)['id']}"
+        # Well before the upkeep, which would record it within a minute.
+        until(lambda: not approver.get("/v1/approvals").json()["approvals"], 20)
+        assert approver.get(f"{cell}/approval").json()["decision"] == "expired"
         result = strict.http.get(cell, params={"wait": 60}).json()
         assert (result["status"], result["error"]["name"]) == ("denied", "ApprovalExpired")
         assert refusal(decide(approver, cell)) == (409, "not_pending")

@@ -9,6 +9,7 @@ from kernelgateway.errors import Conflict, Forbidden
 from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.policy.verdict import Verdict
+from kernelgateway.reply_models import ApprovalOutcome
 from kernelgateway.results import CellError, Notice
 
 
@@ -20,9 +21,25 @@ def request(cell: CellState, seconds: float) -> ApprovalRequested:
     )
 
 
+def outcome(cell: CellState) -> ApprovalOutcome:
+    decided = cell.decided
+    if cell.requested is None:
+        message = "This cell does not wait for an approval."
+    elif cell.phase is Phase.waiting:
+        message = "This cell waits for an approver."
+    elif decided is None:
+        message = "This cell was withdrawn, and did not run."
+    elif decided.decision == "expired":
+        message = "Nobody decided on this cell in time, so it did not run."
+    else:
+        why = f": {decided.reason}" if decided.reason else "."
+        message = f"This cell was {decided.decision} by {decided.caller}{why}"
+    return ApprovalOutcome(decision=decided.decision if decided else None, message=message)
+
+
 def check_decision(cell: CellState, approver: str, code_sha256: str) -> None:
     if cell.phase is not Phase.waiting or cell.requested is None:
-        raise Conflict("not_pending", "This cell does not wait for an approval.")
+        raise Conflict("not_pending", outcome(cell).message)
     if cell.submitted.caller == approver:
         raise Forbidden("own_request", "Nobody can decide on their own cell.")
     if cell.requested.code_sha256 != code_sha256:

@@ -13,6 +13,7 @@ from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, NotFound, Refusal, Unavailable
 from kernelgateway.events import ApprovalDecided, CellFinished, Event
 from kernelgateway.outputs.result import result_of
+from kernelgateway.reply_models import ApprovalOutcome
 from kernelgateway.results import CellResult
 from kernelgateway.wording.characters import spell_out_surrogates
 
@@ -111,6 +112,10 @@ class Cells:
             else:
                 await self._journal.advance(cell, decided)
                 self._run_approved(cell)
+
+    async def outcome(self, id: str) -> ApprovalOutcome:
+        await self.expire(id)
+        return approvals.outcome(await self.recorded(id))
 
     async def expire(self, id: str) -> None:
         """Refuse the cell if its approver's time has run out."""

@@ -6,6 +6,7 @@ from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.policy.operations import Operation, code_for
+from kernelgateway.reply_models import ApprovalOutcome
 from kernelgateway.results import CellResult, CheckedMessage
 from kernelgateway.server import streaming
 from kernelgateway.server.endpoints.record import log_if_reviewing
@@ -68,6 +69,11 @@ async def restart(call: Call) -> Done:
 async def list_approvals(call: Call) -> ApprovalList:
     """The tenant's cells that wait for an approver."""
     return ApprovalList(approvals=await call.gateway.pending_approvals(call.caller))
+
+
+async def get_approval(call: Call, cell: str) -> ApprovalOutcome:
+    """What became of a cell that waited for an approver."""
+    return await call.conversation.approval_outcome(cell)
 
 
 async def decide_approval(call: Call, asked: ApprovalRequest, cell: str) -> Done:

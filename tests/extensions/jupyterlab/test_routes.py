@@ -11,6 +11,8 @@ from tests.server.calls import conversation_on, refusal, run
 from tests.server.jupyter.sockets import Socket
 
 LATIN = "Kunde;Betrag\nMüller €;1.234,50\nSumme;1.234,50\n".encode("cp1252")
+DRAFT = b"Kunde;Betrag\n"
+DRAFT_SHA256 = hashlib.sha256(DRAFT).hexdigest()
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,9 @@ def http(gateway, token):
 def job(http):
     asked = {"metadata": {"case": {"ticket": "FIN-4711"}}, "user": "Ada", "profile": "small"}
     with conversation_on(http, **asked) as path:
+        http.put(f"{path}/inputs/2024/Umsätze.csv", content=DRAFT)
         http.put(f"{path}/inputs/2024/Umsätze.csv", content=LATIN)
+        http.put(f"{path}/inputs/U\u0308bersicht.txt", content=b"named on a Mac")
         run(http, path, "open('100%.txt', 'w').write('words'); 1 / 0")
         run(http, path, "open('broken.xlsx', 'w').write('no workbook')")
     return path
@@ -37,6 +41,8 @@ def job(http):
     ("search", "found"),
     [
         *((words, True) for words in ("fin-4711", "ada  umsätze", "100%", "looker", "")),
+        *((words, True) for words in ("übersicht", "Umsa\u0308tze", DRAFT_SHA256[:12].upper())),
+        *((words, False) for words in ("ubersicht", DRAFT_SHA256[:7], "0123456789ab")),
         *((words, False) for words in ("FIN-4712", "ada nobody", "1_0", "' OR 1 --")),
     ],
 )
@@ -52,6 +58,14 @@ def test_a_listed_conversation_says_how_its_cells_ended(http, job):
     assert refusal(http.get("/v1/conversations?search=" + "a+" * 17)) == (400, "bad_search")
 
 
+def test_a_conversation_is_found_by_its_last_event(http, job):
+    updated = http.get(job).json()["updated"]
+    for query, found in [("since", 0), ("active_since", 1)]:
+        page = http.get("/v1/conversations", params={query: updated, "user": "Ada"}).json()
+        assert len(page["conversations"]) == found
+    assert not http.get("/v1/conversations?active_since=2999-01-01").json()["conversations"]
+
+
 def test_a_look_is_a_logged_read_and_changes_no_record(http, job):
     before = http.get(job).json()["events"]
     assert http.get(f"{job}/files/inputs/2024/Umsätze.csv").content == LATIN
@@ -60,8 +74,10 @@ def test_a_look_is_a_logged_read_and_changes_no_record(http, job):
     logged = [read["what"] for read in http.get(f"{job}/reads").json()["reads"]]
     assert {"input 2024/Umsätze.csv", "artifact 100%.txt"} <= set(logged)
 
+    earlier = http.get(f"{job}/files/inputs/2024/Umsätze.csv", params={"sha256": DRAFT_SHA256})
+    assert earlier.content == DRAFT
     other = {"sha256": "0" * 64}
-    assert refusal(http.get(f"{job}/files/inputs/2024/Umsätze.csv", params=other))[0] == 409
+    assert refusal(http.get(f"{job}/files/inputs/2024/Umsätze.csv", params=other))[0] == 404
     assert refusal(http.get(f"{job}/files/outputs/100%25.txt", params=other))[0] == 404
     assert refusal(http.get(f"{job}/files/100%25.txt")) == (404, "file_not_found")
     assert http.get(f"{job}/damage").json() == {"damaged": []}
