@@ -15,10 +15,11 @@ from kernelgateway.errors import Conflict
 from kernelgateway.gateway.gateway import Gateway, open_gateway
 from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.sandbox.image import Progress
-from kernelgateway.server import connections, e2b, jupyter, open_webui, openapi, routes
+from kernelgateway.server import connections, openapi, routes
 from kernelgateway.server.access import Access
-from kernelgateway.server.handler import NoSuchRoute
+from kernelgateway.server.call import Call
 from kernelgateway.server.hosts import Hosts
+from kernelgateway.server.jupyter.kernels import Kernels
 from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.server.request_log import log_request
 from kernelgateway.server.state import ServerState
@@ -59,11 +60,19 @@ async def serving(
     async with contextlib.AsyncExitStack() as opened:
         tokens = await asyncio.to_thread(Tokens, settings.data_dir, settings.replicas)
         opened.callback(tokens.close)
-        state = ServerState(settings, Hosts(settings), Access(settings, tokens, owner))
-        kernels = jupyter.Kernels()
-        open_connections = OpenConnections(settings.max_connections)
+        open_connections, kernels = OpenConnections(settings.max_connections), Kernels()
+        access = Access(settings, tokens, owner)
+        state = ServerState(settings, Hosts(settings), access, open_connections)
+        application = Application(
+            [*routes.all_rules()],
+            default_handler_class=Call,
+            log_function=log_request,
+            kernels=kernels,
+            openapi=openapi.document,
+            state=state,
+        )
         listener = connections.Listener(
-            _application(state, kernels, open_connections),
+            application,
             open_connections=open_connections,
             ssl_options=tls,
             chunk_size=_CHUNK_BYTES,
@@ -88,19 +97,6 @@ async def serving(
         url = connections.url_of(settings, sockets[0])
         log.info("Serving at %s, with the %s backend", url, gateway.backend)
         yield Server(url, gateway, first_token)
-
-
-def _application(
-    state: ServerState, kernels: jupyter.Kernels, open_connections: OpenConnections
-) -> Application:
-    return Application(
-        [*routes.rules(), *jupyter.routes(kernels), *e2b.routes(), *open_webui.routes()],
-        default_handler_class=NoSuchRoute,
-        log_function=log_request,
-        openapi=openapi.document,
-        open_connections=open_connections,
-        state=state,
-    )
 
 
 def _first_token(tokens: Tokens) -> str | None:

@@ -8,7 +8,6 @@ Nothing that the client wrote is logged.
 import asyncio
 import contextlib
 import functools
-import json
 import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -17,7 +16,6 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from prometheus_client import Counter
-from pydantic import BaseModel
 from tornado.http1connection import HTTP1Connection
 from tornado.iostream import StreamClosedError
 from tornado.web import Finish, HTTPError, RequestHandler, stream_request_body
@@ -32,7 +30,6 @@ from kernelgateway.results import Artifact
 from kernelgateway.server import forwarding
 from kernelgateway.server.access import AGENT, Rights
 from kernelgateway.server.connections import linger
-from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.server.refusals import TooSlow, Unsupported, error_json, refusal_for, retry_after
 from kernelgateway.server.state import ServerState
 
@@ -48,32 +45,28 @@ _PIECE_BYTES = 64 << 10
 
 @stream_request_body
 class BaseHandler(RequestHandler):
-    """A subclass sets the attributes below, and writes `get`, `post`... that raise `Refusal`s.
+    """It collects the body in `self.body`. For a WebSocket, list it first among the bases."""
 
-    It finds the body in `self.body`. For a WebSocket, list this class first among the bases.
-    """
-
-    # None lets in a request without a token.
-    rights: Rights | None = AGENT
-    token_in_query = False
     body_limit = 128 << 10
 
+    # For logs and metrics: the path as a template, such as /v1/conversations/{id}.
+    route_name: str
+    rights: Rights | None = AGENT
     caller: Caller
+    # Set by `find` and `find_or_create`.
+    conversation: Conversation
 
-    def __init__(self, *arguments: Any, route_name: str = "other", **options: Any) -> None:
-        # For logs and metrics: the path as a template, such as /v1/conversations/{id}.
-        self.route_name = route_name
+    def __init__(self, *arguments: Any, **options: Any) -> None:
         self._allowed_origin: str | None = None
         super().__init__(*arguments, **options)
         self.state: ServerState = self.settings["state"]
-        self._connections: OpenConnections = self.settings["open_connections"]
+        self._connections = self.state.connections
         self.body = bytearray()
         self.conversation_id: str | None = None
         connection = cast(HTTP1Connection, self.request.connection)
         # tornado's own refusal of a large body is a bare 400.
         connection.set_max_body_size(sys.maxsize)
         self._stream = connection.stream
-        self._used: Conversation | None = None
         self._admitted = False
         self._ended = asyncio.Event()
         self._received = 0
@@ -86,7 +79,7 @@ class BaseHandler(RequestHandler):
         return self.state.gateway
 
     async def prepare(self) -> None:
-        request, access = self.request, self.state.access
+        request = self.request
         self.state.unanswered.add(self)
         origin = request.headers.get("Origin")
         self.state.hosts.check(request.host, origin)
@@ -97,10 +90,7 @@ class BaseHandler(RequestHandler):
                 self._answer_preflight()
         self.choose_route()
         if self.rights:
-            in_query = request.query_arguments.get("token") if self.token_in_query else None
-            self.caller = await access.authenticate(
-                self.authorization(), in_query[-1] if in_query else b""
-            )
+            self.caller = await self.authenticate()
             self.rights.check(self.caller)
             self._connections.mark_in_use(self._stream, self.caller.tenant)
         await self.before_body()
@@ -110,7 +100,14 @@ class BaseHandler(RequestHandler):
         self._admitted = True
 
     def choose_route(self) -> None:
-        """A chance to set `rights` and the other attributes from the request."""
+        """Sets `rights` and `body_limit`, or refuses."""
+        raise NotImplementedError
+
+    def allowed_methods(self) -> list[str]:
+        raise NotImplementedError
+
+    async def authenticate(self) -> Caller:
+        return await self.state.access.authenticate(self.authorization())
 
     def authorization(self) -> str:
         return self.request.headers.get("Authorization", "")
@@ -132,25 +129,23 @@ class BaseHandler(RequestHandler):
 
         A request stays with what it found first. An upload's body could not be forwarded later.
         """
-        attempt = functools.partial(self.gateway.find, self.caller, id)
-        conversation = self._used or await self._here_or_forwarded(attempt)
-        self._use(conversation)
+        if self.conversation_id is None:
+            self._use(await self._here_or_forwarded(lambda: self.gateway.find(self.caller, id)))
         assert self.rights
-        self.rights.check(self.caller, conversation)
-        return conversation
+        self.rights.check(self.caller, self.conversation)
+        return self.conversation
 
-    async def find_open(self, id: str) -> Conversation:
-        """The clients of Jupyter and of E2B take a 404 to mean that it has been shut down."""
-        if (conversation := await self.find(id)).ended:
-            raise NotFound("conversation_ended", "This conversation has ended.")
-        return conversation
-
-    async def find_or_create(self, **asked: Any) -> tuple[Conversation, bool]:
-        """See `Gateway.find_or_create`."""
+    async def find_or_create(self, **asked: Any) -> bool:
+        """Whether it is new. See `Gateway.find_or_create`."""
         attempt = functools.partial(self.gateway.find_or_create, self.caller, **asked)
         conversation, is_new = await self._here_or_forwarded(attempt)
         self._use(conversation)
-        return conversation, is_new
+        return is_new
+
+    def check_open(self) -> None:
+        """The clients of Jupyter and of E2B take a 404 to mean that it has been shut down."""
+        if self.conversation.ended:
+            raise NotFound("conversation_ended", "This conversation has ended.")
 
     async def _here_or_forwarded(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """If another gateway must answer, this ends the request by raising `Finish`."""
@@ -175,7 +170,7 @@ class BaseHandler(RequestHandler):
         raise Finish
 
     def _use(self, conversation: Conversation) -> None:
-        self.conversation_id, self._used = conversation.id, conversation
+        self.conversation_id, self.conversation = conversation.id, conversation
         if not self._stream.closed():
             conversation.users.add(self)
 
@@ -184,17 +179,17 @@ class BaseHandler(RequestHandler):
 
     def stop_using(self) -> None:
         """From now on, a gateway that is stopping may hand the conversation over."""
-        if self._used:
-            self._used.users.discard(self)
+        if self.conversation_id:
+            self.conversation.users.discard(self)
 
     @contextlib.contextmanager
-    def interrupting_on_hang_up(self, conversation: Conversation, cell: Cell) -> Iterator[None]:
+    def interrupting_on_hang_up(self, cell: Cell) -> Iterator[None]:
         """For clients that stop a cell by closing the connection. It needs an idempotency key."""
 
         async def watch() -> None:
             await self._ended.wait()
             with contextlib.suppress(Refusal):
-                await conversation.interrupt_cell(idempotency_key=cell.idempotency_key)
+                await self.conversation.interrupt_cell(idempotency_key=cell.idempotency_key)
 
         watching = asyncio.create_task(watch())
         try:
@@ -202,13 +197,7 @@ class BaseHandler(RequestHandler):
         finally:
             watching.cancel()
 
-    async def reply(self, model: BaseModel) -> None:
-        await self.reply_bytes(model.__pydantic_serializer__.to_json(model))
-
-    async def reply_json(self, value: object) -> None:
-        await self.reply_bytes(json.dumps(value).encode())
-
-    async def reply_bytes(self, data: bytes) -> None:
+    async def reply(self, data: bytes) -> None:
         self.set_header("Content-Length", len(data))
         if len(data) > _PIECE_BYTES:
             await self.send(data)
@@ -285,11 +274,6 @@ class BaseHandler(RequestHandler):
         elif status_code in (429, 503):
             self.set_header("Retry-After", retry_after(refusal))
         self.write(self.error_body(refusal))
-
-    def allowed_methods(self) -> list[str]:
-        own, base = type(self), RequestHandler
-        names = map(str.lower, self.SUPPORTED_METHODS)
-        return [name.upper() for name in names if getattr(own, name) is not getattr(base, name)]
 
     def finish(self, chunk: str | bytes | dict[str, Any] | None = None) -> "asyncio.Future[None]":
         if self.state.opened and self.gateway.replica and self.gateway.stopping:
@@ -384,8 +368,3 @@ class BaseHandler(RequestHandler):
         self.stop_using()
         self._ended.set()
         self.on_ended()
-
-
-class NoSuchRoute(BaseHandler):
-    def choose_route(self) -> None:
-        raise NotFound("route_not_found", "There is no such route. /openapi.json lists them.")

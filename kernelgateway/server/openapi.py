@@ -10,12 +10,11 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
 from kernelgateway import __version__
-from kernelgateway.server import streaming
 from kernelgateway.server.access import ANY_TOKEN, Rights
-from kernelgateway.server.endpoints.files import Upload
-from kernelgateway.server.models import NO_CONTROLS, ErrorReply
-from kernelgateway.server.parsing import adapter
-from kernelgateway.server.rest import Route
+from kernelgateway.server.call import Route
+from kernelgateway.server.endpoints.cells import EVENTS_TYPE
+from kernelgateway.server.parsing import NO_CONTROLS, adapter
+from kernelgateway.server.refusals import ErrorReply
 from kernelgateway.server.routes import ROUTES
 
 Json = dict[str, Any]
@@ -107,7 +106,7 @@ def _operation(route: Route, schemas: Schemas) -> Json:
             "required": not fields or any(field.is_required() for field in fields.values()),
             "content": {_JSON: {"schema": schemas[route.body, "validation"]}},
         }
-    elif route.handler is Upload:
+    elif route.method == "PUT":
         operation["requestBody"] = {"content": {"application/octet-stream": {"schema": _BYTES}}}
     return operation
 
@@ -138,7 +137,7 @@ def _success(route: Route, schemas: Schemas) -> Json:
     else:
         content = {_JSON: {"schema": schemas[route.gives, "serialization"]}}
     if route.runs_cell:
-        content[streaming.MEDIA_TYPE] = {"schema": _EVENT}
+        content[EVENTS_TYPE] = {"schema": _EVENT}
     if route.query and "format" in route.query.model_fields:
         content["text/csv"] = {}
     return {"description": "Done.", "content": content}

@@ -4,10 +4,19 @@ import codecs
 import contextlib
 import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import from_json
 
 from kernelgateway.errors import Invalid, TooLarge
@@ -16,6 +25,29 @@ from kernelgateway_runtime.link import has_too_many_values
 _PROBLEMS_SHOWN = 5
 # Each value costs an object, and perhaps an error, on the event loop. The largest filter fits.
 _VALUES = 12_000
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError("write a time as 2026-01-31T09:30:00Z, with a + as %2B") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+# The conversation enforces this, and refuses what else cannot be printed.
+NO_CONTROLS = r"^[^\x00-\x1f\x7f-\xa0]*$"
+Label = Annotated[str, Field(max_length=256, json_schema_extra={"pattern": NO_CONTROLS})]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 @cache

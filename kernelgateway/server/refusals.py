@@ -2,13 +2,19 @@
 
 from http import HTTPStatus
 
+from pydantic import BaseModel, Field
+
 from kernelgateway.errors import Refusal
-from kernelgateway.server.models import ErrorReply, Problem
 from kernelgateway.wording.characters import spell_out_surrogates
 
 
-class NotAllowed(Refusal):
-    status = 405
+class Problem(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    message: str = Field(description="Names the cause, for people.")
+
+
+class ErrorReply(BaseModel):
+    error: Problem
 
 
 class TooSlow(Refusal):
@@ -19,19 +25,16 @@ class Unsupported(Refusal):
     status = 415
 
 
-class Failed(Refusal):
-    status = 500
-
-
 def refusal_for(error: BaseException | None, status: int = 500) -> Refusal:
     """What the client is told. Only a `Refusal` has a message that is meant for it."""
     if isinstance(error, Refusal):
         return error
     if status == 405:
-        return NotAllowed("method_not_allowed", "This route does not take that method.")
-    if status >= 500:
-        return Failed("internal_error", "The gateway failed. Its log has the details.")
-    refusal = Refusal("invalid_request", f"{HTTPStatus(status).phrase}.")
+        refusal = Refusal("method_not_allowed", "This route does not take that method.")
+    elif status >= 500:
+        refusal = Refusal("internal_error", "The gateway failed. Its log has the details.")
+    else:
+        refusal = Refusal("invalid_request", f"{HTTPStatus(status).phrase}.")
     refusal.status = status
     return refusal
 

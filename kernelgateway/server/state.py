@@ -7,6 +7,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.server.access import Access
 from kernelgateway.server.hosts import Hosts
+from kernelgateway.server.open_connections import OpenConnections
 from kernelgateway.settings import Settings
 
 
@@ -15,6 +16,7 @@ class ServerState:
     settings: Settings
     hosts: Hosts
     access: Access
+    connections: OpenConnections
     # The server listens before its gateway is open, so that probes get an answer.
     opened: Gateway | None = None
     # Handlers whose reply has not reached the socket yet. A shutdown waits for them.

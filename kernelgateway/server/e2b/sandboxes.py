@@ -9,13 +9,10 @@ from urllib.parse import parse_qsl, unquote
 from pydantic import BaseModel, ConfigDict, Field
 
 from kernelgateway.access.tokens import Role
-from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.record.answers import LARGEST_PAGE
 from kernelgateway.reply_models import ConversationInfo
-from kernelgateway.server.e2b.handler import E2BHandler, Json, NotSupported
-from kernelgateway.server.jupyter.handlers import like
-from kernelgateway.server.models import Moment
-from kernelgateway.server.parsing import parse_body, parse_query
+from kernelgateway.server.e2b.call import E2BCall, Json, NotSupported
+from kernelgateway.server.parsing import Moment, parse_query
 from kernelgateway.settings import Profile
 
 _DEFAULT_TEMPLATE = "code-interpreter-v1"
@@ -68,109 +65,94 @@ class _ListQuery(BaseModel):
     limit: int = Field(100, ge=1, le=LARGEST_PAGE)
 
 
-class _SandboxHandler(E2BHandler):
-    async def reply_connection(self, conversation: Conversation) -> None:
-        """The access token is the caller's own token, so revoking that cuts off its sandboxes."""
-        token = self.authorization().partition(" ")[2].strip()
-        identity = _identity(conversation.id, conversation.profile_name)
-        await self.reply_json({**identity, "envdAccessToken": token})
-
-    def details(self, info: ConversationInfo) -> Json:
-        profile = self.state.settings.profiles.get(info.profile)
-        return {
-            **_identity(info.id, info.profile),
-            "state": "running",
-            "startedAt": info.created,
-            "endAt": info.deadline or _NEVER,
-            "metadata": {
-                name: value if isinstance(value, str) else json.dumps(value)
-                for name, value in info.metadata.items()
-            },
-            "pausedRetentionSeconds": None,
-            "expiresAt": None,
-            "cpuCount": 1,
-            "memoryMB": profile.limits.memory_bytes >> 20 if profile else 0,
-            "diskSizeMB": profile.limits.outputs_bytes >> 20 if profile else 0,
-        }
+async def create(call: E2BCall, asked: _NewSandbox) -> Json:
+    profile = _profile(asked.template)
+    asked.refuse_others(call.state.settings.profiles.get(profile))
+    repeat = call.request.headers.get("Idempotency-Key")
+    await call.find_or_create(
+        key=repeat and f"e2b-{hashlib.sha256(repeat.encode()).hexdigest()[:32]}",
+        user=None,
+        profile=profile,
+        metadata=asked.metadata,
+        environment=call.gateway.encrypt_environment(call.caller, asked.environment),
+    )
+    if call.conversation.deadline is None:
+        await call.conversation.set_deadline(call.caller, asked.deadline)
+    return _connection(call)
 
 
-class AllSandboxes(_SandboxHandler):
-    def choose_route(self) -> None:
-        self.rights = like("GET" if self.request.method == "GET" else "POST", "")
-
-    async def post(self) -> None:
-        asked: _NewSandbox = parse_body(_NewSandbox, self.body)
-        profile = _profile(asked.template)
-        asked.refuse_others(self.state.settings.profiles.get(profile))
-        repeat = self.request.headers.get("Idempotency-Key")
-        conversation, _ = await self.find_or_create(
-            key=repeat and f"e2b-{hashlib.sha256(repeat.encode()).hexdigest()[:32]}",
-            user=None,
-            profile=profile,
-            metadata=asked.metadata,
-            environment=self.gateway.encrypt_environment(self.caller, asked.environment),
-        )
-        if conversation.deadline is None:
-            await conversation.set_deadline(self.caller, asked.deadline)
-        self.set_status(201)
-        await self.reply_connection(conversation)
-
-    async def get(self) -> None:
-        # The JavaScript SDK may give several states as several parameters.
-        states = [b",".join(self.request.query_arguments.get("state", [b"running"]))]
-        asked: _ListQuery = parse_query(
-            _ListQuery, self.request.query_arguments | {"state": states}
-        )
-        if asked.order == "asc":
-            raise NotSupported("listing the oldest sandboxes first")
-        if "running" not in asked.state.split(","):
-            await self.reply_json([])
-            return
-        page = await self.gateway.conversations(
-            self.caller,
-            # An application looks its sandboxes up by their metadata, and must find no other's.
-            own_application=Role.agent in self.caller.roles,
-            status="open",
-            # The SDKs encode each name and value, and then the pairs.
-            metadata={unquote(k): unquote(v) for k, v in parse_qsl(asked.metadata, True)},
-            since=asked.since,
-            limit=asked.limit,
-            cursor=asked.cursor,
-        )
-        if page.next:
-            self.set_header("X-Next-Token", page.next)
-        profile = asked.template and _profile(asked.template)
-        found = [info for info in page.conversations if not profile or info.profile == profile]
-        await self.reply_json([self.details(info) for info in found])
+async def list_all(call: E2BCall) -> list[Json]:
+    # The JavaScript SDK may give several states as several parameters.
+    states = [b",".join(call.request.query_arguments.get("state", [b"running"]))]
+    asked: _ListQuery = parse_query(_ListQuery, call.request.query_arguments | {"state": states})
+    if asked.order == "asc":
+        raise NotSupported("listing the oldest sandboxes first")
+    if "running" not in asked.state.split(","):
+        return []
+    page = await call.gateway.conversations(
+        call.caller,
+        # An application looks its sandboxes up by their metadata, and must find no other's.
+        own_application=Role.agent in call.caller.roles,
+        status="open",
+        # The SDKs encode each name and value, and then the pairs.
+        metadata={unquote(k): unquote(v) for k, v in parse_qsl(asked.metadata, True)},
+        since=asked.since,
+        limit=asked.limit,
+        cursor=asked.cursor,
+    )
+    if page.next:
+        call.set_header("X-Next-Token", page.next)
+    profile = asked.template and _profile(asked.template)
+    found = [info for info in page.conversations if not profile or info.profile == profile]
+    return [_details(call, info) for info in found]
 
 
-class OneSandbox(_SandboxHandler):
-    def choose_route(self) -> None:
-        self.rights = like("GET" if self.request.method == "GET" else "DELETE", "/{id}")
-
-    async def get(self, id: str) -> None:
-        await self.reply_json(self.details(await (await self.find_open(id)).info()))
-
-    async def delete(self, id: str) -> None:
-        await (await self.find_open(id)).end(self.caller)
-        self.set_status(204)
+async def describe(call: E2BCall) -> Json:
+    return _details(call, await call.conversation.info())
 
 
-class Connect(_SandboxHandler):
-    async def post(self, id: str) -> None:
-        """Connecting can lengthen a sandbox's life, and never shortens it."""
-        asked: _Options = parse_body(_Options, self.body)
-        conversation = await self.find_open(id)
-        asked.refuse_others(conversation.profile)
-        await conversation.set_deadline(self.caller, asked.deadline, only_later=True)
-        await self.reply_connection(conversation)
+async def kill(call: E2BCall) -> None:
+    await call.conversation.end(call.caller)
 
 
-class Timeout(_SandboxHandler):
-    async def post(self, id: str) -> None:
-        asked: _Options = parse_body(_Options, self.body)
-        await (await self.find_open(id)).set_deadline(self.caller, asked.deadline)
-        self.set_status(204)
+async def connect(call: E2BCall, asked: _Options) -> Json:
+    """Connecting can lengthen a sandbox's life, and never shortens it."""
+    asked.refuse_others(call.conversation.profile)
+    await call.conversation.set_deadline(call.caller, asked.deadline, only_later=True)
+    return _connection(call)
+
+
+async def set_timeout(call: E2BCall, asked: _Options) -> None:
+    await call.conversation.set_deadline(call.caller, asked.deadline)
+
+
+async def health(call: E2BCall) -> None:
+    await call.addressed()
+
+
+def _connection(call: E2BCall) -> Json:
+    """The access token is the caller's own token, so revoking that cuts off its sandboxes."""
+    identity = _identity(call.conversation.id, call.conversation.profile_name)
+    return {**identity, "envdAccessToken": call.authorization().partition(" ")[2].strip()}
+
+
+def _details(call: E2BCall, info: ConversationInfo) -> Json:
+    profile = call.state.settings.profiles.get(info.profile)
+    return {
+        **_identity(info.id, info.profile),
+        "state": "running",
+        "startedAt": info.created,
+        "endAt": info.deadline or _NEVER,
+        "metadata": {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in info.metadata.items()
+        },
+        "pausedRetentionSeconds": None,
+        "expiresAt": None,
+        "cpuCount": 1,
+        "memoryMB": profile.limits.memory_bytes >> 20 if profile else 0,
+        "diskSizeMB": profile.limits.outputs_bytes >> 20 if profile else 0,
+    }
 
 
 def _profile(template: str) -> str:

@@ -1,1 +1,5 @@
-"""What each route does. An endpoint's docstring is its description in the OpenAPI document."""
+"""What each REST route takes, does and gives.
+
+Their JSON is public: fields are added, never changed. An endpoint's docstring is its description
+in the OpenAPI document.
+"""

@@ -1,25 +1,66 @@
 """Routes that run cells, and that decide on those which wait for an approver."""
 
 import contextlib
+import json
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
 
 from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.errors import Invalid, Unavailable
+from kernelgateway.errors import Invalid, Refusal, Unavailable
 from kernelgateway.policy.operations import Operation, code_for
-from kernelgateway.reply_models import ApprovalOutcome
-from kernelgateway.results import CellResult, CheckedMessage
-from kernelgateway.server import streaming
-from kernelgateway.server.endpoints.record import log_if_reviewing
-from kernelgateway.server.models import (
-    ApprovalList,
-    ApprovalRequest,
-    CellRequest,
-    Done,
-    InterruptQuery,
-    MessageRequest,
-    ResultQuery,
+from kernelgateway.reply_models import (
+    ApprovalOutcome,
+    PendingApproval,
 )
-from kernelgateway.server.rest import Call
+from kernelgateway.results import CellResult, CheckedMessage
+from kernelgateway.server.call import Call
+from kernelgateway.server.endpoints.record import log_if_reviewing
+from kernelgateway.server.endpoints.service import Done
+from kernelgateway.server.parsing import Body, Label, Query, Sha256
+from kernelgateway.server.refusals import error_json, retry_after
+from kernelgateway.server.streaming import stream
+
+EVENTS_TYPE = "text/event-stream"
+
+
+class CellRequest(Body):
+    code: str
+    timeout: float | None = Field(
+        None, gt=0, description="In seconds. It can only lower the profile's limit."
+    )
+    model: Label | None = Field(None, description="The model that wrote this cell.")
+    recover: bool | None = Field(
+        None, description="Bring lost variables back first. By default, as the profile says."
+    )
+
+
+class MessageRequest(Body):
+    role: Literal["user", "assistant"]
+    text: str = Field(description="Secrets are masked, as in a cell's output.")
+
+
+class ApprovalRequest(Body):
+    approve: bool
+    code_sha256: Sha256 = Field(description="The hash of the code that the approver has read.")
+    reason: Label = ""
+
+
+class ResultQuery(Query):
+    wait: float = Field(
+        0, ge=0, le=3600, description="Seconds to wait for a cell that is pending or running."
+    )
+
+
+class InterruptQuery(Query):
+    cell: str | None = Field(None, description="Stop only the cell with this id.")
+    idempotency_key: str | None = Field(None, description="Or only the cell sent with this key.")
+
+
+class ApprovalList(BaseModel):
+    approvals: list[PendingApproval]
 
 
 async def run_cell(call: Call, asked: CellRequest) -> CellResult | None:
@@ -53,9 +94,8 @@ async def interrupt(call: Call, asked: InterruptQuery) -> Done:
     else:
         await call.conversation.interrupt_cell(asked.cell, idempotency_key=asked.idempotency_key)
     if Role.admin in call.caller.roles and call.caller.name != call.conversation.starter:
-        with contextlib.suppress(
-            Unavailable
-        ):  # the cell is stopped, so this must not say otherwise
+        # The cell is stopped, so the reply must not say otherwise.
+        with contextlib.suppress(Unavailable):
             await call.conversation.log_read(call.caller, "interrupt")
     return Done()
 
@@ -78,16 +118,35 @@ async def get_approval(call: Call, cell: str) -> ApprovalOutcome:
 
 async def decide_approval(call: Call, asked: ApprovalRequest, cell: str) -> Done:
     """Approve or reject someone else's cell. An approved cell then runs once."""
-    code_sha256 = asked.code_sha256.lower()
-    await call.conversation.decide(call.caller, cell, asked.approve, code_sha256, asked.reason)
+    await call.conversation.decide(
+        call.caller, cell, asked.approve, asked.code_sha256, asked.reason
+    )
     return Done()
 
 
 async def _run(call: Call, cell: Cell) -> CellResult | None:
-    if streaming.MEDIA_TYPE in call.request.headers.get("Accept", "").lower():
-        await streaming.stream_cell(call, cell)
-        return None
-    return await call.conversation.execute(call.caller, cell)
+    if EVENTS_TYPE not in call.request.headers.get("Accept", "").lower():
+        return await call.conversation.execute(call.caller, cell)
+
+    async def work(send: Callable[[bytes], None]) -> None:
+        result = await call.conversation.execute(
+            call.caller, cell, lambda output: send(_event("output", output))
+        )
+        send(_event("result", result.model_dump()))
+
+    await stream(call, EVENTS_TYPE, work, _error_event, keep_alive=b": keep-alive\n\n")
+    return None
+
+
+def _error_event(refusal: Refusal) -> bytes:
+    """The status line and the headers have left, so the event holds what they would have said."""
+    headers = {"status": refusal.status, "retry_after": retry_after(refusal)}
+    return _event("error", json.loads(error_json(refusal)) | headers)
+
+
+def _event(name: str, data: dict[str, Any]) -> bytes:
+    # ASCII, because some clients also end a line at U+0085 and U+2028.
+    return f"event: {name}\ndata: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
 
 
 def _key(call: Call) -> str | None:

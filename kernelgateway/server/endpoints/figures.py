@@ -14,8 +14,8 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.files.csv_text import csv_text
 from kernelgateway.record.answers import FIGURES, Grouping, UsageRow
 from kernelgateway.server import forwarding
-from kernelgateway.server.models import Query
-from kernelgateway.server.rest import Call
+from kernelgateway.server.call import Call
+from kernelgateway.server.parsing import Query
 
 _GROUPING = f"({'|'.join(get_args(Grouping))})"
 

@@ -2,20 +2,25 @@
 
 import asyncio
 
+from pydantic import BaseModel
+
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.files.names import download_headers
-from kernelgateway.record.answers import LEAST_CHUNK_BYTES
+from kernelgateway.record.answers import LEAST_CHUNK_BYTES, Read
 from kernelgateway.results import Artifact
-from kernelgateway.server.models import ReadList
-from kernelgateway.server.rest import Call
+from kernelgateway.server.call import Call
 
 NOTEBOOK_TYPE = "application/x-ipynb+json"
 BUNDLE_TYPE = "application/zip"
 
 
+class ReadList(BaseModel):
+    reads: list[Read]
+
+
 async def get_notebook(call: Call) -> None:
     """The signed notebook, also after the end."""
-    await log_read(call, "notebook")
+    await call.conversation.log_read(call.caller, "notebook")
     chunks = call.conversation.notebook()
     chunk = await anext(chunks)
     # The size of a longer notebook is not known until it has been sent.
@@ -27,7 +32,7 @@ async def get_notebook(call: Call) -> None:
 
 async def get_bundle(call: Call) -> None:
     """The notebook, the inputs and the artifacts in one zip."""
-    await log_read(call, "bundle")
+    await call.conversation.log_read(call.caller, "bundle")
     path = await call.conversation.bundle()
     try:
         _attach(call, "zip", BUNDLE_TYPE, (await asyncio.to_thread(path.stat)).st_size)
@@ -40,7 +45,7 @@ async def get_bundle(call: Call) -> None:
 
 async def list_reads(call: Call) -> ReadList:
     """Who has read this record, oldest first."""
-    await log_read(call, "reads")
+    await call.conversation.log_read(call.caller, "reads")
     return ReadList(reads=await call.conversation.reads())
 
 
@@ -49,13 +54,9 @@ async def purge_record(call: Call) -> None:
     await call.gateway.purge(call.caller, call.conversation.id)
 
 
-async def log_read(call: Call, what: str) -> None:
-    await call.conversation.log_read(call.caller, what)
-
-
 async def log_if_reviewing(call: Call, what: str) -> None:
     if call.conversation.is_reviewed_by(call.caller):
-        await log_read(call, what)
+        await call.conversation.log_read(call.caller, what)
 
 
 def _attach(call: Call, ending: str, media_type: str, size: int | None) -> None:

@@ -1,17 +1,51 @@
 """Routes about the gateway itself."""
 
 import asyncio
+from typing import Any, Literal
 
 from prometheus_client import generate_latest
+from pydantic import BaseModel, Field
 
-from kernelgateway.access.tokens import Caller
 from kernelgateway.errors import NotFound, Unavailable
-from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.reply_models import (
+    ProfileFacts,
+)
 from kernelgateway.results import Input
+from kernelgateway.server.call import Call
 from kernelgateway.server.forwarding import GATEWAY_HEADER
-from kernelgateway.server.models import Done, EgressInfo, ProfileInfo, ToolDescription, ToolInfo
-from kernelgateway.server.rest import Call
+from kernelgateway.settings.broker import Argument
 from kernelgateway.wording.description import TOOL_NAME, describe_tool, tool_parameters
+
+
+class Done(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class ToolDescription(BaseModel):
+    """A tool to give to a model. Its arguments are the body of a request that runs a cell."""
+
+    name: str
+    description: str = Field(description="The real packages, limits, paths, tools and inputs.")
+    parameters: dict[str, Any] = Field(description="A JSON Schema.")
+
+
+class ToolInfo(BaseModel):
+    name: str
+    description: str
+    arguments: dict[str, Argument]
+
+
+class EgressInfo(BaseModel):
+    url: str = Field(description="A prefix.")
+    methods: list[str]
+
+
+class ProfileInfo(ProfileFacts):
+    tools: list[ToolInfo]
+    egress: list[EgressInfo]
+    tool: ToolDescription | None = Field(
+        None, description="Without any inputs. Null if the profile runs only fixed operations."
+    )
 
 
 async def readiness(call: Call) -> Done:
@@ -59,10 +93,7 @@ async def signing_key(call: Call) -> bytes:
 
 async def get_profile(call: Call, name: str) -> ProfileInfo:
     """A profile's limits, packages, tools and allowed URLs."""
-    return await profile_info(call.gateway, call.caller, name)
-
-
-async def profile_info(gateway: Gateway, caller: Caller, name: str) -> ProfileInfo:
+    gateway, caller = call.gateway, call.caller
     if name not in (names := gateway.profiles(caller)):
         known = ", ".join(names)
         raise NotFound("profile_not_found", f"There is no such profile. The profiles are: {known}.")
@@ -78,7 +109,7 @@ async def profile_info(gateway: Gateway, caller: Caller, name: str) -> ProfileIn
             for named, tool in profile.tools.items()
         ],
         egress=[EgressInfo(url=r.url, methods=list(r.methods)) for r in profile.egress.allow],
-        signatures=gateway.tool_signatures(name),
+        signatures=gateway.tool_signatures(name) if caller.may_call else [],
         operations_only=profile.operations_only,
         allow_processes=profile.allow_processes,
         allow_shell=profile.allow_shell,
@@ -86,8 +117,6 @@ async def profile_info(gateway: Gateway, caller: Caller, name: str) -> ProfileIn
         instructions=profile.instructions,
         recover_variables=profile.recover_variables,
     )
-    if not caller.may_call:
-        info.signatures = []
     info.tool = None if info.operations_only else _tool(info, [])
     return info
 

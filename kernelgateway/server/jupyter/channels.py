@@ -1,17 +1,19 @@
-"""One client's WebSocket. A client that stops reading is cut off, and holds nothing up."""
+"""A Jupyter client's request, and its WebSocket.
+
+A client that stops reading is cut off, and holds nothing up.
+"""
 
 import asyncio
 import struct
-from typing import ClassVar
+from collections.abc import Awaitable, Callable
 
 from tornado.websocket import WebSocketHandler
 
+from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, TooMany, Unauthenticated
+from kernelgateway.server.call import ESCAPE_BYTES, Call
 from kernelgateway.server.forwarding import is_websocket
-from kernelgateway.server.jupyter.handlers import JupyterHandler, like
-from kernelgateway.server.jupyter.kernel import Kernel
-from kernelgateway.server.rest import ESCAPE_BYTES
 
 _SOCKETS_FOR_A_KERNEL = 16
 # For the headers of a cell's messages, of which there can be some 3,000.
@@ -22,20 +24,33 @@ _WRITE_OVERHEAD = 2 << 10
 _GATHER_SECONDS = 0.005
 
 
-class Channels(JupyterHandler, WebSocketHandler):
-    rights_by_method: ClassVar = {"GET": like("POST", "/{id}/cells")}
+class JupyterCall(Call):
+    refuses_unknown_parameters = False
+
+    async def authenticate(self) -> Caller:
+        in_query = self.request.query_arguments.get("token", [b""])[-1]
+        return await self.state.access.authenticate(self.authorization(), in_query)
+
+    async def find(self, id: str) -> Conversation:
+        await super().find(id)
+        if self.request.method != "DELETE":
+            self.check_open()
+        return self.conversation
+
+
+class Client(JupyterCall, WebSocketHandler):
+    """One WebSocket. `session` is the same when a client connects again."""
+
     # Pings keep proxies from closing the socket. Some clients answer them only while they read.
     ping_interval = 30
     ping_timeout = 0
 
-    conversation: Conversation
-    session: str | None
-    _kernel: Kernel
     _unsent = 0
-    _outbox: list[bytes]
 
-    async def get(self, id: str) -> None:
-        self.conversation = await self.find_open(id)
+    async def accept(
+        self, clients: "list[Client]", receive: "Callable[[Client, str | bytes], Awaitable[None]]"
+    ) -> None:
+        """Returns when the socket closes. Until then it is among `clients`."""
         if not is_websocket(self.request):
             raise Invalid("invalid_request", "This route is a WebSocket.")
         self.session = self.get_query_argument("session_id", None)
@@ -43,11 +58,11 @@ class Channels(JupyterHandler, WebSocketHandler):
         # Room for all that one cell can put out, display updates included.
         texts = limits.stdout_bytes + limits.stderr_bytes + limits.value_bytes
         self._most_unsent = _SPARE_BYTES + 2 * limits.displays_bytes + 3 * texts
-        self._kernel = await self.kernels.open(self.conversation)
-        if len(self._kernel.clients) >= _SOCKETS_FOR_A_KERNEL:
+        if len(clients) >= _SOCKETS_FOR_A_KERNEL:
             message = f"A kernel may have {_SOCKETS_FOR_A_KERNEL} sockets. Close one first."
             raise TooMany("too_many_sockets", message)
-        await super().get()
+        self._clients, self._receive = clients, receive
+        await WebSocketHandler.get(self)
 
     @property
     def max_message_size(self) -> int:
@@ -58,22 +73,22 @@ class Channels(JupyterHandler, WebSocketHandler):
         return self._stream.closed()
 
     def open(self, *_: str, **__: str) -> None:
-        self._outbox = []
-        self._kernel.clients.append(self)
+        self._outbox: list[bytes] = []
+        self._clients.append(self)
         self.conversation.connections.add(self)
         self.stop_using()
 
     async def on_message(self, message: str | bytes) -> None:
         if self.ws_connection:
-            await self._kernel.receive(self, message)
+            await self._receive(self, message)
 
     def on_close(self) -> None:
-        if hasattr(self, "_kernel") and self in self._kernel.clients:
-            self._kernel.clients.remove(self)
+        if self in getattr(self, "_clients", ()):
+            self._clients.remove(self)
             self.conversation.connections.discard(self)
 
     def deliver(self, frame: str) -> None:
-        """Queue a frame. `send_now` sends all in one write, which tornado cannot do."""
+        """Neither blocks nor raises. `send_now` sends all in one write, which tornado cannot do."""
         if self._unsent + len(frame) > self._most_unsent:
             self.hang_up(1008, "This client does not read its messages. Results are recorded.")
             return
@@ -97,9 +112,9 @@ class Channels(JupyterHandler, WebSocketHandler):
         self._stream.write(data).add_done_callback(sent)
 
     async def check_token(self) -> bool:
-        in_query = self.request.query_arguments.get("token", [b""])[-1]
+        """Hangs up if the token has been revoked."""
         try:
-            await self.state.access.authenticate(self.authorization(), in_query)
+            await self.authenticate()
         except Unauthenticated as refusal:
             self.hang_up(1008, refusal.message)
             return False

@@ -11,7 +11,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell
@@ -21,6 +21,7 @@ from kernelgateway.errors import Refusal, TooMany, Unavailable
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.results import CellResult
 from kernelgateway.server.jupyter import messages, replies
+from kernelgateway.server.jupyter.channels import Client
 from kernelgateway.server.jupyter.completeness import is_complete
 from kernelgateway.server.jupyter.fitting import Fitter, echo
 from kernelgateway.server.jupyter.messages import UNASKED, Json, Request
@@ -32,30 +33,6 @@ _QUEUED_REQUESTS = 1000
 _QUEUED_BYTES = 16 << 20
 _APPROVAL_SECONDS = 24 * 3600
 _RUNS_CODE = ("execute_request", "complete_request", "inspect_request")
-
-
-class Client(Protocol):
-    """One WebSocket. `session` is the same when a client connects again."""
-
-    conversation: Conversation
-    session: str | None
-
-    @property
-    def caller(self) -> Caller: ...
-
-    @property
-    def gone(self) -> bool: ...
-
-    def deliver(self, frame: str) -> None:
-        """Neither blocks nor raises."""
-
-    def send_now(self) -> None:
-        """Sends now what would otherwise be sent in a moment."""
-
-    async def check_token(self) -> bool:
-        """Hangs up if the token has been revoked."""
-
-    def hang_up(self, code: int, reason: str) -> None: ...
 
 
 @dataclass

@@ -35,14 +35,14 @@ class Kernels:
 
     def models(self, infos: list[ConversationInfo]) -> list[Json]:
         known = {conversation.id: conversation for conversation in self._kernels}
-        return [self.model(i.id, i.profile, i.created, known.get(i.id)) for i in infos]
+        return [self.model(info, known.get(info.id)) for info in infos]
 
-    def model(self, id: str, profile: str, created: str, conversation: Conversation | None) -> Json:
+    def model(self, info: ConversationInfo, conversation: Conversation | None) -> Json:
         kernel = self.get(conversation) if conversation else None
         return {
-            "id": id,
-            "name": DEFAULT_SPEC if profile == "default" else profile,
-            "last_activity": kernel.last_activity if kernel else created,
+            "id": info.id,
+            "name": DEFAULT_SPEC if info.profile == "default" else info.profile,
+            "last_activity": kernel.last_activity if kernel else info.created,
             "execution_state": "busy" if conversation and conversation.busy else "idle",
             "connections": len(kernel.clients) if kernel else 0,
         }

@@ -9,14 +9,12 @@ from pydantic import BaseModel, Field
 
 from kernelgateway import __version__
 from kernelgateway.conversation.cell import Cell
-from kernelgateway.errors import Forbidden, NotFound
+from kernelgateway.errors import Forbidden, Invalid, NotFound
 from kernelgateway.outputs.pictures import for_a_model
 from kernelgateway.results import CellResult
-from kernelgateway.server.endpoints.service import profile_info
-from kernelgateway.server.open_webui import files
-from kernelgateway.server.open_webui.handler import CHAT_HEADER, OpenWebUIHandler
-from kernelgateway.server.parsing import parse_body
-from kernelgateway.server.rest import code_body_bytes
+from kernelgateway.server.endpoints.service import get_profile
+from kernelgateway.server.open_webui.call import CHAT_HEADER, OpenWebUICall
+from kernelgateway.server.open_webui.files import TREE
 from kernelgateway.wording.description import describe_tool
 
 # Open WebUI may give up on a tool after five minutes.
@@ -64,15 +62,10 @@ _TOOLS: dict[str, type[BaseModel]] = {
 }
 
 
-class OpenApi(OpenWebUIHandler):
-    """It is the same for everyone. Open WebUI sends no token here if each person has their own."""
-
-    rights = None
-
-    async def get(self) -> None:
-        paths = {f"/{name}": {"post": _operation(name, model)} for name, model in _TOOLS.items()}
-        info = {"title": "kernelgateway", "version": __version__}
-        await self.reply_json({"openapi": "3.1.0", "info": info, "paths": paths})
+async def openapi(call: OpenWebUICall) -> dict[str, Any]:
+    paths = {f"/{name}": {"post": _operation(name, model)} for name, model in _TOOLS.items()}
+    info = {"title": "kernelgateway", "version": __version__}
+    return {"openapi": "3.1.0", "info": info, "paths": paths}
 
 
 def _operation(name: str, arguments: type[BaseModel]) -> dict[str, Any]:
@@ -85,67 +78,54 @@ def _operation(name: str, arguments: type[BaseModel]) -> dict[str, Any]:
     }
 
 
-class SystemPrompt(OpenWebUIHandler):
+async def system_prompt(call: OpenWebUICall) -> dict[str, str]:
     """Open WebUI asks before each turn, and once at its start without a chat."""
-
-    async def get(self) -> None:
-        history = await self.history() if CHAT_HEADER in self.request.headers else []
-        current = next((each for each in history if not each.ended), None)
-        inputs = (await self.find(current.id)).inputs() if current else []
-        name = current.profile if current else self.profile
-        described = describe_tool(await profile_info(self.gateway, self.caller, name), inputs)
-        lines = [f"The tool run_command: {described}", _HOW_TO_SHOW]
-        if any(each.ended for each in history):
-            lines.append(_ENDED)
-        await self.reply_json({"prompt": "\n".join(lines)})
+    history = await call.history() if CHAT_HEADER in call.request.headers else []
+    current = next((each for each in history if not each.ended), None)
+    inputs = (await call.find(current.id)).inputs() if current else []
+    name = current.profile if current else call.profile
+    described = describe_tool(await get_profile(call, name), inputs)
+    lines = [f"The tool run_command: {described}", _HOW_TO_SHOW]
+    if any(each.ended for each in history):
+        lines.append(_ENDED)
+    return {"prompt": "\n".join(lines)}
 
 
-class _ResultHandler(OpenWebUIHandler):
-    async def reply_result(self, result: CellResult) -> None:
-        text, pictures = await asyncio.to_thread(for_a_model, result)
-        # By the word "error" in these two places, Open WebUI marks a call as failed.
-        status = "ok" if result.status in ("ok", "pending_approval") else "error"
-        if not pictures:
-            self.set_header("Content-Type", "text/plain; charset=utf-8")
-            await self.reply_bytes((text if status == "ok" else f"Error: {text}").encode())
-            return
-        # Pictures in JSON reach only the model. Given a pair, Open WebUI shows the person its first
-        # part as a page. It takes a pair only if the type is JSON and also contains "text/html".
-        self.set_header("Content-Type", 'application/json; first="text/html"')
-        self.set_header("Content-Disposition", "inline")
-        urls = [picture.url for picture in pictures]
-        shown = "".join(_PICTURE.format(url=html.escape(url)) for url in urls)
-        for_the_model = {"status": status, "text": text, "pictures": urls}
-        await self.reply_json([_PAGE.format(pictures=shown), for_the_model])
+async def run_command(call: OpenWebUICall, asked: _Code) -> object:
+    cell = Cell(asked.code, idempotency_key=f"open-webui-{secrets.token_hex(8)}")
+    conversation = await call.open_conversation()
+    with call.interrupting_on_hang_up(cell):  # which the Stop button does
+        result = await conversation.execute(call.caller, cell)
+    return await _reply(call, result)
 
 
-class RunCell(_ResultHandler):
-    def choose_route(self) -> None:
-        self.body_limit += code_body_bytes(self.state.settings)
-
-    async def post(self) -> None:
-        asked: _Code = parse_body(_Code, self.body)
-        cell = Cell(asked.code, idempotency_key=f"open-webui-{secrets.token_hex(8)}")
-        conversation = await self.open_conversation()
-        with self.interrupting_on_hang_up(conversation, cell):  # which the Stop button does
-            result = await conversation.execute(self.caller, cell)
-        await self.reply_result(result)
+async def get_result(call: OpenWebUICall, asked: _CellId) -> object:
+    conversation = await call.latest_conversation()
+    return await _reply(call, await conversation.result(asked.cell, _WAIT_SECONDS))
 
 
-class GetResult(_ResultHandler):
-    async def post(self) -> None:
-        asked: _CellId = parse_body(_CellId, self.body)
-        conversation = await self.latest_conversation()
-        await self.reply_result(await conversation.result(asked.cell, _WAIT_SECONDS))
+async def display_file(call: OpenWebUICall, asked: _Path) -> dict[str, object]:
+    path = TREE.absolute(asked.path)
+    try:
+        await TREE.find(await call.latest_conversation(), path)
+    except (NotFound, Forbidden, Invalid) as refusal:
+        # After an error status, Open WebUI would show a card all the same.
+        return {"exists": False, "error": refusal.message}
+    return {"exists": True, "path": path}
 
 
-class DisplayFile(OpenWebUIHandler):
-    async def post(self) -> None:
-        path = files.absolute(parse_body(_Path, self.body).path)
-        try:
-            await files.check_file(await self.latest_conversation(), path)
-        except (NotFound, Forbidden) as refusal:
-            # After an error status, Open WebUI would show a card all the same.
-            await self.reply_json({"exists": False, "error": refusal.message})
-        else:
-            await self.reply_json({"exists": True, "path": path})
+async def _reply(call: OpenWebUICall, result: CellResult) -> object:
+    text, pictures = await asyncio.to_thread(for_a_model, result)
+    # By the word "error" in these two places, Open WebUI marks a call as failed.
+    status = "ok" if result.status in ("ok", "pending_approval") else "error"
+    if not pictures:
+        call.set_header("Content-Type", "text/plain; charset=utf-8")
+        return (text if status == "ok" else f"Error: {text}").encode()
+    # Pictures in JSON reach only the model. Given a pair, Open WebUI shows the person its first
+    # part as a page. It takes a pair only if the type is JSON and also contains "text/html".
+    call.set_header("Content-Type", 'application/json; first="text/html"')
+    call.set_header("Content-Disposition", "inline")
+    urls = [picture.url for picture in pictures]
+    shown = "".join(_PICTURE.format(url=html.escape(url)) for url in urls)
+    for_the_model = {"status": status, "text": text, "pictures": urls}
+    return [_PAGE.format(pictures=shown), for_the_model]

@@ -1,13 +1,12 @@
 """Which conversation a request of Open WebUI is for, and the shape in which it shows an error."""
 
 import json
+from collections.abc import Awaitable, Callable
 
-from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal
 from kernelgateway.reply_models import ConversationInfo
-from kernelgateway.server.access import Rights
-from kernelgateway.server.handler import BaseHandler
+from kernelgateway.server.call import Call
 from kernelgateway.wording.characters import spell_out_surrogates
 
 CHAT_HEADER = "X-Session-Id"
@@ -22,10 +21,10 @@ _NO_CHAT = (
 )
 
 
-class OpenWebUIHandler(BaseHandler):
+class OpenWebUICall(Call):
     """Open WebUI passes on any chat id that a browser sends, so a key is always with its user."""
 
-    rights: Rights | None = Rights((Role.agent,))
+    refuses_unknown_parameters = False
 
     @property
     def user(self) -> str:
@@ -49,10 +48,8 @@ class OpenWebUIHandler(BaseHandler):
         chat = {"user": self.user, "key": self.key}
         # One that is open keeps its profile, even if new chats get another by now.
         profile = next((c.profile for c in await self.history() if not c.ended), self.profile)
-        found, _ = await self.find_or_create(
-            **chat, profile=profile, metadata={"via": "open-webui"}
-        )
-        return found
+        await self.find_or_create(**chat, profile=profile, metadata={"via": "open-webui"})
+        return self.conversation
 
     async def history(self) -> list[ConversationInfo]:
         """The chat's last two conversations, newest first. A chat outlives one that was ended."""
@@ -71,27 +68,18 @@ class OpenWebUIHandler(BaseHandler):
         detail = spell_out_surrogates(refusal.message)
         return json.dumps({"code": refusal.code, "detail": detail}).encode()
 
-
-class Fixed(OpenWebUIHandler):
-    def initialize(self, reply: object) -> None:
-        self._reply = reply
-
-    async def get(self) -> None:
-        await self.reply_json(self._reply)
-
-
-class Polled(Fixed):
-    """An open panel asks every few seconds. A route without a token does not fill the log."""
-
-    rights = None
-
-
-class NotOffered(OpenWebUIHandler):
-    def get(self) -> None:
+    def no_such_route(self) -> Refusal:
         message = (
             "kernelgateway has no terminal, and no search. Files can be uploaded, viewed and "
             "downloaded here. To change or delete one, ask the model."
         )
-        raise NotFound("route_not_found", message)
+        return NotFound("route_not_found", message)
 
-    post = put = patch = delete = get
+
+def always(reply: object) -> Callable[[OpenWebUICall], Awaitable[object]]:
+    """An endpoint with a fixed reply."""
+
+    async def endpoint(call: OpenWebUICall) -> object:
+        return reply
+
+    return endpoint

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.errors import Invalid, NotFound, Refusal, Unauthenticated
-from kernelgateway.server.handler import BaseHandler
+from kernelgateway.server.call import Call
 from kernelgateway.wording.characters import spell_out_surrogates
 
 Json = dict[str, Any]
@@ -49,7 +49,9 @@ class Gone(Refusal):
         super().__init__("conversation_ended", "The sandbox was not found")
 
 
-class E2BHandler(BaseHandler):
+class E2BCall(Call):
+    refuses_unknown_parameters = False
+
     def authorization(self) -> str:
         """A request to a sandbox brings the access token that `create` or `connect` gave."""
         headers = self.request.headers
@@ -61,6 +63,11 @@ class E2BHandler(BaseHandler):
             raise Unauthenticated("token_missing", "Set E2B_API_KEY to a token of this gateway.")
         return super().authorization()
 
+    async def find(self, id: str) -> Conversation:
+        await super().find(id)
+        self.check_open()
+        return self.conversation
+
     async def addressed(self) -> Conversation:
         """The conversation that a request to a sandbox is for."""
         if (id := self.request.headers.get("E2b-Sandbox-Id")) is None:
@@ -68,9 +75,14 @@ class E2BHandler(BaseHandler):
                 "invalid_request", "The header E2b-Sandbox-Id is missing. Update the SDK."
             )
         try:
-            return await self.find_open(id)
+            return await self.find(id)
         except NotFound:
             raise Gone from None
+
+    def no_such_route(self) -> Refusal:
+        path = self.request.path
+        call = f"this part of E2B's API: {self.request.method} {path[:200]}"
+        return NotSupported(_ALTERNATIVES.get(path.split("/")[1], call))
 
     def error_body(self, refusal: Refusal) -> bytes:
         status, message = refusal.status, spell_out_surrogates(refusal.message)
@@ -85,22 +97,3 @@ class E2BHandler(BaseHandler):
         self.set_header("Content-Type", _RPC_STREAM)
         last = json.dumps({"error": error}).encode()
         return struct.pack(">BI", _END_OF_STREAM, len(last)) + last
-
-
-class Health(E2BHandler):
-    async def get(self) -> None:
-        await self.addressed()
-        self.set_status(204)
-
-
-class NotOffered(E2BHandler):
-    """It needs no token, because the SDKs send none with some of these requests."""
-
-    rights = None
-
-    def get(self) -> None:
-        path = self.request.path
-        call = f"this part of E2B's API: {self.request.method} {path[:200]}"
-        raise NotSupported(_ALTERNATIVES.get(path.split("/")[1], call))
-
-    post = put = patch = delete = get
