@@ -18,6 +18,7 @@ from kernelgateway.conversation import messages
 from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells.execution import Listener
+from kernelgateway.conversation.cells.preparation import Interrupted, Variables
 from kernelgateway.conversation.cells.requests import Cells
 from kernelgateway.conversation.cells.runner import Runner
 from kernelgateway.conversation.journal import Journal
@@ -27,7 +28,6 @@ from kernelgateway.conversation.stored import StoredConversation
 from kernelgateway.conversation.turns import State, Turns
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.variables.sleep import Sleep
-from kernelgateway.conversation.variables.variables import Interrupted, Variables
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal
 from kernelgateway.evidence.chain import timestamp

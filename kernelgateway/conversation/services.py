@@ -1,6 +1,6 @@
 """What all conversations of a gateway share."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kernelgateway.broker.broker import Broker
@@ -11,12 +11,7 @@ from kernelgateway.pool.quotas import Quotas
 from kernelgateway.pool.shares import SandboxSlot, Shares
 from kernelgateway.record.record import Record
 from kernelgateway.relay.supervisor import SupervisorClient
-from kernelgateway.results import Notice
 from kernelgateway.settings import Settings
-
-# Takes a conversation's workspace and saved states, and runs the recorded cells again. Gives the
-# notices for the cell that asked, and the one that says why nothing came back, if nothing did.
-Recover = Callable[..., Awaitable[tuple[list[Notice], Notice | None]]]
 
 
 @dataclass
@@ -25,8 +20,6 @@ class Services:
     record: Record
     pool: Pool
     brokers: Mapping[str, Broker]
-    # Set by `rerun.recovery.enable_recovery`, which is in a higher layer.
-    recover: Recover | None = None
     stopping: bool = False
 
     def __post_init__(self) -> None:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.rerun.loop import Compared, read_recording
+from kernelgateway.conversation.rerun.steps import RecordedCell, Step, inputs_of, parent_of
 from kernelgateway.conversation.workspace.environment import passed_on
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Unavailable
 from kernelgateway.events import CellCompared
 from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.loop import Compared, read_recording
 from kernelgateway.rerun.replayer import Replayer, verdict_event
-from kernelgateway.rerun.steps import RecordedCell, Step, inputs_of, parent_of
 
 
 async def fork(

@@ -5,15 +5,15 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
+from kernelgateway.conversation.rerun.originals import reply_of
+from kernelgateway.conversation.rerun.steps import Step, cells_of, inputs_of
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.evidence.bundle import Bundle
 from kernelgateway.files import data_folder
 from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import room_for
-from kernelgateway.rerun.originals import reply_of
 from kernelgateway.rerun.out_folder import sha256_of
-from kernelgateway.rerun.steps import Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import some
 

@@ -7,15 +7,9 @@ from dataclasses import dataclass, field, replace
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation.cell import Cell, Rerun
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.workspace.environment import passed_on
-from kernelgateway.errors import Conflict, NotFound, Unavailable
-from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
-from kernelgateway.files.blobs import CHUNK_BYTES
-from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.layouts import LayoutComparison, compare_layouts
-from kernelgateway.rerun.loop import Compared, Recording, run_again
-from kernelgateway.rerun.steps import (
+from kernelgateway.conversation.rerun.comparison import Comparison
+from kernelgateway.conversation.rerun.loop import Compared, Recording, run_again
+from kernelgateway.conversation.rerun.steps import (
     KernelLost,
     RecordedCell,
     RecoveryStep,
@@ -23,6 +17,12 @@ from kernelgateway.rerun.steps import (
     cells_of,
     steps_of,
 )
+from kernelgateway.conversation.workspace.environment import passed_on
+from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.events import CellCompared, InputAdded, InputCompared, KernelRestarted
+from kernelgateway.files.blobs import CHUNK_BYTES
+from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.rerun.layouts import LayoutComparison, compare_layouts
 from kernelgateway.results import Input
 
 OLD_REPLIES = "Calls got their recorded replies, so results mix this new file with old data."

@@ -13,7 +13,6 @@ from kernelgateway import metrics
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.errors import Conflict
 from kernelgateway.gateway.gateway import Gateway, open_gateway
-from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.sandbox.image import Progress
 from kernelgateway.server import connections, openapi, routes
 from kernelgateway.server.access import Access
@@ -87,7 +86,6 @@ async def serving(
         gateway = await opened.enter_async_context(
             open_gateway(settings, progress, None, listening)
         )
-        enable_recovery(gateway)
         gateway.share_with(state.access.has_other_tenants)
         opened.push_async_callback(kernels.close)
         opened.push_async_callback(_wind_down, state, listener)

@@ -6,11 +6,11 @@ import pytest
 
 from kernelgateway.cli.running import replay
 from kernelgateway.cli.running.replay_report import Report
+from kernelgateway.conversation.rerun.comparison import Comparison
+from kernelgateway.conversation.rerun.loop import Compared
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.errors import Unavailable
-from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.loop import Compared
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
-from kernelgateway.rerun.steps import RecordedCell
 from tests.evidence import sample as s
 
 

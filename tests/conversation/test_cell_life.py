@@ -11,7 +11,6 @@ from kernelgateway.conversation.cell import TRANSITIONS, Cell, CellState, Phase
 from kernelgateway.errors import Conflict, NotFound
 from kernelgateway.events import CellFinished, CellStarted, SandboxEnded, SandboxStarted
 from kernelgateway.gateway.gateway import Gateway, open_gateway
-from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.settings import Limits
 from tests.talks import CALLER, Talk, eventually, notices, settings_for
 
@@ -26,7 +25,6 @@ async def careful(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     settings = settings_for("local", folder, profiles)
     async with open_gateway(settings) as gateway:
-        enable_recovery(gateway)
         yield gateway
 
 

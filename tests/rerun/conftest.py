@@ -1,7 +1,6 @@
 import pytest
 
 from kernelgateway.gateway.gateway import open_gateway
-from kernelgateway.rerun.recovery import enable_recovery
 from tests.talks import settings_for
 
 TOOLS = {name: {"entry_point": f"tests.rerun.tickets:{name}"} for name in ("ticket", "rate")}
@@ -27,5 +26,4 @@ async def core(tmp_path_factory):
     """A gateway without its front ends. It holds the lock of its data folder throughout."""
     settings = settings_for("local", tmp_path_factory.mktemp("replay") / "data", PROFILES)
     async with open_gateway(settings) as gateway:
-        enable_recovery(gateway)
         yield gateway

@@ -4,11 +4,11 @@ import zipfile
 import pytest
 
 from kernelgateway.cli.running.replay_report import diff
+from kernelgateway.conversation.rerun.comparison import Difference, compare
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.files.equivalence import same_but_for_stamps
 from kernelgateway.policy.operations import Total, code_for
-from kernelgateway.rerun.comparison import Difference, compare
-from kernelgateway.rerun.steps import RecordedCell
 
 
 def finished(*outputs, **more):

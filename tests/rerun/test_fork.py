@@ -5,6 +5,7 @@ import pytest
 
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.conversation.cell import Cell
+from kernelgateway.conversation.rerun.loop import read_recording
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Conflict, Forbidden, NotFound, Unavailable
 from kernelgateway.events import CellCompared, KernelRestarted
@@ -13,7 +14,6 @@ from kernelgateway.gateway.open_conversations import clear_up_after_a_kill
 from kernelgateway.record.folder.backup import backup
 from kernelgateway.record.record import Record
 from kernelgateway.rerun.fork import fork
-from kernelgateway.rerun.loop import read_recording
 from kernelgateway.rerun.replayer import Replayer
 from tests.evidence.sample import open_ids
 from tests.rerun import tickets

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.rerun.jobs.parameters import with_parameters
@@ -15,7 +16,6 @@ from kernelgateway.rerun.jobs.text import (
     script_of_notebook,
 )
 from kernelgateway.rerun.jobs.unneeded_inputs import without_input
-from kernelgateway.rerun.steps import RecordedCell
 
 
 def piece(code, part="whole", statements=0, **more):

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from kernelgateway.client.replies import ConversationInfo
+from kernelgateway.conversation.rerun.steps import RecordedCell, cells_of, steps_of
 from kernelgateway.errors import Conflict
 from kernelgateway.events import ApprovalDecided, ApprovalRequested, CellFinished, CellSubmitted
 from kernelgateway.evidence.verify import VerificationError, Verified
-from kernelgateway.rerun.steps import RecordedCell, cells_of, steps_of
 from kernelgateway.results import Status
 from kernelgateway.wording.characters import spell_out
 from kernelgateway.wording.markdown import code, count, prose, some

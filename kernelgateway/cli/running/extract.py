@@ -14,6 +14,7 @@ from kernelgateway.cli.running.recorded import Recorded
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.rerun.steps import Step, cells_of
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import InputAdded
 from kernelgateway.gateway.gateway import Gateway
@@ -22,7 +23,6 @@ from kernelgateway.rerun.jobs.proof import Proof, prove, recording_of
 from kernelgateway.rerun.jobs.selection import Job, Selection
 from kernelgateway.rerun.jobs.text import is_unedited_job, job_file, script
 from kernelgateway.rerun.out_folder import make_writable_folder, replace_file
-from kernelgateway.rerun.steps import Step, cells_of
 from kernelgateway.wording.characters import excerpt
 from kernelgateway.wording.markdown import count, some
 

@@ -16,6 +16,8 @@ from kernelgateway.cli.embedded import started
 from kernelgateway.cli.running.replay_report import other_image, other_limits
 from kernelgateway.cli.terminal import one_line
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.rerun.loop import Recording
+from kernelgateway.conversation.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.conversation.workspace.environment import passed_on
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallStarted, ConversationStarted, Parent, SandboxStarted
@@ -23,11 +25,8 @@ from kernelgateway.evidence.verify import VerificationError, Verified
 from kernelgateway.evidence.verify_file import is_own_key, open_verified, read_public_key
 from kernelgateway.gateway.embedded import for_one_command
 from kernelgateway.gateway.gateway import Gateway, open_gateway
-from kernelgateway.rerun.loop import Recording
-from kernelgateway.rerun.recovery import enable_recovery
 from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.rerun.replayer import Replayer
-from kernelgateway.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.settings import Profile, Settings, load_settings
 from kernelgateway.settings.broker import RECORDED_SOURCE, Tool
 from kernelgateway.wording.shared_files import changed_shared
@@ -118,7 +117,6 @@ class Recorded:
     async def gateway(self) -> AsyncIterator[Gateway]:
         spare = self.scratch / "record"
         async with started(open_gateway, self._with_one_profile(), spare=spare) as gateway:
-            enable_recovery(gateway)
             yield gateway
 
     def is_recorded_by(self, gateway: Gateway) -> bool:

@@ -14,11 +14,11 @@ from kernelgateway.cli.running.replay_report import Report
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.conversation import Conversation
+from kernelgateway.conversation.rerun.loop import Recording
+from kernelgateway.conversation.rerun.steps import cells_of, inputs_of, parent_of
 from kernelgateway.errors import Invalid, Unavailable
-from kernelgateway.rerun.loop import Recording
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
 from kernelgateway.rerun.replayer import Replayer
-from kernelgateway.rerun.steps import cells_of, inputs_of, parent_of
 from kernelgateway.wording.markdown import some
 
 _NAMED = 10

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
 from kernelgateway.cli.terminal import exact, one_line, say
+from kernelgateway.conversation.rerun.comparison import Difference
+from kernelgateway.conversation.rerun.loop import Compared
+from kernelgateway.conversation.rerun.originals import Locate
+from kernelgateway.conversation.rerun.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.events import Image
-from kernelgateway.rerun.comparison import Difference
 from kernelgateway.rerun.layouts import LayoutComparison
-from kernelgateway.rerun.loop import Compared
-from kernelgateway.rerun.originals import Locate
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
 from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.rerun.replayer import Uploaded
-from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import count, some
 

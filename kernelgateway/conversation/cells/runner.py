@@ -10,8 +10,8 @@ from kernelgateway.conversation.cells import approvals
 from kernelgateway.conversation.cells.execution import Execution, Listener
 from kernelgateway.conversation.cells.input_notices import InputChanges, large_table
 from kernelgateway.conversation.cells.policy_check import check_against_policy
+from kernelgateway.conversation.cells.preparation import Interrupted, Variables
 from kernelgateway.conversation.variables.report import report
-from kernelgateway.conversation.variables.variables import Interrupted, Variables
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal, TooMany, Unavailable
 from kernelgateway.events import CellFinished, CellStarted

@@ -7,10 +7,10 @@ not trace to a variable: through `self`, or through what a function returned. No
 import ast
 from collections.abc import Collection, Iterable, Iterator
 
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.events import Used
 from kernelgateway.policy.source import TooComplex
 from kernelgateway.rerun.jobs.text import read_code
-from kernelgateway.rerun.steps import RecordedCell
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from kernelgateway.conversation.rerun.loop import Compared, Recording
+from kernelgateway.conversation.rerun.originals import Locate
+from kernelgateway.conversation.rerun.steps import cells_of
 from kernelgateway.events import CellSubmitted, StoredFile
 from kernelgateway.files.equivalence import STAMPED_SUFFIXES
 from kernelgateway.files.summaries import Summary
 from kernelgateway.rerun.jobs.selection import Job, Selection
 from kernelgateway.rerun.jobs.text import script
 from kernelgateway.rerun.layouts import layout_of
-from kernelgateway.rerun.loop import Compared, Recording
-from kernelgateway.rerun.originals import Locate
 from kernelgateway.rerun.replayer import Replayer
-from kernelgateway.rerun.steps import cells_of
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelgateway.conversation.rerun.steps import RecordedCell, Step, cells_of
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import InputAdded, StoredFile
 from kernelgateway.evidence.chain import Entry
@@ -12,7 +13,6 @@ from kernelgateway.evidence.lineage import Lineage, Sources
 from kernelgateway.rerun.jobs.guards import find_guards
 from kernelgateway.rerun.jobs.text import Piece, cells_of_job
 from kernelgateway.rerun.jobs.unneeded_inputs import without_input
-from kernelgateway.rerun.steps import RecordedCell, Step, cells_of
 from kernelgateway.wording.markdown import some
 
 _NAMED = 10

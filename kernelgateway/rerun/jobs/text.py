@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished
 from kernelgateway.files.summaries import Summary
 from kernelgateway.policy.source import Reader, Source, TooComplex, split_lines
-from kernelgateway.rerun.steps import RecordedCell
 
 # These time a cell or choose a screen, and a job has no use for either.
 _NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*(?:\n|\Z)")

@@ -1,7 +1,6 @@
 import pytest
 
 from kernelgateway.gateway.gateway import open_gateway
-from kernelgateway.rerun.recovery import enable_recovery
 from tests.talks import settings_for
 
 # Without rollback, a kill needs the saved state.
@@ -23,5 +22,4 @@ PROFILES = {
 async def core(tmp_path_factory):
     settings = settings_for("local", tmp_path_factory.mktemp("data"), PROFILES)
     async with open_gateway(settings) as gateway:
-        enable_recovery(gateway)
         yield gateway

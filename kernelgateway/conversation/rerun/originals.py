@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from kernelgateway.conversation.rerun import comparison
+from kernelgateway.conversation.rerun.comparison import Comparison
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CallFinished
 from kernelgateway.files.equivalence import same_but_for_stamps
-from kernelgateway.rerun import comparison
-from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.steps import RecordedCell
 from kernelgateway.wording.markdown import some
 from kernelgateway_runtime.link import MessageReader, ProtocolError
 

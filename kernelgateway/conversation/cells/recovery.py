@@ -11,14 +11,13 @@ from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells.execution import Execution
 from kernelgateway.conversation.cells.policy_check import check_against_policy
 from kernelgateway.conversation.kernel_state import Phase
+from kernelgateway.conversation.rerun.loop import Compared, Recording, read_recording, run_again
+from kernelgateway.conversation.rerun.recovery_plan import Plan, plan
+from kernelgateway.conversation.rerun.steps import RecordedCell
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import TooMany, Unavailable
 from kernelgateway.events import InputAdded, RecoveryFinished, RecoveryStarted, StoredFile
-from kernelgateway.gateway.gateway import Gateway
-from kernelgateway.rerun.loop import Compared, Recording, read_recording, run_again
-from kernelgateway.rerun.recovery_plan import Plan, plan
-from kernelgateway.rerun.steps import RecordedCell
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import count, some
 
@@ -32,12 +31,8 @@ class _Failed(Exception):
     """Says why, in a sentence."""
 
 
-def enable_recovery(gateway: Gateway) -> None:
-    """Call it before any cell of the gateway can ask for a recovery."""
-    gateway.services.recover = _recover
-
-
-async def _recover(workspace: Workspace, states: SavedStates) -> tuple[list[Notice], Notice | None]:
+async def recover(workspace: Workspace, states: SavedStates) -> tuple[list[Notice], Notice | None]:
+    """Gives the notices for the cell that asked, and the one on why nothing came back, if any."""
     await workspace.journal.write()
     _, recording = await read_recording(workspace.services.record, workspace.owner.conversation)
     planned = plan(recording.steps, has_kernel=workspace.has_used_kernel)

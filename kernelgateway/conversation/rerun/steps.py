@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from kernelgateway import events
 from kernelgateway.conversation.kernel_state import KernelState
+from kernelgateway.conversation.rerun import format_1_operations
 from kernelgateway.errors import Invalid
 from kernelgateway.events import (
     CallFinished,
@@ -20,7 +21,6 @@ from kernelgateway.events import (
 )
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.policy.operations import Operation, code_for
-from kernelgateway.rerun import format_1_operations
 
 _OPERATION: TypeAdapter[Operation] = TypeAdapter(Operation)
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kernelgateway.conversation.rerun.steps import KernelLost, RecordedCell, RecoveryStep, Step
 from kernelgateway.events import KernelRestarted
-from kernelgateway.rerun.steps import KernelLost, RecordedCell, RecoveryStep, Step
 
 
 @dataclass

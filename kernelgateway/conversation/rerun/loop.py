@@ -11,13 +11,13 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from kernelgateway.conversation.cell import Rerun
+from kernelgateway.conversation.rerun.comparison import Comparison
+from kernelgateway.conversation.rerun.originals import Locate, Original
+from kernelgateway.conversation.rerun.steps import RecordedCell, Step, cells_of, steps_of
 from kernelgateway.errors import Invalid, TooLarge, Unavailable
 from kernelgateway.events import CallFinished, CallStarted, CellFinished, CellSubmitted
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.record.record import Record
-from kernelgateway.rerun.comparison import Comparison
-from kernelgateway.rerun.originals import Locate, Original
-from kernelgateway.rerun.steps import RecordedCell, Step, cells_of, steps_of
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import logging
 import secrets
 
 from kernelgateway.conversation.cell import CellState
+from kernelgateway.conversation.cells.recovery import recover
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
@@ -47,8 +48,7 @@ class Variables:
         if self._state.has_untold_loss or not workspace.has_used_kernel:
             self._is_recovery_planned = False
         if self._asks_for_recovery(cell) and not self._is_recovery_planned:
-            assert workspace.services.recover
-            notices, why_not = await workspace.services.recover(workspace, self._saved_states)
+            notices, why_not = await recover(workspace, self._saved_states)
             self._is_recovery_planned, self._why_not_recovered = True, why_not
             cell.notices += notices
             await self.wake()  # a recovery that failed, or its save, has cost the kernel

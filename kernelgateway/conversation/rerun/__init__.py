@@ -1,0 +1,1 @@
+"""The one loop that runs recorded cells again, and compares them with their originals."""
