@@ -1,11 +1,11 @@
-"""The `kernelgateway` command. Each subcommand is `command` in the module of its name.
+"""The `kernelgateway` command.
 
 A subcommand raises `Refusal` for what it cannot do, and this group prints it.
 """
 
 import contextlib
-import importlib
 import io
+import pkgutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -23,28 +23,28 @@ REFUSED = 2
 UNAVAILABLE = 3
 INTERRUPTED = 130
 
-# Each command's package and summary. They are here so that --help imports no command.
+# Each command's place and summary. They are here so that --help imports no command.
 _COMMANDS = {
-    "demo": ("running", "Watch an agent check invoices in a sandbox."),
-    "run": ("running", "Run a script in a sandbox, and keep its files and notebook."),
-    "serve": ("serving", "Start the gateway."),
-    "doctor": ("serving", "Find out which backends and limits work on this host."),
-    "image": ("serving", "Build the sandbox image."),
-    "token": ("serving", "Create, list and revoke tokens."),
-    "ps": ("remote", "Show what runs now, for whom and for how long."),
-    "usage": ("remote", "Show cells, CPU time and storage by tenant, user, model and day."),
-    "interrupt": ("remote", "Stop the cell that runs in a conversation."),
-    "verify": ("evidence", "Check that a notebook or bundle is as it was signed."),
-    "trace": ("evidence", "Show the cells, rows and inputs behind a figure."),
-    "check": ("data", "Check the chains, signatures and files of a data folder."),
-    "backup": ("data", "Copy a data folder, also while a gateway uses it."),
-    "purge": ("data", "Delete a conversation, or all of a user's, with their files."),
-    "move": ("data", "Copy a data folder into PostgreSQL and S3."),
-    "replay": ("running", "Run a recorded conversation again, and compare."),
-    "extract": ("running", "Write the cells that a file needs as a job, and prove it."),
-    "review": ("evidence", "Open the record in JupyterLab."),
-    "approvals": ("remote", "See and decide on cells that wait for an approver."),
-    "mcp": ("serving", "Serve the sandbox as an MCP tool."),
+    "demo": ("running.demo:command", "Watch an agent check invoices in a sandbox."),
+    "run": ("running.run:command", "Run a script in a sandbox, and keep its files and notebook."),
+    "serve": ("serving.serve:command", "Start the gateway."),
+    "doctor": ("serving.doctor:command", "Find out which backends and limits work on this host."),
+    "image": ("serving.image:command", "Build the sandbox image."),
+    "token": ("serving.token:command", "Create, list and revoke tokens."),
+    "ps": ("remote.activity:ps", "Show what runs now, for whom and for how long."),
+    "usage": ("remote.activity:usage", "Show cells, CPU time and storage, and who used them."),
+    "interrupt": ("remote.activity:interrupt", "Stop the cell that runs in a conversation."),
+    "verify": ("evidence.verify:verify", "Check that a notebook or bundle is as it was signed."),
+    "trace": ("evidence.verify:trace", "Show the cells, rows and inputs behind a figure."),
+    "check": ("data.folder:check_command", "Check a data folder's chains, signatures and files."),
+    "backup": ("data.folder:backup_command", "Copy a data folder, also while a gateway uses it."),
+    "purge": ("data.purge:command", "Delete a conversation, or all of a user's, with their files."),
+    "move": ("data.folder:move_command", "Copy a data folder into PostgreSQL and S3."),
+    "replay": ("running.replay:command", "Run a recorded conversation again, and compare."),
+    "extract": ("running.extract:command", "Write the cells that a file needs as a proved job."),
+    "review": ("evidence.review:command", "Open the record in JupyterLab."),
+    "approvals": ("remote.approvals:command", "See and decide on cells that wait for an approver."),
+    "mcp": ("serving.mcp:command", "Serve the sandbox as an MCP tool."),
 }
 # A package that only an extra installs, and that extra.
 _EXTRAS = {
@@ -66,8 +66,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        package, _ = _COMMANDS[cmd_name]
-        command: click.Command = importlib.import_module(f"{__name__}.{package}.{cmd_name}").command
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.{_COMMANDS[cmd_name][0]}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

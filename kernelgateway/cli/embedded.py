@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TypeVar
 
-from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.cli.terminal import progress, say_line
 from kernelgateway.client import AsyncClient
 from kernelgateway.gateway.embedded import Start, for_one_command, start_privately
 from kernelgateway.settings import Profile, Settings
@@ -36,5 +36,5 @@ async def embedded(settings: Settings, name: str, profile: Profile) -> AsyncIter
             client = await opened.enter_async_context(starting)
         if client.data_dir != settings.data_dir.absolute():
             moved = f"{settings.data_dir} is in use, so the record goes to {client.data_dir}."
-            say(one_line(moved), err=True)
+            say_line(moved, err=True)
         yield client

@@ -1,14 +1,13 @@
 """Options that several commands share. They give `load_settings` its file and its flags."""
 
-import math
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from kernelgateway.errors import Invalid
 from kernelgateway.settings import Profile, Settings
 
-DEFAULT_URL = "http://127.0.0.1:8888"
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -59,17 +58,25 @@ url = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
+def gateway_url(url: str | None, *local: object) -> str | None:
+    """Options for a `local` data folder win over KERNELGATEWAY_URL, and cannot go with --url."""
+    if not any(local):
+        return url
+    if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--data-dir, --backend and --config cannot go with --url.")
+    return None
+
+
 def with_timeout(profile: Profile, timeout: float | None) -> Profile:
     """Whoever runs a command owns the settings, so here a timeout may also raise the limit."""
-    limits = profile.limits
-    if timeout is not None:
-        if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
-            raise Invalid("invalid_timeout", "--timeout is above 0 and at most 1000000 seconds.")
-        changes = {"wall_seconds": timeout}
-        if "cpu_seconds" not in limits.model_fields_set:
-            changes["cpu_seconds"] = max(timeout, limits.cpu_seconds)
-        limits = limits.model_copy(update=changes)
-    return profile.model_copy(update={"limits": limits})
+    if timeout is None:
+        return profile
+    if not 0 < timeout <= 1e6:
+        raise Invalid("invalid_timeout", "--timeout is above 0 and at most 1000000 seconds.")
+    changes = {"wall_seconds": timeout}
+    if "cpu_seconds" not in profile.limits.model_fields_set:
+        changes["cpu_seconds"] = max(timeout, profile.limits.cpu_seconds)
+    return profile.model_copy(update={"limits": profile.limits.model_copy(update=changes)})
 
 
 def chosen_profile(settings: Settings, name: str | None) -> Profile:

@@ -7,9 +7,11 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import click
 
+from kernelgateway.cli import FAILED
 from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 
 
@@ -31,6 +33,17 @@ def one_line(text: object) -> str:
 def say(text: str = "", *, color: str | None = None, bold: bool = False, err: bool = False) -> None:
     """Print a line. Only a terminal gets the colour."""
     click.secho(plain(text), fg=color, bold=bold or None, err=err, reset=bool(color or bold))
+
+
+def say_line(text: object, color: str | None = None, *, err: bool = False) -> None:
+    """Print one line that holds names or labels, which must not start another."""
+    say(one_line(text), color=color, err=err)
+
+
+def fail(text: str, code: int = FAILED, *, err: bool = False) -> NoReturn:
+    """End a command that worked, and whose answer is no."""
+    say_line(text, "red", err=err)
+    raise SystemExit(code)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

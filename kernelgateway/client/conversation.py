@@ -12,23 +12,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, Literal, Self, Unpack
+from typing import IO, Any, Literal, Self
 
 import httpx
 
 from kernelgateway.client import replies
 from kernelgateway.client.errors import BadReply, Unreachable, refusal_in_stream
-from kernelgateway.client.operations import Arguments, OperationName
-from kernelgateway.client.replies import (
-    Comparison,
-    ConversationInfo,
-    Model,
-    OperationResult,
-    Output,
-    ProfileInfo,
-    Result,
-    parse,
-)
+from kernelgateway.client.replies import ConversationInfo, Model, Output, Result, parse
 from kernelgateway.client.transfers import Upload, check_hash, place_in, receive, whole_file
 from kernelgateway.client.wire import Wire, body_of, events_of, segment
 from kernelgateway.errors import Conflict, Invalid, NotFound, Refusal
@@ -50,7 +40,7 @@ class AsyncConversation:
     """Get one from a client. Leaving its `with` block ends it, unless it has a key."""
 
     def __init__(
-        self, wire: Wire, info: ConversationInfo, comparisons: Sequence[Comparison] = ()
+        self, wire: Wire, info: ConversationInfo, comparisons: Sequence[replies.Comparison] = ()
     ) -> None:
         self.id = info.id
         self.key = info.key
@@ -143,12 +133,10 @@ class AsyncConversation:
         fields = {"code": code, "timeout": timeout, "model": model, "recover": recover}
         return await self._cell(Result, "cells", fields, on_output, idempotency_key)
 
-    async def operate(
-        self, operation: OperationName, /, **arguments: Unpack[Arguments]
-    ) -> OperationResult:
+    async def operate(self, operation: str, /, **arguments: object) -> replies.OperationResult:
         """Run a fixed operation on an uploaded table. Its figures are the result's `answer`."""
         fields = {**arguments, "operation": operation}
-        return await self._cell(OperationResult, "operations", fields, None, None)
+        return await self._cell(replies.OperationResult, "operations", fields, None, None)
 
     async def add_message(self, role: Literal["user", "assistant"], text: str) -> CheckedMessage:
         """Record a question or an answer. Each figure of an answer gets a verdict."""
@@ -243,8 +231,10 @@ class AsyncConversation:
         """What a model should know: the real packages, limits, paths, tools and inputs."""
         return describe_tool(await self._profile_info(), await self.inputs())
 
-    async def _profile_info(self) -> ProfileInfo:
-        return await self._wire.fetch(ProfileInfo, "GET", f"/v1/profiles/{segment(self._profile)}")
+    async def _profile_info(self) -> replies.ProfileInfo:
+        return await self._wire.fetch(
+            replies.ProfileInfo, "GET", f"/v1/profiles/{segment(self._profile)}"
+        )
 
     async def _cell(
         self,

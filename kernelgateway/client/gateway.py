@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from kernelgateway.client import replies
 from kernelgateway.client.conversation import AsyncConversation
-from kernelgateway.client.replies import Approval, ConversationInfo, ProfileInfo
+from kernelgateway.client.replies import Approval, ConversationInfo, Model, ProfileInfo
 from kernelgateway.client.wire import Wire, body_of, closed, json_of, segment
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.reply_models import ConversationPage
@@ -34,6 +34,24 @@ class Options(TypedDict, total=False):
     data_dir: str | PathLike[str] | None
     backend: str | None
     progress: Callable[[str], None] | None
+
+
+class Filters(TypedDict, total=False):
+    """Those of `GET /v1/conversations`. One that is None keeps every conversation."""
+
+    since: datetime | None
+    until: datetime | None
+    active_since: datetime | None
+    model: str | None
+    status: str | None
+    sha256: str | None
+    user: str | None
+    key: str | None
+    caller: str | None
+    metadata: Mapping[str, Any] | None
+    search: str | None
+    own_application: bool
+    with_forks: bool
 
 
 def _to_stderr(step: str) -> None:
@@ -124,26 +142,11 @@ class AsyncClient:
 
     async def attach(self, id: str) -> AsyncConversation:
         """A conversation that was started before, also one that has ended."""
-        wire = await self._open()
-        info = await wire.fetch(ConversationInfo, "GET", f"/v1/conversations/{segment(id)}")
-        return AsyncConversation(wire, info)
+        info = await self._get(ConversationInfo, f"conversations/{segment(id)}")
+        return AsyncConversation(await self._open(), info)
 
     async def conversations(
-        self,
-        *,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        model: str | None = None,
-        status: str | None = None,
-        sha256: str | None = None,
-        user: str | None = None,
-        key: str | None = None,
-        caller: str | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        search: str | None = None,
-        own_application: bool = False,
-        with_forks: bool = False,
-        limit: int | None = None,
+        self, *, limit: int | None = None, **filters: Unpack[Filters]
     ) -> list[ConversationInfo]:
         """Newest first. `status` is open, ended or any cell's, and `sha256` is any file's.
 
@@ -152,19 +155,11 @@ class AsyncClient:
         `own_application` leaves out the other applications' that a reviewer or an admin sees.
         `with_forks` adds every fork and replay that descends from the `user`'s.
         """
-        wire = await self._open()
-        query: dict[str, Any] = {"model": model, "status": status, "sha256": sha256}
-        query |= {"user": user, "key": key, "caller": caller, "search": search}
-        query |= {"own_application": own_application or None, "with_forks": with_forks or None}
-        query["metadata"] = json_of(dict(metadata)) if metadata else None
-        for name, moment in (("since", since), ("until", until)):
-            query[name] = moment and moment.astimezone().isoformat()
+        query = {name: _as_parameter(value) for name, value in filters.items()}
         found: list[ConversationInfo] = []
         while limit is None or len(found) < limit:
             query["limit"] = _PAGE if limit is None else min(_PAGE, limit - len(found))
-            page = await wire.fetch(
-                ConversationPage[ConversationInfo], "GET", "/v1/conversations", query=query
-            )
+            page = await self._get(ConversationPage[ConversationInfo], "conversations", query)
             found += page.conversations
             if page.next is None:
                 break
@@ -199,15 +194,13 @@ class AsyncClient:
         return found
 
     async def profile(self, name: str = "default") -> ProfileInfo:
-        wire = await self._open()
-        return await wire.fetch(ProfileInfo, "GET", f"/v1/profiles/{segment(name)}")
+        return await self._get(ProfileInfo, f"profiles/{segment(name)}")
 
     async def activities(
         self, *, tenant: str | None = None, user: str | None = None
     ) -> replies.Activities:
         """The conversations that have a sandbox or work now. Needs the admin or operator role."""
-        wire, query = await self._open(), {"tenant": tenant, "user": user}
-        return await wire.fetch(replies.Activities, "GET", "/v1/ps", query=query)
+        return await self._get(replies.Activities, "ps", {"tenant": tenant, "user": user})
 
     async def usage(
         self,
@@ -220,8 +213,8 @@ class AsyncClient:
     ) -> list[dict[str, Any]]:
         """Sums `by` tenant, user, model and day, or some of those. Needs the same roles."""
         query = {"by": by and ",".join(by), "since": since, "until": until}
-        wire, filters = await self._open(), {"tenant": tenant, "user": user}
-        return (await wire.fetch(replies.Usage, "GET", "/v1/usage", query=query | filters)).usage
+        query |= {"tenant": tenant, "user": user}
+        return (await self._get(replies.Usage, "usage", query)).usage
 
     async def signing_key(self) -> bytes:
         """The public key, as PEM, that the gateway's notebooks verify with."""
@@ -229,8 +222,7 @@ class AsyncClient:
 
     async def approvals(self) -> list[Approval]:
         """The cells that wait for a decision. Needs the approver role."""
-        wire = await self._open()
-        return (await wire.fetch(replies.Approvals, "GET", "/v1/approvals")).approvals
+        return (await self._get(replies.Approvals, "approvals")).approvals
 
     async def decide(self, approval: Approval, *, approve: bool, reason: str = "") -> None:
         """The decision holds only for `approval.code`, which is what the approver has seen."""
@@ -239,6 +231,9 @@ class AsyncClient:
         fields = {"approve": approve, "code_sha256": seen, "reason": reason}
         wire = await self._open()
         await wire.send("POST", f"/v1/conversations/{cell}/approval", body_of, fields=fields)
+
+    async def _get(self, model: type[Model], route: str, query: object = None) -> Model:
+        return await (await self._open()).fetch(model, "GET", f"/v1/{route}", query=query)
 
     async def _open(self) -> Wire:
         async with self._opening:
@@ -250,6 +245,12 @@ class AsyncClient:
                 self._embedded = embedded
                 self._wire = Wire(embedded.url, embedded.token, *self._patience)
             return self._wire
+
+
+def _as_parameter(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone().isoformat()
+    return json_of(dict(value)) if isinstance(value, Mapping) else value
 
 
 def _new_embedded() -> "Embedded":

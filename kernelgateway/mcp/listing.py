@@ -1,14 +1,10 @@
 """A tool as `tools/list` gives it, in a form that every host and model API takes whole."""
 
 import inspect
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from mcp import types
 from pydantic import BaseModel
-
-from kernelgateway.client import AsyncConversation
 
 # Claude Code cuts a tool's description here, and leaves the descriptions of arguments whole.
 _DESCRIPTION_CHARACTERS = 2048
@@ -19,37 +15,32 @@ _PORTABLE_KEYWORDS = frozenset(
     | {"enum", "default", "minimum", "maximum", "minItems"}
 )
 
+Effect = Literal["reads", "adds", "destroys"]
 
-@dataclass(frozen=True)
-class Tool:
-    model: type[BaseModel]
-    act: Callable[[AsyncConversation, Any], Awaitable[types.CallToolResult]]
-    more: str = ""
-    effect: Literal["reads", "adds", "destroys"] = "adds"
-    reaches_outside: bool = False
 
-    def listed(self, name: str) -> types.Tool:
-        whole = self.model.model_json_schema()
-        schema = _portable(whole, whole.get("$defs", {}))
-        schema.pop("description", None)
-        if schema["properties"].pop("operation", None):  # the tool's name gives it
-            schema["required"].remove("operation")
-        description = f"{inspect.cleandoc(self.model.__doc__ or '')}\n{self.more}".strip()
-        if len(description) > _DESCRIPTION_CHARACTERS:
-            first, argument = next(iter(schema["properties"].items()))
-            pointer = f"\nThis goes on in the description of `{first}`."
-            end = description.rindex("\n", 0, _DESCRIPTION_CHARACTERS - len(pointer))
-            argument["description"] += description[end:]
-            description = description[:end] + pointer
-        hints = types.ToolAnnotations(
-            read_only_hint=self.effect == "reads",
-            destructive_hint=self.effect == "destroys",
-            idempotent_hint=self.effect == "reads",
-            open_world_hint=self.reaches_outside,
-        )
-        return types.Tool(
-            name=name, description=description, input_schema=schema, annotations=hints
-        )
+def listed(
+    name: str, model: type[BaseModel], more: str, effect: Effect, reaches_outside: bool
+) -> types.Tool:
+    """`more` follows the model's docstring."""
+    whole = model.model_json_schema()
+    schema = _portable(whole, whole.get("$defs", {}))
+    schema.pop("description", None)
+    if schema["properties"].pop("operation", None):  # the tool's name gives it
+        schema["required"].remove("operation")
+    description = f"{inspect.cleandoc(model.__doc__ or '')}\n{more}".strip()
+    if len(description) > _DESCRIPTION_CHARACTERS:
+        first, argument = next(iter(schema["properties"].items()))
+        pointer = f"\nThis goes on in the description of `{first}`."
+        end = description.rindex("\n", 0, _DESCRIPTION_CHARACTERS - len(pointer))
+        argument["description"] += description[end:]
+        description = description[:end] + pointer
+    hints = types.ToolAnnotations(
+        read_only_hint=effect == "reads",
+        destructive_hint=effect == "destroys",
+        idempotent_hint=effect == "reads",
+        open_world_hint=reaches_outside,
+    )
+    return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
 
 
 def _portable(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

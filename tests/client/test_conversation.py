@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 import time
-import typing
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -19,10 +18,8 @@ import pytest
 
 import kernelgateway
 from kernelgateway import client as sdk
-from kernelgateway.client import operations
 from kernelgateway.client.gateway import Options
 from kernelgateway.evidence.verify import verify
-from kernelgateway.policy import operations as models
 
 ENDLESS = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
 
@@ -316,15 +313,6 @@ def test_fixed_operations_give_their_answer_or_the_reason(client):
         assert tables.run("1").status == "denied"
         with pytest.raises(sdk.Forbidden):
             tables.tool_description()
-
-
-def test_the_typed_arguments_are_those_of_the_operations():
-    kinds = typing.get_args(typing.get_args(models.Operation)[0])
-    assert {k.__name__.lower() for k in kinds} == set(typing.get_args(operations.OperationName))
-    fields = {name for kind in kinds for name in kind.model_fields}
-    assert set(operations.Arguments.__annotations__) == fields - {"operation"}
-    tests = models.Condition.model_fields["test"].annotation
-    assert operations.Condition.__annotations__["test"] == tests
 
 
 def test_mistakes_are_refusals_that_name_their_cause(client, conversation, gateway, no_gateway):

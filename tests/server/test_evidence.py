@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.cli.evidence.verify import command as verify_command
+from kernelgateway.cli.evidence.verify import verify as verify_command
 from kernelgateway.evidence.verify import verify
 from kernelgateway.files.blobs import CHUNK_BYTES
 from kernelgateway.wording.markdown import prose

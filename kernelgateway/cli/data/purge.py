@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from kernelgateway import reply_models
 from kernelgateway.cli import options
-from kernelgateway.cli.terminal import one_line, say, table
+from kernelgateway.cli.terminal import say_line, table
 from kernelgateway.client import Client, ConversationInfo
 from kernelgateway.errors import Invalid
 from kernelgateway.record import without_a_gateway
@@ -41,10 +40,7 @@ def command(
     """
     if (conversation is None) == (user is None) or "" in (conversation, user):
         raise click.UsageError("Name either a CONVERSATION or a --user.")
-    if url and (data_dir or config):
-        if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
-            raise click.UsageError("--data-dir and --config cannot go with --url.")
-        url = None
+    url = options.gateway_url(url, data_dir, config)
     if tenant and (url or conversation):
         raise click.UsageError("--tenant goes only with --user, and in a data folder.")
     if url:
@@ -75,4 +71,4 @@ def _report(
         if rows:
             table(["CONVERSATION", "BEGAN", "APPLICATION", "USER", "CELLS", "ORIGIN"], rows)
     did = "Would delete" if dry_run else "Deleted"
-    say(one_line(f"{did} {count(len(rows), 'conversation')} {where}."))
+    say_line(f"{did} {count(len(rows), 'conversation')} {where}.")

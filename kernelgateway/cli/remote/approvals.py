@@ -8,7 +8,7 @@ from datetime import UTC
 import click
 
 from kernelgateway.cli import FAILED, options
-from kernelgateway.cli.remote.figures import connect
+from kernelgateway.cli.remote import connect
 from kernelgateway.cli.terminal import exact, one_line, say, table
 from kernelgateway.client import Approval, Client
 from kernelgateway.errors import Conflict, NotFound

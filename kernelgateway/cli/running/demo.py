@@ -12,11 +12,11 @@ from pathlib import Path
 
 import click
 
-from kernelgateway.cli import FAILED, options
+from kernelgateway.cli import options
 from kernelgateway.cli.embedded import embedded
 from kernelgateway.cli.running import demo_job
 from kernelgateway.cli.running.run import save_notebook
-from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.cli.terminal import fail, one_line, say
 from kernelgateway.client import AsyncConversation
 from kernelgateway.events import SandboxStarted
 from kernelgateway.evidence.verify import VerificationError, verify
@@ -145,8 +145,7 @@ def _check_notebook(notebook: Path, key: Path, files: Sequence[Path]) -> None:
 
 def _check(holds: bool, claim: str) -> None:
     if not holds:
-        say(f"  FAIL  {claim}", color="red")
-        raise SystemExit(FAILED)
+        fail(f"  FAIL  {claim}")
     say(f"  ok  {claim}", color="green")
 
 

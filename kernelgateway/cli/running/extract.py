@@ -12,7 +12,7 @@ from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.running import recorded
 from kernelgateway.cli.running.recorded import Recorded
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.cli.terminal import fail, one_line, say, say_line
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.rerun.steps import Step, cells_of
 from kernelgateway.errors import Invalid, NotFound
@@ -72,8 +72,7 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
         try:
             is_proved = asyncio.run(_Extraction(source, selection, out, timeout).run(smallest))
         except _Interrupted:
-            say("Interrupted: no job was written.", color="red", err=True)
-            raise SystemExit(INTERRUPTED) from None
+            fail("Interrupted: no job was written.", INTERRUPTED, err=True)
     if not is_proved:
         raise SystemExit(FAILED)
 
@@ -111,8 +110,8 @@ class _Extraction:
         async with self._source.gateway() as self._gateway:
             on_stop(self._stop)
             async for remark in self._source.remarks(self._gateway):
-                say(one_line(remark), color="yellow")
-            say(one_line(f"{self._name} comes from {_numbers(traced)}."))
+                say_line(remark, "yellow")
+            say_line(f"{self._name} comes from {_numbers(traced)}.")
             proof = await self._prove(smallest)
             if not proof.holds and smallest != traced:
                 proof = await self._prove(traced)
@@ -125,7 +124,7 @@ class _Extraction:
         return proof.holds
 
     async def _widen(self, failed: Proof) -> Proof:
-        say(one_line(f"  Not proved. {failed.detail}"), color="yellow")
+        say_line(f"  Not proved. {failed.detail}", "yellow")
         for job in self._selection.wider_jobs():
             if failed.verdict == "denied":
                 break
@@ -133,7 +132,7 @@ class _Extraction:
             if (proof := await self._prove(job)).holds:
                 await self._narrow()
                 return proof
-            say(one_line(f"  Not proved. {proof.detail}"), color="yellow")
+            say_line(f"  Not proved. {proof.detail}", "yellow")
             failed = proof
         return failed
 
@@ -205,7 +204,7 @@ class _Extraction:
 
         match = "byte for byte" if self._proof.verdict == "same" else "but for timestamps and ids"
         proved = f"Proved: in a new sandbox, {_numbers(job)} made {self._name} again, {match}."
-        say(one_line(proved), color="green")
+        say_line(proved, "green")
         if self._source.is_recorded_by(self._gateway):
             say(f"That run is the conversation {self._proof_id}.")
         self._list_cells()
@@ -213,17 +212,17 @@ class _Extraction:
             warning = (
                 f"The recorded file is from a version of {added.name} that was replaced later."
             )
-            say(one_line(warning), color="yellow")
+            say_line(warning, "yellow")
         if self._selection.has_gaps:
             say(
                 "The record does not say all that the cells used, so read the job: a step that "
                 "changed nothing in the recorded data may have been left out.",
                 color="yellow",
             )
-        say(one_line(f"Saved {self._out}. To run it on new files:"))
+        say_line(f"Saved {self._out}. To run it on new files:")
         say(f"  {usage}")
         if names := parameters_of(script(job.cells)):
-            say(one_line(f"With --param NAME=VALUE you can set: {some(names, _NAMED)}."))
+            say_line(f"With --param NAME=VALUE you can set: {some(names, _NAMED)}.")
 
     def _list_cells(self) -> None:
         if guards := [str(number) for number in self._selection.guards]:
@@ -241,10 +240,10 @@ class _Extraction:
             say("  " + some(lines, _NAMED, "\n  "))
 
     def _explain_failure(self, proof: Proof) -> None:
-        say(one_line(f"No job was written: none made {self._name} again."), color="red", err=True)
+        say_line(f"No job was written: none made {self._name} again.", "red", err=True)
         if names := self._selection.inputs_in_two_versions():
             reason = f"It comes from two versions of {some(names, _NAMED)}, and a job gets one."
-            say(one_line(reason), err=True)
+            say_line(reason, err=True)
         elif proof.verdict != "denied":
             say(
                 "The file may hold something random, or the image may have changed. "

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
-from kernelgateway.cli.terminal import exact, one_line, say
+from kernelgateway.cli.terminal import exact, one_line, say, say_line
 from kernelgateway.conversation.rerun.comparison import Difference
 from kernelgateway.conversation.rerun.loop import Compared
 from kernelgateway.conversation.rerun.originals import Locate
@@ -105,15 +105,15 @@ class Report:
             if name in self._made_after_failure:
                 cell = f"cell {self.first_failure}{self._renumbered}"
                 warning = f"made after the failure in {cell}: do not rely on it"
-                say(one_line(f"Suspect {path} ({warning})"), color="red")
+                say_line(f"Suspect {path} ({warning})", "red")
             elif self._has_refused_changes:
-                say(one_line(f"Suspect {path} (an input's layout changed)"), color="red")
+                say_line(f"Suspect {path} (an input's layout changed)", "red")
             else:
                 say(saved_line(folder.path, name, path))
         if self.has_failed:
             for name in _last_files(self._recorded):
                 if name not in saved:
-                    say(one_line(f"Not made: {name}."), color="red")
+                    say_line(f"Not made: {name}.", "red")
         list_stale(folder.stale)
 
     def _input(self, uploaded: Uploaded, layout: LayoutComparison) -> None:

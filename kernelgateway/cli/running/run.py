@@ -25,7 +25,7 @@ from kernelgateway.cli.running.run_arguments import (
 )
 from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, plain, say
+from kernelgateway.cli.terminal import fail, one_line, plain, say, say_line
 from kernelgateway.client import AsyncClient, AsyncConversation, Output, Result
 from kernelgateway.conversation.cell import check_code
 from kernelgateway.errors import Forbidden, Invalid
@@ -152,15 +152,14 @@ def command(
             _explain(result)
             _list_files(result, folder, saved)
             if url:
-                say(one_line(f"It is recorded as the conversation {conversation.id}."), err=True)
+                say_line(f"It is recorded as the conversation {conversation.id}.", err=True)
         return result
 
     result = asyncio.run(run())
     if not result.ok:
         raise SystemExit(INTERRUPTED if result.status == "interrupted" else FAILED)
     if problem := _what_is_missing(result):
-        say(problem, color="red", err=True)
-        raise SystemExit(FAILED)
+        fail(problem, err=True)
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ class _Run:
         changes: dict[str, list[str]] = {}
         for name, layout in compare_inputs(self.layouts, summaries):
             for sentence in (*layout.changes, *layout.gaps):
-                say(one_line(f"Warning on {name}: {sentence}"), color="yellow", err=True)
+                say_line(f"Warning on {name}: {sentence}", "yellow", err=True)
             if layout.changes:
                 changes[name] = layout.changes
         if changes and not self.accepts_changes:
@@ -206,7 +205,7 @@ class _Run:
         result = await conversation.run(self.code, timeout=timeout, on_output=on_output)
         if result.status == "pending_approval" and has_approvers:
             waiting_cell = result.id
-            say(one_line(f"Cell {result.id} waits for an approver."), err=True)
+            say_line(f"Cell {result.id} waits for an approver.", err=True)
             result = await conversation.result(result.id, wait=math.inf)
             if not self.as_json:
                 click.echo(plain(result.stderr), nl=False, err=True)
@@ -296,7 +295,7 @@ def _list_files(result: Result, folder: OutFolder | None, saved: _Saved | None) 
     if folder is None or saved is None:
         names = [file.name for file in result.artifacts]
         if names := names + [name for name, _ in charts(result.displays)]:
-            say(one_line(f"Add --out DIR to save: {', '.join(names)}"), err=True)
+            say_line(f"Add --out DIR to save: {', '.join(names)}", err=True)
         return
     for name, path in (*saved.artifacts.items(), *saved.charts.items()):
         say(saved_line(folder.path, name, path), err=True)

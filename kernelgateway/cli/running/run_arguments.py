@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.cli.terminal import say_line
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
@@ -63,7 +63,7 @@ def files_by_name(inputs: Sequence[tuple[str | None, Path]]) -> dict[str, Path]:
             found = files_in(given, chosen)
             files = found.files
             if found.left_out:
-                say(one_line(found.left_out), color="yellow", err=True)
+                say_line(found.left_out, "yellow", err=True)
         for name, path in files.items():
             if not (other := named.setdefault(name, path)).samefile(path):
                 raise Invalid("same_name", f"{other} and {path} would both be /inputs/{name}.")

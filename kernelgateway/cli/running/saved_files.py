@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.cli.terminal import one_line, say_line
 
 CHANGES_REFUSED = (
     "An input's layout has changed, so the same code may give a wrong figure. Mend the file or the "
@@ -18,4 +18,4 @@ def saved_line(folder: Path, name: str, path: Path) -> str:
 
 def list_stale(paths: Iterable[Path], *, err: bool = False) -> None:
     for path in paths:
-        say(one_line(f"Stale {path} (from an earlier run)"), color="yellow", err=err)
+        say_line(f"Stale {path} (from an earlier run)", "yellow", err=err)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from kernelgateway.cli import options
-from kernelgateway.cli.terminal import one_line, progress, say
+from kernelgateway.cli.terminal import progress, say, say_line
 from kernelgateway.errors import Invalid
 from kernelgateway.sandbox.docker import connect, usable_engine
 from kernelgateway.sandbox.docker_image import ensure_docker_image
@@ -62,4 +62,4 @@ def build(
     say(summary, err=True)
     if requirements:
         say(f"To use it, set a profile's `requirements` to {requirements.resolve()}.", err=True)
-    say(one_line(place))
+    say_line(place)

@@ -6,12 +6,13 @@ import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kernelgateway.cli import options
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import one_line, say
+from kernelgateway.cli.terminal import say_line
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Invalid
 from kernelgateway.mcp.folders import Folders
@@ -55,16 +56,14 @@ def command(
     port: int | None,
     url: str | None,
     profile: str | None,
-    backend: str | None,
-    config: Path | None,
-    data_dir: Path | None,
+    **embedding: Any,
 ) -> None:
     """Give an MCP client a sandbox, on a running gateway or else on one of its own."""
     from kernelgateway.mcp.session import TOOLS, Session, check_tools
 
     tools = tuple(name.strip() for names in tools for name in names.split(","))
     check_tools(tools, bool(folders))
-    tools = tools or TOOLS
+    tools = tools or tuple(TOOLS)
     if http and (key, user) != (None, None):
         message = f"With --http, each client sends the headers {KEY_HEADER} and {USER_HEADER}."
         raise Invalid("bad_settings", f"--key and --user are for stdio. {message}")
@@ -74,7 +73,8 @@ def command(
         raise Invalid("bad_settings", "--folder is for stdio: HTTP clients get no host files.")
     if not http and (host, port) != (None, None):
         raise Invalid("bad_settings", "--host and --port need --http.")
-    if url and (backend or data_dir or (config and not http)):
+    config = embedding["config"]
+    if url and (embedding["backend"] or embedding["data_dir"] or (config and not http)):
         message = "With a gateway's URL, --backend, --data-dir and --config are that gateway's."
         raise Invalid("bad_settings", message)
     profile = profile or "default"
@@ -86,11 +86,11 @@ def command(
     logging.getLogger("kernelgateway.mcp").setLevel(logging.INFO)
 
     if http:
-        asyncio.run(_serve_http(url, profile, tools, settings, config, data_dir, backend))
+        asyncio.run(_serve_http(url, profile, tools, settings, embedding))
         return
     from kernelgateway.mcp.stdio import serve_stdio
 
-    client = AsyncClient(url, config=config, data_dir=data_dir, backend=backend, progress=_tell)
+    client = AsyncClient(url, progress=_tell, **embedding)
     shared = Folders(folders) if folders else None
     asyncio.run(serve_stdio(Session(client, profile, shared, key=key, user=user, tools=tools)))
 
@@ -100,9 +100,7 @@ async def _serve_http(
     profile: str,
     tools: tuple[str, ...],
     settings: Settings,
-    config: Path | None,
-    data_dir: Path | None,
-    backend: str | None,
+    embedding: dict[str, Any],
 ) -> None:
     from kernelgateway.mcp.http import Endpoint, serve_http
 
@@ -116,7 +114,7 @@ async def _serve_http(
             from kernelgateway.client.embedded import Embedded
 
             embedded = Embedded(settings.token.get_secret_value() if settings.token else None)
-            await embedded.start(config, data_dir, backend, _tell)
+            await embedded.start(progress=_tell, **embedding)
             opened.push_async_callback(asyncio.to_thread, embedded.close)
             url = embedded.url
             _tell(f"The gateway is at {url}, and its record in {embedded.data_dir}")
@@ -135,4 +133,4 @@ async def _serve_http(
 
 def _tell(line: str) -> None:
     """stdout belongs to the protocol."""
-    say(one_line(line), err=True)
+    say_line(line, err=True)
