@@ -6,7 +6,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 PYTHON_FRAMEWORKS := $(basename $(notdir $(wildcard tests/requirements/frameworks/*.in)))
 NODE_FRAMEWORKS := $(patsubst tests/requirements/frameworks/%/package.json,%,$(wildcard tests/requirements/frameworks/*/package.json))
 
-.PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes test-replicas bench soak lint lock
+.PHONY: demo test test-slow test-frameworks lock-frameworks test-hosts test-kubernetes test-replicas bench soak lint reference lock
 
 .venv/ready: pyproject.toml tests/requirements/dev.txt
 	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -62,6 +62,9 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: .venv/ready
+	$(BIN)/python -m tests.reference
 
 lock: lock-frameworks
 	$(LOCK) --all-extras pyproject.toml tests/requirements/dev.in -o tests/requirements/dev.txt

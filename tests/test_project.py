@@ -19,6 +19,7 @@ SUITES = {
     "hosts",
     "installation",
     "previous_release",
+    "reference",
     "replicas",
 }
 # A package may import only those on later lines. A new package must be given its line.
@@ -180,7 +181,8 @@ def prose(page):
 
 
 def links(page):
-    return re.findall(r"\[([^\]]*)\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    """Each one's path, anchor and title."""
+    return re.findall(r'\]\((?!https?:)([^)# ]*)#?([^) ]*)(?: "(\w+)")?\)', prose(page))
 
 
 def imports(place):
@@ -194,7 +196,7 @@ def imports(place):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for _, path, anchor in links(page):
+    for path, anchor, _ in links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
@@ -203,16 +205,16 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = {path for _, path, _ in links(ROOT / "README.md")}
-    assert {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} <= listed
+    listed = {ROOT / path for path, _, _ in links(ROOT / "README.md")}
+    assert set(PAGES[1:]) <= listed
 
 
 def test_each_promise_names_a_test_that_exists():
     page = ROOT / "docs/security.md"
-    promised = [(name, path) for name, path, _ in links(page) if "/test_" in path]
+    promised = [(name, path) for path, _, name in links(page) if "/test_" in path]
     assert len(promised) > 20
     for name, path in promised:
-        assert f"def test_{name.replace(' ', '_')}(" in (page.parent / path).read_text()
+        assert f"def {name}(" in (page.parent / path).read_text()
 
 
 @pytest.mark.parametrize("folder", ROOMS)

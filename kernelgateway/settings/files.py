@@ -39,12 +39,12 @@ DEFAULT_ARTIFACT_TYPES: tuple[str, ...] = (
 
 
 class Scanner(Section):
-    """A clamd, at the absolute path of its socket or at `host:port`."""
-
     address: str
+    """The absolute path of clamd's socket, or `host:port`."""
     timeout_seconds: PositiveFloat = 60
-    # Unless told otherwise, clamd answers "OK" to a file above its MaxFileSize without reading it.
+    """The time for one file."""
     max_bytes: ByteSize = Field(ByteSize(100 << 20), gt=0)
+    """clamd's `MaxFileSize`. A larger file fails its scan, since clamd would pass it unread."""
 
     @field_validator("address")
     @classmethod

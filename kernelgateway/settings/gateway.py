@@ -34,29 +34,51 @@ Words = Annotated[
 
 class Settings(Section):
     host: str = "127.0.0.1"
+    """The address to listen on. An empty text means every address, of IPv4 and IPv6."""
     port: int = Field(8888, ge=0, le=65535)
+    """0 takes a free one."""
     tls_certificate: FilePath | None = None
+    """A PEM certificate chain. It turns TLS on, in version 1.2 or later."""
     tls_key: FilePath | None = None
+    """The certificate's unencrypted key, unless the same file holds it."""
     allowed_hosts: Words = ()
+    """Further names that clients may call the gateway by, without ports. `*` allows any."""
     allowed_origins: Words = ()
+    """Web pages that may call, such as `https://app.example.com`. `*` allows any."""
     token: SecretStr | None = Field(None, min_length=1)
+    """A token with every role: the caller `environment` of the application `default`."""
     max_connections: PositiveInt = 10_000
+    """Open connections, below the limit on open files. A new one replaces the longest idle."""
     client_timeout_seconds: PositiveFloat = 75
+    """How long a client may stall or idle. Keep it above a load balancer's idle timeout."""
 
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("kernelgateway"))
+    """The data folder. By default the user's: `~/.local/share/kernelgateway` on Linux."""
     signing_key: FilePath | None = None
+    """An Ed25519 private key, PEM. Unset, one is made in the data folder."""
     retention_days: PositiveFloat | None = None
+    """Purge conversations this long after their end, and end those that are idle as long."""
     end_after_idle_days: PositiveFloat | None = None
+    """End a conversation that has had no event for this long. Its record stays."""
 
     backend: Literal["auto", "local", "gvisor", "docker", "kubernetes"] = "auto"
+    """`auto` takes Docker if an engine answers and can enforce limits, and otherwise `local`."""
     require_cgroup: bool = False
+    """Refuse to start where `local` can make no cgroup."""
     runsc: str = "runsc"
+    """gVisor's program, for the `gvisor` backend: a name on `PATH`, or a path."""
     max_sandboxes: PositiveInt = 600
+    """Live sandboxes, warm ones included."""
     max_conversations: PositiveInt = 1000
+    """Conversations of one tenant that are awake. The longest idle one sleeps for a new one."""
     max_queued_cells: PositiveInt = 16
+    """Requests that wait in one conversation, behind the one that runs."""
     max_queued_checks: PositiveInt = 100
+    """Cells of over 16 KiB, of one tenant, that wait for the policy's check."""
     max_pending_approvals: PositiveInt = 200
+    """Cells of one tenant that wait for an approver."""
     shutdown_seconds: float = Field(70, ge=0)
+    """How long running cells may take when the gateway stops."""
 
     identity: Identity | None = None
     quotas: Quotas = Quotas()

@@ -21,12 +21,20 @@ def secure_url(url: str) -> str:
 
 class Identity(Section):
     issuer: Annotated[str, AfterValidator(secure_url)]
+    """The provider's URL, exactly as in its tokens. HTTPS, except on loopback."""
     audience: str = Field(min_length=1)
+    """What a token's `aud` must hold."""
     user_claim: str = "sub"
+    """The claim with the person's name. Dots in a claim's name lead into a nested claim."""
     roles_claim: str = "roles"
+    """The claim with the provider's roles."""
     groups_claim: str = "groups"
+    """The claim with the person's groups."""
     tenant: str = "default"
+    """Everyone's tenant, without a `tenant_claim`."""
     tenant_claim: str | None = None
-    # For each, the groups and the provider's own roles that have it.
+    """The claim with the person's tenant."""
     roles: dict[RoleName, tuple[str, ...]] = Field(default_factory=dict)
+    """For each of the gateway's roles, the groups and the provider's roles that have it."""
     profiles: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For each restricted profile, the groups and the provider's roles that see it."""

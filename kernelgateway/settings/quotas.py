@@ -8,12 +8,16 @@ from kernelgateway.settings.section import Section
 
 class Quota(Section):
     sandboxes: PositiveInt | None = None
+    """Conversations that are awake, and previews. The longest idle one sleeps for a new one."""
     stored_bytes: Size | None = None
+    """The records, every version of each file and broker reply, and the latest saved states."""
     cpu_seconds_per_day: PositiveFloat | None = None
+    """CPU time in one UTC day: of cells, completion, help, recoveries, saves and loads."""
 
 
 class ConversationQuota(Section):
     stored_bytes: Size | None = None
+    """The record, every version of each file and broker reply, and the latest saved state."""
 
 
 class TenantQuotas(Section):

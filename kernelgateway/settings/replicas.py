@@ -24,17 +24,28 @@ Origin = Annotated[str, AfterValidator(_origin)]
 
 
 class Replicas(Section):
-    database: SecretStr  # it may hold a password
+    database: SecretStr
+    """A `postgresql://` URL. The password may come from `PGPASSWORD` or `PGPASSFILE`."""
     bucket: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{1,254}$")
+    """A bucket that exists."""
     prefix: str = Field("", max_length=512)
+    """A folder in the bucket. Give each database its own."""
     s3_url: Origin | None = None
+    """The store's endpoint. Unset, it is Amazon S3."""
     region: str = Field("us-east-1", pattern=r"^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$")
+    """The bucket's region."""
     instance_credentials: bool = False
+    """Ask a cloud's metadata service for keys, if AWS's variables and files give none."""
     s3_timeout_seconds: float = Field(10, gt=0, le=600)
+    """How long the store may be silent."""
     cache_bytes: Size = ByteSize(4 << 30)
+    """Copies of stored files in `data_dir`. Files in use stay, even above it."""
     public_keys: tuple[FilePath, ...] = ()
+    """PEM files with the public halves of other signing keys, which are trusted too."""
     address: Origin | None = None
+    """The URL at which the other gateways reach this one, if the one that it logs is wrong."""
     lease_seconds: float = Field(8, ge=1, le=600)
+    """How long a silent gateway keeps its conversations."""
 
     @field_validator("database")
     @classmethod

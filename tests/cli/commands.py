@@ -14,8 +14,7 @@ from click.testing import CliRunner
 from kernelgateway.cli import main
 
 DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = (DOCS / "cli.md").read_text()
-GUIDES = "".join(page.read_text() for page in sorted(DOCS.glob("guides/*.md")))
+PAGES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "image.md", DOCS / "replicas.md"]
 
 
 def examples(text, language):
@@ -23,9 +22,9 @@ def examples(text, language):
 
 
 def documented(command=""):
-    """The arguments of each example of a command, in cli.md and the guides."""
-    lines = "".join(examples(MANUAL + GUIDES, "sh")).replace("\\\n", "").splitlines()
-    assert all(line.startswith("kernelgateway ") for line in lines)
+    """The arguments of each example of a command, in the guides and the pages that have some."""
+    text = "".join(page.read_text() for page in PAGES)
+    lines = "".join(examples(text, "sh")).replace("\\\n", "").splitlines()
     return [shlex.split(line)[1:] for line in lines if line.startswith(f"kernelgateway {command}")]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import kernelgateway
 from kernelgateway.cli import main
 from kernelgateway.cli.terminal import exact, one_line, plain
-from tests.cli.commands import MANUAL, documented
+from tests.cli.commands import documented
 
 CONTRACT = [
     *("demo", "run", "serve", "doctor", "image", "token", "ps", "usage", "interrupt", "verify"),
@@ -28,12 +28,6 @@ def test_help_lists_the_commands_and_imports_nothing_but_click():
     *lines, imported = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert [line.split()[0] for line in lines[lines.index("Commands:") + 1 :]] == CONTRACT
     assert imported == "['click', 'kernelgateway']"
-
-
-@pytest.mark.parametrize("name", CONTRACT)
-def test_every_command_has_help_and_a_row_in_the_manual(shell, name):
-    assert "Options:" in shell(name, "--help").stdout
-    assert re.search(rf"(?m)^\| \[?`{name}", MANUAL)
 
 
 def test_the_manual_has_examples_only_where_tests_run_them():

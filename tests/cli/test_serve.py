@@ -149,20 +149,24 @@ def test_a_running_gateway_sees_tokens_come_and_go(server):
     def status(token, path):
         return server.http.get(path, headers=bearer(token)).status_code
 
-    first, second, revoke, listing = documented("token")
+    first, second, replace, revoke, listing = documented("token")
     agent, dana = (server.shell(*create).stdout for create in (first, second))
     assert [status(agent, "/v1/conversations"), status(agent, "/v1/approvals")] == [200, 403]
     assert status(dana, "/v1/approvals") == 200
+    successor = server.shell(*replace).stdout
     server.shell(*revoke)
-    assert status(agent, "/v1/conversations") == 401
+    assert [status(token, "/v1/conversations") for token in (agent, successor)] == [401, 200]
     assert "never used twice" in server.shell(*first, code=2).stderr
     assert "no token named" in server.shell("token", "revoke", "x", *revoke[3:], code=2).stderr
 
     table = server.shell(*listing).stdout
-    assert re.search(r"(?m)^billing-agent +default +agent +\S+Z +\S+Z$", table)
-    assert re.search(r"(?m)^dana +default +approver,reviewer +\S+Z +-$", table)
+    assert re.search(
+        r"(?m)^billing-agent +default +billing-agent +agent +\* +\S+Z +- +\S+Z$", table
+    )
+    assert re.search(r"(?m)^dana +default +dana +approver,reviewer +\* +\S+Z +\S+Z +-$", table)
     listed = server.shell(*listing, "--json").stdout
-    assert json.loads(listed)[-1]["roles"] == ["approver", "reviewer"]
+    roles = {token["name"]: token["roles"] for token in json.loads(listed)}
+    assert roles["dana"] == ["approver", "reviewer"]
     assert dana.strip() not in table + listed
 
 

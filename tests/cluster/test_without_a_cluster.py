@@ -139,8 +139,7 @@ def test_an_empty_host_listens_on_both_families():
     assert subprocess.check_output(command, text=True) == "0.0.0.0 ::\n"
 
 
-def test_the_manual_has_every_setting_and_its_example_reaches_the_pod(tmp_path):
-    assert [name for name in Kubernetes.model_fields if f"`{name}`" not in MANUAL] == []
+def test_the_manuals_example_reaches_the_pod(tmp_path):
     (tmp_path / "settings.toml").write_text(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
     settings = load_settings(tmp_path / "settings.toml", environment={})
     pod = manifest.pod("name", "owner", 1234, settings.profiles["default"], settings.kubernetes)

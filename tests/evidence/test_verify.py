@@ -11,7 +11,6 @@ from cryptography.exceptions import InvalidSignature
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgateway import events as e
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.verify import VerificationError, verify
 from tests.evidence import independent_verifier
@@ -232,13 +231,6 @@ def test_files_that_are_not_strict_json_are_refused(signed):
 def test_any_bytes_give_a_verification_error(junk):
     with pytest.raises(VerificationError):
         verify(junk, keys=[])
-
-
-def test_the_docs_name_every_field_of_every_event():
-    rows = dict(re.findall(r"^\| `(\w+)` \| (.*)$", DOCS, re.MULTILINE))
-    for kind in e.Event.__origin__.__args__:
-        row = rows[kind.model_fields["type"].default]
-        assert [name for name in kind.model_fields if f"`{name}`" not in row] == ["type"]
 
 
 def test_the_example_in_the_docs_runs(signed, tmp_path, monkeypatch, capsys):

@@ -57,16 +57,6 @@ def test_the_invoice_job_takes_eight_lines(remote, example):
     verify(Path("out/audit.ipynb").read_bytes(), keys=[key], files=[Path("out/duplicates.csv")])
 
 
-def test_the_readmes_example_runs_verifies_and_replays(no_gateway, example):
-    Path("docs").symlink_to(DOCS)
-    Path("readme.py").write_text(blocks("../README.md", "python")[0])
-    assert str(len(LINES)) in example("readme.py")
-    copies = Path("out/copies.csv").read_text().splitlines()[1:]
-    assert len(copies) == len(LINES) - len(set(map(tuple, LINES)))
-    for line in blocks("../README.md", "sh")[1].splitlines():
-        run_command(line)
-
-
 def test_fixed_operations_alone_give_the_same_figures(no_gateway, example):
     invoices = Counter(line[0] for line in LINES)
     threads = set(threading.enumerate())

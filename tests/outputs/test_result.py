@@ -11,7 +11,7 @@ from kernelgateway.results import CellError
 from kernelgateway.settings.gateway import Settings
 from tests.outputs.cells import Cell, encoded, picture
 
-PAGE = (Path(__file__).parents[2] / "docs" / "outputs.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "results.md").read_text(encoding="utf-8")
 PARTIAL = [{"output_type": "stream", "name": "stdout", "text": "total so far: 1200\n"}]
 
 

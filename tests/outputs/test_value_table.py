@@ -25,7 +25,7 @@ def table(frame, **options):
 
 
 def test_the_manuals_example():
-    manual = (Path(__file__).parents[2] / "docs/outputs.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/results.md").read_text()
     code, shown = re.search(r"For `(pd\.Data.*?)`:\s+```json(.*?)```", manual, re.DOTALL).groups()
     assert table(eval(code)).model_dump() == json.loads(shown)
 

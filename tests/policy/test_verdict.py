@@ -16,7 +16,6 @@ from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.source import TooComplex
 from kernelgateway.policy.verdict import MAX_FINDINGS, check, check_within
 from kernelgateway.policy.worker import VERDICT
-from kernelgateway.settings.policy import Rules
 from kernelgateway.settings.profile import Profile
 from kernelgateway_image import wheels
 
@@ -387,12 +386,10 @@ def test_any_text_gets_a_verdict_that_can_be_stored_and_agrees_with_ipython(code
             ast.parse(TransformerManager().transform_cell(code))
 
 
-def test_the_manual_shows_real_verdicts_and_every_rule():
+def test_the_manual_shows_real_verdicts():
     profile = tomllib.loads(re.search(r"```toml\n(.*?)```", DOCS, re.S)[1])["profiles"]["careful"]
     rows = re.findall(r"^\| `(.*)` \| `(run|approve|deny)` \|$", DOCS, re.M)
     assert len(rows) == 9
     assert [(code, verdict(code, **profile).action) for code, _ in rows] == rows
     code, error = re.search(r"```python\n(.*?)```\s*```text\n(.*?)\n```", DOCS, re.S).groups()
     assert verdict(code).error.traceback == error
-    defaults = dict(re.findall(r"^\| `(\w+)` \| `(\w+)` \| .", DOCS, re.M))
-    assert defaults == {rule: action or "deny" for rule, action in Rules()}

@@ -114,7 +114,10 @@ def test_with_no_quota_set_a_tenant_leaves_a_tenth_of_the_disk(tenant, monkeypat
         assert run(b.http, ours, WRITE.format(1))["status"] == "ok"
 
 
-def test_the_manuals_quotas_load_and_an_exception_keeps_the_rest():
+def test_the_manuals_quotas_load_and_an_exception_keeps_the_rest(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("tls.crt", "tls.key"):
+        Path(name).touch()
     manual = (Path(__file__).parents[2] / "docs/guides/operator.md").read_text()
     quotas = Settings(**tomllib.loads(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])).quotas
     acme, other = quotas.for_tenant("acme"), quotas.for_tenant("other")

@@ -3,7 +3,6 @@ import hashlib
 import io
 import json
 import re
-import shlex
 import shutil
 import tomllib
 from pathlib import Path
@@ -25,8 +24,7 @@ from kernelgateway.settings import Settings
 from tests.rerun import tickets
 from tests.talks import CALLER, Talk
 
-DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = (DOCS / "guides/analyst.md").read_text() + (DOCS / "replay.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/variables.md").read_text()
 OPERATION = Total(operation="total", input="invoices.csv", columns=["amount"])
 TOTAL = code_for(OPERATION)
 APPROVED = "eval('total')"
@@ -37,15 +35,6 @@ SHARED_LIMITS = "limits.quiet_seconds = 3600\nlimits.rollback_bytes = 0\n"
 async def replay(*arguments):
     words = ["replay", *map(str, arguments), "--backend", "local"]
     return await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
-
-
-async def example(number, *more):
-    """Runs one of the manual's commands, whose lines must all be printed, in their order."""
-    command, *lines = re.findall(r"```console\n(.*?)\n```", MANUAL, re.DOTALL)[number].split("\n")
-    result = await replay(*shlex.split(command)[3:], *more)
-    printed = iter(result.stdout.split("\n"))
-    assert all(line in printed for line in lines), result.output
-    return result
 
 
 def events_in(path, kind, keys=()):
@@ -90,8 +79,13 @@ async def test_a_notebook_replays_from_the_folder_of_a_running_gateway(core, rec
         f'[profiles.tools]\n{SHARED_LIMITS}limits.wall_seconds = 45\npolicy.rules.eval = "approve"'
     )
     issued = len(tickets.issued)
-    result = await example(0, "--config", "gateway.toml")
+    options = "--data-dir data --out again --config gateway.toml"
+    result = await replay("notebook.ipynb", *options.split())
     assert result.exit_code == 0
+    assert (
+        "Cell 1: same.\nCell 2: same.\n"
+        "Cell 3: equivalent. Only embedded timestamps or ids differ in 'total.xlsx'.\n"
+    ) in result.stdout
     assert "6 cells: 5 same, 1 equivalent." in result.stdout
     assert result.stdout.startswith("A gateway is using data")
     assert len(tickets.issued) == issued
@@ -108,10 +102,14 @@ async def test_a_bundle_runs_elsewhere_on_a_new_file_whose_changes_come_first(de
     Path("gateway.toml").write_text(
         f'[profiles.default]\n{SHARED_LIMITS}policy.rules.eval = "approve"'
     )
-    result = await example(1, "--config", "gateway.toml", "--calls", "recorded")
+    options = "--input week-2.csv --data-dir data --out this-week --config gateway.toml"
+    result = await replay("bundle.zip", *options.split(), "--calls", "recorded")
     assert result.exit_code == 1
     assert result.stdout.startswith("The input invoices.csv is now week-2.csv.\n  Warning:")
     for line in (
+        "Column 'amount' had plain numbers, and now has numbers with the thousands separator ','.",
+        "Cell 2: different. It differs in the value.",
+        "the value (- recorded, + now):\n      - 2050\n      + 850\n",
         "The settings have no profile 'tools'",
         "The limits differ: wall_seconds 45 -> 60.",
         "so anyone could have made it",

@@ -16,7 +16,6 @@ from kernelgateway.cli import main
 from tests.talks import Talk
 
 HERE = Path(__file__).parent
-MANUAL = (HERE.parents[1] / "docs/guides/analyst.md").read_text()
 CELLS = re.split(r"(?m)^# %%.*\n", (HERE / "week.ipy").read_text())[1:]
 SALES = 'id,region,amount\n1,north ,"1,200"\n2,South,850\n3,North,50\n'
 NEXT_WEEK = 'id,region,amount\n7,east,"2,000"\n7,east,"2,000"\n8,South,5\n'
@@ -29,10 +28,8 @@ async def command(line):
     return await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
 
 
-async def example(start):
-    """Runs the manual's command that starts so. Its lines must all be printed, in their order."""
-    (block,) = re.findall(rf"(?s)\$ kernelgateway ({re.escape(start)}.*?)\n(?:```|(?=\$ ))", MANUAL)
-    line, *lines = block.split("\n")
+async def prints(line, *lines):
+    """Runs a command, which must print these lines, in their order."""
     result = await command(line)
     printed = iter(result.output.split("\n"))
     assert all(line in printed for line in lines), result.output
@@ -67,10 +64,20 @@ async def desk(core, week, tmp_path, monkeypatch):
 
 
 async def test_a_job_has_no_dead_end_and_cleans_next_weeks_file(desk):
-    assert (await example("extract chat.zip --file totals.csv")).exit_code == 0
+    result = await prints(
+        "extract chat.zip --file totals.csv --out job.py",
+        "Proved: in a new sandbox, 6 cells (2, 4, 5, 7, 9, 10) made totals.csv again, "
+        "byte for byte.",
+        "It leaves out 10 cells:",
+        "  Cell 6: sales.describe()",
+        "Saved job.py. To run it on new files:",
+        "  kernelgateway run job.py --input sales.csv=NEW_FILE --out results",
+    )
+    assert result.exit_code == 0
     assert numbers_in("job.py") == [2, 4, 5, 7, 9, 10]
     assert "Amount" not in Path("job.py").read_text()
-    assert (await example("run job.py")).exit_code == 0
+    run = "run job.py --input sales.csv=next-week.csv --out results"
+    assert (await prints(run, "Saved results/totals.csv")).exit_code == 0
     assert Path("results/totals.csv").read_text() == "region,amount\nEast,2000.0\nSouth,5.0\n"
 
     again = "extract chat.zip --file totals.csv --out job.py"
@@ -205,7 +212,12 @@ async def test_new_figures_are_no_failure_but_a_renamed_column_stops_the_replay(
     assert "These inputs are still the recorded ones: targets.csv." in result.output
 
     Path("renamed.csv").write_text(NEXT_WEEK.replace("amount", "net"))
-    result = await example("replay chat.zip --input sales.csv=renamed.csv")
+    result = await prints(
+        good.replace("next-week", "renamed"),
+        "  Warning: Column 'amount' is gone.",
+        "Not made: totals.csv.",
+        "Stale week/totals.csv (from an earlier run)",
+    )
     assert result.exit_code == 1 and "Cell 1:" not in result.output
 
     result = await command(good.replace("next-week", "renamed") + "-2 --accept-changes")

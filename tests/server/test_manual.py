@@ -6,9 +6,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from kernelgateway.results import CellResult, Status
-from kernelgateway.server.openapi import who
-from kernelgateway.server.routes import ROUTES
+from kernelgateway.results import Status
 from tests.components import missing
 
 PROJECT = Path(__file__).parents[2]
@@ -19,29 +17,10 @@ def section(title):
     return MANUAL.partition(f"## {title}\n")[2].partition("\n## ")[0]
 
 
-def test_the_manual_gives_every_route_with_its_roles_and_fields():
-    rows = re.findall(r"^\| `(\w+ .*?)` \| (.*?) \|(.*?)\|", section("Routes"), re.MULTILINE)
-    written = {
-        line.replace("…", "/v1/conversations/{id}"): (needs, re.findall(r"`(\w+)`(\??)", takes))
-        for line, needs, takes in rows
-    }
-
-    def fields(route):
-        found = getattr(route.body or route.query, "model_fields", {})
-        return [(name, "" if field.is_required() else "?") for name, field in found.items()]
-
-    assert written == {f"{r.method} {r.path}": (who(r.rights), fields(r)) for r in ROUTES}
-
-
-def test_the_manual_gives_every_field_and_status_of_a_result():
-    words = set(re.findall(r"`(\w+)`", section("The result of a cell")))
-    assert {*CellResult.model_fields, *get_args(Status)} <= words
-
-
-def test_the_manuals_error_codes_exist():
-    source = "".join(path.read_text() for path in (PROJECT / "kernelgateway").rglob("*.py"))
-    codes = re.findall(r"`(\w+)`", section("Errors"))
-    assert codes and [code for code in codes if f'"{code}"' not in source] == []
+def test_the_manual_says_what_leads_to_each_status():
+    page = (PROJECT / "docs/results.md").read_text()
+    table = page.partition("## How a cell ends")[2].partition("\n## ")[0]
+    assert set(get_args(Status)) <= set(re.findall(r"`(\w+)`", table))
 
 
 def test_the_first_conversation_runs(gateway, tmp_path):

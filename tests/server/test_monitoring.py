@@ -13,7 +13,8 @@ from kernelgateway.server.logs import configure_logging
 from tests.gateways import RunningGateway
 from tests.server.calls import begin, refusal, run, until
 
-MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "monitoring.md").read_text()
 
 
 @contextlib.contextmanager
@@ -64,7 +65,8 @@ def test_the_manual_lists_every_metric(gateway):
         for family in scrape(gateway)
         if family.name.startswith("kernelgateway") and not family.name.endswith("_created")
     }
-    assert set(re.findall(r"^\| `(kernelgateway_\w+)`", MANUAL, re.MULTILINE)) == served
+    reference = (DOCS / "reference/metrics.md").read_text()
+    assert set(re.findall(r"^\| `(kernelgateway_\w+)`", reference, re.MULTILINE)) == served
 
 
 def test_logs_name_the_conversation_and_nothing_that_a_client_wrote(gateway, chat):
