@@ -24,7 +24,7 @@ from tests.record.test_durability import edit
 async def test_new_wording_leaves_earlier_notebooks_valid_and_as_they_were(record, monkeypatch):
     before = await s.record_everything(record)
     await record.append("open", s.started(), *s.ran(1))
-    monkeypatch.setattr(notes, "under", lambda *_: "Said in other words.")
+    monkeypatch.setattr(notes.Notes, "under", lambda *_: "Said in other words.")
     assert await record.notebook("sample") == before
     reworded = await record.notebook("open")
     assert b"Said in other words." in reworded
@@ -75,8 +75,8 @@ def test_format_1_cannot_be_passed_off_as_format_2_to_change_its_sheet():
         verify(changed(kept("sample"), upgraded), keys=[KEY])
 
 
-def test_format_1_shares_no_wording():
-    allowed = ("kernelgateway.evidence.format_1", "kernelgateway.evidence.chain")
+def test_format_1_uses_no_wording_that_may_change():
+    allowed = tuple(f"kernelgateway.evidence.{name}" for name in ("format_1", "chain", "notebook"))
     used = {
         node.module
         for path in Path(format_1.__file__).parent.glob("[a-z]*.py")

@@ -8,7 +8,7 @@ from typing import Any
 from kernelgateway.evidence.chain import Link
 
 Json = dict[str, Any]
-_LINES_IN_AN_INTERLUDE = 50
+_LINES_IN_ONE_NOTE = 50
 
 
 @dataclass
@@ -25,6 +25,11 @@ class Cell:
     during: list[Link] = field(default_factory=list)
     after: int | None = None
 
+    @property
+    def result(self) -> Json:
+        """Its `cell_finished` event. Empty if it has none."""
+        return self.finished["event"] if self.finished else {}
+
 
 class Timeline:
     """`parts` are the cells in order of arrival, and between them lists of other entries."""
@@ -34,8 +39,9 @@ class Timeline:
         self.parts: list[Cell | list[Link]] = []
         self.cells: dict[str, Cell] = {}
         self.by_type: defaultdict[str, list[Link]] = defaultdict(list)
-        self.artifacts: dict[tuple[str, str], int] = {}
+        self.artifacts: dict[tuple[str, str], Cell] = {}
         self.inputs: dict[str, Link] = {}
+        # The numbers of the cells that opened each upload, by its `seq`.
         self.openers: defaultdict[int, list[int]] = defaultdict(list)
         self._furthest = 0
         for link in links:
@@ -70,7 +76,7 @@ class Timeline:
 
     def _note_files(self, cell: Cell, finished: Json) -> None:
         for file in finished["files"]:
-            self.artifacts.setdefault((file["name"], file["sha256"]), cell.number)
+            self.artifacts.setdefault((file["name"], file["sha256"]), cell)
         for name in {name.removeprefix("/inputs/") for name in finished["opened"]}:
             if name in self.inputs:
                 self.openers[self.inputs[name]["seq"]].append(cell.number)
@@ -79,7 +85,10 @@ class Timeline:
         if link["event"]["type"] == "input_added":
             self.inputs[link["event"]["name"]] = link
         last = self.parts[-1] if self.parts else None
-        if isinstance(last, list) and len(last) < _LINES_IN_AN_INTERLUDE:
+        if isinstance(last, list) and self._has_room(last, link):
             last.append(link)
         else:
             self.parts.append([link])
+
+    def _has_room(self, note: list[Link], link: Link) -> bool:
+        return len(note) < _LINES_IN_ONE_NOTE

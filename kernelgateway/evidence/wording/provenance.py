@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from kernelgateway.evidence.format_1.timeline import Cell
 from kernelgateway.evidence.notebook import Json
-from kernelgateway.evidence.wording.timeline import Cell, Timeline
+from kernelgateway.evidence.wording.timeline import Timeline
 from kernelgateway.wording.markdown import code, some
 
 _UNDER_A_CELL = 20

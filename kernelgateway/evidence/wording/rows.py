@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kernelgateway.events import Rows
+from kernelgateway.evidence.format_1.timeline import Cell
 from kernelgateway.evidence.lineage import version_of
 from kernelgateway.evidence.notebook import Json
-from kernelgateway.evidence.wording.timeline import Cell, Timeline
+from kernelgateway.evidence.wording.timeline import Timeline
 from kernelgateway.files.summaries import features, unparseable
 from kernelgateway.wording import rows as words
 from kernelgateway.wording.markdown import code, count, some
@@ -117,7 +118,7 @@ class Ledger:
 
         def trust(key: _Version) -> tuple[bool, bool]:
             is_read = self._most_read.get(key, -1) == self._rows_in(versions[key])
-            return is_read, key in self._timeline.openers
+            return is_read, bool(self._timeline.opened_by[key])
 
         return [self._line(versions[key]) for key in sorted(versions, key=trust)] + self._of_queries
 
@@ -129,7 +130,7 @@ class Ledger:
         if "other_tables" in features(added["summary"]):
             text += ", **other tables not counted**"
         text += _unreadable(added["summary"])
-        cells = [str(number) for number in timeline.openers.get(version, [])]
+        cells = [str(number) for number in timeline.opened_by[version]]
         if journeys := self._journeys.get(version):
             text += f", {some(journeys, _MOST, '. Also ')}."
         elif version in self._most_read:
