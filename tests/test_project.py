@@ -88,10 +88,10 @@ ROOMS = {
         "parts",
         "shared",
         "folder",
-        "deletion",
+        "checks deletion",
         "notebook_files",
-        "export store",
-        "listing queries",
+        "export listing",
+        "queries store",
         "changes",
         "accounts",
         "answers database holds schema",
@@ -168,11 +168,7 @@ RECORDS_DOORS = [
     *("shared.leases.Leases", "shared.leases.Peer", "shared.slots.SlotTable"),
     # For commands that work on a whole store, with no gateway.
     *("without_a_gateway", "folder.backup.backup", "shared.move.move"),
-    *(
-        "folder.check_folder.check",
-        "folder.check_folder.Findings",
-        "folder.inventory.accept_losses",
-    ),
+    *("checks.Findings", "folder.check_folder.check", "folder.inventory.accept_losses"),
     "shared.check_stores.check_stores",
 ]
 

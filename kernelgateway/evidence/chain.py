@@ -5,6 +5,7 @@ release, so nothing is ever hashed or rendered from a parsed event.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypedDict
@@ -18,7 +19,7 @@ from kernelgateway.evidence import canonical
 
 FORMAT = 2
 NO_HASH = "0" * 64
-_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+parse_event: Callable[[object], Event] = TypeAdapter(Event).validate_python
 
 
 class Link(TypedDict):
@@ -41,7 +42,7 @@ class Entry:
 
     @classmethod
     def of(cls, link: Link) -> "Entry":
-        return cls(link["seq"], link["time"], link["hash"], _EVENT.validate_python(link["event"]))
+        return cls(link["seq"], link["time"], link["hash"], parse_event(link["event"]))
 
 
 @dataclass(frozen=True, slots=True)

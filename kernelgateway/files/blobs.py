@@ -76,14 +76,14 @@ class Blobs:
         return nullcontext()
 
     async def checked_path(self, sha256: str, what: str = "a file") -> Path:
-        return await _in(self._threads, self._checked, sha256, what)
+        return await in_thread(self._threads, self._checked, sha256, what)
 
     async def local_path(self, sha256: str, what: str = "a file") -> Path:
         """For a reader that starts on the bytes while `checked_path` is still at work."""
         return self._place(sha256)
 
     async def check(self, sha256: str, what: str = "a file") -> None:
-        await _in(self._threads, self.check_stored, sha256, what)
+        await in_thread(self._threads, self.check_stored, sha256, what)
 
     def check_stored(self, sha256: str, what: str = "a file") -> None:
         """Raise unless the store itself, and not just a cache, has the file whole. Blocks."""
@@ -91,7 +91,7 @@ class Blobs:
 
     async def has(self, sha256: str) -> bool:
         """Whether there is a file under this hash, be it whole or damaged."""
-        return await _in(self._threads, self._exists, sha256)
+        return await in_thread(self._threads, self._exists, sha256)
 
     def locate(self, sha256: str) -> Path | None:
         """The checked path, or None if the file is missing or damaged. Blocks."""
@@ -118,7 +118,7 @@ class Blobs:
     async def chunks(self, sha256: str, what: str = "a file") -> AsyncIterator[bytes]:
         """The last chunk comes only if the hash is right, so a damaged file is never read whole."""
         blocks = self.blocks(sha256, what)
-        while chunk := await _in(self._threads, next, blocks, b""):
+        while chunk := await in_thread(self._threads, next, blocks, b""):
             yield chunk
             if len(chunk) < CHUNK_BYTES:
                 return
@@ -191,11 +191,11 @@ class Writer:
         await self.discard()
 
     async def write(self, chunk: bytes) -> None:
-        await _on_disk(self._write, chunk)
+        await in_thread(None, self._write, chunk)
 
     async def finish(self) -> str:
         """Give the hash. The bytes are now readable at `path`, and not yet in the store."""
-        await _on_disk(self._finish)
+        await in_thread(None, self._finish)
         return self._hash.hexdigest()
 
     async def keep(self, holder: str) -> str:
@@ -204,7 +204,7 @@ class Writer:
         `holder` is the conversation for whose record it is meant. See `record/holds.py`.
         """
         try:
-            await _in(self._threads, self._keep, holder)
+            await in_thread(self._threads, self._keep, holder)
         finally:
             await self.discard()  # after a cancel, this waits until the hold is known
         return self._hash.hexdigest()
@@ -212,7 +212,7 @@ class Writer:
     async def discard(self) -> None:
         """Leave nothing behind. Does nothing after `keep()` or an earlier `discard()`."""
         if not self._ended:
-            await asyncio.shield(_on_disk(self._discard))
+            await asyncio.shield(in_thread(None, self._discard))
 
     def _opened(self) -> BufferedWriter:
         if self._ended:
@@ -247,11 +247,8 @@ class Writer:
                 self.path.unlink(missing_ok=True)
 
 
-async def _on_disk(work: Callable[..., _T], *arguments: object) -> _T:
-    return await _in(None, work, *arguments)
-
-
-async def _in(threads: Executor | None, work: Callable[..., _T], *arguments: object) -> _T:
+async def in_thread(threads: Executor | None, work: Callable[..., _T], *arguments: object) -> _T:
+    """Run work on the data folder. A failure of the disk becomes a refusal."""
     try:
         return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
     except OSError as error:

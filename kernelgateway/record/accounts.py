@@ -12,9 +12,10 @@ from datetime import date
 
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted, ConversationStarted, Event
-from kernelgateway.evidence.recorded_files import files_of, outdates_saved_state
+from kernelgateway.evidence import chain
+from kernelgateway.evidence.recorded_files import RecordedFile, files_of, outdates_saved_state
 from kernelgateway.record.answers import FIGURES, Grouping, Spending, Spent, UsageRow
-from kernelgateway.record.database import Connection
+from kernelgateway.record.database import Connection, value
 
 _COLUMNS: dict[Grouping, str] = {
     "tenant": "tenant",
@@ -89,9 +90,7 @@ class Tally:
         for file in files_of(event):
             if file.kind == "state":
                 added.state_bytes += file.size
-            elif not is_stored(
-                self._database, self._conversation, file.kind, file.name, file.sha256
-            ):
+            elif not self._is_stored(file):
                 added.kept_bytes += file.size
 
     def save(self) -> None:
@@ -112,8 +111,15 @@ class Tally:
         if (cell := getattr(event, "cell", None)) is None:
             return self._model
         query = "SELECT model FROM open_cells WHERE conversation = ? AND cell = ?"
-        row = self._database.execute(query, (self._conversation, cell)).fetchone()
-        return (row and row[0]) or self._model
+        return value(self._database, query, self._conversation, cell) or self._model
+
+    def _is_stored(self, file: RecordedFile) -> bool:
+        """Content that the conversation has had under this name costs nothing."""
+        query = (
+            "SELECT 1 FROM files WHERE conversation = ? AND kind = ? AND name = ? AND sha256 = ?"
+        )
+        version = (self._conversation, file.kind, file.name, file.sha256)
+        return bool(value(self._database, query, *version))
 
     def _drop_saved_state(self) -> None:
         rows, values = "WHERE conversation = ? AND state_bytes > 0", (self._conversation,)
@@ -148,21 +154,15 @@ def forget(database: Connection, conversation: str, today: str) -> None:
         )
 
 
-def is_stored(database: Connection, conversation: str, kind: str, name: str, sha256: str) -> bool:
-    """Whether the conversation has had this content under this name, which then costs nothing."""
-    query = "SELECT 1 FROM files WHERE conversation = ? AND kind = ? AND name = ? AND sha256 = ?"
-    return database.execute(query, (conversation, kind, name, sha256)).fetchone() is not None
+def spending(database: Connection, conversation: str, tenant: str, user: str | None) -> Spending:
+    """What counts toward the quotas now."""
 
-
-def spending(
-    database: Connection, conversation: str, tenant: str, user: str | None, day: str
-) -> Spending:
     def total(whose: str) -> Spent:
         query = (
             "SELECT SUM(stored_bytes), SUM(CASE WHEN day = ? THEN cpu_microseconds ELSE 0 END)"
             " FROM totals WHERE tenant = ? AND claimed_user = ?"
         )
-        stored, cpu = database.execute(query, (day, tenant, whose)).fetchone()
+        stored, cpu = database.execute(query, (chain.timestamp()[:10], tenant, whose)).fetchone()
         return Spent(int(stored or 0), int(cpu or 0) / _MICROSECONDS)
 
     query = "SELECT SUM(kept_bytes + state_bytes) FROM daily_usage WHERE conversation = ?"
@@ -180,7 +180,7 @@ def report(
 ) -> list[UsageRow]:
     """Sums of the days from `since` up to and including `until`. None leaves a filter out."""
     filters = {"tenant = ?": tenant, "claimed_user = ?": user, "day >= ?": since, "day <= ?": until}
-    given = {test: str(value) for test, value in filters.items() if value is not None}
+    given = {test: str(wanted) for test, wanted in filters.items() if wanted is not None}
     groups = ", ".join(_COLUMNS[each] for each in by)
     query = (
         f"SELECT {groups}, SUM(cells), SUM(cpu_microseconds), SUM(kept_bytes + state_bytes)"

@@ -13,12 +13,11 @@ from kernelgateway.evidence.notebook import Part
 from kernelgateway.evidence.recorded_files import Kind, deleted_by, files_of, outdates_saved_state
 from kernelgateway.record import accounts, schema
 from kernelgateway.record.answers import KEY_IN_USE
-from kernelgateway.record.database import Connection, Row
+from kernelgateway.record.database import IF_NEW, Connection, Row, insert, value
 
 _EVENTS_IN_ONE_STEP = 200
 _BYTES_IN_ONE_STEP = 1 << 20
 _REMEMBERED_SEALS = 4096
-_IF_NEW = "ON CONFLICT DO NOTHING"
 # An id names a file, and a cell's id is also its id in the notebook.
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -90,15 +89,9 @@ class Appender:
             "had_variables": False,  # only version 1 of the tables used it
         }
         _put(database, "heads", conversation, columns)
-        database.execute(f"INSERT INTO stale_notebooks VALUES (?) {_IF_NEW}", (conversation,))
+        database.execute(f"INSERT INTO stale_notebooks VALUES (?) {IF_NEW}", (conversation,))
         self._own_seals[place] = seal
         return head.length
-
-
-def _insert(database: Connection, table: str, columns: Mapping[str, object], conflict: str) -> bool:
-    names, places = ", ".join(columns), ", ".join("?" * len(columns))
-    statement = f"INSERT INTO {table} ({names}) VALUES ({places}) {conflict}"
-    return database.execute(statement, [*columns.values()]).rowcount > 0
 
 
 def _put(
@@ -107,7 +100,7 @@ def _put(
     """Make or replace a conversation's one row in that table."""
     changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
     conflict = f"ON CONFLICT (conversation) DO UPDATE SET {changes}"
-    _insert(database, table, {"conversation": conversation, **columns}, conflict)
+    insert(database, table, {"conversation": conversation, **columns}, conflict)
 
 
 def _check_order(head: Head, event: Event) -> None:
@@ -148,9 +141,9 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
     def run(statement: str, *values: object) -> None:
         database.execute(statement, (conversation, *values))
 
-    def facet(kind: str, value: str | None) -> None:
-        if value is not None:
-            run(f"INSERT INTO facets VALUES (?, ?, ?) {_IF_NEW}", kind, value)
+    def facet(kind: str, name: str | None) -> None:
+        if name is not None:
+            run(f"INSERT INTO facets VALUES (?, ?, ?) {IF_NEW}", kind, name)
 
     def retire(kind: str, name: str) -> None:
         run(
@@ -180,10 +173,10 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
         case events.CellSubmitted():
             _check_id(event.cell)
             opened = (event.cell, head.length, event.model)
-            run(f"INSERT INTO open_cells VALUES (?, ?, ?, FALSE, ?) {_IF_NEW}", *opened)
+            run(f"INSERT INTO open_cells VALUES (?, ?, ?, FALSE, ?) {IF_NEW}", *opened)
             facet("model", event.model)
             if (key := event.idempotency_key) is not None:
-                run(f"INSERT INTO idempotency_keys VALUES (?, ?, ?) {_IF_NEW}", key, event.cell)
+                run(f"INSERT INTO idempotency_keys VALUES (?, ?, ?) {IF_NEW}", key, event.cell)
         case events.CellFinished():
             run("DELETE FROM open_cells WHERE conversation = ? AND cell = ?", event.cell)
             facet("status", event.status)
@@ -205,7 +198,7 @@ def _index(database: Connection, head: Head, time: str, event: Event) -> None:
                 "created": time,
                 "metadata": canonical.dumps(event.metadata),
             }
-            if not _insert(database, "conversations", columns, _IF_NEW):
+            if not insert(database, "conversations", columns):
                 raise Conflict(KEY_IN_USE, "An open conversation has this key already.")
             if event.parent:
                 run("INSERT INTO half_made VALUES (?)")
@@ -226,8 +219,7 @@ def _user_behind(database: Connection, conversation: str) -> str | None:
         " (SELECT value FROM facets WHERE conversation = id AND kind = 'parent_user'),"
         " application || ' ' || claimed_user) FROM conversations WHERE id = ?"
     )
-    row = database.execute(query, (conversation,)).fetchone()
-    return row[0] if row else None
+    return value(database, query, conversation)
 
 
 def mark_fork_complete(database: Connection, conversation: str) -> None:
@@ -257,7 +249,7 @@ def delete(database: Connection, conversation: str) -> None:
     # The head first: in PostgreSQL, that waits for an append that is under way.
     database.execute("DELETE FROM heads WHERE conversation = ?", (conversation,))
     database.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
-    database.execute(f"INSERT INTO being_purged VALUES (?) {_IF_NEW}", (conversation,))
+    database.execute(f"INSERT INTO being_purged VALUES (?) {IF_NEW}", (conversation,))
     forget_files(database, conversation)
     accounts.forget(database, conversation, chain.timestamp()[:10])
     for table in schema.OF_A_CONVERSATION:

@@ -4,19 +4,18 @@ There is one set of queries. It is written for SQLite, in SQL that PostgreSQL un
 `shared/dialect.py` lists the few differences.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from kernelgateway.errors import Unavailable
 
-T = TypeVar("T")
 # Its columns can be read by number or by name.
 Row = Any
 
 # Begins a query whose rows must not all be in memory at once. It needs a snapshot.
 MANY_ROWS = "/* many rows */"
+IF_NEW = "ON CONFLICT DO NOTHING"
 
 
 class CommitInDoubt(Unavailable):
@@ -50,18 +49,31 @@ class Reading(Protocol):
         """All statements see one moment."""
 
 
-class Writing(Protocol):
-    def submit(
-        self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
-    ) -> Future[T]:
-        """Run `change` in a transaction. It may be rolled back and run again.
+def execute(database: Connection, statement: str, *values: object) -> None:
+    database.execute(statement, values)
 
-        Changes that are `about` one conversation run in the order given. On a full disk, a `vital`
-        change gets the room that the reserve keeps. The future cannot be cancelled.
-        """
 
-    def empty_log(self) -> Future[bool]:
-        """Deleted rows linger in the write-ahead log. Gives False if a reader was in the way."""
+def column(database: Connection, query: str, *values: object) -> list[Any]:
+    """The first column of each row."""
+    return [row[0] for row in database.execute(query, values)]
+
+
+def value(database: Connection, query: str, *values: object) -> Any | None:
+    """The first column of the first row, or None if there is no row."""
+    row = database.execute(query, values).fetchone()
+    return row[0] if row else None
+
+
+def insert(
+    database: Connection, table: str, row: Mapping[str, object], on_conflict: str = IF_NEW
+) -> bool:
+    """Gives whether a row was added or changed."""
+    statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({places(row)}) {on_conflict}"
+    return database.execute(statement, [*row.values()]).rowcount > 0
+
+
+def places(values: Sized) -> str:
+    return ", ".join("?" * len(values))
 
 
 def closed() -> Unavailable:

@@ -12,7 +12,7 @@ from functools import partial
 
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.record import changes, queries
-from kernelgateway.record.database import Connection
+from kernelgateway.record.database import Connection, column
 from kernelgateway.record.notebook_files import without_a_copy
 from kernelgateway.record.store import Store
 
@@ -22,9 +22,8 @@ _TRIES_TO_EMPTY_THE_LOG = 100
 
 
 class Deleter:
-    def __init__(self, store: Store, closing: threading.Event) -> None:
-        self._readers, self._writer, self._blobs = store.readers, store.writer, store.blobs
-        self._store, self._closing = store, closing
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._finishing = threading.Lock()
         # Files that could not be deleted. They stay on the list, and hold up nothing else.
         self._stuck: dict[str, OSError] = {}
@@ -32,9 +31,7 @@ class Deleter:
         self._log_holds_deleted_rows = True
 
     def purge(self, conversation: str) -> None:
-        with self._readers.snapshot() as database:
-            files = queries.files_listed(database, conversation)
-        files |= self._hide(conversation)
+        files = self._store.ask(queries.files_listed, conversation) | self._hide(conversation)
         self.finish(patiently=True)
         for sha256, error in self._stuck.items():
             if sha256 in files:
@@ -49,13 +46,13 @@ class Deleter:
 
         A visitor can end nothing. It purges open conversations with no event since `idle_before`.
         """
-        with self._readers.snapshot() as database:
+        with self._store.readers.snapshot() as database:
             old = queries.ended_before(database, before)
             idle = queries.idle_before(database, idle_before or before)
             old += [each for each in idle if idle_before or not self.can_end(database, each)]
         expired = []
         for conversation in old:
-            if self._closing.is_set():
+            if self._store.stopping.is_set():
                 break
             try:
                 self._hide(conversation)
@@ -66,7 +63,7 @@ class Deleter:
             else:
                 expired.append(conversation)
         self.finish(patiently=True)
-        self._writer.submit(partial(changes.forget_reads, before=before), vital=True).result()
+        self._store.write(changes.forget_reads, before)
         return expired
 
     def can_end(self, database: Connection, conversation: str) -> bool:
@@ -83,8 +80,11 @@ class Deleter:
                 self._delete_events()
             for _ in range(_TRIES_TO_EMPTY_THE_LOG):
                 if self._log_holds_deleted_rows:
-                    self._log_holds_deleted_rows = not self._writer.empty_log().result()
-                if not (self._log_holds_deleted_rows and patiently) or self._closing.is_set():
+                    self._log_holds_deleted_rows = not self._store.empty_log()
+                if (
+                    not (self._log_holds_deleted_rows and patiently)
+                    or self._store.stopping.is_set()
+                ):
                     break
                 time.sleep(0.05)
 
@@ -92,28 +92,24 @@ class Deleter:
         """Gives the hashes of the files that it held."""
         # The notebook's file goes first, or a crash could leave it with nothing that names it.
         with without_a_copy(self._store, conversation):
-            deletion = partial(changes.delete, conversation=conversation)
-            self._writer.submit(deletion, vital=True).result()
-        self._blobs.holds.end(conversation)
-        return self._blobs.expire_holds(conversation)
+            self._store.write(changes.delete, conversation)
+        self._store.blobs.holds.end(conversation)
+        return self._store.blobs.expire_holds(conversation)
 
     def _delete_files(self) -> None:
-        with self._readers.connection() as database:
+        with self._store.readers.connection() as database:
             listed = queries.files_to_delete(database)
             used = partial(queries.uses_file, database)
-            held, failed = self._blobs.delete_unused(listed.values(), used)
+            held, failed = self._store.blobs.delete_unused(listed.values(), used)
         for sha256 in failed.keys() - self._stuck.keys():
             log.error("Cannot delete a stored file, and will try again: %s", failed[sha256])
         self._stuck = failed
         left = held | failed.keys()
         if done := [row for row, sha256 in listed.items() if sha256 not in left]:
-            self._writer.submit(partial(changes.files_deleted, rows=done), vital=True).result()
+            self._store.write(changes.files_deleted, done)
 
     def _delete_events(self) -> None:
-        with self._readers.connection() as database:
-            purged = queries.being_purged(database)
-        for conversation in purged:
+        for conversation in self._store.ask(column, "SELECT id FROM being_purged"):
             self._log_holds_deleted_rows = True
-            some = partial(changes.delete_some_events, conversation=conversation)
-            while self._writer.submit(some, vital=True).result():
+            while self._store.write(changes.delete_some_events, conversation):
                 pass

@@ -4,17 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from kernelgateway.evidence import format_1, notebook, wording
-from kernelgateway.evidence.chain import Entry, Link, Seal
+from kernelgateway.evidence.chain import Link, Seal
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.evidence.notebook import Json, Part
+from kernelgateway.evidence.notebook import Part
 from kernelgateway.record import queries
 from kernelgateway.record.answers import LEAST_CHUNK_BYTES
-from kernelgateway.record.database import Connection, Reading
+from kernelgateway.record.database import Connection
+from kernelgateway.record.store import Store, T
 
-T = TypeVar("T")
 FOREGROUND_REST = 0.00005
 _SLICE_SECONDS = 0.0003
 
@@ -23,61 +22,54 @@ _SLICE_SECONDS = 0.0003
 class Export:
     """`chunks` reads the entries again as it goes, and raises if they have been purged since.
 
-    Only the last chunk may be shorter than `LEAST_CHUNK_BYTES`.
+    Only the last chunk may be shorter than `LEAST_CHUNK_BYTES`. `files` describes each file of the
+    notebook's bundle, by its hash.
     """
 
     seal: Seal
     outline: list[Part]
     chunks: Iterator[bytes]
+    files: dict[str, str]
 
 
-class Exporter:
-    def __init__(self, keys: Keys, readers: Reading, closing: threading.Event) -> None:
-        self._keys, self._readers, self._closing = keys, readers, closing
+def map_links(store: Store, conversation: str, work: Callable[[Link], T]) -> list[T]:
+    """What `work` makes of each entry. The whole chain is checked before this returns."""
+    with store.readers.snapshot() as database:
+        links = queries.links(database, queries.seal(database, conversation, store.keys))
+        return [work(link) for link in _paced(links, FOREGROUND_REST, store.stopping)]
 
-    def entries(self, database: Connection, conversation: str, bulk: bool) -> list[Entry]:
-        links = queries.links(database, queries.seal(database, conversation, self._keys))
-        return [
-            Entry.of(link if bulk else without_bulk(link))
-            for link in _paced(links, FOREGROUND_REST, self._closing)
-        ]
 
-    def visit(self, database: Connection, conversation: str, visit: Callable[[Json], None]) -> None:
-        links = queries.links(database, queries.seal(database, conversation, self._keys))
-        for link in _paced(links, FOREGROUND_REST, self._closing):
-            visit(link["event"])
-
-    def export(
-        self, database: Connection, conversation: str, rest: float = FOREGROUND_REST
-    ) -> Export:
-        """The whole chain is checked before this returns. The chunks do not need `database`."""
-        seal = queries.seal(database, conversation, self._keys)
-        checked = _paced(queries.links(database, seal), rest, self._closing)
+def export(store: Store, conversation: str, rest: float = FOREGROUND_REST) -> Export:
+    """The whole chain is checked before this returns."""
+    with store.readers.snapshot() as database:
+        seal = queries.seal(database, conversation, store.keys)
+        checked = _paced(queries.links(database, seal), rest, store.stopping)
         links = [without_bulk(link) for link in checked]
-        if seal.head.format == 1:
-            outline = format_1.outline(links, seal)
-        else:
-            seal, outline = self._signed_outline(database, seal, links)
+        seal, outline = _signed_outline(database, store.keys, seal, links)
+        files = queries.exportable_files(database, conversation)
 
-        def whole(link: Link) -> Link:
-            # No snapshot is held while a slow client reads, or the log could not be emptied.
-            with self._readers.connection() as database:
-                return queries.link(database, conversation, link["seq"], link["hash"])
+    def whole(link: Link) -> Link:
+        # No snapshot is held while a slow client reads, or the log could not be emptied.
+        with store.readers.connection() as database:
+            return queries.link(database, conversation, link["seq"], link["hash"])
 
-        chunks = notebook.chunks(seal, outline, links, whole)
-        return Export(seal, outline, _gathered(_paced(chunks, rest, self._closing)))
+    chunks = notebook.chunks(seal, outline, links, whole)
+    return Export(seal, outline, _gathered(_paced(chunks, rest, store.stopping)), files)
 
-    def _signed_outline(
-        self, database: Connection, seal: Seal, links: list[Link]
-    ) -> tuple[Seal, list[Part]]:
-        """Prefers the saved outline, so a new key or release changes no finished notebook."""
-        if saved := queries.saved_outline(database, seal.head):
-            outline, key, signature = saved
-            head = replace(seal.head, outline=notebook.outline_hash(outline))
-            if self._keys.made(found := Seal(head, key, signature)):
-                return found, outline
-        outline = wording.outline(links, seal.head, self._keys.fingerprint)
-        return self._keys.seal(replace(seal.head, outline=notebook.outline_hash(outline))), outline
+
+def _signed_outline(
+    database: Connection, keys: Keys, seal: Seal, links: list[Link]
+) -> tuple[Seal, list[Part]]:
+    """Prefers the saved outline, so a new key or release changes no finished notebook."""
+    if seal.head.format == 1:
+        return seal, format_1.outline(links, seal)
+    if saved := queries.saved_outline(database, seal.head):
+        outline, key, signature = saved
+        head = replace(seal.head, outline=notebook.outline_hash(outline))
+        if keys.made(found := Seal(head, key, signature)):
+            return found, outline
+    outline = wording.outline(links, seal.head, keys.fingerprint)
+    return keys.seal(replace(seal.head, outline=notebook.outline_hash(outline))), outline
 
 
 def _paced(items: Iterable[T], rest: float, hurry: threading.Event) -> Iterator[T]:

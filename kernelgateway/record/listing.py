@@ -10,14 +10,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from kernelgateway.errors import Invalid
 from kernelgateway.events import DEFAULT_APPLICATION, Parent
 from kernelgateway.evidence import canonical, chain
 from kernelgateway.evidence.figures import finding as figures
 from kernelgateway.record.answers import LARGEST_PAGE
-from kernelgateway.record.database import MANY_ROWS, Connection, Row
+from kernelgateway.record.database import MANY_ROWS, Connection, Row, column, places, value
+from kernelgateway.record.store import Store
 from kernelgateway.reply_models import ConversationInfo, ConversationPage
 from kernelgateway.results import Status
 
@@ -93,7 +94,7 @@ class Descent:
     _of_the_user: set[str] = field(default_factory=set)
     _forks_of: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def read(self, database: Connection) -> None:
+    def _read(self, database: Connection) -> None:
         query = "SELECT id, application FROM conversations WHERE tenant = ? AND claimed_user = ?"
         for id, application in database.execute(query, (self.tenant, self.user)):
             if self.application in (None, application):
@@ -102,8 +103,13 @@ class Descent:
             application, _, user = (behind or "").partition(" ")
             if user == self.user and self.application in (None, application):
                 self._of_the_user.add(id)
-            if parent := _parent(first_entry):
+            if parent := _parent(_start(first_entry)):
                 self._forks_of[parent.conversation].append(id)
+
+    def read(self, stores: Iterable[Store]) -> Self:
+        for store in stores:
+            store.ask(self._read)
+        return self
 
     def conversations(self) -> set[str]:
         """The user's own, and every fork and replay that descends from them."""
@@ -124,37 +130,36 @@ def conversation(database: Connection, conversation: str) -> ConversationInfo | 
 
 
 def _info(database: Connection, row: Row) -> ConversationInfo:
-    def column(query: str) -> list[Any]:
-        return [found[0] for found in database.execute(query, (row["id"],))]
-
-    listed = dict(row) | {"metadata": _metadata(row)}
-    waiting = column("SELECT waiting FROM open_cells WHERE conversation = ?")
-    first = column("SELECT body FROM events WHERE conversation = ? AND seq = 1")
-    parent = _parent(first[0]) if first else None
+    listed, id = dict(row) | {"metadata": _metadata(row)}, row["id"]
+    waiting = column(database, "SELECT waiting FROM open_cells WHERE conversation = ?", id)
+    statuses = "SELECT value FROM facets WHERE conversation = ? AND kind = 'status' ORDER BY value"
+    first = value(database, "SELECT body FROM events WHERE conversation = ? AND seq = 1", id)
+    started = _start(first)
+    parent = _parent(started)
     return ConversationInfo(
         **listed,
-        user_verified=bool(first) and _is_user_verified(first[0]),
+        user_verified=started.get("user_verified") is True,
         parent=parent.conversation if parent else None,
         relation=parent.relation if parent else None,
-        statuses=column(
-            "SELECT value FROM facets WHERE conversation = ? AND kind = 'status' ORDER BY value"
-        ),
+        statuses=column(database, statuses, id),
         running=len(waiting) - sum(waiting),
         waiting=sum(waiting),
-        altered=not (first and _agrees(listed, first[0])),
+        altered=any(listed[name] != started.get(name) for name in ("created", *_FROM_THE_START)),
     )
 
 
-def _parent(first_entry: bytes) -> Parent | None:
-    with suppress(ValueError, LookupError, TypeError):
-        return Parent.model_validate(canonical.loads(first_entry)["event"]["parent"])
+def _start(first_entry: Any) -> dict[str, Any]:
+    """Its event, with its time as `created`. Empty if it is missing or damaged."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        entry = canonical.loads(first_entry)
+        return {"application": DEFAULT_APPLICATION, **entry["event"], "created": entry["time"]}
+    return {}
+
+
+def _parent(started: dict[str, Any]) -> Parent | None:
+    with suppress(ValueError):
+        return Parent.model_validate(started.get("parent"))
     return None
-
-
-def _is_user_verified(first_entry: bytes) -> bool:
-    with suppress(ValueError, LookupError, TypeError):
-        return canonical.loads(first_entry)["event"]["user_verified"] is True
-    return False
 
 
 def _metadata(row: Row) -> dict[str, Any]:
@@ -163,16 +168,6 @@ def _metadata(row: Row) -> dict[str, Any]:
         if isinstance(metadata := canonical.loads(row["metadata"]), dict):
             return metadata
     return {}
-
-
-def _agrees(listed: dict[str, Any], first_entry: bytes) -> bool:
-    try:
-        entry = canonical.loads(first_entry)
-        started = {"application": DEFAULT_APPLICATION} | entry["event"]
-        same = all(listed[name] == started.get(name) for name in _FROM_THE_START)
-        return same and bool(listed["created"] == entry["time"])
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return False
 
 
 def conversations(
@@ -206,19 +201,19 @@ def conversations(
     values = [value for value in tests.values() if value is not None]
     owners = {"claimed_user = ?": filters.user, "application = ?": filters.application}
     if owner := {test: value for test, value in owners.items() if value is not None}:
-        or_a_fork = f" OR id IN ({_places(filters.forks)})" if filters.forks else ""
+        or_a_fork = f" OR id IN ({places(filters.forks)})" if filters.forks else ""
         conditions.append(f"({' AND '.join(owner)}{or_a_fork})")
         values += [*owner.values(), *filters.forks]
     if state:
         conditions.append(state)
     if filters.profiles is not None:
-        conditions.append(f"profile IN ({_places(filters.profiles)})")
+        conditions.append(f"profile IN ({places(filters.profiles)})")
         values += filters.profiles
     for word in words:
         stems = figures.stems(word)
         hashes = [word.lower()] if _PART_OF_A_HASH.fullmatch(word.lower()) else []
-        places = [_HAS_WORD, *[_SHOWS] * len(stems), *[_HAS_HASH] * len(hashes)]
-        conditions.append(f"({' OR '.join(places)})")
+        where = [_HAS_WORD, *[_SHOWS] * len(stems), *[_HAS_HASH] * len(hashes)]
+        conditions.append(f"({' OR '.join(where)})")
         values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2 + stems + hashes
     unsettled = [word for word in words if figures.stems(word) or not _PLAIN_RUN.fullmatch(word)]
     if cursor is not None:
@@ -237,10 +232,6 @@ def page(found: Iterable[ConversationInfo], limit: int) -> ConversationPage[Conv
     newest = sorted(found, key=lambda info: (info.created, info.id), reverse=True)
     following = _cursor(newest[limit - 1]) if len(newest) > limit else None
     return ConversationPage(conversations=newest[:limit], next=following)
-
-
-def _places(values: Sequence[str]) -> str:
-    return ", ".join("?" * len(values))
 
 
 def _has_words(database: Connection, row: Row, words: list[str]) -> bool:

@@ -1,7 +1,6 @@
 """The notebook files in the data folder, and when they are written."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,8 +12,8 @@ from kernelgateway.errors import NotFound, Refusal
 from kernelgateway.files import disk
 from kernelgateway.record import changes, queries
 from kernelgateway.record.database import Connection
-from kernelgateway.record.export import FOREGROUND_REST, Export, Exporter
-from kernelgateway.record.store import Store
+from kernelgateway.record.export import FOREGROUND_REST, Export, export
+from kernelgateway.record.store import OwnStore, Store
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +34,16 @@ class NotebookFiles:
     A store may keep no copies. Then `save` stores only the outline, once a conversation has ended.
     """
 
-    def __init__(self, store: Store, exporter: Exporter) -> None:
-        self._exporter, self._folder = exporter, store.folder and store.folder / _NOTEBOOKS
-        self._readers, self._writer = store.readers, store.writer
+    def __init__(self, store: OwnStore) -> None:
+        self._store, self._folder = store, store.folder and store.folder / _NOTEBOOKS
         self._due: dict[str, float] = {}
         if self._folder:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             for abandoned in self._folder.glob(".draft-*"):
                 abandoned.unlink()
-            with self._readers.snapshot() as database:
-                self._due = dict.fromkeys(queries.stale_notebooks(database), 0.0)
-        self._closing = threading.Event()
+            self._due = dict.fromkeys(store.ask(queries.stale_notebooks), 0.0)
         saving = Chore("save the notebooks")
-        self._thread = saving.repeat_in_thread(self._save_due, _POLL_SECONDS, self._closing)
+        self._thread = saving.repeat_in_thread(self._save_due, _POLL_SECONDS, store.stopping)
 
     def changed(self, conversation: str, length: int) -> None:
         if self._folder:
@@ -58,12 +54,11 @@ class NotebookFiles:
         """Blocks. A failure is logged, and the file is tried again later."""
         self._due.pop(conversation, None)
         try:
-            with self._readers.snapshot() as database:
-                export = self._exporter.export(database, conversation, rest)
-            if self._folder and not self._write_copy(self._folder, conversation, export):
+            made = export(self._store, conversation, rest)
+            if self._folder and not self._write_copy(self._folder, conversation, made):
                 return  # The newer event has set its own time for a save.
-            saved = partial(changes.notebook_saved, seal=export.seal, outline=export.outline)
-            self._writer.submit(saved).result()
+            saved = partial(changes.notebook_saved, seal=made.seal, outline=made.outline)
+            self._store.submit(saved).result()
         except NotFound:
             return  # It was purged meanwhile.
         except Exception as error:
@@ -74,26 +69,26 @@ class NotebookFiles:
             self._due.setdefault(conversation, time.monotonic() + _RETRY_SECONDS)
 
     def close(self) -> None:
-        self._closing.set()
+        self._store.stopping.set()
         self._thread.join()
         if not self._folder:
             return
         # Through the writer, in order to come after every append that is still queued.
         try:
-            stale = self._writer.submit(queries.stale_notebooks, vital=True).result()
+            stale = self._store.write(queries.stale_notebooks)
         except Refusal as refusal:
             log.error("Cannot save the last notebooks: %s", refusal)
         else:
             for conversation in stale:
                 self.save(conversation)
 
-    def _write_copy(self, folder: Path, conversation: str, export: Export) -> bool:
+    def _write_copy(self, folder: Path, conversation: str, made: Export) -> bool:
         """False if the chain has grown since the export."""
-        with disk.draft(folder, export.chunks) as written, _placing(folder.parent):
-            with self._readers.snapshot() as database:
-                if queries.head(database, conversation)["length"] != export.seal.head.length:
+        with disk.draft(folder, made.chunks) as written, _placing(folder.parent):
+            with self._store.readers.snapshot() as database:
+                if queries.head(database, conversation)["length"] != made.seal.head.length:
                     return False
-                target = notebook_path(folder.parent, database, conversation)
+                target = notebook_path(database, folder.parent, conversation)
             target.parent.mkdir(mode=0o700, exist_ok=True)
             disk.rename(written, target)
         return True
@@ -102,7 +97,7 @@ class NotebookFiles:
         for conversation in list(self._due):
             if self._due.get(conversation, float("inf")) <= time.monotonic():
                 self.save(conversation, _BACKGROUND_REST)
-                if self._closing.wait(_BETWEEN_SAVES_SECONDS):
+                if self._store.stopping.wait(_BETWEEN_SAVES_SECONDS):
                     return
 
 
@@ -113,13 +108,11 @@ def without_a_copy(store: Store, conversation: str) -> Iterator[None]:
         yield
         return
     with _placing(store.folder):
-        with store.readers.snapshot() as database:
-            path = notebook_path(store.folder, database, conversation)
-        disk.remove(path)
+        disk.remove(store.ask(notebook_path, store.folder, conversation))
         yield
 
 
-def notebook_path(data_dir: Path, database: Connection, conversation: str) -> Path:
+def notebook_path(database: Connection, data_dir: Path, conversation: str) -> Path:
     if (created := queries.created(database, conversation)) is None:
         raise changes.missing(conversation)
     return data_dir / _NOTEBOOKS / created[:10] / f"{conversation}.ipynb"

@@ -5,88 +5,54 @@ folder. To the operator and to reviewers, all of these and the folder itself are
 """
 
 import logging
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from kernelgateway.errors import Conflict, Unavailable
-from kernelgateway.events import Event
 from kernelgateway.files import data_folder
-from kernelgateway.record import changes, queries
-from kernelgateway.record.deletion import Deleter
-from kernelgateway.record.export import Exporter
+from kernelgateway.record import queries
 from kernelgateway.record.folder.visited_store import visit
 from kernelgateway.record.store import Store
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-
-class Part:
-    """One store of a record."""
-
-    def __init__(self, store: Store, closing: threading.Event) -> None:
-        self.store, self._closing = store, closing
-        self.deleter = Deleter(store, closing)
-
-    @cached_property
-    def exporter(self) -> Exporter:
-        return Exporter(self.store.keys, self.store.readers, self._closing)
-
-    def ask(self, question: Callable[..., T], *about: object) -> T:
-        """`question` gets a snapshot of the database, and then `about`."""
-        with self.store.readers.snapshot() as database:
-            return question(database, *about)
-
-    def append(self, conversation: str, events: Sequence[Event]) -> None:
-        """For a visitor, which records only downloads."""
-        appender = changes.Appender(self.store.keys)
-        change = partial(appender.append, conversation=conversation, added=events)
-        self.store.writer.submit(change, vital=True).result()
-
-    def log_read(self, conversation: str, caller: str, what: str) -> None:
-        change = partial(changes.log_read, conversation=conversation, caller=caller, what=what)
-        self.store.writer.submit(change, vital=True).result()
 
 
 class Parts:
-    def __init__(self, store: Store, signing_key: Path, closing: threading.Event) -> None:
-        self.own = Part(store, closing)
-        self._signing_key, self._closing = signing_key, closing
+    def __init__(self, own: Store, signing_key: Path) -> None:
+        self._own = own
+        self._visit = partial(visit, signing_key=signing_key, stopping=own.stopping)
         self._unreadable: set[Path] = set()
 
-    def with_conversation(self, conversation: str) -> Part:
-        """The own part if no other has it."""
-        if (folders := self._other_folders()) and not self.own.ask(queries.exists, conversation):
-            for part in self._readable(folders):
-                if part.ask(queries.exists, conversation):
-                    return part
-        return self.own
+    def with_conversation(self, conversation: str) -> Store:
+        """The own store if no other has it."""
+        if (folders := self._other_folders()) and not self._own.ask(queries.exists, conversation):
+            for store in self._readable(folders):
+                if store.ask(queries.exists, conversation):
+                    return store
+        return self._own
 
-    def listed(self) -> list[Part]:
+    def listed(self) -> list[Store]:
         """An embedded gateway lists only its own conversations, since it serves one program."""
-        is_embedded = self.own.store.folder and data_folder.is_embedded(self.own.store.folder)
-        return [self.own, *([] if is_embedded else self.embedded())]
+        is_embedded = self._own.folder and data_folder.is_embedded(self._own.folder)
+        return [self._own, *([] if is_embedded else self.embedded())]
 
-    def embedded(self) -> Iterator[Part]:
+    def embedded(self) -> Iterator[Store]:
         """Of the others. A program's retention must not reach what `serve` has recorded."""
         return self._readable(list(filter(data_folder.is_embedded, self._other_folders())))
 
-    def all(self) -> list[Part]:
+    def all(self) -> list[Store]:
         """For a purge, which must not pass over a part in silence."""
-        stores = (visit(folder, self._signing_key) for folder in self._other_folders())
-        return [self.own, *(Part(store, self._closing) for store in stores if store)]
+        return [self._own, *filter(None, map(self._visit, self._other_folders()))]
 
     def _other_folders(self) -> list[Path]:
-        return data_folder.others(self.own.store.folder) if self.own.store.folder else []
+        return data_folder.others(self._own.folder) if self._own.folder else []
 
-    def _readable(self, folders: list[Path]) -> Iterator[Part]:
+    def _readable(self, folders: list[Path]) -> Iterator[Store]:
         """One damaged folder must not take the others down with it."""
         for folder in folders:
             try:
-                store = visit(folder, self._signing_key)
+                store = self._visit(folder)
             except (Conflict, Unavailable) as refusal:
                 if folder not in self._unreadable:
                     log.error("A part of the record is left out. %s", refusal.message)
@@ -94,4 +60,4 @@ class Parts:
             else:
                 self._unreadable.discard(folder)
                 if store:
-                    yield Part(store, self._closing)
+                    yield store

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from kernelgateway.events import (
-    ConversationStarted,
-    Environment,
-    Event,
-    InputAdded,
-    StoredFile,
-)
+from kernelgateway.events import ConversationStarted, Environment, Event, InputAdded, StoredFile
 from kernelgateway.evidence import canonical, chain
 from kernelgateway.evidence.chain import Entry, Head, Link, Seal
 from kernelgateway.evidence.keys import PublicKeys
@@ -20,7 +15,7 @@ from kernelgateway.evidence.notebook import Part
 from kernelgateway.evidence.recorded_files import EXPORTED, described
 from kernelgateway.record import changes
 from kernelgateway.record.answers import History, Read
-from kernelgateway.record.database import MANY_ROWS, Connection, Row
+from kernelgateway.record.database import MANY_ROWS, Connection, Row, column, places, value
 from kernelgateway.reply_models import PendingApproval
 
 _OUTLINE = TypeAdapter(list[Part])
@@ -41,8 +36,7 @@ _ABOUT_VARIABLES: dict[str, dict[str, Any]] = {
 
 def head(database: Connection, conversation: str) -> Row:
     query = "SELECT * FROM heads WHERE conversation = ?"
-    row: Row | None = database.execute(query, (conversation,)).fetchone()
-    if row is None:
+    if (row := database.execute(query, (conversation,)).fetchone()) is None:
         raise changes.missing(conversation)
     return row
 
@@ -62,7 +56,7 @@ def links(database: Connection, sealed: Seal) -> Iterator[Link]:
         try:
             stored = canonical.loads(body)
             follows = stored["previous"] == previous
-            link = _link(body, stored)
+            link = _link(stored, chain.digest(body))
         except (ValueError, LookupError, TypeError):
             raise changes.altered(conversation, f"entry {seq} cannot be read") from None
         if not follows:
@@ -76,14 +70,11 @@ def links(database: Connection, sealed: Seal) -> Iterator[Link]:
 def link(database: Connection, conversation: str, seq: int, hash: str) -> Link:
     """One entry again, after `links` has given its hash."""
     query = "SELECT CAST(body AS BLOB) FROM events WHERE conversation = ? AND seq = ?"
-    rows = database.execute(query, (conversation, seq)).fetchall()
-    if not rows:
+    if (body := value(database, query, conversation, seq)) is None:
         raise changes.missing(conversation)
-    [(body,)] = rows
     if chain.digest(body) != hash:
         raise changes.altered(conversation, f"entry {seq} changed while it was read")
-    stored = canonical.loads(body)
-    return Link(seq=seq, time=stored["time"], hash=hash, event=stored["event"])
+    return _link(canonical.loads(body), hash)
 
 
 def saved_outline(database: Connection, head: Head) -> tuple[list[Part], bytes, bytes] | None:
@@ -98,19 +89,17 @@ def saved_outline(database: Connection, head: Head) -> tuple[list[Part], bytes, 
     return None
 
 
-def _link(body: bytes, stored: dict[str, Any]) -> Link:
-    return Link(
-        seq=stored["seq"], time=stored["time"], hash=chain.digest(body), event=stored["event"]
-    )
+def _link(stored: dict[str, Any], hash: str) -> Link:
+    return Link(seq=stored["seq"], time=stored["time"], hash=hash, event=stored["event"])
 
 
-def _select(database: Connection, conversation: str, column: str, value: str) -> Iterator[Link]:
+def _select(database: Connection, conversation: str, index: str, wanted: str) -> Iterator[Link]:
     query = (
-        f"SELECT body FROM events INDEXED BY events_by_{column}"
-        f" WHERE conversation = ? AND {column} = ? ORDER BY seq"
+        f"SELECT body FROM events INDEXED BY events_by_{index}"
+        f" WHERE conversation = ? AND {index} = ? ORDER BY seq"
     )
-    for (body,) in database.execute(query, (conversation, value)):
-        yield _link(body, canonical.loads(body))
+    for (body,) in database.execute(query, (conversation, wanted)):
+        yield _link(canonical.loads(body), chain.digest(body))
 
 
 def of_types(database: Connection, conversation: str, types: Sequence[str]) -> list[Entry]:
@@ -129,8 +118,7 @@ def _kernel_events(database: Connection, conversation: str) -> list[Event] | Non
         for kind, bulk in _ABOUT_VARIABLES.items():
             later = f"{MANY_ROWS if bulk else ''}{query} AND seq >= ?"
             for seq, body in database.execute(later, (conversation, kind, first)):
-                link = _link(body, canonical.loads(body))
-                found[seq] = Entry.of({**link, "event": link["event"] | bulk}).event
+                found[seq] = chain.parse_event(canonical.loads(body)["event"] | bulk)
     except (ValueError, LookupError, TypeError):
         return None  # an altered record must still open, to be reviewed or purged
     return [found[seq] for seq in sorted(found)]
@@ -158,24 +146,24 @@ def cell(database: Connection, conversation: str, cell_id: str) -> list[Entry]:
 
 def cell_for_key(database: Connection, conversation: str, key: str) -> str | None:
     query = "SELECT cell FROM idempotency_keys WHERE conversation = ? AND key = ?"
-    row = database.execute(query, (conversation, key)).fetchone()
-    return row[0] if row else None
+    return value(database, query, conversation, key)
 
 
 def find_file(database: Connection, conversation: str, name: str, sha256: str) -> StoredFile | None:
-    row = database.execute(
+    """Any recorded version of an artifact, also one that was replaced or deleted."""
+    query = (
         "SELECT description FROM files"
-        " WHERE conversation = ? AND kind = 'artifact' AND name = ? AND sha256 = ?",
-        (conversation, name, sha256),
-    ).fetchone()
-    return StoredFile.model_validate_json(row[0]) if row else None
+        " WHERE conversation = ? AND kind = 'artifact' AND name = ? AND sha256 = ?"
+    )
+    found = value(database, query, conversation, name, sha256)
+    return StoredFile.model_validate_json(found) if found else None
 
 
 def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
     """Each file's description by its hash. Bytes withheld under any name are left out."""
     query = (
         "SELECT sha256, kind, name, withheld FROM files"
-        f" WHERE conversation = ? AND kind IN ({', '.join('?' * len(EXPORTED))}) ORDER BY 1"
+        f" WHERE conversation = ? AND kind IN ({places(EXPORTED)}) ORDER BY 1"
     )
     rows = database.execute(query, (conversation, *EXPORTED)).fetchall()
     withheld = {row["sha256"] for row in rows if row["withheld"]}
@@ -185,26 +173,20 @@ def exportable_files(database: Connection, conversation: str) -> dict[str, str]:
 
 
 def files_listed(database: Connection, conversation: str) -> set[str]:
-    query = "SELECT sha256 FROM files WHERE conversation = ?"
-    return {row[0] for row in database.execute(query, (conversation,))}
+    return set(column(database, "SELECT sha256 FROM files WHERE conversation = ?", conversation))
 
 
 def files_to_delete(database: Connection) -> dict[int, str]:
     return dict(map(tuple, database.execute("SELECT id, sha256 FROM files_to_delete")))
 
 
-def being_purged(database: Connection) -> list[str]:
-    return [row[0] for row in database.execute("SELECT id FROM being_purged")]
-
-
 def incomplete_forks(database: Connection) -> list[str]:
-    return [row[0] for row in database.execute("SELECT conversation FROM half_made")]
+    """Open forks and replays for which `mark_fork_complete` has not been called."""
+    return column(database, "SELECT conversation FROM half_made")
 
 
 def created(database: Connection, conversation: str) -> str | None:
-    query = "SELECT created FROM conversations WHERE id = ?"
-    rows = database.execute(query, (conversation,)).fetchall()
-    return rows[0][0] if rows else None
+    return value(database, "SELECT created FROM conversations WHERE id = ?", conversation)
 
 
 def exists(database: Connection, conversation: str) -> bool:
@@ -226,9 +208,6 @@ def history(database: Connection, conversation: str) -> History:
         "SELECT name, description FROM files INDEXED BY files_current"
         " WHERE conversation = ? AND kind = ? AND current ORDER BY rowid"
     )
-    (deadline,) = database.execute(
-        "SELECT deadline FROM conversations WHERE id = ?", (conversation,)
-    ).fetchone()
     return History(
         started=ConversationStarted.model_validate(first["event"]),
         inputs={
@@ -241,7 +220,7 @@ def history(database: Connection, conversation: str) -> History:
         },
         cells=state["cells"],
         ended=bool(state["ended"]),
-        deadline=deadline,
+        deadline=value(database, "SELECT deadline FROM conversations WHERE id = ?", conversation),
         environments=_latest_environments(database, conversation),
         kernel_events=() if state["ended"] else _kernel_events(database, conversation),
     )
@@ -259,7 +238,8 @@ def _latest_environments(database: Connection, conversation: str) -> list[Enviro
     return [Environment.model_validate(each) for each in reversed(found)]
 
 
-def unfinished(database: Connection, conversation: str | None) -> list[tuple[str, str]]:
+def unfinished(database: Connection, conversation: str | None = None) -> list[tuple[str, str]]:
+    """(conversation, cell) of cells that have no result and wait for no approval."""
     query = (
         "SELECT conversation, cell FROM open_cells"
         " WHERE NOT waiting AND (conversation = ?1 OR ?1 IS NULL) ORDER BY conversation, seq"
@@ -268,6 +248,7 @@ def unfinished(database: Connection, conversation: str | None) -> list[tuple[str
 
 
 def pending_approvals(database: Connection, tenant: str | None) -> list[PendingApproval]:
+    """Of one tenant, or of all."""
     query = (
         "SELECT conversation, profile, cell FROM open_cells CROSS JOIN conversations"
         " WHERE id = conversation AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
@@ -285,38 +266,40 @@ def pending_approvals(database: Connection, tenant: str | None) -> list[PendingA
 
 
 def count_waiting(database: Connection, conversation: str) -> int:
+    """The cells that wait for an approver, in the whole tenant of this conversation."""
     query = (
         "SELECT count(*) FROM open_cells CROSS JOIN conversations WHERE id = conversation"
         " AND waiting AND tenant = (SELECT tenant FROM conversations WHERE id = ?)"
     )
-    return int(database.execute(query, (conversation,)).fetchone()[0])
+    return value(database, query, conversation) or 0
 
 
 def open_with_key(
     database: Connection, tenant: str, application: str, user: str | None, key: str
 ) -> str | None:
+    """The id of the open conversation that has all four. There is at most one."""
     query = (
         "SELECT id FROM conversations INDEXED BY conversations_open_by_key"
         " WHERE tenant = ? AND chat_key = ? AND coalesce(claimed_user, '') = ? AND application = ?"
         " AND ended IS NULL"
     )
-    row = database.execute(query, (tenant, key, user or "", application)).fetchone()
-    return row[0] if row else None
+    return value(database, query, tenant, key, user or "", application)
 
 
 def reads(database: Connection, conversation: str) -> list[Read]:
+    """The log of reads, oldest first. It outlives a purge."""
     query = "SELECT time, caller, what FROM reads WHERE conversation = ? ORDER BY rowid"
     return [Read(**row) for row in database.execute(query, (conversation,))]
 
 
 def ended_before(database: Connection, time: str) -> list[str]:
-    query = "SELECT id FROM conversations WHERE ended < ? ORDER BY ended"
-    return [row[0] for row in database.execute(query, (time,))]
+    return column(database, "SELECT id FROM conversations WHERE ended < ? ORDER BY ended", time)
 
 
-def due_before(database: Connection, time: str) -> list[str]:
+def due_before(database: Connection, moment: datetime) -> list[str]:
+    """Open conversations whose deadline is before `moment`."""
     query = "SELECT id FROM conversations WHERE ended IS NULL AND deadline < ?"
-    return [row[0] for row in database.execute(query, (time,))]
+    return column(database, query, chain.timestamp(moment))
 
 
 def idle_before(database: Connection, time: str) -> list[str]:
@@ -324,8 +307,8 @@ def idle_before(database: Connection, time: str) -> list[str]:
         "SELECT id FROM conversations c JOIN heads ON conversation = id"
         " WHERE c.ended IS NULL AND updated < ? ORDER BY updated"
     )
-    return [row[0] for row in database.execute(query, (time,))]
+    return column(database, query, time)
 
 
 def stale_notebooks(database: Connection) -> list[str]:
-    return [row[0] for row in database.execute("SELECT conversation FROM stale_notebooks")]
+    return column(database, "SELECT conversation FROM stale_notebooks")

@@ -4,17 +4,15 @@ Nothing outside this package sees a table or a connection. Stored files are behi
 """
 
 import asyncio
-import errno
 import sqlite3
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec
 
 from kernelgateway.background import Chore
 from kernelgateway.errors import Conflict, Invalid, NotFound, OutcomeUnknown, Unavailable
@@ -24,27 +22,52 @@ from kernelgateway.events import (
     CellFinished,
     ConversationEnded,
     Event,
-    StoredFile,
 )
 from kernelgateway.evidence import bundle, chain
-from kernelgateway.evidence.chain import Entry
+from kernelgateway.evidence.chain import Entry, Link
 from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files import data_folder
-from kernelgateway.files.blobs import Blobs, disk_full
-from kernelgateway.record import accounts, answers, changes, listing, queries
+from kernelgateway.files.blobs import Blobs, in_thread
+from kernelgateway.record import accounts, answers, changes, export, listing, queries
 from kernelgateway.record.database import CommitInDoubt, Connection, closed
+from kernelgateway.record.deletion import Deleter
 from kernelgateway.record.folder import reserve
 from kernelgateway.record.folder.folder_store import FolderStore
 from kernelgateway.record.folder.lock import locked
 from kernelgateway.record.notebook_files import NotebookFiles
-from kernelgateway.record.parts import Part, Parts
+from kernelgateway.record.parts import Parts
 from kernelgateway.record.shared.leases import Leases
-from kernelgateway.record.store import OwnStore
-from kernelgateway.reply_models import ConversationInfo, ConversationPage, PendingApproval
+from kernelgateway.record.store import OwnStore, Store, T
+from kernelgateway.reply_models import ConversationInfo, ConversationPage
 from kernelgateway.settings.replicas import Replicas
 
-T = TypeVar("T")
+P = ParamSpec("P")
 _UPKEEP_SECONDS = 1.0
+
+
+def _asks_own_store(
+    question: Callable[Concatenate[Connection, P], T],
+) -> Callable[Concatenate["Record", P], Coroutine[Any, Any, T]]:
+    """Makes a query a method of `Record`, with the query's other parameters."""
+
+    async def method(record: "Record", /, *about: P.args, **named: P.kwargs) -> T:
+        return await record._run(
+            record._short, record._store.ask, partial(question, **named), *about
+        )
+
+    return method
+
+
+def _asks_its_store(
+    question: Callable[Concatenate[Connection, str, P], T],
+) -> Callable[Concatenate["Record", str, P], Coroutine[Any, Any, T]]:
+    """The same for a query about one conversation, which may be in another part of the record."""
+
+    async def method(record: "Record", id: str, /, *about: P.args, **named: P.kwargs) -> T:
+        ask = partial(question, **named)
+        return await record._in_its_store(record._short, id, lambda s: s.ask(ask, id, *about))
+
+    return method
 
 
 class Record:
@@ -54,6 +77,20 @@ class Record:
     raises NotFound. What reads or purges a conversation also finds it in the data folder's other
     stores: see `parts.py`.
     """
+
+    cell = _asks_its_store(queries.cell)
+    conversation = _asks_its_store(listing.conversation)
+    find_file = _asks_its_store(queries.find_file)
+    reads = _asks_its_store(queries.reads)
+
+    cell_for_key = _asks_own_store(queries.cell_for_key)
+    count_waiting = _asks_own_store(queries.count_waiting)
+    due_before = _asks_own_store(queries.due_before)
+    incomplete_forks = _asks_own_store(queries.incomplete_forks)
+    open_with_key = _asks_own_store(queries.open_with_key)
+    pending_approvals = _asks_own_store(queries.pending_approvals)
+    spending = _asks_own_store(accounts.spending)
+    unfinished = _asks_own_store(queries.unfinished)
 
     def __init__(
         self, data_dir: Path, signing_key: Path | None = None, replicas: Replicas | None = None
@@ -89,15 +126,13 @@ class Record:
         self._bundles.mkdir(mode=0o700, exist_ok=True)
         for abandoned in self._bundles.iterdir():
             abandoned.unlink()
-        self._store, self._writer, keys = store, store.writer, store.keys
+        self._store, keys = store, store.keys
         self.owner, self.public_key_pem = store.owner, keys.public_pem
         self.blobs: Blobs = store.blobs
         self.encrypt, self.decrypt = keys.encrypt, keys.decrypt
         self._appender = changes.Appender(keys, store.owner if self.leases else "")
-        self._stopping = threading.Event()
-        self._parts = Parts(store, signing_key, self._stopping)
-        self._own = self._parts.own
-        self._notebook_files = NotebookFiles(store, self._own.exporter)
+        self._parts, self._deleter = Parts(store, signing_key), Deleter(store)
+        self._notebook_files = NotebookFiles(store)
         opened.callback(self._notebook_files.close)
         upkeep = Chore("look after the record's store")
         with upkeep.attempt():
@@ -114,13 +149,13 @@ class Record:
         self._endings = opened.enter_context(ThreadPoolExecutor(8, "record-ending"))
         self._deletions = opened.enter_context(ThreadPoolExecutor(2, "record-deletion"))
         # For the holds that end in the last second.
-        opened.callback(upkeep.attempt()(self._own.deleter.finish))
-        opened.callback(upkeep.repeat_in_thread(self._upkeep, _UPKEEP_SECONDS, self._stopping).join)
-        opened.callback(self._stopping.set)
+        opened.callback(upkeep.attempt()(self._deleter.finish))
+        opened.callback(upkeep.repeat_in_thread(self._upkeep, _UPKEEP_SECONDS, store.stopping).join)
+        opened.callback(store.stopping.set)
 
     def _upkeep(self) -> None:
         try:
-            self._own.deleter.finish()
+            self._deleter.finish()
         finally:
             self._store.upkeep()
 
@@ -141,17 +176,15 @@ class Record:
         With several gateways, `lease` is the token of the conversation's lease. After
         `OutcomeUnknown` the caller no longer knows what the record holds, and must not go on.
         """
+        if self._store.folder and events and all(isinstance(e, ArtifactDownloaded) for e in events):
+            store = await self._run(self._short, self._parts.with_conversation, conversation)
+            if store is not self._store:
+                await self._run(self._short_writes, _append_as_visitor, store, conversation, events)
+                return
         if self._closing:
             raise closed()
         if not events:
             return
-        if self._store.folder and all(isinstance(event, ArtifactDownloaded) for event in events):
-            part = await self._run(
-                self._short, partial(self._parts.with_conversation, conversation)
-            )
-            if part is not self._own:
-                await self._run(self._short_writes, partial(part.append, conversation, events))
-                return
 
         def change(database: Connection) -> int:
             self._store.before_append(database, conversation, events, lease)
@@ -163,14 +196,14 @@ class Record:
                 self._notebook_files.changed(conversation, appended.result())
 
         vital = any(map(_is_vital, events))
-        appended = self._writer.submit(change, vital=vital, about=conversation)
+        appended = self._store.submit(change, vital=vital, about=conversation)
         appended.add_done_callback(committed)
         try:
-            await asyncio.wrap_future(appended)
+            await asyncio.shield(asyncio.wrap_future(appended))
         except CommitInDoubt as error:
             raise OutcomeUnknown("The database fell silent during a commit.") from error
         if not self._closing and any(isinstance(event, ConversationEnded) for event in events):
-            await self._run(self._endings, partial(self._notebook_files.save, conversation))
+            await self._run(self._endings, self._notebook_files.save, conversation)
 
     def release_files(self, conversation: str, unwritten: Sequence[Event] = ()) -> None:
         """End the conversation's holds, except on files that these events name. See `holds.py`."""
@@ -180,60 +213,29 @@ class Record:
         """The entries of these event classes. With no class: all, checked against the head."""
         if types:
             names = [kind.model_fields["type"].default for kind in types]
-            return await self._ask_about(conversation, queries.of_types, names)
-        return await self._in_part(conversation, partial(_entries, bulk=True), self._long)
+            return await _asks_its_store(queries.of_types)(self, conversation, names)
+        return await self._map_links(conversation, Entry.of)
 
     async def entries_without_bulk(self, conversation: str) -> list[Entry]:
         """All entries, checked against the head, with their code, outputs and replies emptied."""
-        return await self._in_part(conversation, partial(_entries, bulk=False), self._long)
+        return await self._map_links(conversation, lambda link: Entry.of(export.without_bulk(link)))
 
     async def visit_events(
         self, conversation: str, visit: Callable[[dict[str, Any]], None]
     ) -> None:
         """Calls `visit` in a thread with each event as JSON, and checks them against the head."""
-        await self._in_part(conversation, partial(_visit, visit=visit), self._long)
-
-    async def cell(self, conversation: str, cell_id: str) -> list[Entry]:
-        return await self._ask_about(conversation, queries.cell, cell_id)
-
-    async def cell_for_key(self, conversation: str, idempotency_key: str) -> str | None:
-        return await self._ask(queries.cell_for_key, conversation, idempotency_key)
-
-    async def find_file(self, conversation: str, name: str, sha256: str) -> StoredFile | None:
-        """Any recorded version of an artifact, also one that was replaced or deleted."""
-        return await self._ask_about(conversation, queries.find_file, name, sha256)
+        await self._map_links(conversation, lambda link: visit(link["event"]))
 
     async def history(self, conversation: str) -> answers.History:
-        def read(part: Part, conversation: str) -> answers.History:
-            history = part.ask(queries.history, conversation)
-            return replace(history, is_elsewhere=part is not self._own)
+        def read(store: Store) -> answers.History:
+            history = store.ask(queries.history, conversation)
+            return replace(history, is_elsewhere=store is not self._store)
 
-        return await self._in_part(conversation, read, self._short)
-
-    async def unfinished(self, conversation: str | None = None) -> list[tuple[str, str]]:
-        """(conversation, cell) of cells that have no result and wait for no approval."""
-        return await self._ask(queries.unfinished, conversation)
-
-    async def incomplete_forks(self) -> list[str]:
-        """Open forks and replays for which `mark_fork_complete` has not been called."""
-        return await self._ask(queries.incomplete_forks)
+        return await self._in_its_store(self._short, conversation, read)
 
     async def mark_fork_complete(self, conversation: str) -> None:
-        change = partial(changes.mark_fork_complete, conversation=conversation)
-        await asyncio.wrap_future(self._writer.submit(change))
-
-    async def pending_approvals(self, tenant: str | None) -> list[PendingApproval]:
-        """Of one tenant, or of all."""
-        return await self._ask(queries.pending_approvals, tenant)
-
-    async def count_waiting(self, conversation: str) -> int:
-        """The cells that wait for an approver, in the whole tenant of this conversation."""
-        return await self._ask(queries.count_waiting, conversation)
-
-    async def spending(self, conversation: str, tenant: str, user: str | None) -> answers.Spending:
-        """What counts toward the quotas now."""
-        today = chain.timestamp()[:10]
-        return await self._ask(accounts.spending, conversation, tenant, user, today)
+        change = changes.mark_fork_complete
+        await self._run(self._short_writes, self._store.write, change, conversation)
 
     async def usage(
         self,
@@ -249,9 +251,6 @@ class Record:
             return accounts.summed((row for p in self._parts.listed() for row in p.ask(*asked)), by)
 
         return await self._run(self._long, report)
-
-    async def conversation(self, conversation: str) -> ConversationInfo | None:
-        return await self._ask_about(conversation, listing.conversation)
 
     async def conversations(
         self,
@@ -270,51 +269,41 @@ class Record:
                 if wanted.user is None:
                     raise Invalid("invalid_request", "`with_forks` needs a `user`.")
                 parts = self._parts.all()
-                descent = listing.Descent(tenant, wanted.user, wanted.application)
-                for part in parts:
-                    part.ask(descent.read)
+                descent = listing.Descent(tenant, wanted.user, wanted.application).read(parts)
                 wanted = replace(wanted, forks=descent.forks())
             else:
                 # An application's own list is of those that it can work in.
-                parts = [self._own] if wanted.application else self._parts.listed()
+                parts = [self._store] if wanted.application else self._parts.listed()
             asked = (listing.conversations, tenant, wanted, limit, cursor)
             return listing.page((info for part in parts for info in part.ask(*asked)), limit)
 
         return await self._run(self._long if with_forks else self._short, find)
-
-    async def open_with_key(
-        self, tenant: str, application: str, user: str | None, key: str
-    ) -> str | None:
-        """The id of the open conversation that has all four. There is at most one."""
-        return await self._ask(queries.open_with_key, tenant, application, user, key)
 
     async def notebook(self, conversation: str) -> bytes:
         return b"".join([chunk async for chunk in self.notebook_chunks(conversation)])
 
     async def notebook_chunks(self, conversation: str) -> AsyncIterator[bytes]:
         """The chain is checked before the first chunk. No thread waits for a slow reader."""
-        export = await self._in_part(
-            conversation, lambda part, id: part.ask(part.exporter.export, id), self._exports
-        )
-        while chunk := await self._run(self._exports, partial(_next_chunk, export.chunks)):
+        make = partial(export.export, conversation=conversation)
+        made = await self._in_its_store(self._exports, conversation, make)
+        while chunk := await self._run(self._exports, next, made.chunks, b""):
             yield chunk
 
     async def bundle(self, conversation: str) -> Path:
         """A temporary zip of the notebook and its files. The caller deletes it."""
-        making = asyncio.ensure_future(self._in_part(conversation, self._bundle, self._bundling))
+        make = partial(self._bundle, conversation)
+        making = asyncio.ensure_future(self._in_its_store(self._bundling, conversation, make))
         try:
             return await asyncio.shield(making)
         except asyncio.CancelledError:
             making.add_done_callback(self._discard_bundle)
             raise
 
-    def _bundle(self, part: Part, conversation: str) -> Path:
-        with part.store.readers.snapshot() as database:
-            chunks = part.exporter.export(database, conversation).chunks
-            named = queries.exportable_files(database, conversation)
-        files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in named.items()}
+    def _bundle(self, conversation: str, store: Store) -> Path:
+        made = export.export(store, conversation)
+        files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in made.files.items()}
         try:
-            return bundle.write(self._bundles, chunks, files)
+            return bundle.write(self._bundles, made.chunks, files)
         except NotFound as missing:
             if missing.code != "file_not_found":
                 raise
@@ -325,27 +314,27 @@ class Record:
             making.get_loop().run_in_executor(None, making.result().unlink, True)
 
     async def log_read(self, conversation: str, caller: str, what: str) -> None:
-        log_read = partial(Part.log_read, caller=caller, what=what)
-        await self._in_part(conversation, log_read, self._short_writes)
+        def log(store: Store) -> None:
+            store.write(changes.log_read, conversation, caller, what)
 
-    async def reads(self, conversation: str) -> list[answers.Read]:
-        """The log of reads, oldest first. It outlives a purge."""
-        return await self._ask_about(conversation, queries.reads)
+        await self._in_its_store(self._short_writes, conversation, log)
 
     async def purge(self, conversation: str) -> None:
         """Delete a conversation, with the files that nothing else uses. End an own one first."""
 
-        def purge(part: Part, conversation: str) -> None:
-            if part is self._own and part.ask(part.deleter.can_end, conversation):
+        def purge(store: Store) -> None:
+            if store is self._store and store.ask(self._deleter.can_end, conversation):
                 message = f"End the conversation {conversation} before you purge it."
                 raise Conflict("conversation_open", message)
-            part.deleter.purge(conversation)
+            (self._deleter if store is self._store else Deleter(store)).purge(conversation)
 
-        await self._in_part(conversation, purge, self._deletions)
+        await self._in_its_store(self._deletions, conversation, purge)
 
     async def purged_among(self, conversations: Sequence[str]) -> list[str]:
         """Of this gateway's conversations, those that a command or another gateway has purged."""
-        return await self._ask(queries.missing_among, conversations) if self._store.folder else []
+        if not self._store.folder:
+            return []
+        return await self._run(self._short, self._store.ask, queries.missing_among, conversations)
 
     async def expire(self, days: float) -> list[str]:
         """Purge what ended more than `days` ago, or is as old and cannot end. Gives the ids.
@@ -355,63 +344,40 @@ class Record:
         """
 
         def expire() -> list[str]:
-            expired = self._own.deleter.expire(_ago(days))
-            for part in self._parts.embedded():
-                with Chore(f"apply retention to {part.store.folder}").attempt():
-                    expired += part.deleter.expire(_ago(days), idle_before=_ago(2 * days))
+            expired = self._deleter.expire(_ago(days))
+            for store in self._parts.embedded():
+                with Chore(f"apply retention to {store.folder}").attempt():
+                    expired += Deleter(store).expire(_ago(days), idle_before=_ago(2 * days))
             return expired
 
         return await self._run(self._deletions, expire)
 
-    async def due_before(self, moment: datetime) -> list[str]:
-        """Open conversations whose deadline is before `moment`."""
-        return await self._ask(queries.due_before, chain.timestamp(moment))
-
     async def idle_since(self, days: float) -> list[str]:
         """Open conversations that have had no event for `days`."""
-        return await self._ask(queries.idle_before, _ago(days))
+        return await self._run(self._short, self._store.ask, queries.idle_before, _ago(days))
 
-    async def _ask(self, question: Callable[..., T], *about: object) -> T:
-        """Asks the gateway's own store."""
-        return await self._run(self._short, partial(self._own.ask, question, *about))
-
-    async def _ask_about(self, conversation: str, question: Callable[..., T], *more: object) -> T:
-        """Asks the store that has the conversation."""
-        return await self._in_part(
-            conversation, lambda part, id: part.ask(question, id, *more), self._short
+    async def _map_links(self, conversation: str, work: Callable[[Link], T]) -> list[T]:
+        return await self._in_its_store(
+            self._long, conversation, lambda store: export.map_links(store, conversation, work)
         )
 
-    async def _in_part(
-        self, conversation: str, work: Callable[[Part, str], T], pool: ThreadPoolExecutor
+    async def _in_its_store(
+        self, pool: ThreadPoolExecutor, conversation: str, work: Callable[[Store], T]
     ) -> T:
-        find = self._parts.with_conversation
-        return await self._run(pool, lambda: work(find(conversation), conversation))
+        return await self._run(pool, lambda: work(self._parts.with_conversation(conversation)))
 
-    async def _run(self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _run(self, pool: ThreadPoolExecutor, work: Callable[..., T], *arguments: object) -> T:
         if self._closing:
             raise closed()
-        try:
-            return await asyncio.wrap_future(pool.submit(work))
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise disk_full() from error
-            raise Unavailable("storage_failed", f"The data folder failed: {error}.") from error
+        return await in_thread(pool, work, *arguments)
 
 
-def _entries(part: Part, conversation: str, bulk: bool) -> list[Entry]:
-    return part.ask(part.exporter.entries, conversation, bulk)
-
-
-def _visit(part: Part, conversation: str, visit: Callable[[dict[str, Any]], None]) -> None:
-    part.ask(part.exporter.visit, conversation, visit)
+def _append_as_visitor(store: Store, conversation: str, events: Sequence[Event]) -> None:
+    store.write(changes.Appender(store.keys).append, conversation, events)
 
 
 def _hashes_in(events: Sequence[Event]) -> set[str]:
     return {file.sha256 for event in events for file in files_of(event)}
-
-
-def _next_chunk(chunks: Iterator[bytes]) -> bytes:
-    return next(chunks, b"")
 
 
 def _is_vital(event: Event) -> bool:

@@ -194,6 +194,8 @@ CREATE TABLE IF NOT EXISTS tokens (
 
 STEPS = (_VERSION_1, _VERSION_2 + _USAGE_OF_VERSION_1, KEYS_BY_APPLICATION)
 TOKEN_STEPS = (_TOKENS_VERSION_1, TOKENS_BY_APPLICATION)
+# PostgreSQL's first version has these tables: see `shared/shared_schema.py`.
+BEFORE_POSTGRESQL = (_VERSION_1, _VERSION_2, _TOKENS_VERSION_1)
 
 # The tables from which a purge deletes a conversation's rows at once. Its `events` follow.
 OF_A_CONVERSATION = (

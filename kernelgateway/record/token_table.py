@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.files import data_folder
-from kernelgateway.record.database import Connection
+from kernelgateway.record.database import Connection, insert
 from kernelgateway.record.folder import reserve
 from kernelgateway.record.folder.sqlite import connect, open_database
 from kernelgateway.record.schema import TOKEN_STEPS
@@ -28,7 +28,7 @@ class TokenTable:
     def __init__(self, data_dir: Path, replicas: Replicas | None) -> None:
         self._store: _InFolder | Postgres
         if replicas:
-            from kernelgateway.record.shared.shared_store import open_postgres
+            from kernelgateway.record.shared.postgres import open_postgres
 
             self._store = open_postgres(replicas)
         else:
@@ -39,10 +39,8 @@ class TokenTable:
 
     def add(self, row: TokenRow) -> bool:
         """False if there is or was a token of that name."""
-        names, places = ", ".join(row), ", ".join("?" * len(row))
-        statement = f"INSERT INTO tokens ({names}) VALUES ({places}) ON CONFLICT DO NOTHING"
         with self._store.connection() as database:
-            return database.execute(statement, [*row.values()]).rowcount > 0
+            return insert(database, "tokens", row)
 
     def rows(self) -> list[TokenRow]:
         """Oldest first."""

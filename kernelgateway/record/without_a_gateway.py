@@ -8,11 +8,11 @@ from pathlib import Path
 
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.files import data_folder
-from kernelgateway.record import accounts, listing
+from kernelgateway.record import accounts, changes, listing
 from kernelgateway.record.answers import Grouping, UsageRow
+from kernelgateway.record.deletion import Deleter
 from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.visited_store import visit
-from kernelgateway.record.parts import Part
 from kernelgateway.reply_models import ConversationInfo
 
 
@@ -44,22 +44,19 @@ def purge(
 ) -> Iterator[ConversationInfo]:
     """Purge one conversation of any tenant, or else the user's with their forks. Gives each."""
     folders = data_folder.with_embedded(data_dir)
-    stores = (visit(folder, data_dir / "signing-key.pem") for folder in folders)
-    parts = [Part(store, threading.Event()) for store in stores if store]
+    key, never = data_dir / "signing-key.pem", threading.Event()
+    stores = [store for folder in folders if (store := visit(folder, key, never))]
     if conversation is not None:
-        ids = [conversation]
+        ids = {conversation}
     else:
         assert user is not None
-        descent = listing.Descent(tenant, user, None)
-        for part in parts:
-            part.ask(descent.read)
-        ids = list(descent.conversations())
-    found = [(info, p) for p in parts for id in ids if (info := p.ask(listing.conversation, id))]
+        ids = listing.Descent(tenant, user, None).read(stores).conversations()
+    found = [(info, s) for s in stores for id in ids if (info := s.ask(listing.conversation, id))]
     if conversation is not None and not found:
         raise NotFound("conversation_not_found", f"{data_dir} has no such conversation.")
     # Forks before their parents, so that a purge which is cut short finds them again.
-    for info, part in sorted(found, key=lambda pair: pair[0].created, reverse=True):
+    for info, store in sorted(found, key=lambda pair: pair[0].created, reverse=True):
         if not dry_run:
-            part.log_read(info.id, "embedded", "purge")
-            part.deleter.purge(info.id)
+            store.write(changes.log_read, info.id, "embedded", "purge")
+            Deleter(store).purge(info.id)
         yield info

@@ -16,7 +16,7 @@ def full(core):
     """SQLite's own cap on its size gives the same error as a full disk."""
 
     def cap(pages):
-        core.record._writer.submit(
+        core.record._store.submit(
             lambda database: database.execute(f"PRAGMA max_page_count={pages}").fetchall()
         ).result()
 

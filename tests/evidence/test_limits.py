@@ -67,12 +67,12 @@ async def test_a_cell_that_a_kill_cut_off_gets_its_result_on_a_full_disk(
 ):
     @contextmanager
     def lent():
-        record._writer._database.execute(f"PRAGMA max_page_count={1 << 30}")
+        record._store.writer._database.execute(f"PRAGMA max_page_count={1 << 30}")
         yield
 
     # SQLite's own cap on its size gives the same error as a full disk.
     await record.append("c", s.started(), s.submitted(1))
-    record._writer.submit(lambda db: db.execute("PRAGMA max_page_count=1").fetchall()).result()
+    record._store.submit(lambda db: db.execute("PRAGMA max_page_count=1").fetchall()).result()
     monkeypatch.setattr(record._store.reserve, "lent", lent)
     with pytest.raises(Unavailable, match="the disk is full"):
         await record.append("c", s.finished(1, text="x" * 99_000))

@@ -8,6 +8,8 @@ import pytest
 
 from kernelgateway.errors import NotFound, Unavailable
 from kernelgateway.evidence.verify import verify
+from kernelgateway.record import export as exporting
+from kernelgateway.record import notebook_files
 from tests.evidence import sample as s
 from tests.record.test_durability import edit, kept
 
@@ -66,14 +68,15 @@ async def test_an_edit_during_an_export_is_caught(album, folder):
 async def test_an_ending_and_a_purge_do_not_wait_behind_exports(record, folder, monkeypatch):
     for name in ("long", "c"):
         await record.append(name, s.started())
-    export, done = record._own.exporter.export, threading.Event()
+    export, done = exporting.export, threading.Event()
 
-    def slow(database, conversation, *rest):
+    def slow(store, conversation):
         if conversation == "long":
             done.wait()
-        return export(database, conversation, *rest)
+        return export(store, conversation)
 
-    monkeypatch.setattr(record._own.exporter, "export", slow)
+    monkeypatch.setattr(exporting, "export", slow)
+    monkeypatch.setattr(notebook_files, "export", lambda *about: slow(*about[:2]))
     exports = asyncio.gather(*(record.notebook("long") for _ in range(20)))
     try:
         async with asyncio.timeout(60):

@@ -105,7 +105,7 @@ from tests.evidence import sample as s
 run = asyncio.new_event_loop().run_until_complete
 record = Record(Path(sys.argv[1]))
 run(s.record_everything(record))
-record._stopping.set()
+record._store.stopping.set()
 Deleter.finish = lambda *_, **__: os.kill(os.getpid(), 9)
 run(record.purge("sample"))
 """

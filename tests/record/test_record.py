@@ -74,7 +74,7 @@ async def test_events_out_of_order_are_refused(record):
 def stalled(record):
     """Keeps the writer busy until it is set, so that appends queue up."""
     go = threading.Event()
-    record._writer.submit(lambda _: go.wait(10), about="c")
+    record._store.submit(lambda _: go.wait(10), about="c")
     yield go
     go.set()
 

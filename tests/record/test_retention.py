@@ -190,7 +190,7 @@ async def test_a_file_that_the_record_loses_while_it_runs_is_not_deleted(record,
 
 async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, folder, monkeypatch):
     """Counted in steps of SQLite's virtual machine, and in folders listed."""
-    record._stopping.set()  # the upkeep thread's steps would count too
+    record._store.stopping.set()  # the upkeep thread's steps would count too
     steps, connect, listdir = [], readers.connect, os.listdir
 
     def only_the_holds(path):
@@ -213,7 +213,7 @@ async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, fold
         return len(steps)
 
     monkeypatch.setattr(readers, "connect", lambda path: counted(connect(path)))
-    for database in (*record._store.readers._idle, record._writer._database):
+    for database in (*record._store.readers._idle, record._store.writer._database):
         counted(database)
     small = await cost()
     for number in range(100):

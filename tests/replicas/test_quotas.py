@@ -18,7 +18,7 @@ pytestmark = pytest.mark.replicas
 async def gateways(postgres):
     """The leases of three gateways, on a database of their own."""
     from kernelgateway.record.shared.leases import Leases
-    from kernelgateway.record.shared.shared_store import open_postgres
+    from kernelgateway.record.shared.postgres import open_postgres
     from kernelgateway.settings.replicas import Replicas
 
     settings = Replicas(database=postgres.url(postgres.start().new_database()), bucket="unused")

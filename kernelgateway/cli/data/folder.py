@@ -8,8 +8,9 @@ from kernelgateway.cli import options
 from kernelgateway.cli.terminal import fail, say, say_line
 from kernelgateway.errors import Invalid
 from kernelgateway.files import data_folder
+from kernelgateway.record.checks import Findings
 from kernelgateway.record.folder.backup import backup
-from kernelgateway.record.folder.check_folder import Findings, check
+from kernelgateway.record.folder.check_folder import check
 from kernelgateway.record.folder.inventory import accept_losses
 from kernelgateway.settings import load_settings
 from kernelgateway.wording.markdown import count

@@ -11,33 +11,26 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from kernelgateway.errors import Conflict, Invalid, Unavailable
 from kernelgateway.files import data_folder, disk
-from kernelgateway.files.blobs import CHUNK_BYTES, path_in, stored_files
+from kernelgateway.files.blobs import CHUNK_BYTES, check_file, path_in, stored_files
 from kernelgateway.record import queries
+from kernelgateway.record.checks import Findings, all_conversations, all_files
 from kernelgateway.record.folder import inventory, reserve, sqlite
-from kernelgateway.record.folder.check_folder import all_conversations, all_files, file_problem
 
 _MOST_SNAPSHOTS = 20
 # At the top of a data folder, these belong to the running gateway and not to its data.
 _NOT_COPIED = ("*.lock", "*-wal", "*-shm", ".draft-*", inventory.COMMITS, reserve.NAME)
 
 
-@dataclass
-class Copied:
-    """`problems` are those of the original. The copy has whatever could be read."""
+def backup(folder: Path, target: Path) -> Findings:
+    """Blocks. `target` appears only once it is whole, and is a data folder itself.
 
-    conversations: int = 0
-    files: int = 0
-    problems: list[str] = field(default_factory=list)
-
-
-def backup(folder: Path, target: Path) -> Copied:
-    """Blocks. `target` appears only once it is whole, and is a data folder itself."""
+    The problems that it finds are those of the original. The copy has whatever could be read.
+    """
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise Conflict("backup_exists", f"{target} exists. Name a new or empty folder.")
     if target.resolve().is_relative_to(folder.resolve()):
@@ -45,7 +38,7 @@ def backup(folder: Path, target: Path) -> Copied:
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=target.parent, prefix=f".{target.name}-"))
-    copied = Copied()
+    copied = Findings()
     try:
         for each in data_folder.with_embedded(folder):
             _copy_folder(each, draft / each.relative_to(folder), copied)
@@ -59,7 +52,7 @@ def backup(folder: Path, target: Path) -> Copied:
     return copied
 
 
-def _copy_folder(folder: Path, target: Path, copied: Copied) -> None:
+def _copy_folder(folder: Path, target: Path, copied: Findings) -> None:
     _make_folder(target)
     with inventory.reading(folder) as database:
         losses = inventory.losses(folder, database)
@@ -78,7 +71,9 @@ def _copy_folder(folder: Path, target: Path, copied: Copied) -> None:
             _copy_file(path, target / path.relative_to(folder))
 
 
-def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copied: Copied) -> None:
+def _copy_record(
+    folder: Path, target: Path, database: sqlite3.Connection, copied: Findings
+) -> None:
     # Before the snapshot, so that no notebook is newer than the record beside it.
     notebooks = {
         path.relative_to(folder): _copy_file(path, target / path.relative_to(folder))
@@ -88,8 +83,7 @@ def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copie
     copy_files(all_files(database))
     for _ in range(_MOST_SNAPSHOTS):
         with sqlite.snapshot(database):
-            wanted = all_files(database)
-            gone = copy_files(wanted)
+            gone = copy_files(all_files(database))
             with inventory.reading(folder) as now:
                 if not all(queries.uses_file(now, sha256) for sha256 in gone):
                     continue
@@ -100,12 +94,11 @@ def _copy_record(folder: Path, target: Path, database: sqlite3.Connection, copie
         raise Unavailable("backup_failed", message)
 
     with closing(sqlite.connect(target / inventory.DATABASE)) as copy:
+        inventory.add_empty_queues(copy)
         for path in list(stored_files(target / "files")):
             if not queries.uses_file(copy, path.name):
                 path.unlink()
-        problems = (file_problem(path_in(target / "files", sha256), copy) for sha256 in wanted)
-        copied.problems += filter(None, problems)
-        copied.files += len(wanted)
+        copied.check_files(copy, lambda sha256: check_file(path_in(target / "files", sha256)))
         copied.conversations += len(all_conversations(copy))
         _settle_notebooks(folder, target, copy, notebooks)
 

@@ -1,11 +1,12 @@
 """Opens a data folder as the store of the gateway that runs on it."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
-from kernelgateway.events import Event
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.files.blobs import disk_full
 from kernelgateway.record import schema
@@ -15,9 +16,10 @@ from kernelgateway.record.folder.folder_blobs import FolderBlobs
 from kernelgateway.record.folder.readers import Readers
 from kernelgateway.record.folder.reserve import Reserve
 from kernelgateway.record.folder.writer import Writer
+from kernelgateway.record.store import OwnStore, T
 
 
-class FolderStore:
+class FolderStore(OwnStore):
     """SQLite and a folder of files. The caller has locked the folder."""
 
     def __init__(self, data_dir: Path, signing_key: Path | None, opened: ExitStack) -> None:
@@ -30,10 +32,10 @@ class FolderStore:
             self.keys = Keys(data_dir, signing_key)
             self.blobs = FolderBlobs(data_dir)
             self.blobs.sweep()
-        self.owner: str = database.execute("SELECT owner FROM folder").fetchone()[0]
+        self.owner = database.execute("SELECT owner FROM folder").fetchone()[0]
         self.writer = opened.enter_context(closing(Writer(database, counter, self.reserve)))
         self.readers = opened.enter_context(closing(Readers(path)))
-        self.folder = data_dir
+        self.folder, self.stopping = data_dir, threading.Event()
 
     @property
     def problem(self) -> Unavailable | None:
@@ -43,12 +45,15 @@ class FolderStore:
             return Unavailable("record_unwritable", "The record cannot be written.")
         return None
 
-    def before_append(
-        self, database: Connection, conversation: str, events: Sequence[Event], lease: str | None
-    ) -> None:
-        """No other gateway runs conversations here, so there is no lease to check."""
+    def submit(
+        self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
+    ) -> Future[T]:
+        return self.writer.submit(change, vital)
+
+    def empty_log(self) -> bool:
+        return bool(self.writer.submit(None, vital=True).result())
 
     def upkeep(self) -> None:
         self.reserve.refill()
         if self.writer.failing:
-            self.writer.submit(lambda _: None).result()  # to learn that the disk works again
+            self.submit(lambda _: None).result()  # to learn that the disk works again

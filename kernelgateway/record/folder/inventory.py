@@ -52,11 +52,19 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
         if path.exists() and path.stat().st_size:
             database = opened.enter_context(closing(sqlite.connect_to_read(path)))
             if sqlite.known_version(database, path, len(schema.STEPS)):
+                add_empty_queues(database)
                 yield database
                 return
         empty = opened.enter_context(closing(sqlite.connect(Path(":memory:"))))
-        empty.executescript(schema.STEPS[0])
+        empty.executescript(";".join(schema.STEPS))
         yield empty
+
+
+def add_empty_queues(database: sqlite3.Connection) -> None:
+    """Version 1 has no lists of what is left to delete. These last as long as the connection."""
+    if sqlite.version(database) == 1:
+        database.execute("CREATE TEMP VIEW being_purged (id) AS SELECT NULL WHERE 0")
+        database.execute("CREATE TEMP VIEW files_to_delete (id, sha256) AS SELECT 0, '' WHERE 0")
 
 
 def losses(folder: Path, database: sqlite3.Connection) -> Losses:
@@ -67,7 +75,6 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
     """
     counted = _counted_commits(folder)
     commits = dict(database.execute("SELECT * FROM folder").fetchone() or {}).get("commits", 0)
-    queued = sqlite.version(database) > 1
 
     unused = [p for p in stored_files(folder / "files") if not queries.uses_file(database, p.name)]
     held = marks_in(folder)
@@ -76,7 +83,7 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
         return (
             sha256 in held
             or queries.uses_file(database, sha256)
-            or (queued and sha256 in queries.files_to_delete(database).values())
+            or sha256 in queries.files_to_delete(database).values()
         )
 
     return Losses(

@@ -7,67 +7,59 @@ those of the folder's own gateway, and file locks do so for stored files and not
 
 import shutil
 import sqlite3
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import closing, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from kernelgateway.errors import Conflict
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.files import data_folder
 from kernelgateway.record import schema
-from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory, reserve, sqlite
 from kernelgateway.record.folder.folder_blobs import FolderBlobs
 from kernelgateway.record.folder.lock import locked
 from kernelgateway.record.folder.readers import Readers
 from kernelgateway.record.folder.writer import empty_log, explained
+from kernelgateway.record.store import Store, T
 
-T = TypeVar("T")
 
+class VisitedStore(Store):
+    folder: Path
 
-class VisitedStore:
-    """A `Store`, and its own `Writing`, in which even `submit` blocks."""
-
-    def __init__(self, folder: Path, signing_key: Path) -> None:
-        self.folder, self._signing_key = folder, signing_key
+    def __init__(self, folder: Path, signing_key: Path, stopping: threading.Event) -> None:
+        self.folder, self._signing_key, self.stopping = folder, signing_key, stopping
         self._path = folder / inventory.DATABASE
-        self.readers, self.writer = Readers(self._path, keeps_connections=False), self
+        self.readers = Readers(self._path, keeps_connections=False)
         self.blobs = FolderBlobs(folder)
 
     @cached_property
-    def keys(self) -> Keys:
+    def keys(self) -> Keys:  # type: ignore[override]
         return Keys(self.folder, self._signing_key)
 
-    def submit(
-        self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
-    ) -> Future[T]:
-        def commit(database: sqlite3.Connection) -> T:
+    def write(self, change: Callable[..., T], *about: object) -> T:
+        reserve.make_a_little_room(self.folder)
+        with self._writable() as database:
             database.execute("BEGIN IMMEDIATE")
-            result = change(database)
+            result = change(database, *about)
             database.execute("COMMIT")
             return result
 
-        if vital:
-            reserve.make_a_little_room(self.folder)
-        return self._write(commit)
+    def empty_log(self) -> bool:
+        with self._writable() as database:
+            return empty_log(database)
 
-    def empty_log(self) -> Future[bool]:
-        return self._write(empty_log)
-
-    def _write(self, work: Callable[[sqlite3.Connection], T]) -> Future[T]:
-        done: Future[T] = Future()
+    @contextmanager
+    def _writable(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite.open_database(self._path, *schema.STEPS)) as database:
-                done.set_result(work(database))
-        except Exception as error:
-            done.set_exception(explained(error))
-        return done
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            raise explained(error) from error
 
 
-def visit(folder: Path, signing_key: Path) -> VisitedStore | None:
+def visit(folder: Path, signing_key: Path, stopping: threading.Event) -> VisitedStore | None:
     """None if the folder has no record yet. An earlier release's record is migrated. Blocks."""
     try:
         with inventory.reading(folder) as database:
@@ -77,7 +69,7 @@ def visit(folder: Path, signing_key: Path) -> VisitedStore | None:
                 inventory.refuse_after_a_loss(folder)
                 sqlite.open_database(folder / inventory.DATABASE, *schema.STEPS).close()
         _remove_a_killed_gateways_inputs(folder)
-        return VisitedStore(folder, signing_key) if version else None
+        return VisitedStore(folder, signing_key, stopping) if version else None
     except (OSError, sqlite3.Error) as error:
         raise data_folder.unusable(folder, error) from error
     except Conflict as conflict:

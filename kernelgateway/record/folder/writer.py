@@ -1,4 +1,4 @@
-"""The one thread that writes to record.db. `Writing` describes its methods."""
+"""The one thread that writes to record.db."""
 
 import queue
 import sqlite3
@@ -7,22 +7,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from kernelgateway.errors import Unavailable
-from kernelgateway.record.database import closed
 from kernelgateway.record.folder.inventory import CommitCounter
 from kernelgateway.record.folder.reserve import Reserve
 
-T = TypeVar("T")
+_Change = Callable[[sqlite3.Connection], Any]
 _MOST_IN_ONE_COMMIT = 64
 
 
 @dataclass(frozen=True)
 class _Job:
-    """A job without a `change` empties the write-ahead log."""
-
-    change: Callable[[sqlite3.Connection], Any] | None
+    change: _Change | None
     vital: bool
     future: Future[Any]
 
@@ -37,32 +34,18 @@ class Writer:
         # Whether the disk refused the last commit.
         self.failing = False
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._accepting = threading.Lock()
-        self._closed = False
         self._thread = threading.Thread(target=self._run, name="record-writer", daemon=True)
         self._thread.start()
 
-    def submit(
-        self, change: Callable[[sqlite3.Connection], T], *, vital: bool = False, about: str = ""
-    ) -> Future[T]:
-        return self._queue(_Job(change, vital, Future()))
-
-    def empty_log(self) -> Future[bool]:
-        return self._queue(_Job(None, True, Future()))
+    def submit(self, change: _Change | None, vital: bool) -> Future[Any]:
+        """Without a `change`, it empties the write-ahead log."""
+        self._jobs.put(job := _Job(change, vital, Future()))
+        return job.future
 
     def close(self) -> None:
-        with self._accepting:
-            self._closed = True
-            self._jobs.put(None)
+        """Finishes the jobs that wait. None may be submitted afterwards."""
+        self._jobs.put(None)
         self._thread.join()
-
-    def _queue(self, job: _Job) -> Future[Any]:
-        job.future.set_running_or_notify_cancel()
-        with self._accepting:
-            if self._closed:
-                raise closed()
-            self._jobs.put(job)
-        return job.future
 
     def _run(self) -> None:
         while True:

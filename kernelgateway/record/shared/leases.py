@@ -5,22 +5,20 @@ it, and all its leases go with it. An append locks its lease, so it commits befo
 all. Only the database's clock counts.
 """
 
-import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from kernelgateway.errors import OutcomeUnknown, Unavailable
 from kernelgateway.events import ArtifactDownloaded, ConversationEnded, Event
-from kernelgateway.record.database import Connection, Row
+from kernelgateway.files.blobs import in_thread
+from kernelgateway.record.database import Connection, execute
 from kernelgateway.record.shared.slots import SlotTable
 
 if TYPE_CHECKING:
     from kernelgateway.record.shared.postgres import Postgres
-
-T = TypeVar("T")
 
 _PEERS = "SELECT g.id, address, certificate, leaving FROM gateways g"
 _JOIN = "INSERT INTO gateways VALUES (?, ?, ?, ?, FALSE, now() + make_interval(secs => ?), now())"
@@ -81,7 +79,7 @@ class Leases:
         self.slots.close()
 
     async def own_address(self) -> str:
-        return await asyncio.wrap_future(self._threads.submit(self._postgres.own_address))
+        return await in_thread(self._threads, self._postgres.own_address)
 
     async def join(self, address: str, certificate: bytes | None) -> None:
         self._address, self._certificate = address, certificate
@@ -96,7 +94,7 @@ class Leases:
             values = (id, self._owner, self._address, self._certificate, self._seconds)
             database.execute(_JOIN, values)
 
-        await self._write(change, self._renewing)
+        await in_thread(self._renewing, self._postgres.write, change)
         self.gateway = id
 
     async def renew(self, leaving: bool, unused: Sequence[str]) -> list[Peer] | None:
@@ -113,16 +111,18 @@ class Leases:
             rows = database.execute(f"{_PEERS} WHERE id != ?", (self.gateway,))
             return [Peer(*row) for row in rows]
 
-        return await self._write(change, self._renewing)
+        return await in_thread(self._renewing, self._postgres.write, change)
 
     async def leave(self) -> None:
         statement = "DELETE FROM gateways WHERE id = ?"
-        await self._write(lambda db: db.execute(statement, (self.gateway,)), self._renewing)
+        await in_thread(self._renewing, self._postgres.write, execute, statement, self.gateway)
 
     async def holder(self, conversation: str) -> Peer | None:
         """Another gateway that holds it."""
         query = f"{_PEERS} JOIN leases ON gateway = g.id WHERE conversation = ? AND g.id != ?"
-        rows = await self._read(query, conversation, self.gateway)
+        rows = await in_thread(
+            self._threads, self._postgres.rows, query, conversation, self.gateway
+        )
         return Peer(*rows[0]) if rows else None
 
     async def take(self, conversation: str) -> str | None:
@@ -139,24 +139,14 @@ class Leases:
                 return None
             raise Unavailable("lease_expired", "This gateway's lease ran out. Try again soon.")
 
-        return await self._write(change, self._threads)
+        return await in_thread(self._threads, self._postgres.write, change)
 
     async def release(self, token: str) -> None:
-        await self._write(lambda database: _release(database, [token]), self._threads)
+        await in_thread(self._threads, self._postgres.write, _release, [token])
 
     async def orphans(self) -> list[str]:
         """Conversations that a gateway left in the middle of a cell or a fork."""
-        return [row[0] for row in await self._read(_ORPHANS)]
-
-    async def _read(self, query: str, *values: object) -> list[Row]:
-        def read() -> list[Row]:
-            with self._postgres.connection() as database:
-                return database.execute(query, values).fetchall()
-
-        return await asyncio.wrap_future(self._threads.submit(read))
-
-    async def _write(self, change: Callable[[Connection], T], threads: ThreadPoolExecutor) -> T:
-        return await asyncio.wrap_future(threads.submit(self._postgres.write, change))
+        return [row[0] for row in await in_thread(self._threads, self._postgres.rows, _ORPHANS)]
 
 
 def _release(database: Connection, tokens: Sequence[str]) -> None:

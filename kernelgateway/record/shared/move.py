@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +22,14 @@ from kernelgateway.evidence.keys import Keys
 from kernelgateway.files import data_folder
 from kernelgateway.files.blobs import check_file, path_in
 from kernelgateway.record import schema
-from kernelgateway.record.database import Connection
+from kernelgateway.record.checks import all_conversations, all_files
+from kernelgateway.record.database import Connection, column
 from kernelgateway.record.folder import inventory, sqlite
-from kernelgateway.record.folder.check_folder import all_conversations, all_files, check
+from kernelgateway.record.folder.check_folder import check
 from kernelgateway.record.folder.lock import GATEWAY_LOCK, locked
 from kernelgateway.record.shared.check_stores import without_a_cache
 from kernelgateway.record.shared.objects import Names
-from kernelgateway.record.shared.postgres import Postgres
-from kernelgateway.record.shared.shared_store import open_postgres
+from kernelgateway.record.shared.postgres import Postgres, open_postgres
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.wording.markdown import count, some
 
@@ -152,7 +151,7 @@ def _move(source: _Source, postgres: Postgres, settings: Replicas) -> Moved:
             if not blobs.bucket.has(name := names.name_for_storing(sha256, source.mark)):
                 check_file(path := path_in(source.folder / "files", sha256))
                 blobs.bucket.put(name, path, sha256)
-    postgres.write(partial(_add_rows, source))
+    postgres.write(_add_rows, source)
     return moved
 
 
@@ -163,7 +162,7 @@ def _refuse_a_clash(source: _Source, database: Connection) -> None:
             raise Conflict("move_clashes", f"{message} {advice}")
 
     def among(query: str, values: list[str]) -> list[str]:
-        return [row[0] for row in database.execute(query, (values,))] if values else []
+        return column(database, query, values) if values else []
 
     query = (
         "SELECT id FROM (SELECT id FROM conversations UNION ALL SELECT id FROM being_purged) known"
@@ -192,7 +191,7 @@ def _refuse_a_clash(source: _Source, database: Connection) -> None:
     )
 
 
-def _add_rows(source: _Source, database: Connection) -> None:
+def _add_rows(database: Connection, source: _Source) -> None:
     # Reading the folder may be slow, and this transaction holds up no conversation's lease.
     database.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
     database.execute("INSERT INTO moved VALUES (?)", (source.mark,))

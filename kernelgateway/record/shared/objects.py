@@ -7,7 +7,6 @@ does no harm however late it arrives, as from a gateway that was paused.
 import errno
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
@@ -15,7 +14,7 @@ from kernelgateway.events import Event
 from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files.bucket_blobs import BucketBlobs
 from kernelgateway.record import holds, queries
-from kernelgateway.record.database import Connection
+from kernelgateway.record.database import Connection, column, execute
 from kernelgateway.record.holds import HeldBlobs, Holds
 from kernelgateway.record.shared.postgres import Postgres
 from kernelgateway.settings.replicas import Replicas
@@ -52,10 +51,8 @@ class Names:
         return self._postgres.write(change)
 
     def name_of(self, sha256: str) -> str | None:
-        with self._postgres.connection() as database:
-            query = "SELECT name FROM objects WHERE sha256 = ?"
-            row = database.execute(query, (sha256,)).fetchone()
-        return row[0] if row else None
+        rows = self._postgres.rows("SELECT name FROM objects WHERE sha256 = ?", sha256)
+        return rows[0][0] if rows else None
 
 
 class SharedBlobs(BucketBlobs, HeldBlobs):
@@ -67,21 +64,20 @@ class SharedBlobs(BucketBlobs, HeldBlobs):
         self._postgres = postgres
 
     def expire_holds(self, conversation: str) -> set[str]:
-        return self._hashes_changed_by(_EXPIRE_HOLDS, f"{conversation}.")
+        return set(self._postgres.write(column, _EXPIRE_HOLDS, f"{conversation}."))
 
     def delete_unused(
         self, hashes: Iterable[str], used: Callable[[str], bool]
     ) -> tuple[set[str], dict[str, OSError]]:
         """`used` is asked again with the file's row locked."""
         with self.holds.forgetting_ended() as ended:
-            released = self._hashes_changed_by(_FORGET_HOLDS, list(ended))
+            released = self._postgres.write(column, _FORGET_HOLDS, list(ended))
         held = {
             sha256
-            for sha256 in released.union(hashes)
-            if not used(sha256) and self._postgres.write(partial(_give_up_name, sha256=sha256))
+            for sha256 in {*released, *hashes}
+            if not used(sha256) and self._postgres.write(_give_up_name, sha256)
         }
-        with self._postgres.connection() as database:
-            left = database.execute("SELECT name, sha256 FROM objects_to_delete").fetchall()
+        left = self._postgres.rows("SELECT name, sha256 FROM objects_to_delete")
         while left:
             name, sha256 = left[-1]
             try:
@@ -90,23 +86,20 @@ class SharedBlobs(BucketBlobs, HeldBlobs):
             except Unavailable as refusal:
                 error = OSError(errno.EIO, refusal.message.rstrip("."))
                 return held, {sha256: error for _, sha256 in left}
-            self._postgres.write(partial(_object_deleted, name=left.pop()[0]))
+            self._postgres.write(
+                execute, "DELETE FROM objects_to_delete WHERE name = ?", left.pop()[0]
+            )
         return held, {}
 
     def drop_deleted_from_cache(self) -> None:
         """For what other gateways have deleted. Blocks."""
         if cached := self.cache.hashes():
             query = "SELECT sha256 FROM objects WHERE sha256 = ANY(?)"
-            with self._postgres.connection() as database:
-                stored = {row[0] for row in database.execute(query, (cached,))}
-            for sha256 in set(cached) - stored:
+            for sha256 in set(cached) - {row[0] for row in self._postgres.rows(query, cached)}:
                 self.cache.drop(sha256)
 
     def _adopt(self, source: Path, sha256: str, holder: str) -> None:
         super()._adopt(source, sha256, self.holds.begin(holder, sha256))
-
-    def _hashes_changed_by(self, statement: str, value: object) -> set[str]:
-        return self._postgres.write(lambda db: {row[0] for row in db.execute(statement, (value,))})
 
 
 def lock_files_of(database: Connection, events: Sequence[Event]) -> None:
@@ -127,7 +120,3 @@ def _give_up_name(database: Connection, sha256: str) -> bool:
         database.execute("DELETE FROM objects WHERE sha256 = ?", (sha256,))
         database.execute("INSERT INTO objects_to_delete VALUES (?, ?)", (row[0], sha256))
     return False
-
-
-def _object_deleted(database: Connection, name: str) -> None:
-    database.execute("DELETE FROM objects_to_delete WHERE name = ?", (name,))

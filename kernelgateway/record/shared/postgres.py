@@ -1,24 +1,24 @@
 """Transactions on PostgreSQL, in the terms of `database.py`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import psycopg
 
-from kernelgateway.record.database import CommitInDoubt, Connection, closed
+from kernelgateway.errors import Unavailable
+from kernelgateway.record.database import CommitInDoubt, Connection, Row
+from kernelgateway.record.shared import shared_schema
 from kernelgateway.record.shared.connections import Connections, unavailable
 from kernelgateway.settings.replicas import Replicas
 
 T = TypeVar("T")
 
-_WRITING_THREADS = 4
 _TRIES_AFTER_A_DEADLOCK = 3
 
 
 class Postgres(Connections):
-    """Is both `Reading` and `Writing`. Every method but `submit` blocks."""
+    """Every method blocks."""
 
     def __init__(self, settings: Replicas) -> None:
         super().__init__(settings.database.get_secret_value())
@@ -27,12 +27,6 @@ class Postgres(Connections):
             "BEGIN; SET LOCAL idle_in_transaction_session_timeout"
             f" = {round(settings.lease_seconds * 500)}"
         )
-        self._writers = [ThreadPoolExecutor(1, "record-writer") for _ in range(_WRITING_THREADS)]
-
-    def close(self) -> None:
-        for writer in self._writers:
-            writer.shutdown()
-        super().close()
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -41,47 +35,41 @@ class Postgres(Connections):
             yield session
             session.execute("COMMIT")  # at a ROLLBACK, psycopg forgets its prepared statements
 
-    def submit(
-        self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
-    ) -> Future[T]:
-        done: Future[T] = Future()
-        done.set_running_or_notify_cancel()
+    def rows(self, query: str, *values: object) -> list[Row]:
+        with self.connection() as session:
+            return session.execute(query, values).fetchall()
 
-        def work() -> None:
-            try:
-                result = self.write(change)
-            except Exception as error:
-                done.set_exception(error)
-            else:
-                done.set_result(result)
-
-        try:
-            self._writers[hash(about) % _WRITING_THREADS].submit(work)
-        except RuntimeError:
-            raise closed() from None
-        return done
-
-    def empty_log(self) -> Future[bool]:
-        """PostgreSQL's log and dead rows are the server's to remove."""
-        done: Future[bool] = Future()
-        done.set_result(True)
-        return done
-
-    def write(self, change: Callable[[Connection], T]) -> T:
-        """Run `change` in a transaction, in this thread."""
+    def write(self, change: Callable[..., T], *about: object) -> T:
+        """`change` gets a transaction, and then `about`."""
         with self.connection() as session:
             for _ in range(_TRIES_AFTER_A_DEADLOCK):
                 try:
-                    return self._commit(session, change)
+                    return self._commit(session, change, about)
                 except psycopg.errors.DeadlockDetected:
                     session.execute("ROLLBACK")
-            return self._commit(session, change)
+            return self._commit(session, change, about)
 
-    def _commit(self, session: Connection, change: Callable[[Connection], T]) -> T:
+    def _commit(self, session: Connection, change: Callable[..., T], about: Sequence[object]) -> T:
         session.execute(self._begin)
-        result = change(session)
+        result = change(session, *about)
         try:
             session.execute("COMMIT")
         except psycopg.Error as error:
             raise CommitInDoubt("database_unavailable", unavailable().message) from error
         return result
+
+
+def open_postgres(
+    settings: Replicas, prepare: Callable[[Connection], None] = shared_schema.migrate
+) -> Postgres:
+    """By default it makes the tables. Blocks. A refusal may name a host or a user."""
+    postgres = Postgres(settings)
+    try:
+        postgres.write(prepare)
+    except BaseException:
+        postgres.close()
+        if postgres.failure:
+            message = f"Cannot connect to PostgreSQL: {postgres.failure}"
+            raise Unavailable("database_unavailable", message) from None
+        raise
+    return postgres

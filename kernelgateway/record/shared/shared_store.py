@@ -2,8 +2,10 @@
 
 import logging
 import secrets
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -14,37 +16,23 @@ from kernelgateway.evidence.keys import Keys
 from kernelgateway.files import disk
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory
-from kernelgateway.record.shared import leases, shared_schema
+from kernelgateway.record.shared import leases
 from kernelgateway.record.shared.connections import unavailable
 from kernelgateway.record.shared.objects import SharedBlobs, lock_files_of
-from kernelgateway.record.shared.postgres import Postgres
+from kernelgateway.record.shared.postgres import open_postgres
+from kernelgateway.record.store import OwnStore, T
 from kernelgateway.settings.replicas import Replicas
 
 log = logging.getLogger(__name__)
 
 _CACHE_SWEEP_SECONDS = 5
+_WRITING_THREADS = 4
 
 
-def open_postgres(
-    settings: Replicas, prepare: Callable[[Connection], None] = shared_schema.migrate
-) -> Postgres:
-    """By default it makes the tables. Blocks. A refusal may name a host or a user."""
-    postgres = Postgres(settings)
-    try:
-        postgres.write(prepare)
-    except BaseException:
-        postgres.close()
-        if postgres.failure:
-            message = f"Cannot connect to PostgreSQL: {postgres.failure}"
-            raise Unavailable("database_unavailable", message) from None
-        raise
-    return postgres
+class SharedStore(OwnStore):
+    """The data folder, which the caller has locked, holds only a cache of files."""
 
-
-class SharedStore:
-    """See `Store`. The data folder, which the caller has locked, holds only a cache of files."""
-
-    folder = None
+    blobs: SharedBlobs
 
     def __init__(
         self, data_dir: Path, signing_key: Path, settings: Replicas, opened: ExitStack
@@ -52,9 +40,13 @@ class SharedStore:
         if (data_dir / inventory.DATABASE).exists():
             log.warning("With [replicas], the record in %s is not used.", data_dir)
         self.keys = Keys.shared(signing_key, settings.public_keys)
-        self.owner = _owner(data_dir / "owner")
+        self.owner, self.stopping = _owner(data_dir / "owner"), threading.Event()
         postgres = opened.enter_context(closing(open_postgres(settings)))
-        self.readers = self.writer = self._postgres = postgres
+        self.readers = self._postgres = postgres
+        self._writers = [
+            opened.enter_context(ThreadPoolExecutor(1, "record-writer"))
+            for _ in range(_WRITING_THREADS)
+        ]
         self._refuse_a_strange_key()
         self.blobs = SharedBlobs(data_dir / "cache", settings, postgres)
         opened.callback(self.blobs.close)
@@ -67,6 +59,11 @@ class SharedStore:
     @property
     def problem(self) -> Unavailable | None:
         return unavailable() if self._postgres.failure else self.blobs.bucket.problem
+
+    def submit(
+        self, change: Callable[[Connection], T], *, vital: bool = False, about: str = ""
+    ) -> Future[T]:
+        return self._writers[hash(about) % _WRITING_THREADS].submit(self._postgres.write, change)
 
     def before_append(
         self, database: Connection, conversation: str, events: Sequence[Event], lease: str | None
@@ -82,9 +79,8 @@ class SharedStore:
 
     def _refuse_a_strange_key(self) -> None:
         """Otherwise this gateway would report the others' conversations as altered."""
-        with self._postgres.connection() as database:
-            row = database.execute("SELECT key FROM heads ORDER BY updated DESC LIMIT 1").fetchone()
-        if row and (used := digest(row[0])) not in self.keys.fingerprints:
+        rows = self._postgres.rows("SELECT key FROM heads ORDER BY updated DESC LIMIT 1")
+        if rows and (used := digest(rows[0][0])) not in self.keys.fingerprints:
             raise Invalid(
                 "bad_signing_key",
                 f"The newest record in the database is signed with another key, {used}. Give all "

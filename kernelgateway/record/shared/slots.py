@@ -5,19 +5,15 @@ last slot, at least one sees the other. That needs no lock, which a paused gatew
 table has the name `seats`.
 """
 
-import asyncio
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from kernelgateway.errors import Unavailable
-from kernelgateway.record.database import Connection
+from kernelgateway.files.blobs import in_thread
+from kernelgateway.record.database import Connection, execute
 
 if TYPE_CHECKING:
     from kernelgateway.record.shared.postgres import Postgres
-
-T = TypeVar("T")
 
 _ADD = """
 INSERT INTO seats SELECT ?1, id, ?3, ?4, NULL FROM gateways WHERE id = ?2 FOR KEY SHARE
@@ -53,27 +49,21 @@ class SlotTable:
 
         def add_and_count() -> tuple[int, int]:
             gateway = self._gateway()
-            self._postgres.write(lambda database: database.execute(_ADD, (id, gateway, *whose)))
-            with self._postgres.connection() as database:
-                of_tenant, of_user = database.execute(_COUNT, (gateway, *whose)).fetchone()
+            self._postgres.write(execute, _ADD, id, gateway, *whose)
+            [(of_tenant, of_user)] = self._postgres.rows(_COUNT, gateway, *whose)
             return of_tenant, of_user
 
-        return await asyncio.wrap_future(self._thread.submit(add_and_count))
+        return await in_thread(self._thread, add_and_count)
 
     def remove(self, id: str) -> None:
         """It does not wait. If it fails, `mend` deletes the row."""
-
-        def delete() -> None:
-            with contextlib.suppress(Unavailable):
-                self._postgres.write(lambda database: _delete(database, [id]))
-
         if self._own.pop(id, None):
-            self._thread.submit(delete)
+            self._thread.submit(self._postgres.write, _delete, [id])
 
     async def want(self, tenant: str, user: str | None) -> None:
         """Ask each other gateway to give up a slot of this user, or of any user of the tenant."""
         values = (self._gateway(), tenant, user or "")
-        await self._write(lambda database: database.execute(_WANT, values))
+        await in_thread(self._thread, self._postgres.write, execute, _WANT, *values)
 
     async def mend(self) -> list[set[str]]:
         """Make this gateway's rows right again. Gives groups of ids: one of each is wanted."""
@@ -93,10 +83,7 @@ class SlotTable:
                 database.execute("UPDATE seats SET wanted_for = NULL WHERE id = ANY(?)", ([*ids],))
             return list(wanted.values())
 
-        return await self._write(change)
-
-    async def _write(self, change: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._postgres.write, change))
+        return await in_thread(self._thread, self._postgres.write, change)
 
 
 def _delete(database: Connection, ids: list[str]) -> None:
