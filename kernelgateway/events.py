@@ -14,6 +14,7 @@ from kernelgateway.results import (
     CellError,
     CheckedFigure,
     Notice,
+    QueryLayout,
     Status,
     Table,
     Usage,
@@ -368,6 +369,7 @@ class CellFinished(BaseModel):
     saw_all_opens: bool = False
     used: Used | None = None
     rows: Rows | None = None
+    queries: list[QueryLayout] = Field(default_factory=list)
     defined: list[str] | None = None
     undefined: list[str] = Field(default_factory=list)
     clock: list[int] = Field(default_factory=list)

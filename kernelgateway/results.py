@@ -73,6 +73,14 @@ class Table(BaseModel):
     total_columns: int
 
 
+class QueryLayout(BaseModel):
+    """The columns of a query's result."""
+
+    source: str
+    columns: list[str]
+    types: list[str] = Field(description="Each column's Arrow type, or numeric.")
+
+
 class CellResult(BaseModel):
     """How a cell ended, and what it made."""
 
@@ -87,6 +95,7 @@ class CellResult(BaseModel):
     hint: str | None = Field(None, description="What may mend the error.")
     displays: list[dict[str, Any]] = Field(description="Each maps a MIME type to its data.")
     artifacts: list[Artifact] = Field(description="Files that this cell made or changed.")
+    queries: list[QueryLayout] = Field(default=[], description="Of each query that succeeded.")
     notices: list[Notice]
     usage: Usage
     text: str = Field(description="All of it as one compact text to hand to a model.")

@@ -152,8 +152,7 @@ class Broker:
         if not (write and (source := self._sources.get(call.source))):
             known = ", ".join(self._sources) or "none"
             raise Denied(f"There is no source {call.source!r}. The sources are: {known}.")
-        await source.query(call, asker, write, detail)
-        return Reply("ok", {"rows": detail.pop("rows")}, b"", detail)
+        return Reply("ok", await source.query(call, asker, write, detail), b"", detail)
 
     async def _http(self, call: HttpCall, body: bytes, detail: dict[str, Any]) -> Reply:
         request = self._rules.admit(call, body)

@@ -35,7 +35,7 @@ keys = click.option(
 accept_changes = click.option(
     "--accept-changes",
     is_flag=True,
-    help="Go on even if an input's columns, types or formats are not those that the code expects.",
+    help="Go on even if an input or a query has other columns, types or formats than it had.",
 )
 backend = click.option(
     "--backend",

@@ -45,6 +45,7 @@ def open_verified(
         return
     with open_bundle(path) as bundle:
         verified = verify(bundle.notebook, keys=keys, files=files)
+        del bundle.notebook  # the bundle may stay open for long
         bundle.check()
         yield verified, bundle
 

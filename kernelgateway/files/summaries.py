@@ -96,7 +96,8 @@ def changes(old: Summary | None, new: Summary | None) -> list[str]:
             for which, summary, parsed in (("recorded", old, before), ("new", new, after))
             if parsed is None
         ]
-    found = _file_changes(before, after) + _name_changes(before, after)
+    found = _file_changes(before, after)
+    found += name_changes(*([column.name for column in s.columns] for s in (before, after)))
     earlier = {column.name: column for column in before.columns}
     for column in after.columns:
         if column.name in earlier:
@@ -187,8 +188,8 @@ def _file_changes(before: _Summary, after: _Summary) -> list[str]:
     return found
 
 
-def _name_changes(before: _Summary, after: _Summary) -> list[str]:
-    was, now = (dict.fromkeys(column.name for column in s.columns) for s in (before, after))
+def name_changes(old: list[str], new: list[str]) -> list[str]:
+    was, now = dict.fromkeys(old), dict.fromkeys(new)
     found = [f"Column {name!r} is gone." for name in was if name not in now]
     found += [f"Column {name!r} is new." for name in now if name not in was]
     if [name for name in was if name in now] != [name for name in now if name in was]:

@@ -24,6 +24,7 @@ def result_of(finished: CellFinished) -> CellResult:
         id=finished.cell,
         status=finished.status,
         variables=finished.variables,
+        queries=finished.queries,
         stdout=_stream(finished, "stdout"),
         stderr=_stream(finished, "stderr"),
         value=values[-1].get("text/plain") if values else None,

@@ -1,14 +1,24 @@
-"""Whether a new input is laid out like the one for which the code was written. No I/O.
+"""Whether new data is laid out like that for which the code was written. No I/O.
 
-A layout is an input's summary without its figures: its format, its columns and their types.
+An input's layout is its summary without its figures: its format, its columns and their types.
+That of a query's result is its columns and their types.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from kernelgateway.evidence.wording.rows import has_other_sheets
 from kernelgateway.files import summaries
 from kernelgateway.files.summaries import Summary
+from kernelgateway.results import QueryLayout
+
+
+@dataclass
+class Layouts:
+    """What a job expects of each input, and of its queries' results in their order."""
+
+    inputs: dict[str, Summary | None] = field(default_factory=dict)
+    queries: list[QueryLayout] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -56,13 +66,40 @@ def compare_inputs(
         if name in expected:
             yield name, compare_layouts(expected[name], summary)
         elif others := [expected[other] for other in expected if _top(other) == _top(name)]:
-            closest = compare_layouts(others[0], summary)
-            for layout in others[1:]:
-                if not closest.changes:
-                    break
-                found = compare_layouts(layout, summary)
-                closest = found if len(found.changes) < len(closest.changes) else closest
-            yield name, closest
+            # Most files of a folder have one layout, which is then compared only once.
+            distinct = {repr(layout): layout for layout in others}.values()
+            found = (compare_layouts(layout, summary) for layout in distinct)
+            yield name, min(found, key=lambda comparison: len(comparison.changes))
+
+
+def compare_queries(
+    expected: Sequence[QueryLayout], given: Sequence[QueryLayout]
+) -> dict[str, list[str]]:
+    """The changes in each source's results, by the name under which a cell has the source.
+
+    A query's text may hold a parameter, so results are paired by their order. If a source was asked
+    more or less often, each of its results must be like one that it gave.
+    """
+    changes: dict[str, list[str]] = {}
+    for source in dict.fromkeys(query.source for query in expected):
+        old, new = ([q for q in side if q.source == source] for side in (expected, given))
+        for number, query in enumerate(new):
+            candidates = [old[number]] if len(old) == len(new) else old
+            found = min((_query_changes(each, query) for each in candidates), key=len)
+            for sentence in found:
+                changes.setdefault(f"sources.{source}", []).append(
+                    f"Query {number + 1}: {sentence}"
+                )
+    return changes
+
+
+def _query_changes(old: QueryLayout, new: QueryLayout) -> list[str]:
+    was, now = (list(zip(query.columns, query.types, strict=False)) for query in (old, new))
+    found = summaries.name_changes(old.columns, new.columns)
+    for name, kind in now:
+        if name in old.columns and (name, kind) not in was:
+            found.append(f"Column {name!r} changed from {dict(was).get(name)} to {kind}.")
+    return found or ([] if was == now else ["Columns that share a name have changed."])
 
 
 def _top(name: str) -> str:

@@ -18,7 +18,6 @@ from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import some
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_NAMED = 10
 
 
 class RecordedFiles:
@@ -84,7 +83,7 @@ class RecordedFiles:
         if missing:
             raise NotFound(
                 "input_missing",
-                f"Nothing ran. These inputs are not in {places}: {some([*missing], _NAMED)}. "
+                f"Nothing ran. These inputs are not in {places}: {some([*missing])}. "
                 "Give each with --input, name the gateway's --data-dir, or replay a bundle.",
             )
         for cell in cells_of(steps):
@@ -125,7 +124,7 @@ class RecordedFiles:
             (recorded - files.keys(), "lacks recorded inputs"),
         ):
             if names:
-                listed = some([repr(each) for each in sorted(names)], _NAMED)
+                listed = some([repr(each) for each in sorted(names)])
                 advice = "Give it as NAME=FOLDER, or its files one by one."
                 message = f"The folder {path} {problem}: {listed}. {advice} {self._names()}"
                 raise Invalid("unknown_input", message)
@@ -137,7 +136,7 @@ class RecordedFiles:
         return message + advice if self._versions else message
 
     def _names(self) -> str:
-        names = some([repr(name) for name in self._versions], _NAMED)
+        names = some([repr(name) for name in self._versions])
         return f"The recorded inputs are: {names}." if names else "No input was recorded."
 
 

@@ -62,7 +62,9 @@ def moment(time: str) -> str:
     return f"{time[:10]} {time[11:19]} UTC"
 
 
-def some(items: Sequence[str], most: int, between: str = ", ", *, total: int | None = None) -> str:
+def some(
+    items: Sequence[str], most: int = 10, between: str = ", ", *, total: int | None = None
+) -> str:
     """The first items, and how many more there are. Give `total` if `items` are not all."""
     shown = items[:most]
     more = (len(items) if total is None else total) - len(shown)

@@ -262,6 +262,58 @@ def test_the_record_has_the_query_and_its_result_and_a_fork_needs_no_database(ch
         assert value(fork, "df.r.sum()") == total
 
 
+def test_a_result_has_the_bounded_layout_of_each_query(chat):
+    [query] = chat.run("sources.ledger.sql('SELECT id, amount FROM entries')").queries
+    assert (query.source, query.columns) == ("ledger", ["id", "amount"])
+    assert query.types == ["int64", "numeric"]
+    wide = ", ".join(f"1 AS {'c' * 90}{number}" for number in range(250))
+    code = f"for last in '1', '1.5': sources.duck.sql(f'SELECT {wide}, {{last}} AS last')"
+    one, other = chat.run(code).queries
+    assert len(set(one.columns)) == 201 and max(map(len, one.columns)) < 100
+    assert one.types[:200] == other.types[:200] and one.types != other.types
+
+
+@pytest.mark.slow
+def test_a_job_fails_when_a_column_of_the_database_changes(running, chat, databases, tmp_path):
+    admin, shell = databases[0], Shell(tmp_path)
+    admin.execute("CREATE TABLE fees AS SELECT 1.50 AS fee, 'a' AS memo FROM generate_series(1, 2)")
+    admin.execute("GRANT SELECT ON fees TO reader")
+    value(chat, "fees = sources.ledger.sql('SELECT * FROM fees')")
+    value(chat, "print(fees.fee.sum(), file=open('total.txt', 'w'))")
+    chat.bundle(tmp_path / "fees.zip")
+    shell("extract", "fees.zip", "--file", "total.txt", "--out", "job.py")
+
+    def run(*more, code):
+        job = f"run job.py --url {running.url} --out out".split()
+        return shell(*job, *more, code=code, KERNELGATEWAY_TOKEN=running.token)
+
+    assert "Warning" not in run(code=0).stderr
+    admin.execute("ALTER TABLE fees ALTER fee TYPE text")
+    said = run(code=1).stderr
+    assert "sources.ledger: Query 1: Column 'fee' changed from numeric to string." in said
+    assert "Suspect out/total-2.txt" in said
+    assert (tmp_path / "out/total.txt").read_text() == "3.00\n"
+
+    ledger = databases[2]["ledger"]
+    shell.write("key.pem", running.http.get("/v1/signing-key").content)
+    shell.write(
+        "live.toml",
+        f"[profiles.default.sources.ledger]\nurl = '{ledger['url']}'\n"
+        f"credential.file = '{ledger['credential']['file']}'",
+    )
+    replay = "replay fees.zip --calls live --stop-on-failure --key key.pem --config live.toml"
+    assert "'fee' changed from numeric" in shell(*replay.split(), code=1).stdout
+    shell(*replay.split(), "--accept-changes")
+
+    admin.execute(
+        "ALTER TABLE fees ALTER fee TYPE numeric USING 2; ALTER TABLE fees RENAME memo TO note"
+    )
+    changes = json.loads(run("--json", code=1).stdout)["changes"]
+    assert "Query 1: Column 'memo' is gone." in changes["sources.ledger"]
+    assert "'note' is new" in run("--accept-changes", code=0).stderr
+    assert (tmp_path / "out/total.txt").read_text() == "4\n"
+
+
 def test_the_manuals_examples_work(chat):
     page = (Path(__file__).parents[2] / "docs/sources.md").read_text()
     for settings in re.findall(r"(?s)```toml\n(.*?)```", page):

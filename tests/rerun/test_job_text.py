@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from kernelgateway.conversation.rerun.steps import RecordedCell
+from kernelgateway.conversation.rerun.steps import cells_of, steps_of
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished, CellSubmitted
+from kernelgateway.evidence.chain import Entry
 from kernelgateway.rerun.jobs.parameters import with_parameters
 from kernelgateway.rerun.jobs.text import (
     Piece,
@@ -21,7 +22,8 @@ from kernelgateway.rerun.jobs.unneeded_inputs import without_input
 def piece(code, part="whole", statements=0, **more):
     submitted = CellSubmitted(cell="c", caller="a", model=None, timeout=1, code=code)
     finished = CellFinished(cell="c", status="ok", used={"statements": statements}, **more)
-    return Piece(RecordedCell(1, submitted, finished=finished), part)
+    entries = [Entry(0, "", "", event) for event in (submitted, finished)]
+    return Piece(*cells_of(steps_of(entries)), part)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from kernelgateway.cli import main
+from kernelgateway.cli.running import recorded
+from kernelgateway.conversation.rerun.steps import cells_of, steps_of
+from kernelgateway.evidence.verify_file import open_verified
 from tests.talks import Talk
 
 HERE = Path(__file__).parent
@@ -115,6 +118,30 @@ async def test_a_failed_proof_widens_the_job_by_just_what_it_needs(core, desk):
     assert result.exit_code == 0 and "Widening" in result.output, result.output
     assert numbers_in("job.py") == [1, 3, 4]
     assert "--input listed.txt=NEW_FILE" in result.output
+
+
+async def test_a_cell_that_exits_early_does_not_end_the_job(core, desk):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import sys\nrate = 2\nsys.exit(0)\nrate = 3")
+        await talk.ok("'A docstring.'\nimport asyncio; await asyncio.sleep(0)\nnet = 21;")
+        await talk.ok("print(net * rate, file=open('gross.txt', 'w'))")
+    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    result = await command("extract other.zip --file gross.txt --out job.py")
+    assert result.exit_code == 0 and "Widening" not in result.output, result.output
+    job = Path("job.py").read_text()
+    assert "# Cell 1, up to line 3," in job and "# Cell 2\n" in job and "exit" not in job
+
+
+async def test_a_notebooks_outputs_wait_on_disk_until_their_cell_runs(desk):
+    options = {"inputs": (), "keys": (), "variables": (), "backend": None, "config": None}
+    with recorded.opened(Path("chat.zip"), data_dir=Path("data"), **options) as source:
+        held = [e.event for e in source.verified.entries if e.event.type == "cell_finished"]
+        assert held and not any(result.outputs or result.text for result in held)
+        loaded = [(await source.load(cell)).finished.outputs for cell in cells_of(source.steps)]
+    with open_verified(Path("chat.zip"), ()) as (whole, _):
+        assert any(loaded) and loaded == [
+            c.finished.outputs for c in cells_of(steps_of(whole.entries))
+        ]
 
 
 GUARDED = [

@@ -1,6 +1,7 @@
 import pytest
 
-from kernelgateway.rerun.layouts import compare_inputs, layout_of
+from kernelgateway.rerun.layouts import compare_inputs, compare_queries, layout_of
+from kernelgateway.results import QueryLayout
 
 
 def table(*unreadable, name="amount", rows=9, **more):
@@ -38,3 +39,28 @@ def test_a_folder_may_have_other_files_of_a_known_layout_and_no_input_may_be_mis
     expected = {"months/nov.csv": table(), "months/notes.txt": None, "rates.csv": table()}
     given = {"months/jan.csv": table(), "months/feb.csv": table(name="net"), "more.csv": table()}
     assert changes(expected, given).keys() == {"months/feb.csv", "rates.csv"}
+
+
+def queries(*results):
+    """Each result is written as `name:type name:type`."""
+    columns = [zip(*(each.split(":") for each in text.split()), strict=True) for text in results]
+    return [QueryLayout(source="books", columns=names, types=types) for names, types in columns]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [
+        (["a:int64", "b:string"], ["a:int64", "b:string"], None),
+        (["a:int64", "b:string"], ["a:int64", "b:string", "b:string"], None),
+        (["a:int64", "b:string"], ["a:int64"], None),
+        ([], ["a:int64"], None),
+        (["a:numeric"], ["b:numeric"], "Query 1: Column 'a' is gone."),
+        (["a:int64 b:int64"], ["b:int64 a:int64"], "in another order"),
+        (["a:numeric", "a:double"], ["a:double", "a:double"], "changed from numeric to double"),
+        (["a:int64", "b:int64"], ["a:int64", "a:int64", "b:bool"], "Query 3: Column 'b' changed"),
+        (["a:int64 a:string"], ["a:string a:string"], "share a name"),
+    ],
+)
+def test_each_result_of_a_source_is_compared_with_its_counterpart(old, new, change):
+    found = compare_queries(queries(*old), queries(*new))
+    assert change in " ".join(found["sources.books"]) if change else found == {}

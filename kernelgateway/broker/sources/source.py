@@ -167,8 +167,8 @@ class ReadySource:
 
     async def query(
         self, call: SqlCall, asker: Asker, write: Write, detail: dict[str, Any]
-    ) -> None:
-        """Adds the login and the count of rows to `detail`."""
+    ) -> dict[str, Any]:
+        """Gives the result's count of rows and its layout. Adds the login to `detail`."""
         if len(call.query) + len(json.dumps(call.parameters)) > QUERY_CHARACTERS:
             raise Denied(f"A query with its parameters may have {QUERY_CHARACTERS:,} characters.")
         login, limit, written = self._login_of(asker), self._source.result_bytes, 0
@@ -181,7 +181,8 @@ class ReadySource:
 
         detail |= {"login": login.name} if login.name else {}
         job = call.model_dump() | {"conversation": asker.conversation, "user": asker.user}
-        detail["rows"] = (await self._work(login, job, write_within_limit))["rows"]
+        report = await self._work(login, job, write_within_limit)
+        return {"rows": report["rows"], "layout": {"source": self._name, **report["layout"]}}
 
     def _login_of(self, asker: Asker) -> _Login:
         for login in self._logins:

@@ -7,6 +7,7 @@ with a wrong value is refused.
 
 import contextlib
 import datetime
+import hashlib
 import io
 import json
 import os
@@ -29,6 +30,8 @@ _PIECE_BYTES = 1 << 20
 # A worker that has grown beyond this is not kept for the next query.
 _SMALL_BYTES = 200 << 20
 _ERROR_CHARACTERS = 4000
+_LAYOUT_COLUMNS = 200
+_NAME_CHARACTERS = 80
 
 
 _running: list[engines.Engine] = []
@@ -64,7 +67,7 @@ def _work(line: bytes) -> dict[str, Any]:
             engine.check_cannot_write()
             if "query" not in job:
                 return {"tables": _tables(engine)}
-            return {"rows": _write(engine.execute(job["query"], job["parameters"]))}
+            return _write(engine.execute(job["query"], job["parameters"]))
     except MemoryError:
         return {"error": "The query needs more than the source's `memory_bytes`."}
     except Exception as error:
@@ -93,7 +96,7 @@ def _tables(engine: engines.Engine) -> dict[str, list[str]]:
     return tables
 
 
-def _write(batches: Any) -> int:
+def _write(batches: Any) -> dict[str, Any]:
     schema = pyarrow.schema(map(_stored_field, batches.schema))
     if not schema.names:
         raise ValueError("The statement gives no result. A source takes one query, and only reads.")
@@ -111,7 +114,27 @@ def _write(batches: Any) -> int:
                 writer.write_table(pyarrow.Table.from_batches(group))
                 group.clear()
         writer.write_table(pyarrow.Table.from_batches(group, schema))
-    return rows
+    return {"rows": rows, "layout": _layout(schema)}
+
+
+def _layout(schema: Any) -> dict[str, list[str]]:
+    """Bounded, since each cell's result carries it. A hash stands for what is left out."""
+    names = [_short(name) for name in schema.names]
+    types = [
+        "numeric" if values.DECIMAL_TEXT in (field.metadata or {}) else _short(str(field.type))
+        for field in schema
+    ]
+    if rest := list(zip(names, types, strict=True))[_LAYOUT_COLUMNS:]:
+        names[_LAYOUT_COLUMNS:], types[_LAYOUT_COLUMNS:] = ["(the others)"], [_hash(str(rest))]
+    return {"columns": names, "types": types}
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _NAME_CHARACTERS else f"{text[:_NAME_CHARACTERS]}… {_hash(text)}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _stored_field(field: Any) -> Any:

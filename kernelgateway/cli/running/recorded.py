@@ -16,7 +16,7 @@ from kernelgateway.cli.embedded import started
 from kernelgateway.cli.running.replay_report import other_image, other_limits
 from kernelgateway.cli.terminal import one_line
 from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.rerun.loop import Recording
+from kernelgateway.conversation.rerun.loop import Load, Recording, set_outputs_aside
 from kernelgateway.conversation.rerun.steps import Step, cells_of, check_seeds, steps_of
 from kernelgateway.conversation.workspace.environment import passed_on
 from kernelgateway.errors import Invalid
@@ -73,6 +73,8 @@ class Recorded:
 
     verified: Verified
     steps: Sequence[Step]
+    # The steps and the entries lack their outputs, which this brings back for one cell.
+    load: Load
     files: RecordedFiles
     settings: Settings
     spared: Sequence[Path]
@@ -227,8 +229,9 @@ def opened(
             raise Invalid("not_verified", message) from None
         steps = steps_of(verified.entries)
         check_seeds(steps)
+        load = set_outputs_aside(steps, scratch)
         files = RecordedFiles(steps, bundle, settings.data_dir, scratch)
         files.take(inputs)
         given = [notebook, *files.given.values(), *keys, settings.data_dir]
         spared = [*given, *filter(None, (config, settings.signing_key))]
-        yield Recorded(verified, steps, files, settings, spared, scratch, environment)
+        yield Recorded(verified, steps, load, files, settings, spared, scratch, environment)

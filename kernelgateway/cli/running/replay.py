@@ -1,6 +1,9 @@
 """`kernelgateway replay`: a recorded conversation again, as a new one that names its parent."""
 
 import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +23,6 @@ from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
 from kernelgateway.rerun.replayer import Replayer
 from kernelgateway.wording.markdown import some
-
-_NAMED = 10
 
 
 @click.command("replay")
@@ -61,7 +62,9 @@ def command(
     with recorded.opened(notebook, **shared) as source:
         _check_calls(source, calls)
         source.is_live = calls == "live"
-        recording = Recording(source.steps, source.files.locate, is_live=source.is_live)
+        recording = Recording(
+            source.steps, source.files.locate, source.load, is_live=source.is_live
+        )
         source.files.check(source.profile.limits, source.steps, is_live=recording.is_live)
         replaying = _replay(source, recording, out, stop_on_failure, accept_changes)
         raise SystemExit(asyncio.run(replaying))
@@ -72,7 +75,7 @@ def _check_calls(source: Recorded, calls: str | None) -> None:
     if calling and source.files.replacements and calls is None:
         raise Invalid(
             "calls_not_chosen",
-            f"Nothing ran. Cell {some(calling, _NAMED)} called a tool, a URL or a database. Its "
+            f"Nothing ran. Cell {some(calling)} called a tool, a URL or a database. Its "
             "recorded replies are as old as the input that you replace. Add --calls live for "
             "today's replies, or --calls recorded to mix the old ones with the new file.",
         )
@@ -118,7 +121,7 @@ async def _replay(
                 report.line(one_line(remark), "yellow")
             kept = {a.name for a in inputs_of(source.steps)} - source.files.replacements.keys()
             if kept and (recording.is_live or source.files.replacements):
-                remark = f"These inputs are still the recorded ones: {some(sorted(kept), _NAMED)}."
+                remark = f"These inputs are still the recorded ones: {some(sorted(kept))}."
                 report.line(one_line(remark), "yellow")
             replayer = source.replayer(gateway, conversation, recording)
             interrupted = await _play(replayer, report, stop_on_failure)
@@ -160,11 +163,9 @@ async def _save(
 ) -> tuple[Path, dict[str, Path]]:
     """A download is recorded only once its file is in the folder."""
 
-    async def signed() -> bytes:
-        return b"".join([chunk async for chunk in conversation.notebook()])
-
     # First, so that no file of a cell's can pose as the notebook, or take its room on the disk.
-    notebook = await asyncio.to_thread(folder.save, NOTEBOOK, await signed())
+    async with _signed(conversation) as signed:
+        notebook = await asyncio.to_thread(folder.save, NOTEBOOK, signed)
     saved: dict[str, Path] = {}
     try:
         for artifact in conversation.artifacts():
@@ -176,5 +177,16 @@ async def _save(
             await conversation.record_download(caller, artifact)
     finally:
         if saved:
-            await asyncio.to_thread(replace_file, notebook, await signed())
+            async with _signed(conversation) as signed:
+                await asyncio.to_thread(replace_file, notebook, signed)
     return notebook, saved
+
+
+@contextlib.asynccontextmanager
+async def _signed(conversation: Conversation) -> AsyncIterator[Path]:
+    """A temporary file with the notebook as it stands."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with (path := Path(scratch, NOTEBOOK)).open("wb") as file:
+            async for chunk in conversation.notebook():
+                await asyncio.to_thread(file.write, chunk)
+        yield path

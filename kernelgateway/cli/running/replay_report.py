@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
+from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_saved, list_stale
 from kernelgateway.cli.terminal import exact, one_line, say, say_line
 from kernelgateway.conversation.rerun.comparison import Difference
 from kernelgateway.conversation.rerun.loop import Compared
 from kernelgateway.conversation.rerun.originals import Locate
 from kernelgateway.conversation.rerun.steps import RecordedCell, Step, cells_of, inputs_of
 from kernelgateway.events import Image
-from kernelgateway.rerun.layouts import LayoutComparison
+from kernelgateway.rerun.layouts import LayoutComparison, compare_queries
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder
 from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.rerun.replayer import Uploaded
@@ -56,12 +56,12 @@ class Report:
         self._held: list[tuple[str, str | None]] = []
         self._accepts_changes = accepts_changes
         self._warned_of: dict[str, None] = {}
-        self._has_refused_changes = False
+        self._refused_change: str | None = None
         self._moved: list[str] = []
 
     @property
     def has_failed(self) -> bool:
-        return self._has_refused_changes or self.first_failure is not None
+        return bool(self._refused_change or self.first_failure)
 
     def line(self, text: str, color: str | None = None) -> None:
         if self._awaited:
@@ -91,25 +91,22 @@ class Report:
             cell = f"Cell {self.first_failure}{self._renumbered}"
             say(f"{cell} is the first new failure.{stopped}", color="red")
         if is_live:
-            moved = some(self._moved, _DIFFERENCES)
+            moved = some(self._moved)
             say(f"Calls were live. Their data moved in {f'cell {moved}' if moved else 'no cell'}.")
         if self._warned_of:
-            names = one_line(some([*self._warned_of], _DIFFERENCES))
+            names = one_line(some([*self._warned_of]))
             say(f"Read the warnings on {names} at the top before you use a result.", color="red")
-        if self._has_refused_changes:
+        if self._refused_change:
             say(CHANGES_REFUSED, color="red")
 
     def list_files(self, folder: OutFolder, notebook: Path, saved: Mapping[str, Path]) -> None:
-        say(saved_line(folder.path, NOTEBOOK, notebook))
+        list_saved(folder.path, {NOTEBOOK: notebook})
         for name, path in saved.items():
+            doubt = self._refused_change
             if name in self._made_after_failure:
                 cell = f"cell {self.first_failure}{self._renumbered}"
-                warning = f"made after the failure in {cell}: do not rely on it"
-                say_line(f"Suspect {path} ({warning})", "red")
-            elif self._has_refused_changes:
-                say_line(f"Suspect {path} (an input's layout changed)", "red")
-            else:
-                say(saved_line(folder.path, name, path))
+                doubt = f"made after the failure in {cell}: do not rely on it"
+            list_saved(folder.path, {name: path}, doubt)
         if self.has_failed:
             for name in _last_files(self._recorded):
                 if name not in saved:
@@ -119,7 +116,8 @@ class Report:
     def _input(self, uploaded: Uploaded, layout: LayoutComparison) -> None:
         old, new, changes = uploaded.recorded, uploaded.input, [*layout.changes, *layout.gaps]
         say(one_line(f"The input {old.name} is now {self._files.given[new.sha256]}."), bold=True)
-        self._has_refused_changes |= bool(layout.changes) and not self._accepts_changes
+        if layout.changes and not self._accepts_changes:
+            self._refused_change = "an input's layout changed"
         for change in changes:
             self._warned_of[old.name] = None
             say(f"  Warning: {one_line(change)}", color="red")
@@ -149,6 +147,11 @@ class Report:
         self.line(one_line(verdict.rstrip()), _COLORS[found.verdict])
         if found.matches:
             return
+        if cell.finished and again:
+            for name, changes in compare_queries(cell.finished.queries, again.queries).items():
+                self.line(one_line(f"    Warning on {name}: {' '.join(changes)}"), "red")
+                if not self._accepts_changes:
+                    self._refused_change = "a query's layout changed"
         code = cell.submitted.code.strip().split("\n")
         self.line(f"    > {one_line(_cut(code[-1] if cell.operation else code[0]))}")
         for difference in found.differences[:_DIFFERENCES]:
@@ -247,7 +250,7 @@ def other_image(recorded: Image, now: Image) -> str:
         for name in {**was, **here}
         if was.get(name) != here.get(name)
     ]
-    versions = some(changed, _DIFFERENCES) or "Python and the packages have the same versions"
+    versions = some(changed) or "Python and the packages have the same versions"
     return f"The image differs: {recorded.digest} was recorded, this is {now.digest}. {versions}."
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from kernelgateway.cli.running.run_arguments import (
     parameter_values,
     read_script,
 )
-from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_stale, saved_line
+from kernelgateway.cli.running.saved_files import CHANGES_REFUSED, list_saved, list_stale
 from kernelgateway.cli.signals import on_stop
 from kernelgateway.cli.terminal import fail, one_line, plain, say, say_line
 from kernelgateway.client import AsyncClient, AsyncConversation, Output, Result
@@ -31,27 +31,15 @@ from kernelgateway.conversation.cell import check_code
 from kernelgateway.errors import Forbidden, Invalid
 from kernelgateway.files.folders import sizes_of
 from kernelgateway.files.room import check_room
-from kernelgateway.files.summaries import Summary
 from kernelgateway.rerun.jobs.parameters import with_parameters
 from kernelgateway.rerun.jobs.text import layouts_in
-from kernelgateway.rerun.layouts import compare_inputs
+from kernelgateway.rerun.layouts import Layouts, compare_inputs, compare_queries
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, charts
 from kernelgateway.settings import Limits, load_settings
 
 # With one of these notices, stdout lacks some of what the script showed.
 _OUTPUT_CUT = re.compile(r"(stdout|value|displays?)_truncated|message_too_large|output_invalid")
 _FILE_LOST = ("artifact_withheld", "bad_file_name")
-
-
-@dataclass
-class _Saved:
-    # None if the token may not read the record.
-    notebook: Path | None
-    artifacts: dict[str, Path]
-    charts: dict[str, Path]
-
-    def as_json(self) -> dict[str, object]:
-        return vars(self) | {"charts": list(self.charts.values())}
 
 
 @click.command("run")
@@ -114,11 +102,9 @@ def command(
     try:
         layouts = layouts_in(code)
     except ValueError:
-        message = f"A line on an input's layout in {script} is damaged."
-        raise Invalid("bad_script", message) from None
-    script_run = _Run(
-        with_parameters(code, values) if values else code, files, layouts, accept_changes, as_json
-    )
+        raise Invalid("bad_script", f"A line on a layout in {script} is damaged.") from None
+    code = with_parameters(code, values) if values else code
+    script_run = _Run(code, files, layouts, accept_changes, as_json)
 
     if url is None:
         settings = load_settings(config, {"backend": backend, "data_dir": data_dir})
@@ -130,70 +116,69 @@ def command(
         raise click.UsageError("--backend, --config and --data-dir cannot go with --url.")
     else:
         connecting = _remote(url, profile or "default", timeout, script_run)
-    folder = OutFolder(out, spared) if out else None
+    script_run.folder = OutFolder(out, spared) if out else None
 
     async def run() -> Result:
         async with (
             connecting as client,
             await client.start(profile=profile, metadata=metadata) as conversation,
         ):
-            await script_run.upload(conversation, folder)
+            await script_run.upload(conversation)
             result = await script_run.execute(conversation, timeout, has_approvers=bool(url))
-            saved = await _save(conversation, result, folder) if folder else None
-        stale = folder.stale if folder else []
-        if as_json:
-            more = {
-                "conversation": conversation.id,
-                "saved": saved and saved.as_json(),
-                "stale": stale,
-            }
-            say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
-        else:
-            _explain(result)
-            _list_files(result, folder, saved)
-            if url:
-                say_line(f"It is recorded as the conversation {conversation.id}.", err=True)
+            await script_run.save(conversation, result)
+        script_run.report(conversation.id, result)
+        if url and not as_json:
+            say_line(f"It is recorded as the conversation {conversation.id}.", err=True)
         return result
 
     result = asyncio.run(run())
     if not result.ok:
         raise SystemExit(INTERRUPTED if result.status == "interrupted" else FAILED)
-    if problem := _what_is_missing(result):
+    if problem := script_run.problem(result):
         fail(problem, err=True)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     code: str
     files: dict[str, Path]
-    # What the script expects of its inputs, if it is a job.
-    layouts: dict[str, Summary | None]
+    # Empty unless the script is a job.
+    layouts: Layouts
     accepts_changes: bool
     as_json: bool
+    folder: OutFolder | None = None
+    # By the name of an input or a source.
+    changes: dict[str, list[str]] = field(default_factory=dict)
+    # What was saved. The notebook stays None if the token may not read the record.
+    notebook: Path | None = None
+    artifacts: dict[str, Path] = field(default_factory=dict)
+    charts: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def refuses_changes(self) -> bool:
+        return bool(self.changes) and not self.accepts_changes
 
     def check_limits(self, limits: Mapping[str, Any]) -> None:
         check_code(self.code, Limits(code_bytes=limits["code_bytes"]))
         check_room(sizes_of(self.files), {}, limits)
 
-    async def upload(self, conversation: AsyncConversation, folder: OutFolder | None) -> None:
+    async def upload(self, conversation: AsyncConversation) -> None:
         """Exits if an input is not what the job expects."""
         summaries = {}
         for name, path in self.files.items():
             summaries[name] = (await conversation.upload(path, name)).summary
-        changes: dict[str, list[str]] = {}
-        for name, layout in compare_inputs(self.layouts, summaries):
-            for sentence in (*layout.changes, *layout.gaps):
-                say_line(f"Warning on {name}: {sentence}", "yellow", err=True)
-            if layout.changes:
-                changes[name] = layout.changes
-        if changes and not self.accepts_changes:
+        for name, layout in compare_inputs(self.layouts.inputs, summaries):
+            self._warn(name, layout.changes, layout.gaps)
+        if self.refuses_changes:
             if self.as_json:
-                say(json.dumps({"conversation": conversation.id, "changes": changes}, indent=2))
+                say(
+                    json.dumps({"conversation": conversation.id, "changes": self.changes}, indent=2)
+                )
             say(f"Nothing ran. {CHANGES_REFUSED}", color="red", err=True)
-            if folder:
-                with folder.saving(succeeded=False):
+            if self.folder:
+                with self.folder.saving(succeeded=False):
                     pass  # which finds what earlier runs left
-                list_stale(folder.stale, err=True)
+                list_stale(self.folder.stale, err=True)
             raise click.exceptions.Exit(FAILED)
 
     async def execute(
@@ -211,7 +196,70 @@ class _Run:
                 click.echo(plain(result.stderr), nl=False, err=True)
                 value = f"{result.value}\n" if result.value else ""
                 click.echo(plain(result.stdout + value), nl=False)
+        for name, changes in compare_queries(self.layouts.queries, result.queries).items():
+            self._warn(name, changes, [])
         return result
+
+    def _warn(self, name: str, changes: list[str], gaps: list[str]) -> None:
+        for sentence in (*changes, *gaps):
+            say_line(f"Warning on {name}: {sentence}", "yellow", err=True)
+        if changes:
+            self.changes[name] = changes
+
+    def problem(self, result: Result) -> str | None:
+        """Why the run fails, even if the script's status is ok."""
+        codes = [notice.code for notice in result.notices]
+        if self.refuses_changes:
+            return CHANGES_REFUSED
+        if any(code in _FILE_LOST for code in codes):
+            return "A file that the script made is not delivered."
+        # A person at a terminal sees the notice of a cut. A program that reads stdout does not.
+        if any(map(_OUTPUT_CUT.fullmatch, codes)) and not sys.stdout.isatty():
+            return "The output is not whole. Write it to a file in the script, and give --out."
+        return None
+
+    async def save(self, conversation: AsyncConversation, result: Result) -> None:
+        if (folder := self.folder) is None:
+            return
+        with folder.saving(succeeded=result.ok and not self.problem(result)):
+            # First, so that no file of the script's can pose as the notebook.
+            try:
+                self.notebook = await save_notebook(conversation, folder)
+            except Forbidden:
+                folder.reserve(NOTEBOOK)
+            for file in result.artifacts:
+                self.artifacts[file.name] = folder.save(file.name, await conversation.read(file))
+            self.charts = {name: folder.save(name, data) for name, data in charts(result.displays)}
+            await conversation.end()
+            if self.notebook:
+                await conversation.notebook(self.notebook)  # now with the downloads and the end
+
+    def report(self, conversation: str, result: Result) -> None:
+        folder = self.folder
+        if self.as_json:
+            saved = {"notebook": self.notebook, "artifacts": self.artifacts}
+            more = {
+                "conversation": conversation,
+                "changes": self.changes,
+                "saved": folder and {**saved, "charts": list(self.charts.values())},
+                "stale": folder.stale if folder else [],
+            }
+            say(json.dumps(result.model_dump(mode="json") | more, indent=2, default=str))
+            return
+        _explain(result)
+        if folder is None:
+            names = [file.name for file in result.artifacts]
+            if names := names + [name for name, _ in charts(result.displays)]:
+                say_line(f"Add --out DIR to save: {', '.join(names)}", err=True)
+            return
+        doubt = "a query's layout changed" if self.refuses_changes else None
+        for paths in (self.artifacts, self.charts):
+            list_saved(folder.path, paths, doubt, err=True)
+        if self.notebook:
+            list_saved(folder.path, {NOTEBOOK: self.notebook}, err=True)
+        else:
+            say("The notebook is not saved, since the token lacks the role reviewer.", err=True)
+        list_stale(folder.stale, err=True)
 
 
 @contextlib.asynccontextmanager
@@ -226,16 +274,6 @@ async def _remote(
             message = f"--timeout is above 0 and at most the gateway's limit, {most:g} seconds."
             raise Invalid("invalid_timeout", message)
         yield client
-
-
-def _what_is_missing(result: Result) -> str | None:
-    """A person at a terminal sees the notice of a cut. A program that reads stdout does not."""
-    codes = [notice.code for notice in result.notices]
-    if any(code in _FILE_LOST for code in codes):
-        return "A file that the script made is not delivered."
-    if any(map(_OUTPUT_CUT.fullmatch, codes)) and not sys.stdout.isatty():
-        return "The output is not whole. Write it to a file in the script, and give --out."
-    return None
 
 
 def _show(output: Output) -> None:
@@ -268,39 +306,6 @@ def _explain(result: Result) -> None:
         say(f"The script's status is {result.status}.", color="red", err=True)
 
 
-async def _save(conversation: AsyncConversation, result: Result, folder: OutFolder) -> _Saved:
-    with folder.saving(succeeded=result.ok and not _what_is_missing(result)):
-        saved = _Saved(None, {}, {})
-        # First, so that no file of the script's can pose as the notebook.
-        try:
-            saved.notebook = await save_notebook(conversation, folder)
-        except Forbidden:
-            folder.reserve(NOTEBOOK)
-        for artifact in result.artifacts:
-            content = await conversation.read(artifact)
-            saved.artifacts[artifact.name] = folder.save(artifact.name, content)
-        saved.charts = {name: folder.save(name, data) for name, data in charts(result.displays)}
-        await conversation.end()
-        if saved.notebook:
-            await conversation.notebook(saved.notebook)  # now with the downloads and the end
-    return saved
-
-
 async def save_notebook(conversation: AsyncConversation, folder: OutFolder) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         return folder.save(NOTEBOOK, await conversation.notebook(Path(scratch, NOTEBOOK)))
-
-
-def _list_files(result: Result, folder: OutFolder | None, saved: _Saved | None) -> None:
-    if folder is None or saved is None:
-        names = [file.name for file in result.artifacts]
-        if names := names + [name for name, _ in charts(result.displays)]:
-            say_line(f"Add --out DIR to save: {', '.join(names)}", err=True)
-        return
-    for name, path in (*saved.artifacts.items(), *saved.charts.items()):
-        say(saved_line(folder.path, name, path), err=True)
-    if saved.notebook:
-        say(saved_line(folder.path, NOTEBOOK, saved.notebook), err=True)
-    else:
-        say("The notebook is not saved, since the token lacks the role reviewer.", err=True)
-    list_stale(folder.stale, err=True)

@@ -6,9 +6,12 @@ kernel then asks for one piece after the other, so no result is ever whole in th
 
 import asyncio
 import base64
+import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from pydantic import ValidationError
 
 from kernelgateway import metrics
 from kernelgateway.broker.reply import Asker, Reply
@@ -19,6 +22,7 @@ from kernelgateway.events import CallFinished, CallStarted, CellSubmitted, Query
 from kernelgateway.files.blobs import Writer
 from kernelgateway.outputs.collector import Collector
 from kernelgateway.pool.quotas import OverQuota
+from kernelgateway.results import QueryLayout
 from kernelgateway_runtime.link import MessageReader, message
 
 _INLINE_BYTES = 64 << 10
@@ -41,6 +45,7 @@ class Calls:
         self._broker, self._blobs = workspace.broker, workspace.services.record.blobs
         self._rerun, self._is_recorded = rerun, is_recorded
         self._asker = Asker(workspace.owner.conversation, workspace.owner.user, submitted.groups)
+        self.queries: list[QueryLayout] = []
         self._count = 0
         self._result: BinaryIO | None = None
 
@@ -109,6 +114,10 @@ class Calls:
                 result = None
                 if writer.size and reply.outcome in ("ok", "replayed"):
                     reply, result = await self._keep_result(reply, writer)
+                    # A pivot makes names of values, and a replayed reply may be anyone's.
+                    with contextlib.suppress(ValidationError):
+                        layout = self._workspace.clean(reply.header.get("layout"))
+                        self.queries.append(QueryLayout.model_validate(layout))
             if reply.outcome == "denied":
                 metrics.DENIALS.labels("call").inc()
             if self._is_recorded:
@@ -136,7 +145,7 @@ class Calls:
         await self._open(writer.path)
         await writer.keep(self._workspace.journal.conversation)
         result = QueryResult(sha256=sha256, size=size, rows=reply.header.get("rows", 0))
-        return Reply(reply.outcome, result.model_dump(), b"", reply.detail), result
+        return Reply(reply.outcome, reply.header | result.model_dump(), b"", reply.detail), result
 
     async def _open(self, path: Path) -> None:
         self._result = await asyncio.to_thread(lambda: path.open("rb"))

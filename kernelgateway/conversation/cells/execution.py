@@ -106,6 +106,7 @@ class Execution:
             saw_all_opens=saw_all_opens,
             used=usage.used(report.get("used"), self._names),
             rows=rows,
+            queries=self._calls.queries,
             clock=usage.clock(report.get("clock")),
             defined=self._names(report.get("defined")) if stayed else None,
             undefined=self._names(report.get("removed")) if stayed else [],

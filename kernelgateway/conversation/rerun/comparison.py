@@ -12,7 +12,6 @@ from kernelgateway.files.equivalence import STAMPED_SUFFIXES
 from kernelgateway.wording.markdown import some
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{8,16}(?=[>,;])")
-_NAMED = 10
 # With these notices, the record holds less than the cell put out.
 _INCOMPLETE = re.compile(r"\w+_truncated|message_too_large|output_invalid|output_removed|redacted")
 
@@ -71,12 +70,12 @@ def compare(
     differences += _file_differences(recorded, again, restamped)
 
     if differences:
-        detail = f"It differs in {some([each.what for each in differences], _NAMED)}."
+        detail = f"It differs in {some([each.what for each in differences])}."
         return Comparison("different", detail, differences, _is_new_failure(recorded, again))
 
     unequal = []
     if restamped:
-        names = some([repr(name) for name in restamped], _NAMED)
+        names = some([repr(name) for name in restamped])
         unequal.append(f"embedded timestamps or ids differ in {names}")
     if addresses:
         unequal.append("objects' memory addresses differ")

@@ -5,10 +5,12 @@ it runs, and what the other steps mean, is for the caller to say.
 """
 
 import asyncio
+import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.rerun.comparison import Comparison
@@ -19,14 +21,16 @@ from kernelgateway.events import CallFinished, CallStarted, CellFinished, CellSu
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.record.record import Record
 
+Load = Callable[[RecordedCell], Awaitable[RecordedCell]]
+
 
 @dataclass(frozen=True)
 class Recording:
-    """With `load`, the cells of `steps` lack their code, outputs and replies until it is called."""
+    """With `load`, the cells of `steps` lack their outputs, and maybe more, until it is called."""
 
     steps: Sequence[Step]
     locate: Locate
-    load: Callable[[RecordedCell], Awaitable[RecordedCell]] | None = None
+    load: Load | None = None
     # Cells make real calls to the broker.
     is_live: bool = False
     # Cells run on new data, so they must not take today for the recorded day.
@@ -106,3 +110,20 @@ async def read_recording(record: Record, conversation: str) -> tuple[list[Entry]
 
     steps = await asyncio.to_thread(steps_of, entries)
     return entries, Recording(steps, record.blobs.locate, load, pinned=record.blobs.pinned)
+
+
+def set_outputs_aside(steps: Sequence[Step], folder: Path) -> Load:
+    """Moves the outputs of a notebook's cells to files, and gives the `load` for them. Blocks."""
+    for cell in cells_of(steps):
+        if finished := cell.finished:
+            bulk = {"outputs": finished.outputs, "cleared": finished.cleared}
+            (folder / f"{cell.number}.json").write_text(json.dumps(bulk))
+            # In place, since the notebook's entries hold the same event.
+            finished.outputs, finished.cleared, finished.text, finished.table = [], [], "", None
+
+    async def load(cell: RecordedCell) -> RecordedCell:
+        assert cell.finished
+        bulk = json.loads(await asyncio.to_thread((folder / f"{cell.number}.json").read_text))
+        return replace(cell, finished=cell.finished.model_copy(update=bulk))
+
+    return load

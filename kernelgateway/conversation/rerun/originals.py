@@ -19,7 +19,6 @@ from kernelgateway_runtime.link import MessageReader, ProtocolError
 
 # Gives the file with this hash, if it is at hand. Blocks.
 Locate = Callable[[str], Path | None]
-_NAMED = 10
 
 
 def reply_of(call: CallFinished, locate: Locate) -> tuple[bytes, Path | None] | None:
@@ -84,7 +83,7 @@ class Original:
 
     def _about_calls(self, moved: list[str]) -> str | None:
         if moved:
-            return f"The data moved in {some(moved, _NAMED)}."
+            return f"The data moved in {some(moved)}."
         if self._unanswered:
             return "It made a call to which the record holds no reply."
         # A call that was denied for the limit on calls never asks for its reply.

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
@@ -44,6 +44,7 @@ class RecordedCell:
     finished: CellFinished | None = None
     # For format 1, whose results do not say whether a cell's changes stayed.
     kernel_survived: bool = False
+    showed_a_figure: bool = False
 
     @property
     def started(self) -> bool:
@@ -169,12 +170,18 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                 request = None
             case CellFinished() if cell := unfinished.pop(event.cell, None):
                 cell.finished = event
+                cell.showed_a_figure = any(map(_is_a_figure, event.outputs))
                 cell.kernel_survived = event.variables != "lost"
                 # The seed of a kernel whose first cell was stopped goes to the next that runs.
                 if cell.started and cell.repeatable:
                     cell.seed, seed = seed, None
                 steps.append(cell)
     return [*steps, *unfinished.values()]
+
+
+def _is_a_figure(output: dict[str, Any]) -> bool:
+    data = output.get("data")
+    return isinstance(data, dict) and str(data.get("text/plain")).startswith("<Figure")
 
 
 def cells_of(steps: Iterable[Step]) -> list[RecordedCell]:

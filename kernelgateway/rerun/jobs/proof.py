@@ -8,20 +8,19 @@ from kernelgateway.conversation.rerun.originals import Locate
 from kernelgateway.conversation.rerun.steps import cells_of
 from kernelgateway.events import CellSubmitted, StoredFile
 from kernelgateway.files.equivalence import STAMPED_SUFFIXES
-from kernelgateway.files.summaries import Summary
 from kernelgateway.rerun.jobs.selection import Job, Selection
 from kernelgateway.rerun.jobs.text import script
-from kernelgateway.rerun.layouts import layout_of
+from kernelgateway.rerun.layouts import Layouts, layout_of
 from kernelgateway.rerun.replayer import Replayer
 
 
 @dataclass(frozen=True)
 class Proof:
-    """`detail` may quote the job's error. `layouts` are those of the inputs, as read today."""
+    """`detail` may quote the job's error. `layouts` are those that this run met."""
 
     verdict: Literal["same", "equivalent", "different", "denied", "interrupted"]
     detail: str = ""
-    layouts: dict[str, Summary | None] = field(default_factory=dict)
+    layouts: Layouts = field(default_factory=Layouts)
 
     @property
     def holds(self) -> bool:
@@ -56,13 +55,14 @@ def recording_of(job: Job, selection: Selection, locate: Locate, timeout: float)
 
 async def prove(replayer: Replayer, file: StoredFile) -> Proof:
     """The replayer has a recording from `recording_of`."""
-    layouts = {}
+    layouts = Layouts()
     # The job will be compared with today's reading of new inputs, so its own are read again.
     async for outcome in replace(replayer, records_verdicts=False, keeps_summaries=False).play():
         if isinstance(outcome, Compared):
             proof = _judge(outcome, file, replayer.recording.locate)
+            layouts.queries = outcome.again.queries if outcome.again else []
         else:
-            layouts[outcome.input.name] = layout_of(outcome.input.summary)
+            layouts.inputs[outcome.input.name] = layout_of(outcome.input.summary)
     return replace(proof, layouts=layouts)
 
 

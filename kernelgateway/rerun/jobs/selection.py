@@ -10,12 +10,12 @@ from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import InputAdded, StoredFile
 from kernelgateway.evidence.chain import Entry
 from kernelgateway.evidence.lineage import Lineage, Sources
+from kernelgateway.policy.source import TooComplex
 from kernelgateway.rerun.jobs.guards import find_guards
-from kernelgateway.rerun.jobs.text import Piece, cells_of_job
+from kernelgateway.rerun.jobs.text import Piece, cells_of_job, read_code
 from kernelgateway.rerun.jobs.unneeded_inputs import without_input
 from kernelgateway.wording.markdown import some
 
-_NAMED = 10
 # Each try reads the whole job.
 _MOST_INPUTS_TRIED = 50
 _BULK = {"outputs", "cleared", "text", "code", "reply"}
@@ -120,10 +120,19 @@ def _failed(cell: RecordedCell) -> bool:
 def _piece(cell: RecordedCell) -> Piece:
     finished = cell.finished
     assert finished
-    exited = any(notice.code == "exited" for notice in finished.notices)
-    if finished.status == "ok" and not exited:
+    if finished.status == "ok" and not _exited_early(cell):
         return Piece(cell)
     return Piece(cell, "statements" if finished.used or finished.stopped else "guarded")
+
+
+def _exited_early(cell: RecordedCell) -> bool:
+    """A cell that calls `sys.exit(0)` is ok too, but in a job it would end all that follows."""
+    try:
+        _, tree = read_code(cell.submitted.executed or cell.submitted.code)
+    except (SyntaxError, TooComplex):
+        return False
+    used = cell.finished.used if cell.finished else None
+    return used is not None and used.statements < len(tree.body)
 
 
 def _last_version(steps: Sequence[Step], name: str) -> tuple[StoredFile, RecordedCell]:
@@ -134,7 +143,7 @@ def _last_version(steps: Sequence[Step], name: str) -> tuple[StoredFile, Recorde
         for file in cell.finished.files
     }
     if name not in made:
-        names = some([repr(each) for each in made], _NAMED)
+        names = some([repr(each) for each in made])
         known = f"The files are: {names}." if made else "No cell made any."
         raise NotFound("file_not_found", f"No cell made a file named {name!r}. {known}")
     if not made[name][1].repeatable:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,8 @@ from kernelgateway.errors import Invalid
 from kernelgateway.events import CellFinished
 from kernelgateway.files.summaries import Summary
 from kernelgateway.policy.source import Reader, Source, TooComplex, split_lines
+from kernelgateway.rerun.layouts import Layouts
+from kernelgateway.results import QueryLayout
 
 # These time a cell or choose a screen, and a job has no use for either.
 _NEEDLESS_MAGIC = re.compile(r"\A\s*%%time[ \t]*\n|\A\s*%matplotlib inline[ \t]*(?:\n|\Z)")
@@ -29,8 +31,9 @@ _HEADER = "# A job from `kernelgateway extract`. Checksum: "
 _CHECKSUM = re.compile(rb"(?<=%s)[0-9a-f]{64}" % re.escape(_HEADER).encode())
 _NO_CHECKSUM = "0" * 64
 _LARGEST_JOB_BYTES = 64 << 20
-_ABOUT_LAYOUTS = "# `kernelgateway run` refuses inputs that are not laid out as these were."
+_ABOUT_LAYOUTS = "# `kernelgateway run` fails on data that is not laid out as this was."
 _LAYOUT = "# kernelgateway layout: "
+_QUERY = "# kernelgateway query: "
 _LAYOUTS = TypeAdapter(dict[str, Summary | None])
 # How Jupytext marks, in a script, the cell that has papermill's tag.
 PARAMETERS_CELL = '# %% tags=["parameters"]'
@@ -55,28 +58,27 @@ class Piece:
 
 
 def job_file(
-    cells: Sequence[str],
-    comments: Sequence[str],
-    layouts: Mapping[str, Summary | None],
-    *,
-    is_notebook: bool,
+    cells: Sequence[str], comments: Sequence[str], layouts: Layouts, *, is_notebook: bool
 ) -> bytes:
     """Only comments are added to the code that was proved."""
     # On a script's first two lines, a comment with `coding=` in it would choose the encoding.
     header = "\n".join([_HEADER + _NO_CHECKSUM, "#", *(f"# {line}" for line in comments)])
     cells = [header, *cells]
-    if layouts:
-        lines = (_LAYOUT + json.dumps({name: layout}) for name, layout in layouts.items())
+    lines = [_LAYOUT + json.dumps({name: layout}) for name, layout in layouts.inputs.items()]
+    lines += [_QUERY + json.dumps(query.model_dump()) for query in layouts.queries]
+    if lines:
         cells.append("\n".join([_ABOUT_LAYOUTS, *lines]))
     return _with_checksum((as_notebook if is_notebook else script)(cells).encode())
 
 
-def layouts_in(code: str) -> dict[str, Summary | None]:
-    """The layout that a job expects of each input. Raises `ValueError` if one cannot be read."""
-    layouts: dict[str, Summary | None] = {}
+def layouts_in(code: str) -> Layouts:
+    """Raises `ValueError` if one cannot be read."""
+    layouts = Layouts()
     for line in split_lines(code):
         if line.startswith(_LAYOUT):
-            layouts |= _LAYOUTS.validate_json(line.removeprefix(_LAYOUT))
+            layouts.inputs |= _LAYOUTS.validate_json(line.removeprefix(_LAYOUT))
+        elif line.startswith(_QUERY):
+            layouts.queries.append(QueryLayout.model_validate_json(line.removeprefix(_QUERY)))
     return layouts
 
 
@@ -104,7 +106,7 @@ def cells_of_job(pieces: Sequence[Piece]) -> list[str]:
         if not code.strip():
             continue
         lines = [f"# Cell {piece.cell.number}{remark}", code.strip("\n").rstrip()]
-        if piece is not pieces[-1] and _showed_a_figure(piece):
+        if piece is not pieces[-1] and piece.cell.showed_a_figure:
             lines.append(_CLOSE_FIGURES)
         cells.append("\n".join(lines))
     return cells
@@ -193,11 +195,3 @@ def _spans_lines(node: ast.AST) -> bool:
 
 def _indented(code: str) -> str:
     return "".join(f"    {line}" for line in split_lines(code))
-
-
-def _showed_a_figure(piece: Piece) -> bool:
-    bundles = (output.get("data") for output in piece.finished.outputs)
-    return any(
-        isinstance(data, dict) and str(data.get("text/plain")).startswith("<Figure")
-        for data in bundles
-    )
