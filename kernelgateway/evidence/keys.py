@@ -33,11 +33,13 @@ class PublicKeys:
         self.fingerprints = {path.stem for path in self._folder.glob("*.pem")}
 
     def made(self, seal: Seal) -> bool:
+        if not seal.holds():
+            return False
         key = digest(seal.key)
         # Another gateway of the data folder may have added its key, to record a download.
         if key not in self.fingerprints and self._folder and (self._folder / f"{key}.pem").exists():
             self.fingerprints.add(key)
-        return seal.holds() and key in self.fingerprints
+        return key in self.fingerprints
 
 
 class Keys(PublicKeys):

@@ -14,7 +14,8 @@ from tests.cli.commands import documented
 
 CONTRACT = [
     *("demo", "run", "serve", "doctor", "image", "token", "ps", "usage", "interrupt", "verify"),
-    *("check", "backup", "purge", "move", "replay", "extract", "review", "approvals", "mcp"),
+    *("trace", "check", "backup", "purge", "move", "replay", "extract", "review", "approvals"),
+    "mcp",
 ]
 
 

@@ -197,6 +197,12 @@ def everything():
             sha256=sha(b"bad"),
             scan=e.Scan(verdict="infected", detail="Test.Signature"),
         ),
+        e.MessageAdded(
+            caller="agent",
+            role="assistant",
+            text="They come to *25.5*.",
+            figures=[e.CheckedFigure(text="25.5", verdict="computed", cell=cell_id(2))],
+        ),
         e.InspectionStarted(caller="agent", kind="complete", code="df.", cursor=3),
         e.InspectionFinished(status="ok", reply={"matches": []}),
         e.KernelRestarted(caller="agent"),

@@ -46,7 +46,7 @@ async def test_a_profile_for_operations_offers_no_way_to_run_code(gateway):
     async with model_on(gateway, "tables") as model:
         assert {tool.name for tool in (await model.client.list_tools()).tools} == {
             *("describe", "total", "duplicates", "filter", "convert"),
-            *("new_conversation", "add_input", "list_artifacts", "read_artifact"),
+            *("new_conversation", "add_input", "add_message", "list_artifacts", "read_artifact"),
         }
         assert "The tools here are" in await model.error("execute_python", code="1")
         await model.get("add_input", name="t.csv", text="item,price\na,0.10\nb,0.20\n")

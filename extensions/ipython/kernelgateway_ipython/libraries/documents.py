@@ -29,6 +29,7 @@ _DROPPED_WITHOUT = {
     "rich_text": ("formats inside a cell's text", r"sharedStrings", b"<rPr>"),
 }
 _LONGEST_SIDE = 2000
+_MOST_PIXELS_KEPT = 1_000_000  # a long strip is small enough as it is, and scaling would blur it
 _EXIF_ORIENTATION = 0x0112
 
 
@@ -123,7 +124,8 @@ def show_photo_files_small_and_upright(display: Any) -> None:
 
 def _needs_a_copy(picture: Any) -> bool:
     is_turned: bool = picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
-    return is_turned or max(picture.size) > _LONGEST_SIDE
+    is_large = picture.width * picture.height > _MOST_PIXELS_KEPT
+    return is_turned or (is_large and max(picture.size) > _LONGEST_SIDE)
 
 
 def _copy_to_show(picture: Any, kind: str) -> bytes:
