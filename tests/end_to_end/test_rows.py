@@ -17,6 +17,10 @@ SALES = "\n".join(
         ),
     ]
 ).encode()
+IN_THE_FILE = (
+    "5,000 rows in the file, with **40 unreadable values** "
+    "(such as `call us` in column `price`, line 2)"
+)
 START = """import io, numpy as np, pandas as pd
 df = pd.read_csv('/inputs/sales.csv')
 clean = df.dropna().assign(price=lambda d: d.price.astype(int))
@@ -137,7 +141,7 @@ def test_the_sheet_follows_a_files_rows_into_each_file_made_from_it(chat, tmp_pa
     sheet, notes = sheet_and_notes(chat, tmp_path)
     assert "**Rows or values were lost or repeated on the way.**" in sheet
     assert (
-        "5,000 rows in the file, 5,000 read, 3,795 reached `totals.csv`; cell 3 left out 1,205 of "
+        f"{IN_THE_FILE}, 5,000 read, 3,795 reached `totals.csv`; cell 3 left out 1,205 of "
         "5,000. Also 5,000 read, 95 reached `a.xlsx`; cell 4 left out 4,905 of 5,000."
     ) in sheet
     assert "**They cannot be followed** to `count.csv`" in sheet
@@ -147,7 +151,7 @@ def test_the_sheet_follows_a_files_rows_into_each_file_made_from_it(chat, tmp_pa
 @pytest.mark.parametrize(
     ("code", "verdict", "line"),
     [
-        ("pd.read_csv(PATH, nrows=5)", "**No.** Only a part", "5,000 rows in the file, 5 read"),
+        ("pd.read_csv(PATH, nrows=5)", "**No.** Only a part", f"{IN_THE_FILE}, 5 read"),
         (
             "pd.concat(pd.read_csv(PATH, chunksize=2000, dtype=str)).to_parquet('all.parquet')",
             *("**Yes.** Every row was read", "5,000 read, 5,000 reached `all.parquet`"),

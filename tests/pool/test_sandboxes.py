@@ -126,7 +126,7 @@ def test_making_room_loses_no_variables_while_a_store_is_down(tenant, monkeypatc
     run(few.http, path, "x = 42")
     services = few.conversation(path)._services
 
-    async def fail(_):
+    async def fail(*_):
         failures.append(Unavailable("store_unavailable", "The store is down."))
         raise failures[-1]
 

@@ -51,8 +51,10 @@ class Sleep:
         shares, slot = self._services.shares, self._workspace.slot
 
         async def work() -> None:
-            if shares.is_wanted(slot):
-                await self.sleep_in_own_turn()
+            try:
+                if shares.is_wanted(slot):
+                    await self.sleep_in_own_turn()
+            finally:
                 if self._workspace.has_sandbox:
                     shares.keep(slot)
 

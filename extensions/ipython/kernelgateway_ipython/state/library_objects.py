@@ -9,10 +9,13 @@ import sys
 import sysconfig
 import types
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 # A module's name, and the attributes that lead from there to the object.
 Address = tuple[str, ...]
+# One of a library's objects, and the keys or fields that lead on from there.
+Place = tuple[Any, ...]
 
 _OWN_FOLDERS = ("/inputs/", "/outputs/", "/shared/", "/tmp/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -20,7 +23,8 @@ NEVER_NOTED = (
     *(str, bytes, int, bool, tuple, types.NoneType),
     *(types.FunctionType, types.BuiltinFunctionType, types.MemberDescriptorType),
 )
-_REGISTRIES = (dict, weakref.WeakValueDictionary)
+_REGISTRIES = (dict, weakref.WeakValueDictionary, weakref.WeakKeyDictionary)
+_DEEPEST_TABLE = 2
 
 # As unique as `id`, and several times faster, since `id` calls the kernel's audit hook.
 key_of = object.__hash__
@@ -65,6 +69,23 @@ def registered(package: str) -> dict[int, tuple[Any, str | bytes]]:
                 named = (each for each in list(registry.items()) if type(each[0]) in (str, bytes))
                 places |= {key_of(value): ((holder, field), name) for name, value in named}
     return places
+
+
+def weak_tables(package: str) -> list[tuple[Place, Any]]:
+    """Where a library keeps facts beside its objects, such as which axes share a scale."""
+
+    def within(holder: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+        if type(holder) is weakref.WeakKeyDictionary:
+            yield place, holder
+        elif len(place) <= _DEEPEST_TABLE and type(holder) not in NEVER_NOTED:
+            for name, part in list(_members(holder).items()):
+                yield from within(part, (*place, name))
+
+    return [each for holder in _holders.get(package, ()) for each in within(holder, (holder,))]
+
+
+def _members(holder: Any) -> dict[Any, Any]:
+    return holder if type(holder) is dict else _parts(holder)
 
 
 def _parts(holder: Any) -> dict[str, Any]:
@@ -120,3 +141,10 @@ def from_registry(place: tuple[Any, str], name: Any, make: Any, arguments: Any) 
     new = make(*arguments)
     known = _parts(holder)[field].setdefault(name, new)
     return known if type(known) is type(new) else new
+
+
+def put_in_table(place: Place, key: Any, value: Any) -> None:
+    table = place[0]
+    for name in place[1:]:
+        table = _members(table)[name]
+    table[key] = value

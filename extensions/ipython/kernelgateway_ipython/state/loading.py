@@ -38,9 +38,12 @@ def reason_for(error: BaseException, step: str) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return f"it needs more memory than the sandbox has left. {AGAIN}"
-    if isinstance(error, pickle.PicklingError | RecursionError):  # their words help no model
-        return f"it holds an object that cannot be {step}. {AGAIN}"
     cause = (str(error) or type(error).__name__)[:_REASON_CHARACTERS]
+    if isinstance(error, pickle.PicklingError | RecursionError) or "pickl" in cause:
+        # Pickle's words help no model, but for the type that they name.
+        kind = cause.removeprefix("cannot pickle '").removesuffix("' object")
+        named = "" if kind == cause else f" ({kind})"
+        return f"it holds an object that cannot be {step}{named}. {AGAIN}"
     return f"it could not be {step} ({cause}). {AGAIN}"
 
 

@@ -8,6 +8,7 @@
 """
 
 import enum
+import functools
 import hashlib
 import logging
 import sys
@@ -80,6 +81,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # Objects that are not in the memo, and whose ids must stay their own.
         self._alive: list[object] = []
         self._registered: dict[str, dict[int, tuple[Any, str | bytes]]] = {}
+        self._weak_tables = functools.cache(library_objects.weak_tables)
         self._inside: list[type] = []
         self._unfilled: list[Call] = []
 
@@ -156,7 +158,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if name in native.TESTED or name.startswith("pytz."):
             return _leave_to_pickle
         if (layout := fields.Layout(kind)).can_be_copied:
-            return _Copier(kind, layout)
+            return _Copier(kind, layout, self._weak_tables)
         is_tested = native.TESTED_MODULES.fullmatch(kind.__module__)
         return _leave_to_pickle if is_tested else native.refuse
 
@@ -167,6 +169,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._registered[copier.package] = library_objects.registered(copier.package)
         if copier.package and (place := self._registered[copier.package].get(key_of(value))):
             making = library_objects.from_registry, (*place, *making)
+        for table_place, table in copier.weak_tables:
+            if value in table:
+                entry = table_place, value, table[value]
+                self._unfilled.append(Call(library_objects.put_in_table, entry))
         if len(self._inside) > _DEPTH and self._inside.count(kind) > _REPEATS:
             self._unfilled.append(Call(arrays._same, (value,), state, None, None, fields.fill))
             return making
@@ -196,11 +202,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Copier:
-    def __init__(self, kind: type, layout: fields.Layout) -> None:
+    def __init__(self, kind: type, layout: fields.Layout, tables_of: Callable[[str], Any]) -> None:
         self.layout = layout
         # Only an object that equals no copy of itself must be found in its library's registries.
         has_own_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
         self.package = not has_own_equality and kind.__module__.partition(".")[0]
+        packages = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
+        can_be_a_key = self.package and kind.__hash__ is object.__hash__ and kind.__weakrefoffset__
+        self.weak_tables = [t for name in packages if can_be_a_key for t in tables_of(name)]
         known = (name for name in _REPLACED if issubclass(kind, arrays.loaded_class(*name)))
         self.replaced = next((_REPLACED[name] for name in known), lambda _: {})
 
