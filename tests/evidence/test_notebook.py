@@ -190,7 +190,7 @@ def marked(value, fixed):
 
 async def test_no_text_in_any_event_becomes_markup(record):
     fixed = {"type", "cell", "status", "variables", "verdict", "action", "decision", "outcome"}
-    fixed |= {"kind", "relation", "limits_by", "outputs", "mounts"}
+    fixed |= {"kind", "relation", "limits_by", "outputs", "mounts", "role"}
     await record.append(
         "c", *(type(event)(**marked(event.model_dump(), fixed)) for event in s.everything())
     )
