@@ -208,7 +208,8 @@ class _Copier:
         has_own_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
         self.package = not has_own_equality and kind.__module__.partition(".")[0]
         packages = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
-        can_be_a_key = self.package and kind.__hash__ is object.__hash__ and kind.__weakrefoffset__
+        has_own_hash = any("__hash__" in vars(each) for each in kind.__mro__[:-1])
+        can_be_a_key = kind.__weakrefoffset__ and not has_own_hash
         self.weak_tables = [t for name in packages if can_be_a_key for t in tables_of(name)]
         known = (name for name in _REPLACED if issubclass(kind, arrays.loaded_class(*name)))
         self.replaced = next((_REPLACED[name] for name in known), lambda _: {})
