@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, get_args, get_origin
 
@@ -82,11 +83,18 @@ def json_type(annotation: object) -> str:
     return plain[getattr(annotation, "__name__", "Any")]
 
 
+def comments(model: type[BaseModel]) -> dict[str, str]:
+    """A stored event explains a field in a comment above it, since it has no schema to fill."""
+    found = re.findall(r"(?m)((?:^    # .*\n)+)    (\w+):", inspect.getsource(model))
+    return {name: lines.replace("    # ", "") for lines, name in found}
+
+
 def fields(model: type[BaseModel], defaults: bool = False, without: str = "") -> str:
     """With `defaults`, for what a caller sends."""
     rows = []
+    commented = comments(model) if model.__module__ == "kernelgateway.events" else {}
     for name, field in model.model_fields.items():
-        meaning = field.description or ""
+        meaning = field.description or commented.get(name, "")
         if defaults and field.is_required():
             meaning = f"Required. {meaning}"
         elif defaults and (default := field.get_default(call_default_factory=True)):

@@ -15,10 +15,13 @@ awaited. [Routes](routes.md#objects) explains the fields of replies."""
 
 
 def call(name, function):
-    parameters = inspect.signature(function).parameters.values()
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
     plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
     written = re.sub("<function .*?>", "...", str(inspect.Signature(plain)))
-    return f"`{name}{written}`", docstring(function)
+    gives = re.sub(r"(\w+\.)+|'", "", inspect.formatannotation(signature.return_annotation))
+    gives = "" if gives == "None" else f"`{gives}`"
+    return f"`{name}{written}`", gives, docstring(function)
 
 
 def members(kind, test):
@@ -29,10 +32,12 @@ def write():
     public = {name: getattr(client, name) for name in sorted(client.__all__)}
     functions = [call(name, thing) for name, thing in public.items() if inspect.isfunction(thing)]
     functions.append(call("Client", client.AsyncClient))
-    parts = ["## Functions", table("function, does", functions)]
+    parts = ["## Functions", table("function, gives, does", functions)]
     for kind in (client.Client, client.Conversation):
         methods = [call(*member) for member in members(kind, inspect.isfunction)]
-        parts += [f"## {kind.__name__}", docstring(kind), table("method, does", methods)]
+        # A blocking method has the signature of the async one that it wraps.
+        methods = [(use, gives.replace("Async", ""), does) for use, gives, does in methods]
+        parts += [f"## {kind.__name__}", docstring(kind), table("method, gives, does", methods)]
     replies = []
     for name, model in public.items():
         if isinstance(model, type) and issubclass(model, BaseModel):
