@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelgateway import events
+from kernelgateway.evidence.recorded_files import outdates_saved_state
 
 # A cell's report is bounded, but not the number of cells.
 _MAX_NAMES = 5000
@@ -139,6 +140,8 @@ class KernelState:
         return {name: reason for name, reason in absent.items() if name not in gone}
 
     def apply(self, event: events.Event) -> None:
+        if outdates_saved_state(event):
+            self.saved, self.changed, self.later_cells = None, set(), []
         match event:
             case events.CellSubmitted():
                 self.cells += 1
@@ -148,7 +151,6 @@ class KernelState:
                 self._move(Change.variables_expected)
             case events.CellStarted():
                 self._running, self.kernel = event.cell, self.number_of(event.cell)
-                self._drop_saved_state()
                 self._move(Change.new_kernel)
             case events.CellFinished():
                 if event.cell == self._running:
@@ -160,7 +162,6 @@ class KernelState:
             case events.SaveFinished(sha256=None):
                 self.saving = Saving.due if event.postponed else Saving.failed
             case events.SaveFinished():
-                self._drop_saved_state()
                 self.saved = event if self.loads_saves else None
                 self.names, self.saving, self.load_failure = dict(event.variables), Saving.done, ""
                 self._move(Change.variables_expected)
@@ -169,28 +170,20 @@ class KernelState:
                 self.missing, self.saving = dict(event.missing), Saving.done
                 self.settings_lost = event.settings_lost
             case events.RestoreFinished(outcome="failed"):
-                self._drop_saved_state()
                 self.load_failure = event.detail
             case events.RecoveryFinished(recovered=True):
-                self._drop_saved_state()
                 self._move(Change.rebuilt)
                 self.missing = {name: "" for name in self.names if name not in event.variables}
                 self.names |= event.variables
                 self.saving, self.kernel = Saving.due, self._recoverable_kernel
             case events.RecoveryFinished():
                 self._move(Change.variables_expected)
-            case events.KernelRestarted():
-                self._drop_saved_state()
-                self._move(Change.kernel_gone)
-            case events.SandboxEnded():
+            case events.KernelRestarted() | events.SandboxEnded():
                 self._move(Change.kernel_gone)
 
     def _move(self, change: Change) -> None:
         if following := TRANSITIONS[self.phase].get(change):
             self.phase, self.missing, self.settings_lost = following, {}, []
-
-    def _drop_saved_state(self) -> None:
-        self.saved, self.changed, self.later_cells = None, set(), []
 
     def _finish(self, finished: events.CellFinished) -> None:
         if finished.stopped == "gateway":

@@ -120,28 +120,22 @@ class Turns:
     ) -> asyncio.Task[T]:
         """Queue `work`. The conversation must be open now, and again when it can begin.
 
-        Otherwise `on_refusal` is called with the reason, and this call or the task raises it.
+        Otherwise this call raises, or the task does. The task first calls `on_refusal` in its turn.
         """
-
-        @contextlib.contextmanager
-        def telling_of_a_refusal() -> Iterator[None]:
-            try:
-                yield
-            except Refusal as refusal:
-                on_refusal(refusal)
-                raise
 
         async def if_still_open() -> T:
             async with contextlib.AsyncExitStack() as reserved:
-                with telling_of_a_refusal():
+                try:
                     self.check_open()
                     if needs_memory:
                         await reserved.enter_async_context(self.reserve_memory())
                         self.check_open()
+                except Refusal as refusal:
+                    on_refusal(refusal)
+                    raise
                 return await work()
 
-        with telling_of_a_refusal():
-            self.check_open()
+        self.check_open()
         return self.start(if_still_open)
 
     def start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:

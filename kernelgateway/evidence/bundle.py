@@ -8,9 +8,8 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.files import disk
@@ -46,15 +45,13 @@ def is_bundle(path: Path) -> bool:
         return file.read(4) == b"PK\x03\x04"
 
 
-def open_bundle(path: Path) -> "Bundle":
+@contextmanager
+def open_bundle(path: Path) -> Iterator["Bundle"]:
     """Raises Invalid unless the bundle is well formed. This and a Bundle's methods block."""
-    with _reading(path):
-        archive = zipfile.ZipFile(path)
-        try:
-            return Bundle(path, archive)
-        except BaseException:
-            archive.close()
-            raise
+    with ExitStack() as opened:
+        with _reading(path):
+            bundle = Bundle(path, opened.enter_context(zipfile.ZipFile(path)))
+        yield bundle
 
 
 class Bundle:
@@ -84,15 +81,6 @@ class Bundle:
         notebook = io.BytesIO()  # b"".join would hold the notebook in memory twice
         notebook.writelines(self._chunks(_NOTEBOOK))
         self.notebook = notebook.getvalue()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._archive.close()
 
     def extract(self, sha256: str, target: Path) -> Path:
         """Write a file to `target`, which is left as it was if the hash is wrong."""

@@ -28,12 +28,12 @@ def dumps(value: Any) -> bytes:
     try:
         return _encode(_for_standard_encoder(value, _USUAL_DEPTH)).encode()
     except _Unusual:
-        if _depth_exceeds(value, _DEEPEST):
+        if depth_exceeds(value, _DEEPEST):
             raise ValueError(f"it is nested more than {_DEEPEST} levels deep") from None
         return rfc8785.dumps(value)
 
 
-def _depth_exceeds(value: Any, levels_left: int) -> bool:
+def depth_exceeds(value: Any, levels_left: int) -> bool:
     level = [value]
     for _ in range(levels_left):
         level = [

@@ -4,7 +4,7 @@ A file is written under `incoming/`, synced, and only then renamed into the stor
 file is whole when it arrives. The disk may damage it later, so every way to its bytes checks the
 hash. In the methods that do, `what` names the file in a refusal, as in "the input 'a.csv'".
 
-`BucketBlobs` has the same interface, with the folder as a cache. So ask for a file's path, and use
+`SharedBlobs` has the same interface, with the folder as a cache. So ask for a file's path, and use
 it, inside `with blobs.pinned(sha256)`.
 """
 

@@ -103,7 +103,7 @@ def changes(old: Summary | None, new: Summary | None) -> list[str]:
         if column.name in earlier:
             found += _column_changes(earlier[column.name], column)
     if after.ambiguities and len(after.ambiguities) > len(before.ambiguities):
-        found += [f"The new file is ambiguous: {_safe(text, 400)}" for text in after.ambiguities]
+        found += [f"The new file is ambiguous: {excerpt(text, 400)}" for text in after.ambiguities]
     for code, what in _UNUSUAL_ROWS.items():
         was, now = code in features(old), code in features(new)
         if was != now:
@@ -158,16 +158,13 @@ def _parsed(summary: Summary | None) -> _Summary | None:
         return None
 
 
-def _safe(text: str, limit: int = 200) -> str:
-    """The text, shortened and safe to print in a terminal."""
-    return excerpt(text, limit)
-
-
 def _why_not(summary: Summary | None) -> str:
     if summary is None:
         return "is not a table"
     error = summary.get("error")
-    return f"could not be read ({_safe(error)})" if isinstance(error, str) else "has no summary"
+    return (
+        f"could not be read ({excerpt(error, 200)})" if isinstance(error, str) else "has no summary"
+    )
 
 
 def _file_changes(before: _Summary, after: _Summary) -> list[str]:
@@ -215,17 +212,14 @@ def _number_format(column: _Column) -> str:
 
 def _column_changes(before: _Column, after: _Column) -> list[str]:
     found = []
-    column = f"Column {after.name!r}"
+    column, types = f"Column {after.name!r}", {before.type, after.type}
     if before.type != after.type:
         found.append(f"{column} changed from {before.type} to {after.type}.")
-    if {before.type, after.type} <= {"integer", "decimal"}:
+    if types <= {"integer", "decimal"}:
         was, now = _number_format(before), _number_format(after)
         if was != now:
             found.append(f"{column} had {was}, and now has {now}.")
-    if before.date_format != after.date_format and {before.type, after.type} <= {
-        "date",
-        "datetime",
-    }:
+    if before.date_format != after.date_format and types <= {"date", "datetime"}:
         was, now = (
             repr(c.date_format) if c.date_format else "typed dates" for c in (before, after)
         )

@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import rfc8785
-
 from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.background import Chore
@@ -22,6 +20,7 @@ from kernelgateway.conversation.services import Services
 from kernelgateway.conversation.workspace.environment import encrypt
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from kernelgateway.events import ConversationStarted, Environment, Image, Parent
+from kernelgateway.evidence import canonical
 from kernelgateway.evidence.chain import timestamp
 from kernelgateway.files.blobs import Writer
 from kernelgateway.gateway.locks import Locks
@@ -366,16 +365,9 @@ def _check_claims(key: str | None, user: str | None) -> None:
 
 
 def _check_metadata(metadata: dict[str, Any]) -> None:
-    level: list[Any] = [metadata]
-    for _ in range(_METADATA_DEPTH):
-        nested = (
-            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-        )
-        level = [value for values in nested for value in values]
-        if len(level) > _METADATA_BYTES:
-            break
     try:
-        if level or len(rfc8785.dumps(metadata)) > _METADATA_BYTES:
+        is_too_deep = canonical.depth_exceeds(metadata, _METADATA_DEPTH)
+        if is_too_deep or len(canonical.dumps(metadata)) > _METADATA_BYTES:
             raise ValueError(f"it may have {_METADATA_BYTES} bytes and {_METADATA_DEPTH} levels")
     except ValueError as error:
         raise Invalid(

@@ -10,6 +10,7 @@ import secrets
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from kernelgateway.files.blobs import Blobs
 
@@ -61,7 +62,9 @@ class Holds:
 class HeldBlobs(Blobs, abc.ABC):
     """Stored files that can be held and deleted. The methods here block."""
 
-    holds: Holds
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.holds = Holds()
 
     def note_recorded(self, conversation: str, hashes: Collection[str]) -> None:
         """Events that name these files are committed. It must be quick."""

@@ -54,18 +54,12 @@ class TokenTable:
             return database.execute(change, (time, name)).rowcount > 0
 
     async def unrevoked(self, sha256: str) -> TokenRow | None:
-        def find(database: Connection) -> TokenRow | None:
-            query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
-            row = database.execute(query, (sha256,)).fetchone()
-            return dict(row) if row else None
-
-        def in_postgres() -> TokenRow | None:
-            with self._store.connection() as database:
-                return find(database)
-
+        query = "SELECT * FROM tokens WHERE sha256 = ? AND revoked IS NULL"
         if isinstance(self._store, _InFolder):
-            return find(self._store.reader)
-        return await asyncio.to_thread(in_postgres)
+            rows = self._store.reader.execute(query, (sha256,)).fetchall()
+        else:
+            rows = await asyncio.to_thread(self._store.rows, query, sha256)
+        return dict(rows[0]) if rows else None
 
 
 class _InFolder:

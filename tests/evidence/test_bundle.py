@@ -60,12 +60,12 @@ async def test_a_lost_file_fails_the_bundle_and_leaves_no_zip(record, folder):
 )
 def test_a_malformed_bundle_is_refused(tmp_path, members, cause):
     with pytest.raises(Invalid, match=cause):
-        open_bundle(zipped(tmp_path / "b.zip", *members))
+        open_bundle(zipped(tmp_path / "b.zip", *members)).__enter__()
 
 
 def test_compression_that_cannot_be_read_in_steps_is_refused(tmp_path):
     with pytest.raises(Invalid, match="neither stored nor deflated"):
-        open_bundle(zipped(tmp_path / "b.zip", NOTEBOOK, compression=zipfile.ZIP_BZIP2))
+        open_bundle(zipped(tmp_path / "b.zip", NOTEBOOK, compression=zipfile.ZIP_BZIP2)).__enter__()
 
 
 def test_a_file_with_the_wrong_hash_is_not_extracted(tmp_path):

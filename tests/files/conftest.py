@@ -1,32 +1,21 @@
 import contextlib
-import secrets
 
 import pytest
 
-from kernelgateway.settings.replicas import Replicas
 from tests.clamd import clamd  # noqa: F401
 
 
-class NamedByHash:
-    name_of = staticmethod(str)
-
-    @staticmethod
-    def name_for_storing(sha256, holder):
-        return sha256
-
-
 @pytest.fixture
-def open_bucket(s3):
+def open_bucket(stores):
     """Each call is another gateway's view of the same files."""
-    from kernelgateway.files.bucket_blobs import BucketBlobs
-    from tests.replicas.servers import BUCKET
+    from kernelgateway.record.shared.postgres import open_postgres
+    from kernelgateway.record.shared.shared_blobs import SharedBlobs
 
-    table = {"database": "postgresql://", "bucket": BUCKET, "prefix": secrets.token_hex(8)}
     with contextlib.ExitStack() as opened:
+        postgres = opened.enter_context(contextlib.closing(open_postgres(stores.replicas())))
 
         def open_bucket(folder, **changes):
-            settings = Replicas(**table | {"s3_url": s3.url} | changes)
-            blobs = BucketBlobs(folder, settings, NamedByHash)
+            blobs = SharedBlobs(folder, stores.replicas(**changes), postgres)
             return opened.enter_context(contextlib.closing(blobs))
 
         yield open_bucket

@@ -79,7 +79,8 @@ async def test_a_damaged_file_is_refused_by_name_until_good_bytes_repair_it(blob
     sha256 = await blobs.put(data, "c")
     blobs.path(sha256).write_bytes(damage(data))
     if hasattr(blobs, "bucket"):
-        blobs.bucket.put(sha256, blobs.path(sha256), hashlib.sha256(damage(data)).hexdigest())
+        name = blobs.name_of(sha256)
+        blobs.bucket.put(name, blobs.path(sha256), hashlib.sha256(damage(data)).hexdigest())
     assert await blobs.has(sha256)
     with pytest.raises(Unavailable, match="a file is damaged"):
         await blobs.check(sha256)

@@ -26,7 +26,7 @@ async def test_another_gateway_reads_a_file_and_mends_its_damaged_copy(open_buck
 
 async def test_a_copy_in_the_cache_is_no_proof_that_the_bucket_has_the_file(in_bucket):
     sha256 = await in_bucket.put(b"rows", "c")
-    in_bucket.bucket.delete(sha256)
+    in_bucket.bucket.delete(in_bucket.name_of(sha256))
     assert not await in_bucket.has(sha256)
     with pytest.raises(NotFound):
         await in_bucket.check(sha256)
@@ -50,7 +50,7 @@ async def test_the_cache_keeps_to_its_size_and_spares_files_in_use(open_bucket, 
 
 
 async def test_a_reader_that_stalls_keeps_no_copy_and_can_go_on(open_bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelgateway.files.bucket_blobs._BETWEEN_BLOCKS_SECONDS", 0)
+    monkeypatch.setattr("kernelgateway.record.shared.shared_blobs._BETWEEN_BLOCKS_SECONDS", 0)
     blobs = open_bucket(tmp_path, cache_bytes=1)
     blocks = blobs.blocks(await blobs.put(data := os.urandom(SIZE), "c"))
     first = next(blocks)

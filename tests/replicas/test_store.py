@@ -110,7 +110,7 @@ async def test_a_late_deletion_spares_a_file_that_was_stored_again(pair, stores)
     first, second = pair
     await first.blobs.put(s.INVOICES, "old")
     await first.append("old", s.started(), s.uploaded(), s.ended())
-    name = first.blobs._names.name_of(s.sha(s.INVOICES))
+    name = first.blobs.name_of(s.sha(s.INVOICES))
     await first.purge("old")
     await second.blobs.put(s.INVOICES, "new")
     await second.append("new", s.started(), s.uploaded())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from kernelgateway.conversation import stops
 from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells import artifacts, usage
 from kernelgateway.conversation.cells.calls import Calls
@@ -89,7 +90,9 @@ class Execution:
         for notice in row_notices(rows):
             self._output.notice(notice.code, notice.message)
         collected = self._output.finish()
-        status, error = workspace.status(ending, self._request, self._seconds, collected.error)
+        status, error = stops.outcome(
+            ending, self._request, workspace.profile.limits, self._seconds
+        )
         return CellFinished(
             cell=self._cell,
             status=status,

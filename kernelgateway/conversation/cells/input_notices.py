@@ -65,12 +65,15 @@ class InputChanges:
         return any(isinstance(e, CellFinished) and _can_tell(submitted, e) for e in events)
 
     def notices(
-        self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]
+        self,
+        cell: CellState,
+        finished: CellFinished,
+        inputs: Mapping[str, str],
+        shared: Mapping[str, str],
     ) -> list[Notice]:
-        seen = self._seen
-        if seen is None or seen == inputs or cell.rerun or not _can_tell(cell.submitted, finished):
+        if self._seen is None or not _can_tell(cell.submitted, finished):
             return []
-        notices = []
+        seen, notices = inputs if cell.rerun else self._seen, []
         if replaced := [name for name in inputs if seen.get(name, inputs[name]) != inputs[name]]:
             message = (
                 f"Replaced since the last cell: {_paths(replaced)}. Variables and files that "
@@ -81,19 +84,13 @@ class InputChanges:
         if added := [name for name in inputs if name not in seen and name not in finished.opened]:
             message = f"Uploaded since the last cell: {_paths(added)}."
             notices.append(Notice(code="inputs_added", message=message))
+        if (before := self._shared_before) is not None and before != shared:
+            message = (
+                f"Changed, added or removed since the last cell: {changed_shared(before, shared)}. "
+                "Variables and files that earlier cells made from them still hold the old data."
+            )
+            notices.append(Notice(code="shared_changed", message=message))
         return notices
-
-    def shared_notices(
-        self, cell: CellState, finished: CellFinished, shared: Mapping[str, str]
-    ) -> list[Notice]:
-        before = self._shared_before
-        if before is None or before == shared or not _can_tell(cell.submitted, finished):
-            return []
-        message = (
-            f"Changed, added or removed since the last cell: {changed_shared(before, shared)}. "
-            "Variables and files that earlier cells made from them still hold the old data."
-        )
-        return [Notice(code="shared_changed", message=message)]
 
     def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
         """The cell's result is on the record."""

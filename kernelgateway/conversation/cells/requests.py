@@ -40,14 +40,15 @@ class Cells:
     def in_flight(self, idempotency_key: str | None) -> asyncio.Task[CellResult] | None:
         return None if idempotency_key is None else self._by_key.get(idempotency_key)
 
-    async def first_result(self, idempotency_key: str | None) -> CellResult | None:
-        """The result of the recorded cell that has this key, if there is one."""
+    async def _cell_with(self, idempotency_key: str | None) -> str | None:
         if idempotency_key is None:
             return None
-        first = await self._record.cell_for_key(
-            self._conversation, spell_out_surrogates(idempotency_key)
-        )
-        if first is None:
+        key = spell_out_surrogates(idempotency_key)
+        return await self._record.cell_for_key(self._conversation, key)
+
+    async def first_result(self, idempotency_key: str | None) -> CellResult | None:
+        """The result of the recorded cell that has this key, if there is one."""
+        if (first := await self._cell_with(idempotency_key)) is None:
             return None
         if self._journal.has_unwritten:  # its result may be among those events
             await self._journal.write()
@@ -133,10 +134,7 @@ class Cells:
                     cell.interrupted = True
                     if cell is self.running:
                         self._turns.interrupt()
-            if id is None and idempotency_key is not None:
-                id = await self._record.cell_for_key(
-                    self._conversation, spell_out_surrogates(idempotency_key)
-                )
+            id = await self._cell_with(idempotency_key) if id is None else id
             if id is None:
                 if not self.in_flight(idempotency_key):
                     raise _no_such_cell()
@@ -177,8 +175,10 @@ class Cells:
             # Ending or suspending the conversation comes later, and writes this event.
             self._journal.defer(self._runner.describe(cell, finished))
 
-        with contextlib.suppress(Refusal):
+        try:
             self._track(cell, self._turns.request(lambda: self._run(cell, None), refused))
+        except Refusal as refusal:
+            refused(refusal)
 
     async def _expire(self, cell: CellState) -> None:
         decided = ApprovalDecided(cell=cell.id, decision="expired", caller=None)

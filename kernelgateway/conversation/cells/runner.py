@@ -150,9 +150,8 @@ class Runner:
             raise _NotAllowed(approvals.pending(cell))
 
     def _add_notices(self, cell: CellState, finished: CellFinished) -> None:
-        notices = self._changes.notices(cell, finished, self._workspace.inputs)
         shared = self._services.pool.shared[self._workspace.profile_name]
-        notices += self._changes.shared_notices(cell, finished, shared)
+        notices = self._changes.notices(cell, finished, self._workspace.inputs, shared)
         finished.notices[:0] = [*notices, *cell.submitted.notices]
         if not cell.submitted.operation:
             memory, inputs = self._profile.limits.memory_bytes, self._inputs.values()

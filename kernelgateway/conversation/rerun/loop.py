@@ -19,6 +19,7 @@ from kernelgateway.conversation.rerun.steps import RecordedCell, Step, cells_of,
 from kernelgateway.errors import Invalid, TooLarge, Unavailable
 from kernelgateway.events import CallFinished, CallStarted, CellFinished, CellSubmitted
 from kernelgateway.evidence.chain import Entry
+from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.record.record import Record
 
 Load = Callable[[RecordedCell], Awaitable[RecordedCell]]
@@ -87,8 +88,8 @@ async def run_again(
 
 
 def _hashes_of(cell: RecordedCell) -> list[str]:
-    files = cell.finished.files if cell.finished else []
-    return [*(file.sha256 for file in files), *(call.reply_sha256 for _, call in cell.calls)]
+    events = filter(None, (cell.finished, *(call for _, call in cell.calls)))
+    return [file.sha256 for event in events for file in files_of(event)]
 
 
 async def read_recording(record: Record, conversation: str) -> tuple[list[Entry], Recording]:

@@ -14,7 +14,8 @@ import contextlib
 import hashlib
 import itertools
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -31,12 +32,12 @@ from kernelgateway.events import (
     StatePart,
 )
 from kernelgateway.evidence.recorded_files import files_of
-from kernelgateway.files.blobs import DAMAGE, Blobs, Writer
+from kernelgateway.files.blobs import DAMAGE, Blobs, Writer, in_thread
 from kernelgateway.pool.quotas import Claim, OverQuota
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
 _SAVE_GRACE_SECONDS = 5
-_BLOCKS_AT_ONCE = 8
+_READ_BYTES = 2 << 20
 _WHAT = "the saved state"
 _MAX_MISSING = 1000
 _MAX_SETTINGS = 50
@@ -109,7 +110,7 @@ class SavedStates:
         try:
             limit = no_room.room if no_room else self._limits.state_bytes
             upload = _Upload(self._blobs, limit, claim, self._state.saved)
-            async with upload.discarding_the_rest():
+            async with contextlib.aclosing(upload):
                 await self._fill(finished, upload, interruptible)
             if finished.sha256 and no_room:
                 finished.detail = f"The largest variables were not saved. {no_room.cause}"
@@ -203,19 +204,16 @@ class SavedStates:
             paths = await asyncio.gather(*(self._blobs.local_path(each, _WHAT) for each in hashes))
         except Refusal as error:
             return error
-        download, size = _Download(self._blobs, hashes), 0
-        with contextlib.suppress(OSError):
-            size = sum(path.stat().st_size for path in paths)
+        download = _Download(paths)
         with self._workspace.supervisor.sandbox.offer(paths) as pipe:
             loading = self._workspace.ask(
                 "load_request",
-                {"without": without, "size": size, "pipe": pipe},
+                {"without": without, "size": download.size, "pipe": pipe},
                 self._limits.save_seconds,
                 download.answer,
                 seed=secrets.randbits(32),
             )
             answered, damage = await asyncio.gather(loading, self._damage(hashes))
-        download.close()
         return damage or answered
 
     async def _damage(self, hashes: list[str]) -> Refusal | None:
@@ -266,16 +264,14 @@ class _Upload:
         self._writers: list[Writer] = []
         self._open: Writer | None = None
         self.limit, self.size = limit, 0
+        self._most_parts = limit // _LEAST_PART_BYTES + _SMALL_PARTS
         self.parts: list[StatePart] = []
         self.problem: str | None = None
         self.no_room: _NoRoom | None = None
 
-    @contextlib.asynccontextmanager
-    async def discarding_the_rest(self) -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            await asyncio.gather(*(writer.discard() for writer in self._writers))
+    async def aclose(self) -> None:
+        """Discard the parts that were not kept."""
+        await asyncio.gather(*(writer.discard() for writer in self._writers))
 
     async def answer(self, request: Any, body: bytes) -> Reply:
         """A request with a hash begins a part. Unless that is known, its bytes follow."""
@@ -307,10 +303,6 @@ class _Upload:
             return hashlib.sha256(hashes.encode()).hexdigest() if self.parts[1:] else hashes or None
         return None
 
-    @property
-    def _most_parts(self) -> int:
-        return self.limit // _LEAST_PART_BYTES + _SMALL_PARTS
-
     async def _begin_part(self, sha256: str) -> bool:
         """The hash is only a claim, so it finds no file but a part of this conversation's."""
         await self._end_part()
@@ -340,42 +332,34 @@ class _Upload:
 
 
 class _Download:
-    """Reads ahead, so that the disk and the hash keep pace with the link."""
+    """Gives a kernel the state piece by piece. The caller checks the files' hashes meanwhile."""
 
-    def __init__(self, blobs: Blobs, hashes: list[str]) -> None:
-        self._blobs, self._hashes = blobs, hashes
-        self._buffer = memoryview(b"")
-        self._ahead: asyncio.Future[bytes | str] | None = None
+    def __init__(self, paths: list[Path]) -> None:
+        self._sizes: list[tuple[Path, int]] = []
+        with contextlib.suppress(OSError):  # the check of the hashes will say what is wrong
+            self._sizes = [(path, path.stat().st_size) for path in paths]
+        self.size = sum(size for _, size in self._sizes)
+        self._unread, self._buffer = self._blocks(), memoryview(b"")
 
     async def answer(self, request: Any, _: bytes) -> Reply:
         if not _is_for_a_state(request) or not isinstance(size := request.get("size"), int):
             return _NOT_A_STATE
         # After a failure the kernel begins again, with one variable at a time.
-        if request.get("offset") == 0 or self._ahead is None:
-            self.close()
-            self._blocks = (b for each in self._hashes for b in self._blobs.blocks(each, _WHAT))
-            self._buffer, self._ahead = memoryview(b""), self._read_ahead()
-        if not self._buffer:
-            batch = await self._ahead
-            if isinstance(batch, str):
-                return _failure(batch)
-            self._buffer, self._ahead = memoryview(batch), self._read_ahead()
+        if request.get("offset") == 0:
+            self._unread, self._buffer = self._blocks(), memoryview(b"")
+        if not self._buffer and (block := next(self._unread, None)):
+            try:
+                self._buffer = memoryview(await in_thread(None, _read, *block))
+            except Unavailable as error:
+                return _failure(error.message)
         piece, self._buffer = self._buffer[:size], self._buffer[size:]
         return {}, bytes(piece)
 
-    def close(self) -> None:
-        if self._ahead:
-            self._ahead.cancel()
-
-    def _read_ahead(self) -> asyncio.Future[bytes | str]:
-        return asyncio.ensure_future(asyncio.to_thread(_next_batch, self._blocks))
+    def _blocks(self) -> Iterator[tuple[Path, int]]:
+        return ((path, at) for path, size in self._sizes for at in range(0, size, _READ_BYTES))
 
 
-def _next_batch(blocks: Iterator[bytes]) -> bytes | str:
-    """The next bytes, or why they cannot be read."""
-    try:
-        return b"".join(itertools.islice(blocks, _BLOCKS_AT_ONCE))
-    except Refusal as error:
-        return error.message
-    except OSError as error:
-        return f"The saved state cannot be read: {error.strerror}."
+def _read(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(_READ_BYTES)

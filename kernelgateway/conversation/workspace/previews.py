@@ -77,22 +77,19 @@ async def _parse(
         supervisor = await services.take_sandbox(slot, workspace.profile_name)
         try:
             await supervisor.sandbox.place_input(name, source)
-            exchange = Exchange(supervisor, Request(output, None))
+            exchange = Exchange(supervisor, request := Request(output, None))
             ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
         finally:
             supervisor.remove()
             services.shares.release(slot)
-    collected = output.finish()
-    if ending.stopped:
-        in_force = limits.model_copy(update={"wall_seconds": limits.summary_seconds})
-        status, error = stops.explain(ending.stopped, in_force, ending.detail)
-        if status == "unavailable":
-            raise Unavailable("sandbox_failed", error.message)
-        raise _no_preview(error.message)
-    if collected.error:
-        raise _no_preview(f"{collected.error.name}: {collected.error.message}")
-    texts = (part["text"] for part in collected.outputs if part.get("name") == "stdout")
-    pictures = (part["data"].get("image/png") for part in collected.outputs if "data" in part)
+    status, error = stops.outcome(ending, request, limits, limits.summary_seconds)
+    if error and status == "unavailable":
+        raise Unavailable("sandbox_failed", error.message)
+    if error:
+        raise _no_preview(error.message if ending.stopped else f"{error.name}: {error.message}")
+    outputs = output.finish().outputs
+    texts = (part["text"] for part in outputs if part.get("name") == "stdout")
+    pictures = (part["data"].get("image/png") for part in outputs if "data" in part)
     return "".join(texts), next(pictures, None)
 
 

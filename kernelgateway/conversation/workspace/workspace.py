@@ -212,7 +212,7 @@ class Workspace:
         if not ending.stopped and paused and (paused.changed or paused.deleted):
             await self.undo(ending)
         await self.settle(ending, request.output)
-        status, error = self.status(ending, request, seconds, request.output.finish().error)
+        status, error = stops.outcome(ending, request, self.profile.limits, seconds)
         reply = self.clean(request.reply) if status == "ok" else {}
         reply = reply if isinstance(reply, dict) else {}
         return Answered(status, ending.stopped, error, reply, ending.cpu_seconds)
@@ -274,18 +274,6 @@ class Workspace:
                 "not_rolled_back", f"The cell could not be rolled back, because {reason}."
             )
         return obstacle is None
-
-    def status(
-        self, ending: Ending, request: Request, seconds: float, error: CellError | None
-    ) -> tuple[Status, CellError | None]:
-        if ending.stopped:
-            limits = self.profile.limits.model_copy(update={"wall_seconds": seconds})
-            status, stop = stops.explain(ending.stopped, limits, ending.detail)
-            # Where the cell was when it was stopped.
-            return status, stop.model_copy(update={"traceback": error.traceback if error else ""})
-        if error is None and request.reply and request.reply.get("status") == "ok":
-            return "ok", None
-        return "error", error or CellError(name="Error", message="The kernel gave no reason.")
 
     def clean(self, value: object, string_bytes: int | None = None) -> Any:
         return clean_json(value, self.profile, self.secrets, string_bytes)

@@ -15,7 +15,7 @@ from pathlib import Path
 from kernelgateway.files import data_folder, disk
 from kernelgateway.files.blobs import is_sha256, path_in
 from kernelgateway.record import holds
-from kernelgateway.record.holds import HeldBlobs, Holds
+from kernelgateway.record.holds import HeldBlobs
 
 _MARKS = "unrecorded"
 # An upload waits for no more deletions than these.
@@ -38,7 +38,6 @@ class FolderBlobs(HeldBlobs):
     def __init__(self, data_dir: Path) -> None:
         super().__init__(data_dir / "files")
         (data_dir / _MARKS).mkdir(mode=0o700, exist_ok=True)
-        self.holds = Holds()
         self._data_dir = data_dir
         self._lock = data_dir / "holds.lock"
 

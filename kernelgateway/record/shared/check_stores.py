@@ -7,11 +7,10 @@ from pathlib import Path
 
 from kernelgateway.errors import NotFound
 from kernelgateway.evidence.keys import Keys
-from kernelgateway.files.bucket_blobs import BucketBlobs
 from kernelgateway.record.checks import Findings, all_conversations
 from kernelgateway.record.database import Connection
-from kernelgateway.record.shared.objects import Names
-from kernelgateway.record.shared.postgres import open_postgres
+from kernelgateway.record.shared.postgres import Postgres, open_postgres
+from kernelgateway.record.shared.shared_blobs import SharedBlobs
 from kernelgateway.settings.replicas import Replicas
 
 
@@ -24,17 +23,17 @@ def check_stores(signing_key: Path, settings: Replicas) -> Findings:
         for conversation in conversations:
             with found.noting_failure(f"The record of {conversation}"), postgres.snapshot() as held:
                 found.check_chain(held, keys, conversation)
-        with without_a_cache(settings, Names(postgres)) as blobs, postgres.connection() as database:
+        with without_a_cache(settings, postgres) as blobs, postgres.connection() as database:
             found.check_files(database, blobs.check_stored)
     return found
 
 
 @contextmanager
-def without_a_cache(settings: Replicas, names: Names) -> Iterator[BucketBlobs]:
+def without_a_cache(settings: Replicas, postgres: Postgres) -> Iterator[SharedBlobs]:
     """For a command, which must leave a running gateway's folder alone."""
     with (
         tempfile.TemporaryDirectory() as empty,
-        closing(BucketBlobs(Path(empty), settings, names)) as blobs,
+        closing(SharedBlobs(Path(empty), settings, postgres)) as blobs,
     ):
         blobs.bucket.check_readable()
         yield blobs

@@ -28,7 +28,6 @@ from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.check_folder import check
 from kernelgateway.record.folder.lock import GATEWAY_LOCK, locked
 from kernelgateway.record.shared.check_stores import without_a_cache
-from kernelgateway.record.shared.objects import Names
 from kernelgateway.record.shared.postgres import Postgres, open_postgres
 from kernelgateway.settings.replicas import Replicas
 from kernelgateway.wording.markdown import count, some
@@ -145,10 +144,10 @@ def _move(source: _Source, postgres: Postgres, settings: Replicas) -> Moved:
             moved.earlier = True
             return moved
         _refuse_a_clash(source, database)
-    names = Names(postgres, _HOLD_SECONDS)
-    with without_a_cache(settings, names) as blobs:
+    with without_a_cache(settings, postgres) as blobs:
         for sha256 in source.files:
-            if not blobs.bucket.has(name := names.name_for_storing(sha256, source.mark)):
+            name = blobs.name_for_storing(sha256, source.mark, _HOLD_SECONDS)
+            if not blobs.bucket.has(name):
                 check_file(path := path_in(source.folder / "files", sha256))
                 blobs.bucket.put(name, path, sha256)
     postgres.write(_add_rows, source)

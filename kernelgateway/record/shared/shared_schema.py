@@ -53,7 +53,7 @@ CREATE TABLE seats (
 CREATE INDEX seats_by_gateway ON seats (gateway);
 CREATE INDEX seats_by_tenant ON seats (tenant);
 
--- See objects.py.
+-- See shared_blobs.py.
 CREATE TABLE objects (sha256 label PRIMARY KEY, name text NOT NULL);
 CREATE TABLE objects_to_delete (name label PRIMARY KEY, sha256 label NOT NULL);
 CREATE TABLE holds (
