@@ -97,6 +97,11 @@ async def test_computing_and_drawing_leave_the_rollback_intact(own_talk, after_a
             "for row in table.rows: row.cells[0].text = 'x'",
             "past the bottom edge",
         ),
+        (
+            f"{DECK}bullets = deck.slides.add_slide(deck.slide_layouts[1]).placeholders[1]\n"
+            "bullets.text = 'A point\\n' * 14",
+            "slide 2: text goes",
+        ),
         (f"{REPORT}report.add_picture(red, width=Inches(9))", "page 2: a picture goes 1.8 in past"),
         (
             f"{REPORT}table = report.add_table(1, 8); table.autofit = False\n"
@@ -104,7 +109,7 @@ async def test_computing_and_drawing_leave_the_rollback_intact(own_talk, after_a
             "a.docx, table 1 goes 4.8 in past the right edge",
         ),
     ],
-    ids=["wide table", "long table", "picture", "table in Word"],
+    ids=["wide table", "long table", "bullets", "picture", "table in Word"],
 )
 async def test_what_runs_off_its_page_is_told(talk, code, told):
     save = "deck.save('a.pptx')" if "deck" in code else "report.save('a.docx')"

@@ -5,6 +5,8 @@ Every cell has `show_pages` and `to_pdf`, so the renderers are imported only whe
 
 import io
 import os
+import re
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -80,7 +82,7 @@ class Pages:
             return rdocx.Document.from_bytes(self.data)
         import rpptx
 
-        return rpptx.Presentation.from_bytes(self.data)
+        return rpptx.Presentation.from_bytes(_without_shrinking(self.data))
 
     def label(self, name: str) -> str:
         return f"{'slide' if self._ending == '.pptx' else 'page'} {name}"
@@ -115,6 +117,15 @@ class Sheets:
 
     def png(self, name: str) -> bytes:
         return self._workbook.render_png(name, max_width=_SHEET_SIDE, max_height=_SHEET_SIDE).bytes
+
+
+def _without_shrinking(deck: bytes) -> bytes:
+    """The renderer shrinks text to fit its box. PowerPoint does so only when somebody edits it."""
+    changed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(deck)) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<a:normAutofit ?/>", b"<a:noAutofit/>", old.read(name)))
+    return changed.getvalue()
 
 
 def _ending(path: StrPath) -> str:
