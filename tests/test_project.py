@@ -65,7 +65,7 @@ ROOMS = {
         "messages rerun variables",
         "workspace",
         "turns journal",
-        "activity cell kernel_state services stops",
+        "cell kernel_state services stops",
     ],
     "kernelgateway/conversation/cells": [
         "requests",
@@ -99,7 +99,7 @@ ROOMS = {
     "kernelgateway/record/folder": [
         "backup folder_store visited_store",
         "check_folder writer",
-        "inventory readers",
+        "inventory",
         "folder_blobs lock reserve sqlite",
     ],
     "kernelgateway/record/shared": [
@@ -109,7 +109,6 @@ ROOMS = {
         "leases shared_blobs",
         "slots",
         "postgres",
-        "connections",
         "bucket cache dialect shared_schema",
     ],
     "kernelgateway/evidence": [

@@ -15,7 +15,6 @@ from typing import Any, Literal
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller
 from kernelgateway.conversation import messages
-from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import Cell, CellState, check_code, check_label
 from kernelgateway.conversation.cells.execution import Listener
 from kernelgateway.conversation.cells.preparation import Interrupted, Variables
@@ -35,7 +34,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.record.answers import History
-from kernelgateway.reply_models import ApprovalOutcome
+from kernelgateway.reply_models import Activity, ApprovalOutcome
 from kernelgateway.results import CellResult, CheckedFigure, Input, Status
 from kernelgateway.settings import Profile
 from kernelgateway.wording.characters import spell_out_surrogates
@@ -68,7 +67,7 @@ class Conversation(StoredConversation):
         self._saved_states = SavedStates(workspace)
         self._variables = Variables(workspace, self._saved_states)
         self._sleep = Sleep(workspace, self._saved_states)
-        self._cells = Cells(workspace, Runner(workspace, self._variables, history))
+        self._cells = Cells(workspace, Runner(workspace, self._variables))
         self.deadline = datetime.fromisoformat(history.deadline) if history.deadline else None
         self._deadline_timer: asyncio.Task[None] | None = None
         self._setting_deadline = asyncio.Lock()

@@ -32,7 +32,7 @@ class StoredConversation:
         self.journal = workspace.journal
         self._services, self._record = workspace.services, workspace.services.record
         self._workspace = workspace
-        self._inputs = Inputs(workspace, history.inputs)
+        self._inputs = Inputs(workspace)
 
     async def info(self) -> ConversationInfo:
         if (info := await self._record.conversation(self.id)) is None:

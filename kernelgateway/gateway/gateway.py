@@ -13,7 +13,6 @@ from kernelgateway import __version__
 from kernelgateway.access.tokens import Caller, Role
 from kernelgateway.background import Chore
 from kernelgateway.broker.broker import Broker
-from kernelgateway.conversation.activity import Activity
 from kernelgateway.conversation.cell import check_label
 from kernelgateway.conversation.conversation import Conversation
 from kernelgateway.conversation.services import Services
@@ -29,7 +28,7 @@ from kernelgateway.gateway.replica import Elsewhere, Listening, Replica
 from kernelgateway.pool.pool import Pool
 from kernelgateway.record.answers import KEY_IN_USE, History, UsageRow
 from kernelgateway.record.record import Record
-from kernelgateway.reply_models import ConversationInfo, ConversationPage, PendingApproval
+from kernelgateway.reply_models import Activity, ConversationInfo, ConversationPage, PendingApproval
 from kernelgateway.sandbox.backend import Backend
 from kernelgateway.sandbox.choice import choose_backend
 from kernelgateway.sandbox.image import Progress

@@ -98,7 +98,7 @@ class OpenConversations:
     async def _stop_all(self, seconds: float) -> None:
         self._services.stopping = True
         conversations = list(self)
-        stopping = asyncio.gather(*map(self._stop, conversations))
+        stopping = asyncio.gather(*map(self._try_to_stop, conversations))
         await asyncio.wait([stopping], timeout=seconds)
         self._services.pool.stop_starting()
         while not stopping.done():
@@ -106,7 +106,14 @@ class OpenConversations:
                 conversation.interrupt()
             await asyncio.wait([stopping], timeout=0.5)
 
-    async def _stop(self, conversation: Conversation) -> None:
+    async def _try_to_stop(self, conversation: Conversation, *, if_unused: bool = False) -> None:
+        """One that fails must not cut short the others' saves, nor be tried for ever."""
+        with Chore(f"stop the conversation {conversation.id}").attempt():
+            await self._stop(conversation, if_unused)
+            return
+        self.release(conversation.id)
+
+    async def _stop(self, conversation: Conversation, if_unused: bool) -> None:
         await conversation.suspend()
 
     def _add(

@@ -137,7 +137,8 @@ class Replica(OpenConversations):
             free = [c for c in self if not (c.busy or c.users or c.id in self._locks)]
             while free and len(handing) < _HAND_OVERS_AT_ONCE:
                 free.remove(chosen := min(free, key=place_in_line))
-                handing[asyncio.create_task(self._stop(chosen, if_unused=True))] = chosen.tenant
+                task = asyncio.create_task(self._try_to_stop(chosen, if_unused=True))
+                handing[task] = chosen.tenant
                 begun[chosen.tenant] += 1
             if handing:
                 first = asyncio.FIRST_COMPLETED
@@ -167,7 +168,7 @@ class Replica(OpenConversations):
         since, seconds = self._leaving_since, self._services.settings.shutdown_seconds
         return since is not None and time.monotonic() - since >= share * seconds
 
-    async def _stop(self, conversation: Conversation, *, if_unused: bool = False) -> None:
+    async def _stop(self, conversation: Conversation, if_unused: bool) -> None:
         """Requests for it wait at the lock, and then go to the gateway that takes it."""
         async with self._locks.holding(conversation.id):
             if if_unused and (conversation.busy or conversation.users):

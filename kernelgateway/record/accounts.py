@@ -173,10 +173,10 @@ def spending(database: Connection, conversation: str, tenant: str, user: str | N
 def report(
     database: Connection,
     by: Sequence[Grouping],
-    tenant: str | None,
-    user: str | None,
-    since: date | None,
-    until: date | None,
+    tenant: str | None = None,
+    user: str | None = None,
+    since: date | None = None,
+    until: date | None = None,
 ) -> list[UsageRow]:
     """Sums of the days from `since` up to and including `until`. None leaves a filter out."""
     filters = {"tenant = ?": tenant, "claimed_user = ?": user, "day >= ?": since, "day <= ?": until}

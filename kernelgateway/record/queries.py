@@ -203,13 +203,17 @@ def uses_file(database: Connection, sha256: str) -> bool:
 
 def history(database: Connection, conversation: str) -> History:
     state = head(database, conversation)
-    first = next(_select(database, conversation, "type", "conversation_started"))
+    try:
+        [first] = _select(database, conversation, "type", "conversation_started")
+        started = ConversationStarted.model_validate(first["event"])
+    except (ValueError, LookupError, TypeError):
+        raise changes.altered(conversation, "its first entry cannot be read") from None
     query = (
         "SELECT name, description FROM files INDEXED BY files_current"
         " WHERE conversation = ? AND kind = ? AND current ORDER BY rowid"
     )
     return History(
-        started=ConversationStarted.model_validate(first["event"]),
+        started=started,
         inputs={
             name: InputAdded.model_validate_json(description)
             for name, description in database.execute(query, (conversation, "input"))

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -237,18 +237,12 @@ class Record:
         change = changes.mark_fork_complete
         await self._run(self._short_writes, self._store.write, change, conversation)
 
-    async def usage(
-        self,
-        by: Sequence[answers.Grouping],
-        *,
-        tenant: str | None = None,
-        user: str | None = None,
-        since: date | None = None,
-        until: date | None = None,
-    ) -> list[answers.UsageRow]:
+    async def usage(self, by: Sequence[answers.Grouping], **filters: Any) -> list[answers.UsageRow]:
+        """Takes the filters of `accounts.report`."""
+
         def report() -> list[answers.UsageRow]:
-            asked = (accounts.report, by, tenant, user, since, until)
-            return accounts.summed((row for p in self._parts.listed() for row in p.ask(*asked)), by)
+            ask = partial(accounts.report, by=by, **filters)
+            return accounts.summed((row for p in self._parts.listed() for row in p.ask(ask)), by)
 
         return await self._run(self._long, report)
 

@@ -3,8 +3,8 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from datetime import date
 from pathlib import Path
+from typing import Any
 
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.files import data_folder
@@ -16,15 +16,8 @@ from kernelgateway.record.folder.visited_store import visit
 from kernelgateway.reply_models import ConversationInfo
 
 
-def usage(
-    data_dir: Path,
-    by: Sequence[Grouping],
-    tenant: str | None,
-    user: str | None,
-    since: date | None,
-    until: date | None,
-) -> list[UsageRow]:
-    """It changes nothing in the folder."""
+def usage(data_dir: Path, by: Sequence[Grouping], **filters: Any) -> list[UsageRow]:
+    """Takes the filters of `accounts.report`. It changes nothing in the folder."""
     rows = []
     for folder in data_folder.with_embedded(data_dir):
         try:
@@ -33,7 +26,7 @@ def usage(
                     message = f"{folder} is from an earlier release. Start a gateway on it once."
                     raise Conflict("older_data_folder", message)
                 if sqlite.version(database):
-                    rows += accounts.report(database, by, tenant, user, since, until)
+                    rows += accounts.report(database, by, **filters)
         except sqlite3.Error as error:
             raise Unavailable("record_unreadable", f"Cannot read the record: {error}.") from error
     return accounts.summed(rows, by)

@@ -117,7 +117,7 @@ async def test_an_interrupt_that_names_a_cell_stops_no_other(careful):
         assert (await queued).text == "The cell did not run. It was interrupted on request."
         assert (await last).value == "False"
         await conversation.interrupt_cell(idempotency_key="a")  # too late is no error
-        with pytest.raises(Conflict, match="does not wait"):
+        with pytest.raises(Conflict, match="was withdrawn"):
             await approve(conversation, waiting.id)
         for unknown in ({"cell": "none"}, {"idempotency_key": "none"}):
             with pytest.raises(NotFound):
@@ -143,3 +143,11 @@ async def test_of_two_extensions_at_once_the_later_deadline_stands(core):
         await set_deadline(CALLER, soon)
         await asyncio.gather(*(set_deadline(CALLER, at, only_later=True) for at in (latest, late)))
         assert talk.conversation.deadline == latest
+
+
+async def test_an_uploaded_module_that_the_working_folder_shows_is_checked_too(careful):
+    async with await Talk.start(careful) as talk:
+        upload = careful.new_upload()
+        await upload.write(b"import shutil")
+        await talk.conversation.add_input(CALLER, "home/user/tidy.py", upload)
+        assert (await talk.run("import tidy")).status == "pending_approval"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Unavailable
 from kernelgateway.evidence import chain
 from kernelgateway.gateway.gateway import Gateway, open_gateway
@@ -109,3 +110,18 @@ async def test_what_results_say_of_a_loss_does_not_depend_on_the_stay_in_memory(
         said.append((result.variables, "rows (cell 1)" in result.text))
     await talk.conversation.end(CALLER)
     assert said == [("lost", True)] * 3 + [("lost", False)]
+
+
+async def test_a_conversation_that_fails_to_stop_costs_no_other_its_variables(
+    tmp_path, monkeypatch, caplog
+):
+    async def broken():
+        raise ValueError("unforeseen")
+
+    async with open_gateway(settings_for("local", tmp_path)) as gateway:
+        failing, other = await gateway.create(CALLER), await gateway.create(CALLER)
+        await other.execute(CALLER, Cell("x = 1"))
+        monkeypatch.setattr(failing, "suspend", broken)
+        await gateway.drain()
+        assert other.journal.kernel_state.is_wholly_saved
+    assert f"stop the conversation {failing.id}" in caplog.text

@@ -7,9 +7,9 @@ import re
 
 import pytest
 
-from kernelgateway.conversation.activity import Activity
 from kernelgateway.files.csv_text import csv_text
 from kernelgateway.record import accounts
+from kernelgateway.reply_models import Activity
 from tests.cli.commands import Shell, documented
 from tests.evidence.test_format_1 import FIXTURES
 from tests.pool.test_sandboxes import occupy

@@ -14,6 +14,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.evidence import chain
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.evidence.verify import VerificationError, verify
+from kernelgateway.gateway.open_conversations import clear_up_after_a_kill
 from kernelgateway.record import notebook_files
 from kernelgateway.record.record import Record
 from tests.components import missing
@@ -154,3 +155,15 @@ async def test_after_a_change_of_key_each_notebook_has_the_key_of_its_last_event
         verify(old, keys=[rotated.public_key_pem])
     both = [path.read_bytes() for path in (folder / "public-keys").iterdir()]
     assert len({verify(notebook, keys=both).key_fingerprint for notebook in (old, new)}) == 2
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM events", "UPDATE events SET body = 'junk'"])
+async def test_a_record_without_its_start_is_refused_and_holds_up_no_gateway(
+    record, folder, damage
+):
+    await record.append("c", s.started(), s.submitted(1))
+    edit(folder, f"{damage} WHERE seq = 1")
+    async with asyncio.timeout(20):
+        with pytest.raises(Unavailable, match="first entry cannot be read"):
+            await record.history("c")
+        await clear_up_after_a_kill(record)

@@ -10,7 +10,7 @@ from kernelgateway.conversation.services import Services
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.record import holds
-from kernelgateway.record.folder import readers
+from kernelgateway.record.folder import sqlite
 from kernelgateway.record.record import Record
 from kernelgateway.settings import Settings
 from tests.evidence import sample as s
@@ -191,7 +191,7 @@ async def test_a_file_that_the_record_loses_while_it_runs_is_not_deleted(record,
 async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, folder, monkeypatch):
     """Counted in steps of SQLite's virtual machine, and in folders listed."""
     record._store.stopping.set()  # the upkeep thread's steps would count too
-    steps, connect, listdir = [], readers.connect, os.listdir
+    steps, connect, listdir = [], sqlite.connect, os.listdir
 
     def only_the_holds(path):
         assert os.path.basename(path) == "unrecorded"
@@ -212,7 +212,7 @@ async def test_a_purge_and_retention_cost_no_more_in_a_larger_store(record, fold
             await record.expire(1)
         return len(steps)
 
-    monkeypatch.setattr(readers, "connect", lambda path: counted(connect(path)))
+    monkeypatch.setattr(sqlite, "connect", lambda path: counted(connect(path)))
     for database in (*record._store.readers._idle, record._store.writer._database):
         counted(database)
     small = await cost()

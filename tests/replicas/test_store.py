@@ -11,7 +11,7 @@ from kernelgateway.errors import Conflict, Invalid, OutcomeUnknown, Unavailable
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.record import schema
 from kernelgateway.record.record import Record
-from kernelgateway.record.shared import connections
+from kernelgateway.record.shared import postgres as connections
 from kernelgateway.settings import load_settings
 from tests.evidence import sample as s
 from tests.talks import eventually

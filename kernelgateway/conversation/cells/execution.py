@@ -8,7 +8,6 @@ from kernelgateway.conversation import stops
 from kernelgateway.conversation.cell import Rerun
 from kernelgateway.conversation.cells import artifacts, usage
 from kernelgateway.conversation.cells.calls import Calls
-from kernelgateway.conversation.workspace.environment import note_missing
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CellFinished, CellSubmitted, StoredFile
@@ -59,7 +58,12 @@ class Execution:
             "clock": rerun.clock[: usage.CLOCK_READINGS] if rerun else (),
         }
         self._output = Collector(workspace.profile, secrets=workspace.secrets, listener=listener)
-        note_missing(missing, self._output)
+        if missing:
+            self._output.notice(
+                "environment_missing",
+                f"These environment variables are not set: {', '.join(missing)}. Their values were "
+                "given by another caller, or under another signing key.",
+            )
         self._calls = Calls(workspace, submitted, self._output, rerun, is_recorded=is_recorded)
         self._request = Request(self._output, self._calls.answer)
 

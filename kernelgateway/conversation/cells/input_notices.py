@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from kernelgateway.conversation.cell import CellState
+from kernelgateway.conversation.journal import Journal
 from kernelgateway.events import (
     CellFinished,
     CellStarted,
@@ -34,10 +35,9 @@ _READERS = {
 class InputChanges:
     """Compares the inputs with those that the model's last cell had."""
 
-    def __init__(self, record: Record, conversation: str, *, is_resumed: bool) -> None:
-        self._record = record
-        self._conversation = conversation
-        self._must_recall = is_resumed
+    def __init__(self, record: Record, journal: Journal) -> None:
+        self._record, self._conversation = record, journal.conversation
+        self._must_recall = journal.kernel_state.cells > 0
         self._seen: dict[str, str] | None = None  # hashes by name; None before the first cell
         # Only until the model is told, since shared files change only with a restart.
         self._shared_before: dict[str, str] | None = None

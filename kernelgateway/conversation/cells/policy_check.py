@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.events import Finding
+from kernelgateway.files.names import HOME_INPUTS
 from kernelgateway.policy.cell import check_cell
 from kernelgateway.policy.verdict import MAX_FINDINGS, Verdict, too_complex
 from kernelgateway.results import CellError
@@ -41,7 +42,15 @@ def _imported(code: str, names: list[str]) -> list[str]:
     """The uploads whose module or package is named in a line that imports."""
     lines = " ".join(line for line in code.replace("\\\n", " ").splitlines() if "import" in line)
     words = set(re.findall(r"\w+", lines))
-    return [name for name in names if name.removesuffix(".py").partition("/")[0] in words]
+    # The working folder shows the inputs in `HOME_INPUTS` too, so those have two import paths.
+    return [
+        name
+        for name in names
+        if any(
+            path.removesuffix(".py").partition("/")[0] in words
+            for path in (name, name.removeprefix(HOME_INPUTS))
+        )
+    ]
 
 
 def _with_module(verdict: Verdict, own: Verdict, name: str) -> Verdict:

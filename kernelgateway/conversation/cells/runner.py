@@ -19,7 +19,6 @@ from kernelgateway.outputs.redaction import Redactor
 from kernelgateway.outputs.result import add_text
 from kernelgateway.outputs.secrets_in_code import secrets_in_code
 from kernelgateway.pool.pool import Full
-from kernelgateway.record.answers import History
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +33,11 @@ class _NotAllowed(Exception):
 class Runner:
     """Runs a conversation's cells. Use it only within a turn, except for `describe`."""
 
-    def __init__(self, workspace: Workspace, variables: Variables, history: History) -> None:
+    def __init__(self, workspace: Workspace, variables: Variables) -> None:
         self._workspace, self._variables = workspace, variables
         self._services, self._journal = workspace.services, workspace.journal
         self._profile, self._owner = workspace.profile, workspace.owner
-        self._inputs = history.inputs  # `Inputs` keeps it up to date
-        self._changes = InputChanges(
-            self._services.record, self._owner.conversation, is_resumed=history.cells > 0
-        )
+        self._changes = InputChanges(self._services.record, self._journal)
         self._packages: dict[str, str] = {}
 
     async def run(self, cell: CellState, listener: Listener | None = None) -> CellFinished:
@@ -154,7 +150,7 @@ class Runner:
         notices = self._changes.notices(cell, finished, self._workspace.inputs, shared)
         finished.notices[:0] = [*notices, *cell.submitted.notices]
         if not cell.submitted.operation:
-            memory, inputs = self._profile.limits.memory_bytes, self._inputs.values()
+            memory, inputs = self._profile.limits.memory_bytes, self._workspace.uploads.values()
             finished.notices += large_table(
                 cell.code_to_run, finished, inputs, memory, self._packages
             )

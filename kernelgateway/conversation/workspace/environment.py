@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 from kernelgateway.errors import Invalid, TooLarge
 from kernelgateway.events import Environment
-from kernelgateway.outputs.collector import Collector
 from kernelgateway.record.answers import History
 from kernelgateway.record.record import Record
 
@@ -81,12 +80,3 @@ class CellEnvironments:
         earlier = [secret for secret in self.secrets if secret not in found]
         self.secrets = [*earlier, *found][-_SECRETS_REMEMBERED:]
         return values, sorted(names - values.keys())
-
-
-def note_missing(names: list[str], output: Collector) -> None:
-    if names:
-        output.notice(
-            "environment_missing",
-            f"These environment variables are not set: {', '.join(names)}. Their values were "
-            "given by another caller, or under another signing key.",
-        )

@@ -13,13 +13,12 @@ from kernelgateway.results import Input
 
 
 class Inputs:
-    def __init__(self, workspace: Workspace, added: dict[str, InputAdded]) -> None:
-        self._workspace = workspace
-        self._journal = workspace.journal
-        self._added = added
-
-    def _hashes(self) -> dict[str, str]:
-        return {name: added.sha256 for name, added in self._added.items()}
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._journal, self._added = (
+            workspace,
+            workspace.journal,
+            workspace.uploads,
+        )
 
     def listed(self) -> list[Input]:
         return [_input(self._added[name]) for name in sorted(self._added)]
@@ -68,9 +67,9 @@ class Inputs:
             self._added[name] = added
             if added.replaces:
                 files = {n: file for n, file in workspace.files.items() if n != added.replaces}
-                workspace.set_target_files(self._hashes(), files)
+                workspace.set_target_files(workspace.uploaded_hashes(), files)
         finally:
-            workspace.inputs = self._hashes()
+            workspace.inputs = workspace.uploaded_hashes()
         return _input(added)
 
     async def _place_and_summarize(self, name: str) -> Summary | None:

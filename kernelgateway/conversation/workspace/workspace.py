@@ -57,7 +57,8 @@ class Workspace:
         self.slot = SandboxSlot(started.tenant, started.user)
         # For a cell's files, until its result is recorded.
         self.files_claim = services.quotas.claim(self.owner, on_disk=False)
-        self.inputs = {name: added.sha256 for name, added in history.inputs.items()}
+        self.uploads = dict(history.inputs)
+        self.inputs = self.uploaded_hashes()
         self.files = dict(history.files)
         self.environments = CellEnvironments(services.record, history)
         # Threads or processes of earlier cells live, and would run during any request.
@@ -94,6 +95,10 @@ class Workspace:
         return bool(
             supervisor and supervisor.alive and supervisor.kernel and supervisor.kernel.seeded
         )
+
+    def uploaded_hashes(self) -> dict[str, str]:
+        """What `inputs` is, except while an upload is on its way or a recovery runs."""
+        return {name: added.sha256 for name, added in self.uploads.items()}
 
     def new_claim(self) -> Claim:
         """For bytes that are being written to the gateway's disk."""

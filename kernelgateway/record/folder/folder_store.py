@@ -13,7 +13,6 @@ from kernelgateway.record import schema
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory, sqlite
 from kernelgateway.record.folder.folder_blobs import FolderBlobs
-from kernelgateway.record.folder.readers import Readers
 from kernelgateway.record.folder.reserve import Reserve
 from kernelgateway.record.folder.writer import Writer
 from kernelgateway.record.store import OwnStore, T
@@ -34,7 +33,7 @@ class FolderStore(OwnStore):
             self.blobs.sweep()
         self.owner = database.execute("SELECT owner FROM folder").fetchone()[0]
         self.writer = opened.enter_context(closing(Writer(database, counter, self.reserve)))
-        self.readers = opened.enter_context(closing(Readers(path)))
+        self.readers = opened.enter_context(closing(sqlite.Readers(path)))
         self.folder, self.stopping = data_dir, threading.Event()
 
     @property

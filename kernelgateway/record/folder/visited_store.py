@@ -20,7 +20,6 @@ from kernelgateway.record import schema
 from kernelgateway.record.folder import inventory, reserve, sqlite
 from kernelgateway.record.folder.folder_blobs import FolderBlobs
 from kernelgateway.record.folder.lock import locked
-from kernelgateway.record.folder.readers import Readers
 from kernelgateway.record.folder.writer import empty_log, explained
 from kernelgateway.record.store import Store, T
 
@@ -31,7 +30,7 @@ class VisitedStore(Store):
     def __init__(self, folder: Path, signing_key: Path, stopping: threading.Event) -> None:
         self.folder, self._signing_key, self.stopping = folder, signing_key, stopping
         self._path = folder / inventory.DATABASE
-        self.readers = Readers(self._path, keeps_connections=False)
+        self.readers = sqlite.Readers(self._path, keeps_connections=False)
         self.blobs = FolderBlobs(folder)
 
     @cached_property

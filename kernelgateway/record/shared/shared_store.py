@@ -17,8 +17,7 @@ from kernelgateway.files import disk
 from kernelgateway.record.database import Connection
 from kernelgateway.record.folder import inventory
 from kernelgateway.record.shared import leases
-from kernelgateway.record.shared.connections import unavailable
-from kernelgateway.record.shared.postgres import open_postgres
+from kernelgateway.record.shared.postgres import open_postgres, unavailable
 from kernelgateway.record.shared.shared_blobs import SharedBlobs, lock_files_of
 from kernelgateway.record.store import OwnStore, T
 from kernelgateway.settings.replicas import Replicas

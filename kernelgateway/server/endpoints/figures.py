@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from kernelgateway.access.tokens import Role
-from kernelgateway.conversation.activity import Activity
 from kernelgateway.errors import Unavailable
 from kernelgateway.files.csv_text import csv_text
 from kernelgateway.record.answers import FIGURES, Grouping, UsageRow
+from kernelgateway.reply_models import Activity
 from kernelgateway.server import forwarding
 from kernelgateway.server.call import Call
 from kernelgateway.server.parsing import Query

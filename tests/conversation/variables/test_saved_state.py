@@ -7,6 +7,7 @@ import pytest
 from kernelgateway.conversation.services import Services
 from kernelgateway.events import RestoreFinished, SaveFinished, SaveStarted
 from kernelgateway.gateway.gateway import Gateway
+from kernelgateway.sandbox.backend import Sandbox
 from tests.talks import CALLER, Talk, eventually, notices, pickled_by
 
 KILL = "import os; os._exit(1)"
@@ -214,6 +215,21 @@ async def test_a_state_that_is_damaged_or_kills_its_kernel_is_given_up(core):
             assert (result.value, result.variables) == ("False", "lost")
             assert cause in result.text and "Lost variables:" in result.text
             await eventually(lambda path=path: not path.exists())
+
+
+async def test_a_state_in_several_parts_loads_over_the_link_unless_it_is_damaged(core, monkeypatch):
+    async with await Talk.start(core) as talk:
+        monkeypatch.setattr(type(talk.supervisor.sandbox), "offer", Sandbox.offer)
+        digest = await talk.value("import os, zlib; big = os.urandom(12 << 20); zlib.crc32(big)")
+        await talk.conversation.suspend()
+        result = await talk.ok("zlib.crc32(big)")
+        assert (result.value, result.variables) == (digest, "restored")
+        await talk.conversation.suspend()
+        parts = (await saves(talk, 2))[-1].parts
+        path = core.record.blobs.path(max(parts, key=lambda part: part.size).sha256)
+        path.write_bytes(path.read_bytes()[::-1])
+        result = await talk.ok("'big' in dir()")
+        assert (result.value, result.variables) == ("False", "lost")
 
 
 async def test_what_no_longer_loads_is_named_and_the_rest_returns(core):
