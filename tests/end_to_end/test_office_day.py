@@ -103,7 +103,7 @@ def test_the_workbooks_have_the_figures_the_forecast_and_their_formats(delivered
     assert rows[1:4] == [(region, float(ACTUAL[region]), BUDGET[region]) for region in SIZES]
     assert (sheet["B5"].value, sheet["B5"].number_format) == ("=SUM(B2:B4)", "#,##0.00")
     stored = openpyxl.load_workbook(delivered("results.xlsx"), data_only=True)
-    assert stored["Variance"]["B5"].value is None  # a viewer would show a stored 0
+    assert stored["Variance"]["B5"].value == float(sum(ACTUAL.values()))
     assert (sheet["A1"].font.bold, sheet.freeze_panes, len(sheet._charts)) == (True, "A2", 1)
 
     _, *forecast = book["Forecast"].values
