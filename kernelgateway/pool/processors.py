@@ -7,7 +7,6 @@ only one tenant has sandboxes.
 
 import asyncio
 import logging
-import weakref
 from collections.abc import Callable, Collection
 
 from kernelgateway.errors import Unavailable
@@ -23,8 +22,6 @@ _TOLERANCE = 1.25
 class Processors:
     def __init__(self, by_tenant: Callable[[], Collection[list[SupervisorClient]]]) -> None:
         self._by_tenant = by_tenant
-        self._weights: weakref.WeakKeyDictionary[SupervisorClient, float]
-        self._weights = weakref.WeakKeyDictionary()
         self._task: asyncio.Task[None] | None = None
 
     def start_sharing(self) -> None:
@@ -46,12 +43,12 @@ class Processors:
 
     def _is_off(self, supervisor: SupervisorClient, weight: float) -> bool:
         """An idle sandbox keeps a high weight, so that many idle ones cause no changes."""
-        present = self._weights.get(supervisor, 1.0)
+        present = supervisor.cpu_weight
         is_too_high = supervisor.is_running and present > weight * _TOLERANCE
         return is_too_high or present * _TOLERANCE < weight
 
     async def _set(self, supervisor: SupervisorClient, weight: float) -> None:
-        self._weights[supervisor] = weight
+        supervisor.cpu_weight = weight
         try:
             await supervisor.sandbox.set_cpu_weight(weight)
         except (Unavailable, OSError) as error:

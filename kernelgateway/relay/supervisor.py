@@ -96,6 +96,8 @@ class SupervisorClient:
 
     def __init__(self, sandbox: Sandbox, limits: SandboxLimits, unanswered: dict[str, Any]) -> None:
         self.sandbox = sandbox
+        # The share of the processors that was last asked for it.
+        self.cpu_weight = 1.0
         self.kernel: Kernel | None = None
         # Since the last `resume`: a limit that was reached, and the kernel's exit code.
         self.limit: str | None = None

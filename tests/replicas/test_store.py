@@ -11,7 +11,7 @@ from kernelgateway.errors import Conflict, Invalid, OutcomeUnknown, Unavailable
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.record import schema
 from kernelgateway.record.record import Record
-from kernelgateway.record.shared import postgres as connections
+from kernelgateway.record.shared import postgres
 from kernelgateway.settings import load_settings
 from tests.evidence import sample as s
 from tests.talks import eventually
@@ -39,11 +39,11 @@ def run_out(stores, record):
 
 
 async def test_both_databases_have_the_same_tables_and_columns(pair, stores):
-    with closing(sqlite3.connect(":memory:")) as sqlite, stores.connect() as postgres:
+    with closing(sqlite3.connect(":memory:")) as sqlite, stores.connect() as shared:
         sqlite.executescript(";".join(schema.STEPS))
         tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
         for table in {row[0] for row in sqlite.execute(tables)} - {"folder"}:
-            ours, theirs = (db.execute(f"SELECT * FROM {table}") for db in (sqlite, postgres))
+            ours, theirs = (db.execute(f"SELECT * FROM {table}") for db in (sqlite, shared))
             names = [column[0] for column in theirs.description if column[0] != "rowid"]
             assert names == [column[0] for column in ours.description], table
 
@@ -78,7 +78,7 @@ async def test_when_all_leases_ran_out_together_none_is_ended(pair, stores):
 
 
 async def test_a_commit_that_gets_no_answer_is_not_called_a_failure(pair, stores, monkeypatch):
-    record, execute = pair[0], connections.Session.execute
+    record, execute = pair[0], postgres.Session.execute
 
     def lose_the_answer(session, query, values=()):
         rows = execute(session, query, values)
@@ -89,7 +89,7 @@ async def test_a_commit_that_gets_no_answer_is_not_called_a_failure(pair, stores
             execute(session, "SELECT 1")
         return rows
 
-    monkeypatch.setattr(connections.Session, "execute", lose_the_answer)
+    monkeypatch.setattr(postgres.Session, "execute", lose_the_answer)
     with pytest.raises(OutcomeUnknown):
         await record.append("c", s.started())
     assert len(await record.entries("c")) == 1
@@ -99,7 +99,7 @@ async def test_a_frozen_database_is_given_up_on_and_found_again(pair, stores, mo
     record = pair[0]
     await record.append("c", s.started())
     with stores.postgres.down("pause"), monkeypatch.context() as patch:
-        patch.setattr(connections, "_ANSWER_SECONDS", 0.1)
+        patch.setattr(postgres, "_ANSWER_SECONDS", 0.1)
         with pytest.raises(Unavailable, match="database does not answer"):
             await record.append("c", s.submitted(1))
     await eventually(lambda: record.problem is None)
