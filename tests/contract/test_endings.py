@@ -85,7 +85,8 @@ async def test_a_timeout_cannot_exceed_the_profiles(talk):
 
 
 async def test_an_interrupt_stops_one_cell_and_not_the_next(talk):
-    first = await talk.running("print('go'); time.sleep(99)")
+    # Python would miss a signal that comes just before one long sleep.
+    first = await talk.running("print('go')\nwhile True: time.sleep(0.01)")
     second = asyncio.create_task(talk.run("earlier"))
     await asyncio.sleep(0)
     talk.conversation.interrupt()
