@@ -52,7 +52,7 @@ test-replicas: .venv/ready
 	$(BIN)/pytest -m replicas
 
 bench: .venv/ready
-	$(BIN)/python -m tests.benchmarks speed rollback sleep growth exports limits tables figures sources $(BACKENDS:%=--backend %)
+	$(BIN)/python -m tests.benchmarks speed interfaces rollback sleep growth exports limits tables figures sources $(BACKENDS:%=--backend %)
 
 soak: BACKENDS ?= local gvisor docker
 soak: .venv/ready

@@ -9,6 +9,7 @@ from tests.benchmarks import (
     exports,
     figures,
     growth,
+    interfaces,
     limits,
     replicas_cost,
     replicas_soak,
@@ -23,6 +24,7 @@ from tests.benchmarks import (
 
 PARTS = {
     "speed": speed,
+    "interfaces": interfaces,
     "rollback": rollback,
     "sleep": sleep,
     "sharing": sharing,
@@ -46,10 +48,10 @@ BACKENDS = ("local", "gvisor", "docker", "runsc")
 @click.option("--faults", default=replicas_soak.FAULTS, help="In the soak of replicas.")
 @click.option("--stops", default=soak.STOPS, help="In the soak. Every other one is a SIGKILL.")
 @click.option("--sleepers", default=sleep.SLEEPERS, help="Sleeping conversations.")
-@click.option("--quick", is_flag=True, help="Fewer rounds of the speed part.")
-def main(parts, backends, quick, cells, faults, stops, sleepers):
+@click.option("--only", multiple=True, type=click.Choice(list(speed.MEASURES)), help="Of `speed`.")
+def main(parts, backends, only, cells, faults, stops, sleepers):
     sizes = {
-        "speed": (quick,),
+        "speed": (only,),
         "soak": (cells or soak.CELLS, stops),
         "replicas-soak": (cells or replicas_soak.CELLS, faults),
         "sleep": (sleepers,),

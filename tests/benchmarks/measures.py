@@ -31,13 +31,14 @@ def timed(work, *arguments, **keywords):
 
 
 def settle():
-    """Wait until background work, such as the refill of a pool, is over."""
+    """Wait until background work, such as the refill of a pool, is over. Gives whether it is."""
     for _ in range(60):
         # Longer than the pause that a full pool makes before it preloads.
         # The bound leaves room for idle gVisor sandboxes, each of which takes some 4% of a core.
         if psutil.cpu_percent(QUIET_SECONDS + 0.3) < 15:
-            return
+            return True
     print("The machine is busy, so the next figure is not to be trusted.")
+    return False
 
 
 def pss(server):

@@ -1,15 +1,14 @@
 """The same measures of the peer and of each backend."""
 
-import compileall
 import contextlib
-import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
+from itertools import chain
+from typing import NamedTuple
 
-import kernelgateway
 from tests.benchmarks import analyses
 from tests.benchmarks.kernels import Kernel
 from tests.benchmarks.measures import median, milliseconds, pss, row, settle, table, timed
@@ -17,11 +16,9 @@ from tests.benchmarks.peer import Peer
 from tests.served import Served
 
 PANDAS = "import pandas as pd; print(pd.DataFrame({'a': [1, 2, 3]}).a.sum())"
-EMBEDDED = f"""
-import sys, kernelgateway
-with kernelgateway.connect(backend=sys.argv[1], data_dir=sys.argv[2]) as conversation:
-    print(conversation.run({PANDAS!r}).stdout, end="", flush=True)
-"""
+ROUNDS = 5
+# A measure is discarded if a round of the peer is further than this from its median.
+STEADY = 0.25
 
 
 def new_conversation(server):
@@ -32,29 +29,26 @@ def new_conversation(server):
         return time.perf_counter() - begun
 
 
-def arrivals(server):
-    with ThreadPoolExecutor(30) as users:
+def arrivals(server, count=6):
+    """One each second, and more than the pool holds."""
+    with ThreadPoolExecutor(count) as users:
         arrived = []
-        for _ in range(30):
+        for _ in range(count):
             arrived.append(users.submit(new_conversation, server))
             time.sleep(1)
     return [arrival.result() for arrival in arrived]
 
 
-def warm(server, cells=200, gap=0.0):
+def warm(cells, gap, server):
     """The paused copy is made after a reply, so only a cell that follows at once waits for it."""
     with Kernel(server) as kernel:
         kernel.run("pass")
         settle()
         seconds = []
-        for _ in range(cells + 20):
+        for _ in range(cells + 5):
             time.sleep(gap)
             seconds.append(kernel.run("print(1)", "1\n"))
-        return seconds[20:]
-
-
-def paced(server):
-    return warm(server, cells=40, gap=0.1)
+        return seconds[5:]
 
 
 def burst(server):
@@ -72,17 +66,6 @@ def idle_memory(server, conversations=20):
         return [(pss(server) - before) / conversations]
 
 
-def embedded_start(backend, folder):
-    """Seconds from the start of a new Python to its first result."""
-    # As `pip install` does. In a checkout, Python may be set to keep no bytecode.
-    compileall.compile_dir(Path(kernelgateway.__file__).parent, quiet=1)
-    command = [sys.executable, "-c", EMBEDDED, backend, folder]
-    begun = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as script:
-        assert script.stdout.readline() == "6\n"
-        return time.perf_counter() - begun
-
-
 def in_seconds(seconds):
     return f"{median(seconds):.2f} s"
 
@@ -91,43 +74,64 @@ def in_mebibytes(sizes):
     return f"{median(sizes):.1f} MiB"
 
 
-# Each has its rounds in a whole run, and in a quick one.
-ANALYSES = {
-    name: (partial(analyses.run, analysis), (5, 1 if place else 3), in_seconds)
-    for place, (name, analysis) in enumerate(analyses.ANALYSES.items())
-}
+class Measure(NamedTuple):
+    title: str
+    # Gives one round's figures for a server.
+    take: Callable
+    show: Callable
+    rounds: int = ROUNDS
+
+
 MEASURES = {
-    "new conversation to a first pandas result": (arrivals, (1, 1), milliseconds),
-    "30 new conversations, two at a time": (burst, (1, 1), in_seconds),
-    "memory for each idle conversation": (idle_memory, (1, 1), in_mebibytes),
-    "warm `print(1)`, 100 ms after the last reply": (paced, (5, 1), milliseconds),
-    "warm `print(1)`, back to back": (warm, (10, 1), milliseconds),
+    "analyses": [
+        Measure(title, partial(analyses.run, analysis), in_seconds)
+        for title, analysis in analyses.ANALYSES.items()
+    ],
+    "first": [Measure("new conversation to a first pandas result", arrivals, milliseconds)],
+    "burst": [Measure("30 new conversations, two at a time", burst, in_seconds)],
+    # Memory does not depend on the machine's speed.
+    "memory": [Measure("memory for each idle conversation", idle_memory, in_mebibytes, rounds=1)],
+    "cells": [
+        Measure("`print(1)`, 100 ms after the last reply", partial(warm, 15, 0.1), milliseconds),
+        Measure("`print(1)`, back to back", partial(warm, 60, 0), milliseconds),
+    ],
 }
 
 
-def compare(servers, measures, quick):
-    """The servers take turns in each round, so that a change in the machine's speed touches all."""
-    for name, (measure, rounds, show) in measures.items():
-        figures = {server: [] for server in servers}
-        for server in servers * rounds[quick]:
-            settle()
-            figures[server] += measure(server)
-        peer, *ours = figures.values()
-        row(name, show(peer), *(f"{show(f)}, {median(peer) / median(f):.2f}×" for f in ours))
+def compare(servers, measure):
+    """Prints a row, and gives whether it counts. The first server is the peer.
+
+    The servers take turns in each round, so that a change in the machine's speed touches all.
+    """
+    rounds = {server: [] for server in servers}
+    was_quiet = True
+    for server in servers * measure.rounds:
+        was_quiet &= settle()
+        rounds[server].append(measure.take(server))
+    peer, *ours = rounds.values()
+    if fault := unsteadiness(peer) or (not was_quiet and "the machine was busy"):
+        row(measure.title, f"discarded: {fault}")
+        return False
+    shown = [measure.show([*chain(*figures)]) for figures in rounds.values()]
+    ratios = [median(median(a) / median(b) for a, b in zip(peer, f, strict=True)) for f in ours]
+    row(measure.title, shown[0], *map("{}, {:.2f}×".format, shown[1:], ratios))
+    return True
 
 
-def main(backends, new_folder, quick):
+def unsteadiness(rounds):
+    medians = [median(figures) for figures in rounds]
+    if any(abs(each / median(medians) - 1) > STEADY for each in medians):
+        return f"the peer's rounds were {', '.join(f'{each:.3g}' for each in medians)}"
+    return None
+
+
+def main(backends, new_folder, only):
+    chosen = [measure for name in only or MEASURES for measure in MEASURES[name]]
     with contextlib.ExitStack() as stack:
         servers = [Peer(new_folder()), *(Served(name, new_folder()) for name in backends)]
-        for server in servers:
-            new_conversation(stack.enter_context(server))
-        for analysis in analyses.ANALYSES.values():
-            analyses.content(analysis.file)
-        for first_column, measures in (("analysis", ANALYSES), ("measure", MEASURES)):
-            table(first_column, "peer", *(f"`{name}`" for name in backends))
-            compare(servers, measures, quick)
-    table("an embedded `connect()` on", "to its first pandas result")
-    for backend in backends:
-        if backend != "runsc":  # that is a profile's runtime, and no backend
-            starts = [embedded_start(backend, new_folder()) for _ in range(3 if quick else 9)]
-            row(f"`{backend}`", in_seconds(starts))
+        for server in servers:  # unmeasured, so that no round reads the libraries from disk
+            analyses.run(analyses.SALES, stack.enter_context(server))
+        table("measure", "peer", *(f"`{name}`" for name in backends))
+        counted = [compare(servers, measure) for measure in chosen]
+    if not all(counted):
+        sys.exit("Run the discarded measures again, with --only.")
