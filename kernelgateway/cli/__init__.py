@@ -4,6 +4,7 @@ A subcommand raises `Refusal` for what it cannot do, and this group prints it.
 """
 
 import contextlib
+import gc
 import io
 import pkgutil
 import signal
@@ -66,6 +67,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        if cmd_name in ("run", "verify", "trace"):
+            gc.set_threshold(20_000)  # by default, collections take a fifth of their imports' time
         command: click.Command = pkgutil.resolve_name(f"{__name__}.{_COMMANDS[cmd_name][0]}")
         return command
 

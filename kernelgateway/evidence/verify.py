@@ -182,12 +182,14 @@ class _File(_Strict):
 
 
 def read_notebook(path: Path) -> bytes:
-    """Also from a pipe. It stops just past the limit, which `verify` then names."""
+    """Also from a pipe. It stops past the limit or a zero byte, which `verify` then refuses."""
     content = io.BytesIO()
     try:
         with path.open("rb") as file:
             while content.tell() <= MOST_BYTES and (chunk := file.read(_READ_BYTES)):
                 content.write(chunk)
+                if b"\0" in chunk:
+                    break
         return content.getvalue()
     except MemoryError:
         raise VerificationError(_NO_MEMORY) from None

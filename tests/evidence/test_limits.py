@@ -40,9 +40,16 @@ def test_values_are_counted_whatever_the_strings_hold_and_wherever_they_are_cut(
 
 def test_an_endless_file_is_refused_at_the_limit(monkeypatch, tmp_path):
     monkeypatch.setattr(verifying, "MOST_BYTES", 1 << 20)
-    (path := tmp_path / "long").write_bytes(bytes(5 << 20))
+    (path := tmp_path / "long").write_bytes(b" " * (5 << 20))
     assert len(read_notebook(path)) == 2 << 20
     with pytest.raises(VerificationError, match="limit of 1 MiB"):
+        verify(read_notebook(path), keys=[])
+
+
+def test_a_binary_file_is_refused_by_its_start(tmp_path):
+    (path := tmp_path / "zeros").write_bytes(bytes(5 << 20))
+    assert len(read_notebook(path)) == 1 << 20
+    with pytest.raises(VerificationError, match="not strict JSON"):
         verify(read_notebook(path), keys=[])
 
 
