@@ -40,6 +40,8 @@ DEFAULT_PRELOAD = (
     "statsmodels.formula.api",
     "statsmodels.api",
     "docx",
+    "rdocx",
+    "pypdfium2",
     "pyarrow.parquet",
 )
 

@@ -214,14 +214,14 @@ def make_kernel() -> SandboxKernel:
 def _open_sockets(connections: Connections) -> tuple["zmq.Socket[bytes]", "zmq.Socket[bytes]"]:
     """The socket for requests, and the socket for output."""
     context = zmq.Context()
-    context.max_sockets = 8
+    context.set(zmq.MAX_SOCKETS, 8)
     requests, iopub = context.socket(zmq.ROUTER), context.socket(zmq.XPUB)
-    iopub.xpub_nodrop = 1
+    iopub.set(zmq.XPUB_NODROP, 1)
     return _adopt(requests, connections.shell), _adopt(iopub, connections.iopub)
 
 
 def _adopt(socket: "zmq.Socket[bytes]", listener: int) -> "zmq.Socket[bytes]":
-    socket.use_fd = listener
+    socket.set(zmq.USE_FD, listener)
     socket.bind(f"ipc://@{listener}")
     return socket
 

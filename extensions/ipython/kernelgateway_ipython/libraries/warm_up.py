@@ -5,7 +5,7 @@ import os
 import sys
 
 from kernelgateway_ipython.kernel import remarks
-from kernelgateway_ipython.kernel.shell import Shell
+from kernelgateway_ipython.kernel.shell import Shell, cell_trees
 from kernelgateway_ipython.libraries import charts, patches
 
 # Fills caches and finishes lazy imports that the first real cell would wait for.
@@ -38,6 +38,7 @@ def rehearse(shell: Shell) -> None:
 def run_without_a_trace(shell: Shell, code: str) -> None:
     before = set(shell.user_ns)
     error = shell.run(code)
+    cell_trees.clear()  # or each fork would copy their pages to free them
     for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - before:
         del shell.user_ns[name]
     if error:

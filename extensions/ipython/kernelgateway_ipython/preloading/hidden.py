@@ -37,6 +37,8 @@ class _Module:
 
 
 _hidden: dict[str, _Module] = {}
+# Freeing these would make a fork copy their pages, and leave holes that it then fills.
+_shown: list[_Module] = []
 _lock = threading.RLock()
 _watch = Watch()
 # For the few modules that read a setting when they are imported.
@@ -98,7 +100,7 @@ def _show(names: set[str], *, warn: bool = True) -> None:
                 change.apply()
             if name in when_shown:
                 when_shown[name](found.module)
-            del _hidden[name]
+            _shown.append(_hidden.pop(name))
     if warn:
         for _, found in modules:
             for warning in found.warned:

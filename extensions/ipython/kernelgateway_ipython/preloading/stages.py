@@ -43,6 +43,7 @@ def load(shell: Shell, names: Iterable[str]) -> None:
                     _forget_files()
             _loaded.add(name)
         library_objects.note_new_modules()  # here, where every sandbox shares the pages
+    library_objects.note_new_modules()  # that they have left `sys.modules`
 
 
 def _forget_files() -> None:

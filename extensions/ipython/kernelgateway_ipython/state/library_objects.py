@@ -5,6 +5,7 @@ noted before a cell's next statement can put objects of its own into the library
 """
 
 import importlib
+import itertools
 import sys
 import sysconfig
 import types
@@ -43,8 +44,11 @@ def note_new_modules() -> None:
     global _last_look
     if _last_look == (look := (len(sys.modules), next(reversed(sys.modules)))):
         return
-    _last_look = look
-    for name, module in [each for each in sys.modules.copy().items() if each[0] not in _noted]:
+    (count, last), _last_look = _last_look, look
+    # Reading a module's entry makes a fork copy its pages, so only the new ones are read.
+    newest = list(itertools.islice(reversed(sys.modules), max(0, look[0] - count) + 1))
+    names = newest[::-1] if newest[-1] == last else list(sys.modules)
+    for name, module in [(name, sys.modules.get(name)) for name in names if name not in _noted]:
         if _is_own(name, module):
             own_names.add(name)
         elif issubclass(type(module), types.ModuleType):
