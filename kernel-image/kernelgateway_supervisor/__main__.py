@@ -1,8 +1,8 @@
 """The entry point of a container.
 
 With no arguments the link is stdin and stdout. So it is with `snapshot LIBRARY...`, where the
-process preloads all stages, and waits to be saved and restored by gVisor. With `pod SECONDS TASKS`
-the link comes from the sidecar.
+first kernel loads the libraries, and both processes wait to be saved and restored by gVisor. With
+`pod SECONDS TASKS` the link comes from the sidecar.
 """
 
 import contextlib
@@ -10,11 +10,13 @@ import os
 import resource
 import sys
 import traceback
+from functools import partial
 
 from kernelgateway_runtime.link import SNAPSHOT_SIGNAL
 from kernelgateway_supervisor import sidecar
+from kernelgateway_supervisor.children import WaitingKernel
 from kernelgateway_supervisor.meter import open_memory_events
-from kernelgateway_supervisor.preload import preload
+from kernelgateway_supervisor.preload import Preloaded, preload
 from kernelgateway_supervisor.supervisor import fail, supervise
 
 
@@ -40,17 +42,22 @@ def _link_of_a_pod(seconds: float, tasks: int) -> tuple[int, int]:
     return link, link
 
 
-def _wait_for_restore(incoming: int, outgoing: int) -> None:
-    """Every sandbox wakes in this `read`. Its kernel is forked later, and reseeds as forks do."""
+def _wait_for_restore(
+    preloaded: Preloaded, libraries: list[str], incoming: int, outgoing: int
+) -> WaitingKernel:
+    """This process goes without the libraries, or each sandbox would hold them twice."""
+    preloaded.add([])  # what a summary needs
+    kernel = WaitingKernel(preloaded, libraries)
     os.write(outgoing, SNAPSHOT_SIGNAL)
+    # Every sandbox wakes in this `read`.
     if os.read(incoming, len(SNAPSHOT_SIGNAL)) != SNAPSHOT_SIGNAL:
         os._exit(0)  # the gateway has gone
     os.write(outgoing, SNAPSHOT_SIGNAL)
+    return kernel
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    for_a_snapshot = arguments[:1] == ["snapshot"]
     match arguments:
         case [] | ["snapshot", *_]:
             incoming, outgoing = _link_of_a_container()
@@ -64,11 +71,12 @@ def main() -> None:
     for descriptor in (0, 1, 2):
         os.dup2(nothing, descriptor)
     try:
-        preloaded = preload(arguments[1:] if for_a_snapshot else None)
+        preloaded = preload()
     except Exception:
         fail(outgoing, traceback.format_exc(limit=-2))
-    if for_a_snapshot:
-        _wait_for_restore(incoming, outgoing)
+    if arguments[:1] == ["snapshot"]:
+        first_kernel = partial(_wait_for_restore, preloaded, arguments[1:], incoming, outgoing)
+        supervise(preloaded, incoming, outgoing, open_memory_events(), first_kernel)
     supervise(preloaded, incoming, outgoing, open_memory_events())
 
 

@@ -59,9 +59,10 @@ class Meter:
     def lower_cpu(self, seconds: float) -> None:
         self._at_start = self._total - seconds
 
-    def note_new_kernel(self, hidden_bytes: int) -> None:
+    def note_new_kernel(self, kernel: int, hidden_bytes: int) -> None:
         """`hidden_bytes` is what the later stages of preloading took, which no cell pays for."""
-        self._shared = own.resident if (own := processes.read(1)) else 0
+        # The kernel of a snapshot has libraries that pid 1 lacks, and its forks share those too.
+        self._shared = max(found.resident for found in map(processes.read, (1, kernel)) if found)
         self._hidden = hidden_bytes
         self._of_template = processes.anonymous(1) if self._limits.from_template else hidden_bytes
 

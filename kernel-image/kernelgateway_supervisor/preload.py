@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelgateway_runtime import processes
-from kernelgateway_runtime.limits import PLOTTING
 from kernelgateway_supervisor.compact import compact
 from kernelgateway_supervisor.holes import fill_holes
 from kernelgateway_supervisor.syscalls import Filters, compile_filters
@@ -32,32 +31,29 @@ class Preloaded:
     # The memory that the later stages took.
     hidden_bytes: int = 0
 
-    def add(self, libraries: Sequence[str] = ()) -> None:
+    def add(self, libraries: Sequence[str]) -> None:
         """A later stage, for the kernels that are forked from now on. After an error, exit."""
         from kernelgateway_ipython.libraries import machine
         from kernelgateway_ipython.preloading import stages
 
         before = processes.anonymous(os.getpid())
         with _one_stage():
-            stages.load(self.kernel.shell, [PLOTTING, *libraries])
+            stages.load(self.kernel.shell, libraries)
         fill_holes()
         compact()
         self.hidden_bytes += max(0, processes.anonymous(os.getpid()) - before)
         machine.hidden_bytes = self.hidden_bytes
 
 
-def preload(libraries: Sequence[str] | None = None) -> Preloaded:
-    """The first stage. With a list, even an empty one, the later stages too."""
+def preload() -> Preloaded:
+    """The first stage."""
     with _one_stage():
         from kernelgateway_ipython.kernel.kernel import make_kernel
 
         # Also where no later stage follows, so that `sys.modules` is the same either way.
         importlib.import_module("kernelgateway_ipython.preloading.stages")
         image = json.loads(Path("/etc/kernelgateway/image.json").read_text())
-        preloaded = Preloaded(make_kernel(), compile_filters(), image)
-    if libraries is not None:
-        preloaded.add(libraries)
-    return preloaded
+        return Preloaded(make_kernel(), compile_filters(), image)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
-"""Summarises an upload in a worker, a fork of pid 1 whose memory no user code has touched."""
+"""Summarises an upload in a worker, a fork of pid 1 whose memory no user code has touched.
+
+A fork costs more than a small table's summary, so uploads that follow each other share a worker.
+"""
 
 import contextlib
 import json
@@ -11,11 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kernelgateway_runtime import processes
 from kernelgateway_supervisor import children
 from kernelgateway_supervisor.meter import Meter
 from kernelgateway_supervisor.preload import Preloaded
 
 _SUMMARY_BYTES = 1 << 17
+# A worker that has grown by more is not used again, or the next summary would lack that memory.
+_REUSED_BYTES = 32 << 20
+_END = b"\0"
 _OUT_OF_MEMORY = "it needed more memory than the sandbox has left"
 _REHEARSAL = Path("/tmp/rehearsal.csv")
 
@@ -25,6 +32,8 @@ class Summaries:
         self._preloaded, self._meter = preloaded, meter
         self._worker: tuple[int, socket.socket] | None = None
         self._rehearsed = False
+        # The worker has made a summary, and waits for another.
+        self.lingers = False
 
     def prepare(self) -> None:
         """Fork the first upload's worker now. Only before any cell, since it writes to /tmp."""
@@ -36,6 +45,7 @@ class Summaries:
         if self._worker is None:
             return False
         (pid, connection), self._worker = self._worker, None
+        self.lingers = False
         connection.close()
         with contextlib.suppress(ProcessLookupError, ChildProcessError):  # it was reaped already
             os.kill(pid, signal.SIGKILL)
@@ -48,12 +58,12 @@ class Summaries:
 
     def make(self, path: str, seconds: float) -> dict[str, Any]:
         self._worker = self._worker or children.fork_worker(self._preloaded, _summarize)
-        _, connection = self._worker
+        pid, connection = self._worker
         with contextlib.suppress(OSError):  # a dead worker gives no text
             connection.sendall(json.dumps(path).encode() + b"\n")
         deadline = time.monotonic() + seconds
         text, problem = b"", None
-        while not problem:
+        while not (problem or text.endswith(_END)):
             if self._meter.sample(None) == "memory_bytes":
                 problem = _OUT_OF_MEMORY
             elif time.monotonic() > deadline:
@@ -64,7 +74,10 @@ class Summaries:
                 if not (piece := _receive(connection)):
                     break
                 text += piece
-        if self.dismiss() and not text.rpartition(b"\n")[2]:
+        grown = processes.anonymous(pid) - processes.anonymous(os.getpid())
+        self.lingers = text.endswith(_END) and grown < _REUSED_BYTES
+        text = text.removesuffix(_END)
+        if not self.lingers and self.dismiss() and not text.rpartition(b"\n")[2]:
             problem = _OUT_OF_MEMORY
         # A line about a large table's first rows comes first, in case the whole is too much.
         sample, _, whole = text.decode(errors="replace").rpartition("\n")
@@ -81,11 +94,13 @@ def _receive(connection: socket.socket) -> bytes:
 
 
 def _summarize(descriptor: int) -> None:
-    with open(descriptor, "rb", closefd=False) as request:
-        path = json.loads(request.readline())
-    with open(descriptor, "w") as reply:
-        summary = _summary(path, lambda sample: print(json.dumps(sample), file=reply, flush=True))
-        json.dump(summary, reply)
+    with open(descriptor, "rb", closefd=False) as paths, open(descriptor, "w") as reply:
+
+        def send(summary: Any, end: str = "\n") -> None:
+            print(json.dumps(summary), end=end, file=reply, flush=True)
+
+        for path in paths:
+            send(_summary(json.loads(path), send), _END.decode())
 
 
 def _rehearse(descriptor: int) -> None:

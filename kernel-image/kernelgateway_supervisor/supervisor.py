@@ -2,7 +2,7 @@
 
 Invariants: each `resume` gets one `paused` event, at `pause` or once the kernel has replied. Other
 processes run only between those two, while a new kernel starts, and while it forks its paused copy.
-A summary's worker runs only at other times.
+A summary's worker exists only at other times.
 Nothing here waits without a limit for the kernel to read or write. When the link closes this
 process exits, and the sandbox with it.
 """
@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
 from kernelgateway_runtime import connections, link, linux, processes
-from kernelgateway_runtime.limits import HIDDEN_BYTES, SandboxLimits
+from kernelgateway_runtime.limits import HIDDEN_BYTES, PLOTTING, SandboxLimits
 from kernelgateway_runtime.link import Channel
 from kernelgateway_runtime.shells import find_shells
 from kernelgateway_supervisor import children, outputs
@@ -52,15 +52,20 @@ def fail(descriptor: int, reason: str) -> NoReturn:
 
 
 def supervise(
-    preloaded: Preloaded, incoming: int, outgoing: int, memory_events: int | None
+    preloaded: Preloaded,
+    incoming: int,
+    outgoing: int,
+    memory_events: int | None,
+    first_kernel: Callable[[], children.WaitingKernel | None] = lambda: None,
 ) -> NoReturn:
+    """`first_kernel` is called once the filter is loaded, which a kernel must inherit."""
     try:
         if os.getpid() != 1:
             raise RuntimeError("the supervisor signals every process, so it must be pid 1")
         linux.set_dumpable(False)
         linux.load_filter(preloaded.filters.sandbox)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _Supervisor(preloaded, incoming, outgoing, memory_events).run()
+        _Supervisor(preloaded, incoming, outgoing, memory_events, first_kernel()).run()
     except BaseException:
         fail(outgoing, traceback.format_exc(limit=-2))
 
@@ -73,8 +78,14 @@ class _Supervisor:
     _restoring: BinaryIO
 
     def __init__(
-        self, preloaded: Preloaded, incoming: int, outgoing: int, memory_events: int | None
+        self,
+        preloaded: Preloaded,
+        incoming: int,
+        outgoing: int,
+        memory_events: int | None,
+        first_kernel: children.WaitingKernel | None,
     ) -> None:
+        self._first_kernel = first_kernel
         self._preloaded = preloaded
         self._incoming = incoming
         self._outgoing, self._outbox = outgoing, b""
@@ -101,12 +112,15 @@ class _Supervisor:
         self._listen(self._signals, self._on_child_signal)
 
     def run(self) -> NoReturn:
+        while not self._streams:  # the first command is `configure`
+            self._read_link()
         while True:
             self._empty_outbox()
-            patience = REST_SECONDS if self._opens.watching else None
+            patience = REST_SECONDS if self._opens.watching or self._summaries.lingers else None
             ready = self._selector.select(self._meter.interval if self._running else patience)
             if not (ready or self._running):
                 self._opens.rest()
+                self._summaries.dismiss()
             for key, _ in ready:
                 key.data()
             if self._running and all(map(self._ended.get, _ENDINGS)):
@@ -134,26 +148,29 @@ class _Supervisor:
     def _do_preload(self, library: str) -> dict[str, Any]:
         """Only in the pool, before any cell has run, and with no kernel."""
         try:
-            self._preloaded.add([library])
+            self._preloaded.add([PLOTTING, library])
         except RuntimeError as error:
             return {"problem": str(error)}
         too_large = self._preloaded.hidden_bytes > HIDDEN_BYTES
         return {"problem": f"{library} goes beyond {HIDDEN_BYTES >> 20} MiB" if too_large else None}
 
     def _do_start_kernel(self) -> dict[str, Any]:
-        self._summaries.dismiss()
-        self._copy.drop("no_copy")
-        self._end_all_but_the_copy()
+        waiting, self._first_kernel = self._first_kernel, None
+        if waiting is None:
+            self._summaries.dismiss()
+            self._copy.drop("no_copy")
+            self._end_all_but_the_copy()
+            waiting = children.WaitingKernel(self._preloaded)
         outputs.empty("/tmp")
-        pipes = (stream.writable for stream in self._streams)
-        kernel, observed = children.fork_kernel(self._preloaded, self._limits, *pipes)
-        self._meter.note_new_kernel(self._preloaded.hidden_bytes)
+        kernel, observed = waiting.start(self._limits, *(s.writable for s in self._streams))
+        self._meter.note_new_kernel(kernel.pid, self._preloaded.hidden_bytes)
         self._adopt(kernel)
         return {"observed": observed}
 
     def _do_copy(self) -> None:
         if self._kernel and not self._running:
             self._empty_outbox()
+            self._summaries.dismiss()
             if self._kernel.gate and self._copy.pid is None and not self._copy.took_over:
                 self._meter.note_template_pages(self._kernel.pid)
             self._copy.make(self._kernel)

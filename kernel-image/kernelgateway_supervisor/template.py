@@ -18,6 +18,7 @@ import sys
 from typing import Any, NoReturn
 
 from kernelgateway_runtime import processes
+from kernelgateway_runtime.limits import PLOTTING
 from kernelgateway_supervisor import namespaces
 from kernelgateway_supervisor.preload import Preloaded, preload
 from kernelgateway_supervisor.supervisor import supervise
@@ -27,7 +28,9 @@ def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     libraries, sys.argv[1:] = sys.argv[1:], []  # a cell's argparse would read them
     try:
-        preloaded, uid = preload(libraries or None), os.geteuid()
+        preloaded, uid = preload(), os.geteuid()
+        if libraries:
+            preloaded.add([PLOTTING, *libraries])
     except RuntimeError as error:
         sys.exit(str(error))
     has_plotting = bool(libraries)
@@ -52,7 +55,7 @@ def main() -> None:
         for descriptor in (link, *cgroup):
             os.close(descriptor)
         if not has_plotting:
-            preloaded.add()
+            preloaded.add([PLOTTING])
             has_plotting = True
 
 

@@ -118,3 +118,12 @@ async def test_an_input_that_e2b_wrote_is_at_its_path_after_any_ending(own_talk)
     replaced = await talk.ok("os.remove('/tmp/b.csv'); open('/tmp/b.csv', 'w').close()")
     assert "/tmp/b.csv will be /inputs/tmp/b.csv again in the next cell" in replaced.stderr
     assert await talk.value(read) == "[0, 1]"
+
+
+async def test_uploads_in_a_row_each_get_their_own_summary_and_leave_no_process(talk):
+    await talk.ok("import os")
+    tables = {"one.csv": b"a\n1\n", "no.xlsx": b"PK\3\4", "two.csv": b"b,c\n1,2\n3,4\n"}
+    one, broken, two = [(await talk.upload(*table)).summary for table in tables.items()]
+    assert (one["rows"], list(broken), two["rows"]) == (1, ["error"], 2)
+    scores = "[open(f'/proc/{p}/oom_score_adj').read() for p in os.listdir('/proc') if p.isdigit()]"
+    assert "1000" not in await talk.value(scores)

@@ -103,6 +103,7 @@ def runsc(tmp_path_factory):
 @pytest.fixture
 async def core(small, runsc, tmp_path):
     profiles = {"default": small, "saving": small | {"limits": {"quiet_seconds": 0.1}}}
+    profiles["preloading"] = small | {"preload": ["wave"]}
     async with open_gateway(settings_for("gvisor", tmp_path / "d", profiles, runsc=runsc)) as core:
         await (await Talk.start(core)).ok("'takes the sandbox that the start left warm'")
         yield core
@@ -180,7 +181,8 @@ async def test_a_running_gateway_mends_a_damaged_snapshot_and_follows_an_upgrade
 async def test_each_restore_has_fresh_randomness_and_true_clocks(core):
     draws = []
     for _ in range(2):
-        async with await Talk.start(core) as talk:
+        # Loading a library uses `tempfile`, in the very process that becomes the kernel.
+        async with await Talk.start(core, "preloading") as talk:
             result = await talk.ok(
                 "import os, random, secrets, ssl, tempfile, time, uuid\n"
                 "print(os.urandom(16).hex(), open('/dev/urandom', 'rb').read(16).hex(),\n"

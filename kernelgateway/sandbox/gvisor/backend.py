@@ -140,8 +140,8 @@ class GvisorBackend(Backend):
 
     async def _restore(self, snapshot: Snapshot, profile: Profile) -> Sandbox:
         limits, id = profile.limits, secrets.token_hex(8)
-        # The snapshot's pages are the supervisor's, and the kernel may copy each of them.
-        memory = limits.memory_bytes + overhead.MEMORY_BYTES + 2 * snapshot.size
+        # Up to half of the snapshot's pages are the supervisor's, which a fork of it may copy.
+        memory = limits.memory_bytes + overhead.MEMORY_BYTES + snapshot.size * 3 // 2
         enforced = Enforced(
             backend=self.name,
             runtime="runsc",
