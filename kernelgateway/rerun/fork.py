@@ -59,7 +59,6 @@ async def fork(
         replace(recording, steps=steps),
         is_trusted=True,
         with_environment=is_starter,
-        keeps_summaries=True,
     )
     child.users.add(user := object())
     try:

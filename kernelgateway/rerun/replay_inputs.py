@@ -1,7 +1,6 @@
 """Finds the files that a replay needs: in `--input`, in a bundle, or in the data folder."""
 
 import os
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -10,14 +9,13 @@ from kernelgateway.conversation.rerun.steps import Step, cells_of, inputs_of
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.evidence.bundle import Bundle
 from kernelgateway.files import data_folder
+from kernelgateway.files.blobs import is_sha256, path_in
 from kernelgateway.files.folders import files_in
 from kernelgateway.files.names import check_input_name
 from kernelgateway.files.room import room_for
 from kernelgateway.rerun.out_folder import sha256_of
 from kernelgateway.settings import Limits
 from kernelgateway.wording.markdown import some
-
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class RecordedFiles:
@@ -40,9 +38,9 @@ class RecordedFiles:
 
     def locate(self, sha256: str) -> Path | None:
         """The path of a file that was checked to have this hash, or None."""
-        if sha256 not in self._found and _SHA256.fullmatch(sha256):
+        if sha256 not in self._found and is_sha256(sha256):
             folders = (self._data_dir, *data_folder.others(self._data_dir))
-            places = [folder / "files" / sha256[:2] / sha256 for folder in folders]
+            places = [path_in(folder / "files", sha256) for folder in folders]
             stored = next(filter(Path.is_file, places), places[0])
             if self._bundle and sha256 in self._bundle.hashes:
                 self._found[sha256] = self._bundle.extract(sha256, self._scratch / sha256)

@@ -43,16 +43,14 @@ class Replayer:
     caller: Caller
     conversation: Conversation
     recording: Recording
-    # The recording is from a gateway whose approvals count here.
+    # The recording is from a gateway whose approvals, and summaries of inputs, count here.
     is_trusted: bool = False
     # The caller may learn the values of environment variables.
     with_environment: bool = False
     # By an input's name, the hash of a file to take its place.
     replacements: Mapping[str, str] = field(default_factory=dict)
-    # The recorded summaries are a trusted gateway's, so unchanged inputs need not be read again.
-    keeps_summaries: bool = False
-    # The new conversation names the recording as its parent, and so gets the verdicts.
-    records_verdicts: bool = True
+    # The proof of a job has no parent to compare with, and reads its inputs as `run` will.
+    is_proof: bool = False
     _recover: bool = field(default=False, init=False)
 
     async def play(self) -> AsyncIterator[Uploaded | Compared]:
@@ -76,7 +74,7 @@ class Replayer:
                 case RecordedCell() | Compared():
                     if isinstance(step, RecordedCell):
                         step = Compared(step, None, _skipped(step))
-                    if self.records_verdicts:
+                    if not self.is_proof:
                         await conversation.journal.write(verdict_event(step))
                     yield step
 
@@ -121,7 +119,7 @@ class Replayer:
             if await upload.finish() != sha256:
                 raise Conflict("input_changed", changed)
             is_known = sha256 == recorded.sha256 and "error" not in (recorded.summary or {})
-            known = recorded if is_known and self.keeps_summaries else None
+            known = recorded if is_known and self.is_trusted and not self.is_proof else None
             new = await self.conversation.add_input(self.caller, name, upload, known=known)
         if sha256 == recorded.sha256:
             return Uploaded(recorded, new, None)

@@ -1,9 +1,11 @@
 from contextlib import closing
 
+import httpx
 import pytest
 
 from kernelgateway.access.tokens import Role, Tokens
 from kernelgateway.errors import Forbidden
+from kernelgateway.server import routes
 from kernelgateway.server.hosts import Hosts
 from kernelgateway.server.routes import ROUTES
 from kernelgateway.settings import Settings
@@ -138,3 +140,16 @@ def test_an_allowed_origin_can_call_and_can_read_refusals(strict):
     assert [reply.status_code for reply in replies] == [204, 200, 401]
     assert {r.headers["Access-Control-Allow-Origin"] for r in replies} == {origin["Origin"]}
     assert strict.http.get("/v1/approvals", headers={"Origin": strict.url}).status_code == 200
+
+
+def test_the_other_protocols_refuse_a_caller_without_a_token_or_a_role(gateway, chat):
+    operator = gateway.client(gateway.make_token("only-operator", ["operator"]))
+    others = (*routes.JUPYTER_ROUTES, *routes.E2B_ROUTES, *routes.OPEN_WEBUI_ROUTES)
+    assert {route.path.rpartition("/")[2] for route in others if not route.rights} == {
+        *("api", "openapi.json", "ports", "execute")
+    }
+    for route in (route for route in others if route.rights):
+        path = route.path.format(id=chat.rpartition("/")[2], spec="python3")
+        assert httpx.request(route.method, gateway.url + path).status_code == 401, route
+        expected = 200 if "kernelspecs" in path else 403
+        assert operator.request(route.method, path).status_code == expected, route

@@ -151,7 +151,6 @@ class Recorded:
             is_trusted=self.is_trusted,
             with_environment=self.has_recorded_values,
             replacements=self.files.replacements,
-            keeps_summaries=self.is_trusted,
         )
 
     def _with_one_profile(self) -> Settings:

@@ -56,8 +56,7 @@ def recording_of(job: Job, selection: Selection, locate: Locate, timeout: float)
 async def prove(replayer: Replayer, file: StoredFile) -> Proof:
     """The replayer has a recording from `recording_of`."""
     layouts = Layouts()
-    # The job will be compared with today's reading of new inputs, so its own are read again.
-    async for outcome in replace(replayer, records_verdicts=False, keeps_summaries=False).play():
+    async for outcome in replace(replayer, is_proof=True).play():
         if isinstance(outcome, Compared):
             proof = _judge(outcome, file, replayer.recording.locate)
             layouts.queries = outcome.again.queries if outcome.again else []
