@@ -52,6 +52,7 @@ _EXTRAS = {
     "boto3": "replicas",
     "botocore": "replicas",
     "jupyter_server": "review",
+    "jupyterhub": "hub",
     "jupyterlab": "review",
     "kubernetes": "kubernetes",
     "mcp": "mcp",

@@ -2,20 +2,19 @@
 
 import hashlib
 import re
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from tornado import web
 
 from kernelgateway.client.replies import Approval
 from kernelgateway.errors import Conflict, Invalid, Refusal
+from kernelgateway.reply_models import ApprovalOutcome
 from kernelgateway.wording.characters import spell_out
 from kernelgateway_review.handlers import Page
-from kernelgateway_review.places import START
+from kernelgateway_review.refusals import status_of
 
-_DECISIONS = {
-    "approved": "The cell is approved, and runs in its turn.",
-    "rejected": "The cell is rejected.",
-}
+_NO_LONGER_WAITING = ("not_pending", "conversation_ended", "conversation_not_found")
 
 
 @dataclass(frozen=True)
@@ -40,35 +39,49 @@ class Shown:
 class Approvals(Page):
     @web.authenticated
     async def get(self) -> None:
-        await self._show(done=_DECISIONS.get(self.get_query_argument("done", "")))
+        waiting, problem = [], None
+        try:
+            waiting = await self.waiting()
+        except Refusal as refusal:
+            problem = refusal
+        only = self.get_query_argument("conversation", None)
+        cards = [Shown.of(each) for each in waiting if only in (None, each.conversation)]
+        self.show("approvals", problem, waiting=waiting, cards=cards, only=only)
+
+
+class Decision(Page):
+    """Each reply has a `message` for the cell's card, and says whether the cell is `settled`."""
 
     @web.authenticated
-    async def post(self) -> None:
-        decision = self.get_body_argument("decision", "")
-        try:
-            if decision not in _DECISIONS:
-                raise Invalid("invalid_request", "Choose Approve or Reject.")
-            approval, reason = await self._seen(), self.get_body_argument("reason", "")
-            client = self.review.records.client
-            await client.decide(approval, approve=decision == "approved", reason=reason)
-        except Refusal as refusal:
-            await self._show(refusal)
-        else:
-            self.redirect(f"{START}/approvals?done={decision}", status=303)
+    async def get(self, conversation: str, cell: str) -> None:
+        await self._reply(self.review.records.remote.outcome(conversation, cell))
 
-    async def _seen(self) -> Approval:
-        """The waiting cell that the form names, if it has the code that the page showed."""
-        named = [self.get_body_argument(name, "") for name in ("conversation", "cell", "sha256")]
-        for approval in await self.review.records.client.approvals():
-            if named == [approval.conversation, approval.cell, Shown.of(approval).sha256]:
-                return approval
-        message = "Nothing was decided: no cell with that code waits. It was decided or expired."
-        raise Conflict("not_pending", message)
+    @web.authenticated
+    async def post(self, conversation: str, cell: str) -> None:
+        await self._reply(self._decide(conversation, cell))
 
-    async def _show(self, problem: Refusal | None = None, done: str | None = None) -> None:
-        waiting: list[Shown] | None = None
+    async def _decide(self, conversation: str, cell: str) -> ApprovalOutcome:
+        records, decision = self.review.records, self.get_body_argument("decision", "")
+        if decision not in ("approved", "rejected"):
+            raise Invalid("invalid_request", "Choose Approve or Reject.")
+        waiting = {
+            (each.conversation, each.cell): each for each in await records.client.approvals()
+        }
+        if (approval := waiting.get((conversation, cell))) is None:
+            raise Conflict(
+                "not_pending", (await records.remote.outcome(conversation, cell)).message
+            )
+        if Shown.of(approval).sha256 != self.get_body_argument("sha256", ""):
+            raise Conflict("other_code", "Nothing was decided: the cell has other code. Reload.")
+        reason = self.get_body_argument("reason", "")
+        await records.client.decide(approval, approve=decision == "approved", reason=reason)
+        return ApprovalOutcome(decision=decision, message=f"You {decision} this cell.")
+
+    async def _reply(self, asking: Awaitable[ApprovalOutcome]) -> None:
+        self.set_header("Cache-Control", "no-store")
         try:
-            waiting = [Shown.of(approval) for approval in await self.waiting()]
+            message, settled = (await asking).message, True
         except Refusal as refusal:
-            problem = problem or refusal
-        self.show("approvals", problem, waiting=waiting, done=done, xsrf=self.xsrf_token.decode())
+            self.set_status(status_of(refusal))
+            message, settled = refusal.message, refusal.code in _NO_LONGER_WAITING
+        await self.finish({"message": spell_out(message), "settled": settled})

@@ -1,7 +1,6 @@
 """Jupyter's contents API on the tree of `places`. It serves no path of this machine."""
 
 import asyncio
-import base64
 import contextlib
 import io
 import json
@@ -13,14 +12,13 @@ from jupyter_server.services.contents.checkpoints import AsyncCheckpoints
 from jupyter_server.services.contents.manager import AsyncContentsManager
 
 from kernelgateway.client.replies import ConversationInfo
-from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from kernelgateway_review import pages, refusals
+from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.copies import Copies, read_only
 from kernelgateway_review.pages import Json
-from kernelgateway_review.places import COPY, INDEX, RECORD, Place, folder_of, missing
-from kernelgateway_review.records import Records, midnight
+from kernelgateway_review.places import BUNDLE, INDEX, RECORD, Place, folder_of, missing
+from kernelgateway_review.records import File, Records, midnight
 
-_LARGEST_SHOWN = 64 << 20
 # The time of a copy that has not been saved yet.
 _NEVER = datetime.fromtimestamp(0, UTC)
 
@@ -57,11 +55,17 @@ class RecordContents(AsyncContentsManager):
                 return model | {"format": "json", "content": await self._listing(place)}
             if model["type"] == "notebook" and type != "file":
                 return model | {"format": "json", "content": await self._notebook(place)}
-            return model | await self._file(place, model, type, format)
+            # JupyterLab's own viewers would render it, or could take it for a record.
+            raise Forbidden("not_a_notebook", "A file opens only in the review's own viewer.")
 
     @contextlib.asynccontextmanager
     async def opened(self, place: Place) -> AsyncIterator[IO[bytes]]:
         """A file's bytes. The record's are as they were signed, without the verdict."""
+        if place.conversation and place.rest == BUNDLE:
+            async with self.records.bundle((await self.info(place)).id) as path:
+                with path.open("rb") as file:
+                    yield file
+            return
         if (await self._describe(place))["type"] == "directory":
             raise Invalid("wrong_type", "This is a folder.")
         if not place.conversation or place.is_own:
@@ -75,7 +79,7 @@ class RecordContents(AsyncContentsManager):
             return
         if place.rest not in record.files:
             raise missing()
-        async with self.records.fetch(record, place.rest) as path:
+        async with self.records.fetch(record, record.files[place.rest]) as path:
             with path.open("rb") as file:
                 yield file
 
@@ -147,7 +151,15 @@ class RecordContents(AsyncContentsManager):
         for model in await (self._own(parent) if place.is_own else self._listing(parent)):
             if model["path"] == place.path:
                 return model
+        if await self._file_of_job(place):
+            return _model(place.path, "notebook", _NEVER) | {"writable": True}
         raise missing()
+
+    async def _file_of_job(self, place: Place) -> File | None:
+        if not (place.is_own and place.rest.startswith("job-")):
+            return None
+        files = (await self.records.open(await self.info(place))).files.values()
+        return next((f for f in files if f.cell and origins.job_of(f) == place.rest), None)
 
     async def _listing(self, place: Place) -> list[Json]:
         if not place.conversation:
@@ -156,10 +168,10 @@ class RecordContents(AsyncContentsManager):
             return await self._files(place)
         if (info := await self._info_unless_only_copies(place)) is None:
             return [model for model in await self._own(place) if model["created"] != _NEVER]
-        time = _last_change(info)
+        time, folders = _last_change(info), ("inputs", "outputs", "earlier")
         return [
             _model(place.below(RECORD), "notebook", time),
-            *(_model(place.below(name), "directory", time) for name in ("inputs", "outputs")),
+            *(_model(place.below(name), "directory", time) for name in folders),
             *await self._own(place),
         ]
 
@@ -180,7 +192,8 @@ class RecordContents(AsyncContentsManager):
 
     async def _own(self, folder: Place) -> list[Json]:
         assert folder.conversation
-        saved = {COPY: _NEVER} | await asyncio.to_thread(self.copies.listed, folder.conversation)
+        saved = await asyncio.to_thread(self.copies.listed, folder.conversation)
+        saved[await asyncio.to_thread(self.copies.unused_name, folder.conversation)] = _NEVER
         return [
             _model(folder.below(name), "notebook", time) | {"writable": True}
             for name, time in saved.items()
@@ -211,27 +224,9 @@ class RecordContents(AsyncContentsManager):
 
     async def _fresh_copy(self, place: Place) -> Json:
         record = await self.records.open(await self.info(place))
+        if file := await self._file_of_job(place):
+            return await asyncio.to_thread(pages.job, record, file)
         return await asyncio.to_thread(pages.fresh_copy, record)
-
-    async def _file(self, place: Place, model: Json, type: str | None, format: str | None) -> Json:
-        if type == "notebook":
-            message = "An input or artifact could imitate a record. Use Open With ▸ Editor."
-            raise Forbidden("not_a_record", message)
-        if (model["size"] or 0) > _LARGEST_SHOWN:
-            raise TooLarge("too_large", "This file is too large to show. Download it.")
-        async with self.opened(place) as file:
-            data = await asyncio.to_thread(file.read)
-        # JupyterLab gives this type to a blob of its own origin, so it is never HTML's or SVG's.
-        if format != "base64":
-            try:
-                text = data.decode()
-                return {"type": "file", "format": "text", "mimetype": "text/plain", "content": text}
-            except UnicodeDecodeError:
-                if format == "text":
-                    raise Invalid("not_text", "This file is not UTF-8 text. Download it.") from None
-        encoded = (await asyncio.to_thread(base64.b64encode, data)).decode()
-        binary = "application/octet-stream"
-        return {"type": "file", "format": "base64", "mimetype": binary, "content": encoded}
 
 
 def _last_change(info: ConversationInfo) -> datetime:

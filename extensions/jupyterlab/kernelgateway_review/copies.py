@@ -3,6 +3,7 @@
 Nothing here needs the gateway, so copies can be saved while it is down and read after a purge.
 """
 
+import itertools
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,8 +11,8 @@ from pathlib import Path
 import nbformat
 
 from kernelgateway.errors import Conflict, Forbidden, Invalid
+from kernelgateway.evidence.notebook import Json
 from kernelgateway.files import disk
-from kernelgateway_review.pages import Json
 from kernelgateway_review.places import COPY, Place, missing
 
 # Beside the copies of a conversation: the path of its folder in JupyterLab's tree.
@@ -28,6 +29,12 @@ class Copies:
             path.name: datetime.fromtimestamp(path.stat().st_mtime, UTC)
             for path in (self._folder / conversation).glob("*.ipynb")
         }
+
+    def unused_name(self, conversation: str) -> str:
+        """For a new copy. A saved one lacks the cells that the agent has sent since."""
+        saved = self.listed(conversation)
+        names = itertools.chain([COPY], (f"copy-{number}.ipynb" for number in itertools.count(2)))
+        return next(name for name in names if name not in saved)
 
     def folder(self, conversation: str) -> str | None:
         """Where in the tree its copies were last saved. None if it has none."""

@@ -9,6 +9,7 @@ from tornado import web
 
 from kernelgateway_review import refusals
 from kernelgateway_review.contents import RecordContents
+from kernelgateway_review.handlers import refuse_other_sites
 from kernelgateway_review.places import Place
 
 _CHUNK_BYTES = 1 << 20
@@ -22,6 +23,7 @@ class Downloads(JupyterHandler):
     @web.authenticated
     async def get(self, path: str) -> None:
         # Another site's page must not make the browser fetch, and so record, a download.
+        refuse_other_sites(self.request)
         self.check_xsrf_cookie()
         with refusals.shown():
             async with cast(RecordContents, self.contents_manager).opened(Place.of(path)) as file:

@@ -1,22 +1,24 @@
 """What the review's own pages share: their templates, their policy and their guards."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import quote
 
 import jinja2
 from jupyter_server.base.handlers import JupyterHandler
+from jupyter_server.gateway.gateway_client import GatewayClient
 from tornado import web
+from tornado.httputil import HTTPServerRequest
 
 from kernelgateway.client.replies import Approval
-from kernelgateway.errors import Refusal
+from kernelgateway.errors import Forbidden, Refusal
 from kernelgateway.wording.characters import spell_out
 from kernelgateway.wording.markdown import count
 from kernelgateway_review import refusals
 from kernelgateway_review.copies import Copies
-from kernelgateway_review.places import RECORD, START, folder_of
+from kernelgateway_review.places import RECORD, folder_of
 from kernelgateway_review.records import Records
 
 _POLICY = "; ".join(
@@ -29,14 +31,39 @@ _POLICY = "; ".join(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Review:
-    """`lists` and `approves` say what the token's roles allow."""
+    """`lists` and `approves` say what the token's roles allow. `person` has signed in."""
 
     records: Records
     copies: Copies
-    lists: bool
-    approves: bool
+    token: str = field(default="", repr=False)
+    lists: bool = False
+    approves: bool = False
+    person: str | None = None
+
+    async def use(self, token: str) -> None:
+        """From now on, every request to the gateway has this token."""
+        self.token = GatewayClient.instance().auth_token = token
+        await self.records.remote.authorize(token)
+        self.lists = await _allowed(self.records.client.conversations(limit=1))
+        self.approves = await _allowed(self.records.client.approvals())
+
+
+async def _allowed(request: Awaitable[object]) -> bool:
+    try:
+        await request
+    except Forbidden:
+        return False
+    return True
+
+
+def refuse_other_sites(request: HTTPServerRequest) -> None:
+    """Cookies ignore ports, so a page on another port of this machine could know the token."""
+    own = f"{request.protocol}://{request.host}"
+    site = request.headers.get("Sec-Fetch-Site", "same-origin")
+    if request.headers.get("Origin", own) != own or site != "same-origin":
+        raise web.HTTPError(403, "The request came from another site.")
 
 
 def _visible(value: object) -> object:
@@ -59,13 +86,11 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["START"] = START
 _TEMPLATES.filters.update(
     age=_age,
     counted=count,
     json=lambda value: json.dumps(value, ensure_ascii=False),
     json_in_ascii=json.dumps,
-    in_lab=lambda path: f"/lab/tree/{quote(path)}",
     record=lambda info: f"{folder_of(info)}/{RECORD}",
     utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
 )
@@ -82,13 +107,7 @@ class Page(JupyterHandler):
         return _POLICY
 
     def check_xsrf_cookie(self) -> None:
-        """Cookies ignore ports, so a page on another port of this machine could know the token."""
-        headers, own = self.request.headers, f"{self.request.protocol}://{self.request.host}"
-        if headers.get("Origin", own) != own or headers.get("Sec-Fetch-Site") not in (
-            None,
-            "same-origin",
-        ):
-            raise web.HTTPError(403, "The request came from another site.")
+        refuse_other_sites(self.request)
         super().check_xsrf_cookie()
 
     def query(self) -> dict[str, list[str]]:
@@ -106,4 +125,5 @@ class Page(JupyterHandler):
             self.set_status(refusals.status_of(problem))
         self.set_header("Cache-Control", "no-store")
         page = _TEMPLATES.get_template(f"{template}.html")
+        values |= {"root": self.base_url, "xsrf": self.xsrf_token.decode()}
         self.finish(page.render(review=self.review, here=template, problem=problem, **values))

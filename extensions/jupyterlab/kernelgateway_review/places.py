@@ -5,6 +5,7 @@ conversations.ipynb                 the newest
     conversations.ipynb             that day's
     09.30.00 MODEL ID/
         record.ipynb  inputs/  outputs/
+        earlier/SHA256/outputs/     a version of a file that was replaced or deleted; inputs too
         copy.ipynb                  this and other notebooks here are the reviewer's own
 """
 
@@ -16,9 +17,9 @@ from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import NotFound
 from kernelgateway_review.records import day_of
 
-START = "/review"  # the start page, which is beside JupyterLab and not in this tree
 INDEX = "conversations.ipynb"
 RECORD = "record.ipynb"
+BUNDLE = "bundle.zip"  # only downloaded, and not listed
 COPY = "copy.ipynb"
 
 _PATH = re.compile(

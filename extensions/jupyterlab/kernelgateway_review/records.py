@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
+import functools
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from kernelgateway.client import AsyncClient
 from kernelgateway.client.errors import Unreachable
 from kernelgateway.client.replies import ConversationInfo
-from kernelgateway.errors import NotFound, Unavailable
+from kernelgateway.errors import Conflict, NotFound, Unavailable
+from kernelgateway.events import CellFinished, CellSubmitted
+from kernelgateway.evidence.chain import Link
 from kernelgateway.evidence.recorded_files import deleted_by, files_of
 from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
+from kernelgateway.evidence.wording.timeline import Cell, Timeline
 from kernelgateway_review.agreement import check_listing
 from kernelgateway_review.remote import Remote
 
@@ -28,14 +32,28 @@ _FOLDERS = {"input": "inputs", "artifact": "outputs"}
 
 @dataclass(frozen=True)
 class File:
+    """One version of `path`, such as outputs/chart.png. `cell` made it, unless it was uploaded.
+
+    `number` counts the record's versions, and `seq` is the last event that stored this one.
+    """
+
+    path: str
     size: int
     sha256: str
     recorded: datetime
+    number: int
+    seq: int
+    cell: int | None
+    is_latest: bool = False
+
+    @property
+    def place(self) -> str:
+        return self.path if self.is_latest else _earlier(self.path, self.sha256)
 
 
 @dataclass(frozen=True)
 class Record:
-    """`files` are by path, as in outputs/chart.png. They come from the verified events alone.
+    """`files` come from the verified events alone, and are by their place in the folder.
 
     `notebook` is empty if the gateway refused to give it. `approved_images` are the digests that
     the reviewer named.
@@ -46,6 +64,27 @@ class Record:
     verdict: Verified | VerificationError
     files: dict[str, File] = field(default_factory=dict)
     approved_images: Sequence[str] = ()
+
+    @property
+    def verified(self) -> Verified:
+        if isinstance(self.verdict, VerificationError):
+            raise Conflict("not_verified", f"The record does not verify. {self.verdict}")
+        return self.verdict
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(
+            Link(seq=entry.seq, time=entry.time, hash=entry.hash, event=entry.event.model_dump())
+            for entry in self.verified.entries
+        )
+
+    def cell(self, number: int) -> Cell:
+        return list(self.timeline.cells.values())[number - 1]
+
+    def version(self, path: str, sha256: str) -> File | None:
+        latest = self.files.get(path)
+        is_latest = latest and latest.sha256 == sha256
+        return latest if is_latest else self.files.get(_earlier(path, sha256))
 
 
 class Records:
@@ -110,10 +149,16 @@ class Records:
         return record
 
     @contextlib.asynccontextmanager
-    async def fetch(self, record: Record, path: str) -> AsyncIterator[Path]:
+    async def fetch(self, record: Record, file: File) -> AsyncIterator[Path]:
         """A temporary copy of one of its files, which has the hash that was signed."""
         async with _temporary_file() as copy:
-            await self.remote.file(record.info.id, path, record.files[path].sha256, copy)
+            await self.remote.file(record.info.id, file.path, file.sha256, copy)
+            yield copy
+
+    @contextlib.asynccontextmanager
+    async def bundle(self, id: str) -> AsyncIterator[Path]:
+        async with _temporary_file() as copy:
+            await self.remote.export(id, "bundle", copy)
             yield copy
 
     async def fork(self, id: str) -> str:
@@ -131,7 +176,7 @@ class Records:
         notebook = b""
         try:
             async with _temporary_file() as saved:
-                await self.remote.notebook(info.id, saved)
+                await self.remote.export(info.id, "notebook", saved)
                 notebook = await asyncio.to_thread(read_notebook, saved)
             verified = await asyncio.to_thread(verify, notebook, keys=self._keys)
             check_listing(info, verified)
@@ -164,20 +209,31 @@ def midnight(day: date) -> datetime:
     return datetime(day.year, day.month, day.day, tzinfo=UTC)
 
 
+def _earlier(path: str, sha256: str) -> str:
+    return f"earlier/{sha256}/{path}"
+
+
 def _files(verified: Verified) -> dict[str, File]:
-    files: dict[str, File] = {}
+    """Every version that is not withheld."""
+    cells: dict[str, int] = {}
+    versions: dict[tuple[str, str], File] = {}
+    latest: dict[str, str] = {}  # each path's hash
     for entry in verified.entries:
-        for name in deleted_by(entry.event):
-            files.pop(f"outputs/{name}", None)
-        for file in files_of(entry.event):
-            if file.details and file.kind in _FOLDERS:
-                path = f"{_FOLDERS[file.kind]}/{file.name}"
-                files[path] = File(
-                    file.details.size, file.sha256, datetime.fromisoformat(entry.time)
-                )
-                if file.withheld:
-                    del files[path]
-    return files
+        if isinstance(event := entry.event, CellSubmitted):
+            cells.setdefault(event.cell, len(cells) + 1)
+        for name in deleted_by(event):
+            latest.pop(f"outputs/{name}", None)
+        for file in (each for each in files_of(event) if each.kind in _FOLDERS):
+            path, time = f"{_FOLDERS[file.kind]}/{file.name}", datetime.fromisoformat(entry.time)
+            latest[path] = file.sha256
+            if not file.withheld:
+                same = versions.get((path, file.sha256))
+                number = same.number if same else len(versions) + 1
+                cell = cells.get(event.cell) if isinstance(event, CellFinished) else None
+                version = File(path, file.size, file.sha256, time, number, entry.seq, cell)
+                versions[path, file.sha256] = version
+    files = (replace(f, is_latest=latest.get(f.path) == f.sha256) for f in versions.values())
+    return {file.place: file for file in files}
 
 
 @contextlib.asynccontextmanager

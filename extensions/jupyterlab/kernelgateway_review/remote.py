@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
@@ -11,7 +11,7 @@ from kernelgateway.client import AsyncClient
 from kernelgateway.client.replies import ConversationInfo, Model, Reply
 from kernelgateway.client.transfers import check_hash, receive
 from kernelgateway.client.wire import Wire, segment
-from kernelgateway.reply_models import ConversationPage
+from kernelgateway.reply_models import ApprovalOutcome, ConversationPage
 
 
 class _Damage(Reply):
@@ -28,8 +28,14 @@ class Remote:
     async def info(self, id: str) -> ConversationInfo:
         return await self._get(ConversationInfo, _path(id))
 
-    async def notebook(self, id: str, target: Path) -> None:
-        await self._save(_path(id, "notebook"), {}, target)
+    async def export(self, id: str, kind: Literal["notebook", "bundle"], target: Path) -> None:
+        await self._save(_path(id, kind), {}, target)
+
+    async def outcome(self, id: str, cell: str) -> ApprovalOutcome:
+        return await self._get(ApprovalOutcome, f"{_path(id)}/cells/{segment(cell)}/approval")
+
+    async def authorize(self, token: str) -> None:
+        (await self._wire()).authorize(token)
 
     async def damage(self, id: str) -> list[str]:
         return (await self._get(_Damage, _path(id, "damage"))).damaged

@@ -1,15 +1,15 @@
 """Kernels. Whatever its name, each is a recorded fork on the gateway, and never a process here."""
 
-import json
+import contextlib
 from typing import Any
 
-from jupyter_server.gateway.connections import GatewayWebSocketConnection
 from jupyter_server.gateway.managers import (
     GatewayKernelManager,
     GatewayKernelSpecManager,
     GatewayMappingKernelManager,
     GatewaySessionManager,
 )
+from tornado.web import HTTPError
 
 from kernelgateway_review import refusals
 from kernelgateway_review.copies import read_only
@@ -35,17 +35,12 @@ class Forks(GatewayMappingKernelManager):
         # Given an id, Jupyter attaches to that kernel and starts none.
         return str(await super().start_kernel(kernel_id=fork))  # type: ignore[no-untyped-call]
 
-
-class PatientConnection(GatewayWebSocketConnection):
-    """Asks the gateway to keep a cell open until an approver has decided on it."""
-
-    def handle_incoming_message(self, message: str) -> None:
-        if isinstance(message, str):  # a message with buffers is never a request to execute
-            parsed = json.loads(message)
-            if parsed["header"]["msg_type"] == "execute_request":
-                parsed["content"]["wait_for_approval"] = True
-                message = json.dumps(parsed)
-        super().handle_incoming_message(message)
+    async def list_kernels(self, **_: Any) -> Any:
+        """If this failed, JupyterLab would say that its own server has stopped."""
+        if self._kernels:
+            with contextlib.suppress(HTTPError, OSError):
+                return await super().list_kernels()  # type: ignore[no-untyped-call]
+        return [await self.kernel_model(id) for id in list(self._kernels)]  # type: ignore[no-untyped-call]
 
 
 class Sessions(GatewaySessionManager):

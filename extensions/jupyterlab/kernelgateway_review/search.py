@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 
 from kernelgateway.errors import Invalid
 from kernelgateway.wording.statuses import ENDINGS
-from kernelgateway_review.places import START
 
 PAGE_SIZE = 50
 # What the form offers as a status: the listing's value, and the words for it.
@@ -20,7 +19,8 @@ STATUSES = {
     **{str(status): f"A cell {words}" for status, words in ENDINGS.items()},
     "pending_approval": "A cell needed approval",
 }
-_AS_THEY_ARE = ("status", "user", "model", "caller", "key", "metadata", "sha256")
+_NAMES = ("user", "model", "caller")
+_AS_THEY_ARE = ("status", *_NAMES, "key", "metadata", "sha256")
 # `file` is the name of the dropped file that has the `sha256`. It is only shown.
 _FIELDS = ("search", "from", "to", "file", *_AS_THEY_ARE)
 
@@ -48,11 +48,24 @@ class Search:
         """For the gateway's listing."""
         return {
             **{name: self.fields.get(name) for name in ("search", *_AS_THEY_ARE)},
-            "since": self._day("from", 0),
+            "active_since": self._day("from", 0),
             "until": self._day("to", 1),
             "cursor": self.cursors[-1] if self.cursors else None,
             "limit": PAGE_SIZE,
         }
+
+    def loosened(self) -> "Search | None":
+        """With the typed names as words, which match in any case and in part. None without any."""
+        if not (names := [self.fields[name] for name in _NAMES if name in self.fields]):
+            return None
+        others = {name: value for name, value in self.fields.items() if name not in _NAMES}
+        return Search(others | {"search": " ".join([others.get("search", ""), *names]).strip()})
+
+    @property
+    def fragment(self) -> str:
+        """For the link to a record, which then shows where the file or the figure came from."""
+        words = " ".join(self.fields[name] for name in ("search", "sha256") if name in self.fields)
+        return f"#{urlencode({'find': words})}" if words else ""
 
     def changed(self, **fields: str | None) -> str:
         """The first page of this search, with these fields set or removed."""
@@ -75,4 +88,4 @@ class Search:
 
 def _address(fields: Mapping[str, str | None], cursors: Sequence[str]) -> str:
     pairs = [(name, value) for name, value in fields.items() if value]
-    return f"{START}?{urlencode(pairs + [('after', cursor) for cursor in cursors])}".rstrip("?")
+    return f"?{urlencode(pairs + [('after', cursor) for cursor in cursors])}"

@@ -3,31 +3,35 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jupyter_server.serverapp import ServerApp
 from tornado.httpserver import HTTPServer
 from tornado.web import StaticFileHandler
 from traitlets.config import Config
 
-from kernelgateway.errors import Forbidden, Unavailable
-from kernelgateway_review.approvals import Approvals
+from kernelgateway.errors import Unavailable
+from kernelgateway_review.approvals import Approvals, Decision
 from kernelgateway_review.contents import NoCheckpoints, RecordContents
 from kernelgateway_review.copies import Copies
 from kernelgateway_review.downloads import Downloads
 from kernelgateway_review.handlers import Review
 from kernelgateway_review.lab import SETTINGS
-from kernelgateway_review.places import START
+from kernelgateway_review.messages import Relay
 from kernelgateway_review.records import Records
-from kernelgateway_review.sandboxes import Fork, Forks, OneKernelspec, PatientConnection, Sessions
+from kernelgateway_review.sandboxes import Fork, Forks, OneKernelspec, Sessions
 from kernelgateway_review.start import Conversations, SavedCopies
 from kernelgateway_review.views import FileView, RecordView
+
+if TYPE_CHECKING:
+    from kernelgateway_review.hub import Hub
 
 _CLOSING_SECONDS = 10
 _PACKAGE = Path(__file__).parent
@@ -52,22 +56,20 @@ class Lab:
 
 @contextlib.asynccontextmanager
 async def serving_lab(
-    records: Records, copies: Path, gateway: str, token: str, listening: socket.socket
+    records: Records,
+    copies: Path,
+    gateway: str,
+    token: str,
+    listening: socket.socket,
+    hub: "Hub | None" = None,
 ) -> AsyncIterator[Lab]:
     """Leaving the block ends the conversations that the reviewer's copies started."""
-    (host, port), secret = listening.getsockname(), secrets.token_hex(24)
-    review = Review(
-        records,
-        Copies(copies),
-        lists=await _allowed(records.client.conversations(limit=1)),
-        approves=await _allowed(records.client.approvals()),
-    )
+    (host, port, *_), secret = listening.getsockname(), secrets.token_hex(24)
+    review = Review(records, Copies(copies))
     with tempfile.TemporaryDirectory(prefix="kernelgateway-review-") as home:
         _leave_out_the_users_jupyter(home)
-        config = _config(gateway, token, home)
-        config.merge(
-            Config(ServerApp={"ip": host, "port": port}, IdentityProvider={"token": secret})
-        )
+        config = _config(gateway, home, {"ip": host, "port": port})
+        config.merge(hub.config() if hub else Config(IdentityProvider={"token": secret}))
         app = _Server.instance(config=config, jpserver_extensions={__package__: True})
         app.initialize([], find_extensions=False, new_httpserver=False)
         # Not in the configuration, whose values Jupyter copies.
@@ -76,10 +78,14 @@ async def serving_lab(
             cast(Forks, app.kernel_manager),
         )
         contents.records, contents.copies, forks.records = records, review.copies, records
-        app.web_app.add_handlers(".*$", _routes(review))  # type: ignore[no-untyped-call]
-        listener = HTTPServer(app.web_app)
+        await review.use(token)
+        if hub:
+            hub.attach(app, review)
+        routes = _routes(re.escape(f"{app.base_url}review"), review)
+        app.web_app.add_handlers(".*$", routes)  # type: ignore[no-untyped-call]
+        listener = HTTPServer(app.web_app, xheaders=bool(hub))
         listener.add_sockets([listening])
-        url = f"http://{host}:{port}{START}?token={secret}"
+        url = f"http://{host}:{port}/review?token={secret}"
         opener = Path(home, "open.html")
         opener.write_text(f'<meta http-equiv="refresh" content="0;url={url}">')
         try:
@@ -93,49 +99,43 @@ async def serving_lab(
                 raise Unavailable("not_ended", message) from None
 
 
-async def _allowed(request: Awaitable[object]) -> bool:
-    try:
-        await request
-    except Forbidden:
-        return False
-    return True
-
-
-def _routes(review: Review) -> list[Any]:
+def _routes(start: str, review: Review) -> list[Any]:
     return [
-        (f"{START}/?", Conversations, {"review": review}),
-        (f"{START}/approvals", Approvals, {"review": review}),
-        (f"{START}/copies", SavedCopies, {"review": review}),
-        (f"{START}/record/(.*)", RecordView),
-        (f"{START}/file/(.*)", FileView),
-        (f"{START}/static/(.*)", StaticFileHandler, {"path": str(_PACKAGE / "static")}),
+        (f"{start}/?", Conversations, {"review": review}),
+        (f"{start}/approvals", Approvals, {"review": review}),
+        (f"{start}/approvals/([^/]+)/([^/]+)", Decision, {"review": review}),
+        (f"{start}/copies", SavedCopies, {"review": review}),
+        (f"{start}/record/(.*)", RecordView),
+        (f"{start}/file/(.*)", FileView),
+        (f"{start}/static/(.*)", StaticFileHandler, {"path": str(_PACKAGE / "static")}),
     ]
 
 
 def _leave_out_the_users_jupyter(home: str) -> None:
     """The user's own settings and extensions could bring back kernels, terminals and installers."""
-    for name in [name for name in os.environ if name.startswith("JUPYTER")]:
+    for name in [name for name in os.environ if re.match("JUPYTER(?!HUB_)", name)]:
         del os.environ[name]
     os.environ.update(JUPYTER_NO_CONFIG="1", JUPYTER_DATA_DIR=home, JUPYTER_RUNTIME_DIR=home)
 
 
-def _config(gateway: str, token: str, home: str) -> Config:
+def _config(gateway: str, home: str, address: dict[str, Any]) -> Config:
     return Config(
         ServerApp={
+            **address,
             "root_dir": home,
             "log_level": "ERROR",
-            "default_url": START,
+            "default_url": "/review",
             "reraise_server_extension_failures": True,
             "terminals_enabled": False,
             "contents_manager_class": RecordContents,
             "kernel_manager_class": Forks,
             "kernel_spec_manager_class": OneKernelspec,
             "session_manager_class": Sessions,
-            "kernel_websocket_connection_class": PatientConnection,
+            "kernel_websocket_connection_class": Relay,
             # JupyterLab shows a refusal, and a failure still logs its traceback.
             "tornado_settings": {"log_function": lambda handler: None},
         },
-        GatewayClient={"url": gateway, "auth_token": token},
+        GatewayClient={"url": gateway},
         Forks={"kernel_manager_class": f"{Fork.__module__}.{Fork.__name__}"},
         RecordContents={
             "allow_hidden": True,

@@ -9,7 +9,6 @@ from tornado import web
 from kernelgateway.errors import Refusal
 from kernelgateway.wording.statuses import ENDINGS
 from kernelgateway_review.handlers import Page
-from kernelgateway_review.places import START
 from kernelgateway_review.search import STATUSES, Search
 
 _RUNNING_SHOWN = 8
@@ -21,15 +20,17 @@ class Conversations(Page):
         query = self.query()
         search = Search.of(query)
         if not self.review.lists:
-            return self.redirect(f"{START}/approvals")
+            return self.redirect(f"{self.base_url}review/approvals")
         if "token" in query:  # it is in a cookie now, and should not stay in the history
-            return self.redirect(search.changed())
+            return self.redirect(f"{self.request.path}{search.changed()}".rstrip("?"))
         remote, problem = self.review.records.remote, None
-        found: dict[str, Any] = {"page": None, "running": None, "waiting": []}
+        found: dict[str, Any] = {"page": None, "running": None, "waiting": [], "loose": None}
         try:
             found["waiting"] = await self.waiting()
             found["running"] = await remote.page(status="running", limit=_RUNNING_SHOWN)
-            found["page"] = await remote.page(**search.filters())
+            found["page"] = page = await remote.page(**search.filters())
+            if not page.conversations and (loose := search.loosened()):
+                found |= {"page": await remote.page(**loose.filters()), "loose": loose}
         except Refusal as refusal:
             problem = refusal
         words = {"statuses": STATUSES, "endings": ENDINGS}

@@ -1,21 +1,33 @@
 """The data of the two viewers that the plugin adds to JupyterLab: a record's, and a file's."""
 
 import asyncio
+import base64
+import codecs
+import contextlib
 import json
-from datetime import UTC
 from typing import cast
 
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
 
 from kernelgateway.errors import Conflict
-from kernelgateway.evidence.verify import VerificationError
-from kernelgateway.wording.characters import TYPOGRAPHY, excerpt, spell_out
+from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 from kernelgateway.wording.markdown import size
-from kernelgateway_review import pages, refusals
+from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.contents import RecordContents
 from kernelgateway_review.pages import Json
 from kernelgateway_review.places import Place, missing
+from kernelgateway_review.records import File, Record
+
+_TEXT_TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson")
+_PARSED_IN_A_SANDBOX = (
+    *_TEXT_TABLES,
+    *(f"{ending}.gz" for ending in _TEXT_TABLES),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq", ".docx", ".pptx", ".pdf"),
+)
+_PICTURES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
+_LARGEST_FETCHED = 64 << 20
+_SHOWN_CHARACTERS = 1_000_000
 
 
 class _View(APIHandler):
@@ -41,42 +53,73 @@ class _View(APIHandler):
 class RecordView(_View):
     async def view(self, place: Place, shown: str | None) -> Json | None:
         info = await self.contents.info(place)
-        if shown == str(info.events):
+        copy = await asyncio.to_thread(self.contents.copies.unused_name, info.id)
+        if shown == (version := f"{info.events} {copy}"):
             return None
         record = await self.contents.records.open(info, anew=shown is None)
-        verdict, *cells = (await asyncio.to_thread(pages.with_verdict, record))["cells"]
-        who = excerpt(info.model or info.caller, 32)
+        verdict, *cells = (await asyncio.to_thread(pages.with_verdict, record, copy))["cells"]
+        words = self.get_query_argument("find", "") if cells else ""
+        found = await asyncio.to_thread(list, origins.search(record, words))
         return {
-            "version": str(info.events),
-            "title": f"{info.created.astimezone(UTC):%H:%M:%S} {who}",
+            "version": version,
             "verdict": verdict["source"],
+            "found": "\n\n".join(text for text, _ in found),
+            "show": next((cell for _, cell in found if cell), None),
             "cells": cells,
         }
 
 
 class FileView(_View):
     async def view(self, place: Place, shown: str | None) -> Json | None:
-        records = self.contents.records
-        record = await records.open(await self.contents.info(place))
-        if isinstance(record.verdict, VerificationError):
-            raise Conflict("not_verified", f"The record does not verify. {record.verdict}")
-        if (file := record.files.get(place.rest)) is None:
+        record = await self.contents.records.open(await self.contents.info(place))
+        if not record.verified or (file := record.files.get(place.rest)) is None:
             raise missing()
         if shown == file.sha256:
             return None
-        view: Json = {
+        return {
             "version": file.sha256,
-            "name": spell_out(place.rest),
+            "name": spell_out(file.path),
             "size": size(file.size),
+            "origin": await asyncio.to_thread(origins.of_file, record, file),
+            "is_latest": file.is_latest,
+            **await self._content(record, file),
         }
-        if self.get_query_argument("table", None):
+
+    async def _content(self, record: Record, file: File) -> Json:
+        records, name = self.contents.records, file.path.lower()
+        if name.endswith(_PARSED_IN_A_SANDBOX):
             sheet = self.get_query_argument("sheet", None, strip=False)
             try:
-                table = await records.remote.preview(record.info.id, place.rest, file.sha256, sheet)
-                view["table"] = await asyncio.to_thread(spelled_out, table)
+                table = await records.remote.preview(record.info.id, file.path, file.sha256, sheet)
             except Conflict as unreadable:
-                view["problem"] = spell_out(unreadable.message)
-        return view
+                return {"problem": spell_out(unreadable.message)}
+            return {"table": await asyncio.to_thread(spelled_out, table)}
+        if file.size > _LARGEST_FETCHED:
+            return {"problem": "This file is too large to show."}
+        async with records.fetch(record, file) as path:
+            data = await asyncio.to_thread(path.read_bytes)
+        if kind := _PICTURES.get(name.rpartition(".")[2]):
+            encoded = await asyncio.to_thread(base64.b64encode, data)
+            return {"picture": f"data:image/{kind};base64,{encoded.decode()}"}
+        return await asyncio.to_thread(as_text, data)
+
+
+def as_text(data: bytes) -> Json:
+    """The characters as they stand: JSON is not parsed, since a browser would round its numbers."""
+    is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["UTF-16"] if is_utf_16 else ["UTF-8", "Windows-1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            if "\0" not in (text := data.decode(encoding).removeprefix("\ufeff")):
+                notes = [f"Read as {encoding}."]
+                if encoding == "Windows-1252":
+                    notes.append("That is a guess, since it is not UTF-8.")
+                if len(text) > _SHOWN_CHARACTERS:
+                    notes.append(f"The first {_SHOWN_CHARACTERS:,} of {len(text):,} characters.")
+                shown = spell_out(
+                    text[:_SHOWN_CHARACTERS].replace("\r\n", "\n"), f"\t\n{TYPOGRAPHY}"
+                )
+                return {"text": shown, "note": " ".join(notes)}
+    return {"problem": "This kind of file has no preview."}
 
 
 def spelled_out(table: Json) -> Json:

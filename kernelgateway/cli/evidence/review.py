@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
+import getpass
+import hashlib
 import importlib.util
 import os
 import secrets
@@ -40,6 +43,7 @@ from kernelgateway.settings import Settings, load_settings
     "--port", type=click.IntRange(0, 65535), default=0, help="JupyterLab's.  [default: a free one]"
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option("--hub", "under_hub", is_flag=True, help="Run as a person's server in JupyterHub.")
 @options.backend
 @options.config
 def command(
@@ -50,6 +54,7 @@ def command(
     copies: Path | None,
     port: int,
     no_browser: bool,
+    under_hub: bool,
     backend: str | None,
     config: Path | None,
 ) -> None:
@@ -64,15 +69,25 @@ def command(
         if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
             raise click.UsageError("--data-dir, --backend and --config cannot go with --url.")
         url = None
+    if under_hub and not url:
+        raise click.UsageError("--hub needs --url.")
     trusted = [read_public_key(path) for path in keys]
     folder = copies or platformdirs.user_data_path("kernelgateway-review")
+    host, hub = "127.0.0.1", None
+    if under_hub:
+        from kernelgateway_review.hub import Hub
+
+        hub = Hub()
+        host, port = hub.address.hostname or "0.0.0.0", hub.address.port or 80
+        folder /= hashlib.sha256(hub.user.encode()).hexdigest()[:32]
 
     async def review() -> None:
         async with contextlib.AsyncExitStack() as opened:
-            (listening,) = bind(Settings(host="127.0.0.1", port=port))
+            (listening,) = bind(Settings(host=host, port=port))
             opened.enter_context(listening)
             if url:
                 address, token = url.rstrip("/"), os.environ.get("KERNELGATEWAY_TOKEN", "").strip()
+                token = await hub.access_token() if hub else token
             else:
                 settings = load_settings(config, {"data_dir": data_dir, "backend": backend})
                 address, token = await opened.enter_async_context(_local(settings))
@@ -84,13 +99,14 @@ def command(
 
             records = Records(client, trusted, images)
             lab = await opened.enter_async_context(
-                serving_lab(records, folder, address, token, listening)
+                serving_lab(records, folder, address, token, listening, hub)
             )
             stopped = asyncio.Event()
             on_stop(stopped.set)
-            say(f"JupyterLab is at {lab.url}", bold=True)
-            say(f"Your copies are saved in {one_line(folder)}. Ctrl-C stops it.")
-            if not no_browser:
+            if not hub:
+                say(f"JupyterLab is at {lab.url}", bold=True)
+                say(f"Your copies are saved in {one_line(folder)}. Ctrl-C stops it.")
+            if not (hub or no_browser):
                 opening = [lab.opener.as_uri()]
                 threading.Thread(target=webbrowser.open, args=opening, daemon=True).start()
             await stopped.wait()
@@ -109,9 +125,14 @@ async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
     if not any((each / "record.db").is_file() for each in (folder, *data_folder.others(folder))):
         raise NotFound("no_record", f"{folder} holds no record. Give --data-dir or --url.")
     settings = for_one_command(settings, settings.profiles)
+    try:
+        account = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        account = str(os.getuid())
+    serve = functools.partial(serving, owner=f"local:{account}")
     async with contextlib.AsyncExitStack() as opened:
         try:
-            server = await opened.enter_async_context(started(serving, settings, token=token))
+            server = await opened.enter_async_context(started(serve, settings, token=token))
         except Conflict as conflict:
             if conflict.code != "data_folder_in_use":
                 raise

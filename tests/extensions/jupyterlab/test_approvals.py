@@ -41,23 +41,25 @@ def browser(review):
 
 
 def form(browser):
-    hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', browser.get(PAGE).text)
-    return dict(hidden) | {"decision": "approved"}
+    """Where the one card posts to, and what."""
+    page = browser.get(PAGE).text
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page)
+    return re.search(r'action="([^"]*)"', page)[1], dict(hidden) | {"decision": "approved"}
 
 
 def test_an_approver_sees_each_line_as_text_and_decides_once(browser, review, agent, waiting):
     page = browser.get(PAGE).text
     assert "<code># &lt;/code&gt;&lt;script&gt;</code>" in page and "every_cell" in page
     assert "<code>print(&#39;ran&#39;)</code>" in page
-    fields, own = form(browser), {"Origin": review.origin, "Sec-Fetch-Site": "same-origin"}
-    assert browser.post(PAGE, data=fields, headers=own).status_code == 303
+    (card, fields), own = form(browser), {"Origin": review.origin, "Sec-Fetch-Site": "same-origin"}
+    assert browser.post(card, data=fields, headers=own).status_code == 200
     assert agent.get(f"{waiting}?wait=60").json()["stdout"] == "ran\n"
-    again = browser.post(PAGE, data=fields, headers=own)
-    assert again.status_code == 409 and "Nothing was decided" in again.text
+    again = browser.post(card, data=fields, headers=own)
+    assert again.status_code == 409 and "was approved by only-approves" in again.text
 
 
 def test_nothing_but_the_pages_own_form_decides(browser, review, agent, waiting):
-    fields = form(browser)
+    card, fields = form(browser)
     for changes, headers, status in [
         ({"_xsrf": ""}, {}, 403),
         ({"_xsrf": "0" * 32}, {}, 403),
@@ -71,7 +73,7 @@ def test_nothing_but_the_pages_own_form_decides(browser, review, agent, waiting)
         ({"decision": "yes"}, {}, 400),
         ({"reason": "x" * 300}, {}, 400),
     ]:
-        reply = browser.post(PAGE, data=fields | changes, headers=headers)
+        reply = browser.post(card, data=fields | changes, headers=headers)
         assert reply.status_code == status, (changes, headers)
     assert (
         "frame-ancestors 'none'"

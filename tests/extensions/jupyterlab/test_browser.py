@@ -1,5 +1,6 @@
 """Chromium on real JupyterLab, on the data folder that the demo leaves."""
 
+import getpass
 import json
 import re
 import shlex
@@ -44,9 +45,9 @@ def review(demo, reviewing):
         yield started
 
 
-async def open_record(start, model):
+async def open_record(start, model, label):
     row = start.get_by_role("row").filter(has_text=model).last
-    lab = await open_in_lab(start, row, model[:32])  # a tab has no more of it
+    lab = await open_in_lab(start, row, label)
     await expect(document(lab).locator("p", has_text=model)).to_contain_text("started this")
     await expect(document(lab).locator(".alert-success")).to_contain_text("Verified.")
     return lab
@@ -54,11 +55,11 @@ async def open_record(start, model):
 
 @pytest.mark.slow
 async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review):
-    page = await open_record(start, MARKUP)
+    page = await open_record(start, MARKUP, "onerror")
     for name, text in ACTIVE.items():
         await show(page, "onerror")
-        await document(page).get_by_role("link", name=name).click()
-        await expect(document(page).locator(".jp-FileEditor")).to_contain_text(text)
+        await document(page).get_by_role("link", name=name).first.click()
+        await expect(document(page).locator(".kg-Code")).to_contain_text(text)
     assert await page.evaluate("window.taken") is await start.evaluate("window.taken") is None
 
     # Should markup ever get into the page, the browser still refuses its scripts.
@@ -76,7 +77,7 @@ async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review)
 
 @pytest.mark.slow
 async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, review, demo):
-    page = await open_record(start, "scripted agent")
+    page = await open_record(start, "scripted agent", "scripted-agent")
     notebook = document(page)
     for question, answer in {
         "Were the inputs mounted read-only?": r"^Yes\..*invoices\.csv",
@@ -86,15 +87,15 @@ async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, rev
     }.items():
         paragraph = notebook.locator(f'h4:has-text("{question}") + p')
         await expect(paragraph).to_have_text(re.compile(answer))
-    await expect(notebook.locator("li", has_text="10,000 rows in the file")).to_be_visible()
+    await expect(notebook.locator("li", has_text="10,000 rows in the file").last).to_be_visible()
     await picture(page, "demo")
     chart = notebook.locator(".jp-RenderedImage img")
     await chart.scroll_into_view_if_needed()
     assert await chart.evaluate("chart => chart.naturalWidth") > 400
 
-    await notebook.get_by_role("link", name="net-by-month.png").click()
-    await expect(notebook.locator(".jp-ImageViewer img")).not_to_have_js_property("naturalWidth", 0)
-    await show(page, "scripted agent")
+    await notebook.get_by_role("link", name="net-by-month.png").first.click()
+    await expect(notebook.locator(".kg-Page")).not_to_have_js_property("naturalWidth", 0)
+    await show(page, "scripted-agent")
     await notebook.get_by_role("link", name="Take a copy and run cells").click()
     await expect(notebook.locator(".alert-info")).to_contain_text("your own copy")
     assert review.http.get("/api/kernels").json() == []
@@ -113,6 +114,7 @@ async def test_a_reviewer_reads_the_demo_and_runs_a_cell_in_a_sandbox(start, rev
     signed = json.loads((demo / "notebook.ipynb").read_text())["metadata"]["kernelgateway"]
     fork = recorded["metadata"]["kernelgateway"]
     assert fork["ended"] and fork["entries"][0]["event"]["model"] is None
+    assert fork["entries"][0]["event"]["caller"] == f"local:{getpass.getuser()}"
     assert fork["entries"][0]["event"]["parent"]["conversation"] == signed["conversation"]
     assert [cell["source"] for cell in recorded["cells"] if "outputs" in cell] == [code]
     assert code in (demo / "copies" / signed["conversation"] / "copy.ipynb").read_text()

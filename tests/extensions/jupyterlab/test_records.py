@@ -1,5 +1,6 @@
 """Verdicts and days, read from a real gateway without JupyterLab."""
 
+import hashlib
 from datetime import date
 
 import pytest
@@ -9,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from kernelgateway.client import AsyncClient
 from kernelgateway.errors import Conflict
 from kernelgateway.evidence import chain
-from kernelgateway_review import pages, records
+from kernelgateway_review import origins, pages, records
 from kernelgateway_review.records import Records
 from tests.evidence import sample
 
@@ -42,6 +43,41 @@ async def test_an_open_conversation_is_marked_and_its_files_follow_its_cells(cli
         assert "**Verified.**" in verdict and "has not ended" in verdict
         await conversation.run("open('new.txt', 'w').write('1')")
         assert list((await reader.open(await conversation.info())).files) == ["outputs/new.txt"]
+
+
+async def test_each_version_of_a_file_has_its_origin_and_its_job(client):
+    async with await client.start() as conversation:
+        await conversation.upload(b"2", "rate.txt")
+        await conversation.run("rate = int(open('/inputs/rate.txt').read())")
+        await conversation.run("unrelated = 1")
+        await conversation.run(
+            "open('out.txt', 'w').write(str(rate)); open('gone.txt', 'w').close()"
+        )
+        await conversation.upload(b"3", "rate.txt")
+        await conversation.run(
+            "import os; os.remove('gone.txt'); open('out.txt', 'w').write('new')"
+        )
+    record = await Records(client, []).open(await conversation.info())
+    draft, rate, delivered, last = (
+        record.version(path, hashlib.sha256(content).hexdigest())
+        for path, content in [
+            *(("inputs/rate.txt", content) for content in (b"2", b"3")),
+            *(("outputs/out.txt", content) for content in (b"2", b"new")),
+        ]
+    )
+    assert [file.is_latest for file in (draft, rate, delivered, last)] == [False, True, False, True]
+    found = {cell: text for text, cell in origins.search(record, f"x {delivered.sha256[:12]}")}
+    assert "**This is an earlier version**" in found[3] and "#cell-1)" in found[3]
+    assert f"({draft.place}) (**earlier version**)" in found[3] and "#cell-2)" not in found[3]
+    (gone,) = (file for file in record.files.values() if file.path == "outputs/gone.txt")
+    assert "later deleted" in origins.of_file(record, gone)
+
+    _, warning, *cells = (cell["source"] for cell in pages.job(record, delivered)["cells"])
+    assert [cell.partition("\n")[0] for cell in cells] == ["# Cell 1", "# Cell 3"]
+    assert warning == pages.fresh_copy(record)["cells"][1]["source"]
+    assert "`rate.txt` after [cell 1](record.ipynb#cell-1), [cell 3]" in warning
+    _, only = (cell["source"] for cell in pages.job(record, last)["cells"])
+    assert only.startswith("# Cell 4")
 
 
 async def test_every_day_is_found_however_many_conversations_it_has(

@@ -1,6 +1,5 @@
 """`review --url` with a token that is only a reviewer's, through Jupyter's own API."""
 
-import base64
 import json
 import re
 from html import unescape
@@ -60,6 +59,10 @@ def at(path):
     return f"/api/contents/{quote(path)}"
 
 
+def viewed(review, path):
+    return review.http.get(f"/review/file/{quote(path)}").json()
+
+
 def listing(review, path):
     return {model["name"]: model for model in review.http.get(at(path)).json()["content"]}
 
@@ -82,17 +85,18 @@ def test_a_conversation_is_a_folder_with_its_notebook_and_files(review, folder, 
         "record.ipynb": False,
         "inputs": False,
         "outputs": False,
+        "earlier": False,
         "copy.ipynb": True,
     }
     assert set(listing(review, f"{folder}/outputs")) == {"deep", "record.ipynb", "page.html"}
-    nested = review.http.get(at(f"{folder}/outputs/deep/er/50% #1?.txt")).json()
-    assert (nested["content"], nested["size"]) == ("nested", 6)
-    assert review.http.get(at(f"{folder}/outputs/page.html")).json()["mimetype"] == "text/plain"
-    raw = review.http.get(at(f"{folder}/inputs/raw.bin")).json()
-    assert base64.b64decode(raw["content"]) == b"\xff\x00"
+    nested = viewed(review, f"{folder}/outputs/deep/er/50% #1?.txt")
+    assert (nested["text"], nested["size"]) == ("nested", "6 bytes")
+    assert "no preview" in viewed(review, f"{folder}/inputs/raw.bin")["problem"]
+    assert review.http.get(f"/files/{quote(folder)}/inputs/raw.bin").content == b"\xff\x00"
+    (deleted,) = listing(review, f"{folder}/earlier")
+    assert viewed(review, f"{folder}/earlier/{deleted}/outputs/gone.txt")["text"] == "x"
     assert listing(review, f"{folder}/inputs/2024")["q1"]["type"] == "directory"
-    filed = review.http.get(at(f"{folder}/inputs/2024/q1/jan.txt")).json()
-    assert filed["content"] == "in a folder"
+    assert viewed(review, f"{folder}/inputs/2024/q1/jan.txt")["text"] == "in a folder"
     day = folder.partition("/")[0]
     (index,) = review.http.get(at(f"{day}/conversations.ipynb")).json()["content"]["cells"]
     assert f"(../{quote(folder)}/record.ipynb)" in index["source"]
@@ -134,7 +138,8 @@ def test_a_download_is_an_inert_attachment_and_the_notebooks_verifies(review, fo
 def test_an_artifact_cannot_pass_for_a_record(review, folder):
     imitation = at(f"{folder}/outputs/record.ipynb")
     assert review.http.get(imitation, params={"type": "notebook"}).status_code == 403
-    assert review.http.get(imitation).json()["type"] == "file"
+    assert review.http.get(imitation).status_code == 403
+    assert review.http.get(imitation, params={"content": 0}).json()["type"] == "file"
 
 
 def test_only_the_reviewers_own_notebooks_can_be_changed_or_run(review, folder):
@@ -232,6 +237,7 @@ def test_a_start_that_cannot_work_names_the_cause(gateway, tmp_path):
     assert "token is wrong" in said("--url", gateway.url)
     assert "holds no record" in said("--data-dir", tmp_path)
     assert "Give its --url" in said("--data-dir", gateway.data_dir)
+    assert "JupyterHub starts" in said("--url", gateway.url, "--hub")
     assert "cannot go with --url" in said("--url", gateway.url, "--data-dir", tmp_path)
     port = httpx.URL(gateway.url).port
     assert "Cannot listen" in said("--url", gateway.url, "--port", port, token=gateway.token)
@@ -239,7 +245,7 @@ def test_a_start_that_cannot_work_names_the_cause(gateway, tmp_path):
 
 
 def links(page, words):
-    return [unescape(link) for link in re.findall(f'href="([^"]*)">{words}<', page)]
+    return [f"/review{unescape(link)}" for link in re.findall(f'href="([^"]*)">{words}<', page)]
 
 
 def test_the_start_page_filters_and_pages_through_every_conversation(gateway, review, folder):
@@ -269,6 +275,8 @@ def test_the_start_page_filters_and_pages_through_every_conversation(gateway, re
         ({"search": "t-007"}, ["007"]),
         ({"metadata": '{"ticket": "T-008"}', "from": day, "to": "2999-01-01"}, ["008"]),
         ({"search": "t-007", "to": "2020-01-01"}, []),
+        ({"search": "t-007", "user": "<U>"}, ["007"]),
+        ({"search": "t-007", "user": "nobody"}, []),
         ({"search": "t-007", "status": "timeout"}, []),
     ]:
         assert tickets(review.http.get("/review", params=query).text) == found
@@ -290,7 +298,7 @@ def test_a_search_that_cannot_work_names_the_cause(review, query, cause):
 
 def test_a_reviewer_who_is_no_approver_is_told_so(review):
     assert "role approver" in review.http.get("/review/approvals").text
-    refused = review.http.post("/review/approvals", data={"decision": "approved"})
+    refused = review.http.post("/review/approvals/a/b", data={"decision": "approved"})
     assert refused.status_code == 403
 
 
@@ -301,7 +309,7 @@ def test_a_live_folder_follows_uploads_and_a_copy_outlives_a_purge(gateway, revi
         assert listing(review, f"{folder}/inputs") == {}
         for content in ("old", "new"):
             conversation.upload(content.encode(), "a.txt")
-            assert review.http.get(at(f"{folder}/inputs/a.txt")).json()["content"] == content
+            assert viewed(review, f"{folder}/inputs/a.txt")["text"] == content
     copy = at(f"{folder}/copy.ipynb")
     assert review.http.put(copy, json=review.http.get(copy).json()).is_success
     admin = gateway.client(gateway.make_token("purger", ["admin"], "audited"))

@@ -1,16 +1,22 @@
 """A reviewer's day in one Chromium and one JupyterLab, against a gateway that speaks only TLS."""
 
 import contextlib
+import hashlib
 import io
+import re
 import sqlite3
 import ssl
+import threading
+import zipfile
 
 import docx
 import httpx
 import openpyxl
 import pytest
+from PIL import Image
 from playwright.async_api import expect
 
+from tests.access.provider import free_port
 from tests.extensions.jupyterlab.browser import choose, document, open_in_lab, picture, show, tab
 from tests.gateways import RunningGateway
 from tests.server.calls import conversation_on, run
@@ -26,8 +32,12 @@ NEEDS_APPROVAL = "import shutil  # \u202e<i>\nprint('approved', 6 * 7)"
 @pytest.fixture(scope="module")
 def secure(certificate):  # noqa: F811
     profiles = {"default": {"policy": {"names": {"shutil": "approve"}}}}
+    profiles["hasty"] = {"policy": {"names": {"shutil": "approve"}, "approval_seconds": 10}}
     settings = {"tls_certificate": certificate, "tls_key": certificate, "profiles": profiles}
-    with RunningGateway(settings, host="localhost") as running, contextlib.ExitStack() as opened:
+    with (
+        RunningGateway(settings, host="localhost", port=free_port()) as running,
+        contextlib.ExitStack() as opened,
+    ):
 
         def client(token):
             trusting = ssl.create_default_context(cafile=certificate)
@@ -79,6 +89,18 @@ def review(secure, job, certificate, reviewing, tmp_path_factory):  # noqa: F811
         *arguments, KERNELGATEWAY_TOKEN=token, SSL_CERT_FILE=str(certificate)
     ) as started:
         yield started
+
+
+@contextlib.contextmanager
+def outage(gateway):
+    http = gateway.http
+    gateway.stop()
+    yield
+    gateway.start().http = http
+
+
+async def follow(lab, name):
+    await document(lab).get_by_role("link", name=name).first.click()
 
 
 async def open_record(start, review, model):
@@ -145,26 +167,32 @@ async def test_nothing_changes_a_record_under_its_banner(start, review):
     await expect(lab.locator(".lm-Menu [data-command='runmenu:run']")).to_be_disabled()
     await lab.keyboard.press("Escape")
     await lab.locator(".jp-DirListing-item", has_text="record.ipynb").click(button="right")
-    await choose(lab, "Open With")
-    async with lab.expect_response(lambda reply: "record.ipynb?type=notebook" in reply.url):
-        await choose(lab, "Notebook")
-    await expect(lab.locator(".jp-NotebookPanel")).to_have_count(0)
+    await expect(lab.locator(".lm-Menu")).to_contain_text("Download")
+    await expect(lab.locator(".lm-Menu")).not_to_contain_text("Open With")
+    await lab.keyboard.press("Escape")
     assert await record.text_content() == before
     assert review.http.get("/api/kernels").json() == []
+
+    await lab.reload()
+    for number in (2, 3, 4, 2):
+        await expect(record.locator(".kg-Cell")).to_have_count(5)
+        await record.get_by_role("button", name="Next failed cell").click()
+        await expect(record.locator(".kg-Chosen .kg-Status")).to_contain_text(f"Cell {number}")
+        await expect(record.locator(".kg-Chosen")).to_be_in_viewport()
 
 
 async def test_tables_are_previewed_and_downloaded(start, review, secure, job):
     lab = await open_record(start, review, "month-end")
     events = secure.http.get(job).json()["events"]
-    await document(lab).get_by_role("link", name="kunden.csv").click()
+    await follow(lab, "kunden.csv")
     values = ["Kunde", "Betrag", "Müller €", "1.234,50", "<b>Summe</b>", "1.234,50"]
     await expect(document(lab).locator("td")).to_have_text(values)
     async with lab.expect_download() as download:
-        await document(lab).get_by_role("button", name="Download").click()
+        await document(lab).get_by_role("button", name="Download", exact=True).click()
     assert (await (await download.value).path()).read_bytes() == LATIN
 
     await show(lab, "month-end")
-    await document(lab).get_by_role("link", name="sales.xlsx").click()
+    await follow(lab, "sales.xlsx")
     await expect(document(lab).locator("td")).to_contain_text(["North", "12.5"])
     await expect(document(lab).locator(".kg-Formula")).to_have_text("19.5")
     await expect(document(lab).locator(".kg-Formula")).to_have_attribute("title", "=SUM(B2:B3)")
@@ -175,7 +203,7 @@ async def test_tables_are_previewed_and_downloaded(start, review, secure, job):
     await expect(document(lab).locator("td")).to_have_text(["on the second sheet"])
 
     await show(lab, "month-end")
-    await document(lab).get_by_role("link", name="report.docx").click()
+    await follow(lab, "report.docx")
     await expect(document(lab).get_by_alt_text("Page 1")).to_have_js_property("naturalHeight", 1100)
     await picture(lab, "page")
     await document(lab).get_by_role("button", name="2", exact=True).click()
@@ -188,12 +216,13 @@ async def test_a_live_conversation_and_its_approvals_show_as_they_go(start, revi
     with conversation_on(http, model="live-one", user="u-9", metadata={"team": "sales"}) as path:
         run(http, path, "open('note.txt', 'w').write('first')")
         lab = await open_record(start, review, "live-one")
-        await document(lab).get_by_role("link", name="note.txt").click()
-        await expect(document(lab).locator(".cm-content")).to_have_text("first")
+        await follow(lab, "note.txt")
+        await expect(document(lab).locator(".kg-Code")).to_have_text("first")
         run(http, path, "open('note.txt', 'w').write('second')")
-        await expect(document(lab).locator(".cm-content")).to_have_text("second")
+        await expect(document(lab).locator(".kg-Code")).to_have_text("second")
 
         await show(lab, "live-one")
+        await document(lab).locator(".kg-Scrolls").evaluate("page => page.scrollTop = 1e6")
         await start.goto(f"{review.origin}/review")
         held = [run(http, path, NEEDS_APPROVAL)["id"] for _ in range(2)]
         endless = {"code": "import time; time.sleep(60)"}
@@ -203,23 +232,144 @@ async def test_a_live_conversation_and_its_approvals_show_as_they_go(start, revi
             await expect(start.locator("nav .badge")).to_have_text("2")
             await picture(start, "start")
             await expect(document(lab).locator(".kg-Status").last).to_have_text("Cell 5 is running")
+            await expect(document(lab).locator(".kg-Status").last).to_be_in_viewport()
             http.post(f"{path}/interrupt")
         await expect(start.locator(".now")).to_have_count(0)
 
         await start.get_by_role("link", name="Approvals").click()
         card = start.locator(".approval").first
         await expect(card.locator(".marked")).to_have_text("import shutil  # \\u202e<i>")
-        await picture(start, "approvals")
+        await expect(card.locator("h2")).to_have_text("A cell from live-one, for u-9")
         await card.get_by_label("Reason").fill("Not this one")
         await start.keyboard.press("Enter")  # which must not decide
         await card.get_by_role("button", name="Reject").click()
-        await expect(start.get_by_role("status")).to_contain_text("rejected")
-        await card.get_by_role("button", name="Approve").click()
-        await expect(start.get_by_role("status")).to_contain_text("approved")
+        await start.get_by_role("button", name="Approve").last.click()
+        outcomes = ["You rejected this cell.", "You approved this cell."]
+        await expect(start.get_by_role("status")).to_have_text(outcomes)
         rejected, approved = (http.get(f"{path}/cells/{id}?wait=60").json() for id in held)
         assert "Not this one" in rejected["error"]["message"]
         assert approved["stdout"] == "approved 42\n"
         await expect(document(lab).locator(".kg-Cell").nth(3)).to_contain_text("approved 42")
+
+
+async def test_no_click_decides_on_another_cell_and_each_card_says_what_became_of_it(
+    start, review, secure
+):
+    http, cards = secure.http, start.locator(".approval")
+    with (
+        conversation_on(http, model="asks") as path,
+        conversation_on(http, profile="hasty") as late,
+    ):
+        held = [run(http, path, f"import shutil; print({n})")["id"] for n in range(3)]
+        await start.goto(f"{review.origin}/review/approvals")
+        await cards.nth(2).get_by_label("Reason").fill("Typed before the outage")
+        places = "all => all.slice(0, 3).map(each => each.offsetTop)"
+        before, approve = await cards.evaluate_all(places), cards.first.locator(".primary")
+        await approve.dblclick()
+        await expect(cards.first.locator("output")).to_have_text("You approved this cell.")
+        await approve.click(force=True)
+
+        seen = hashlib.sha256(b"import shutil; print(1)").hexdigest()
+        decision = {"approve": False, "code_sha256": seen, "reason": "Too early."}
+        secure.approver.post(f"{path}/cells/{held[1]}/approval", json=decision)
+        run(http, late, "import shutil")
+        await expect(cards.nth(1)).to_contain_text("rejected by second-person: Too early.")
+        await expect(cards.nth(3)).to_contain_text("Nobody decided on this cell in time")
+        assert http.get(f"{path}/cells/{held[2]}").json()["status"] == "pending_approval"
+
+        with outage(secure):
+            await cards.nth(2).get_by_role("button", name="Reject").click()
+            await expect(cards.nth(2).locator("output")).to_contain_text("Cannot connect")
+            await expect(start.locator(".floating")).to_contain_text("out of date")
+            await picture(start, "approvals")
+        await expect(start.locator(".floating")).to_have_count(0)
+        await cards.nth(2).get_by_role("button", name="Reject").click()
+        await expect(cards.nth(2).locator("output")).to_have_text("You rejected this cell.")
+        assert "Typed before the outage" in http.get(f"{path}/cells/{held[2]}").json()["text"]
+        assert await cards.evaluate_all(places) == before
+
+
+async def test_a_figure_and_a_delivered_file_lead_to_their_cell_inputs_and_job(
+    start, review, secure
+):
+    http, sales = secure.http, b"region,net\nNorth,100000.25\nSouth,80667.50\n"
+    with conversation_on(http, model="totals") as path:
+        http.put(f"{path}/inputs/sales.csv", content=sales)
+        for number in range(11):
+            http.put(f"{path}/inputs/branch-{number:02}.txt", content=str(number))
+        run(http, path, "import pandas as pd; sales = pd.read_csv('/inputs/sales.csv')")
+        run(http, path, "print('\\n' * 60)")
+        total = "total = sales.net.sum(); print(total); open('total.txt', 'w').write(f'{total}')"
+        (delivered,) = run(http, path, total)["artifacts"]
+        run(http, path, "open('total.txt', 'w').write('overwritten')")
+    await start.goto(f"{review.origin}/review")
+    await start.get_by_role("searchbox").fill("180,667.75")
+    await start.keyboard.press("Enter")
+    await expect(start.locator("tbody tr")).to_contain_text(["totals"])
+    await start.context.pages[1].close()  # so the search must last through JupyterLab's start
+    lab = await open_in_lab(start, start.locator("tbody tr"), "totals")
+    found, cell = document(lab).locator(".kg-Found"), document(lab).locator(".kg-Chosen")
+    await expect(found).to_contain_text("180,667.75 is computed by cell 3")
+    await expect(cell).to_contain_text("Cell 3 finished")
+    await expect(cell).to_be_in_viewport()
+    await picture(lab, "figure")
+    await cell.get_by_role("link", name="cell 1").click()
+    await expect(cell).to_contain_text("Cell 1 finished")
+    await cell.get_by_role("link", name="sales.csv").click()
+    await expect(document(lab).locator("td")).to_contain_text(["South", "80667.50"])
+
+    await start.goto(f"{review.origin}/review?sha256={delivered['sha256']}")
+    await open_in_lab(start, start.locator("tbody tr"), "totals")
+    await expect(found).to_contain_text(re.compile("earlier version.*Made by cell 3.*sales.csv"))
+    await document(lab).get_by_text("All 14 files").click()
+    await expect(document(lab).locator("details li", has_text="branch-10")).to_have_count(2)
+    await picture(lab, "files")
+    async with lab.expect_download() as download:
+        await document(lab).get_by_role("button", name="Download with files").click()
+    with zipfile.ZipFile(await (await download.value).path()) as bundle:
+        assert {b"180667.75", sales} <= set(map(bundle.read, bundle.namelist()))
+    await found.get_by_role("link", name="outputs/total.txt").click()
+    await expect(document(lab).locator(".kg-Code")).to_have_text("180667.75")
+    await picture(lab, "earlier")
+    await follow(lab, "Open its job")
+    await expect(document(lab).locator(".jp-CodeCell")).to_contain_text(["read_csv", "net.sum()"])
+    await picture(lab, "job")
+
+
+async def test_any_file_opens_as_what_it_is(start, review, secure):
+    chart = io.BytesIO()
+    Image.linear_gradient("L").resize((3000, 1800)).save(chart, "png")
+    shown = {
+        "ids.json": (b'{"id": 9007199254740993, "x": NaN}', '9007199254740993, "x": NaN'),
+        "record.ipynb": (b'{"cells": []}', '{"cells": []}'),
+        "array.npy": (b"\x93NUMPY\x01\x00", "has no preview. Download it"),
+        "latin.txt": ("Müller €".encode("cp1252"), "Müller €"),
+        "chart.png": (chart.getvalue(), "inputs/chart.png"),
+    }
+    with conversation_on(secure.http, model="kinds") as path:
+        for name, (content, _) in shown.items():
+            secure.http.put(f"{path}/inputs/{name}", content=content)
+    lab = await open_record(start, review, "kinds")
+    for name, (_, text) in shown.items():
+        await show(lab, "kinds")
+        await follow(lab, name)
+        await expect(document(lab).locator(".kg-File")).to_contain_text(text)
+        await expect(document(lab).locator(".alert-success")).to_have_count(0)
+    await expect(document(lab).get_by_alt_text("chart.png")).to_be_in_viewport(ratio=0.99)
+    await picture(lab, "chart")
+
+
+async def test_a_gateway_that_hangs_gives_neither_green_nor_red(start, review, secure):
+    lab = await open_record(start, review, "month-end")
+    await expect(document(lab).locator(".alert-success")).to_be_visible()
+    secure._loop.call_soon_threadsafe((hanging := threading.Event()).wait)
+    try:
+        await expect(document(lab).locator(".alert")).to_contain_text("Not checked since")
+        await expect(document(lab).locator(".alert")).to_have_class("alert alert-warning")
+        await picture(lab, "hang")
+    finally:
+        hanging.set()
+    await expect(document(lab).locator(".alert-success")).to_be_visible()
 
 
 async def test_an_alteration_gives_the_red_page_and_marks_the_list(start, review, secure):
@@ -266,8 +416,22 @@ async def test_a_copy_runs_to_its_end_and_outlives_the_record(start, review, sec
     route = f"/v1/conversations/{waiting['conversation']}/cells/{waiting['cell']}/approval"
     secure.approver.post(route, json={"approve": True, "code_sha256": waiting["code_sha256"]})
     await expect(output).to_have_text("let through")
-    await start.goto(f"{review.origin}/review?caller=auditor")
-    await expect(start.locator("tbody tr")).to_contain_text(["fork of"])
+    await follow(lab, "Record of run 1")
+    await expect(start.locator("tbody tr")).to_contain_text([re.compile("fork of.*auditor", re.S)])
+
+    await lab.bring_to_front()
+    await cells.last.locator(".cm-content").fill("print('let through', half)")
+    with outage(secure):
+        await lab.keyboard.press("Control+Enter")
+        await expect(output).to_contain_text("so this cell did not run")
+        await expect(cells.last.locator(".jp-InputPrompt")).not_to_contain_text("*")
+    await lab.keyboard.press("Control+Enter")
+    await expect(output).to_contain_text("let through 21")
+    await lab.keyboard.press("Control+s")
+    await show(lab, "month-end")
+    again = document(lab).get_by_role("link", name="Take a copy and run cells")
+    await expect(again).to_have_attribute("href", re.compile("copy-2.ipynb"))
+    await show(lab, "copy.ipynb")
 
     assert secure.http.delete(f"{job}/record").status_code == 204
     secure.stop()

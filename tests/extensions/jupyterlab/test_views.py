@@ -7,7 +7,7 @@ import pytest
 
 from kernelgateway.errors import Unavailable
 from kernelgateway_review.records import Records
-from kernelgateway_review.views import spelled_out
+from kernelgateway_review.views import as_text, spelled_out
 
 
 def test_a_preview_spells_out_hidden_characters_and_keeps_the_names_to_ask_by():
@@ -24,13 +24,28 @@ def test_a_preview_spells_out_hidden_characters_and_keeps_the_names_to_ask_by():
     }
 
 
+@pytest.mark.parametrize(
+    ("data", "text", "note"),
+    [
+        (b'{"id": 9007199254740993, "x": NaN}', '{"id": 9007199254740993, "x": NaN}', "UTF-8."),
+        ("Müller €\r\n".encode("cp1252"), "Müller €\n", "That is a guess"),
+        ("a\u202eb".encode("utf-16"), "a\\u202eb", "UTF-16."),
+        (b"x" * 1_000_001, "x" * 1_000_000, "The first 1,000,000 of 1,000,001"),
+    ],
+    ids=["json", "cp1252", "utf-16", "long"],
+)
+def test_text_is_shown_as_it_stands_and_a_guess_or_a_cut_is_said(data, text, note):
+    shown = as_text(data)
+    assert shown["text"] == text and note in shown["note"]
+
+
 async def test_a_gateway_that_is_briefly_unavailable_gives_no_verdict():
     records, info = Records(None, []), SimpleNamespace(id="c", events=1)
     refusals = [
         Unavailable("shutting_down", "Stopping."),
         Unavailable("record_altered", "Altered."),
     ]
-    records.remote.notebook = AsyncMock(side_effect=refusals)
+    records.remote.export = AsyncMock(side_effect=refusals)
     with pytest.raises(Unavailable):
         await records.open(info)
     assert not records.failed

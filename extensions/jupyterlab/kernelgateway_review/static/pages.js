@@ -1,5 +1,8 @@
 // The server renders every page. This keeps it current, hashes a dropped file, and opens JupyterLab.
 
+import { decide, updateCards } from "./approvals.js";
+import { request } from "./requests.js";
+
 const REFRESH_MS = 2000;
 const trouble = document.getElementById("trouble");
 
@@ -8,25 +11,9 @@ function tell(message) {
   trouble.hidden = !message;
 }
 
-// Unlike fetch, this gives a parsed page, so no text is ever turned into markup here.
-function fetchPage() {
-  return new Promise((resolve) => {
-    const request = new XMLHttpRequest();
-    request.open("GET", location.href);
-    request.responseType = "document";
-    request.timeout = 60_000;
-    request.onloadend = () => resolve(request.response);
-    request.send();
-  });
-}
-
-function update(part, fresh) {
-  if (part.dataset.live !== "append") {
-    if (!part.isEqualNode(fresh)) part.replaceChildren(...fresh.childNodes);
-    return;
-  }
-  for (const old of part.children) old.inert = !fresh.children.namedItem(old.id);
-  part.append(...[...fresh.children].filter((child) => !document.getElementById(child.id)));
+async function update(part, fresh) {
+  if (part.dataset.live === "cards") await updateCards(part, fresh);
+  else if (!part.isEqualNode(fresh)) part.replaceChildren(...fresh.childNodes);
 }
 
 async function keepCurrent() {
@@ -35,18 +22,17 @@ async function keepCurrent() {
     await new Promise((resolve) => setTimeout(resolve, pause));
     if (document.hidden) continue;
     const began = performance.now();
-    const page = await fetchPage();
+    const page = (await request(location.href, "document")).response;
     // A slow search must not keep the gateway busy.
     pause = Math.max(REFRESH_MS, 5 * (performance.now() - began));
     const parts = [...document.querySelectorAll("[data-live]")];
     const fresh = parts.map((part) => page?.getElementById(part.id));
     if (fresh.every(Boolean)) {
-      parts.forEach((part, index) => update(part, fresh[index]));
+      await Promise.all(parts.map((part, index) => update(part, fresh[index])));
       if (stale) tell("");
       stale = false;
     } else {
-      const cause = page?.querySelector(".bad:not([hidden])")?.textContent;
-      tell(`This page is out of date. ${cause ?? "kernelgateway review does not answer."}`);
+      tell("This page is out of date: the review does not answer, or you must sign in again. Reload it.");
       stale = true;
     }
   }
@@ -89,7 +75,7 @@ function openInLab(event) {
   if (!lab) return;
   event.preventDefault();
   try {
-    lab.kernelgatewayOpen(decodeURIComponent(link.pathname.slice("/lab/tree/".length)));
+    lab.kernelgatewayOpen(link.dataset.lab, link.hash);
   } catch {
     lab.location = link.href; // the tab is new, or shows something else
   }
@@ -98,6 +84,7 @@ function openInLab(event) {
 
 window.name = "kernelgateway-start";
 addEventListener("click", openInLab);
+document.getElementById("waiting")?.addEventListener("submit", decide);
 document.querySelector("select")?.addEventListener("change", (event) => event.target.form.submit());
 const chooser = document.getElementById("file");
 if (chooser) acceptFiles(chooser);

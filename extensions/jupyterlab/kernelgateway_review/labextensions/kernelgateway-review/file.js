@@ -1,36 +1,24 @@
-// An input or artifact that is no text or picture: its hash, a download, and its first rows or its pages.
+// An input or artifact: its origin, its hash, and its text, picture, first rows or pages.
 
-import { Widget, spreadsheetIcon } from "./jupyterlab.js";
+import { Widget } from "./jupyterlab.js";
 import { Viewer, element } from "./viewer.js";
 
 export class FileViewer extends Viewer {
   #body = new Widget();
 
-  constructor(context, isTable) {
-    super(context, "file");
-    if (isTable) {
-      this.query.table = "yes";
-      this.title.icon = spreadsheetIcon;
-    }
+  constructor(context, rendermime, contents) {
+    super(context, "file", rendermime, contents);
     this.#body.addClass("kg-File");
     this.content.addWidget(this.#body);
-    this.#say(isTable ? "Reading it in a sandbox…" : "Checking…");
   }
 
-  draw({ name, size, version, table, problem }) {
+  draw(view) {
+    const { name, size, version, origin, table } = view;
+    const box = `<div class="alert alert-${view.is_latest ? "info" : "warning"}">\n\n${origin}\n\n</div>`;
+    this.banner.put(box, () => this.markdown(box));
     const facts = [size, table?.format, table?.encoding, `SHA-256 ${version}`].filter(Boolean);
     const heading = element("p", "kg-Note", element("strong", "", name), ` · ${facts.join(" · ")}`);
-    const none = `${problem ?? "This kind of file has no preview."} Download it to read it.`;
-    const parts = table ? this.#preview(table) : [element("p", "alert alert-info", none)];
-    this.#body.node.replaceChildren(heading, ...parts);
-  }
-
-  fail(message) {
-    this.#body.node.replaceChildren(element("p", "alert alert-danger", message));
-  }
-
-  #say(message) {
-    this.#body.node.replaceChildren(element("p", "kg-Note", message));
+    this.#body.node.replaceChildren(heading, ...(table ? this.#preview(table) : plain(view)));
   }
 
   #preview(preview) {
@@ -43,7 +31,7 @@ export class FileViewer extends Viewer {
     if (preview.picture) {
       const src = `data:image/png;base64,${preview.picture}`;
       const alt = `${isPage ? "Page" : "Sheet"} ${preview.labels[preview.sheets.indexOf(preview.sheet)]}`;
-      parts.push(Object.assign(element("img", "kg-Page"), { src, alt }));
+      parts.push(Object.assign(element("img", "kg-Page kg-Sheet"), { src, alt }));
     }
     const notes = isPage ? [preview.picture ? "Drawn in a sandbox." : "This page is too large to show."] : gridNotes(preview);
     return [
@@ -58,11 +46,22 @@ export class FileViewer extends Viewer {
     button.setAttribute("aria-pressed", sheet === shown);
     button.onclick = () => {
       this.query.sheet = sheet;
-      this.#say("Reading it in a sandbox…");
+      this.#body.node.replaceChildren(element("p", "kg-Note", "Reading it in a sandbox…"));
       this.load();
     };
     return button;
   }
+}
+
+function plain({ name, text, note, picture, problem }) {
+  const unshown = (cause) => element("p", "kg-Note", `${cause} Download it to read it.`);
+  if (problem) return [unshown(problem)];
+  if (!picture) return [element("pre", "kg-Scrolls kg-Code", text), element("p", "kg-Note", note)];
+  const image = Object.assign(element("img", "kg-Page kg-Fitted"), { src: picture, alt: name });
+  image.title = "Click for its full size, or to fit it again";
+  image.onclick = () => image.classList.toggle("kg-Fitted");
+  image.onerror = () => image.replaceWith(unshown("This is not a picture that the browser can show."));
+  return [element("div", "kg-Scrolls", image)];
 }
 
 function grid(table) {

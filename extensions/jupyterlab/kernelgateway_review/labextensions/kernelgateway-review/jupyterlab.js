@@ -5,14 +5,15 @@ async function shared(name) {
   return (await version.get())();
 }
 
-export const { MainAreaWidget, ToolbarButton } = await shared("@jupyterlab/apputils");
+export const { ToolbarButton } = await shared("@jupyterlab/apputils");
 export const { IEditorLanguageRegistry } = await shared("@jupyterlab/codemirror");
-export const { ABCWidgetFactory, TextModelFactory } = await shared("@jupyterlab/docregistry");
+export const { PageConfig } = await shared("@jupyterlab/coreutils");
+export const { ABCWidgetFactory, DocumentWidget, TextModelFactory } = await shared("@jupyterlab/docregistry");
 export const { INotebookCellExecutor, runCell } = await shared("@jupyterlab/notebook");
 export const { OutputArea, OutputAreaModel } = await shared("@jupyterlab/outputarea");
-export const { IRenderMimeRegistry } = await shared("@jupyterlab/rendermime");
+export const { IRenderMimeRegistry, RenderMimeRegistry } = await shared("@jupyterlab/rendermime");
 export const { ServerConnection } = await shared("@jupyterlab/services");
-export const { downloadIcon, notebookIcon, refreshIcon, spreadsheetIcon } = await shared(
+export const { downloadIcon, fileIcon, notebookIcon, refreshIcon, searchIcon } = await shared(
   "@jupyterlab/ui-components",
 );
 export const { Panel, Widget } = await shared("@lumino/widgets");

@@ -1,22 +1,18 @@
-// Makes the viewers JupyterLab's own for records and files, and ties it to the start page.
+// Makes the viewers JupyterLab's only ones for records and files, and ties it to the start page.
 
 import { executor } from "./cells.js";
 import { FileViewer } from "./file.js";
 import { ABCWidgetFactory, TextModelFactory, Widget } from "./jupyterlab.js";
-import { IEditorLanguageRegistry, IRenderMimeRegistry } from "./jupyterlab.js";
-import { notebookIcon, spreadsheetIcon } from "./jupyterlab.js";
+import { IEditorLanguageRegistry, IRenderMimeRegistry, PageConfig } from "./jupyterlab.js";
+import { fileIcon, notebookIcon } from "./jupyterlab.js";
 import { RecordViewer } from "./record.js";
-import { element, follow } from "./viewer.js";
+import { element } from "./viewer.js";
 
-const TEXT_TABLES = [".csv", ".tsv", ".tab", ".jsonl", ".ndjson"];
-const TABLES = [
-  ...TEXT_TABLES.flatMap((ending) => [ending, `${ending}.gz`]),
-  ...[".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"],
-  ...[".docx", ".pptx", ".pdf"], // their pages take the place of sheets
-];
-const ONLY_DOWNLOADED = [".zip", ".db", ".sqlite", ".duckdb", ".pkl"];
 // The parts of a path are those of places.py: a day, "TIME MODEL ID", and the rest.
-const IN_A_CONVERSATION = /^[^/]+\/([^/]*) [^/ ]+\/(.+)$/;
+const IN_A_CONVERSATION = /^[^/]+\/([^/]*) [^/ ]+\/(.+)$/s;
+const START = `${PageConfig.getBaseUrl()}review`;
+// JupyterLab rewrites the address as it starts.
+const FIRST = { path: PageConfig.getOption("treePath"), fragment: location.hash };
 
 // With no format, JupyterLab loads none of a file's content. Each viewer fetches what it shows.
 class NoContent extends TextModelFactory {
@@ -28,69 +24,79 @@ class NoContent extends TextModelFactory {
   }
 }
 
-function addViewer(app, name, fileType, create) {
+function addViewer(registry, name, icon, create) {
   class Factory extends ABCWidgetFactory {
     createNewWidget(context) {
-      return create(context);
+      const viewer = create(context);
+      viewer.title.icon = icon;
+      return viewer;
     }
   }
   const types = { fileTypes: [name], defaultFor: [name], defaultRendered: [name] };
-  app.docRegistry.addFileType({ name, ...fileType });
-  app.docRegistry.addWidgetFactory(
-    new Factory({ name, modelName: "no-content", readOnly: true, ...types }),
-  );
+  registry.addFileType({ name, extensions: [] });
+  registry.addWidgetFactory(new Factory({ name, modelName: "no-content", readOnly: true, ...types }));
 }
 
-function onOpening(app, factories, act) {
+// JupyterLab goes by a file's name, which a cell or an upload chooses. This goes by its place.
+function chooseViewersByPlace(registry) {
+  const byName = registry.getFileTypesForPath.bind(registry);
+  registry.getFileTypesForPath = (path) => {
+    const rest = IN_A_CONVERSATION.exec(path)?.[2] ?? "";
+    if (rest === "record.ipynb") return [registry.getFileType("Record")];
+    return rest.includes("/") ? [registry.getFileType("File")] : byName(path);
+  };
+}
+
+function onOpening(registry, factories, act) {
   for (const factory of factories) {
-    app.docRegistry.addWidgetExtension(factory, {
-      createNew: (widget, context) => void act(widget, context, IN_A_CONVERSATION.exec(context.path)),
-    });
+    registry.addWidgetExtension(factory, { createNew: (widget, context) => void act(widget, context) });
   }
 }
 
-// A live conversation may replace a file that is open.
-async function reloadIfReplaced(app, context) {
-  const now = await app.serviceManager.contents.get(context.path, { content: false }).catch(() => null);
-  if (now && context.isReady && now.last_modified !== context.contentsModel.last_modified) {
-    await context.revert().catch(() => null); // JupyterLab has shown the reason
-  }
+function startLink(text, href) {
+  return Object.assign(element("a", "kg-Start", text), { href, target: "kernelgateway-start" });
+}
+
+// A copy remembers the forks that ran its cells, and its toolbar leads to their records.
+async function linkToForks(panel, { model, ready, sessionContext }) {
+  const links = new Widget();
+  panel.toolbar.insertBefore("spacer", "forks", links);
+  await ready;
+  const show = () => {
+    const id = sessionContext.session?.kernel?.id;
+    const forks = [...new Set([model.getMetadata("forks"), id].flat().filter(Boolean))];
+    if (id) model.setMetadata("forks", forks);
+    const link = (fork, n) => startLink(`Record of run ${n + 1}`, `${START}?search=${encodeURIComponent(fork)}`);
+    links.node.replaceChildren(...forks.map(link));
+  };
+  sessionContext.kernelChanged.connect(show);
+  show();
 }
 
 function activate(app, rendermime, languages) {
-  const open = (path, factory) => app.commands.execute("docmanager:open", { path, factory });
+  const registry = app.docRegistry;
+  const shared = [rendermime, app.serviceManager.contents];
+  registry.addModelFactory(new NoContent());
+  addViewer(registry, "Record", notebookIcon, (context) => new RecordViewer(context, ...shared, languages));
+  addViewer(registry, "File", fileIcon, (context) => new FileViewer(context, ...shared));
+  chooseViewersByPlace(registry);
 
-  app.docRegistry.addModelFactory(new NoContent());
-  const record = { pattern: "^record\\.ipynb$", extensions: [], icon: notebookIcon };
-  addViewer(app, "Record", record, (context) => new RecordViewer(context, rendermime, languages));
-  const table = { extensions: TABLES, icon: spreadsheetIcon };
-  addViewer(app, "Table", table, (context) => new FileViewer(context, true));
-  addViewer(app, "File", { extensions: ONLY_DOWNLOADED }, (context) => new FileViewer(context, false));
-
-  // Open With ▸ Notebook would give a record that Shift+Enter can change.
-  onOpening(app, ["Notebook"], async (panel, context, place) => {
-    if (place?.[2] !== "record.ipynb") return;
-    panel.content.hide();
-    await context.ready;
-    panel.dispose();
-    open(context.path, "Record");
-  });
   // custom.css shows this in the tab. A new label would rename the file.
-  onOpening(app, ["Notebook", "Editor", "Image", "Table", "File"], (widget, _, place) => {
-    if (place) widget.title.dataset = { ...widget.title.dataset, conversation: place[1] };
+  onOpening(registry, ["Notebook", "Record", "File"], (widget, { path }) => {
+    const conversation = IN_A_CONVERSATION.exec(path)?.[1];
+    if (conversation) widget.title.dataset = { ...widget.title.dataset, conversation };
   });
-  onOpening(app, ["Editor", "Image"], (widget, context, place) => {
-    if (place?.[2].includes("/")) follow(widget, () => reloadIfReplaced(app, context));
-  });
+  onOpening(registry, ["Notebook"], linkToForks);
 
-  const link = Object.assign(element("a", "kg-Start", "Conversations"), {
-    id: "kernelgateway-start",
-    href: "/review",
-    target: "kernelgateway-start",
-  });
+  const link = Object.assign(startLink("Conversations", START), { id: "kernelgateway-start" });
   app.shell.add(new Widget({ node: link }), "top", { rank: 1000 });
   window.name = "kernelgateway-lab";
-  window.kernelgatewayOpen = (path) => app.restored.then(() => open(path));
+  window.kernelgatewayOpen = async (path, fragment) => {
+    await app.restored;
+    const widget = await app.commands.execute("docmanager:open", { path });
+    if (fragment) widget?.setFragment(fragment);
+  };
+  if (FIRST.path && FIRST.fragment) window.kernelgatewayOpen(FIRST.path, FIRST.fragment);
 }
 
 const viewers = {

@@ -1,36 +1,59 @@
 // A record under its verdict. It is no notebook to JupyterLab, so no command can run, clear, move
 // or edit a cell of it. Only a newly verified record replaces it, together with the verdict.
 
-import { OutputArea, OutputAreaModel, Panel, Widget, notebookIcon } from "./jupyterlab.js";
-import { Viewer, element } from "./viewer.js";
+import { OutputArea, OutputAreaModel, Panel, Widget, downloadIcon, searchIcon } from "./jupyterlab.js";
+import { Slot, Viewer, element } from "./viewer.js";
 
 // A long record is drawn in batches, so that the page answers meanwhile.
 const CELLS_IN_A_BATCH = 100;
+const FAILED = '.kg-Cell:not([data-status="ok"], [data-status="running"], [data-status="pending_approval"])';
 
 export class RecordViewer extends Viewer {
-  #rendermime;
   #languages;
-  #verdict = new Panel();
+  #found = new Slot();
   #cells = new Panel();
   // By each cell's JSON, so that a live record keeps its place and redraws only what is new.
   #drawn = new Map();
+  #chosen = 0;
+  // A cell's number, or "found", until that has been drawn and brought into view.
+  #wanted = null;
 
-  constructor(context, rendermime, languages) {
-    super(context, "record");
-    this.#rendermime = rendermime.clone({ resolver: context.urlResolver });
+  constructor(context, rendermime, contents, languages) {
+    super(context, "record", rendermime, contents);
     this.#languages = languages;
-    this.title.icon = notebookIcon;
     this.addClass("kg-Record");
+    this.#found.addClass("kg-Found");
     this.#cells.addClass("kg-Scrolls");
     this.#cells.node.tabIndex = 0;
-    this.content.addWidget(this.#verdict);
+    this.content.addWidget(this.#found);
     this.content.addWidget(this.#cells);
-    this.#setVerdict(new Widget({ node: element("p", "kg-Note", "Verifying…") }));
+    this.addButton("Download with files", downloadIcon, async () => {
+      const href = await contents.getDownloadUrl(`${this.folder}/bundle.zip`);
+      Object.assign(element("a", ""), { href, download: "" }).click();
+    });
+    this.addButton("Next failed cell", searchIcon, () => {
+      const failed = [...this.node.querySelectorAll(FAILED)].map((cell) => Number(cell.dataset.number));
+      this.#choose(failed.find((number) => number > this.#chosen) ?? failed[0]);
+    });
   }
 
-  async draw({ title, verdict, cells }) {
-    this.title.label = title;
-    this.#setVerdict(this.#markdown(verdict));
+  // "#cell-3" comes from a link, and "#find=180,667.75" from the start page.
+  setFragment(fragment) {
+    const find = new URLSearchParams(fragment.slice(1)).get("find");
+    if (find) {
+      this.query = { find };
+      this.#wanted = "found";
+      if (this.context.isReady) this.load();
+    } else if (/^#cell-\d+$/.test(fragment)) {
+      this.#choose(Number(fragment.slice("#cell-".length)));
+    }
+  }
+
+  async draw({ verdict, found, show, cells }) {
+    const page = this.#cells.node;
+    const wasAtTheEnd = page.scrollTop > 0 && page.scrollTop + page.clientHeight > page.scrollHeight - 50;
+    this.banner.put(verdict, () => this.markdown(verdict));
+    this.#found.put(found, () => this.markdown(found));
     const keys = cells.map((cell) => JSON.stringify(cell));
     const drawn = this.#keepOnly(new Set(keys));
     let added = 0;
@@ -41,12 +64,20 @@ export class RecordViewer extends Viewer {
       if (++added % CELLS_IN_A_BATCH === 0) await new Promise((resolve) => setTimeout(resolve));
       if (drawn !== this.#drawn || this.isDisposed) return;
     }
+    // Text and outputs get their height a moment after they are added.
+    await new Promise((resolve) => setTimeout(resolve, 100));
+    if (this.#wanted) this.#choose(this.#wanted === "found" ? show : this.#wanted);
+    else if (wasAtTheEnd && added) page.scrollTop = page.scrollHeight;
   }
 
-  fail(message) {
-    this.#keepOnly(new Set());
-    const text = [element("strong", "", "Not verified."), ` The record could not be fetched. ${message}`];
-    this.#setVerdict(new Widget({ node: element("div", "alert alert-danger kg-verdict", ...text) }));
+  #choose(number) {
+    const cell = this.node.querySelector(`.kg-Cell[data-number="${number}"]`);
+    this.#wanted = cell ? null : number;
+    if (!cell) return;
+    this.#chosen = number;
+    this.node.querySelector(".kg-Chosen")?.classList.remove("kg-Chosen");
+    cell.classList.add("kg-Chosen");
+    cell.scrollIntoView();
   }
 
   #keepOnly(keys) {
@@ -58,20 +89,8 @@ export class RecordViewer extends Viewer {
     return (this.#drawn = kept);
   }
 
-  #setVerdict(widget) {
-    this.#verdict.widgets[0]?.dispose();
-    this.#verdict.addWidget(widget);
-  }
-
-  #markdown(source) {
-    const renderer = this.#rendermime.createRenderer("text/markdown");
-    const data = { "text/markdown": [source].flat().join("") };
-    renderer.renderModel(this.#rendermime.createModel({ data, trusted: false }));
-    return renderer;
-  }
-
   #cell({ cell_type, source, outputs, metadata }) {
-    if (cell_type !== "code") return this.#markdown(source);
+    if (cell_type !== "code") return this.markdown(source);
     const code = element("pre", "kg-Code", source);
     const colored = element("pre", "kg-Code");
     this.#languages
@@ -81,9 +100,12 @@ export class RecordViewer extends Viewer {
     const model = new OutputAreaModel({ values: outputs, trusted: false });
     const cell = new Panel();
     cell.addClass("kg-Cell");
-    cell.node.dataset.status = metadata.status;
-    cell.addWidget(new Widget({ node: element("div", "", heading, code) }));
-    cell.addWidget(new OutputArea({ model, rendermime: this.#rendermime }));
+    Object.assign(cell.node.dataset, { status: metadata.status, number: metadata.number });
+    cell.addWidget(new Widget({ node: heading }));
+    // Above the code, where no output can imitate it.
+    if (metadata.links) cell.addWidget(this.markdown(metadata.links));
+    cell.addWidget(new Widget({ node: element("div", "", code) }));
+    cell.addWidget(new OutputArea({ model, rendermime: this.rendermime }));
     return cell;
   }
 }
