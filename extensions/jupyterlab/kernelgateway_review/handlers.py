@@ -60,9 +60,9 @@ async def _allowed(request: Awaitable[object]) -> bool:
 
 def refuse_other_sites(request: HTTPServerRequest) -> None:
     """Cookies ignore ports, so a page on another port of this machine could know the token."""
-    own = f"{request.protocol}://{request.host}"
+    origin = request.headers.get("Origin", f"//{request.host}")  # a proxy may hide the scheme
     site = request.headers.get("Sec-Fetch-Site", "same-origin")
-    if request.headers.get("Origin", own) != own or site != "same-origin":
+    if origin.partition("//")[2] != request.host or site != "same-origin":
         raise web.HTTPError(403, "The request came from another site.")
 
 

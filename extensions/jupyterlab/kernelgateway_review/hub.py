@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
+import jupyterhub
 import jwt
 from jupyter_server.serverapp import ServerApp
 from jupyterhub.services.auth import HubOAuth
 from jupyterhub.singleuser.extension import JupyterHubIdentityProvider
+from traitlets import Instance
 from traitlets.config import Config
 
 from kernelgateway.errors import Invalid, Unauthenticated, Unavailable
@@ -19,6 +23,7 @@ from kernelgateway_review.handlers import Review
 
 # A token is renewed this long before it expires.
 MARGIN_SECONDS = 60
+_PAUSE_SECONDS = 5
 
 
 def claims_of(token: str) -> dict[str, Any]:
@@ -43,8 +48,9 @@ class Hub:
             self.address = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
         except KeyError:
             raise Invalid("no_hub", "--hub is for a server that JupyterHub starts.") from None
-        self._auth = _OnlyTheOwner()
+        self._auth = HubOAuth()
         self._renewing = asyncio.Lock()
+        self._next_renewal = 0.0
 
     async def access_token(self) -> str:
         headers = {"Authorization": f"token {self._auth.api_token}"}
@@ -62,19 +68,22 @@ class Hub:
         return Config(ServerApp=server | {"identity_provider_class": _SignedIn})
 
     def attach(self, app: ServerApp, review: Review) -> None:
-        async def renew() -> None:
-            async with self._renewing:
-                if expires_within(review.token, MARGIN_SECONDS):
-                    with contextlib.suppress(Unavailable):  # the gateway will say if it expired
-                        await review.use(await self.access_token())
-
         claims = claims_of(review.token)
         review.person = claims.get("email") or claims.get("preferred_username") or self.user
         identity = app.identity_provider
         assert isinstance(identity, _SignedIn)
-        identity.hub_auth, identity.renew = self._auth, renew
+        identity.renew = functools.partial(self._renew, review)
         # JupyterHub checks for forged requests itself, once it knows the user.
         app.web_app.settings.update(page_config_hook=identity.page_config_hook, xsrf_cookies=False)
+        app.web_app.settings["headers"]["X-JupyterHub-Version"] = jupyterhub.__version__
+
+    async def _renew(self, review: Review) -> None:
+        async with self._renewing:
+            is_due = expires_within(review.token, MARGIN_SECONDS)
+            if is_due and time.monotonic() > self._next_renewal:
+                with contextlib.suppress(Unavailable):  # the gateway will say if it has expired
+                    await review.use(await self.access_token())
+                self._next_renewal = time.monotonic() + _PAUSE_SECONDS
 
 
 class _OnlyTheOwner(HubOAuth):
@@ -86,7 +95,8 @@ class _OnlyTheOwner(HubOAuth):
 
 
 class _SignedIn(JupyterHubIdentityProvider):
-    renew: Any
+    renew: Callable[[], Awaitable[None]]
+    hub_auth = Instance(_OnlyTheOwner, ())
     token = ""  # JupyterHub's is this server's own, which no page may hold
 
     async def get_user(self, handler: Any) -> Any:

@@ -81,6 +81,10 @@ class Record:
     def cell(self, number: int) -> Cell:
         return list(self.timeline.cells.values())[number - 1]
 
+    def file_at(self, place: str) -> File | None:
+        """Raises if the record does not verify, which would otherwise look like a missing file."""
+        return self.files.get(place) if self.verified else None
+
     def version(self, path: str, sha256: str) -> File | None:
         latest = self.files.get(path)
         is_latest = latest and latest.sha256 == sha256

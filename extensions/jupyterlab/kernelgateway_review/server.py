@@ -83,7 +83,7 @@ async def serving_lab(
             hub.attach(app, review)
         routes = _routes(re.escape(f"{app.base_url}review"), review)
         app.web_app.add_handlers(".*$", routes)  # type: ignore[no-untyped-call]
-        listener = HTTPServer(app.web_app, xheaders=bool(hub))
+        listener = HTTPServer(app.web_app)
         listener.add_sockets([listening])
         url = f"http://{host}:{port}/review?token={secret}"
         opener = Path(home, "open.html")

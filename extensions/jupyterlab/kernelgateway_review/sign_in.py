@@ -28,7 +28,7 @@ def configure(c: Config, *options: str) -> None:
     own_token = "admin:auth_state!user"
     c.JupyterHub.load_roles = [
         {"name": "user", "scopes": ["self", own_token]},
-        {"name": "server", "scopes": ["access:servers!server", own_token]},
+        {"name": "server", "scopes": ["access:servers!server", "users:activity!user", own_token]},
     ]
     # A review server runs nobody's code, so all can share the hub's account.
     c.JupyterHub.spawner_class = "simple"

@@ -72,7 +72,7 @@ class RecordView(_View):
 class FileView(_View):
     async def view(self, place: Place, shown: str | None) -> Json | None:
         record = await self.contents.records.open(await self.contents.info(place))
-        if not record.verified or (file := record.files.get(place.rest)) is None:
+        if (file := record.file_at(place.rest)) is None:
             raise missing()
         if shown == file.sha256:
             return None

@@ -14,9 +14,7 @@ def document(lab):
 def tab(lab, name):
     """By its file's name, or for a record by a part of its conversation's label."""
     tabs = lab.locator(".lm-DockPanel-tabBar .lm-TabBar-tab")
-    records = tabs.filter(has_text="record.ipynb").and_(
-        lab.locator(f"[data-conversation*='{name}']")
-    )
+    records = tabs.and_(lab.locator(f".kg-RecordTab[data-conversation*='{name}']"))
     return records.first.or_(tabs.filter(has_text=name))
 
 
@@ -39,7 +37,6 @@ async def open_in_lab(start, row, name):
     else:
         await link.click()
     lab = start.context.pages[1]
-    lab.on("pageerror", lambda error: print("In JupyterLab:", error.stack))
     await lab.bring_to_front()
     in_front = tab(lab, name).and_(lab.locator(".lm-mod-current"))
     await expect(in_front).to_be_visible(timeout=180_000)  # JupyterLab may still have to load

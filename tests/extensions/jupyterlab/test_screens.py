@@ -365,7 +365,7 @@ async def test_a_gateway_that_hangs_gives_neither_green_nor_red(start, review, s
     secure._loop.call_soon_threadsafe((hanging := threading.Event()).wait)
     try:
         await expect(document(lab).locator(".alert")).to_contain_text("Not checked since")
-        await expect(document(lab).locator(".alert")).to_have_class("alert alert-warning")
+        await expect(document(lab).locator(".alert-warning")).to_be_visible()
         await picture(lab, "hang")
     finally:
         hanging.set()
@@ -426,7 +426,7 @@ async def test_a_copy_runs_to_its_end_and_outlives_the_record(start, review, sec
         await expect(output).to_contain_text("so this cell did not run")
         await expect(cells.last.locator(".jp-InputPrompt")).not_to_contain_text("*")
     await lab.keyboard.press("Control+Enter")
-    await expect(output).to_contain_text("let through 21")
+    await expect(output.first).to_have_text("let through 21")
     await lab.keyboard.press("Control+s")
     await show(lab, "month-end")
     again = document(lab).get_by_role("link", name="Take a copy and run cells")

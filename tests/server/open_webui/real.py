@@ -115,6 +115,9 @@ def open_webui(folder, model_url, connections, port=None, **more):
         "DATA_DIR": str(folder),
         "HOME": str(folder),
         "PATH": os.environ["PATH"],
+        # Or else the first person to sign in would be its admin.
+        "WEBUI_ADMIN_EMAIL": "admin@example.com",
+        "WEBUI_ADMIN_PASSWORD": secrets.token_hex(),
         "BYPASS_MODEL_ACCESS_CONTROL": "true",
         "TERMINAL_SERVER_CONNECTIONS": json.dumps(connections),
         **more,
@@ -140,28 +143,15 @@ def open_webui(folder, model_url, connections, port=None, **more):
             process.kill()
 
 
-def sign_in_variables(issuer, client_id, client_secret):
-    """Everyone signs in with the provider, and nobody of them is Open WebUI's admin."""
-    return {
-        "OPENID_PROVIDER_URL": f"{issuer}/.well-known/openid-configuration",
-        "OAUTH_CLIENT_ID": client_id,
-        "OAUTH_CLIENT_SECRET": client_secret,
-        "ENABLE_OAUTH_SIGNUP": "true",
-        "DEFAULT_USER_ROLE": "user",
-        "WEBUI_ADMIN_EMAIL": "admin@example.com",
-        "WEBUI_ADMIN_PASSWORD": secrets.token_hex(),
-    }
-
-
 async def signed_in_page(browser, url, login):
-    page = await browser.new_page(viewport={"width": 1280, "height": 1080})
-    page.set_default_timeout(60_000)
-    await page.goto(f"{url}/oauth/oidc/login")
+    """`url` leads to the provider's form."""
+    page = await (await browser.new_context(viewport={"width": 1280, "height": 1080})).new_page()
+    page.context.set_default_timeout(60_000)
+    await page.goto(url)
     await page.locator("[name=login]").fill(login)
     await page.locator("[name=password]").fill("any")
     await page.get_by_role("button", name="Sign-in").click()
     await page.get_by_role("button", name="Continue").click()
-    await page.locator("#chat-input").wait_for()
     return page
 
 

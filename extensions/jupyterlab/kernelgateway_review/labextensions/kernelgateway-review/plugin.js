@@ -32,19 +32,19 @@ function addViewer(registry, name, icon, create) {
       return viewer;
     }
   }
-  const types = { fileTypes: [name], defaultFor: [name], defaultRendered: [name] };
-  registry.addFileType({ name, extensions: [] });
-  registry.addWidgetFactory(new Factory({ name, modelName: "no-content", readOnly: true, ...types }));
+  registry.addWidgetFactory(new Factory({ name, modelName: "no-content", readOnly: true, fileTypes: [] }));
 }
 
 // JupyterLab goes by a file's name, which a cell or an upload chooses. This goes by its place.
 function chooseViewersByPlace(registry) {
-  const byName = registry.getFileTypesForPath.bind(registry);
-  registry.getFileTypesForPath = (path) => {
-    const rest = IN_A_CONVERSATION.exec(path)?.[2] ?? "";
-    if (rest === "record.ipynb") return [registry.getFileType("Record")];
-    return rest.includes("/") ? [registry.getFileType("File")] : byName(path);
-  };
+  for (const method of ["defaultWidgetFactory", "defaultRenderedWidgetFactory"]) {
+    const byName = registry[method].bind(registry);
+    registry[method] = (path) => {
+      const rest = IN_A_CONVERSATION.exec(path)?.[2] ?? "";
+      if (rest === "record.ipynb") return registry.getWidgetFactory("Record");
+      return rest.includes("/") ? registry.getWidgetFactory("File") : byName(path);
+    };
+  }
 }
 
 function onOpening(registry, factories, act) {

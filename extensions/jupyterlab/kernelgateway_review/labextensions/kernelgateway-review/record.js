@@ -14,6 +14,7 @@ export class RecordViewer extends Viewer {
   #cells = new Panel();
   // By each cell's JSON, so that a live record keeps its place and redraws only what is new.
   #drawn = new Map();
+  #nextFailed;
   #chosen = 0;
   // A cell's number, or "found", until that has been drawn and brought into view.
   #wanted = null;
@@ -22,6 +23,7 @@ export class RecordViewer extends Viewer {
     super(context, "record", rendermime, contents);
     this.#languages = languages;
     this.addClass("kg-Record");
+    this.title.className += " kg-RecordTab";
     this.#found.addClass("kg-Found");
     this.#cells.addClass("kg-Scrolls");
     this.#cells.node.tabIndex = 0;
@@ -31,7 +33,7 @@ export class RecordViewer extends Viewer {
       const href = await contents.getDownloadUrl(`${this.folder}/bundle.zip`);
       Object.assign(element("a", ""), { href, download: "" }).click();
     });
-    this.addButton("Next failed cell", searchIcon, () => {
+    this.#nextFailed = this.addButton("Next failed cell", searchIcon, () => {
       const failed = [...this.node.querySelectorAll(FAILED)].map((cell) => Number(cell.dataset.number));
       this.#choose(failed.find((number) => number > this.#chosen) ?? failed[0]);
     });
@@ -64,8 +66,9 @@ export class RecordViewer extends Viewer {
       if (++added % CELLS_IN_A_BATCH === 0) await new Promise((resolve) => setTimeout(resolve));
       if (drawn !== this.#drawn || this.isDisposed) return;
     }
-    // Text and outputs get their height a moment after they are added.
-    await new Promise((resolve) => setTimeout(resolve, 100));
+    this.#nextFailed.enabled = Boolean(this.node.querySelector(FAILED));
+    // Only then does the page have its height.
+    await Promise.allSettled([...drawn.values()].map((widget) => widget.rendered));
     if (this.#wanted) this.#choose(this.#wanted === "found" ? show : this.#wanted);
     else if (wasAtTheEnd && added) page.scrollTop = page.scrollHeight;
   }

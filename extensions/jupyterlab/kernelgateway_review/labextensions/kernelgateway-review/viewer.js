@@ -53,7 +53,9 @@ export class Viewer extends DocumentWidget {
   }
 
   addButton(label, icon, onClick) {
-    this.toolbar.addItem(label, new ToolbarButton({ label, icon, onClick }));
+    const button = new ToolbarButton({ label, icon, onClick });
+    this.toolbar.addItem(label, button);
+    return button;
   }
 
   say(className, text) {
@@ -63,7 +65,7 @@ export class Viewer extends DocumentWidget {
   markdown(source) {
     const renderer = this.rendermime.createRenderer("text/markdown");
     const data = { "text/markdown": [source].flat().join("") };
-    renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
+    renderer.rendered = renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
     return renderer;
   }
 
