@@ -59,7 +59,7 @@ async def test_html_and_svg_artifacts_and_a_models_name_never_run(start, review)
     for name, text in ACTIVE.items():
         await show(page, "onerror")
         await document(page).get_by_role("link", name=name).first.click()
-        await expect(document(page).locator(".kg-Code")).to_contain_text(text)
+        await expect(document(page).locator(".kg-File pre")).to_contain_text(text)
     assert await page.evaluate("window.taken") is await start.evaluate("window.taken") is None
 
     # Should markup ever get into the page, the browser still refuses its scripts.

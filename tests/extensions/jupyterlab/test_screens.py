@@ -217,9 +217,9 @@ async def test_a_live_conversation_and_its_approvals_show_as_they_go(start, revi
         run(http, path, "open('note.txt', 'w').write('first')")
         lab = await open_record(start, review, "live-one")
         await follow(lab, "note.txt")
-        await expect(document(lab).locator(".kg-Code")).to_have_text("first")
+        await expect(document(lab).locator(".kg-File pre")).to_have_text("first")
         run(http, path, "open('note.txt', 'w').write('second')")
-        await expect(document(lab).locator(".kg-Code")).to_have_text("second")
+        await expect(document(lab).locator(".kg-File pre")).to_have_text("second")
 
         await show(lab, "live-one")
         await document(lab).locator(".kg-Scrolls").evaluate("page => page.scrollTop = 1e6")
@@ -329,7 +329,7 @@ async def test_a_figure_and_a_delivered_file_lead_to_their_cell_inputs_and_job(
     with zipfile.ZipFile(await (await download.value).path()) as bundle:
         assert {b"180667.75", sales} <= set(map(bundle.read, bundle.namelist()))
     await found.get_by_role("link", name="outputs/total.txt").click()
-    await expect(document(lab).locator(".kg-Code")).to_have_text("180667.75")
+    await expect(document(lab).locator(".kg-File pre")).to_have_text("180667.75")
     await picture(lab, "earlier")
     await follow(lab, "Open its job")
     await expect(document(lab).locator(".jp-CodeCell")).to_contain_text(["read_csv", "net.sum()"])

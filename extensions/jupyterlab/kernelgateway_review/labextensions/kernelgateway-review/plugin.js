@@ -11,7 +11,7 @@ import { element } from "./viewer.js";
 // The parts of a path are those of places.py: a day, "TIME MODEL ID", and the rest.
 const IN_A_CONVERSATION = /^[^/]+\/([^/]*) [^/ ]+\/(.+)$/s;
 const START = `${PageConfig.getBaseUrl()}review`;
-// JupyterLab rewrites the address as it starts.
+// JupyterLab opens the path of its first address, and drops the fragment.
 const FIRST = { path: PageConfig.getOption("treePath"), fragment: location.hash };
 
 // With no format, JupyterLab loads none of a file's content. Each viewer fetches what it shows.
@@ -87,6 +87,7 @@ function activate(app, rendermime, languages) {
     if (conversation) widget.title.dataset = { ...widget.title.dataset, conversation };
   });
   onOpening(registry, ["Notebook"], linkToForks);
+  onOpening(registry, ["Record"], (viewer, { path }) => path === FIRST.path && viewer.setFragment(FIRST.fragment));
 
   const link = Object.assign(startLink("Conversations", START), { id: "kernelgateway-start" });
   app.shell.add(new Widget({ node: link }), "top", { rank: 1000 });
@@ -96,7 +97,6 @@ function activate(app, rendermime, languages) {
     const widget = await app.commands.execute("docmanager:open", { path });
     if (fragment) widget?.setFragment(fragment);
   };
-  if (FIRST.path && FIRST.fragment) window.kernelgatewayOpen(FIRST.path, FIRST.fragment);
 }
 
 const viewers = {
