@@ -23,6 +23,7 @@ def configure(c: Config, *options: str) -> None:
         allow_all=True,  # the gateway decides what a person may see
         enable_auth_state=True,
         auth_refresh_age=1,
+        auth_refresh_strict=True,  # or else a server would be given an expired token
     )
     # Each server may fetch its owner's access token.
     own_token = "admin:auth_state!user"

@@ -298,7 +298,7 @@ async def test_a_figure_and_a_delivered_file_lead_to_their_cell_inputs_and_job(
         for number in range(11):
             http.put(f"{path}/inputs/branch-{number:02}.txt", content=str(number))
         run(http, path, "import pandas as pd; sales = pd.read_csv('/inputs/sales.csv')")
-        run(http, path, "print('\\n' * 60)")
+        run(http, path, "print(*range(200), sep='\\n')")
         total = "total = sales.net.sum(); print(total); open('total.txt', 'w').write(f'{total}')"
         (delivered,) = run(http, path, total)["artifacts"]
         run(http, path, "open('total.txt', 'w').write('overwritten')")
@@ -311,6 +311,7 @@ async def test_a_figure_and_a_delivered_file_lead_to_their_cell_inputs_and_job(
     found, cell = document(lab).locator(".kg-Found"), document(lab).locator(".kg-Chosen")
     await expect(found).to_contain_text("180,667.75 is computed by cell 3")
     await expect(cell).to_contain_text("Cell 3 finished")
+    await expect(document(lab).locator(".kg-Cell").nth(1)).to_contain_text("199")
     await expect(cell).to_be_in_viewport()
     await picture(lab, "figure")
     await cell.get_by_role("link", name="cell 1").click()

@@ -18,6 +18,9 @@ export class RecordViewer extends Viewer {
   #chosen = 0;
   // A cell's number, or "found", until that has been drawn and brought into view.
   #wanted = null;
+  // Text and outputs get their height late. This keeps a place in view until the reader takes over.
+  #scrollBack = null;
+  #resizes = new ResizeObserver(() => this.#scrollBack?.());
 
   constructor(context, rendermime, contents, languages) {
     super(context, "record", rendermime, contents);
@@ -27,6 +30,9 @@ export class RecordViewer extends Viewer {
     this.#found.addClass("kg-Found");
     this.#cells.addClass("kg-Scrolls");
     this.#cells.node.tabIndex = 0;
+    for (const input of ["wheel", "pointerdown", "keydown"]) {
+      this.node.addEventListener(input, () => (this.#scrollBack = null), { passive: true });
+    }
     this.content.addWidget(this.#found);
     this.content.addWidget(this.#cells);
     this.addButton("Download with files", downloadIcon, async () => {
@@ -63,14 +69,13 @@ export class RecordViewer extends Viewer {
       if (drawn.has(key)) continue;
       drawn.set(key, this.#cell(cells[index]));
       this.#cells.insertWidget(index, drawn.get(key));
+      this.#resizes.observe(drawn.get(key).node);
       if (++added % CELLS_IN_A_BATCH === 0) await new Promise((resolve) => setTimeout(resolve));
       if (drawn !== this.#drawn || this.isDisposed) return;
     }
     this.#nextFailed.enabled = Boolean(this.node.querySelector(FAILED));
-    // Only then does the page have its height.
-    await Promise.allSettled([...drawn.values()].map((widget) => widget.rendered));
     if (this.#wanted) this.#choose(this.#wanted === "found" ? show : this.#wanted);
-    else if (wasAtTheEnd && added) page.scrollTop = page.scrollHeight;
+    else if (wasAtTheEnd && added) this.#hold(() => (page.scrollTop = page.scrollHeight));
   }
 
   #choose(number) {
@@ -80,7 +85,12 @@ export class RecordViewer extends Viewer {
     this.#chosen = number;
     this.node.querySelector(".kg-Chosen")?.classList.remove("kg-Chosen");
     cell.classList.add("kg-Chosen");
-    cell.scrollIntoView();
+    this.#hold(() => cell.scrollIntoView());
+  }
+
+  #hold(scroll) {
+    this.#scrollBack = scroll;
+    scroll();
   }
 
   #keepOnly(keys) {

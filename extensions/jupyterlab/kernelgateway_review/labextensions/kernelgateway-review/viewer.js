@@ -65,7 +65,7 @@ export class Viewer extends DocumentWidget {
   markdown(source) {
     const renderer = this.rendermime.createRenderer("text/markdown");
     const data = { "text/markdown": [source].flat().join("") };
-    renderer.rendered = renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
+    renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
     return renderer;
   }
 
