@@ -7,8 +7,8 @@ from typing import Any
 
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.conversation.rerun.steps import RecordedCell, cells_of, steps_of
+from kernelgateway.evidence.format_1.timeline import Cell
 from kernelgateway.evidence.verify import VerificationError, Verified
-from kernelgateway.evidence.wording.timeline import Cell
 from kernelgateway.rerun.jobs.selection import Selection
 from kernelgateway.wording.characters import spell_out
 from kernelgateway.wording.markdown import code, count, prose, some

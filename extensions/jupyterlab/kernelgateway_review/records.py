@@ -16,9 +16,10 @@ from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import Conflict, NotFound, Unavailable
 from kernelgateway.events import CellFinished, CellSubmitted
 from kernelgateway.evidence.chain import Link
+from kernelgateway.evidence.format_1.timeline import Cell
 from kernelgateway.evidence.recorded_files import deleted_by, files_of
 from kernelgateway.evidence.verify import VerificationError, Verified, read_notebook, verify
-from kernelgateway.evidence.wording.timeline import Cell, Timeline
+from kernelgateway.evidence.wording.timeline import Timeline
 from kernelgateway_review.agreement import check_listing
 from kernelgateway_review.remote import Remote
 
