@@ -8,8 +8,7 @@ from IPython.display import display
 
 from kernelgateway_ipython.office import pages, workbook_file
 from kernelgateway_ipython.tables.preview import preview as table_preview
-from kernelgateway_ipython.tables.report import compact
-from kernelgateway_ipython.tables.source import TableError, clip
+from kernelgateway_ipython.tables.report import TableError, clip, compact
 
 # The first rows of a sheet, however wide it is, with the list of its columns before them.
 _SHEET_START_BYTES = 4 << 20

@@ -1,9 +1,6 @@
 """How values are compared, and the tests of the `filter` operation."""
 
 import operator
-import re
-import unicodedata
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -13,13 +10,12 @@ import pyarrow.compute as pc
 
 from kernelgateway_ipython.tables import dates, numbers
 from kernelgateway_ipython.tables.arrays import Array, Texts, changed, flags, matching, numpy_of
-from kernelgateway_ipython.tables.cells import Cells
 from kernelgateway_ipython.tables.columns import Column, Values
 from kernelgateway_ipython.tables.forms import BOOLEANS, LONGEST, tidy
-from kernelgateway_ipython.tables.source import TableError, clip
+from kernelgateway_ipython.tables.grid import Batch
+from kernelgateway_ipython.tables.report import TableError, clip
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_INCIDENTAL = re.compile(r"""[\s'"‘’“”]|\.(?!\d)""")
 _EXPECTED = {
     "number": "numbers, such as 1234.5",
     "date": "dates, such as 2024-01-31",
@@ -44,26 +40,30 @@ def as_keys(values: Values, *, by_value: bool = False) -> Values:
     return values._replace(texts=texts)
 
 
-def ranks(values: Values) -> Array:
-    """Integers in the order of the valid numbers or dates."""
-    if values.kind == "number":
-        return numbers.scaled(values.or_else("0"))[0]
-    return dates.instants(values.or_else("1970-01-01"))
+def ranks(kind: str, texts: Texts) -> Array:
+    """Integers in the order of valid values."""
+    if kind == "number":
+        return numbers.scaled(texts)[0]
+    if kind == "date":
+        return dates.instants(texts)
+    return numpy_of(pc.rank(_tidied(texts), tiebreaker="dense"))
 
 
-def _loose(text: str) -> str:
+def _loose(kind: str, texts: Texts) -> Texts:
     """Without what varies when people type one name: case, width, spaces, quotes and points."""
-    return _INCIDENTAL.sub("", unicodedata.normalize("NFKC", text).casefold())
+    incidental = r"(\.\d+?)0+$" if kind == "number" else r"""[\s'"‘’“”]|\.+(?:\s|(\D)|$)"""
+    plain = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    return pc.replace_substring_regex(plain, incidental, r"\1")
 
 
-def lookalikes(column: Column, texts: Iterable[str]) -> list[str]:
+def lookalikes(column: Column, texts: list[str]) -> list[str]:
     """A note on texts that are compared as different, though a person might not tell them apart."""
     first: dict[str, str] = {}
-    loose = _loose if column.kind != "number" else lambda text: re.sub(r"(\.\d+?)0+$", r"\1", text)
+    loose = dict(zip(texts, _loose(column.kind, pa.array(texts, "str")).to_pylist(), strict=True))
     pairs = [
         f"{clip(other)!r} and {clip(text)!r}"
-        for text in dict.fromkeys(texts)
-        if (other := first.setdefault(loose(text), text)) != text
+        for text, key in loose.items()
+        if (other := first.setdefault(key, text)) != text
     ]
     more = f"; and {len(pairs) - 3} more" if len(pairs) > 3 else ""
     shown = f"In column {clip(column.name)!r}, these count as different: {'; '.join(pairs[:3])}"
@@ -74,82 +74,55 @@ def _operand(column: Column, kind: str, given: Any) -> str:
     text = f"{given:f}" if isinstance(given, Decimal) else tidy(str(given))
     ways = {text.lower() if isinstance(given, bool) else text}
     if kind == "number" and not isinstance(given, Decimal):
-        found = numbers.parse(text, ".") if "," not in text and len(text) <= LONGEST else None
-        ways = (
-            {f"{numbers.value(text, found.recipe):f}"} if found and not found.recipe.unit else set()
-        )
+        recipe = numbers.parse(text, ".") if "," not in text and len(text) <= LONGEST else None
+        ways = {f"{numbers.value(text, recipe):f}"} if recipe and not recipe.unit else set()
     elif kind == "date":
         ways = set(dates.readings(text, column.first_year or dates.FIRST_YEAR))
     elif kind == "boolean":
         ways = {text.lower()} & set(BOOLEANS)
     if len(ways) != 1:
-        raise TableError(
-            f"column {clip(column.name)!r} is compared with {_EXPECTED[kind]}, not {clip(text)!r}"
-        )
+        expected = f"is compared with {_EXPECTED[kind]}, not {clip(text)!r}"
+        raise TableError(f"column {clip(column.name)!r} {expected}")
     return ways.pop()
 
 
 class Condition:
-    def __init__(self, column: Column, test: str, given: Any) -> None:
-        self.column = column
-        self._test = test
-        many = given if test == "in" else [] if given is None else [given]
-        self._kind = column.kind
-        if column.kind == "empty" or test in ("empty", "not_empty", "contains"):
-            self._kind = "text"
+    def __init__(self, column: Column, test: str, given: Any, kind: str | None = None) -> None:
+        is_on_text = column.kind == "empty" or test in ("empty", "not_empty", "contains")
+        self.column, self._test = column, test
+        self._kind = kind or ("text" if is_on_text else column.kind)
         if self._kind == "text" and test in _COMPARISONS and type(given) in (int, Decimal):
             self._kind = "number"
+        many = given if test == "in" else [] if given is None else [given]
         self._operands = [_operand(column, self._kind, each) for each in many]
-        self._near: dict[str, None] = {}
+        self._near: set[str] = set()
 
-    def verdicts(self, cells: Cells) -> tuple[Array, Array]:
-        """For each row whether it passes, and whether its cell does not parse."""
-        values, test = self.column.read(cells, self._kind), self._test
-        if test in ("empty", "not_empty"):
-            passes = values.valid
-        elif test == "contains":
-            texts = _tidied(values.or_else(""))
-            texts = changed(texts, ~flags(pc.string_is_ascii(texts)), str.casefold)
-            passes = flags(pc.match_substring(pc.ascii_lower(texts), self._operands[0].casefold()))
-        else:
-            passes = self._compared(values)
-        passes = (passes & values.valid) != (test in ("!=", "empty"))
-        return (passes & ~values.unparseable).take(values.codes), values.unparseable.take(
-            values.codes
-        )
+    def verdicts(self, batch: Batch) -> list[Array]:
+        """For each row whether it passes or does not parse, and whether it does not parse."""
+        values = self.column.read(batch, self._kind)
+        passes = values.valid & (not self._operands or self._compared(values))
+        passes = passes != (self._test in ("!=", "empty"))
+        return [x.take(values.codes) for x in (passes | values.unparseable, values.unparseable)]
 
     def _compared(self, values: Values) -> Array:
-        compare, operands = _COMPARISONS.get(self._test, operator.eq), pa.array(self._operands)
-        if self._kind in ("text", "boolean"):
-            texts = _tidied(values.or_else(""))
-            if compare is not operator.eq:
-                after, before = (flags(side(texts, operands[0])) for side in (pc.greater, pc.less))
-                return np.asarray(compare(after.astype(int) - before, 0))
-            self._note_near(texts)
-            return flags(pc.is_in(texts, operands))
-        found = np.zeros(len(values.valid), bool)
-        if self._kind == "number":
-            amounts = numbers.scaled(pa.concat_arrays([operands, values.or_else("0")]))[0]
-            for amount in amounts[: len(operands)]:
-                found |= compare(amounts[len(operands) :], amount)
-            return found
-        texts = values.or_else("1970-01-01")
+        texts, compare = values.or_else(self._operands[0]), _COMPARISONS.get(self._test)
+        if self._test == "contains":
+            texts = changed(_tidied(texts), ~flags(pc.string_is_ascii(texts)), str.casefold)
+            return flags(pc.match_substring(pc.ascii_lower(texts), self._operands[0].casefold()))
+        if self._kind == "text" and not compare:
+            is_near = pc.is_in(_loose("text", texts), _loose("text", pa.array(self._operands)))
+            self._near.update(_tidied(texts.filter(is_near)).to_pylist())
+            return flags(pc.is_in(_tidied(texts), pa.array(self._operands)))
+        found = np.zeros(len(texts), bool)
         # Compared with a day, a time is its day, so that <= 2024-01-31 takes all of that day.
-        days, times = dates.instants(pc.utf8_slice_codeunits(texts, 0, 10)), dates.instants(texts)
-        for text, instant in zip(self._operands, dates.instants(operands), strict=True):
-            found |= compare(days if len(text) == 10 else times, instant)
+        days = {text for text in self._operands if self._kind == "date" and len(text) == 10}
+        for operands, length in ((days, 10), (set(self._operands) - days, None)):
+            if operands:
+                both = [pa.array(operands), pc.utf8_slice_codeunits(texts, 0, length)]
+                wanted, own = np.split(ranks(self._kind, pa.concat_arrays(both)), [len(operands)])
+                found |= compare(own, wanted[0]) if compare else np.isin(own, wanted)
         return found
 
-    def _note_near(self, texts: Texts) -> None:
-        """Only a text with the same letters, or with other than ASCII, can look like an operand."""
-        wanted = set(map(_loose, self._operands))
-        letters = pc.ascii_lower(texts)
-        for character in " \t'\".":
-            letters = pc.replace_substring(letters, character, "")
-        is_near = pc.is_in(letters, pa.array([text.replace(".", "") for text in wanted]))
-        some = texts.filter(flags(is_near) | ~numpy_of(pc.string_is_ascii(texts))).to_pylist()
-        self._near |= {text: None for text in some if text and _loose(text) in wanted}
-
     def notes(self) -> list[str]:
-        missed = [text for text in self._near if text not in self._operands]
-        return lookalikes(self.column, [*self._operands, *missed]) if missed else []
+        missed = sorted(self._near - set(self._operands))
+        return lookalikes(self.column, self._operands + missed) if missed else []

@@ -1,14 +1,16 @@
 """Dates as people write them. In all texts of one shape, each field has the same place."""
 
 import re
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelgateway_ipython.tables.arrays import Array, Texts, bytes_of, joined, matching, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, groups_of, joined, matching, numpy_of
 
 ORDERS = ("day_first", "month_first")
 ZONE = r"[-+]\d\d:\d\d$"  # as `iso` writes it
@@ -37,16 +39,11 @@ _DIRECTIVES = {
     "month": "%m", "day": "%d", "one": "{0}", "two": "{1}", "minute": "%M", "second": "%S",
     "part": "%f", "half": "%p", "zone": "%z",
 }  # fmt: skip
-# What the numbers that `verdicts` gives mean, as fields of a form.
-VERDICTS: list[dict[str, Any]] = [
-    {"readings": ORDERS[:day_first] + ORDERS[2 - month_first :], "open": differ, "old": old}
-    for old, differ, month_first, day_first in product((False, True), repeat=4)
-]
 
 
 class Recipe(NamedTuple):
     pattern: str  # for strptime, with {0} and {1} where the order is open
-    spans: tuple[tuple[str, int, int], ...]  # of each field of digits, in bytes
+    spans: tuple[tuple[str, int, int], ...]  # of each field of digits
     month: int  # if it has a name
     half: str  # am or pm
     zone: str  # + or -
@@ -65,73 +62,62 @@ def parse(text: str) -> Recipe | None:
         "name": "%b" if len(part.get("name", "")) == 3 else "%B",
         "hour": "%I" if "half" in part else "%H",
     }
-    pattern, spans = text, []
-    for name in sorted(part, key=match.start, reverse=True):
-        start, end = match.span(name)
-        if name in directives:
-            pattern = pattern[:start] + directives[name] + pattern[end:]
-        if part[name].isdecimal():
-            spans.append((name, len(text[:start].encode()), len(text[:end].encode())))
+    pattern = text
+    for name in sorted(part.keys() & directives, key=match.start, reverse=True):
+        pattern = pattern[: match.start(name)] + directives[name] + pattern[match.end(name) :]
+    spans = tuple((name, *match.span(name)) for name in part if part[name].isdecimal())
     zone = "" if "zone" not in part else "-" if "-" in part["zone"] else "+"
-    return Recipe(pattern.strip(), tuple(spans), month, part.get("half", "").lower(), zone)
+    return Recipe(pattern.strip(), spans, month, part.get("half", "").lower(), zone)
 
 
 def _fields(texts: Texts, recipe: Recipe) -> dict[str, Any]:
-    data, starts = bytes_of(texts)
-    fields: dict[str, Any] = {"month": recipe.month}
-    fields |= dict.fromkeys(("hour", "minute", "second", "part", "zone_hour", "zone_minute"), 0)
+    fields: dict[str, Any] = defaultdict(int, month=recipe.month)
     for name, start, end in recipe.spans:
-        fields[name] = np.zeros(len(texts), np.int64)
-        for place in range(start, min(end, start + 6)):
-            fields[name] = fields[name] * 10 + (data.take(starts[:-1] + place) - ord("0"))
-        if name == "part":
-            fields[name] *= 10 ** max(0, 6 - (end - start))
+        digits = pc.utf8_slice_codeunits(texts, start, min(end, start + 6))
+        digits = pc.utf8_rpad(digits, 6, "0") if name == "part" else digits
+        fields[name] = numpy_of(digits.cast(pa.int64()))
     return fields
 
 
-def _days(fields: dict[str, Any], recipe: Recipe, order: str, first_year: int) -> Array:
-    """NaT for a day that does not exist."""
-    year, month, day = fields["year"], fields["month"], fields.get("day")
-    if day is None:
+def _moments(fields: dict[str, Any], recipe: Recipe, order: str, first_year: int) -> Array:
+    """In local time, and NaT for a day or a time that does not exist."""
+    year, month, day, hour = (fields[name] for name in ("year", "month", "day", "hour"))
+    if "one" in fields:
         day, month = (fields["one"], fields["two"])[:: 1 if order == "day_first" else -1]
     if "%y" in recipe.pattern:
         year = first_year + (year - first_year) % 100
     months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
     days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
     exists = (year > 0) & (month > 0) & (month <= 12) & (days.astype("M8[M]") == months)
-    found: Array = np.where(exists, days, np.datetime64("NaT", "D"))
-    return found
+    exists &= (hour < (13 if recipe.half else 24)) & (fields["zone_hour"] < 24)
+    exists &= (fields["minute"] < 60) & (fields["second"] < 60) & (fields["zone_minute"] < 60)
+    hour = hour % 12 + 12 * (recipe.half == "pm") if recipe.half else hour
+    micros = ((hour * 60 + fields["minute"]) * 60 + fields["second"]) * 10**6 + fields["part"]
+    return np.where(exists, days + np.asarray(micros).astype("m8[us]"), np.datetime64("NaT", "us"))
 
 
-def verdicts(texts: Texts, recipe: Recipe) -> Array:
-    """For each text its place in VERDICTS."""
+def verdicts(texts: Texts, recipe: Recipe) -> Iterator[tuple[dict[str, Any], Array]]:
+    """What the digits tell and the shape does not, as fields of a form, with the texts' places."""
     fields = _fields(texts, recipe)
-    is_time = (fields["hour"] < (13 if recipe.half else 24)) & (fields["zone_hour"] < 24)
-    is_time &= (fields["minute"] < 60) & (fields["second"] < 60) & (fields["zone_minute"] < 60)
-    one = _days(fields, recipe, ORDERS[0], FIRST_YEAR)
-    other = _days(fields, recipe, ORDERS[1], FIRST_YEAR) if "one" in fields else one
-    first, second = is_time & ~np.isnat(one), is_time & ~np.isnat(other)
-    old = (fields["year"] >= _DISPUTED_YEARS.start) & (fields["year"] < _DISPUTED_YEARS.stop)
-    found: Array = first + 2 * second + 4 * (first & second & (one != other))
-    found += 8 * (old & ("%y" in recipe.pattern))
-    return found
+    one = _moments(fields, recipe, ORDERS[0], FIRST_YEAR)
+    other = _moments(fields, recipe, ORDERS[1], FIRST_YEAR) if "one" in fields else one
+    is_old = np.isin(fields["year"], _DISPUTED_YEARS) & ("%y" in recipe.pattern)
+    facts = np.array([~np.isnat(one), ~np.isnat(other), (one < other) | (one > other), is_old])
+    for _, places in groups_of(np.packbits(facts, axis=0)[0]):
+        *exists, differ, old = facts[:, places[0]].tolist()
+        yield {"readings": tuple(compress(ORDERS, exists)), "open": differ, "old": old}, places
 
 
 def iso(texts: Texts, recipe: Recipe, order: str, first_year: int, *, timed: bool) -> Texts:
     """Dates that exist, as in 2024-01-31 or, if `timed`, 2024-01-31 09:00:00+01:00."""
-    fields = _fields(texts, recipe)
-    days = _days(fields, recipe, order, first_year)
-    if not timed:
-        return pa.array(days).cast(pa.string())
-    hour = fields["hour"] % 12 + 12 * (recipe.half == "pm") if recipe.half else fields["hour"]
-    micros = ((hour * 60 + fields["minute"]) * 60 + fields["second"]) * 10**6 + fields["part"]
-    moments = pa.array(days + np.asarray(micros).astype("m8[us]")).cast(pa.string())
-    moments = pc.replace_substring(moments, ".000000", "")
+    moments = _moments(fields := _fields(texts, recipe), recipe, order, first_year)
+    written = pa.array(moments if timed else moments.astype("M8[D]")).cast(pa.string())
+    written = pc.replace_substring(written, ".000000", "")
     if not recipe.zone:
-        return moments
-    offset = np.broadcast_to(fields["zone_hour"] * 100 + fields["zone_minute"], len(texts))
-    digits = pc.utf8_lpad(pa.array(offset.copy()).cast(pa.string()), 4, "0")
-    return joined(moments, recipe.zone, pc.utf8_replace_slice(digits, 2, 2, ":"))
+        return written
+    offset = np.zeros(len(texts), int) + fields["zone_hour"] * 100 + fields["zone_minute"]
+    digits = pc.utf8_lpad(pa.array(offset).cast(pa.string()), 4, "0")
+    return joined(written, recipe.zone, pc.utf8_replace_slice(digits, 2, 2, ":"))
 
 
 def instants(texts: Texts) -> Array:
@@ -146,5 +132,5 @@ def readings(text: str, first_year: int = FIRST_YEAR) -> list[str]:
     if not (recipe := parse(text)):
         return []
     texts, timed = pa.array([text]), "%M" in recipe.pattern
-    orders = VERDICTS[verdicts(texts, recipe)[0]]["readings"]
+    orders = next(verdicts(texts, recipe))[0]["readings"]
     return [iso(texts, recipe, order, first_year, timed=timed)[0].as_py() for order in orders]

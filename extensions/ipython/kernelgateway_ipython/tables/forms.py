@@ -36,10 +36,6 @@ _DIGITS = bytes.maketrans(b"23456789", b"11111111")
 Row = Sequence[str]
 
 
-class Native(str):
-    """The text of a value that had its type in the file, and so is never ambiguous."""
-
-
 class Form(NamedTuple):
     """There are few forms, so a column can count them in bounded memory."""
 
@@ -56,7 +52,7 @@ class Form(NamedTuple):
     pattern: str = ""  # of a date
     old: bool = False  # a year of two digits, on whose century programs disagree
     uncomputed: bool = False
-    pandas_cannot_read: bool = False  # as it is written here
+    pandas_reads: bool = False  # as the same value, from a text file
     padded: bool = False  # it has spaces or tabs around it
     native: bool = False
 
@@ -66,8 +62,8 @@ EMPTY = Form("empty")
 Spelling = tuple[Form, Any]
 
 
-def spellings(texts: Texts, native: Array) -> Iterator[tuple[Spelling, Array]]:
-    """Each spelling among `texts`, with its places."""
+def spellings(texts: Texts, native: Array) -> Iterator[tuple[Form, Any, Array]]:
+    """Each form and recipe among `texts`, with its places."""
     shapes = _shapes(texts).dictionary_encode()
     few, codes = shapes.dictionary, numpy_of(shapes.indices)
     if len(few) > _MANY_SHAPES:
@@ -79,7 +75,12 @@ def spellings(texts: Texts, native: Array) -> Iterator[tuple[Spelling, Array]]:
     for code in np.flatnonzero(np.bincount(codes)).tolist():
         spelling = spelling_of(names[code // 2], native=bool(code % 2))
         numbered[code] = found.setdefault(spelling, len(found))
-    return zip(found, (places for _, places in groups_of(numbered.take(codes))), strict=True)
+    for (form, recipe), (_, places) in zip(found, groups_of(numbered.take(codes)), strict=True):
+        if form.kind != "date":
+            yield form, recipe, places.astype(np.int32)
+            continue
+        for facts, some in dates.verdicts(texts.take(places), recipe):
+            yield form._replace(**facts), recipe, places[some].astype(np.int32)
 
 
 def _shapes(texts: Texts) -> Texts:
@@ -100,27 +101,26 @@ def _without_words(shapes: Texts) -> Texts:
     return pc.if_else(pc.match_substring_regex(shapes, _MAY_BE_VALUE), shapes, example)
 
 
-def spelling_of(text: str, *, native: bool) -> Spelling:
+def spelling_of(text: str, *, native: bool = False) -> Spelling:
     if len(text) > LONGEST:
         text = " " if text.isspace() else "words" if text == text.strip() else "words "
-    return _spelling(text, native)
+    return _spelling(text, native) if text else (EMPTY, None)
 
 
 @lru_cache(maxsize=1 << 14)
 def _spelling(text: str, native: bool) -> Spelling:
     bare, recipe = text.strip(), None
-    if not bare:
-        return Form("empty", pandas_cannot_read=bool(text)), None
     if bare.lower() in BOOLEANS:
-        usual = (bare.lower(), bare.upper(), bare.title())
-        form = Form("boolean", pandas_cannot_read=text not in usual)
-    elif _IS_MARKER(bare):
-        # Even in a column of text, pandas takes NA, null and their like for missing values.
-        form = Form("marker", pandas_cannot_read="n" in bare.lower(), uncomputed=bare == UNCOMPUTED)
-    elif found := _number(text, native) or _date(text):
+        form = Form("boolean", pandas_reads=text in (bare.lower(), bare.upper(), bare.title()))
+    elif bare and _IS_MARKER(bare):
+        form = Form("marker", uncomputed=bare == UNCOMPUTED)
+    elif found := _number(text, native):
         form, recipe = found
+    elif recipe := dates.parse(text):
+        form = Form("date", fine="%M" in recipe.pattern, pattern=recipe.pattern)
+        form = form._replace(pandas_reads=text == bare and not recipe.zone)
     else:
-        form = Form("code" if _IS_CODE(bare) else "text")
+        form = Form("code" if _IS_CODE(bare) else "text" if bare else "empty")
     return form._replace(padded=text != bare, native=native), recipe
 
 
@@ -129,44 +129,32 @@ def _number(text: str, native: bool) -> Spelling | None:
     if not (found := {mark: way for mark, way in ways.items() if way}):
         return None
     # Of two readings, one may see a thousands separator: the column decides on that.
-    recipe, thousands, whole, fine, is_plain = max(found.values(), key=lambda way: way.thousands)
-    size, digits = len(whole), ""
+    recipe, digits = max(found.values(), key=lambda way: way.thousands), ""
     if exponent_code := bool(re.fullmatch(r"[0-9]+E[0-9]+", text)):  # a program would write 1.2E+4
-        fine, digits = False, "name"
-    elif not (fine or thousands or recipe.unit) and recipe.signs in ("1", "+1"):
-        is_name = (whole[0] == "0" and size > 1) or size > (9 if recipe.signs == "+1" else 18)
-        digits = "name" if is_name and not native else "many" if size > 3 else ""
+        digits = "name"
+    elif not (recipe.fine or recipe.thousands or recipe.unit) and recipe.signs in ("1", "+1"):
+        is_name = re.match(r"\D*[0０]\d", text) or recipe.size > (9 if "+" in recipe.signs else 18)
+        digits = "name" if is_name and not native else "many" if recipe.size > 3 else ""
+    is_plain = re.fullmatch(r" *[-+]?[0-9.,][-+0-9.,' eE]*(?<![- ]) *", text) and digits != "name"
     form = Form(
         "number",
         readings=tuple(found),
-        open=len({numbers.value(text, way.recipe) for way in found.values()}) > 1,
-        fine=fine,
-        thousands=thousands,
+        open=len({numbers.value(text, way) for way in found.values()}) > 1,
+        fine=recipe.fine and not exponent_code,
+        thousands=recipe.thousands.translate(numbers.TO_ASCII),
         unit=recipe.unit,
         negative=recipe.signs if recipe.signs in ("1-", "(1)") else "",
         digits=digits,
-        long=size > _FLOAT_DIGITS,
-        huge=size > 18 or exponent_code,
-        pandas_cannot_read=not is_plain or (size > 18 and not fine) or digits == "name",
+        long=recipe.size > _FLOAT_DIGITS,
+        huge=recipe.size > 18 or exponent_code,
+        pandas_reads=bool(is_plain) and (recipe.size <= 18 or recipe.fine),
     )
-    return form, tuple(way.recipe for way in found.values())
-
-
-def _date(text: str) -> Spelling | None:
-    if not (recipe := dates.parse(text)):
-        return None
-    form = Form("date", dates.ORDERS, fine="%M" in recipe.pattern, pattern=recipe.pattern)
-    return form._replace(pandas_cannot_read=text != text.strip() or bool(recipe.zone)), recipe
-
-
-def spelling_in(cell: str) -> Spelling:
-    """Of one cell in a row that decides the layout. A date may yet not exist."""
-    shape = cell.encode(errors="replace").translate(_DIGITS).decode()
-    return spelling_of(shape, native=isinstance(cell, Native))
+    return form, tuple(found.values())
 
 
 def kind_of(cell: str) -> str:
-    return spelling_in(cell)[0].kind
+    """Of one cell in a row that decides the layout. A date may yet not exist."""
+    return spelling_of(cell.encode(errors="replace").translate(_DIGITS).decode())[0].kind
 
 
 def kinds_in(row: Row) -> dict[int, str]:

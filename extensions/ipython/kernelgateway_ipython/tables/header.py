@@ -3,121 +3,150 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import dropwhile, zip_longest
 from statistics import median_high, median_low
 
 from kernelgateway_ipython.tables.forms import Row, is_blank, kind_of, kinds_in, tidy
+from kernelgateway_ipython.tables.grid import Grid
 from kernelgateway_ipython.tables.numbers import UNIT
-from kernelgateway_ipython.tables.source import Source, TableError, listed
+from kernelgateway_ipython.tables.report import TableError, listed
+from kernelgateway_ipython.tables.source import Range
 
-_HEAD_ROWS = 250
-_COMPARED_ROWS = 60
-_PREAMBLE_ROWS = 30
+_HEAD_ROWS, _COMPARED_ROWS = 250, 60
 _DETAIL_ROWS = 10  # above a header, fewer rows than this that look like data are export details
 _TYPED = ("number", "date", "boolean")
 _UNIT_CELL = re.compile(rf"{UNIT}|[-stlh]|[(\[].{{1,15}}[)\]]")
 
 
-@dataclass
+def first_rows(grid: Grid, line: int = 0) -> dict[int, Row]:
+    """Some rows from the first value on, on `line` or below."""
+    is_wanted = (grid.filled > 0) & (line <= 1 or grid.scan(lambda batch: batch.lines >= line))
+    start = int(is_wanted.argmax()) if is_wanted.any() else len(grid)
+    return grid.only(slice(start, start + _HEAD_ROWS)).rows()
+
+
 class Header:
-    line: int  # 0 where there is no header
-    cells: list[str]  # as that line has them
-    names: list[str]  # with what the lines above add
-    above: int  # rows before the header, or before the data where there is no header
-    data_line: int  # the rows from this line on are data
-    has_units: bool
-    width: int
-    usual_width: int  # of the rows: greater, if the header lacks its last names
-    notes: list[str]
-
-
-def find_header(source: Source, chosen: int | None) -> Header:
     """`chosen` is the caller's header_line. Every row that is passed over gets into a note."""
-    passed, found = first_rows(source, (chosen or 0) - _HEAD_ROWS // 2)
-    if chosen and is_blank(found.get(chosen, ())):
-        raise TableError(f"header_line is {chosen}, but no row with names starts there")
-    if not found:
-        raise TableError("the file holds no values")
-    lines, rows = list(found), list(found.values())
-    head, notes = _Head(rows), []
-    if chosen is None:
-        above, has_header = head.find()
-    else:
-        above, has_header = lines.index(chosen) if chosen else 0, bool(chosen)
-    names = cells = list(map(str, rows[above])) if has_header else []
-    line, titles = lines[above], rows[:above]
-    if chosen is None and not has_header:
-        notes.append(
-            f"Line {line} holds values, so it is read as data and the columns are numbered. "
-            "If it is the header, set header_line."
-        )
-    elif chosen is None and head.may_be_data(above):
-        notes.append(f"Line {line} is read as the header. If it is data, set header_line to 0.")
-    while names and titles:
-        upper = len(titles) - 1
-        if groups := _groups(source, lines[upper], rows[upper], names):
-            pairs = zip_longest(groups, names, fillvalue="")
-            names = [own if own.startswith(top) else f"{top} {own}".strip() for top, own in pairs]
-        elif chosen is None and upper == above - 1 and head.is_split(above):
-            pairs = zip_longest(rows[upper], names, fillvalue="")
-            names = [own if own.strip() else top for top, own in pairs]
-        else:
-            break
-        titles.pop()
-    if len(titles) < above:
-        notes.append(f"The names of the columns are on lines {lines[len(titles)]} and {line}.")
-    if texts := [" ".join(row).strip() for row in titles if not is_blank(row)]:
-        notes.append(f"Skipped above the table: {listed(texts, 3)}.")
-    data_line = line + has_header
-    if has_units := has_header and head.is_units(above + 1):
-        units = [cell for cell in rows[above + 1] if cell.strip()]
-        notes.append(f"Skipped the units on line {lines[above + 1]}: {listed(units)}.")
-        data_line = lines[above + 1] + 1
-    width = len(names or rows[above])
-    lengths = [len(row) for row in rows[above:] if not is_blank(row)]
-    # Below a header of several names, a lone field is a remark or a continuation.
-    usual = median_low([n for n in lengths if n > 1 or width == 1] or lengths)
-    line *= has_header
-    return Header(line, cells, names, passed + above, data_line, has_units, width, usual, notes)
+
+    def __init__(self, grid: Grid, merged: list[Range], chosen: int | None) -> None:
+        found = first_rows(grid, (chosen or 0) - _HEAD_ROWS // 2)
+        if chosen and is_blank(found.get(chosen, ())):
+            raise TableError(f"header_line is {chosen}, but no row with names starts there")
+        if not found:
+            raise TableError("the file holds no values")
+        lines, rows = list(found), list(found.values())
+        self._rows, self.notes = rows, list[str]()
+        self._compare_rows()
+        at, has_names = lines.index(chosen) if chosen else 0, bool(chosen)
+        if chosen is None:
+            at, has_names = self._find()
+        line = lines[at]
+        if chosen is None and not has_names:
+            note = f"Line {line} holds values, so it is read as data and the columns are numbered."
+            self.notes.append(f"{note} If it is the header, set header_line.")
+        elif chosen is None and self._roles[at] != "names":
+            note = f"Line {line} is read as the header."
+            self.notes.append(f"{note} If it is data, set header_line to 0.")
+        self.line = line if has_names else 0
+        # The cells of that line, and the names with what the lines above add.
+        self.cells = self.names = list(rows[at]) if has_names else []
+        top = at
+        while top and (names := self._with_upper_row(top, lines[top - 1], merged)):
+            self.names, top = names, top - 1
+        if top < at:
+            self.notes.append(f"The names of the columns are on lines {lines[top]} and {line}.")
+        if titles := [" ".join(row).strip() for row in rows[:top] if not is_blank(row)]:
+            self.notes.append(f"Skipped above the table: {listed(titles, 3)}.")
+        self.has_units = has_names and self._roles.get(at + 1) == "units"
+        if self.has_units:
+            units = listed([cell for cell in rows[at + 1] if cell.strip()])
+            self.notes.append(f"Skipped the units on line {lines[at + 1]}: {units}.")
+        self.rows_above = int(grid.scan(lambda batch: batch.lines < line).sum())
+        self.data_row = self.rows_above + has_names + self.has_units
+        self.width = len(self.names or rows[at])
+        lengths = [len(row) for row in rows[at:] if not is_blank(row)]
+        # Below a header of several names, a lone field is a remark or a continuation.
+        self.usual_width = median_low([n for n in lengths if n > 1 or self.width == 1] or lengths)
+
+    def _compare_rows(self) -> None:
+        """Finds how many cells a full row has, the columns of values, and each row's role."""
+        used = [index for index, row in enumerate(self._rows) if not is_blank(row)]
+        self._kinds = {index: kinds_in(self._rows[index]) for index in used[:_COMPARED_ROWS]}
+        every = list(self._kinds.values())
+        # One ragged row does not set the width of a table, unless it may be the header.
+        *narrower, widest_row = sorted(every, key=len)
+        widest = len(widest_row)
+        if narrower and set(widest_row.values()) & set(_TYPED):
+            widest = max(len(narrower[-1]), min(widest, 2))
+        # Nor do export details and continuation lines, of which each holds few cells.
+        later = every[len(every) // 2 :]
+        size = min(widest, median_high(len(kinds) for kinds in later for _ in kinds))
+        body = [kinds for kinds in later if len(kinds) * 2 > size]
+        self._full = min(widest, median_high(map(len, body)))
+        seen = Counter(pair for kinds in body for pair in kinds.items() if pair[1] in _TYPED)
+        self._typed = dict(pair for pair, count in seen.items() if count * 2 >= len(body))
+        self._roles = {index: self._role(index) for index in self._kinds}
+
+    def _role(self, index: int) -> str:
+        row, kinds = self._rows[index], self._kinds[index]
+        places = sorted(kinds.keys() & self._typed)
+        fitting = [row[place].strip() for place in places if kinds[place] == self._typed[place]]
+        is_worded = "text" in map(kinds.get, places)
+        if is_worded and all(_UNIT_CELL.fullmatch(row[place].strip()) for place in kinds):
+            return "units"
+        if is_series(row) or (places and {"text", "code"}.issuperset(kinds.values())):
+            return "names"
+        if places and len(fitting) == len(places):
+            return "data"
+        return "unclear" if _may_be_names(fitting) else "odd data"
+
+    def _find(self) -> tuple[int, bool]:
+        """Where the table starts, and whether that row is a header: the best row above its data."""
+        kinds, roles = self._kinds, self._roles
+        full = next(index for index in kinds if len(kinds[index]) >= self._full)
+        data = [n for n in kinds if roles[n] == "data" and len(kinds[n]) * 2 > self._full]
+        names = [n for n in kinds if roles[n] == "names" and len(kinds[n]) >= min(2, self._full)]
+        complete = [n for n in names if len(kinds[n]) >= self._full]
+        start = min(data, default=full + 1)
+        if complete and complete[0] - 1 not in kinds and start < complete[0] < full + _DETAIL_ROWS:
+            start = next((index for index in data if index > complete[0]), start)
+        # Empty rows, comments and export details part the titles from the header.
+        rows = enumerate(self._rows[:start])
+        parting = [n for n, row in rows if is_blank(row) or row[0][:1] == "#" or _is_detail(row)]
+        if above := [index for index in complete if index < start]:
+            return max(above, key=lambda n: (sum(p < n for p in parting), len(kinds[n]))), True
+        lacks_corner = list(kinds.get(full - 1, [-1])) == list(kinds[full])[1:]
+        if "data" not in roles[full]:
+            return full - (lacks_corner and not self._typed), True
+        if above := [index for index in names if index < full] + [full - 1] * lacks_corner:
+            return above[-1], True
+        return next(index for index in kinds if "data" in roles[index]), False
+
+    def _with_upper_row(self, at: int, line: int, merged: list[Range]) -> list[str] | None:
+        """Fuller names, if the row above tells equal ones apart, has years or fills their gaps."""
+        upper, width = self._rows[at - 1], max(len(self._rows[at - 1]), len(self.names))
+        labels, names = ([*map(tidy, r), *[""] * width][:width] for r in (upper, self.names))
+        named, used = ([n for n, cell in enumerate(row) if cell] for row in (names, labels))
+        if not named or not used or (len(used) == 1 and used[0] <= named[0]):
+            return None  # a lone first cell is a title
+        spans = [(a[1], b[1]) for a, b in merged if a[0] == line - 1 and b[1] > a[1] in used]
+        # Saved as text, a merged cell is a label with gaps after it.
+        groups = labels.copy()
+        for left, right in spans or [(place, width) for place in used]:
+            groups[left : right + 1] = [labels[left]] * len(groups[left : right + 1])
+        is_repeated = len({names[place] for place in named}) < len(named)
+        tells_apart = is_repeated and (spans or len({groups[place] for place in named}) > 1)
+        if tells_apart or (spans and _values(upper)):
+            pairs = zip(groups, names, strict=True)
+            return [own if own.startswith(top) else f"{top} {own}".strip() for top, own in pairs]
+        below = {place for index, kinds in self._kinds.items() if index > at for place in kinds}
+        gaps = {place for place in below if place < width and not names[place]}
+        if gaps and gaps <= set(used) and not _is_detail(upper):
+            return [own or label for own, label in zip(names, labels, strict=True)]
+        return None
 
 
-def first_rows(source: Source, line: int = 0) -> tuple[int, dict[int, Row]]:
-    """How many rows come before the first value from `line` on, and some rows from there."""
-    passed = 0
-    rows: dict[int, Row] = {}
-    for batch in source.batches:
-        start = 0
-        if not rows:
-            is_wanted = (batch.filled() > 0) & (batch.lines >= line)
-            passed += (start := int(is_wanted.argmax()) if is_wanted.any() else len(is_wanted))
-        rows |= batch.only(slice(start, start + _HEAD_ROWS - len(rows))).rows()
-        if len(rows) == _HEAD_ROWS:
-            break
-    return passed, rows
-
-
-def _groups(source: Source, line: int, row: Row, names: list[str]) -> list[str]:
-    """For each column the name of its group, if `row`, which is above the names, has such."""
-    labels = [tidy(cell) for cell in row] + [""] * (len(names) - len(row))
-    spans = [(a[1], b[1]) for a, b in source.merged if a[0] == line - 1 and a[1] < b[1]]
-    named = [place for place, name in enumerate(names) if name.strip()]
-    used = [place for place, label in enumerate(labels) if label]
-    if not named or not used or used[-1] <= named[0]:  # a lone first cell is a title
-        return []
-    is_repeated = len({names[place] for place in named}) < len(named)
-    if spans := [(left, right) for left, right in spans if left in used]:
-        for left, right in spans:
-            labels[left : right + 1] = [labels[left]] * len(labels[left : right + 1])
-        return labels if is_repeated or _values(row) else []  # names are no use without their year
-    # Saved as text, a merged cell is a label with gaps after it.
-    for place in range(1, len(labels)):
-        labels[place] = labels[place] or labels[place - 1]
-    return labels if is_repeated and len({labels[place] for place in named}) > 1 else []
-
-
-def folded(cell: str) -> str:
-    return tidy(cell).lower()
+def folded(row: Row) -> list[str]:
+    return [tidy(cell).lower() for cell in row]
 
 
 def unique_names(header: Sequence[str], width: int) -> list[str]:
@@ -139,10 +168,13 @@ def _values(row: Row) -> list[str]:
     return [cell.strip() for cell in row if kind_of(cell) in _TYPED]
 
 
+def _is_detail(row: Row) -> bool:
+    return bool(_values(row)) and not is_series(row)
+
+
 def is_series(row: Row) -> bool:
     """Whether the numbers in a row are names: years, or a count of the columns."""
-    texts = _values(row)
-    if len(texts) < 2 or not all(text.isdecimal() for text in texts):
+    if len(texts := _values(row)) < 2 or not all(map(str.isdecimal, texts)):
         return False
     numbers = list(map(int, texts))
     if all(1900 <= number <= 2100 for number in numbers):
@@ -152,140 +184,6 @@ def is_series(row: Row) -> bool:
 
 def _may_be_names(texts: Sequence[str]) -> bool:
     """Whether values could head columns: whole numbers, or a scale such as 0.25, 0.5, 1."""
-    if all(text.isdecimal() for text in texts):
-        return True
-    if len(texts) < 2 or not all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) for text in texts):
-        return False
-    numbers = list(map(float, texts))
-    return numbers == sorted(set(numbers))
-
-
-class _Head:
-    """The first rows of a table, and what is usual among them."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-        used = [index for index, row in enumerate(rows) if not is_blank(row)]
-        # For each row that is not blank, the kind of each cell that is filled.
-        self._kinds = {index: kinds_in(rows[index]) for index in used[:_COMPARED_ROWS]}
-        every = list(self._kinds.values())
-        # One ragged row does not set the width of a table, unless it may be the header.
-        *narrower, widest_row = sorted(every, key=len)
-        widest = len(widest_row)
-        if narrower and set(widest_row.values()) & set(_TYPED):
-            widest = max(len(narrower[-1]), min(widest, 2))
-        # Export details and continuation lines do not set it either. There may be many of them, but
-        # each holds few cells.
-        later = every[len(every) // 2 :]
-        size = min(widest, median_high(len(kinds) for kinds in later for _ in kinds))
-        body = [kinds for kinds in later if len(kinds) * 2 > size]
-        self._reach = min(widest, median_high(map(len, body)))  # the filled cells of a full row
-        seen = Counter(pair for kinds in body for pair in kinds.items())
-        self._typed = {  # the columns of values
-            place: kind
-            for (place, kind), count in seen.items()
-            if kind in _TYPED and count * 2 >= len(body)
-        }
-
-    def _names_values(self, index: int) -> bool:
-        """Whether a row has nothing but words, and has them above columns of values."""
-        kinds = self._kinds[index]
-        is_words = all(kind in ("text", "code") for kind in kinds.values())
-        return is_words and any(place in kinds for place in self._typed)
-
-    def _is_header(self, index: int) -> bool:
-        """Whether a row has words above every column of values."""
-        kinds = self._kinds[index]
-        covers = self._typed.keys() <= kinds.keys() and len(kinds) >= self._reach
-        return covers and self._names_values(index) and not self.is_units(index)
-
-    def _fitting(self, index: int) -> dict[int, bool]:
-        """For each of a row's cells in a column of values, whether it is of that column's kind."""
-        kinds = self._kinds[index]
-        return {n: kinds[n] == kind for n, kind in sorted(self._typed.items()) if n in kinds}
-
-    def _fits(self, index: int) -> bool:
-        fitting = self._fitting(index)
-        return bool(fitting) and all(fitting.values()) and not is_series(self._rows[index])
-
-    def _is_data(self, index: int) -> bool:
-        """Whether a row's values fit the columns: all of them, or some that cannot be names."""
-        cells = [self._rows[index][n] for n, fits in self._fitting(index).items() if fits]
-        return self._fits(index) or not _may_be_names(_values(cells))
-
-    def find(self) -> tuple[int, bool]:
-        """Where the table starts, and whether that row is a header."""
-        order = list(self._kinds)
-        # A comment may have as many commas as the table. But a header, too, may start with "#".
-        rest = list(dropwhile(lambda index: self._rows[index][0].startswith("#"), order))
-        if rest and self._is_header(rest[0]):
-            order = rest
-        at = next(n for n, index in enumerate(order) if len(self._kinds[index]) >= self._reach)
-        first = order[at]
-        for found in (self._header_below(order[at:]), self._header_above(order[:at], first)):
-            if found is not None:
-                return found, True
-        if self._is_data(first):
-            return next(filter(self._is_data, order)), False
-        return first, True
-
-    def _header_below(self, order: Sequence[int]) -> int | None:
-        """The first full row, `order[0]`, may be export details or the names of groups."""
-        first, found = order[0], None
-        has_names = self._names_values(first) or is_series(self._rows[first])
-        for n, index in enumerate(order[1:_PREAMBLE_ROWS], 1):
-            if not self._names_values(index) or self.is_units(index):
-                continue
-            more = len(self._kinds[index]) - len(self._kinds[first])
-            is_apart, is_header = index - 1 not in self._kinds, self._is_header(index)
-            data_above = sum(map(self._fits, order[1:n]))
-            if n == 1:
-                is_better = more > 0 or (is_apart and more == 0)
-            else:
-                is_better = is_apart and (more >= 0 or is_header)
-            may_be_details = not has_names and found is None and n < _DETAIL_ROWS
-            if is_better and (data_above * 2 < max(1, n - 1) or may_be_details):
-                found = index
-            # With no empty row between them, the details show by values that fit no column.
-            if is_header and not data_above and self._is_detail(order[n - 1]):
-                found = index
-        return found
-
-    def _is_detail(self, index: int) -> bool:
-        row = self._rows[index]
-        return bool(_values(row)) and not is_series(row) and not self._fits(index)
-
-    def _header_above(self, above: Sequence[int], first: int) -> int | None:
-        """A header with gaps may lie above the first full row, with other such rows between."""
-        full, is_data = self._kinds[first], self._is_data(first)
-        for index in reversed(above):
-            kinds = self._kinds[index]
-            lacks_corner = len(kinds) == len(full) - 1 and min(kinds) > min(full)
-            if lacks_corner and index == first - 1 and (is_data or not self._typed):
-                return index
-            has_names = self._names_values(index) or is_series(self._rows[index])
-            if is_data and len(kinds) > 1 and has_names:
-                return index
-        return None
-
-    def is_split(self, index: int) -> bool:
-        """Whether the row above a header names all the columns that the header does not."""
-        own, upper = self._kinds[index], self._kinds.get(index - 1, {})
-        used = {place for other, kinds in self._kinds.items() if other > index for place in kinds}
-        gaps = {place for place in used - own.keys() if place < len(self._rows[index])}
-        gaps |= (used - own.keys()) & upper.keys()  # a sheet's rows end at their last value
-        # A lone first cell is a title, and a label with its value is an export detail.
-        if not gaps or not gaps <= upper.keys() or upper.keys() == {0}:
-            return False
-        return not _values(self._rows[index - 1]) or is_series(self._rows[index - 1])
-
-    def may_be_data(self, index: int) -> bool:
-        """Only words above values, or a series such as years, show that a row is a header."""
-        return not (self._names_values(index) or is_series(self._rows[index]))
-
-    def is_units(self, index: int) -> bool:
-        kinds = self._kinds.get(index, {})
-        cells = [self._rows[index][place].strip() for place in kinds]
-        return any(kinds.get(place) == "text" for place in self._typed) and all(
-            map(_UNIT_CELL.fullmatch, cells)
-        )
+    numbers = [float(text) for text in texts if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text)]
+    is_scale = len(texts) == len(numbers) > 1 and numbers == sorted(set(numbers))
+    return is_scale or all(map(str.isdecimal, texts))

@@ -2,7 +2,6 @@
 
 import re
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,11 @@ from kernelgateway_ipython.tables.arrays import Array, Texts, joined, numpy_of
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 MARKS = (".", ",")
 CURRENCY = (
-    r"(?:US|[ACR]|HK|NZ)?\$|[€£¥￥₹₩₽₺₪円元]|zł|Kč|kr\.?|Fr\."
+    r"(?:US|[ACR]|HK|NZ)?\$|[€£¥￥₠-₿฿¤円元]|zł|Kč|kr\.?|Fr\."
     r"|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW"
 )
 UNIT = rf"{CURRENCY}|%|°[CF]?|[kmµ]?g|[kcm]?m|m[²³]|ml|lbs?|oz|[kM]Wh?|pcs|ms|min"
-_TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−–’\xa0\u202f\u2009", "0123456789.,-+--'   ")
+TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−–’\xa0\u202f\u2009", "0123456789.,-+--'   ")
 _NUMBER = re.compile(
     rf"\s*(?P<lead>(?:[-+(] ?)?)(?:(?P<before>{UNIT}) ?(?P<inner>(?:[-(] ?)?))?"
     r"(?P<body>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
@@ -45,20 +44,13 @@ class Recipe(NamedTuple):
     stop: int | None  # from the end
     thousands: str  # as written, which may be a no-break space
     unit: str
+    size: int  # the digits before the mark
+    fine: bool  # it has a fraction
     is_simple: bool  # cutting and replacing is enough
 
 
-class Parsed(NamedTuple):
-    recipe: Recipe
-    thousands: str
-    whole: str  # the digits before the mark
-    fine: bool
-    is_plain: bool  # pandas reads it
-
-
-@lru_cache(maxsize=1 << 12)
-def parse(text: str, mark: str) -> Parsed | None:
-    outer = _NUMBER.fullmatch(text.translate(_TO_ASCII))
+def parse(text: str, mark: str) -> Recipe | None:
+    outer = _NUMBER.fullmatch(text.translate(TO_ASCII))
     body = outer and _BODY[mark].fullmatch(outer["body"])
     if not outer or not body:
         return None
@@ -71,18 +63,14 @@ def parse(text: str, mark: str) -> Parsed | None:
     by = text[start + body.start("by")] if body["by"] else ""
     digits = text[start:stop].replace(by, "").replace(mark, ".")
     is_simple = bool(_PLAIN.fullmatch(digits)) and unit != "%"
-    return Parsed(
-        Recipe(mark, signs, start, stop - len(text) or None, by, unit, is_simple),
-        body["by"] or "",
-        body["whole"].replace(body["by"] or "", ""),
-        body["fraction"] is not None or bool(part["exponent"]) or unit == "%",
-        text.isascii() and text.isprintable() and written == signs,
-    )
+    fine = body["fraction"] is not None or bool(part["exponent"]) or unit == "%"
+    size = sum(map(str.isdigit, body["whole"]))
+    return Recipe(mark, signs, start, stop - len(text) or None, by, unit, size, fine, is_simple)
 
 
 def value(text: str, recipe: Recipe) -> Decimal:
-    digits = text[recipe.start : recipe.stop].translate(_TO_ASCII)
-    digits = digits.replace(recipe.thousands.translate(_TO_ASCII), "").replace(recipe.mark, ".")
+    digits = text[recipe.start : recipe.stop].translate(TO_ASCII)
+    digits = digits.replace(recipe.thousands.translate(TO_ASCII), "").replace(recipe.mark, ".")
     found = Decimal(_SIGNS[recipe.signs] + digits)
     return found.scaleb(-2, EXACT) if recipe.unit == "%" else found
 
@@ -110,6 +98,5 @@ def scaled(texts: Texts) -> tuple[Array, Array]:
     digits, shifts = pc.replace_substring(texts, ".", ""), places.max() - places
     if (length + shifts).max() <= 18:
         return numpy_of(digits.cast(pa.int64())) * 10**shifts, places
-    return np.array(list(map(int, digits.to_pylist())), object) * 10 ** shifts.astype(
-        object
-    ), places
+    whole = np.array(list(map(int, digits.to_pylist())), object)
+    return whole * 10 ** shifts.astype(object), places

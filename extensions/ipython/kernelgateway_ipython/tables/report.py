@@ -1,7 +1,42 @@
-"""JSON for a model to read: compact, valid, and honest about what did not fit."""
+"""What a caller gets to read: errors, and JSON that is honest about what did not fit."""
 
 import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+
+class TableError(ValueError):
+    """The table cannot be read, or the operation cannot be done. The message names the cause."""
+
+
+class NotATable(TableError):
+    """The file is of another kind."""
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Libraries raise every kind of error for a damaged file. Those in Rust may also panic."""
+    try:
+        yield
+    except (TableError, MemoryError):
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
+
+
+def clip(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def listed(items: Sequence[object], limit: int = 5, count: int = 0) -> str:
+    """`count` is the length of the whole list, if `items` is only its start."""
+    shown = [repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]]
+    more = (count or len(items)) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
 def compact(value: object) -> str:
@@ -13,29 +48,15 @@ def compact(value: object) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in valid)
 
 
-def _size(value: object) -> int:
-    # As ASCII, the longest spelling that a later step may give it.
-    return len(json.dumps(value))
-
-
 def fitted(report: dict[str, Any], limit: int) -> dict[str, Any]:
     """`report` in under `limit` bytes. The longest lists lose their ends; `left_out` counts."""
     report = dict(json.loads(compact(report)))
-    sizes = {
-        key: [_size(item) + 2 for item in value]
-        for key, value in report.items()
-        if isinstance(value, list)
-    }
-    totals = {key: sum(each) for key, each in sizes.items()}
-    excess = _size(report) + 200 - limit  # room for left_out
-    left_out = dict(report.pop("left_out", {}))
-    while excess > 0 and any(totals.values()):
-        key = max(totals, key=totals.__getitem__)
-        report[key].pop()
-        size = sizes[key].pop()
-        totals[key] -= size
-        excess -= size
-        left_out[key] = left_out.get(key, 0) + 1
-    if any(left_out.values()):
-        report["left_out"] = {key: count for key, count in left_out.items() if count}
-    return report
+    left_out = Counter[str](report.pop("left_out", {}))
+    # As ASCII, the longest spelling that a later step may give it, and with room for left_out.
+    while (excess := len(json.dumps(report)) + 200 - limit) > 0:
+        sizes = {k: len(json.dumps(v)) for k, v in report.items() if v and isinstance(v, list)}
+        items = report[key := max(sizes, key=sizes.__getitem__)]
+        count = max(1, min(len(items) // 8, len(items) * excess // sizes[key]))
+        del items[-count:]
+        left_out[key] += count
+    return report | ({"left_out": dict(+left_out)} if +left_out else {})

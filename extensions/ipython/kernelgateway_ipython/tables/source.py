@@ -1,18 +1,17 @@
 """What each file format gives to the one reader above it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
-from kernelgateway_ipython.tables.cells import Batch
+import numpy as np
 
-MAX_COLUMNS = 4096
+from kernelgateway_ipython.tables.grid import Batch, Cells
+from kernelgateway_ipython.tables.report import TableError
+
+MAX_COLUMNS, BATCH_CELLS = 4096, 1 << 18
 Range = tuple[Sequence[int], Sequence[int]]  # the row and column of two corners, from 0
-
-
-class TableError(ValueError):
-    """The table cannot be read, or the operation cannot be done. The message names the cause."""
 
 
 @dataclass(frozen=True)
@@ -35,51 +34,38 @@ class Options:
 @dataclass
 class Source:
     format: str
-    batches: Iterable[Batch] = ()
-    names: list[str] | None = None  # where the format has them; may grow during the first reading
+    batches: Iterator[Batch] = field(default_factory=lambda: iter(()))
+    is_sheet: bool = False
+    names: list[str] | None = None  # where the format has them; may grow as the batches are read
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)  # the notes that programs act on, as codes
     doubts: list[str] = field(default_factory=list)  # about which table is meant
     encoding_doubt: str | None = None
-    spaced: bool = False  # a space follows each delimiter
     irregular: bool = False  # pandas would read the file in another way
     fractional: set[int] = field(default_factory=set)  # the columns that are stored as floats
     sheets: list[str] = field(default_factory=list)
     merged: list[Range] = field(default_factory=list)
-    merged_numbers: dict[int, int] = field(default_factory=dict)  # by column, the first line
+    column_doubts: dict[int, str] = field(default_factory=dict)
+    formats: dict[tuple[int, int], str] = field(default_factory=dict)  # what cells also show
     hidden_lines: list[int] = field(default_factory=list)
     hidden_columns: set[int] = field(default_factory=set)
 
-    @property
-    def is_sheet(self) -> bool:
-        return "sheet" in self.facts
 
+def batches_of(rows: Iterable[tuple[int, Any]], cells_of: Callable[..., Cells]) -> Iterator[Batch]:
+    """From rows that Python sees one by one, each with its line."""
 
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Libraries raise every kind of error for a damaged file. Those in Rust may also panic."""
-    try:
-        yield
-    except (TableError, MemoryError):
-        raise
-    except BaseException as error:
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
+    def batch() -> Batch:
+        columns = list(map(cells_of, zip_longest(*some.values(), fillvalue="")))
+        return Batch(np.array(list(some)), columns, np.array(list(map(len, some.values()))))
 
-
-def check_width(width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise TableError(f"the table has more than {MAX_COLUMNS} columns")
-
-
-def clip(text: str, limit: int = 60) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def listed(items: Sequence[object], limit: int = 5, count: int = 0) -> str:
-    """`count` is the length of the whole list, if `items` is only its start."""
-    shown = [repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]]
-    more = (count or len(items)) - len(shown)
-    return ", ".join(shown) + (f" and {more} more" if more else "")
+    some, widest = dict[int, Any](), 1
+    for line, row in rows:
+        if len(row) > MAX_COLUMNS:
+            raise TableError(f"the table has more than {MAX_COLUMNS} columns")
+        if len(some) * (widest := max(widest, len(row))) > BATCH_CELLS:
+            yield batch()
+            some, widest = {}, max(1, len(row))
+        some[line] = row
+    if some:
+        yield batch()

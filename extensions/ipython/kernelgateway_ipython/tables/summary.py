@@ -1,22 +1,21 @@
 """What a model needs to know about an uploaded table before it writes code."""
 
-import contextlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelgateway_ipython.tables.blocks import window
-from kernelgateway_ipython.tables.cells import Cells
 from kernelgateway_ipython.tables.columns import Column
-from kernelgateway_ipython.tables.header import first_rows
+from kernelgateway_ipython.tables.grid import Batch
 from kernelgateway_ipython.tables.pandas_call import pandas_call
-from kernelgateway_ipython.tables.report import fitted
-from kernelgateway_ipython.tables.source import Options, Source, listed
-from kernelgateway_ipython.tables.table import NotATable, Table, open_source
-from kernelgateway_ipython.tables.writing import typed
+from kernelgateway_ipython.tables.report import NotATable, TableError, fitted, listed
+from kernelgateway_ipython.tables.source import Options
+from kernelgateway_ipython.tables.table import Table, open_source
 
 _LIMIT = 44 * 1024
 _LARGE_BYTES = 1 << 20
@@ -29,32 +28,27 @@ def summarize(path: str, on_sample: Callable[[Summary], None] | None = None) -> 
 
     For a large file, `on_sample` first gets the columns as its first rows have them.
     """
-    with contextlib.suppress(NotATable), open_source(path, Options()) as source:
-        if on_sample and os.path.getsize(path) > _LARGE_BYTES:
-            on_sample(_sample(source))
-        return _summary(Table(source, Options()), path)
-    return None
-
-
-def _sample(source: Source) -> Summary:
-    start = window(source, bottom=max(first_rows(source)[1], default=0) + 1)
-    columns = Table(start, Options(table=0)).columns
-    named = [{key: column.describe()[key] for key in ("name", "type")} for column in columns]
-    return fitted({"format": source.format, **source.facts, "columns": named}, _LIMIT)
-
-
-def _summary(table: Table, path: str) -> Summary:
+    try:
+        source = open_source(path, Options())
+    except NotATable:
+        return None
+    if on_sample and os.path.getsize(path) > _LARGE_BYTES:
+        sample, start = copy(source), list(islice(source.batches, 1))
+        sample.batches, source.batches = iter(start), chain(start, source.batches)
+        with suppress(TableError):
+            described = map(Column.describe, Table(sample, Options(table=0)).columns)
+            columns = [{"name": each["name"], "type": each["type"]} for each in described]
+            on_sample(fitted({"format": source.format, **source.facts, "columns": columns}, _LIMIT))
+    table = Table(source, Options())
     if mixed := [column.name for column in table.columns if column.is_mixed]:
         table.notes.append(f"`read` keeps {listed(mixed)} as text: a third or more is words.")
-    if padded := [column.name for column in table.padded]:
-        table.notes.append(
-            f"`read` removes the spaces and tabs around the texts in {listed(padded)}."
-        )
+    if padded := listed([column.name for column in table.padded]):
+        table.notes.append(f"`read` removes the spaces and tabs around the texts in {padded}.")
     summary = {
         "format": table.source.format,
         **table.source.facts,
         **({"header_line": table.header.line} if table.header else {}),
-        "rows": table.rows,
+        "rows": len(table.data),
         "columns": [column.describe() for column in table.columns],
         "read": pandas_call(table, path),
         "ambiguities": table.ambiguities,
@@ -68,23 +62,19 @@ def read_table(path: str, **options: Any) -> Any:
     """The table as a DataFrame. Unparseable values are missing; doubtful columns stay text."""
     import pandas as pd
 
-    with open_source(path, chosen := Options(**options)) as source:
-        table = Table(source, chosen)
-        parts: dict[Column, list[Any]] = {column: [] for column in table.columns}
-        for batch in table.batches():
-            for column, arrays in parts.items():
-                arrays.append(_array(column, batch.columns[column.place]))
-    for column in table.padded:
-        parts[column] = list(map(pc.utf8_trim_whitespace, parts[column]))
-    if not table.rows:
-        return pd.DataFrame(columns=[column.name for column in table.columns])
+    table = Table(open_source(path, chosen := Options(**options)), chosen)
+    names, padded = [column.name for column in table.columns], table.padded
+    parts = [[_array(c, batch, trim=c in padded) for c in table.columns] for batch in table.data]
+    if not parts:
+        return pd.DataFrame(columns=names)
+    whole = pa.table(list(map(pa.chunked_array, zip(*parts, strict=True))), names)
+    del table, parts  # so that each column is freed once pandas has it
     dtypes = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    whole = pa.table({column.name: pa.chunked_array(parts.pop(column)) for column in table.columns})
     return whole.to_pandas(types_mapper=dtypes.get, use_threads=False, self_destruct=True)
 
 
-def _array(column: Column, cells: Cells) -> Any:
-    values = column.read(cells, "text" if column.kind == "empty" or column.stays_text else None)
+def _array(column: Column, batch: Batch, *, trim: bool) -> Any:
+    values = column.read(batch, "text" if column.kind == "empty" or column.stays_text else None)
     is_zoned = any("%z" in form.pattern for form in column.good)
     is_whole = column.type == "integer" and not any(form.huge for form in column.good)
     kind = {
@@ -92,4 +82,4 @@ def _array(column: Column, cells: Cells) -> Any:
         "date": pa.timestamp("us", "UTC" if is_zoned else None),
         "number": pa.int64() if is_whole else pa.float64(),
     }.get(values.kind, pa.string())
-    return typed(values, kind)
+    return pc.utf8_trim_whitespace(values.typed(kind)) if trim else values.typed(kind)

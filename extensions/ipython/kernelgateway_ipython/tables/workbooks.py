@@ -3,44 +3,40 @@
 The library is imported only when it is needed.
 """
 
+import html
 import io
 import math
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
-from itertools import zip_longest
+from itertools import product
 from typing import Any
-from xml.parsers import expat
 
 import numpy as np
-import pyarrow as pa
 
 from kernelgateway_ipython.office.formulas import with_results
 from kernelgateway_ipython.tables import xlsx
-from kernelgateway_ipython.tables.cells import BATCH_CELLS, NATIVE, Batch, Cells, Remembered
-from kernelgateway_ipython.tables.header import find_header, first_rows, folded
-from kernelgateway_ipython.tables.source import (
-    MAX_COLUMNS,
-    Options,
-    Source,
-    TableError,
-    check_width,
-    listed,
-    reading,
-)
+from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells, Grid
+from kernelgateway_ipython.tables.header import Header, first_rows, folded
+from kernelgateway_ipython.tables.report import TableError, listed, reading
+from kernelgateway_ipython.tables.source import Options, Source, batches_of
 
-ZIP, COMPOUND_FILE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+STARTS = _ZIP, _COMPOUND_FILE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
-_ODS_PARTS = {f"table:table-{kind}": kind for kind in ("row", "column", "cell")}
-_ODS_PARTS["table:covered-table-cell"] = "cell"
+_ODS_TAG = re.compile(r"<table:(?:covered-)?table(?:-(row|column|cell))?(?![-\w])([^>]*)")
+_MERGED_NUMBER = (
+    "the number on line {} is merged over several rows, and counted once. "
+    "Set merged_numbers to 'once' or 'repeat'."
+)
 _HEAD_BYTES, _HEAD_ROWS = 1 << 16, 250
 
 
 def _kind(path: str) -> str:
     with reading("xlsx"), open(path, "rb") as file:
-        if file.read(4) == COMPOUND_FILE:
+        if file.read(4) == _COMPOUND_FILE:
             if _ENCRYPTED in file.read(1 << 20):
                 raise TableError("the workbook has a password; save it without one")
             return "xls"
@@ -51,100 +47,89 @@ def _kind(path: str) -> str:
 def open_workbook(path: str, options: Options) -> Source:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    source = Source(_kind(path))
+    source = Source(_kind(path), is_sheet=True)
     with reading(source.format):
         book = xlsx.Workbook(path) if source.format == "xlsx" else None
         with open(path, "rb") as file:  # calamine would go by a path's ending
             heads = book.load({}) if book else CalamineWorkbook.from_filelike(file)
-        is_visible = {
-            sheet.name: sheet.visible == SheetVisibleEnum.Visible
-            for sheet in heads.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet
-        }
-        source.sheets = titles = list(is_visible)
+        sheets = [sheet for sheet in heads.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        source.sheets = titles = [sheet.name for sheet in sheets]
         title = titles[0] if options.sheet is None else options.sheet
         if title not in titles:
             raise TableError(f"no sheet {title!r}; the sheets are {listed(titles, 20)}")
         if options.sheet is None and len(titles) > 1:
             if book:
-                heads = book.load({t: next(book.pieces(t, _HEAD_BYTES), b"") for t in titles})
-            title = _choose(source, heads, [t for t in titles if is_visible[t]] or titles)
+                heads = book.load({t: next(book.rows(t, _HEAD_BYTES), b"") for t in titles})
+            title = _choose(source, heads, visible or titles)
         source.facts["sheet"] = title
         if book is None:
-            sheet = heads.get_sheet_by_name(title)
+            pieces: Iterable[Any] = [sheet := heads.get_sheet_by_name(title)]
             source.merged = list(sheet.merged_cell_ranges or ())
             if inspect := {"xls": _inspect_xls, "ods": _inspect_ods}.get(source.format):
                 inspect(path, title, source)
-            source.batches = Remembered(lambda: _batches([sheet], source, options))
-            return source
-        if book.inspect(title, source):
-            source.irregular = True
-            source.notes.append(
-                "Some formulas have no saved result. They are computed if possible."
-            )
-            if computed := with_results(path):
-                book = xlsx.Workbook(io.BytesIO(computed), is_computed=True)
-                book.inspect(title, Source("xlsx"))
-    source.batches = Remembered(lambda: _batches(book.sheets(title), source, options))
+        else:
+            if book.inspect(title, source):
+                source.irregular = True
+                source.notes.append("Formulas with no saved result are computed if possible.")
+                if computed := with_results(path):
+                    book = xlsx.Workbook(io.BytesIO(computed), is_computed=True)
+            pieces = (book.load({title: xml}).get_sheet_by_name(title) for xml in book.rows(title))
+    source.batches = _batches(pieces, source, options)
     return source
 
 
 def _inspect_xls(path: str, title: str, source: Source) -> None:
-    """calamine does not tell what is hidden."""
+    """calamine does not tell what is hidden, nor what a format shows."""
     import xlrd
 
     with xlrd.open_workbook(path, io.StringIO(), formatting_info=True, on_demand=True) as book:
         sheet = book.sheet_by_name(title)
         source.hidden_lines = [n + 1 for n, row in sheet.rowinfo_map.items() if row.hidden]
         source.hidden_columns = {n for n, column in sheet.colinfo_map.items() if column.hidden}
+        styles = [xlsx.shown_by(book.format_map[xf.format_key].format_str) for xf in book.xf_list]
+        for row, place in product(range(sheet.nrows), range(sheet.ncols)) if any(styles) else ():
+            cell = sheet.cell(row, place)
+            if cell.ctype == xlrd.XL_CELL_NUMBER and (shown := styles[cell.xf_index]):
+                source.formats[row, place] = shown
 
 
 def _inspect_ods(path: str, title: str, source: Source) -> None:
     """Nor what is merged, in this format."""
     name, at = None, Counter[str]()  # how many rows, columns and cells of this row came before
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal name
-        said = {key.partition(":")[2]: text for key, text in attributes.items()}
-        if tag == "table:table":
-            name = said.get("name")
-        if name != title or not (kind := _ODS_PARTS.get(tag)):
-            return
+    for tag in _ODS_TAG.finditer(zipfile.Path(path, "content.xml").read_text("utf-8")):
+        kind, said = tag[1], dict(re.findall(r':([\w-]+)="([^"]*)"', tag[2]))
+        name = name if kind else html.unescape(said["name"])
+        if name != title or not kind:
+            continue
         times = int(said.get("number-rows-repeated") or said.get("number-columns-repeated") or 1)
-        own = range(at[kind], at[kind] + min(times, 1 << 20))
+        own, top = range(1 << 20)[at[kind] : at[kind] + times], at["row"] - 1
         if said.get("visibility", "visible") != "visible" and kind == "row":
-            source.hidden_lines += (n + 1 for n in own if n < 1 << 20)
+            source.hidden_lines += (n + 1 for n in own)
         elif said.get("visibility", "visible") != "visible":
-            source.hidden_columns.update(own[:MAX_COLUMNS])
+            source.hidden_columns.update(own)
         if "number-rows-spanned" in said:
             rows, columns = (int(said.get(f"number-{k}-spanned", 1)) for k in ("rows", "columns"))
-            top, left = at["row"] - 1, own.start
-            source.merged.append(((top, left), (top + rows - 1, left + columns - 1)))
-        at[kind] = own.stop
-        if kind == "row":
-            at["cell"] = 0
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = start
-    with zipfile.ZipFile(path) as parts, parts.open("content.xml") as xml:
-        parser.ParseFile(xml)
+            source.merged.append(((top, own.start), (top + rows - 1, own.start + columns - 1)))
+        if "currency" in said and "value" in said:
+            shown = xlsx.shown_by(f"0 {said['currency']}") or "¤"
+            source.formats |= {(top, place): shown for place in own}
+        at[kind], at["cell"] = own.stop, own.stop * (kind == "cell")
 
 
 def _choose(source: Source, book: Any, titles: list[str]) -> str:
     """The first sheet that begins like a table. It is in doubt if another has the same header."""
     likeness, names = {}, {}
     for title in titles:
-        head = Source(source.format, facts={"sheet": title})
-        head.batches = list(_batches([book.get_sheet_by_name(title)], head, Options(), _HEAD_ROWS))
-        filled = [len(row) - row.count("") for row in first_rows(head)[1].values()]
+        sheet = book.get_sheet_by_name(title)
+        head = Grid.of(_batches([sheet], Source(source.format), Options(), _HEAD_ROWS))
+        filled = [len(row) - row.count("") for row in first_rows(head).values()]
         likeness[title] = 2 if sum(count > 1 for count in filled[:30]) > 1 else int(any(filled))
-        header = find_header(head, None).names if likeness[title] else []
-        names[title] = set(map(folded, header)) - {""} if len(filled) > 1 else set()
+        header = Header(head, [], None).names if likeness[title] else []
+        names[title] = set(folded(header)) - {""} if len(filled) > 1 else set()
     chosen = max(titles, key=likeness.__getitem__)
     own = names[chosen]
-    alike = [
-        t for t in titles if own and 3 * len(own & names[t]) >= 2 * max(map(len, (own, names[t])))
-    ]
+    alike = [t for t in titles if 3 * len(own & names[t]) >= 2 * max(len(own), len(names[t]), 1)]
     if len(alike) > 1:
         source.doubts.append(f"The sheets {listed(alike, 20)} have the same columns. Set sheet.")
     others = listed([title for title in source.sheets if title != chosen], 20)
@@ -156,20 +141,18 @@ def _choose(source: Source, book: Any, titles: list[str]) -> str:
 def _batches(
     pieces: Iterable[Any], source: Source, options: Options, most_rows: int | None = None
 ) -> Iterator[Batch]:
-    line, merges = 1, _Merges(source, options)
+    done, merges = 0, _Merges(source, options)
     with reading(source.format):
         for piece in pieces:
-            if not (rows := piece.to_python(nrows=most_rows)):
-                continue
-            (top, left), width = piece.start, len(rows[0])
-            check_width(left + width)
-            if line <= top:
-                yield Batch(np.arange(line, top + 1), [])
-            merges.fill(rows := [[""] * left + row for row in rows] if left else rows, top, left)
-            for start in range(0, len(rows), step := BATCH_CELLS // (left + width)):
-                some = rows[start : start + step]
-                lines = np.arange(top + start + 1, line := top + start + len(some) + 1)
-                yield Batch(lines, list(map(_cells, zip_longest(*some, fillvalue=""))))
+            if rows := piece.to_python(nrows=most_rows):
+                top, left = piece.start
+                rows = [list[Any]()] * (top - done) + [[""] * left + row for row in rows]
+                for (row, place), shown in source.formats.items():
+                    rows[row][place] = xlsx.as_shown(rows[row][place], shown) or rows[row][place]
+                merges.fill(rows, done, left)
+                for batch in batches_of(enumerate(rows, done + 1), _cells):
+                    yield batch._replace(widths=None)
+                done += len(rows)
 
 
 class _Merges:
@@ -190,7 +173,7 @@ class _Merges:
             is_number = type(value) in (int, float) or str(value).startswith(NATIVE)
             if is_number and place > first_column and value not in range(1900, 2101):
                 if not self._choice:
-                    self._source.merged_numbers.setdefault(place, top + 1)
+                    self._source.column_doubts.setdefault(place, _MERGED_NUMBER.format(top + 1))
                 if self._choice != "repeat":
                     continue
             self._source.irregular = True
@@ -203,20 +186,17 @@ def _cells(column: Sequence[Any]) -> Cells:
     places = dict.fromkeys(column, 0)
     if (0 in places or 1 in places) and bool in set(map(type, column)):  # True is equal to 1
         places = dict.fromkeys(column := list(map(_text, column)), 0)
-    texts = Cells.of(pa.array(list(map(_text, places)), pa.string()), has_types=True)
+    texts = Cells.of(list(map(_text, places)), has_types=True)
     places = dict(zip(places, texts.codes.tolist(), strict=True))
-    return Cells(
-        texts.distinct, np.fromiter(map(places.get, column), texts.codes.dtype, len(column))
-    )
+    return texts._replace(codes=np.fromiter(map(places.get, column), texts.codes.dtype))
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float) and math.isfinite(value):
         # A spreadsheet shows 15 digits. The rest is noise from binary arithmetic.
         text = f"{value:.15g}"
-        return NATIVE + (
-            f"{Decimal(text):f}" if "e" in text and 1e-30 < abs(value) < 1e30 else text
-        )
+        is_ordinary = "e" in text and 1e-30 < abs(value) < 1e30
+        return NATIVE + (f"{Decimal(text):f}" if is_ordinary else text)
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     return NATIVE + str(value).lower() if isinstance(value, int | date) else str(value)

@@ -15,31 +15,15 @@ import pyarrow.compute as pc
 
 from kernelgateway_ipython.tables import dates
 from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined, matching, numpy_of
-from kernelgateway_ipython.tables.columns import Values
-from kernelgateway_ipython.tables.source import TableError
+from kernelgateway_ipython.tables.columns import Values, values_of
+from kernelgateway_ipython.tables.header import unique_names
+from kernelgateway_ipython.tables.report import TableError
 
 Batches = Callable[[], Iterable[list[Values]]]  # each call gives all the rows again
 
 _FORMULA = r"^(?:[\t\r]|[\s\pZ\v\x{1c}-\x{1f}\x{85}]*[-=+@＝＋－＠])"
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _SHEET_TEXT, _SHEET_DIGITS = 1_048_576, 32_767, 15
-
-
-def values_of(kind: str, items: Any) -> Values:
-    """A column that an operation has made."""
-    texts = pa.array(items).cast(pa.string())
-    return Values(kind, texts, numpy_of(texts.is_valid()), np.arange(len(texts)))
-
-
-def typed(values: Values, kind: Any) -> Any:
-    """An Arrow array with a value for each row. What is not valid is null, except as text."""
-    if kind == pa.string():
-        found = values.texts
-    elif pa.types.is_timestamp(kind):
-        found = pa.array(dates.instants(values.or_else("1970-01-01")), kind, mask=~values.valid)
-    else:
-        found = pc.if_else(values.valid, values.texts, None).cast(kind)
-    return found.take(values.codes)
 
 
 def _is_text(values: Values) -> Any:
@@ -123,60 +107,43 @@ def _write_workbook(path: Path, names: list[str], batches: Batches) -> list[str]
     return []
 
 
-class _ArrowType:
-    """The narrowest type that holds all values of a column."""
+def _needs(values: Values) -> list[int]:
+    """The most characters before a point and after it, and which kinds of value there are."""
+    texts = values.or_else("")
+    length, point = numpy_of(pc.binary_length(texts)), numpy_of(pc.find_substring(texts, "."))
+    whole = np.where(point < 0, length, point)
+    is_zoned = values.kind == "date" and matching(texts, dates.ZONE)
+    kinds = (values.unparseable, values.valid & is_zoned, values.valid > is_zoned)
+    return [whole.max(), max(0, (length - whole - 1).max()), *(int(k.any()) for k in kinds)]
 
-    def __init__(self) -> None:
-        self.kinds: set[str] = set()
-        self._whole = self._places = 0
 
-    def add(self, values: Values) -> None:
-        self.kinds |= {"text"} if values.unparseable.any() else set()
-        if not len(texts := values.texts.filter(values.valid)):
-            return
-        length, kinds = numpy_of(pc.binary_length(texts)), {values.kind}
-        if values.kind == "number":
-            point = numpy_of(pc.find_substring(texts, "."))
-            self._whole = max(self._whole, int(np.where(point < 0, length, point).max()))
-            self._places = max(self._places, int(np.where(point < 0, 0, length - point - 1).max()))
-        elif values.kind == "date" and length.max() > 10:
-            kinds = {"zoned" if z else "datetime" for z in np.unique(matching(texts, dates.ZONE))}
-        self.kinds |= kinds
-
-    def chosen(self) -> Any:
-        digits = self._whole + self._places
-        if self.kinds == {"number"} and digits <= 76:
-            if not self._places and digits <= 18:
-                return pa.int64()
-            return (
-                pa.decimal128(38, self._places) if digits <= 38 else pa.decimal256(76, self._places)
-            )
-        simple = {
-            "boolean": pa.bool_(),
-            "date": pa.date32(),
-            "datetime": pa.timestamp("us"),
-            "zoned": pa.timestamp("us", "UTC"),
-        }
-        return simple.get(" ".join(self.kinds), pa.string())
+def _arrow_type(kind: str, whole: int, places: int, words: int, zoned: int, local: int) -> Any:
+    """The narrowest type that holds all values of a column, if there is one."""
+    if kind in ("text", "empty"):
+        return pa.string()
+    if words or (zoned and local) or whole + places > 76:
+        return None
+    if kind == "date":
+        return pa.timestamp("us", "UTC" if zoned else None) if whole > 10 else pa.date32()
+    if kind == "number" and (places or whole > 18):
+        return pa.decimal128(38, places) if whole + places <= 38 else pa.decimal256(76, places)
+    return pa.int64() if kind == "number" else pa.bool_()
 
 
 def _write_parquet(path: Path, names: list[str], batches: Batches) -> list[str]:
     import pyarrow.parquet as pq
 
-    found = [_ArrowType() for _ in names]
+    kinds, needs = ["empty"] * len(names), np.zeros((len(names), 5), int)
     for batch in batches():
-        for each, values in zip(found, batch, strict=True):
-            each.add(values)
-    types = [each.chosen() for each in found]
-    schema = pa.schema(list(zip(names, types, strict=True)))
+        kinds, needs = [v.kind for v in batch], np.maximum(needs, list(map(_needs, batch)))
+    types = {name: _arrow_type(kinds[n], *needs[n].tolist()) for n, name in enumerate(names)}
+    schema = pa.schema({name: kind or pa.string() for name, kind in types.items()})
     with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
         for batch in batches():
-            writer.write_batch(pa.record_batch(list(map(typed, batch, types)), schema=schema))
-    return [
-        f"Column {name[:60]!r} is written as text, as no one type holds all its values."
-        for name, each, kind in zip(names, found, types, strict=True)
-        if kind == pa.string() and each.kinds - {"text"}
-    ]
+            arrays = list(map(Values.typed, batch, schema.types))
+            writer.write(pa.record_batch(arrays, schema=schema))
+    note = "Column {!r} is written as text, as no one type holds all its values."
+    return [note.format(name[:60]) for name, kind in types.items() if not kind]
 
 
 _WRITERS = {
@@ -194,7 +161,7 @@ def write(name: str, names: list[str], batches: Batches) -> list[str]:
         raise TableError(f"output must be a file name that ends in {', '.join(_WRITERS)}")
     partial = Path(".partial" + suffix)
     try:
-        notes = _WRITERS[suffix](partial, names, batches)
+        notes = _WRITERS[suffix](partial, unique_names(names, len(names)), batches)
         partial.replace(name)
     except OSError as error:
         raise TableError(f"could not write {name!r}: {error.strerror}") from None

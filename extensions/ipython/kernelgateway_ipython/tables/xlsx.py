@@ -5,87 +5,76 @@ errors, currencies, zero padding and formulas without a result have been made in
 """
 
 import io
-import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
 from itertools import count
-from typing import IO, Any
+from typing import Any
 from xml.etree import ElementTree
 
-from kernelgateway_ipython.tables.cells import NATIVE
+from kernelgateway_ipython.office.workbook_file import WorkbookFile, place_of
 from kernelgateway_ipython.tables.forms import UNCOMPUTED
+from kernelgateway_ipython.tables.grid import NATIVE
 from kernelgateway_ipython.tables.numbers import CURRENCY
-from kernelgateway_ipython.tables.source import Source, TableError
+from kernelgateway_ipython.tables.report import TableError
+from kernelgateway_ipython.tables.source import Source
 
 _MIB = 1 << 20
 _MAX_SHARED_TEXT = 64 * _MIB  # calamine holds all of it in memory
 _MAX_AREA = 2_000_000  # it also holds the empty cells between the filled ones
-_SHARED_PARTS = re.compile(
-    r"(workbook\.xml(\.rels)?|styles\.xml|strings\.xml|^_rels/\.rels)$", re.I
-)
+_SHARED_PARTS = re.compile(r"(?i)(workbook\.xml(\.rels)?|(styles|strings)\.xml|^_rels/\.rels)$")
 _ROW_NUMBER = re.compile(rb'<row [^>]*?\br="(\d+)"')
 _HIDDEN = re.compile(rb'<(row|col) ([^>]*\b(?:hidden="(?:1|true)"|(?:ht|width)="0")[^>]*)>')
 _FORMULA = rb"<f\b[^>]*?(?:/>|>[^<]*</f>)\s*"
-_FORMULA_CELL = rb'<c\b(?![^>]*t="str")([^>]*)>\s*' + _FORMULA  # an empty text is a result
-_NO_RESULT = rb"(?:<v ?/>|<v></v>)?\s*</c>"
-_ZERO = rb"<v>0</v>\s*</c>"
+_NO_RESULT = rb'<c\b(?![^>]*t="str")([^>]*)>\s*' + _FORMULA + rb"(?:<v ?/>|<v>%s</v>)?\s*</c>"
 
 
-def _column(letters: bytes) -> int:
-    return sum((letter - 64) * 26**n for n, letter in enumerate(reversed(letters))) - 1
-
-
-def _text_cell(attributes: bytes, text: bytes) -> bytes:
+def _text_cell(attributes: bytes, text: str) -> bytes:
     place = re.search(rb' r="\w+"', attributes)
-    return b'<c%s t="str"><v>%s</v></c>' % (place[0] if place else b"", text)
+    return b'<c%s t="str"><v>%s</v></c>' % (place[0] if place else b"", text.encode())
 
 
-def _shown(code: str) -> str | None:
+def shown_by(code: str) -> str | None:
     """The currency that a number format shows, or the pattern of one that pads with zeros."""
-    code = re.sub(r'\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[_*].|["\\]', r"\1", code.partition(";")[0])
+    is_money = re.search(r"\[\$[^-\]]", code := code.partition(";")[0])
+    code = re.sub(r'\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[_*].|["\\]', r"\1", code)
     if re.fullmatch("0[0 -]*0", code):
         return code
-    currency = re.search(rf"(?<![A-Za-z])(?:{CURRENCY})(?![A-Za-z])", code)
+    currency = re.search(rf"(?<![A-Za-z])(?:{CURRENCY})(?![A-Za-z])", code + " ¤" * bool(is_money))
     return currency[0] if currency and re.search("[0#]", code) else None
 
 
-class Workbook:
-    def __init__(self, file: str | IO[bytes], *, is_computed: bool = False) -> None:
-        self._zip = zipfile.ZipFile(file)
-        parts = [part for part in self._zip.infolist() if _SHARED_PARTS.search(part.filename)]
+def as_shown(value: float, shown: str) -> str | None:
+    """A number with its currency or its zeros, as a cell's text."""
+    if shown[0] != "0":
+        return f"{NATIVE}{value:.15g} {shown}"
+    digits = f"{value:0{shown.count('0')}.0f}"
+    fits = value >= 0 and value % 1 == 0 and len(digits) == shown.count("0")
+    return shown.replace("0", "{}").format(*digits) if fits else None
+
+
+class Workbook(WorkbookFile):
+    def __init__(self, file: str | io.BytesIO, *, is_computed: bool = False) -> None:
+        super().__init__(file)
+        parts = [part for part in self.archive.infolist() if _SHARED_PARTS.search(part.filename)]
         if (size := sum(part.file_size for part in parts)) > _MAX_SHARED_TEXT:
             raise TableError("the workbook has more than 64 MiB of text; save it as CSV")
-        self._shared = {part.filename: self._zip.read(part) for part in parts}
+        self._shared = {part.filename: self.archive.read(part) for part in parts}
         self._piece_bytes = max(8 * _MIB, size // 2)  # calamine parses these for each piece
-        book, links = self._tree("workbook.xml"), self._tree("workbook.xml.rels")
-        targets = {link.get("Id"): link.get("Target", "") for link in links}
-        self._paths = {
-            sheet.get("name", ""): posixpath.join("xl", targets[link]).lstrip("/").lower()
-            for sheet in book.iterfind("*/{*}sheet")
-            for key, link in sheet.items()
-            if key.endswith("}id")
-        }
-        self._names = {name.lower(): name for name in self._zip.namelist()}
-        # XlsxWriter asks for this, and stores 0 as the result of every formula.
-        self._may_store_zeros = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
-        self._may_store_zeros &= not is_computed
-        self._missing = b""  # the pattern of a formula without a result, if the sheet has one
-        styles = self._tree("styles.xml")
+        # XlsxWriter asks for a calculation, and stores 0 as the result of every formula.
+        self._no_result = _NO_RESULT % (b"0?" * (self.asks_for_calculation and not is_computed))
+        styles = ElementTree.fromstring(self._shared.get("xl/styles.xml", "<none/>"))
         codes = {f.get("numFmtId"): f.get("formatCode", "") for f in styles.iterfind("*/{*}numFmt")}
+        codes = dict.fromkeys(("5", "6", "7", "8", "42", "44"), "$0") | codes  # built in
         self._styles = {
             b"%d" % n: shown
             for n, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
-            if (shown := _shown(codes.get(style.get("numFmtId"), "")))
+            if (shown := shown_by(codes.get(style.get("numFmtId"), "")))
         }
 
-    def _tree(self, name: str) -> ElementTree.Element:
-        found = (xml for path, xml in self._shared.items() if path.lower().endswith(name))
-        return ElementTree.fromstring(next(found, b"<none/>"))
-
-    def _xml(self, title: str, size: int) -> Iterator[bytes]:
+    def _sheet_xml(self, title: str, size: int) -> Iterator[bytes]:
         """The sheet in pieces that end between rows, in the spelling that Excel uses."""
-        with self._zip.open(self._names[self._paths[title]]) as file:
+        with self.archive.open(self.parts[title]) as file:
             rest, numbers = file.read(4096), count(1)
             root = re.search(rb"<(\w+:)worksheet", rest)
             prefix = root[1] if root else b""
@@ -102,9 +91,9 @@ class Workbook:
                 yield xml
 
     def inspect(self, title: str, source: Source) -> bool:
-        """Tells `source` what is hidden or merged. Gives whether a formula may lack its result."""
-        lacks = has_zeros = has_results = False
-        for xml in self._xml(title, _MIB):
+        """Tells `source` what is hidden or merged. Gives whether a formula lacks its result."""
+        lacks_results = False
+        for xml in self._sheet_xml(title, _MIB):
             hides = b"hidden=" in xml or b'ht="0"' in xml or b'width="0"' in xml
             for tag, attributes in _HIDDEN.findall(xml) if hides else ():
                 found = {key: int(n) for key, n in re.findall(rb'(\w+)="(\d+)"', attributes)}
@@ -112,50 +101,30 @@ class Workbook:
                     source.hidden_lines.append(found[b"r"])
                 else:
                     source.hidden_columns.update(range(found[b"min"] - 1, found[b"max"])[:16384])
-            for a, top, b, bottom in re.findall(rb'<mergeCell ref="(\D+)(\d+):(\D+)(\d+)"', xml):
-                source.merged.append(((int(top) - 1, _column(a)), (int(bottom) - 1, _column(b))))
-            if b"<f" in xml:
-                lacks = lacks or bool(re.search(_FORMULA_CELL + _NO_RESULT, xml))
-                has_zeros = has_zeros or bool(re.search(_FORMULA + _ZERO, xml))
-                has_results = has_results or bool(re.search(_FORMULA + rb"<v>(?!0?<)", xml))
-        has_zeros &= self._may_store_zeros
-        if has_zeros and not has_results:
-            self._missing = _FORMULA_CELL + b"(?:%s|%s)" % (_NO_RESULT, _ZERO)
-        elif lacks:
-            self._missing = _FORMULA_CELL + _NO_RESULT
+            for corners in re.findall(rb'<mergeCell ref="(\w+):(\w+)"', xml):
+                (top, left), (bottom, right) = (place_of(each.decode()) for each in corners)
+                source.merged.append(((top - 1, left - 1), (bottom - 1, right - 1)))
+            lacks_results |= b"<f" in xml and bool(re.search(self._no_result, xml))
         source.irregular |= any(shown[0] == "0" for shown in self._styles.values())
-        return lacks or has_zeros
+        return lacks_results
 
     def _as_shown(self, cell: re.Match[bytes]) -> bytes:
-        attributes, style, number = cell.groups()
-        shown, value = self._styles[style], float(number)
-        if shown[0] != "0":
-            return _text_cell(attributes, f"{NATIVE}{value:.15g} {shown}".encode())
-        if (
-            value < 0
-            or not value.is_integer()
-            or (digits := shown.count("0")) < len(f"{value:.0f}")
-        ):
-            return cell[0]
-        padded = iter(f"{value:0{digits}.0f}")
-        return _text_cell(attributes, re.sub("0", lambda _: next(padded), shown).encode())
+        text = as_shown(float(cell[3]), self._styles[cell[2]])
+        return _text_cell(cell[1], text) if text else cell[0]
 
-    def pieces(self, title: str, size: int = 0) -> Iterator[bytes]:
+    def rows(self, title: str, size: int = 0) -> Iterator[bytes]:
         """The rows of a sheet, for `load`."""
-        for xml in self._xml(title, size or self._piece_bytes):
+        for xml in self._sheet_xml(title, size or self._piece_bytes):
             if (start := xml.find(b"<row ")) < 0:
                 continue
             xml = xml[start:].partition(b"</sheetData>")[0].replace(b' t="e"', b' t="str"')
-            if self._missing:
-                xml = re.sub(self._missing, lambda c: _text_cell(c[1], UNCOMPUTED.encode()), xml)
+            if b"<f" in xml:
+                xml = re.sub(self._no_result, lambda cell: _text_cell(cell[1], UNCOMPUTED), xml)
             if self._styles:
                 styled = rb'<c\b(?![^>]* t="[^n])([^>]* s="(%s)"[^>]*)>' % b"|".join(self._styles)
                 number = rb"\s*(?:%s)?<v>([-+.\dEe]+)</v>\s*</c>" % _FORMULA
                 xml = re.sub(styled + number, self._as_shown, xml)
             yield from _within_area(xml)
-
-    def sheets(self, title: str) -> Iterator[Any]:
-        return (self.load({title: rows}).get_sheet_by_name(title) for rows in self.pieces(title))
 
     def load(self, pieces: dict[str, bytes]) -> Any:
         """calamine's view of a workbook whose sheets have only these rows."""
@@ -166,7 +135,7 @@ class Workbook:
                 parts.writestr(name, xml)
             for title, rows in pieces.items():
                 xml = b"<worksheet><sheetData>%s</sheetData></worksheet>" % rows
-                parts.writestr(self._names[self._paths[title]], xml)
+                parts.writestr(self.parts[title], xml)
         return CalamineWorkbook.from_filelike(io.BytesIO(small.getvalue()))
 
 
@@ -174,7 +143,8 @@ def _within_area(rows: bytes) -> Iterator[bytes]:
     """One stray cell far from the table would make calamine ask for gigabytes."""
     last = rows.rfind(b"<row ")
     ends = [int(found[1]) for at in (0, last) if (found := _ROW_NUMBER.match(rows, at))] or [0]
-    width = max(map(_column, set(re.findall(rb'r="([A-Z]{2,3})\d', rows))), default=26)
+    far = set(re.findall(rb'r="([A-Z]{2,3})\d', rows))
+    width = max((place_of(f"{letters.decode()}1")[1] for letters in far), default=26)
     if (ends[-1] - ends[0]) * width <= _MAX_AREA:
         yield rows
         return
