@@ -10,6 +10,7 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 
 from kernelgateway_ipython.tables import TableError, read_table, summarize
 
@@ -280,3 +281,67 @@ def test_a_file_of_many_blocks_agrees_with_the_csv_module(
         content[: content.index("lost")].splitlines()
     ) - rows[1400][1].count("\n")
     assert list(read_table(path)["t"].dropna()) == [row[1] for row in rows if row[1:] and row[1]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[None, *row] for row in [["Revenue"], *FIRST, [], ["Costs"], *FIRST]],
+        [[None, *row] for row in [*FIRST, ["Costs"], *FIRST]],
+        [*FIRST[:2], [], ["Costs"], *FIRST],
+        [*FIRST, [], *FIRST],
+    ],
+    ids=["from column B", "without a gap", "after one row", "without a title"],
+)
+def test_a_second_table_with_the_same_names_is_not_added_to_the_first(sheet, operate, rows):
+    assert "There are 2 tables" in sheet(rows)["ambiguities"][0]
+    assert operate("total", "t.xlsx", columns=["n"], table=2)["total"] == "425"
+
+
+def test_the_pages_of_one_report_are_one_table(sheet, operate):
+    sheet([["Sales"], *FIRST, [], ["Sales"], *FIRST])
+    assert operate("total", "t.xlsx", columns=["n"])["total"] == "850"
+
+
+@pytest.mark.parametrize("is_above", [False, True])
+def test_the_sums_of_long_groups_are_in_doubt_in_any_language(upload, operate, is_above):
+    rows, total = [], 0
+    for group in (3, 7):
+        amounts = [Decimal(n * n * group % 9973 + 1) / 100 for n in range(300)]
+        own, subtotal = [f"k{n},{x}" for n, x in enumerate(amounts)], [f"Razem,{sum(amounts)}"]
+        rows += subtotal + own if is_above else own + subtotal
+        total += sum(amounts)
+    upload("\n".join(["k,n", *rows]))
+    with pytest.raises(TableError, match="Set totals_rows"):
+        operate("total", columns=["n"])
+    assert Decimal(operate("total", columns=["n"], totals_rows="skip")["total"]) == total
+
+
+@pytest.mark.parametrize("code", ['"$"#,##0_);("$"#,##0)', "[$₫-42A]#,##0", "[$AED] 0"])
+def test_built_in_and_rare_currencies_are_not_added_to_euros(sheet, operate, code):
+    sheet([["k", "n"], ["a", 10], ["b", 21], ["c", 400]], B2='0 "€"', B3='0 "€"', B4=code)
+    result = operate("total", "t.xlsx", columns=["n"])
+    assert (result["total"], result["unparseable_rows"]) == ("31", 1)
+
+
+def test_the_formats_of_an_xls_file_count_as_written(upload, operate):
+    book, saved = xlwt.Workbook(), io.BytesIO()
+    data = book.add_sheet("Data")
+    data.write(0, 0, "zip")
+    data.write(0, 1, "n")
+    for row, (code, amount, unit) in enumerate([(501, 10, "$"), (501, 21, "$"), (7, 400, "€")], 1):
+        data.write(row, 0, code, xlwt.easyxf(num_format_str="00000"))
+        data.write(row, 1, amount, xlwt.easyxf(num_format_str=f'"{unit}"0'))
+    book.save(saved)
+    upload(saved.getvalue(), "t.xls")
+    result = operate("total", "t.xls", columns=["n"], group_by=["zip"])
+    assert (groups(result), result["unparseable_rows"]) == ({"00501": "31", "00007": "0"}, 1)
+
+
+def test_every_operation_takes_a_table_without_rows(upload, operate):
+    upload("k,n\n")
+    assert operate("total", columns=["n"], group_by=["k"], output="o.csv")["total"] == "0"
+    assert operate("duplicates", output="o.xlsx")["distinct_keys"] == 0
+    where = [{"column": "n", "test": ">", "value": 1}]
+    assert operate("filter", where=where, output="o.jsonl")["matched_rows"] == 0
+    assert operate("convert", output="o.parquet")["rows"] == operate("describe")["rows"] == 0

@@ -18,7 +18,7 @@ from kernelgateway_ipython.tables.forms import Form, Row, spellings
 
 # A source puts this noncharacter before a value that had its type in the file.
 NATIVE = "\ufdd0"
-_UNPACKED_BYTES = 96 << 20
+_UNPACKED_BYTES, _LARGE_BATCH_BYTES = 64 << 20, 4 << 20
 
 
 class Cells(NamedTuple):
@@ -98,6 +98,8 @@ class Grid:
         def kept(batch: Batch) -> Callable[[], Batch]:
             nonlocal room
             room -= (size := len(pickled := pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)))
+            if size > _LARGE_BATCH_BYTES:  # parsing it has left large holes in the heap
+                pa.default_memory_pool().release_unused()
             if room > 0:
                 return lambda: batch
             packed = pa.compress(pickled, "zstd", asbytes=True)

@@ -277,3 +277,5 @@ def run_operation(name: str, arguments_json: str) -> None:
     remarks = {"ambiguities": table.ambiguities, "notes": table.notes}
     report = {"operation": name, "input": file, "rows": len(table.data), **result, **remarks}
     print(compact(fitted(report, _LIMIT)))
+    del table
+    pa.default_memory_pool().release_unused()  # or it would count toward the next cell's memory

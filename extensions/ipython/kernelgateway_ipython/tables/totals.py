@@ -14,7 +14,7 @@ from kernelgateway_ipython.tables.grid import Batch, Grid
 
 # A certain total is skipped, a likely one is an ambiguity, and a possible one gets a note.
 CERTAIN, LIKELY, POSSIBLE = range(3)
-_LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS = 2000, 12, 4
+_LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 2000, 12, 4, 12
 _CENT = 0.01
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
 _TOTAL = (
@@ -132,7 +132,7 @@ class _Search:
             if self._are_subtotals(rows, rounding):
                 yield Suspect(LIKELY, rows.lines(), "they hold the sum of the other rows")
         lines = set(labelled.lines())
-        for column in self._numbers[:_LAST_ROWS]:
+        for column in self._numbers[:_SUMMED_COLUMNS]:
             yield self._running_sums(_terms(column, self._rows), lines)
             if len(self._rows) <= _LONGEST_GROUP:  # each sum may also stand above its rows
                 found = self._running_sums(reversed(list(_terms(column, self._rows))), lines)
