@@ -73,6 +73,7 @@ def databases(postgres, tmp_path_factory):
                 "duck": {"url": f"duckdb:///{folder}/a.duckdb"},
             },
         )
+        admin.execute("DROP OWNED BY reader, payroll; DROP ROLE reader, payroll")
 
 
 @pytest.fixture(scope="module")
