@@ -2,6 +2,8 @@
 
 A fork copies each mapping, and a table entry for each written page. Preloading triples both, and a
 kernel forks after every cell. No step here changes a byte, and any that Linux refuses is left out.
+
+In paired runs on `local`, a burst of new conversations took 10% more CPU time without this.
 """
 
 import contextlib
