@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -11,6 +12,7 @@ from functools import partial
 import anyio.from_thread
 import httpx
 import mcp
+from playwright.sync_api import sync_playwright
 
 import kernelgateway
 from tests.benchmarks import analyses
@@ -150,6 +152,20 @@ def review_pages(server):
             process.terminate()
 
 
+@contextlib.contextmanager
+def browser_tab(pages):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        headers = {"Authorization": pages.headers["Authorization"]}
+        yield browser.new_page(base_url=str(pages.base_url), extra_http_headers=headers)
+        browser.close()
+
+
+def open_record(tab, path):
+    tab.goto(path)
+    tab.locator(".jp-Notebook .jp-RenderedMarkdown").first.wait_for(timeout=120_000)
+
+
 def features(server, pages, size):
     """Gives each feature's name with its work, which may need that of the one before."""
     folder = server.folder / f"files-{size}"
@@ -176,7 +192,8 @@ def features(server, pages, size):
         yield "`verify` them", partial(command, "verify", notebook, "--consistency-only")
         found = pages.get("/review", params={"search": kernel.id}).text
         path = re.search(f'href="/lab/tree/([^"]*{kernel.id}/record[^"]*)', found)[1]
-        yield "serve their review page", partial(checked, pages.get, f"/api/contents/{path}")
+        with browser_tab(pages) as tab:
+            yield "open their record in Chromium", partial(open_record, tab, f"/lab/tree/{path}")
 
 
 def each_feature(server):
