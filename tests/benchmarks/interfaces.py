@@ -156,14 +156,15 @@ def review_pages(server):
 def browser_tab(pages):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        headers = {"Authorization": pages.headers["Authorization"]}
-        yield browser.new_page(base_url=str(pages.base_url), extra_http_headers=headers)
+        tab = browser.new_page(base_url=str(pages.base_url))
+        tab.goto(f"/review?token={pages.headers['Authorization'].split()[1]}")
+        yield tab
         browser.close()
 
 
 def open_record(tab, path):
     tab.goto(path)
-    tab.locator(".jp-Notebook .jp-RenderedMarkdown").first.wait_for(timeout=120_000)
+    tab.locator(".jp-MainAreaWidget .alert:visible").first.wait_for(timeout=45_000)
 
 
 def features(server, pages, size):
