@@ -345,3 +345,13 @@ def test_every_operation_takes_a_table_without_rows(upload, operate):
     where = [{"column": "n", "test": ">", "value": 1}]
     assert operate("filter", where=where, output="o.jsonl")["matched_rows"] == 0
     assert operate("convert", output="o.parquet")["rows"] == operate("describe")["rows"] == 0
+
+
+def test_a_mean_is_known_by_its_figures_in_any_language(upload, operate):
+    rows = "alue,myynti\nEspoo,120.40\nOulu,75.15\nTurku,310.00\n"
+    assert summarize(upload(f"{rows}Vaasa,168.60\n"))["ambiguities"] == []
+    assert summarize(upload("alue,hinta\n" + "Oulu,19.99\n" * 5))["ambiguities"] == []
+    upload(f"{rows}Keskiarvo,168.52\nSuurin,310.00\n")
+    with pytest.raises(TableError, match="Lines 5, 6 .* Set totals_rows"):
+        operate("total", "t.csv", columns=["myynti"])
+    assert operate("total", "t.csv", columns=["myynti"], totals_rows="skip")["total"] == "505.55"

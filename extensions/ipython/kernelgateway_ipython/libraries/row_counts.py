@@ -42,6 +42,7 @@ _SUMMARISING = {
 }
 _BAD_LINE = re.compile(r"Skipping (line \d+)|Expected \d+ columns, but found \d+")
 _ALREADY_MISSING = {"", "nan", "nat", "none", "<na>"}
+_ROWS_FOR_EXAMPLES = 200
 
 # Warnings name the first line outside pandas' folder, so our wrappers claim to be inside it.
 _wrappers_file = ""
@@ -261,7 +262,9 @@ def _note_blanked(given: Any, result: Any, through: Collection[str], mapping: An
         return
     if not isinstance(given, pandas.Series):
         given = pandas.Series(given if pandas.api.types.is_list_like(given) else [given])
-    lost = given[is_missing].dropna()
+    if not (is_lost := is_missing & pandas.notna(given.array)).any():
+        return
+    lost = given[is_lost]
     if mapping is None:
         lost = lost[~lost.astype(str).str.strip().str.lower().isin(_ALREADY_MISSING)]
     else:
@@ -269,14 +272,18 @@ def _note_blanked(given: Any, result: Any, through: Collection[str], mapping: An
     if len(lost):
         name = "" if given.name is None else given.name
         is_news = mapping is None or not _says(caller, ".fillna(")
-        examples = _examples(lost.to_frame())
+        examples = _examples(lost.array[:_ROWS_FOR_EXAMPLES])
         ledger.note("blanked", caller.f_lineno, name, 0, len(lost), examples, is_news=is_news)
 
 
-def _examples(rows: Any) -> Iterator[object]:
-    """A few different ones, from the first rows."""
-    for row in rows.head(1000).drop_duplicates().head(EXAMPLES).itertuples(index=False):
-        yield ", ".join(map(str, row))
+def _examples(*columns: Any) -> list[str]:
+    """A few different rows of these columns."""
+    found: dict[str, None] = {}
+    for row in zip(*columns, strict=True):
+        found[", ".join(map(str, row))] = None
+        if len(found) == EXAMPLES:
+            break
+    return list(found)
 
 
 def _grouped(result: Any, groups: Any, *_: Any, **__: Any) -> None:
@@ -305,11 +312,9 @@ class _Side:
         self.matched, self.total = int(numpy.count_nonzero(self.uses)), int(self.uses.sum())
         self.repeats = self.total > self.matched
 
-    def examples(self, chosen: Any) -> Iterator[object]:
-        places = chosen.nonzero()[0][:1000]
-        keys = self._keys or [self.table.index]
-        columns = {number: list(key[places]) for number, key in enumerate(keys)}
-        return _examples(sys.modules["pandas"].DataFrame(columns))
+    def examples(self, chosen: Any) -> list[str]:
+        places = chosen.nonzero()[0][:_ROWS_FOR_EXAMPLES]
+        return _examples(*(key[places] for key in self._keys or [self.table.index]))
 
 
 def _joined(result: Any, join: Any) -> None:

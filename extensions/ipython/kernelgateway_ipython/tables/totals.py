@@ -125,12 +125,15 @@ class _Search:
             likelihood = self._as_sum_of_the_rest(last[n:], 0.005)
             if likelihood is not None and (row is last[-1] or likelihood != POSSIBLE):
                 yield Suspect(likelihood, [row.line], "it holds the sum of the rows above it")
+        for n in range(1, len(self._last)):
+            if self._is_mean_of_the_rest(rows := self._last[n:], self._last[n - 1]):
+                yield Suspect(LIKELY, [row.line for row in rows], "the mean of the rest is there")
         first = next(self.held(self._rows.only(slice(1))))
         if (likelihood := self._as_sum_of_the_rest([first], 0)) is not None:
             yield Suspect(max(likelihood, LIKELY), [first.line], "it holds the sum of those below")
-        for rows, rounding in ((labelled, 0.005), (keyless, 0)):
-            if self._are_subtotals(rows, rounding):
-                yield Suspect(LIKELY, rows.lines(), "they hold the sum of the other rows")
+        for some, rounding in ((labelled, 0.005), (keyless, 0)):
+            if self._are_subtotals(some, rounding):
+                yield Suspect(LIKELY, some.lines(), "they hold the sum of the other rows")
         lines = set(labelled.lines())
         for column in self._numbers[:_SUMMED_COLUMNS]:
             yield self._running_sums(_terms(column, self._rows), lines)
@@ -156,6 +159,15 @@ class _Search:
         if is_clear and not row.is_dated:
             return LIKELY
         return POSSIBLE if is_striking or exact.sum() == np.count_nonzero(size) else None
+
+    def _is_mean_of_the_rest(self, rows: Sequence[_Row], above: _Row) -> bool:
+        """Of the first of `rows`. Other statistics may follow it."""
+        claims, count = rows[0].amounts, len(self._rows) - len(rows)
+        means = (self.sums - np.sum([row.amounts for row in rows], axis=0)) / count
+        # In a column that never changes, every row holds the mean.
+        is_striking = any(_is_striking(claim, 0) for claim in claims[claims != above.amounts])
+        is_mean = _is_near(claims, means, _CENT / 2)[claims != 0].all()
+        return bool(count > 2 and is_mean and is_striking and not rows[0].is_dated)
 
     def _are_subtotals(self, rows: Grid, rounding: float) -> bool:
         """They add up to the other rows, or to twice as much with a grand total among them."""

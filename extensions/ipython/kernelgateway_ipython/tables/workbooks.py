@@ -146,7 +146,9 @@ def _batches(
         for piece in pieces:
             if rows := piece.to_python(nrows=most_rows):
                 top, left = piece.start
-                rows = [list[Any]()] * (top - done) + [[""] * left + row for row in rows]
+                if left:
+                    rows = [[""] * left + row for row in rows]
+                rows[:0] = [[]] * (top - done)
                 for (row, place), shown in source.formats.items():
                     rows[row][place] = xlsx.as_shown(rows[row][place], shown) or rows[row][place]
                 merges.fill(rows, done, left)
