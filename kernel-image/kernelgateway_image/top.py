@@ -68,7 +68,7 @@ def build_layer(layer: Path, base: Path, sources: Sources) -> None:
         link = layer / name
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(os.path.relpath(layer / folder, link.parent))
-    tree.byte_compile(layer)
+    tree.byte_compile(layer, PYTHONNODEBUGRANGES="1")  # no traceback shows our own code's columns
     tree.set_modes(layer)
 
     contents = json.loads((base / "contents.json").read_bytes())

@@ -46,11 +46,12 @@ def write(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
-def byte_compile(root: Path) -> None:
+def byte_compile(root: Path, **environment: str) -> None:
     sources = [str(path.relative_to(root)) for path in files(root) if path.suffix == ".py"]
 
     def compile_shard(shard: int) -> None:
-        host.run_python("Byte-compiling", _COMPILE, root, json.dumps(sources[shard::_SHARDS]))
+        paths = json.dumps(sources[shard::_SHARDS])
+        host.run_python("Byte-compiling", _COMPILE, root, paths, **environment)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compile_shard, range(_SHARDS)))

@@ -198,6 +198,7 @@ async def test_no_text_in_any_event_becomes_markup(record):
     text = "\n\n".join(cell["source"] for cell in shown if cell["cell_type"] == "markdown")
     for view in VIEWERS:
         page = Page(view(text))
-        assert page.tags == {"h1", "h4", "p", "ul", "li", "code", "strong", "hr", "blockquote"}
+        own = {"h1", "h4", "p", "ul", "li", "code", "pre", "strong", "hr", "blockquote"}
+        assert page.tags == own
         assert page.text.count(MARKUP) > 40
     assert not set("$\\@") & set(text)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgateway.conversation.stops import explain
+from kernelgateway.conversation.stops import stopped_cell
 from kernelgateway.events import CellFinished, Scan, StoredFile
 from kernelgateway.outputs.result import add_text, result_of
 from kernelgateway.results import CellError
@@ -116,5 +116,6 @@ def test_the_manuals_examples_hold():
     settings, printed, shown, stopped = re.findall(r"```(?:toml|text)\n(.*?)```", PAGE, re.DOTALL)
     profile = Settings.model_validate(tomllib.loads(settings)).profiles["default"]
     assert Cell(redact=profile.redact).print(printed).end().text + "\n" == shown
-    status, error = explain("wall_seconds", profile.limits)
-    assert text_of(status, stopped="wall_seconds", error=error, outputs=PARTIAL) + "\n" == stopped
+    late = stopped_cell("c", "wall_seconds")
+    text = text_of(late.status, stopped=late.stopped, error=late.error, outputs=PARTIAL)
+    assert text + "\n" == stopped
