@@ -352,6 +352,6 @@ def test_a_mean_is_known_by_its_figures_in_any_language(upload, operate):
     assert summarize(upload(f"{rows}Vaasa,168.60\n"))["ambiguities"] == []
     assert summarize(upload("alue,hinta\n" + "Oulu,19.99\n" * 5))["ambiguities"] == []
     upload(f"{rows}Keskiarvo,168.52\nSuurin,310.00\n")
-    with pytest.raises(TableError, match="Lines 5, 6 .* Set totals_rows"):
+    with pytest.raises(TableError, match=r"Lines 5, 6 .* Set totals_rows"):
         operate("total", "t.csv", columns=["myynti"])
     assert operate("total", "t.csv", columns=["myynti"], totals_rows="skip")["total"] == "505.55"
