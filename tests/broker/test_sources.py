@@ -132,6 +132,26 @@ def test_sqlite_keeps_large_integers_beside_a_null(chat):
     assert value(chat, code) == "[9007199254740993, <NA>]"
 
 
+def test_a_sqlite_column_gets_a_type_that_holds_all_its_values_or_is_refused(chat):
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 30000)"
+    late_cents = f"{counting} SELECT iif(i = 30000, 0.25, 1) AS x FROM n"
+    assert value(chat, f"float(sources.lite.sql({late_cents!r}).x.sum())") == "29999.25"
+    for mixed in (
+        late_cents.replace("0.25", "'n/a'"),
+        "SELECT 'n/a' AS x UNION ALL SELECT 1234567.891",
+        "SELECT 0.5 AS x UNION ALL SELECT 9007199254740993",
+    ):
+        assert "The column 'x' mixes" in refusal(chat, "lite", mixed)
+
+
+@pytest.mark.parametrize("source", ["ledger", "lite", "duck"])
+def test_parameters_go_by_their_numbers(chat, source):
+    query = "SELECT memo FROM entries WHERE day < $2 AND amount > $1"
+    value(chat, "from datetime import date; from decimal import Decimal")
+    given = "[Decimal('0.5'), date(2026, 1, 1)]"
+    assert value(chat, f"sources.{source}.sql({query!r}, {given}).memo.tolist()") == "['Zoë']"
+
+
 def test_a_column_arrives_as_it_is_or_is_refused(chat):
     query = "SELECT 1/3.0 a, 'NaN'::numeric a, '1 day 2h'::interval, '{}'::jsonb, md5('')::uuid"
     assert chat.run(f"print(*sources.ledger.sql({query!r}).iloc[0], sep='|')").stdout == (

@@ -4,9 +4,14 @@ import contextlib
 import importlib
 import math
 import sqlite3
+from collections.abc import Iterator
+from datetime import date, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
+
+import pyarrow
 
 Job = dict[str, Any]
 
@@ -46,10 +51,7 @@ SELECT set_config(name, value, true) FROM pg_settings JOIN (VALUES
     ('statement_timeout', '{}s'), ('client_connection_check_interval', '500ms')
 ) AS wanted (name, value) USING (name)
 """
-_SQLITE_READS = {
-    *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION),
-    sqlite3.SQLITE_RECURSIVE,
-}
+_SQLITE_BATCH_ROWS = 20_000
 
 
 class Engine:
@@ -121,38 +123,70 @@ class PostgreSQL(Engine):
 
 
 class SQLite(Engine):
+    """Each value has its own type here. ADBC's driver goes by the first rows, and rounds others."""
+
     columns_query = """
         SELECT t.name, trim(c.name || ' ' || lower(c.type))
         FROM sqlite_master t, pragma_table_info(t.name) c
         WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite_%' ORDER BY t.name, c.cid"""
 
     def _connect(self) -> Any:
-        self._uri = f"{self._file().as_uri()}?mode=ro"
-        return _dbapi("adbc_driver_sqlite").connect(self._uri)
+        connection = sqlite3.connect(f"{self._file().as_uri()}?mode=ro", uri=True)
+        # ATTACH and VACUUM INTO would reach other files.
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        connection.set_authorizer(_no_settings)
+        return connection
 
     def execute(self, query: str, parameters: Any = None) -> Any:
-        if query != self.columns_query:
-            self._check_only_reads(query)
-        # The driver takes each column's type from the first batch.
-        self.cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": "100000"})
-        return super().execute(query, parameters)
+        given = parameters or []
+        named = given if isinstance(given, dict) else dict(enumerate(given, 1))
+        bound = {str(name): _for_sqlite(value) for name, value in named.items()}
+        try:
+            # From a list, SQLite would give the first value to $2 if that came before $1.
+            self.cursor.execute(query, bound)
+        except sqlite3.ProgrammingError as error:
+            if "has no name" not in str(error):  # as a question mark has none
+                raise
+            self.cursor.execute(query, list(bound.values()))
+        names = [column[0] for column in self.cursor.description or ()]
+        parts: list[list[Any]] = [[] for _ in names]
+        while rows := self.cursor.fetchmany(_SQLITE_BATCH_ROWS):
+            for name, arrays, column in zip(names, parts, zip(*rows, strict=True), strict=True):
+                with _of_one_type(name):
+                    arrays.append(pyarrow.array(column))
+        return pyarrow.table(list(map(_whole_column, names, parts)), names).to_reader()
 
-    def _check_only_reads(self, query: str) -> None:
-        """ATTACH and VACUUM INTO reach other files, and ADBC has no way to forbid them."""
-        with contextlib.closing(sqlite3.connect(self._uri, uri=True)) as database:
-            database.set_authorizer(
-                lambda action, *_: (
-                    sqlite3.SQLITE_OK if action in _SQLITE_READS else sqlite3.SQLITE_DENY
-                )
-            )
-            try:
-                # Only a single SELECT parses as this, and EXPLAIN runs none of it.
-                database.execute(f"EXPLAIN WITH _ AS (\n{query.rstrip().rstrip(';')}\n) SELECT 1")
-            except sqlite3.ProgrammingError as error:
-                if "bindings" not in str(error):  # it has no need of the parameters
-                    raise
-            except sqlite3.DatabaseError as error:
-                raise PermissionError(f"This is not one SELECT statement: {error}.") from None
+
+def _no_settings(action: int, name: str | None, *_: object) -> int:
+    is_setting = action == sqlite3.SQLITE_PRAGMA and name != "table_info"
+    return sqlite3.SQLITE_DENY if is_setting else sqlite3.SQLITE_OK
+
+
+def _for_sqlite(value: object) -> object:
+    """SQLite keeps amounts as floats, and dates as text."""
+    if isinstance(value, Decimal):
+        return float(value)
+    return str(value) if isinstance(value, date | time) else value
+
+
+def _whole_column(name: str, arrays: list[Any]) -> Any:
+    kinds = {array.type for array in arrays} - {pyarrow.null()} or {pyarrow.string()}
+    if kinds == {pyarrow.int64(), pyarrow.float64()}:
+        kinds.remove(pyarrow.int64())
+    with _of_one_type(name):
+        [kind] = kinds
+        return pyarrow.chunked_array([array.cast(kind) for array in arrays], kind)
+
+
+@contextlib.contextmanager
+def _of_one_type(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The column {name!r} mixes values that no one type holds, such as text and numbers. "
+            "Cast it in the query."
+        ) from None
 
 
 class DuckDB(Engine):

@@ -63,7 +63,7 @@ def _work(line: bytes) -> dict[str, Any]:
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (job["memory_bytes"], hard))
         _running.append(engine := engines.connect(job))
-        with engine.connection, engine.cursor:
+        with contextlib.closing(engine.connection), contextlib.closing(engine.cursor):
             engine.check_cannot_write()
             if "query" not in job:
                 return {"tables": _tables(engine)}
