@@ -125,5 +125,6 @@ async def test_uploads_in_a_row_each_get_their_own_summary_and_leave_no_process(
     tables = {"one.csv": b"a\n1\n", "no.xlsx": b"PK\3\4", "two.csv": b"b,c\n1,2\n3,4\n"}
     one, broken, two = [(await talk.upload(*table)).summary for table in tables.items()]
     assert (one["rows"], list(broken), two["rows"]) == (1, ["error"], 2)
-    scores = "[open(f'/proc/{p}/oom_score_adj').read() for p in os.listdir('/proc') if p.isdigit()]"
-    assert "1000" not in await talk.value(scores)
+    # A cell cannot look into the supervisor or the paused copy, but could into a worker.
+    seen = "[p for p in os.listdir('/proc') if p.isdigit() and os.path.exists(f'/proc/{p}/cwd')]"
+    assert await talk.value(f"{seen} == [str(os.getpid())]") == "True"
