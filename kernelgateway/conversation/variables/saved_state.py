@@ -127,10 +127,9 @@ class SavedStates:
     async def _fill(self, finished: SaveFinished, upload: "_Upload", interruptible: bool) -> None:
         """Have the kernel write its variables, and note in `finished` how that went."""
         limits, was_busy = self._limits, self._workspace.has_background_work
-        content = limits.model_dump(include={"memory_bytes", "save_seconds"})
         answered = await self._workspace.ask(
             "save_request",
-            content | {"state_bytes": upload.limit},
+            {"state_bytes": upload.limit, "save_seconds": limits.save_seconds},
             limits.save_seconds,
             upload.answer,
             grace=_SAVE_GRACE_SECONDS,

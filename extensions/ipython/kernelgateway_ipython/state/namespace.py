@@ -79,12 +79,12 @@ class Namespace:
             "used": {**used, "statements": usage.statements, "complete": complete},
         }
 
-    def save(self, state_bytes: int, memory_bytes: int, save_seconds: float) -> dict[str, Any]:
+    def save(self, state_bytes: int, save_seconds: float) -> dict[str, Any]:
         # Imported late: an image without cloudpickle still runs cells.
         from kernelgateway_ipython.state import saving
 
         statements.begin_save()
-        with saving.within_memory(memory_bytes):
+        with saving.within_memory():
             upload = _Upload()
             unsaved = saving.save(self.variables(), upload, state_bytes, save_seconds)
             upload.end_part()

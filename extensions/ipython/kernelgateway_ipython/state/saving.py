@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import pickle
 import resource
 import signal
@@ -12,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+from kernelgateway_ipython.libraries import machine
 from kernelgateway_ipython.state import folders, library_objects, sets, settings, statements
 from kernelgateway_ipython.state.loading import reason_for
 from kernelgateway_ipython.state.native import AGAIN
@@ -185,14 +185,11 @@ def _too_large(limit: int) -> str:
 
 
 @contextlib.contextmanager
-def within_memory(limit: int) -> Iterator[None]:
+def within_memory() -> Iterator[None]:
     """Turns what would get the kernel killed for its memory into a MemoryError."""
     with open("/proc/self/statm") as file:
-        mapped, resident = (int(n) * resource.getpagesize() for n in file.read().split()[:2])
-    files = sum(
-        (s.f_blocks - s.f_bfree) * s.f_frsize for s in map(os.statvfs, ("/outputs", "/tmp"))
-    )
-    room = max(limit - resident - files - _UNSEEN_BYTES, _LEAST_ROOM_BYTES)
+        mapped = int(file.read().split()[0]) * resource.getpagesize()
+    room = max(machine.free_bytes() - _UNSEEN_BYTES, _LEAST_ROOM_BYTES)
     soft, hard = resource.getrlimit(resource.RLIMIT_AS)
     if soft == resource.RLIM_INFINITY or mapped + room < soft:
         resource.setrlimit(resource.RLIMIT_AS, (mapped + room, hard))
