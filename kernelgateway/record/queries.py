@@ -258,15 +258,23 @@ def pending_approvals(database: Connection, tenant: str | None) -> list[PendingA
         " WHERE id = conversation AND waiting AND (tenant = ?1 OR ?1 IS NULL) ORDER BY created, seq"
     )
     pending = []
-    for conversation, profile, cell_id in database.execute(query, (tenant,)):
-        found = _select(database, conversation, "cell", cell_id)
-        by_type = {link["event"]["type"]: link["event"] for link in found}
-        fields = by_type["cell_submitted"] | by_type["approval_requested"]
-        for first in _select(database, conversation, "type", "conversation_started"):
-            fields["model"] = fields["model"] or first["event"]["model"]
-            fields |= {key: first["event"][key] for key in _WHOSE & first["event"].keys()}
-        pending.append(PendingApproval(conversation=conversation, profile=profile, **fields))
+    for row in database.execute(query, (tenant,)):
+        # A damaged cell cannot be approved, and must not hold up the others. `check` names it.
+        with suppress(ValueError, LookupError, TypeError):
+            pending.append(_pending_approval(database, *row))
     return pending
+
+
+def _pending_approval(
+    database: Connection, conversation: str, profile: str, cell_id: str
+) -> PendingApproval:
+    found = _select(database, conversation, "cell", cell_id)
+    by_type = {link["event"]["type"]: link["event"] for link in found}
+    fields = by_type["cell_submitted"] | by_type["approval_requested"]
+    for first in _select(database, conversation, "type", "conversation_started"):
+        fields["model"] = fields["model"] or first["event"]["model"]
+        fields |= {key: first["event"][key] for key in _WHOSE & first["event"].keys()}
+    return PendingApproval(conversation=conversation, profile=profile, **fields)
 
 
 def count_waiting(database: Connection, conversation: str) -> int:

@@ -124,6 +124,19 @@ async def test_an_edited_database_gives_no_notebook(record, folder, statement):
             await read("c")
 
 
+@pytest.mark.parametrize(
+    "damage",
+    ["DELETE FROM events", "UPDATE events SET body = 'junk'", "UPDATE events SET body = '[]'"],
+)
+async def test_a_damaged_waiting_cell_hides_no_other_from_an_approver(record, folder, damage):
+    for name in ("damaged", "sound"):
+        await record.append(name, s.started(), s.submitted(1, "risky()"), s.held(1))
+    edit(folder, f"{damage} WHERE conversation = 'damaged' AND seq = 2")
+    assert [each.conversation for each in await record.pending_approvals(None)] == ["sound"]
+    with pytest.raises(Unavailable, match="altered"):
+        await record.entries("damaged")
+
+
 @pytest.mark.parametrize("signed_again", [False, True])
 async def test_a_rebuilt_chain_is_not_signed(record, folder, tmp_path, signed_again):
     await record.append("c", s.started())
