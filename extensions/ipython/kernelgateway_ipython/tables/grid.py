@@ -129,7 +129,8 @@ class Grid:
         chosen[rows] = True
 
         def narrowed(part: _Part, mask: Array) -> _Part:
-            return part if mask.all() else (int(mask.sum()), lambda: part[1]().only(mask))
+            size = int(np.count_nonzero(mask))
+            return part if size == len(mask) else (size, lambda: part[1]().only(mask))
 
         return Grid(map(narrowed, self._parts, self._split(chosen)))
 
