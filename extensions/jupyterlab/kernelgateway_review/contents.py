@@ -13,9 +13,9 @@ from jupyter_server.services.contents.manager import AsyncContentsManager
 
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from kernelgateway.evidence.notebook import Json
 from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.copies import Copies, read_only
-from kernelgateway_review.pages import Json
 from kernelgateway_review.places import BUNDLE, INDEX, RECORD, Place, folder_of, missing
 from kernelgateway_review.records import File, Records, midnight
 

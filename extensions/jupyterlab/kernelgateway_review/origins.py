@@ -23,8 +23,8 @@ def link(text: str, path: str) -> str:
     return f"[{text}]({quote(path)})"
 
 
-def cell_link(number: int, text: str = "") -> str:
-    return f"[{text or f'cell {number}'}]({RECORD}#cell-{number})"
+def cell_link(number: int) -> str:
+    return f"[cell {number}]({RECORD}#cell-{number})"
 
 
 def job_of(file: File) -> str:

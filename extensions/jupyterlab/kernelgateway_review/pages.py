@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC
-from typing import Any
 
 from kernelgateway.client.replies import ConversationInfo
 from kernelgateway.conversation.rerun.steps import RecordedCell, cells_of, steps_of
 from kernelgateway.evidence.format_1.timeline import Cell
+from kernelgateway.evidence.notebook import Json
 from kernelgateway.evidence.verify import VerificationError, Verified
 from kernelgateway.rerun.jobs.selection import Selection
 from kernelgateway.wording.characters import spell_out
@@ -17,8 +17,6 @@ from kernelgateway_review import origins
 from kernelgateway_review.origins import link
 from kernelgateway_review.places import COPY, RECORD, folder_of
 from kernelgateway_review.records import File, Record
-
-Json = dict[str, Any]
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3 (sandbox)", "language": "python"}
 _LINKED_FILES = 8

@@ -11,11 +11,11 @@ from jupyter_server.base.handlers import APIHandler
 from tornado import web
 
 from kernelgateway.errors import Conflict
+from kernelgateway.evidence.notebook import Json
 from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 from kernelgateway.wording.markdown import size
 from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.contents import RecordContents
-from kernelgateway_review.pages import Json
 from kernelgateway_review.places import Place, missing
 from kernelgateway_review.records import File, Record
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from kernelgateway_runtime import link
 
-_lock = threading.RLock()
+# Hold this across messages that belong together, so that no other thread reads an answer.
+exclusive = threading.RLock()
 _numbers = itertools.count()
 _line: "_Line | None" = None
 
@@ -59,10 +60,21 @@ def call(request: dict[str, Any], body: bytes = b"") -> tuple[dict[str, Any], by
     data = link.message({"id": identifier, "request": request}, body)
     if len(data) > _line.limit:
         raise OSError(f"the request has {len(data)} bytes, over the limit of {_line.limit}")
-    with _lock:
+    with exclusive:
         _line.socket.sendall(data)
         header, reply = _line.wait(identifier)
     return header["reply"], reply
+
+
+def ask(request: dict[str, Any], failure: type[Exception]) -> tuple[dict[str, Any], bytes]:
+    """Like `call`, but a broken line and a reply with an error both raise `failure`."""
+    try:
+        reply, body = call(request)
+    except OSError as error:
+        raise failure(f"The gateway could not be asked: {error}") from None
+    if "error" in reply:
+        raise failure(reply["message"])
+    return reply, body
 
 
 def call_into(request: dict[str, Any], buffer: memoryview) -> int:
@@ -75,11 +87,6 @@ def call_into(request: dict[str, Any], buffer: memoryview) -> int:
     if "error" in reply:
         raise OSError(reply["message"])
     return len(_line.fill(buffer[:body_size]))
-
-
-def exclusive() -> threading.RLock:
-    """Hold this from sending a display until its receipt, so no other thread reads the receipt."""
-    return _lock
 
 
 def await_receipt(message_id: str) -> None:

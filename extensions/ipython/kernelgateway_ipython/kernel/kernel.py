@@ -17,7 +17,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import zmq
 from ipykernel.ipkernel import IPythonKernel
@@ -49,9 +49,7 @@ from kernelgateway_ipython.tracing.rows import ledger
 from kernelgateway_ipython.tracing.tracer import Tracer
 from kernelgateway_runtime import processes
 from kernelgateway_runtime.connections import Connections
-
-if TYPE_CHECKING:
-    from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.limits import SandboxLimits
 
 # Half of the grace that the gateway gives an interrupted cell.
 _THREAD_GRACE_SECONDS = 0.5
@@ -69,7 +67,7 @@ class SandboxKernel(IPythonKernel):
     _interruptible = False
     _interrupted = False
 
-    def serve(self, connections: Connections, limits: "SandboxLimits") -> NoReturn:
+    def serve(self, connections: Connections, limits: SandboxLimits) -> NoReturn:
         self._stdio = Stdio()
         machine.set_limits(limits)
         if limits.has_tools:

@@ -90,7 +90,7 @@ class Publisher:
 
     def _send_in_order(self, msg_type: str, packed: bytes) -> None:
         """Wait for the gateway's receipt, since later text travels by pipe and could overtake."""
-        with calls.exclusive():
+        with calls.exclusive:
             calls.await_receipt(self.send(msg_type, packed))
 
     def _fit(self, content: dict[str, Any]) -> bytes | None:

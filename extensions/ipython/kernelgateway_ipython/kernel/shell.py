@@ -61,14 +61,14 @@ class _Value(DisplayHook):
         if result is None or self.semicolon_at_end_of_expression(self.shell.code):
             return
         builtins._ = result  # type: ignore[attr-defined]
-        shown = self.shell.formatter_error = None
+        self.shell.formatter_error = None
         data, metadata = self.compute_format_data(result)
         if data:
             self.shell.publish("execute_result", {"data": data, "metadata": metadata})
             if self.shell.publisher:
                 self.shell.publisher.table(result)
-        elif shown := self.shell.formatter_error:
-            self.shell.error = shown
+        elif self.shell.formatter_error:
+            self.shell.error = self.shell.formatter_error
 
 
 class _Displays(DisplayPublisher):

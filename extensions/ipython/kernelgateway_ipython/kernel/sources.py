@@ -31,11 +31,11 @@ class Source:
         if not isinstance(query, str) or not isinstance(parameters, list | tuple | dict | None):
             raise TypeError("sql takes a query as text, and its parameters as a list")
         plain = _json.loads(_json.dumps(parameters, default=_values.encode, allow_nan=False))
-        with _calls.exclusive():
+        with _calls.exclusive:
             request = {"kind": "sql", "source": self.name, "query": query, "parameters": plain}
-            size, parquet = _ask(request)[0]["size"], bytearray()
+            size, parquet = _calls.ask(request, SourceError)[0]["size"], bytearray()
             while len(parquet) < size:
-                parquet += _ask({"kind": "result"})[1]
+                parquet += _calls.ask({"kind": "result"}, SourceError)[1]
         frame = _frame(parquet)
         _rows.note_read(frame, f"sources.{self.name}", _sys._getframe(1).f_lineno)
         return frame
@@ -45,16 +45,6 @@ def __getattr__(name: str) -> Source:
     if not name[:1].islower():
         raise AttributeError(f"module 'sources' has no attribute {name!r}")
     return Source(name)
-
-
-def _ask(request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
-    try:
-        reply, body = _calls.call(request)
-    except OSError as error:
-        raise SourceError(f"The gateway could not be asked: {error}") from None
-    if "error" in reply:
-        raise SourceError(reply["message"])
-    return reply, body
 
 
 def _frame(parquet: bytearray) -> Any:

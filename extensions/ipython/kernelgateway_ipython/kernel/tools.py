@@ -34,12 +34,7 @@ def _call(name: str, arguments: dict[str, object]) -> Any:
         plain = _json.loads(_json.dumps(arguments, default=_plain, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ToolError(f"The arguments of tools.{name} must be JSON data: {error}") from None
-    try:
-        reply, body = _calls.call({"kind": "tool", "name": name, "arguments": plain})
-    except OSError as error:
-        raise ToolError(f"The gateway could not be asked: {error}") from None
-    if "error" in reply:
-        raise ToolError(reply["message"])
+    reply, body = _calls.ask({"kind": "tool", "name": name, "arguments": plain}, ToolError)
     return _decoded(body, reply["content_type"]) if body else None
 
 

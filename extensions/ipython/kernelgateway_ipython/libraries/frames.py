@@ -168,14 +168,8 @@ def _styled_text(styler: Any) -> str:
     for most_rows in (min(rows, max(room // (columns + 1) // _NARROWEST_VALUE, 10)), 10):
         separated = styler.to_string(delimiter="\x1f", max_rows=max(most_rows, 1))
         lines = [line.split("\x1f") for line in separated.splitlines()]
-        widths: dict[int, int] = {}
-        for line in lines:
-            for place, value in enumerate(line):
-                widths[place] = max(widths.get(place, 0), len(value))
-        text = "\n".join(
-            "  ".join(value.rjust(widths[place]) for place, value in enumerate(line)).rstrip()
-            for line in lines
-        )
+        widths = [max(map(len, column)) for column in itertools.zip_longest(*lines, fillvalue="")]
+        text = "\n".join("  ".join(map(str.rjust, line, widths)).rstrip() for line in lines)
         if len(text.encode(errors="replace")) <= room:
             break
     caption = f"{styler.caption}\n" if isinstance(styler.caption, str) else ""

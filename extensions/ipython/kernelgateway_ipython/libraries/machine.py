@@ -4,12 +4,10 @@ import functools
 import os
 import threading
 from collections import namedtuple
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernelgateway_runtime import processes
-
-if TYPE_CHECKING:
-    from kernelgateway_runtime.limits import SandboxLimits
+from kernelgateway_runtime.limits import SandboxLimits
 
 # The supervisor, the thread that is about to start, and room for a library's own.
 _OTHER_TASKS = 4
@@ -23,7 +21,7 @@ _Memory = namedtuple(
 )
 _Swap = namedtuple("_Swap", "total used free percent sin sout")
 
-_limits: "SandboxLimits | None" = None
+_limits: SandboxLimits | None = None
 # What the hidden libraries hold. It is resident in every kernel, and no part of a cell's memory.
 hidden_bytes = 0
 
@@ -40,7 +38,7 @@ def fork_by_default(multiprocessing: Any) -> None:
     multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 
 
-def set_limits(limits: "SandboxLimits") -> None:
+def set_limits(limits: SandboxLimits) -> None:
     global _limits
     _limits = limits
 
@@ -77,7 +75,7 @@ def limit_threads(_: Any) -> None:
 def _used_bytes() -> int:
     """As the supervisor counts it: the kernel's resident pages, and the files that it wrote."""
     with open("/proc/self/statm") as pages:
-        used = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        used = int(pages.read().split()[1]) * processes.PAGE
     used = max(0, used - hidden_bytes - processes.mapped_by_gvisor())
     for space in map(os.statvfs, ("/outputs", "/tmp")):
         used += (space.f_blocks - space.f_bfree) * space.f_frsize
@@ -90,8 +88,8 @@ def limit_sysconf(_: Any) -> None:
     @functools.wraps(sysconf)
     def within_the_limit(name: str | int) -> int:
         if _limits and name in ("SC_PHYS_PAGES", "SC_AVPHYS_PAGES"):
-            used = _used_bytes() if name == "SC_AVPHYS_PAGES" else 0
-            return (memory_bytes() - used) // sysconf("SC_PAGE_SIZE")
+            size = free_bytes() if name == "SC_AVPHYS_PAGES" else memory_bytes()
+            return size // processes.PAGE
         return sysconf(name)
 
     os.sysconf = within_the_limit

@@ -56,7 +56,7 @@ class Formula:
     def lies_in_an_array(self) -> bool:
         return not self.match["opening"]
 
-    def xml(self, value: Value, text: str | None = None, *, alone: bool = False) -> str:
+    def xml(self, value: Value, text: str, *, alone: bool = False) -> str:
         """The cell with this result and text. `alone` takes it out of an array or a group."""
         ns, opening, own = self.match.group("ns", "opening", "text")
         if alone:

@@ -169,20 +169,14 @@ class _Download(io.RawIOBase):
         return size
 
 
-class _Pipe(io.RawIOBase):
+class _Pipe(io.FileIO):
     """The gateway keeps the pipe open, so the state ends at its size."""
 
     def __init__(self, path: str, size: int) -> None:
-        self._file, self._left = io.FileIO(path), size
-
-    def readable(self) -> bool:
-        return True
+        super().__init__(path)
+        self._left = size
 
     def readinto(self, buffer: Any) -> int:
-        size = self._file.readinto(memoryview(buffer)[: self._left]) or 0
+        size = super().readinto(memoryview(buffer)[: self._left]) or 0
         self._left -= size
         return size
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()

@@ -1,6 +1,6 @@
 """Objects whose state is out of Python's sight. Only the types listed here are saved.
 
-tests/sleep/pairs has cells that use each of them, awake and across a sleep.
+tests/conversation/variables/pairs has cells that use each of them, awake and across a sleep.
 """
 
 import _thread

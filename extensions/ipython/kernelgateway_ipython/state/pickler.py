@@ -80,7 +80,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._note_own(module)
         # Objects that are not in the memo, and whose ids must stay their own.
         self._alive: list[object] = []
-        self._registered: dict[str, dict[int, tuple[Any, str | bytes]]] = {}
+        self._registered = functools.cache(library_objects.registered)
         self._weak_tables = functools.cache(library_objects.weak_tables)
         self._inside: list[type] = []
         self._unfilled: list[Call] = []
@@ -165,9 +165,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _copy(self, value: Any, copier: "_Copier") -> Any:
         state = copier.layout.state(value, copier.replaced(value))
         making, kind = copier.layout.making(value, state), type(value)
-        if copier.package and copier.package not in self._registered:
-            self._registered[copier.package] = library_objects.registered(copier.package)
-        if copier.package and (place := self._registered[copier.package].get(key_of(value))):
+        if copier.package and (place := self._registered(copier.package).get(key_of(value))):
             making = library_objects.from_registry, (*place, *making)
         for table_place, table in copier.weak_tables:
             if value in table:

@@ -90,7 +90,7 @@ def _set_path(path: list[str]) -> None:
 
 def _environment() -> dict[str, str | None]:
     """Without what the gateway sends with each cell, which may be secret. None means deleted."""
-    changed = os.environ.items() - first_environment.items() - environment.given().items()
+    changed = os.environ.items() - first_environment.items() - environment.given.items()
     return dict.fromkeys(first_environment.keys() - os.environ.keys()) | dict(changed)
 
 
