@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,9 +13,6 @@ from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.settings import Profile
 
 READ_BYTES = 1 << 16
-
-# The gateway's end of a sandbox's link.
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True)
@@ -26,18 +23,19 @@ class Loss:
     detail: str
 
 
+@dataclass(eq=False)
 class Sandbox(ABC):
     """One running supervisor. It serves one conversation, and is never reused."""
 
+    id: str
+    enforced: Enforced
+    # The gateway's end of the link.
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    # The libraries that it started without, and gets if it waits in a pool.
+    to_preload: list[str] = field(default_factory=list, init=False)
     # A sandbox with a deadline is replaced if no conversation has taken it after this long.
-    warm_seconds: float | None = None
-
-    def __init__(self, id: str, enforced: Enforced, streams: Streams) -> None:
-        self.id = id
-        self.enforced = enforced
-        self.reader, self.writer = streams
-        # The libraries that it started without, and gets if it waits in a pool.
-        self.to_preload: list[str] = []
+    warm_seconds: float | None = field(default=None, init=False)
 
     async def read(self) -> bytes:
         """The next bytes of the link, or none at its end."""

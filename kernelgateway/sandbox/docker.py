@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -22,7 +23,7 @@ from docker.errors import DockerException, ImageNotFound, NotFound
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
-from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox, Streams
+from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.docker_attach import attach
 from kernelgateway.sandbox.docker_image import ensure_docker_image
 from kernelgateway.sandbox.gvisor import overhead
@@ -82,8 +83,9 @@ def _check_limits(info: dict[str, Any]) -> None:
 class _Engine:
     """Every docker-py call blocks, so they get threads of their own."""
 
-    def __init__(self, client: docker.DockerClient) -> None:
+    def __init__(self, client: docker.DockerClient, owner: str) -> None:
         self.client = client
+        self.labels = {OWNER_LABEL: owner}
         self.api: Any = client.api
         # docker-py keeps idle connections for each URL, and most URLs name one container.
         self.api.headers["Connection"] = "close"
@@ -96,11 +98,11 @@ class _Engine:
             cause = getattr(error, "explanation", None) or error
             raise Unavailable("backend_unavailable", f"Docker failed: {cause}") from error
 
-    def create_writer(self, name: str, image: str, bind: str, labels: dict[str, str]) -> None:
+    def create_writer(self, name: str, image: str, bind: str) -> None:
         """The engine writes to a volume only through a container, which need never be started."""
         host_config = self.api.create_host_config(binds=[bind], network_mode="none")
         self.api.create_container(
-            image, name=name, labels=labels, host_config=host_config, use_config_proxy=False
+            image, name=name, labels=self.labels, host_config=host_config, use_config_proxy=False
         )
 
     def remove(self, containers: list[str], volumes: list[str]) -> None:
@@ -111,6 +113,20 @@ class _Engine:
             with contextlib.suppress(NotFound):
                 self.api.remove_volume(volume, force=True)
 
+    def sweep(self) -> None:
+        ours = {"label": [f"{name}={value}" for name, value in self.labels.items()]}
+        # The engine may still be acting on a killed gateway's last requests.
+        for last in (*[False] * 20, True):
+            try:
+                containers = [found["Id"] for found in self.api.containers(all=True, filters=ours)]
+                volumes = [found["Name"] for found in self.api.volumes(ours)["Volumes"] or []]
+                self.remove(containers, volumes)
+                return
+            except DockerException:
+                if last:
+                    raise
+                time.sleep(0.5)
+
 
 class DockerBackend(Backend):
     name = "docker"
@@ -119,10 +135,10 @@ class DockerBackend(Backend):
     def __init__(
         self, client: docker.DockerClient, owner: str, folder: Path, progress: Progress | None
     ) -> None:
-        self._engine = _Engine(client)
+        self._engine = _Engine(client, owner)
         self._shared = SharedCopies(folder)
         self._filling = threading.Lock()
-        self._labels = {OWNER_LABEL: owner}
+        self._owner = owner
         self._progress = progress
         self._images: dict[Recipe, str] = {}
         self._rebuilds = Rebuilds()
@@ -136,22 +152,7 @@ class DockerBackend(Backend):
         # Docker Desktop's machine, or a remote one, has a memory of another size.
         if sys.platform == "linux" and self._info.get("MemTotal") == HostMemory().total_bytes:
             self.host_memory = HostMemory()
-        await self._engine.run(self._sweep)
-
-    def _sweep(self) -> None:
-        api = self._engine.api
-        ours = {"label": [f"{name}={value}" for name, value in self._labels.items()]}
-        # The engine may still be acting on a killed gateway's last requests.
-        for last in (*[False] * 20, True):
-            try:
-                containers = [found["Id"] for found in api.containers(all=True, filters=ours)]
-                volumes = [found["Name"] for found in api.volumes(ours)["Volumes"] or []]
-                self._engine.remove(containers, volumes)
-                return
-            except DockerException:
-                if last:
-                    raise
-                time.sleep(0.5)
+        await self._engine.run(self._engine.sweep)
 
     async def prepare(self, profile: Profile) -> None:
         if self._podman and profile.runtime not in (None, self._info["DefaultRuntime"]):
@@ -200,10 +201,10 @@ class DockerBackend(Backend):
             },
         )
         streams = await asyncio.open_connection(sock=link)
-        sandbox = _DockerSandbox(id, enforced, streams, self._engine, self._labels)
+        has_shares = bool(self._info.get("CPUShares")) and not self._podman
+        sandbox = _DockerSandbox(id, enforced, *streams, self._engine, _name(id), has_shares)
         # Under gVisor the list would cost each container several times its start.
         sandbox.to_preload = [PLOTTING, *(() if gvisor else profile.preload)]
-        sandbox.has_shares = bool(self._info.get("CPUShares")) and not self._podman
         return sandbox
 
     def _run(
@@ -232,7 +233,7 @@ class DockerBackend(Backend):
         )
         with contextlib.ExitStack() as undo:
             undo.callback(self._engine.remove, [name], [name])
-            api.create_volume(name, labels=self._labels)
+            api.create_volume(name, labels=self._engine.labels)
             # Not detached, so that the engine closes stdin when our connection goes.
             api.create_container(
                 image,
@@ -242,7 +243,7 @@ class DockerBackend(Backend):
                 entrypoint=ENTRYPOINT,
                 environment=ENVIRONMENT | (_PODMAN_BLANKS if self._podman else {}),
                 stdin_open=True,
-                labels=self._labels,
+                labels=self._engine.labels,
                 host_config=host_config,
                 use_config_proxy=False,
             )
@@ -254,14 +255,14 @@ class DockerBackend(Backend):
 
     def _shared_volume(self, shared: SharedFiles, image: str) -> str:
         """One for all sandboxes. It is filled again if it was pruned while none of them ran."""
-        api, name = self._engine.api, _name(f"{self._labels[OWNER_LABEL]}-{shared.folder.name}")
+        api, name = self._engine.api, _name(f"{self._owner}-{shared.folder.name}")
         with self._filling, contextlib.ExitStack() as undo:
             with contextlib.suppress(NotFound):
                 api.inspect_volume(name)
                 return name
             undo.callback(self._engine.remove, [name], [name])
-            api.create_volume(name, labels=self._labels)
-            self._engine.create_writer(name, image, f"{name}:/shared:rw", self._labels)
+            api.create_volume(name, labels=self._engine.labels)
+            self._engine.create_writer(name, image, f"{name}:/shared:rw")
             for file in shared.hashes:
                 api.put_archive(name, "/shared", _archive(file, shared.folder / file))
             self._engine.remove([name], [])
@@ -272,7 +273,7 @@ class DockerBackend(Backend):
         self._rebuilds.cancel()
         await asyncio.to_thread(self._shared.delete)
         try:
-            await self._engine.run(self._sweep)
+            await self._engine.run(self._engine.sweep)
         except Unavailable as error:
             log.warning("Sandboxes may be left until the next start: %s", error)
         self._engine.threads.shutdown(wait=False)
@@ -309,23 +310,13 @@ def _extra_memory(profile: Profile, gvisor: bool) -> int:
     return profile.limits.rollback_bytes + (HIDDEN_BYTES if profile.pool else 0)
 
 
+@dataclass(eq=False)
 class _DockerSandbox(Sandbox):
-    has_shares = False
-
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        streams: Streams,
-        engine: _Engine,
-        labels: dict[str, str],
-    ) -> None:
-        super().__init__(id, enforced, streams)
-        self._engine = engine
-        self._labels = labels
-        self._name = _name(id)
-        self._placers: list[str] = []
-        self._left_in_frame = 0
+    _engine: _Engine
+    _name: str
+    _has_shares: bool
+    _placers: list[str] = field(default_factory=list)
+    _left_in_frame: int = 0
 
     async def read(self) -> bytes:
         """The engine puts eight bytes before each piece of stdout; the last four are its size."""
@@ -339,7 +330,7 @@ class _DockerSandbox(Sandbox):
         return data
 
     async def set_cpu_weight(self, weight: float) -> None:
-        if self.has_shares:
+        if self._has_shares:
             shares = max(2, round(weight * _SHARES))  # the engine takes no less
             update = self._engine.api.update_container
             await self._engine.run(lambda: update(self._name, cpu_shares=shares))
@@ -351,7 +342,7 @@ class _DockerSandbox(Sandbox):
         api, placer = self._engine.api, f"{self._name}-inputs"
         if not self._placers:
             image, bind = self.enforced.image_reference, f"{self._name}:/inputs:rw"
-            self._engine.create_writer(placer, image, bind, self._labels)
+            self._engine.create_writer(placer, image, bind)
             self._placers.append(placer)
         api.put_archive(placer, "/inputs", _archive(name, source))
 

@@ -9,12 +9,13 @@ import signal
 import socket
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups, file_pipe
-from kernelgateway.sandbox.backend import Backend, Sandbox, Streams
+from kernelgateway.sandbox.backend import Backend, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.host_memory import HostMemory
 from kernelgateway.sandbox.image import Progress, Recipe
@@ -35,16 +36,14 @@ _SPARE_ADDRESSES = 8 << 30
 _Key = tuple[str | Recipe, tuple[str, ...]]
 
 
+@dataclass
 class _Source:
     """An image, the template that runs in it, and the sandboxes that were forked from that."""
 
-    def __init__(
-        self, image: ImageFolder, template: Template, parents: cgroups.Parents | None
-    ) -> None:
-        self.image = image
-        self.template = template
-        self.parents = parents
-        self.sandboxes: set[_LocalSandbox] = set()
+    image: ImageFolder
+    template: Template
+    parents: cgroups.Parents | None
+    sandboxes: set["_LocalSandbox"] = field(default_factory=set)
 
     def kill_sandboxes(self) -> None:
         for sandbox in self.sandboxes:
@@ -142,9 +141,10 @@ class LocalBackend(Backend):
             shared=self._shared.hashes(profile),
         )
         ours, theirs = socket.socketpair()
+        inputs = self._folder / id
         cgroup = cgroups.Cgroup(source.parents, id) if source.parents else None
         streams = await asyncio.open_connection(sock=ours)
-        sandbox = _LocalSandbox(id, enforced, streams, source, self._folder / id, cgroup)
+        sandbox = _LocalSandbox(id, enforced, *streams, source.image, inputs, cgroup, source)
         sandbox.to_preload = [] if preloaded else list(profile.preload)
         try:
             with theirs:
@@ -173,19 +173,10 @@ def _no_cgroup() -> Unavailable:
     return Unavailable("backend_unavailable", message)
 
 
+@dataclass(eq=False)
 class _LocalSandbox(HostSandbox):
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        streams: Streams,
-        source: _Source,
-        inputs: Path,
-        cgroup: cgroups.Cgroup | None,
-    ) -> None:
-        super().__init__(id, enforced, streams, source.image, inputs, cgroup)
-        self._source = source
-        self._pidfd: int | None = None
+    _source: _Source
+    _pidfd: int | None = None
 
     async def launch(self, limits: Limits, shared: SharedFiles | None, link: int) -> None:
         rlimits = {

@@ -1,28 +1,19 @@
 """What `local` and `gvisor` sandboxes share: an image, inputs and a cgroup on this host."""
 
 import asyncio
+from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgateway.events import Enforced
-from kernelgateway.sandbox.backend import Loss, Sandbox, Streams
+from kernelgateway.sandbox.backend import Loss, Sandbox
 from kernelgateway.sandbox.cgroups import Cgroup
 from kernelgateway.sandbox.folders import ImageFolder, copy_input
 
 
+@dataclass(eq=False)
 class HostSandbox(Sandbox):
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        streams: Streams,
-        image: ImageFolder,
-        inputs: Path,
-        cgroup: Cgroup | None,
-    ) -> None:
-        super().__init__(id, enforced, streams)
-        self._image = image
-        self._inputs = inputs
-        self._cgroup = cgroup
+    _image: ImageFolder
+    _inputs: Path
+    _cgroup: Cgroup | None
 
     async def read(self) -> bytes:
         """Without its image a cell's imports fail, and the cell must not get the blame."""

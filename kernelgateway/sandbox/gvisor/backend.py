@@ -9,12 +9,13 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import Enforced
 from kernelgateway.sandbox import cgroups
-from kernelgateway.sandbox.backend import Backend, Sandbox, Streams
+from kernelgateway.sandbox.backend import Backend, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.gvisor import overhead
 from kernelgateway.sandbox.gvisor.loop_pipe import LoopPipe
@@ -168,12 +169,15 @@ class GvisorBackend(Backend):
             undo.push_async_callback(asyncio.wait, [starting])  # no cancellation stops its thread
             try:
                 await asyncio.shield(starting)
-                streams = await _wake(container, undo)
+                reader, writer = await _wake(container, undo)
                 await asyncio.to_thread(container.prepare_to_rest)
             except OSError as error:
                 cause = str(error) or f"runsc did not restore it in {_RESTORE_SECONDS} s"
                 raise Unavailable("backend_unavailable", _did_not_start(cause)) from error
-            return _GvisorSandbox(id, enforced, streams, container, snapshot.source, undo.pop_all())
+            image, inputs, cgroup = snapshot.source, container.inputs, container.cgroup
+            return _GvisorSandbox(
+                id, enforced, reader, writer, image, inputs, cgroup, container, undo.pop_all()
+            )
 
     async def close(self) -> None:
         self._rebuilds.cancel()
@@ -188,7 +192,9 @@ def _snapshot_key(profile: Profile) -> str:
     return str((image, profile.preload, profile.shared, sizes))
 
 
-async def _wake(container: Container, undo: contextlib.AsyncExitStack) -> Streams:
+async def _wake(
+    container: Container, undo: contextlib.AsyncExitStack
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """Gives the link, once the supervisor has woken from the snapshot."""
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     assert container.process.stdout
@@ -214,20 +220,13 @@ def _did_not_start(cause: str) -> str:
     return f"A gVisor sandbox did not start: {cause.rstrip('.')}."
 
 
+@dataclass(eq=False)
 class _GvisorSandbox(HostSandbox):
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        streams: Streams,
-        container: Container,
-        source: ImageFolder,
-        undo: contextlib.AsyncExitStack,
-    ) -> None:
-        super().__init__(id, enforced, streams, source, container.inputs, container.cgroup)
-        self._container = container
-        self._rest = Rest(container)
-        self._undo = undo
+    _container: Container
+    _undo: contextlib.AsyncExitStack
+
+    def __post_init__(self) -> None:
+        self._rest = Rest(self._container)
 
     def cpu_seconds(self) -> float | None:
         return self._container.cgroup.cpu_seconds()

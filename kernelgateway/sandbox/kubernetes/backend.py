@@ -5,11 +5,11 @@ import contextlib
 import logging
 import secrets
 import socket
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgateway.errors import Invalid, Unavailable
-from kernelgateway.events import Enforced
-from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox, Streams
+from kernelgateway.sandbox.backend import READ_BYTES, Backend, Loss, Sandbox
 from kernelgateway.sandbox.kubernetes import manifest, network, status
 from kernelgateway.sandbox.kubernetes.api import Api, Json, Refused
 from kernelgateway.sandbox.kubernetes.command import Command
@@ -64,7 +64,9 @@ class KubernetesBackend(Backend):
             raise
         ours, theirs = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
         carrying = asyncio.create_task(_carry(join, *theirs))
-        sandbox = _PodSandbox(id, enforced, ours, self._api, self._pods, join, carrying)
+        sandbox = _PodSandbox(id, enforced, *ours, self._api, self._pods, join, carrying)
+        # A pod requests all of its memory, so it has no room for a profile's list.
+        sandbox.to_preload = [PLOTTING]
         sandbox.warm_seconds = settings.deadline_seconds / 2
         if shared := self._shared.of(profile):  # after the join, which a pod waits for only briefly
             async with contextlib.AsyncExitStack() as undo:
@@ -122,24 +124,12 @@ async def _carry(join: Command, reader: asyncio.StreamReader, writer: asyncio.St
         await join.close()
 
 
+@dataclass(eq=False)
 class _PodSandbox(Sandbox):
-    def __init__(
-        self,
-        id: str,
-        enforced: Enforced,
-        streams: Streams,
-        api: Api,
-        pods: Pods,
-        join: Command,
-        carrying: asyncio.Task[None],
-    ) -> None:
-        super().__init__(id, enforced, streams)
-        # A pod requests all of its memory, so it has no room for a profile's list.
-        self.to_preload = [PLOTTING]
-        self._api = api
-        self._pods = pods
-        self._join = join
-        self._carrying = carrying
+    _api: Api
+    _pods: Pods
+    _join: Command
+    _carrying: asyncio.Task[None]
 
     async def place_input(self, name: str, source: Path) -> None:
         await _place(self._api, self.id, f"/inputs/{name}", source)
