@@ -8,7 +8,7 @@ last room. The record is not asked while no quota is set and the disk has room.
 import math
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from kernelgateway import metrics
@@ -38,19 +38,29 @@ class Owner:
     user: str | None
 
 
+@dataclass(eq=False)
 class Claim:
     """Room for bytes that the record does not count yet. Release it once it does, or never will.
 
     `on_disk` says that the bytes are written before they are claimed.
     """
 
-    def __init__(self, quotas: "Quotas", owner: Owner, *, on_disk: bool) -> None:
-        self._quotas = quotas
-        self.owner, self.on_disk, self.size = owner, on_disk, 0
+    _quotas: "Quotas"
+    owner: Owner
+    on_disk: bool
+    size: int = 0
 
     async def grow_to(self, size: int) -> None:
         """Raises `OverQuota`, and then holds nothing."""
-        await self._quotas.grant(self, size)
+        # Of two claims that do not both fit, the earlier one counts only those before it.
+        others = {each: each.size for each in self._quotas.claims if each is not self}
+        self.size = size
+        self._quotas.claims.add(self)
+        try:
+            await self._quotas.check(self.owner, others, size, on_disk=self.on_disk)
+        except BaseException:
+            self.release()
+            raise
 
     async def follow(self, size: int) -> None:
         """As `grow_to`, for a stream: most calls do nothing."""
@@ -59,10 +69,14 @@ class Claim:
 
     def split_off(self, size: int) -> "Claim":
         """Move that much of the room to a new claim. Nobody else can take it in between."""
-        return self._quotas.split(self, size)
+        part = replace(self, size=size)
+        self.size -= size
+        self._quotas.claims.add(part)
+        return part
 
     def release(self) -> None:
-        self._quotas.release(self)
+        self.size = 0
+        self._quotas.claims.discard(self)
 
     def __enter__(self) -> "Claim":
         return self
@@ -74,49 +88,29 @@ class Claim:
 class Quotas:
     def __init__(self, settings: Settings, record: Record, shares: Shares) -> None:
         self._settings, self._record, self._shares = settings, record, shares
-        self._claims: set[Claim] = set()
+        self.claims: set[Claim] = set()
 
     def claim(self, owner: Owner, *, on_disk: bool) -> Claim:
         return Claim(self, owner, on_disk=on_disk)
 
     async def check_room(self, owner: Owner) -> None:
         """Raises `OverQuota` if the owner may store nothing more."""
-        await self._check(owner, {}, 0, runs_code=False)
+        await self.check(owner, {}, 0)
 
     async def check_code(self, owner: Owner, size: int) -> None:
         """Raises `OverQuota` unless code of this size may be recorded and run."""
-        await self._check(owner, {}, size, runs_code=True)
+        await self.check(owner, {}, size, runs_code=True)
 
-    async def grant(self, claim: Claim, size: int) -> None:
-        # Of two claims that do not both fit, the earlier one counts only those before it.
-        others = {each: each.size for each in self._claims if each is not claim}
-        claim.size = size
-        self._claims.add(claim)
-        try:
-            await self._check(claim.owner, others, size, runs_code=False, on_disk=claim.on_disk)
-        except BaseException:
-            self.release(claim)
-            raise
-
-    def split(self, claim: Claim, size: int) -> Claim:
-        part = self.claim(claim.owner, on_disk=claim.on_disk)
-        claim.size, part.size = claim.size - size, size
-        self._claims.add(part)
-        return part
-
-    def release(self, claim: Claim) -> None:
-        claim.size = 0
-        self._claims.discard(claim)
-
-    async def _check(
+    async def check(
         self,
         owner: Owner,
         others: dict[Claim, int],
         size: int,
         *,
-        runs_code: bool,
+        runs_code: bool = False,
         on_disk: bool = False,
     ) -> None:
+        """Raises `OverQuota` unless `size` more bytes fit beside the `others` that are claimed."""
         quotas = self._settings.quotas.for_tenant(owner.tenant)
         others = {each: n for each, n in others.items() if each.owner.tenant == owner.tenant}
         unwritten = sum(n for each, n in others.items() if not each.on_disk)

@@ -111,15 +111,15 @@ class Shares:
             try:
                 return await self._try(slot, is_new)
             except Full as refusal:
-                if not (
+                is_overdue = deadline is not None and time.monotonic() > deadline
+                if is_overdue or not (
                     self._table and isinstance(refusal, OverSandboxQuota) and refusal.elsewhere
                 ):
-                    raise _counted(refusal) from None
+                    metrics.QUOTAS.labels(refusal.code).inc()
+                    raise
                 if deadline is None:
                     deadline = time.monotonic() + _ELSEWHERE_SECONDS
                     await self._table.want(slot.tenant, refusal.user)
-                elif time.monotonic() > deadline:
-                    raise _counted(refusal) from None
             # At random, so that two gateways which race for one place do not meet again.
             await asyncio.sleep(random.uniform(0.5, 1) * _MENDING_SECONDS)
 
@@ -286,11 +286,6 @@ class Shares:
             if slot.supervisor and slot.supervisor.alive:
                 sandboxes.append(slot.supervisor)
         return found.values()
-
-
-def _counted(refusal: Full) -> Full:
-    metrics.QUOTAS.labels(refusal.code).inc()
-    return refusal
 
 
 def _over(who: str, most: int, setting: str) -> OverSandboxQuota:

@@ -166,13 +166,13 @@ def test_an_upload_that_waits_for_its_turn_counts_once_until_it_is_added_or_drop
     with occupy(shared, parker, path), park("third.bin", MIB // 2) as third:
         parker.http.delete(path)
         assert refusal(answer(third)) == (409, "conversation_ended")
-    assert not conversation._services.quotas._claims
+    assert not conversation._services.quotas.claims
 
 
 def test_each_file_of_a_form_takes_its_own_part_of_the_claim(shared, tenant):
     parker = tenant("parker")
     conversation = parker.conversation(parker.start())
-    claims = conversation._services.quotas._claims
+    claims = conversation._services.quotas.claims
     state = SimpleNamespace(
         gateway=shared.server.gateway, settings=shared.settings, uploads=Counter(), unanswered=set()
     )
