@@ -118,11 +118,6 @@ def writing(pid: int, folder: str) -> set[str]:
     return names
 
 
-def signal_all(number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(-1, number)
-
-
 def signal_all_but(number: int, *spared: int | None) -> None:
     for process in others():
         if process.pid not in spared:
@@ -136,7 +131,8 @@ def stop_all() -> list[Process]:
         found = others()
         moving = [process for process in found if not (process.stopped or process.dead)]
         if moving:
-            signal_all(signal.SIGSTOP)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGSTOP)
         if all(_waits_in_vfork(process, found) for process in moving):
             return found
         time.sleep(0.0003)

@@ -44,7 +44,15 @@ class TemporaryFiles:
     def put_back(self) -> bool:
         """False if that is not possible. The folder may then be in any state."""
         with contextlib.suppress(OSError):
-            return self._put_back()
+            present = set()
+            for name, status in outputs.walk(self._root):
+                entry = self._entries.get(name)
+                if entry and self._is_the_same_file(name, entry, status):
+                    present.add(name)
+                else:
+                    outputs.remove(str(self._path(name)))
+            # A folder was noted before what it holds.
+            return all(self._restore(name, name in present) for name in self._entries)
         return False
 
     def _note(self) -> bool:
@@ -74,17 +82,6 @@ class TemporaryFiles:
             stamp, doubtful = outputs.settle(str(path), mapped)
             entry.stamp = None if doubtful else stamp
         return True
-
-    def _put_back(self) -> bool:
-        present = set()
-        for name, status in outputs.walk(self._root):
-            entry = self._entries.get(name)
-            if entry and self._is_the_same_file(name, entry, status):
-                present.add(name)
-            else:
-                outputs.remove(str(self._path(name)))
-        # A folder was noted before what it holds.
-        return all(self._restore(name, name in present) for name in self._entries)
 
     def _is_the_same_file(self, name: str, entry: _Entry, now: os.stat_result) -> bool:
         then = entry.status
