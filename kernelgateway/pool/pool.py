@@ -127,19 +127,22 @@ class Pool:
         """A sandbox is on its way out, and may still hold its place and its memory."""
         return not all(supervisor.alive for supervisor in self._live)
 
-    def remove_a_warm_one(self) -> bool:
+    def remove_a_warm_one(self) -> SupervisorClient | None:
         if spare := next((warm for warm in self._warm.values() if warm), None):
-            spare.pop().remove()
-            return True
-        return False
+            supervisor = spare.pop()
+            supervisor.remove()
+            return supervisor
+        return None
 
     def _is_busy(self) -> bool:
         return any(supervisor.is_working for supervisor in self._live)
 
     async def _make_room(self) -> None:
         """Reserves a place under the cap. If need be, it removes a warm sandbox."""
+        leaving = None
         while self._count >= self._settings.max_sandboxes:
-            self.remove_a_warm_one()
+            if leaving not in self._live:  # a removal takes many turns of this loop
+                leaving = self.remove_a_warm_one()
             if not self.is_removing and not self._refilling.total():
                 raise all_in_use(self._settings.max_sandboxes)
             await asyncio.sleep(0.01)

@@ -92,3 +92,21 @@ async def test_only_the_default_profile_decides_readiness(tmp_path, monkeypatch,
                 await pool._start("default", for_the_pool=False)
             assert "made to fail" in gateway.problem
         await eventually(lambda: gateway.problem is None)
+
+
+async def test_a_start_at_the_cap_displaces_only_one_warm_sandbox(tmp_path, monkeypatch):
+    profiles = {"default": {"pool": 3}, "other": {}}
+    async with open_gateway(settings_for("local", tmp_path, profiles, max_sandboxes=3)) as gateway:
+        pool = gateway.services.pool
+        await eventually(lambda: len(pool._warm["default"]) == 3)
+        warm = list(pool._warm["default"])
+        kind = type(warm[0].sandbox)
+        remove = kind.remove
+
+        async def remove_as_slowly_as_a_container(sandbox):
+            await asyncio.sleep(0.2)
+            await remove(sandbox)
+
+        monkeypatch.setattr(kind, "remove", remove_as_slowly_as_a_container)
+        await pool.take("other")
+        assert sum(supervisor.alive for supervisor in warm) == 2
