@@ -175,3 +175,8 @@ def test_a_forged_ledger_is_recorded_as_incomplete(chat, tmp_path):
     forge = "from kernelgateway_ipython.tracing.rows import ledger; ledger.note('x', -1, '', 0, 0)"
     assert told(chat, forge) == []
     assert "Its ledger of rows is not complete." in sheet_and_notes(chat, tmp_path)[1]
+
+
+def test_a_table_under_a_key_that_is_no_name_does_not_end_the_kernel(chat):
+    assert told(chat, "for year in (2024, 2025): globals()[year] = part = df.head()") == []
+    assert chat.run("len(df)").value == "5000"

@@ -185,7 +185,9 @@ def note_read(table: Any, file: str, line: int) -> None:
 
 def _lengths(variables: dict[str, Any]) -> dict[str, int]:
     frame = getattr(sys.modules.get("pandas.core.frame"), "DataFrame", None)
-    return {name: len(value) for name, value in variables.items() if type(value) is frame}
+    # A cell's thread may still bind names, and `globals()` takes any key.
+    tables = ((name, value) for name, value in variables.copy().items() if type(value) is frame)
+    return {name: len(table) for name, table in tables if isinstance(name, str)}
 
 
 def _short(value: object, most: int) -> str:
