@@ -16,6 +16,7 @@ from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 from kernelgateway.wording.markdown import size
 from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.contents import RecordContents
+from kernelgateway_review.handlers import refuse_other_sites
 from kernelgateway_review.places import Place, missing
 from kernelgateway_review.records import File, Record
 
@@ -36,6 +37,7 @@ class _View(APIHandler):
     @web.authenticated
     async def get(self, path: str) -> None:
         # Another site's page must not cause reads in the reviewer's name, nor start sandboxes.
+        refuse_other_sites(self.request)
         self.check_xsrf_cookie()
         self.contents = cast(RecordContents, self.contents_manager)
         with refusals.shown():

@@ -227,6 +227,19 @@ def test_jupyterlab_needs_its_own_token_and_never_shows_the_gateways(review, fol
     assert page.headers["Content-Security-Policy"].startswith("default-src 'self'; ")
 
 
+@pytest.mark.parametrize(
+    "route",
+    ["/files/{}/record.ipynb", "/review/record/{}/record.ipynb", "/review/file/{}/inputs/raw.bin"],
+)
+def test_a_page_on_another_port_causes_no_read(review, folder, route):
+    with httpx.Client(base_url=review.origin, trust_env=False, verify=False, timeout=60) as browser:
+        browser.get(review.url, follow_redirects=True)
+        path, query = route.format(quote(folder)), {"_xsrf": browser.cookies["_xsrf"]}
+        for site, status in [("same-origin", 200), ("same-site", 403)]:
+            reply = browser.get(path, params=query, headers={"Sec-Fetch-Site": site})
+            assert reply.status_code == status
+
+
 def test_a_start_that_cannot_work_names_the_cause(gateway, tmp_path):
     def said(*arguments, token="wrong"):
         environment = {"KERNELGATEWAY_TOKEN": token, "KERNELGATEWAY_URL": None}
