@@ -144,6 +144,14 @@ def test_a_sqlite_column_gets_a_type_that_holds_all_its_values_or_is_refused(cha
         assert "The column 'x' mixes" in refusal(chat, "lite", mixed)
 
 
+async def test_only_sqlites_own_tables_are_left_out_of_the_description(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as lite:
+        lite.execute("CREATE TABLE sqlitenotes (id integer PRIMARY KEY AUTOINCREMENT)")
+    broker = Broker(Profile(sources={"lite": {"url": f"sqlite:///{tmp_path}/a.db"}}))
+    await broker.check_sources()
+    assert broker.signatures()[0].endswith("Tables: sqlitenotes(id integer)")
+
+
 @pytest.mark.parametrize("source", ["ledger", "lite", "duck"])
 def test_parameters_go_by_their_numbers(chat, source):
     query = "SELECT memo FROM entries WHERE day < $2 AND amount > $1"

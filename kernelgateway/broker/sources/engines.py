@@ -128,7 +128,7 @@ class SQLite(Engine):
     columns_query = """
         SELECT t.name, trim(c.name || ' ' || lower(c.type))
         FROM sqlite_master t, pragma_table_info(t.name) c
-        WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite_%' ORDER BY t.name, c.cid"""
+        WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"""
 
     def _connect(self) -> Any:
         connection = sqlite3.connect(f"{self._file().as_uri()}?mode=ro", uri=True)
