@@ -66,14 +66,13 @@ class Column:
         self.doubt: str | None = None  # about its values, however they are read
 
     def count(self, batch: Batch) -> None:
-        texts, spellings, codes = batch.column(self.place)
-        times = np.bincount(codes, minlength=len(texts))
-        for form, _, places in spellings:
-            self.forms[form] += int(times[places].sum())
+        cells = batch.column(self.place)
+        for form, _, places in cells.spellings:
+            self.forms[form] += int((times := cells.times[places]).sum())
             samples = self._samples[form]
-            for place in places[times[places] > 0][: _EXAMPLES - len(samples)].tolist():
-                line = int(batch.lines[(codes == place).argmax()])
-                samples.setdefault(clip(texts[place].as_py(), LONGEST), line)
+            for place in places[times > 0][: _EXAMPLES - len(samples)].tolist():
+                line = int(batch.lines[(cells.codes == place).argmax()])
+                samples.setdefault(clip(cells.texts[place].as_py(), LONGEST), line)
 
     def classify(self) -> None:
         self.forms = +self.forms
@@ -208,12 +207,12 @@ class Column:
         if choice is None and (doubt := self.ambiguity(kind)):
             raise TableError(doubt)
         reading = (self.reading[kind] or CHOICES[kind][choice or 0]) if kind in CHOICES else ""
-        written, spellings, codes = batch.column(self.place)
-        used = np.bincount(codes, minlength=len(written)) > 0
+        cells = batch.column(self.place)
+        written, used = cells.texts, cells.times > 0
         is_empty = np.zeros(len(written), bool)
         parts, picks, valid = [written], np.arange(len(written)), np.zeros(len(written), bool)
         first_year, timed = self.first_year or dates.FIRST_YEAR, self.type == "datetime"
-        for form, recipe, places in spellings:
+        for form, recipe, places in cells.spellings:
             is_empty[places] = form.kind == "empty"
             if not self._fits(form, kind, reading) or not len(places := places[used[places]]):
                 continue
@@ -230,5 +229,5 @@ class Column:
             picks[places] = sum(map(len, parts)) + np.arange(len(places))
             parts.append(texts)
         texts = pa.concat_arrays(parts).take(pa.array(picks[used], mask=is_empty[used]))
-        codes = codes if used.all() else (used.cumsum() - 1).take(codes)
+        codes = cells.codes if used.all() else (used.cumsum() - 1).take(cells.codes)
         return Values(kind, texts, valid[used], codes)

@@ -6,6 +6,7 @@ once, and the few rows that decide the layout.
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ NATIVE = "\ufdd0"
 _UNPACKED_BYTES, _LARGE_BATCH_BYTES = 64 << 20, 4 << 20
 
 
-class Cells(NamedTuple):
+@dataclass
+class Cells:
     texts: Texts
     spellings: list[tuple[Form, Any, Array]]  # each form, its recipe, and the places of its texts
     codes: Array
@@ -34,6 +36,15 @@ class Cells(NamedTuple):
         texts = pc.utf8_ltrim(encoded.dictionary, NATIVE) if has_types else encoded.dictionary
         codes = numpy_of(encoded.indices).astype(np.min_scalar_type(len(texts)))
         return cls(texts, list(spellings(texts, native)), codes)
+
+    def with_codes(self, codes: Array) -> "Cells":
+        return Cells(self.texts, self.spellings, codes)
+
+    @cached_property
+    def times(self) -> Array:
+        """How many rows have each text."""
+        times = np.bincount(self.codes, minlength=len(self.texts))
+        return times.astype(np.min_scalar_type(times.max(initial=0)))
 
     def where(self, chosen: Array) -> Array:
         """For each row, whether its text is among the `chosen` of the distinct ones."""
@@ -62,10 +73,10 @@ class Batch(NamedTuple):
     def column(self, place: int) -> Cells:
         if place < len(self.columns):
             return self.columns[place]
-        return Cells.of([""])._replace(codes=np.zeros(len(self.lines), np.uint8))
+        return Cells.of([""]).with_codes(np.zeros(len(self.lines), np.uint8))
 
     def only(self, rows: Array | slice) -> "Batch":
-        columns = [cells._replace(codes=cells.codes[rows]) for cells in self.columns]
+        columns = [cells.with_codes(cells.codes[rows]) for cells in self.columns]
         return Batch(self.lines[rows], columns, None if self.widths is None else self.widths[rows])
 
     def filled(self, start: int = 0) -> Array:

@@ -194,8 +194,8 @@ class _Splitter:
         trimmed = (pc.utf8_ltrim(column.cast("str"), " ") for column in table.columns)
         columns = list(map(Cells.of, trimmed if self._is_spaced else table.columns))
         heights = np.ones(len(table), np.int32)
-        for texts, _, codes in columns if has_quotes else ():
-            heights += numpy_of(pc.count_substring_regex(texts, r"\r\n?|\n"))[codes]
+        for cells in columns if has_quotes else ():
+            heights += numpy_of(pc.count_substring_regex(cells.texts, r"\r\n?|\n"))[cells.codes]
         lines = self._line + heights.cumsum(dtype=np.int32) - heights
         self._line += int(heights.sum())
         return Batch(lines, columns, np.full(len(lines), self._width, np.int16))

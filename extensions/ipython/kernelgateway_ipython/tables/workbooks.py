@@ -190,7 +190,7 @@ def _cells(column: Sequence[Any]) -> Cells:
         places = dict.fromkeys(column := list(map(_text, column)), 0)
     texts = Cells.of(list(map(_text, places)), has_types=True)
     places = dict(zip(places, texts.codes.tolist(), strict=True))
-    return texts._replace(codes=np.fromiter(map(places.get, column), texts.codes.dtype))
+    return texts.with_codes(np.fromiter(map(places.get, column), texts.codes.dtype))
 
 
 def _text(value: Any) -> str:
