@@ -16,7 +16,7 @@ from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.kernel.shell import Shell
-from kernelgateway_ipython.kernel.tracebacks import CELL_PREFIX
+from kernelgateway_ipython.kernel.tracebacks import USER_CODE
 from kernelgateway_ipython.libraries import machine
 
 # The options that hide parts of a table, as a cell finds them. One that a cell changes is obeyed.
@@ -199,8 +199,8 @@ def remark_on_lost_assignments(pandas: Any) -> None:
 def _note_lost_assignment(warning: Warning, *arguments: object) -> None:
     Warning.__init__(warning, *arguments)
     for frame, number in traceback.walk_stack(sys._getframe()):
-        if (file := frame.f_code.co_filename).startswith((CELL_PREFIX, "/outputs/", "/inputs/")):
-            line = linecache.getline(file, number).strip()
+        file = frame.f_code.co_filename
+        if file.startswith(USER_CODE) and (line := linecache.getline(file, number).strip()):
             if working := _assigned_back(line):
                 remarks.add("lost_inplace_call", working)
             else:
