@@ -55,6 +55,7 @@ def clean(given):
         ("x = table\n if not x: x = {}\n if not x: x['a'] = 0", {"table"}),
         ("def inner(x):\n  if not x: x['a'] = 0\n inner(table)", {"table"}),
         ("x = table\n def inner():\n  if not x: x['a'] = 0\n inner()", {"table"}),
+        ("x = table; n = 0\n if not x: x[n, n] = n", {"table"}),
         ("x = table; x = x.copy(); x['a'] = 0", set()),
         ("x = table; y = []; y.append(len(x))", set()),
         ("y = {}\n for key in table: y[key] = 0", set()),

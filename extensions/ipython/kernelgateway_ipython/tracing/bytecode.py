@@ -27,6 +27,7 @@ _NAME_ACTION = re.compile("(LOAD|STORE)_(NAME|GLOBAL|FAST|DEREF)")
 _SHARING = (
     *("LOAD_CONST", "BINARY_SUBSCR", "BUILD_TUPLE", "BUILD_LIST", "GET_ITER", "FOR_ITER"),
     *("UNPACK_", "COPY", "SWAP", "JUMP_FORWARD", "PUSH_NULL", "PRECALL", "EXTENDED_ARG"),
+    *("LOAD_SMALL_INT", "BINARY_OP []"),
 )
 _SHARING_CALLS = frozenset({"get", "items", "values", "enumerate", "zip", "reversed", "sorted"})
 # Stands for any argument of a function, among the names of globals.
@@ -109,16 +110,19 @@ def _find_written(code: CodeType, names: Names) -> None:
     """Find the names whose values the code writes to, such as `x` in `x.loc[rows] = 0`.
 
     The instruction that stores and the one that loads `x` start at the same place in the source.
+    From Python 3.13, one instruction may handle two names, and only the line of the second is known.
     """
     aliases = _Aliases(code)
     loads: dict[object, set[str]] = {}
     for step in dis.get_instructions(code):
-        start = step.positions and (step.positions.lineno, step.positions.col_offset)
-        if (loaded := aliases.follow(step)) is not None:
-            loads[start] = loaded
-        elif _is_write(step, code):
+        line = step.positions and step.positions.lineno
+        start = line, step.positions and step.positions.col_offset
+        for turn, loaded in aliases.follow(step).items():
+            place = line if turn else start
+            loads[place] = loads.get(place, set()) | loaded
+        if _is_write(step, code):
             names.writes = True
-            origins = loads.get(start, set())
+            origins = loads.get(start, loads.get(line, set()))
             names.written |= origins - {_ARGUMENT}
             names.writes_to_argument |= _ARGUMENT in origins
 
@@ -135,29 +139,27 @@ class _Aliases:
         self._call_shares = self._is_stored = False
         self._branch_end = 0
 
-    def follow(self, step: dis.Instruction) -> set[str] | None:
-        """Takes each instruction in turn. For one that loads a name, gives the name's origins."""
+    def follow(self, step: dis.Instruction) -> dict[int, set[str]]:
+        """Takes each instruction in turn. Gives the origins of each name it loads, by its turn."""
         if step.opcode in _JUMPS:
             self._branch_end = max(self._branch_end, step.argval)
         if actions := _NAME_ACTION.findall(step.opname):
-            # From Python 3.13, one instruction may load or store two names.
             names = step.argval if type(step.argval) is tuple else (step.argval,)
-            loaded = None
-            for (action, scope), name in zip(actions, names, strict=False):
+            loaded = {}
+            for turn, ((action, scope), name) in enumerate(zip(actions, names, strict=False)):
                 if action == "STORE":
                     self._store(name, may_be_skipped=step.offset < self._branch_end)
                 else:
-                    loaded = self._load(name, is_global=scope in ("NAME", "GLOBAL"))
+                    loaded[turn] = self._load(name, is_global=scope in ("NAME", "GLOBAL"))
             return loaded
         if self._is_stored and not step.opname.startswith("UNPACK_"):
             self._begin_expression()
+        shares = f"{step.opname} {step.argrepr}".startswith(_SHARING)
         if step.opname in ("LOAD_METHOD", "LOAD_ATTR"):
             self._call_shares |= step.argval in _SHARING_CALLS
-        elif not (
-            step.opname.startswith(_SHARING) or (step.opname == "CALL" and self._call_shares)
-        ):
+        elif not (shares or (step.opname == "CALL" and self._call_shares)):
             self._begin_expression()
-        return None
+        return {}
 
     def _begin_expression(self) -> None:
         self._value, self._call_shares, self._is_stored = set(), False, False
