@@ -39,7 +39,8 @@ TESTED = {
     *("builtins.zip", "builtins.map", "builtins.filter", "builtins.enumerate", "builtins.reversed"),
     *("builtins.list_iterator", "builtins.tuple_iterator", "builtins.range_iterator"),
     *("builtins.str_iterator", "builtins.str_ascii_iterator", "builtins.list_reverseiterator"),
-    *("types.SimpleNamespace", "types.GenericAlias", "types.UnionType", "typing.TypeVar"),
+    *("types.SimpleNamespace", "types.GenericAlias"),
+    *("types.UnionType", "typing.Union", "typing.TypeVar"),
     *("_collections._tuplegetter", "collections._tuplegetter", "functools.partial"),
     *("operator.attrgetter", "operator.itemgetter", "operator.methodcaller"),
     *("datetime.timezone", "datetime.IsoCalendarDate", "time.struct_time", "zoneinfo.ZoneInfo"),
@@ -132,6 +133,13 @@ def _reduce_generator(generator: Any) -> Any:
     return _finished_generator, ()
 
 
+def _reduce_count(count: Any) -> Any:
+    """Every figure has one, and since Python 3.14 no iterator of `itertools` pickles itself."""
+    *start, step = (part for part in gc.get_referents(count) if part is not itertools.count)
+    # A small whole number is no object, so the collector does not list it.
+    return itertools.count, (start[0] if start else int(repr(count)[len("count(") : -1]), step)
+
+
 def _reduce_lock(lock: Any) -> Any:
     if "<unlocked" not in repr(lock):
         raise CannotSaveError(f"it holds a running thread, or a lock that is taken. {AGAIN}")
@@ -175,6 +183,7 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     "builtins.generator": _reduce_generator,
     "builtins.memoryview": _reduce_memoryview,
     "_thread._ThreadHandle": lambda ran: (_ended_thread, ()) if ran.is_done() else refuse(ran),
+    "itertools.count": _reduce_count,
     "re.Match": _reduce_match,
     "_queue.SimpleQueue": _reduce_queue,
 }
