@@ -110,7 +110,7 @@ def _find_written(code: CodeType, names: Names) -> None:
     """Find the names whose values the code writes to, such as `x` in `x.loc[rows] = 0`.
 
     The instruction that stores and the one that loads `x` start at the same place in the source.
-    From Python 3.13, one instruction may handle two names, and only the line of the second is known.
+    From Python 3.13, one instruction may handle two names. Of the second, only the line is known.
     """
     aliases = _Aliases(code)
     loads: dict[object, set[str]] = {}
