@@ -4,18 +4,17 @@ import asyncio
 from typing import cast
 from urllib.parse import quote
 
-from jupyter_server.base.handlers import JupyterHandler
 from tornado import web
 
 from kernelgateway_review import refusals
 from kernelgateway_review.contents import RecordContents
-from kernelgateway_review.handlers import refuse_other_sites
+from kernelgateway_review.handlers import OwnSiteHandler
 from kernelgateway_review.places import Place
 
 _CHUNK_BYTES = 1 << 20
 
 
-class Downloads(JupyterHandler):
+class Downloads(OwnSiteHandler):
     @property
     def content_security_policy(self) -> str:
         return "default-src 'none'; sandbox"
@@ -23,7 +22,6 @@ class Downloads(JupyterHandler):
     @web.authenticated
     async def get(self, path: str) -> None:
         # Another site's page must not make the browser fetch, and so record, a download.
-        refuse_other_sites(self.request)
         self.check_xsrf_cookie()
         with refusals.shown():
             async with cast(RecordContents, self.contents_manager).opened(Place.of(path)) as file:

@@ -10,7 +10,6 @@ import jinja2
 from jupyter_server.base.handlers import JupyterHandler
 from jupyter_server.gateway.gateway_client import GatewayClient
 from tornado import web
-from tornado.httputil import HTTPServerRequest
 
 from kernelgateway.client.replies import Approval
 from kernelgateway.errors import Forbidden, Refusal
@@ -58,12 +57,16 @@ async def _allowed(request: Awaitable[object]) -> bool:
     return True
 
 
-def refuse_other_sites(request: HTTPServerRequest) -> None:
+class OwnSiteHandler(JupyterHandler):
     """Cookies ignore ports, so a page on another port of this machine could know the token."""
-    origin = request.headers.get("Origin", f"//{request.host}")  # a proxy may hide the scheme
-    site = request.headers.get("Sec-Fetch-Site", "same-origin")
-    if origin.partition("//")[2] != request.host or site != "same-origin":
-        raise web.HTTPError(403, "The request came from another site.")
+
+    def check_xsrf_cookie(self) -> None:
+        headers, host = self.request.headers, self.request.host
+        origin = headers.get("Origin", f"//{host}")  # a proxy may hide the scheme
+        site = headers.get("Sec-Fetch-Site", "same-origin")
+        if origin.partition("//")[2] != host or site != "same-origin":
+            raise web.HTTPError(403, "The request came from another site.")
+        super().check_xsrf_cookie()
 
 
 def _visible(value: object) -> object:
@@ -96,7 +99,7 @@ _TEMPLATES.filters.update(
 )
 
 
-class Page(JupyterHandler):
+class Page(OwnSiteHandler):
     """A page that runs no script but its own file, and that no other site can frame or post to."""
 
     def initialize(self, review: Review) -> None:
@@ -105,10 +108,6 @@ class Page(JupyterHandler):
     @property
     def content_security_policy(self) -> str:
         return _POLICY
-
-    def check_xsrf_cookie(self) -> None:
-        refuse_other_sites(self.request)
-        super().check_xsrf_cookie()
 
     def query(self) -> dict[str, list[str]]:
         """As it was sent: tornado's own accessors strip and replace characters."""

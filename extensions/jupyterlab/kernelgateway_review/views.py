@@ -16,7 +16,7 @@ from kernelgateway.wording.characters import TYPOGRAPHY, spell_out
 from kernelgateway.wording.markdown import size
 from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.contents import RecordContents
-from kernelgateway_review.handlers import refuse_other_sites
+from kernelgateway_review.handlers import OwnSiteHandler
 from kernelgateway_review.places import Place, missing
 from kernelgateway_review.records import File, Record
 
@@ -31,13 +31,12 @@ _LARGEST_FETCHED = 64 << 20
 _SHOWN_CHARACTERS = 1_000_000
 
 
-class _View(APIHandler):
+class _View(OwnSiteHandler, APIHandler):
     """A viewer sends the `version` that it shows, and gets 204 while that is still the newest."""
 
     @web.authenticated
     async def get(self, path: str) -> None:
         # Another site's page must not cause reads in the reviewer's name, nor start sandboxes.
-        refuse_other_sites(self.request)
         self.check_xsrf_cookie()
         self.contents = cast(RecordContents, self.contents_manager)
         with refusals.shown():
