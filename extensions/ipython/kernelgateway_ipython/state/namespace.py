@@ -169,14 +169,20 @@ class _Download(io.RawIOBase):
         return size
 
 
-class _Pipe(io.FileIO):
+class _Pipe(io.RawIOBase):
     """The gateway keeps the pipe open, so the state ends at its size."""
 
     def __init__(self, path: str, size: int) -> None:
-        super().__init__(path)
-        self._left = size
+        self._file, self._left = io.FileIO(path), size
+
+    def readable(self) -> bool:
+        return True
 
     def readinto(self, buffer: Any) -> int:
-        size = super().readinto(memoryview(buffer)[: self._left]) or 0
+        size = self._file.readinto(memoryview(buffer)[: self._left]) or 0
         self._left -= size
         return size
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
