@@ -13,7 +13,7 @@ from tests.end_to_end.chats import Chat
 from tests.served import Served
 from tests.server.calls import conversation_on
 
-ROUNDS = 3
+ROUNDS = 7
 CSV = "'/inputs/t.csv'"
 # What DuckDB does beside each step. It neither checks the file nor keeps its amounts exact.
 QUERIES = {
@@ -24,6 +24,7 @@ QUERIES = {
     "filter": f"COPY (FROM {CSV} WHERE qty < 0) TO 'o.csv'",
     "convert": f"COPY (FROM {CSV}) TO 'o.parquet'",
 }
+SUMMARY = "summarize('/inputs/t.xlsx')"
 CALAMINE = "pd.read_excel('/inputs/t.xlsx', engine='calamine')"
 
 
@@ -86,11 +87,12 @@ def pairs(chat):
             yield step, seconds, usage.cpu_seconds, engine.wall_seconds, engine.cpu_seconds
         seconds, summary = timed(chat.upload, "t.xlsx", book.getvalue())
         assert summary["rows"] == 100_000
-        usage, engine = cell(chat, "summarize('/inputs/t.xlsx')"), cell(chat, CALAMINE)
-        beside = engine.wall_seconds, engine.cpu_seconds
-        yield "upload, a workbook", seconds, usage.cpu_seconds, *beside
-        usage = cell(chat, summary["read"])
-        yield "its `read` call", usage.wall_seconds, usage.cpu_seconds, *beside
+        # The engine runs before and after, since a cell's time depends on the one before it.
+        for step, code in (("upload, a workbook", SUMMARY), ("its `read` call", summary["read"])):
+            before, usage, after = (cell(chat, each) for each in (CALAMINE, code, CALAMINE))
+            own = seconds if code == SUMMARY else usage.wall_seconds
+            for engine in (before, after):
+                yield step, own, usage.cpu_seconds, engine.wall_seconds, engine.cpu_seconds
 
 
 def main(_, new_folder):

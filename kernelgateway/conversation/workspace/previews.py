@@ -69,7 +69,7 @@ async def _parse(
     # A profile's caps and masks are for what a model reads. A reviewer gets the whole file anyway.
     output = Collector(Profile.model_validate({"limits": {"stdout_bytes": _REPLY_BYTES}}))
     code = (
-        "from kernelgateway_ipython.office.preview import print_preview\n"
+        "from kernelgateway_ipython.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
     slot = SandboxSlot(workspace.owner.tenant, None)

@@ -6,7 +6,7 @@ import io
 import openpyxl
 import pytest
 
-from kernelgateway_ipython.tables.preview import preview
+from kernelgateway_ipython.preview import first_rows
 from tests.server.calls import conversation_on, refusal, run
 from tests.server.jupyter.sockets import Socket
 
@@ -97,15 +97,18 @@ def test_a_preview_has_every_sheet_and_says_what_it_leaves_out(tmp_path):
     wide = book.create_sheet("Wide")
     for number in range(201):
         wide.append([number, "x" * 300, *range(100)])
+    wide.row_dimensions[3].hidden = wide.row_dimensions[201].hidden = True
+    wide.column_dimensions["C"].hidden = True
     book.create_sheet("Hidden").sheet_state = "hidden"
     book.save(data)
     (path := tmp_path / "book.xlsx").write_bytes(data.getvalue())
 
-    shown = preview(str(path))
+    shown = first_rows(str(path))
     assert (shown["sheet"], shown["sheets"]) == ("Wide", ["Sheet", "Wide", "Hidden"])
     assert (len(shown["rows"]), len(shown["rows"][0])) == (200, 100)
     assert shown["more_rows"] and shown["more_columns"] and shown["rows"][0][1].endswith("…")
-    first = preview(str(path), "Sheet")
+    assert (shown["hidden_lines"], shown["hidden_columns"]) == ([3], [3])
+    first = first_rows(str(path), "Sheet")
     assert (first["rows"], first["more_rows"], first["more_columns"]) == ([["a title"]], 0, 0)
 
 

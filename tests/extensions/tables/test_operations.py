@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from datetime import date
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 
 import openpyxl
@@ -246,3 +247,25 @@ def test_a_value_that_the_encoding_cannot_hold_is_not_said_to_be_absent(upload, 
     upload("city,n\nKöln,1\n".encode("cp1252"))
     with pytest.raises(TableError, match="set the file's encoding"):
         operate("filter", where=[{"column": "city", "test": "=", "value": "Łódź"}])
+
+
+def test_times_in_different_zones_are_compared_as_instants(upload, operate):
+    upload("at,n\n2024-01-31T23:30:00+01:00,1\n2024-01-31T22:30:00Z,2\n2024-01-31T20:00-05:00,4\n")
+    groups = operate("total", columns=["n"], group_by=["at"])["groups"]
+    assert [(group["rows"], group["total"]) for group in groups] == [(1, "4"), (2, "3")]
+    later = {"column": "at", "test": ">", "value": "2024-02-01T00:00:00+00:00"}
+    assert operate("filter", where=[later])["first_rows"] == [["2024-01-31 20:00:00-05:00", "4"]]
+
+
+def test_numbers_are_found_among_hundreds_of_different_words(upload, operate):
+    words = ["".join(letters) for letters in product("bcdfghj", repeat=3)]
+    cells = [*words, *(f"{n}.25" for n in range(400))]
+    upload("id,n\n" + "".join(f"x,{cell}\n" for cell in cells))
+    result = operate("total", columns=["n"], totals_rows="keep")
+    assert (result["total"], result["unparseable_rows"]) == ("79900.00", len(words))
+
+
+def test_each_groups_total_has_the_places_of_its_own_finest_amount(upload, operate):
+    upload("k,n\na,1.5\nb,20\na,2.125\nc,\nb,11\n")
+    groups = operate("total", columns=["n"], group_by=["k"])["groups"]
+    assert [group["total"] for group in groups] == ["31", "3.625", "0"]

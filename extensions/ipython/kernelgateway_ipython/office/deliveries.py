@@ -8,11 +8,11 @@ import contextlib
 import fcntl
 import os
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.office.pages import DOCUMENTS, WORKBOOKS
+from kernelgateway_runtime.drafts import whole_file
 
 # A cell that writes a letter for each customer has the same faults in the first few.
 _MEASURED_DOCUMENTS = 10
@@ -77,13 +77,8 @@ def _compute(path: str) -> dict[str, list[str]]:
 
     outcome = compute(path)
     if outcome.data:
-        # In one step, so that a full disk leaves the workbook as the cell saved it.
-        partial = Path(path).with_name(".results")
-        try:
-            partial.write_bytes(outcome.data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with whole_file(path) as file:
+            file.write(outcome.data)
     return {"formula_errors": outcome.errors, "formulas_not_computed": outcome.not_computed}
 
 

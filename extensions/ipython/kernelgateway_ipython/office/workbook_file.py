@@ -12,6 +12,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from xml.etree import ElementTree
 
 _CELL = r"""<(?P<ns>\w+:|)c\s(?P<attributes>[^>]*)(?<!/)>\s*
@@ -21,6 +22,7 @@ _FORMULA_CELL = re.compile(_CELL.format(""), re.VERBOSE)
 _ANY_CELL = re.compile(_CELL.format("?"), re.VERBOSE)
 _ATTRIBUTE = re.compile(r"""([\w:]+)=["']([^"']*)["']""")
 _KIND_OF_RESULT = re.compile(r"""\s*\b(?:t|vm)=["'][^"']*["']""")
+ROW_NUMBER = re.compile(rb'<row [^>]*?\br="(\d+)"')
 _ADDRESS = re.compile(r"([A-Z]+)(\d+)")
 _AFTER_CALCULATION = re.compile(
     r"<(\w+:|)(?:oleSize|customWorkbookViews|pivotCaches|smartTag|webPublish|fileRecoveryPr|extLst)"
@@ -108,8 +110,7 @@ class WorkbookFile:
         return self.calculation.get("fullCalcOnLoad") in ("1", "true")
 
     def sheets_match(self, pattern: bytes) -> bool:
-        pieces = (piece for part in self.parts.values() for piece in self.pieces(part))
-        return any(re.search(pattern, piece) for piece in pieces)
+        return any(re.search(pattern, xml) for sheet in self.parts for xml in self.pieces(sheet))
 
     def tables(self) -> Iterator[tuple[str, ElementTree.Element]]:
         """Each table's sheet and XML."""
@@ -121,12 +122,23 @@ class WorkbookFile:
                         path = posixpath.normpath(posixpath.join(folder, relation.attrib["Target"]))
                         yield sheet, ElementTree.fromstring(self.archive.read(path.lstrip("/")))
 
-    def pieces(self, part: str) -> Iterator[bytes]:
-        """A part in pieces that overlap, for a search that needs little memory."""
-        with self.archive.open(part) as file:
-            piece = b""
-            while more := file.read(1 << 20):
-                yield (piece := piece[-100:] + more)
+    def pieces(self, sheet: str, size: int = 1 << 20) -> Iterator[bytes]:
+        """A sheet's XML in pieces that end between rows, in the spelling that Excel uses."""
+        with self.archive.open(self.parts[sheet]) as file:
+            rest, numbers = file.read(4096), count(1)
+            root = re.search(rb"<(\w+:)worksheet", rest)
+            prefix = root[1] if root else b""
+            while rest:
+                xml = rest + (more := file.read(size))
+                cut = max(0, xml.rfind(b"<%srow" % prefix)) if more else len(xml)
+                xml, rest = xml[:cut], xml[cut:]
+                if len(rest) > 64 << 20:
+                    raise ValueError("a row of the sheet is longer than 64 MiB")
+                if prefix:
+                    xml = xml.replace(b"<" + prefix, b"<").replace(b"</" + prefix, b"</")
+                if not ROW_NUMBER.search(xml):
+                    xml = re.sub(rb"<row\b", lambda _: b'<row r="%d"' % next(numbers), xml)
+                yield xml
 
     def formulas(self) -> list[Formula]:
         return [

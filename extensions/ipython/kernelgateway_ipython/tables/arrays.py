@@ -11,13 +11,8 @@ Array = np.ndarray[Any, Any]
 Texts = Any  # an Arrow array of strings
 
 
-def numpy_of(array: Any) -> Array:
-    found: Array = array.to_numpy(zero_copy_only=False)
-    return found
-
-
 def flags(array: Any) -> Array:
-    return numpy_of(array.fill_null(False) if array.null_count else array)
+    return np.asarray(array.fill_null(False) if array.null_count else array)
 
 
 def matching(texts: Texts, pattern: str) -> Array:

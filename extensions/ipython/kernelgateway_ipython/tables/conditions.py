@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernelgateway_ipython.tables import dates, numbers
-from kernelgateway_ipython.tables.arrays import Array, Texts, changed, flags, matching, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, changed, flags, matching
 from kernelgateway_ipython.tables.columns import Column, Values
 from kernelgateway_ipython.tables.forms import BOOLEANS, LONGEST, tidy
-from kernelgateway_ipython.tables.grid import Batch
+from kernelgateway_ipython.tables.grid import Batch, Cells
 from kernelgateway_ipython.tables.report import TableError, clip
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -46,7 +46,7 @@ def ranks(kind: str, texts: Texts) -> Array:
         return numbers.scaled(texts)[0]
     if kind == "date":
         return dates.instants(texts)
-    return numpy_of(pc.rank(_tidied(texts), tiebreaker="dense"))
+    return np.asarray(pc.rank(_tidied(texts), tiebreaker="dense"))
 
 
 def _loose(kind: str, texts: Texts) -> Texts:
@@ -65,9 +65,8 @@ def lookalikes(column: Column, texts: list[str]) -> list[str]:
         for text, key in loose.items()
         if (other := first.setdefault(key, text)) != text
     ]
-    more = f"; and {len(pairs) - 3} more" if len(pairs) > 3 else ""
-    shown = f"In column {clip(column.name)!r}, these count as different: {'; '.join(pairs[:3])}"
-    return [f"{shown}{more}."] if pairs else []
+    shown = "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
+    return [f"In column {clip(column.name)!r}, these count as different: {shown}."] if pairs else []
 
 
 def _operand(column: Column, kind: str, given: Any) -> str:
@@ -77,7 +76,9 @@ def _operand(column: Column, kind: str, given: Any) -> str:
         recipe = numbers.parse(text, ".") if "," not in text and len(text) <= LONGEST else None
         ways = {f"{numbers.value(text, recipe):f}"} if recipe and not recipe.unit else set()
     elif kind == "date":
-        ways = set(dates.readings(text, column.first_year or dates.FIRST_YEAR))
+        [(form, recipe, _)] = (cells := Cells.of([text])).spellings
+        orders, year = form.readings if form.kind == "date" else (), column.first_year
+        ways = {dates.iso(cells.texts, recipe, way, year, form.fine)[0].as_py() for way in orders}
     elif kind == "boolean":
         ways = {text.lower()} & set(BOOLEANS)
     if len(ways) != 1:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelgateway_ipython.tables.arrays import Array, Texts, groups_of, joined, matching, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, groups_of, joined, matching
 
 ORDERS = ("day_first", "month_first")
 ZONE = r"[-+]\d\d:\d\d$"  # as `iso` writes it
-FIRST_YEAR = 1969  # of the century of two-digit years, in POSIX and pandas
+_FIRST_YEAR = 1969  # of the century of two-digit years, in POSIX and pandas
 _DISPUTED_YEARS = range(30, 69)  # spreadsheets take these for 19xx
 MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
 _MONTHS = {name[:size]: n for n, name in enumerate(MONTHS.split("|"), 1) for size in (3, 9)}
@@ -75,7 +75,7 @@ def _fields(texts: Texts, recipe: Recipe) -> dict[str, Any]:
     for name, start, end in recipe.spans:
         digits = pc.utf8_slice_codeunits(texts, start, min(end, start + 6))
         digits = pc.utf8_rpad(digits, 6, "0") if name == "part" else digits
-        fields[name] = numpy_of(digits.cast(pa.int64()))
+        fields[name] = np.asarray(digits.cast(pa.int64()))
     return fields
 
 
@@ -99,8 +99,8 @@ def _moments(fields: dict[str, Any], recipe: Recipe, order: str, first_year: int
 def verdicts(texts: Texts, recipe: Recipe) -> Iterator[tuple[dict[str, Any], Array]]:
     """What the digits tell and the shape does not, as fields of a form, with the texts' places."""
     fields = _fields(texts, recipe)
-    one = _moments(fields, recipe, ORDERS[0], FIRST_YEAR)
-    other = _moments(fields, recipe, ORDERS[1], FIRST_YEAR) if "one" in fields else one
+    one = _moments(fields, recipe, ORDERS[0], _FIRST_YEAR)
+    other = _moments(fields, recipe, ORDERS[1], _FIRST_YEAR) if "one" in fields else one
     is_old = np.isin(fields["year"], _DISPUTED_YEARS) & ("%y" in recipe.pattern)
     facts = np.array([~np.isnat(one), ~np.isnat(other), (one < other) | (one > other), is_old])
     for _, places in groups_of(np.packbits(facts, axis=0)[0]):
@@ -108,9 +108,9 @@ def verdicts(texts: Texts, recipe: Recipe) -> Iterator[tuple[dict[str, Any], Arr
         yield {"readings": tuple(compress(ORDERS, exists)), "open": differ, "old": old}, places
 
 
-def iso(texts: Texts, recipe: Recipe, order: str, first_year: int, *, timed: bool) -> Texts:
+def iso(texts: Texts, recipe: Recipe, order: str, first_year: int | None, timed: bool) -> Texts:
     """Dates that exist, as in 2024-01-31 or, if `timed`, 2024-01-31 09:00:00+01:00."""
-    moments = _moments(fields := _fields(texts, recipe), recipe, order, first_year)
+    moments = _moments(fields := _fields(texts, recipe), recipe, order, first_year or _FIRST_YEAR)
     written = pa.array(moments if timed else moments.astype("M8[D]")).cast(pa.string())
     written = pc.replace_substring(written, ".000000", "")
     if not recipe.zone:
@@ -124,13 +124,4 @@ def instants(texts: Texts) -> Array:
     """Texts from `iso` as microseconds. A time without a zone counts as UTC."""
     ending = pc.if_else(pc.equal(pc.binary_length(texts), 10), " 00:00Z", "Z")
     zoned = pc.if_else(matching(texts, ZONE), texts, joined(texts, ending))
-    return numpy_of(zoned.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
-
-
-def readings(text: str, first_year: int = FIRST_YEAR) -> list[str]:
-    """One text in ISO form, under each order in which it is a date."""
-    if not (recipe := parse(text)):
-        return []
-    texts, timed = pa.array([text]), "%M" in recipe.pattern
-    orders = next(verdicts(texts, recipe))[0]["readings"]
-    return [iso(texts, recipe, order, first_year, timed=timed)[0].as_py() for order in orders]
+    return np.asarray(zoned.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))

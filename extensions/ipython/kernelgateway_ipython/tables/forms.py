@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernelgateway_ipython.tables import dates, numbers
-from kernelgateway_ipython.tables.arrays import Array, Texts, bytes_of, groups_of, joined, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, bytes_of, groups_of, joined
 
 LONGEST = 80  # a longer text is no number and no date
 BOOLEANS = ("true", "false")
@@ -65,10 +65,10 @@ Spelling = tuple[Form, Any]
 def spellings(texts: Texts, native: Array) -> Iterator[tuple[Form, Any, Array]]:
     """Each form and recipe among `texts`, with its places."""
     shapes = _shapes(texts).dictionary_encode()
-    few, codes = shapes.dictionary, numpy_of(shapes.indices)
+    few, codes = shapes.dictionary, np.asarray(shapes.indices)
     if len(few) > _MANY_SHAPES:
         shapes = _without_words(few).dictionary_encode()
-        few, codes = shapes.dictionary, numpy_of(shapes.indices).take(codes)
+        few, codes = shapes.dictionary, np.asarray(shapes.indices).take(codes)
     names, codes = few.to_pylist(), 2 * codes + native
     found: dict[Spelling, int] = {}
     numbered = np.zeros(2 * len(names), np.int64)

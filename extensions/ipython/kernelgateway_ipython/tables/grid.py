@@ -6,7 +6,7 @@ once, and the few rows that decide the layout.
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelgateway_ipython.tables.arrays import Array, Texts, flags, matching, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, flags, matching
 from kernelgateway_ipython.tables.forms import Form, Row, spellings
 
 # A source puts this noncharacter before a value that had its type in the file.
 NATIVE = "\ufdd0"
-_UNPACKED_BYTES, _LARGE_BATCH_BYTES = 64 << 20, 4 << 20
+_UNPACKED_BYTES = 64 << 20
 
 
 @dataclass
@@ -34,11 +34,8 @@ class Cells:
         encoded = array.dictionary_encode()
         native = flags(pc.starts_with(encoded.dictionary, NATIVE)) & has_types
         texts = pc.utf8_ltrim(encoded.dictionary, NATIVE) if has_types else encoded.dictionary
-        codes = numpy_of(encoded.indices).astype(np.min_scalar_type(len(texts)))
+        codes = np.asarray(encoded.indices, np.min_scalar_type(len(texts)))
         return cls(texts, list(spellings(texts, native)), codes)
-
-    def with_codes(self, codes: Array) -> "Cells":
-        return Cells(self.texts, self.spellings, codes)
 
     @cached_property
     def times(self) -> Array:
@@ -73,10 +70,10 @@ class Batch(NamedTuple):
     def column(self, place: int) -> Cells:
         if place < len(self.columns):
             return self.columns[place]
-        return Cells.of([""]).with_codes(np.zeros(len(self.lines), np.uint8))
+        return replace(Cells.of([""]), codes=np.zeros(len(self.lines), np.uint8))
 
     def only(self, rows: Array | slice) -> "Batch":
-        columns = [cells.with_codes(cells.codes[rows]) for cells in self.columns]
+        columns = [replace(cells, codes=cells.codes[rows]) for cells in self.columns]
         return Batch(self.lines[rows], columns, None if self.widths is None else self.widths[rows])
 
     def filled(self, start: int = 0) -> Array:
@@ -108,11 +105,10 @@ class Grid:
 
         def kept(batch: Batch) -> Callable[[], Batch]:
             nonlocal room
-            room -= (size := len(pickled := pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)))
-            if size > _LARGE_BATCH_BYTES:  # parsing it has left large holes in the heap
-                pa.default_memory_pool().release_unused()
+            room -= sum(cells.texts.nbytes + cells.codes.nbytes for cells in batch.columns)
             if room > 0:
                 return lambda: batch
+            size = len(pickled := pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
             packed = pa.compress(pickled, "zstd", asbytes=True)
             return lambda: pickle.loads(pa.decompress(packed, size, "zstd"))
 
@@ -143,19 +139,16 @@ class Grid:
             size = int(np.count_nonzero(mask))
             return part if size == len(mask) else (size, lambda: part[1]().only(mask))
 
-        return Grid(map(narrowed, self._parts, self._split(chosen)))
+        return self if chosen.all() else Grid(map(narrowed, self._parts, self._split(chosen)))
 
     @cached_property
     def filled(self) -> Array:
         """For each row, whether it has 0, 1, or 2 and more cells that hold something."""
         return self.scan(lambda batch: batch.filled().clip(0, 2).astype(np.uint8))
 
-    def on_lines(self, lines: list[int]) -> Array:
-        wanted = np.array(lines, int)
-        return self.scan(lambda b: np.isin(b.lines, wanted)) if lines else np.zeros(len(self), bool)
-
-    def lines(self) -> list[int]:
-        return [line for batch in self for line in batch.lines.tolist()]
+    @cached_property
+    def lines(self) -> Array:
+        return np.concatenate([np.zeros(0, np.int32), *(batch.lines for batch in self)])
 
     def rows(self) -> dict[int, Row]:
         return {line: row for batch in self for line, row in batch.rows()}

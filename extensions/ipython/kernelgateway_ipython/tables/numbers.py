@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelgateway_ipython.tables.arrays import Array, Texts, joined, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, Texts, joined
 
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 MARKS = (".", ",")
@@ -93,10 +93,10 @@ def scaled(texts: Texts) -> tuple[Array, Array]:
 
     They are Python's integers where 64 bits could overflow, so they are always exact.
     """
-    length, point = numpy_of(pc.binary_length(texts)), numpy_of(pc.find_substring(texts, "."))
+    length, point = np.asarray(pc.binary_length(texts)), np.asarray(pc.find_substring(texts, "."))
     places = np.where(point < 0, 0, length - point - 1).astype(np.int64)
     digits, shifts = pc.replace_substring(texts, ".", ""), places.max() - places
     if (length + shifts).max() <= 18:
-        return numpy_of(digits.cast(pa.int64())) * 10**shifts, places
+        return np.asarray(digits.cast(pa.int64())) * 10**shifts, places
     whole = np.array(list(map(int, digits.to_pylist())), object)
     return whole * 10 ** shifts.astype(object), places

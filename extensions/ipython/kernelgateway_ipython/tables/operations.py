@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernelgateway_ipython.tables import numbers
-from kernelgateway_ipython.tables.arrays import Array, groups_of, joined, numpy_of
+from kernelgateway_ipython.tables.arrays import Array, groups_of, joined
 from kernelgateway_ipython.tables.columns import CHOICES, Column, Values, values_of
 from kernelgateway_ipython.tables.conditions import Condition, as_keys, lookalikes, ranks
 from kernelgateway_ipython.tables.grid import Batch, Grid
@@ -78,7 +78,7 @@ def _passing(table: Table, tests: list[Condition], what: str) -> tuple[Array, Re
     """The rows that pass all tests, and an account of those that might but could not be read."""
     verdicts = [table.data.scan(test.verdicts) for test in tests]
     may_pass = np.all([passes for passes, _ in verdicts], axis=0)
-    is_long = table.data.on_lines(table.unusual["long_rows"].lines())
+    is_long = np.isin(table.data.lines, table.unusual["long_rows"].lines)
     bad = [is_long, *(unparseable & may_pass for _, unparseable in verdicts)]
     if not len(places := np.flatnonzero(rows := np.any(bad, axis=0))):
         return may_pass, {"unparseable_rows": 0}
@@ -97,18 +97,20 @@ def _add_products(sums: Array, factors: Sequence[Values], groups: Array) -> None
     bound = math.prod(int(abs(amounts).max()) + 1 for amounts, _, _ in scaled) * len(groups)
     kind, scale = np.int64 if bound < 2**63 else object, sum(int(p.max()) for _, p, _ in scaled)
     products: Any = math.prod(amounts.astype(kind).take(codes) for amounts, _, codes in scaled)
+    np.add.at(found := np.zeros(len(sums), kind), groups, products)
     # A sum is written with the decimal places of its finest term.
-    for places, rows in groups_of(np.sum([own.take(codes) for _, own, codes in scaled], axis=0)):
-        np.add.at(found := np.zeros(len(sums), kind), groups[rows], products[rows])
-        used, unit = np.flatnonzero(np.bincount(groups[rows])), Decimal(1).scaleb(-places)
+    finest = np.zeros(len(sums), int)
+    np.maximum.at(finest, groups, sum(own.take(codes) for _, own, codes in scaled))
+    for places, used in groups_of(finest):
+        unit = Decimal(1).scaleb(-places)
         sums[used] += found[used].astype(object) // 10 ** (scale - places) * unit
 
 
 def _describe(table: Table, columns: Sequence[str] = ()) -> Result:
     chosen = list(dict.fromkeys(map(table.column, columns))) or table.columns
     facts = {column: column.describe() for column in chosen}
-    is_sure = {c: not (table.doubts or c.doubt or c.ambiguity()) for c in chosen}
-    ranged = [column for column in chosen if column.kind in CHOICES and is_sure[column]]
+    sure = [column for column in chosen if not (table.doubts or column.doubt or column.ambiguity())]
+    ranged = [column for column in sure if column.kind in CHOICES]
     sums = {column: np.array([Decimal(0)]) for column in ranged if column.kind == "number"}
     for batch in table.data:
         for column in ranged:
@@ -154,7 +156,7 @@ def _total(
     for values in labels:
         pairs = pa.array(groups * np.int64(len(values.texts)) + values.codes).dictionary_encode()
         _refuse_if(_TOO_MANY_GROUPS if len(pairs.dictionary) > _MAX_GROUPS else None)
-        groups = numpy_of(pairs.indices)
+        groups = np.asarray(pairs.indices)
     # The groups are numbered in the order of their first rows.
     firsts = np.maximum.accumulate(groups).searchsorted(np.arange(groups.max(initial=-1) + 1))
     sums, groups = np.array([Decimal(0)] * len(firsts), object), groups[is_summed]
@@ -164,11 +166,9 @@ def _total(
     labels = [values._replace(codes=values.codes[firsts[ranked]]) for values in labels]
     counts = np.bincount(groups, minlength=len(sums))[ranked].tolist()
     totals = [f"{total:f}" for total in sums[ranked]]
-    result = {"total": f"{sum(sums, Decimal(0)):f}", "summed_rows": len(groups)}
-    result |= {
-        "empty_rows": len(is_summed) - len(groups) - left_out["unparseable_rows"],
-        **left_out,
-    }
+    result: Result = {"total": f"{sum(sums, Decimal(0)):f}", "summed_rows": len(groups)}
+    result["empty_rows"] = len(is_summed) - len(groups) - left_out["unparseable_rows"]
+    result |= left_out
     if keys:
         shown = zip(_shown([labels]), counts, totals, strict=False)
         result["group_count"] = len(ranked)
@@ -204,7 +204,7 @@ def _duplicates(table: Table, columns: Sequence[str] = (), output: str | None = 
     firsts, doubts = _first_twins(rows, keys, 0, not columns), [c.ambiguity() for c in keys]
     if any(doubts) and not np.array_equal(firsts, _first_twins(rows, keys, 1, not columns)):
         _refuse_if(*doubts)
-    copies, lines = np.bincount(firsts), rows.scan(lambda batch: batch.lines)
+    copies, lines = np.bincount(firsts), rows.lines
     twins, repeated = np.flatnonzero(copies[firsts] > 1), np.flatnonzero(copies > 1)
     shown = zip(repeated, _shown(_values(keys, rows.only(repeated[:_SHOWN_TWINS]))), strict=False)
 
@@ -261,15 +261,13 @@ _OPERATIONS: dict[str, Callable[..., Result]] = {
 
 def run_operation(name: str, arguments_json: str) -> None:
     """Run an operation on an input, and print its result as one JSON object."""
-    if name not in _OPERATIONS:
-        raise TableError(f"no operation {name!r}; there are {listed(list(_OPERATIONS))}")
     arguments = json.loads(arguments_json, parse_float=Decimal)
     file = arguments.pop("input")
     present = sorted(str(p.relative_to(INPUTS)) for p in INPUTS.rglob("*") if p.is_file())
     if file not in present:
         raise TableError(f"no input {file!r}; the inputs are {listed(present, 20) or 'none'}")
     options = Options(**{each.name: arguments.pop(each.name, None) for each in fields(Options)})
-    table = Table(open_source(str(INPUTS / file), options), options)
+    table = Table(open_source(str(INPUTS / file), options))
     if name != "describe":
         _refuse_if(*table.doubts)
     with localcontext(numbers.EXACT):

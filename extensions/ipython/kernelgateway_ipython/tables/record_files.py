@@ -13,30 +13,21 @@ import pyarrow as pa
 from kernelgateway_ipython.tables.arrays import joined
 from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells
 from kernelgateway_ipython.tables.report import TableError, clip, reading
-from kernelgateway_ipython.tables.source import BATCH_CELLS, Options, Source, batches_of
+from kernelgateway_ipython.tables.source import BATCH_CELLS, Options, Source, batches_of, text_of
 from kernelgateway_ipython.tables.text_files import blocks_of, open_text
 
 _NATIVE_TYPES = ("int", "uint", "float", "double", "decimal", "bool", "date", "timestamp")
 _decode = json.JSONDecoder(parse_float=Decimal, parse_constant=str).decode
 
 
-def _text(value: Any, nested: Any = float) -> str:
-    if isinstance(value, int | Decimal):
-        return NATIVE + str(value).lower()
-    if isinstance(value, list | dict):
-        value = json.dumps(value, ensure_ascii=False, sort_keys=True, default=nested)
-    text = value.hex() if isinstance(value, bytes) else "" if value is None else str(value)
-    return text.encode(errors="backslashreplace").decode()  # it may hold half a surrogate pair
-
-
-def open_parquet(path: str) -> Source:
+def open_parquet(path: str, options: Options) -> Source:
     import pyarrow.parquet as pq
 
     with reading("Parquet"):
         file = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
-    source = Source("parquet", _parquet_batches(file), names=(schema := file.schema_arrow).names)
-    source.fractional = {n for n, kind in enumerate(schema.types) if pa.types.is_floating(kind)}
-    return source
+    schema = file.schema_arrow
+    floats = {place for place, kind in enumerate(schema.types) if pa.types.is_floating(kind)}
+    return Source("parquet", options, _parquet_batches(file), names=schema.names, fractional=floats)
 
 
 def _parquet_batches(file: Any) -> Iterator[Batch]:
@@ -57,7 +48,7 @@ def _parquet_cells(array: Any) -> Cells:
         encoded = array.dictionary_encode()
         array = joined(NATIVE, encoded.dictionary.cast(pa.string())).take(encoded.indices)
     elif "string" not in str(array.type) or pa.types.is_nested(array.type):
-        array = pa.array([_text(value, nested=str) for value in array.to_pylist()], pa.string())
+        array = pa.array([text_of(value, nested=str) for value in array.to_pylist()], pa.string())
     return Cells.of(array.cast(pa.string()).fill_null(""), has_types=True)
 
 
@@ -75,8 +66,8 @@ def open_json_lines(path: str, options: Options) -> Source:
                 found = f"line {number} is {clip(line.strip())!r} ({reason})"
                 raise TableError(f"JSON Lines has one object on each line, but {found}") from None
             if line.strip():
-                names.extend(map(_text, islice(keys, len(names), None)))
-                yield number, list(map(_text, map(record.get, keys)))
+                names.extend(map(text_of, islice(keys, len(names), None)))
+                yield number, list(map(text_of, map(record.get, keys)))
 
     blocks, cells_of = blocks_of(path, source.facts["encoding"]), partial(Cells.of, has_types=True)
     source.names = names

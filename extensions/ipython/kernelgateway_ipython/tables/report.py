@@ -32,10 +32,9 @@ def clip(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def listed(items: Sequence[object], limit: int = 5, count: int = 0) -> str:
-    """`count` is the length of the whole list, if `items` is only its start."""
+def listed(items: Sequence[object], limit: int = 5) -> str:
     shown = [repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]]
-    more = (count or len(items)) - len(shown)
+    more = len(items) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 

@@ -1,17 +1,21 @@
 """What each file format gives to the one reader above it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from kernelgateway_ipython.tables.grid import Batch, Cells
+from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells
 from kernelgateway_ipython.tables.report import TableError
 
 MAX_COLUMNS, BATCH_CELLS = 4096, 1 << 18
-Range = tuple[Sequence[int], Sequence[int]]  # the row and column of two corners, from 0
+Range = tuple[tuple[int, int], tuple[int, int]]  # the row and column of two corners, from 0
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Options:
 @dataclass
 class Source:
     format: str
+    options: Options
     batches: Iterator[Batch] = field(default_factory=lambda: iter(()))
     is_sheet: bool = False
     names: list[str] | None = None  # where the format has them; may grow as the batches are read
@@ -45,11 +50,28 @@ class Source:
     irregular: bool = False  # pandas would read the file in another way
     fractional: set[int] = field(default_factory=set)  # the columns that are stored as floats
     sheets: list[str] = field(default_factory=list)
-    merged: list[Range] = field(default_factory=list)
+    merged: dict[Range, Any] = field(default_factory=dict)  # with the value, once it is read
     column_doubts: dict[int, str] = field(default_factory=dict)
     formats: dict[tuple[int, int], str] = field(default_factory=dict)  # what cells also show
     hidden_lines: list[int] = field(default_factory=list)
     hidden_columns: set[int] = field(default_factory=set)
+
+
+def text_of(value: Any, nested: Any = float) -> str:
+    """A value that has its type in the file. `nested` spells what JSON lacks, inside a list."""
+    if isinstance(value, float) and math.isfinite(value):
+        # A spreadsheet shows 15 digits. The rest is noise from binary arithmetic.
+        text = f"{value:.15g}"
+        is_ordinary = "e" in text and 1e-30 < abs(value) < 1e30
+        return NATIVE + (f"{Decimal(text):f}" if is_ordinary else text)
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, int | Decimal | date):
+        return NATIVE + str(value).lower()
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False, sort_keys=True, default=nested)
+    text = value.hex() if isinstance(value, bytes) else "" if value is None else str(value)
+    return text.encode(errors="backslashreplace").decode()  # it may hold half a surrogate pair
 
 
 def batches_of(rows: Iterable[tuple[int, Any]], cells_of: Callable[..., Cells]) -> Iterator[Batch]:

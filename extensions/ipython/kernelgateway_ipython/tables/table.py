@@ -8,11 +8,10 @@ import numpy as np
 
 from kernelgateway_ipython.tables import record_files, text_files, totals, workbooks
 from kernelgateway_ipython.tables.arrays import Array
-from kernelgateway_ipython.tables.blocks import tables_in
 from kernelgateway_ipython.tables.columns import OPTION, SUBJECT, Column
 from kernelgateway_ipython.tables.forms import is_blank, kinds_in, tidy
 from kernelgateway_ipython.tables.grid import Batch, Grid
-from kernelgateway_ipython.tables.header import Header, first_rows, unique_names
+from kernelgateway_ipython.tables.layout import Header, first_rows, tables_in, unique_names
 from kernelgateway_ipython.tables.report import NotATable, TableError, clip, listed
 from kernelgateway_ipython.tables.source import Options, Source
 
@@ -46,7 +45,7 @@ def open_source(path: str, options: Options) -> Source:
         magic = file.read(5)
     if not path.lower().endswith(".gz") or suffix in (*_DELIMITED, *_JSON_LINES, ".txt"):
         if magic == b"PAR1\x15" or suffix in (".parquet", ".pq"):
-            return record_files.open_parquet(path)
+            return record_files.open_parquet(path, options)
         if suffix in _JSON_LINES:
             return record_files.open_json_lines(path, options)
         if suffix in _WORKBOOKS or (suffix in _DELIMITED and magic.startswith(workbooks.STARTS)):
@@ -58,8 +57,8 @@ def open_source(path: str, options: Options) -> Source:
 
 
 class Table:
-    def __init__(self, source: Source, options: Options) -> None:
-        self.source, self._options = source, options
+    def __init__(self, source: Source) -> None:
+        self.source, self._options = source, source.options
         self.data = Grid.of(source.batches)
         self.notes, self.features = list(source.notes), list(source.features)
         self.doubts = list(source.doubts)  # about which rows are the table's
@@ -68,12 +67,12 @@ class Table:
         self.header: Header | None = None
         if source.names is None:
             self._choose_table()
-            self.header = Header(self.data, source.merged, options.header_line)
+            self.header = Header(self.data, source.merged, source.options.header_line)
             self.notes += self.header.notes
             self._sift(self.header)
         self._given_names = self.header.names if self.header else source.names or []
         self._survey()
-        if self.header and options.totals_rows != "keep":
+        if self.header and source.options.totals_rows != "keep":
             self._judge_totals()
         self._add_notes()
         self._add_doubts()
@@ -110,8 +109,8 @@ class Table:
         self.data = self.data.only(slice(header.data_row, None))
         remarks = _remarks(self.data) if header.usual_width > 1 else []
         self._set_apart("empty_rows", self.data.filled == 0)
-        self._set_apart("remarks", self.data.on_lines(remarks))
-        is_hidden = self.data.on_lines(self.source.hidden_lines)
+        self._set_apart("remarks", np.isin(self.data.lines, remarks))
+        is_hidden = np.isin(self.data.lines, self.source.hidden_lines)
         self._set_apart("hidden_rows", is_hidden, skip=self._options.hidden == "skip")
         if len(header.cells) > 1:
             self._set_apart("repeated_header", self.data.scan(lambda b: _repeats(header.cells, b)))
@@ -153,7 +152,7 @@ class Table:
         lines = sorted({n for s in found if s.likelihood != totals.POSSIBLE for n in s.lines})
         is_clear = len(lines) == 1 and found[0].likelihood == totals.CERTAIN
         if lines and (is_clear or self._options.totals_rows == "skip"):
-            self._set_apart("totals", self.data.on_lines(lines))
+            self._set_apart("totals", np.isin(self.data.lines, lines))
             self._survey()
         elif lines:
             doubt = _may_be_totals(lines, found[0].reason)
@@ -208,7 +207,7 @@ class Table:
 
 
 def _where(rows: Grid) -> str:
-    return f"line{'s' * (len(rows) > 1)} {listed(rows.only(slice(5)).lines(), count=len(rows))}"
+    return f"line{'s' * (len(rows) > 1)} {listed(rows.lines.tolist())}"
 
 
 def _may_be_totals(lines: list[int], reason: str) -> str:

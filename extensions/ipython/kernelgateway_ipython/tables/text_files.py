@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, repeat, takewhile
+from typing import Any
 
 import charset_normalizer
 import numpy as np
@@ -17,30 +18,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 
-from kernelgateway_ipython.tables.arrays import matching, numpy_of
+from kernelgateway_ipython.tables.arrays import bytes_of, matching
 from kernelgateway_ipython.tables.forms import kind_of
 from kernelgateway_ipython.tables.grid import Batch, Cells
 from kernelgateway_ipython.tables.report import TableError, clip, reading
 from kernelgateway_ipython.tables.source import Options, Source, batches_of
 
 _FIRST_BLOCK = 1 << 16  # small, since it has the titles, which Arrow does not read
-_BLOCK, _LONGEST_ROW = 8 << 20, 4 << 20
+# Small blocks use the same memory again. Large batches have fewer distinct texts for their rows.
+_BLOCK, _BATCH_BYTES, _LONGEST_ROW = 4 << 20, 12 << 20, 4 << 20
 _DELIMITERS = "\t;|,"  # a tie goes to the first: commas are also found in numbers and prose
-_GZIP = b"\x1f\x8b"
 _ENCODINGS = [
     *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "gb18030", "cp949", "big5"),
     *(f"cp{page}" for page in range(1250, 1258)),
 ]
 
 
-def _is_packed(path: str) -> bool:
+def _is_gzip(path: str) -> bool:
     with open(path, "rb") as file:
-        return file.read(2) == _GZIP
+        return file.read(2) == b"\x1f\x8b"
 
 
 def blocks_of(path: str, encoding: str | None) -> Iterator[bytes]:
     """The file in pieces of whole lines. If its encoding is given, they are valid UTF-8."""
-    with reading("gzip"), gzip.open(path) if _is_packed(path) else open(path, "rb") as file:
+    with reading("gzip"), gzip.open(path) if _is_gzip(path) else open(path, "rb") as file:
         sizes, rest = chain([_FIRST_BLOCK], repeat(_BLOCK)), b""
         pieces: Iterator[bytes] = takewhile(bool, map(file.read, sizes))
         if encoding:
@@ -99,10 +100,10 @@ def open_text(path: str, name: str, options: Options) -> tuple[Source, str]:
         raise TableError("the file holds binary data, not text")
     if not start.strip():
         raise TableError("the file is empty")
-    source = Source(name, facts={"encoding": encoding}, encoding_doubt=doubt)
+    source = Source(name, options, facts={"encoding": encoding}, encoding_doubt=doubt)
     if encoding == "cp1252" and not doubt and not options.encoding:
         source.notes.append("The file is not UTF-8, and is read as Windows-1252.")
-    if is_packed := _is_packed(path):
+    if is_packed := _is_gzip(path):
         source.facts["compression"] = "gzip"
     source.irregular = "\0" in start or bool(re.search(r"\r(?!\n)", start))
     source.irregular |= is_packed != path.lower().endswith(".gz")  # pandas goes by the name
@@ -166,36 +167,41 @@ class _Splitter:
         self._rest = ""  # from a row whose quote is not closed so far
 
     def batches(self, blocks: Iterator[bytes]) -> Iterator[Batch]:
-        for block in blocks:
-            if not self._rest and (batch := self._even_rows(block)):
-                yield batch
-            elif len(self._rest) < _LONGEST_ROW:
+        even: list[Any] = []
+        for block in chain(blocks, [b""]):
+            even += (parts := self._even_rows(block))
+            if even and (not parts or sum(each.nbytes for each in even) > _BATCH_BYTES):
+                yield self._batch(pa.concat_batches(even))
+                even.clear()
+            if not parts and len(self._rest) < _LONGEST_ROW:
                 yield from batches_of(self._any_rows(self._rest + block.decode()), Cells.of)
         if self._rest:
             raise TableError(f"a quote in the row at line {self._line} is not closed")
 
-    def _even_rows(self, block: bytes) -> Batch | None:
-        if not self._width or len(block) < _FIRST_BLOCK:
-            return None
+    def _even_rows(self, block: bytes) -> list[Any]:
+        """The block as Arrow's batches, or none if Arrow cannot be trusted with it."""
+        if self._rest or not self._width or len(block) < _FIRST_BLOCK:
+            return []
         # Arrow lets a stray quote swallow the rows after it in silence.
         field = rf'(?:"(?:[^"]|"")*"|[^"\r\n{self._delimiter}][^\r\n{self._delimiter}]*)?'
         well_quoted = rf"^(?:{field}[\r\n{self._delimiter}])*{field}$"
-        has_quotes = b'"' in block
-        if has_quotes and (self._is_spaced or not matching(pa.array([block]), well_quoted)[0]):
-            return None
+        if b'"' in block and (self._is_spaced or not matching(pa.array([block]), well_quoted)[0]):
+            return []
         types = dict.fromkeys(map(str, range(self._width)), pa.dictionary("int32", "str"))
         read = ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1)
         parse = ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False)
         convert = ConvertOptions(column_types=types, check_utf8=False)
-        try:
-            [table] = open_csv(pa.py_buffer(block), read, parse, convert)
-        except ValueError:  # uneven rows
-            return None
+        with suppress(ValueError):  # uneven rows
+            return list(open_csv(pa.py_buffer(block), read, parse, convert))
+        return []
+
+    def _batch(self, table: Any) -> Batch:
         trimmed = (pc.utf8_ltrim(column.cast("str"), " ") for column in table.columns)
         columns = list(map(Cells.of, trimmed if self._is_spaced else table.columns))
         heights = np.ones(len(table), np.int32)
-        for cells in columns if has_quotes else ():
-            heights += numpy_of(pc.count_substring_regex(cells.texts, r"\r\n?|\n"))[cells.codes]
+        for cells in columns:
+            if (bytes_of(cells.texts)[0] < ord(" ")).any():  # there may be line breaks
+                heights += np.take(pc.count_substring_regex(cells.texts, r"\r\n?|\n"), cells.codes)
         lines = self._line + heights.cumsum(dtype=np.int32) - heights
         self._line += int(heights.sum())
         return Batch(lines, columns, np.full(len(lines), self._width, np.int16))

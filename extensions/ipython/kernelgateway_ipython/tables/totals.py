@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelgateway_ipython.tables.arrays import Array, numpy_of
+from kernelgateway_ipython.tables.arrays import Array
 from kernelgateway_ipython.tables.columns import Column
 from kernelgateway_ipython.tables.forms import kinds_in
 from kernelgateway_ipython.tables.grid import Batch, Grid
@@ -55,9 +55,9 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
     found = [
         *search.by_figures(rows.only(has_label & ~is_total), rows.only(lacks_key & ~is_total)),
         *search.below_the_data(empty_rows),
-        Suspect(LIKELY, rows.only(is_subtotal & ~is_total).lines(), "the label says so"),
+        Suspect(LIKELY, rows.only(is_subtotal & ~is_total).lines.tolist(), "the label says so"),
         # Total is also the name of a company.
-        Suspect(POSSIBLE, rows.only(is_named & ~is_total).lines(), "it has a total's label"),
+        Suspect(POSSIBLE, rows.only(is_named & ~is_total).lines.tolist(), "it has a total's label"),
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
@@ -65,7 +65,7 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
         if adds_up:  # so it counts all other rows as data
             found = [s._replace(likelihood=POSSIBLE) for s in found if s.likelihood != POSSIBLE]
         likelihood = CERTAIN if adds_up or (is_total[-1] and not claims.any()) else LIKELY
-        found.append(Suspect(likelihood, totals.lines(), "the label says so"))
+        found.append(Suspect(likelihood, totals.lines.tolist(), "the label says so"))
     return sorted((s for s in found if s.lines), key=lambda s: (s.likelihood, -len(s.lines)))
 
 
@@ -96,21 +96,23 @@ class _Search:
         self._rows = rows
         self._last = list(self.held(rows.only(slice(-_LAST_ROWS, None))))
 
-    def _amounts(self, batch: Batch) -> Array:
-        amounts = [_floats(column, batch) for column in self._numbers]
-        return np.reshape(amounts, (len(amounts), len(batch.lines)))
-
     def _sum(self, rows: Grid) -> Array:
         """Each column's sum, and how many terms other than 0 it has."""
-        each = [[found.sum(1), np.count_nonzero(found, 1)] for found in map(self._amounts, rows)]
-        return np.asarray(np.sum(each or np.zeros((1, 2, len(self._numbers))), axis=0))
+        found = np.zeros((2, len(self._numbers)))
+        for batch in rows:
+            for n, column in enumerate(self._numbers):
+                amounts, times = _floats(column, batch)[0], batch.column(column.place).times
+                found[:, n] += np.array([amounts, amounts != 0]) @ times[times > 0]
+        return found
 
     def held(self, rows: Grid) -> Iterator[_Row]:
         first = self._columns[0]
         keys = [c for c in self._columns if c.kind == "date" or (c is first and c.kind == "number")]
         with_one_gap = [column for column in self._columns if column.of_kind("empty").total() == 1]
         for batch in rows:
-            for (line, row), amounts in zip(batch.rows(), self._amounts(batch).T, strict=True):
+            columns = [_floats(column, batch) for column in self._numbers]
+            for n, (line, row) in enumerate(batch.rows()):
+                amounts = np.array([distinct[codes[n]] for distinct, codes in columns])
                 kinds, label = kinds_in(row), next(filter(str.strip, row), "").strip()
                 gaps = [column for column in with_one_gap if column.place not in kinds]
                 lacks_key = first in gaps or any(kinds.get(key.place) == "text" for key in keys)
@@ -133,8 +135,8 @@ class _Search:
             yield Suspect(max(likelihood, LIKELY), [first.line], "it holds the sum of those below")
         for some, rounding in ((labelled, 0.005), (keyless, 0)):
             if self._are_subtotals(some, rounding):
-                yield Suspect(LIKELY, some.lines(), "they hold the sum of the other rows")
-        lines = set(labelled.lines())
+                yield Suspect(LIKELY, some.lines.tolist(), "they hold the sum of the other rows")
+        lines = set(labelled.lines.tolist())
         for column in self._numbers[:_SUMMED_COLUMNS]:
             yield self._running_sums(_terms(column, self._rows), lines)
             if len(self._rows) <= _LONGEST_GROUP:  # each sum may also stand above its rows
@@ -193,7 +195,7 @@ class _Search:
         by_figures = len(sums) > 2 or any(_is_striking(amount, 2) for amount in sums.values())
         # A column of few rows adds up by chance now and then; then the other columns do not.
         is_chance = len(sums) < 2 and sum(c.kind == "number" for c in self._columns[1:]) > 1
-        rows = self._rows.only(self._rows.on_lines(list(sums)))
+        rows = self._rows.only(np.isin(self._rows.lines, list(sums)))
         is_likely = by_figures and not (is_chance or any(row.is_dated for row in self.held(rows)))
         return Suspect(LIKELY, sorted(sums) if by_label or is_likely else [], "it is a group's sum")
 
@@ -205,7 +207,7 @@ class _Search:
         if len(odd) < len(last) and not is_a_name:  # a table of statistics has only such labels
             lines = [row.line for row in odd[::-1] if row.amounts.any()]
             yield Suspect(LIKELY, lines, "that is unlike the rows above")
-        gaps = [line for line in empty_rows.lines() if last and last[0].line < line < last[-1].line]
+        gaps = [n for n in empty_rows.lines.tolist() if last and last[0].line < n < last[-1].line]
         if not gaps or first_kind == "date":
             return
         block = [row for row in last if row.line > gaps[-1]]
@@ -217,15 +219,16 @@ class _Search:
             yield Suspect(LIKELY, [row.line for row in block], "an empty row sets that apart")
 
 
-def _floats(column: Column, batch: Batch) -> Array:
+def _floats(column: Column, batch: Batch) -> tuple[Array, Array]:
+    """The distinct amounts, and each row's code."""
     values = column.read(batch, choice=0)
-    return numpy_of(values.or_else("0").cast("f8")).clip(-1e200, 1e200).take(values.codes)
+    return np.asarray(values.or_else("0").cast("f8")).clip(-1e200, 1e200), values.codes
 
 
 def _terms(column: Column, rows: Grid) -> Iterator[tuple[int, float]]:
     for batch in rows:
-        pairs = zip(map(int, batch.lines), map(float, _floats(column, batch)), strict=True)
-        yield from (pair for pair in pairs if pair[1])
+        amounts = np.take(*_floats(column, batch))
+        yield from ((int(batch.lines[n]), float(amounts[n])) for n in np.flatnonzero(amounts))
 
 
 def _is_striking(claim: float, terms: int) -> bool:

@@ -5,13 +5,11 @@ The library is imported only when it is needed.
 
 import html
 import io
-import math
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, datetime, time
-from decimal import Decimal
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -20,9 +18,9 @@ import numpy as np
 from kernelgateway_ipython.office.formulas import with_results
 from kernelgateway_ipython.tables import xlsx
 from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells, Grid
-from kernelgateway_ipython.tables.header import Header, first_rows, folded
+from kernelgateway_ipython.tables.layout import Header, first_rows, folded
 from kernelgateway_ipython.tables.report import TableError, listed, reading
-from kernelgateway_ipython.tables.source import Options, Source, batches_of
+from kernelgateway_ipython.tables.source import Options, Source, batches_of, text_of
 
 STARTS = _ZIP, _COMPOUND_FILE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
@@ -47,7 +45,7 @@ def _kind(path: str) -> str:
 def open_workbook(path: str, options: Options) -> Source:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    source = Source(_kind(path), is_sheet=True)
+    source = Source(_kind(path), options, is_sheet=True)
     with reading(source.format):
         book = xlsx.Workbook(path) if source.format == "xlsx" else None
         with open(path, "rb") as file:  # calamine would go by a path's ending
@@ -65,7 +63,7 @@ def open_workbook(path: str, options: Options) -> Source:
         source.facts["sheet"] = title
         if book is None:
             pieces: Iterable[Any] = [sheet := heads.get_sheet_by_name(title)]
-            source.merged = list(sheet.merged_cell_ranges or ())
+            source.merged = dict.fromkeys(sheet.merged_cell_ranges or (), "")
             if inspect := {"xls": _inspect_xls, "ods": _inspect_ods}.get(source.format):
                 inspect(path, title, source)
         else:
@@ -75,7 +73,7 @@ def open_workbook(path: str, options: Options) -> Source:
                 if computed := with_results(path):
                     book = xlsx.Workbook(io.BytesIO(computed), is_computed=True)
             pieces = (book.load({title: xml}).get_sheet_by_name(title) for xml in book.rows(title))
-    source.batches = _batches(pieces, source, options)
+    source.batches = _batches(pieces, source)
     return source
 
 
@@ -110,7 +108,7 @@ def _inspect_ods(path: str, title: str, source: Source) -> None:
             source.hidden_columns.update(own)
         if "number-rows-spanned" in said:
             rows, columns = (int(said.get(f"number-{k}-spanned", 1)) for k in ("rows", "columns"))
-            source.merged.append(((top, own.start), (top + rows - 1, own.start + columns - 1)))
+            source.merged[(top, own.start), (top + rows - 1, own.start + columns - 1)] = ""
         if "currency" in said and "value" in said:
             shown = xlsx.shown_by(f"0 {said['currency']}") or "¤"
             source.formats |= {(top, place): shown for place in own}
@@ -122,7 +120,7 @@ def _choose(source: Source, book: Any, titles: list[str]) -> str:
     likeness, names = {}, {}
     for title in titles:
         sheet = book.get_sheet_by_name(title)
-        head = Grid.of(_batches([sheet], Source(source.format), Options(), _HEAD_ROWS))
+        head = Grid.of(_batches([sheet], Source(source.format, Options()), _HEAD_ROWS))
         filled = [len(row) - row.count("") for row in first_rows(head).values()]
         likeness[title] = 2 if sum(count > 1 for count in filled[:30]) > 1 else int(any(filled))
         header = Header(head, [], None).names if likeness[title] else []
@@ -138,67 +136,48 @@ def _choose(source: Source, book: Any, titles: list[str]) -> str:
     return chosen
 
 
-def _batches(
-    pieces: Iterable[Any], source: Source, options: Options, most_rows: int | None = None
-) -> Iterator[Batch]:
-    done, merges = 0, _Merges(source, options)
+def _batches(pieces: Iterable[Any], source: Source, limit: int | None = None) -> Iterator[Batch]:
+    done = 0
     with reading(source.format):
         for piece in pieces:
-            if rows := piece.to_python(nrows=most_rows):
+            if rows := piece.to_python(nrows=limit):
                 top, left = piece.start
                 if left:
                     rows = [[""] * left + row for row in rows]
                 rows[:0] = [[]] * (top - done)
                 for (row, place), shown in source.formats.items():
                     rows[row][place] = xlsx.as_shown(rows[row][place], shown) or rows[row][place]
-                merges.fill(rows, done, left)
+                _fill_merged(rows, done, left, source)
                 for batch in batches_of(enumerate(rows, done + 1), _cells):
                     yield batch._replace(widths=None)
                 done += len(rows)
 
 
-class _Merges:
+def _fill_merged(rows: list[list[Any]], start: int, first_column: int, source: Source) -> None:
     """A cell that is merged downwards stands in each of its rows, unless it may be an amount."""
-
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source, self._choice = source, options.merged_numbers
-        self._values: dict[tuple[int, int], Any] = {}  # a range may reach into the next piece
-
-    def fill(self, rows: list[list[Any]], start: int, first_column: int) -> None:
-        for (top, place), (bottom, _) in self._source.merged:
-            if 0 <= top - start < len(rows) and place < len(rows[top - start]):
-                self._values[top, place] = rows[top - start][place]
-            value = self._values.get((top, place), "")
-            below = rows[max(0, top + 1 - start) : max(0, bottom + 1 - start)]
-            if value == "" or not (below := [row for row in below if row.count("") < len(row)]):
+    for (first, last), value in source.merged.items():
+        (top, place), bottom = first, last[0]
+        if 0 <= top - start < len(rows) and place < len(rows[top - start]):
+            source.merged[first, last] = value = rows[top - start][place]
+        below = rows[max(0, top + 1 - start) : max(0, bottom + 1 - start)]
+        if value == "" or not (below := [row for row in below if row.count("") < len(row)]):
+            continue
+        is_number = type(value) in (int, float) or str(value).startswith(NATIVE)
+        if is_number and place > first_column and value not in range(1900, 2101):
+            if not source.options.merged_numbers:
+                source.column_doubts.setdefault(place, _MERGED_NUMBER.format(top + 1))
+            if source.options.merged_numbers != "repeat":
                 continue
-            is_number = type(value) in (int, float) or str(value).startswith(NATIVE)
-            if is_number and place > first_column and value not in range(1900, 2101):
-                if not self._choice:
-                    self._source.column_doubts.setdefault(place, _MERGED_NUMBER.format(top + 1))
-                if self._choice != "repeat":
-                    continue
-            self._source.irregular = True
-            for row in below:
-                row += [""] * (place + 1 - len(row))
-                row[place] = value
+        source.irregular = True
+        for row in below:
+            row += [""] * (place + 1 - len(row))
+            row[place] = value
 
 
 def _cells(column: Sequence[Any]) -> Cells:
     places = dict.fromkeys(column, 0)
     if (0 in places or 1 in places) and bool in set(map(type, column)):  # True is equal to 1
-        places = dict.fromkeys(column := list(map(_text, column)), 0)
-    texts = Cells.of(list(map(_text, places)), has_types=True)
+        places = dict.fromkeys(column := list(map(text_of, column)), 0)
+    texts = Cells.of(list(map(text_of, places)), has_types=True)
     places = dict(zip(places, texts.codes.tolist(), strict=True))
-    return texts.with_codes(np.fromiter(map(places.get, column), texts.codes.dtype))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float) and math.isfinite(value):
-        # A spreadsheet shows 15 digits. The rest is noise from binary arithmetic.
-        text = f"{value:.15g}"
-        is_ordinary = "e" in text and 1e-30 < abs(value) < 1e30
-        return NATIVE + (f"{Decimal(text):f}" if is_ordinary else text)
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    return NATIVE + str(value).lower() if isinstance(value, int | date) else str(value)
+    return replace(texts, codes=np.fromiter(map(places.get, column), texts.codes.dtype))

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernelgateway_ipython.tables import dates
-from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined, matching, numpy_of
+from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined, matching
 from kernelgateway_ipython.tables.columns import Values, values_of
-from kernelgateway_ipython.tables.header import unique_names
+from kernelgateway_ipython.tables.layout import unique_names
 from kernelgateway_ipython.tables.report import TableError
+from kernelgateway_runtime.drafts import whole_file
 
 Batches = Callable[[], Iterable[list[Values]]]  # each call gives all the rows again
 
@@ -30,7 +30,7 @@ def _is_text(values: Values) -> Any:
     return ~values.valid | (values.kind == "text")
 
 
-def _write_csv(path: Path, names: list[str], batches: Batches) -> list[str]:
+def _write_csv(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     escaped = 0
 
     def fields(values: Values) -> Texts:
@@ -44,14 +44,13 @@ def _write_csv(path: Path, names: list[str], batches: Batches) -> list[str]:
         needs_quotes = matching(texts, '[",\r\n]' if len(names) > 1 else '[",\r\n]|^$')
         return pc.if_else(needs_quotes, quoted, texts).take(values.codes)
 
-    with path.open("wb") as file:
-        for batch in chain([[values_of("text", [name]) for name in names]], batches()):
-            file.write(bytes_of(joined(joined(*map(fields, batch), by=","), "\r\n"))[0].data)
+    for batch in chain([[values_of("text", [name]) for name in names]], batches()):
+        file.write(bytes_of(joined(joined(*map(fields, batch), by=","), "\r\n"))[0].data)
     note = "Texts that a spreadsheet would run as formulas now begin with an apostrophe"
     return [f"{note}: {escaped}."] if escaped else []
 
 
-def _write_json_lines(path: Path, names: list[str], batches: Batches) -> list[str]:
+def _write_json_lines(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     encode = json.JSONEncoder(ensure_ascii=False).encode
 
     def members(name: str, values: Values) -> Texts:
@@ -62,10 +61,9 @@ def _write_json_lines(path: Path, names: list[str], batches: Batches) -> list[st
         texts = pc.if_else(needs_quotes, joined('"', texts, '"'), texts).fill_null("null")
         return joined(encode(name), ":", texts).take(values.codes)
 
-    with path.open("wb") as file:
-        for batch in batches():
-            rows = joined("{", joined(*map(members, names, batch), by=","), "}\n")
-            file.write(bytes_of(rows)[0].data)
+    for batch in batches():
+        rows = joined("{", joined(*map(members, names, batch), by=","), "}\n")
+        file.write(bytes_of(rows)[0].data)
     return []
 
 
@@ -80,7 +78,7 @@ def _sheet_value(kind: str, text: str) -> Any:
     return text == "true" if kind == "boolean" else text
 
 
-def _write_workbook(path: Path, names: list[str], batches: Batches) -> list[str]:
+def _write_workbook(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -103,14 +101,14 @@ def _write_workbook(path: Path, names: list[str], batches: Batches) -> list[str]
             for row in zip(*map(column, batch), strict=True):
                 sheet.append(row)
     finally:
-        book.save(path)  # also after a failure, as only this removes openpyxl's temporary file
+        book.save(file)  # also after a failure, as only this removes openpyxl's temporary file
     return []
 
 
 def _needs(values: Values) -> list[int]:
     """The most characters before a point and after it, and which kinds of value there are."""
     texts = values.or_else("")
-    length, point = numpy_of(pc.binary_length(texts)), numpy_of(pc.find_substring(texts, "."))
+    length, point = np.asarray(pc.binary_length(texts)), np.asarray(pc.find_substring(texts, "."))
     whole = np.where(point < 0, length, point)
     is_zoned = values.kind == "date" and matching(texts, dates.ZONE)
     kinds = (values.unparseable, values.valid & is_zoned, values.valid > is_zoned)
@@ -130,7 +128,7 @@ def _arrow_type(kind: str, whole: int, places: int, words: int, zoned: int, loca
     return pa.int64() if kind == "number" else pa.bool_()
 
 
-def _write_parquet(path: Path, names: list[str], batches: Batches) -> list[str]:
+def _write_parquet(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     import pyarrow.parquet as pq
 
     kinds, needs = ["empty"] * len(names), np.zeros((len(names), 5), int)
@@ -138,33 +136,25 @@ def _write_parquet(path: Path, names: list[str], batches: Batches) -> list[str]:
         kinds, needs = [v.kind for v in batch], np.maximum(needs, list(map(_needs, batch)))
     types = {name: _arrow_type(kinds[n], *needs[n].tolist()) for n, name in enumerate(names)}
     schema = pa.schema({name: kind or pa.string() for name, kind in types.items()})
-    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with pq.ParquetWriter(file, schema) as writer:
         for batch in batches():
-            arrays = list(map(Values.typed, batch, schema.types))
-            writer.write(pa.record_batch(arrays, schema=schema))
+            writer.write(pa.record_batch(list(map(Values.typed, batch, schema.types)), schema))
     note = "Column {!r} is written as text, as no one type holds all its values."
     return [note.format(name[:60]) for name, kind in types.items() if not kind]
 
 
 _WRITERS = {
-    ".csv": _write_csv,
-    ".jsonl": _write_json_lines,
-    ".xlsx": _write_workbook,
-    ".parquet": _write_parquet,
+    "csv": _write_csv,
+    "jsonl": _write_json_lines,
+    "xlsx": _write_workbook,
+    "parquet": _write_parquet,
 }
 
 
 def write(name: str, names: list[str], batches: Batches) -> list[str]:
     """Write a file in the working folder, and give notes on what had to change."""
-    suffix = "." + name.rpartition(".")[2]
-    if suffix not in _WRITERS or Path(name).name != name:
-        raise TableError(f"output must be a file name that ends in {', '.join(_WRITERS)}")
-    partial = Path(".partial" + suffix)
     try:
-        notes = _WRITERS[suffix](partial, unique_names(names, len(names)), batches)
-        partial.replace(name)
+        with whole_file(name) as file:
+            return _WRITERS[name.rpartition(".")[2]](file, unique_names(names, len(names)), batches)
     except OSError as error:
         raise TableError(f"could not write {name!r}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-    return notes

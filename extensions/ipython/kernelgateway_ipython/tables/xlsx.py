@@ -8,11 +8,10 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 from xml.etree import ElementTree
 
-from kernelgateway_ipython.office.workbook_file import WorkbookFile, place_of
+from kernelgateway_ipython.office.workbook_file import ROW_NUMBER, WorkbookFile, place_of
 from kernelgateway_ipython.tables.forms import UNCOMPUTED
 from kernelgateway_ipython.tables.grid import NATIVE
 from kernelgateway_ipython.tables.numbers import CURRENCY
@@ -23,7 +22,6 @@ _MIB = 1 << 20
 _MAX_SHARED_TEXT = 64 * _MIB  # calamine holds all of it in memory
 _MAX_AREA = 2_000_000  # it also holds the empty cells between the filled ones
 _SHARED_PARTS = re.compile(r"(?i)(workbook\.xml(\.rels)?|(styles|strings)\.xml|^_rels/\.rels)$")
-_ROW_NUMBER = re.compile(rb'<row [^>]*?\br="(\d+)"')
 _HIDDEN = re.compile(rb'<(row|col) ([^>]*\b(?:hidden="(?:1|true)"|(?:ht|width)="0")[^>]*)>')
 _FORMULA = rb"<f\b[^>]*?(?:/>|>[^<]*</f>)\s*"
 _NO_RESULT = rb'<c\b(?![^>]*t="str")([^>]*)>\s*' + _FORMULA + rb"(?:<v ?/>|<v>%s</v>)?\s*</c>"
@@ -72,28 +70,10 @@ class Workbook(WorkbookFile):
             if (shown := shown_by(codes.get(style.get("numFmtId"), "")))
         }
 
-    def _sheet_xml(self, title: str, size: int) -> Iterator[bytes]:
-        """The sheet in pieces that end between rows, in the spelling that Excel uses."""
-        with self.archive.open(self.parts[title]) as file:
-            rest, numbers = file.read(4096), count(1)
-            root = re.search(rb"<(\w+:)worksheet", rest)
-            prefix = root[1] if root else b""
-            while rest:
-                xml = rest + (more := file.read(size))
-                cut = max(0, xml.rfind(b"<%srow" % prefix)) if more else len(xml)
-                xml, rest = xml[:cut], xml[cut:]
-                if len(rest) > _MAX_SHARED_TEXT:
-                    raise TableError("a row of the sheet is longer than 64 MiB")
-                if prefix:
-                    xml = xml.replace(b"<" + prefix, b"<").replace(b"</" + prefix, b"</")
-                if not _ROW_NUMBER.search(xml):
-                    xml = re.sub(rb"<row\b", lambda _: b'<row r="%d"' % next(numbers), xml)
-                yield xml
-
     def inspect(self, title: str, source: Source) -> bool:
         """Tells `source` what is hidden or merged. Gives whether a formula lacks its result."""
         lacks_results = False
-        for xml in self._sheet_xml(title, _MIB):
+        for xml in self.pieces(title):
             hides = b"hidden=" in xml or b'ht="0"' in xml or b'width="0"' in xml
             for tag, attributes in _HIDDEN.findall(xml) if hides else ():
                 found = {key: int(n) for key, n in re.findall(rb'(\w+)="(\d+)"', attributes)}
@@ -103,7 +83,7 @@ class Workbook(WorkbookFile):
                     source.hidden_columns.update(range(found[b"min"] - 1, found[b"max"])[:16384])
             for corners in re.findall(rb'<mergeCell ref="(\w+):(\w+)"', xml):
                 (top, left), (bottom, right) = (place_of(each.decode()) for each in corners)
-                source.merged.append(((top - 1, left - 1), (bottom - 1, right - 1)))
+                source.merged[(top - 1, left - 1), (bottom - 1, right - 1)] = ""
             lacks_results |= b"<f" in xml and bool(re.search(self._no_result, xml))
         source.irregular |= any(shown[0] == "0" for shown in self._styles.values())
         return lacks_results
@@ -114,7 +94,7 @@ class Workbook(WorkbookFile):
 
     def rows(self, title: str, size: int = 0) -> Iterator[bytes]:
         """The rows of a sheet, for `load`."""
-        for xml in self._sheet_xml(title, size or self._piece_bytes):
+        for xml in self.pieces(title, size or self._piece_bytes):
             if (start := xml.find(b"<row ")) < 0:
                 continue
             xml = xml[start:].partition(b"</sheetData>")[0].replace(b' t="e"', b' t="str"')
@@ -142,7 +122,7 @@ class Workbook(WorkbookFile):
 def _within_area(rows: bytes) -> Iterator[bytes]:
     """One stray cell far from the table would make calamine ask for gigabytes."""
     last = rows.rfind(b"<row ")
-    ends = [int(found[1]) for at in (0, last) if (found := _ROW_NUMBER.match(rows, at))] or [0]
+    ends = [int(found[1]) for at in (0, last) if (found := ROW_NUMBER.match(rows, at))] or [0]
     far = set(re.findall(rb'r="([A-Z]{2,3})\d', rows))
     width = max((place_of(f"{letters.decode()}1")[1] for letters in far), default=26)
     if (ends[-1] - ends[0]) * width <= _MAX_AREA:

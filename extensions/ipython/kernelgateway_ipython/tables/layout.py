@@ -1,17 +1,22 @@
-"""Where a table starts in a sheet or a text file, and what its columns are called."""
+"""Where the tables of a sheet or a text file start, and what their columns are called."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, takewhile
 from statistics import median_high, median_low
 
+import numpy as np
+
+from kernelgateway_ipython.tables.arrays import Array
 from kernelgateway_ipython.tables.forms import Row, is_blank, kind_of, kinds_in, tidy
-from kernelgateway_ipython.tables.grid import Grid
+from kernelgateway_ipython.tables.grid import Batch, Grid
 from kernelgateway_ipython.tables.numbers import UNIT
 from kernelgateway_ipython.tables.report import TableError, listed
-from kernelgateway_ipython.tables.source import Range
+from kernelgateway_ipython.tables.source import MAX_COLUMNS, Range
 
 _HEAD_ROWS, _COMPARED_ROWS = 250, 60
+_MOST_CANDIDATES, _MOST_SPLIT_AGAIN = 1000, 20
 _DETAIL_ROWS = 10  # above a header, fewer rows than this that look like data are export details
 _TYPED = ("number", "date", "boolean")
 _UNIT_CELL = re.compile(rf"{UNIT}|[-stlh]|[(\[].{{1,15}}[)\]]")
@@ -19,15 +24,97 @@ _UNIT_CELL = re.compile(rf"{UNIT}|[-stlh]|[(\[].{{1,15}}[)\]]")
 
 def first_rows(grid: Grid, line: int = 0) -> dict[int, Row]:
     """Some rows from the first value on, on `line` or below."""
-    is_wanted = (grid.filled > 0) & (line <= 1 or grid.scan(lambda batch: batch.lines >= line))
+    is_wanted = (grid.filled > 0) & (grid.lines >= line)
     start = int(is_wanted.argmax()) if is_wanted.any() else len(grid)
     return grid.only(slice(start, start + _HEAD_ROWS)).rows()
+
+
+def tables_in(grid: Grid) -> list[Grid]:
+    """Tables may lie side by side with an empty column between them, or be stacked."""
+    parts = _side_by_side(grid) or _stacked(grid)
+    if len(parts) > _MOST_SPLIT_AGAIN:
+        return parts
+    return [table for part in parts for table in tables_in(part)] or [grid]
+
+
+def _between(grid: Grid, left: int, right: int) -> Grid:
+    """The columns keep their places, and those to the left are empty."""
+
+    def cut(batch: Batch) -> Batch:
+        columns = [batch.column(MAX_COLUMNS)] * left + batch.columns[left:right]
+        widths = None if batch.widths is None else batch.widths.clip(0, right)
+        return Batch(batch.lines, columns, widths)
+
+    return Grid.of(map(cut, grid))
+
+
+def _side_by_side(grid: Grid) -> list[Grid]:
+    rows = [kinds for row in first_rows(grid).values() if len(kinds := kinds_in(row)) > 1]
+    used = sorted({place for kinds in rows for place in kinds})
+    for edge in (place for last, place in pairwise(used) if place > last + 1):
+        left = [kinds for kinds in rows if sum(place < edge for place in kinds) > 1]
+        right = [kinds for kinds in rows if sum(place >= edge for place in kinds) > 1]
+        # After a spacer within one table come more figures, for the same rows.
+        has_keys = all(kinds.get(edge) != "number" for kinds in right[-2:])
+        if min(len(left), len(right)) > 1 and (has_keys or abs(len(left) - len(right)) > 1):
+            return [_between(grid, 0, edge - 1), _between(grid, edge, MAX_COLUMNS)]
+    return []
+
+
+def _heads(row: Row, *below: Row) -> bool:
+    """Whether a row has names, and the rows below it have values of one kind under some."""
+    kinds, under = kinds_in(row), list(map(kinds_in, below))
+    names = {"text", "code", "date", "number"} if _is_series(row) else {"text", "code", "date"}
+    is_detail = len(kinds) < 2 or row[min(kinds)].strip().endswith(":")
+    if is_detail or not names.issuperset(kinds.values()):
+        return False
+    return any(
+        {each.get(place) for each in under} in ({"number"}, {"date"}) and kind != "date"
+        for place, kind in kinds.items()
+    ) or (list(kinds.values()).count("date") > 1 and under[0].get(max(kinds)) == "number")
+
+
+def _has_amount(batch: Batch) -> Array:
+    years = (cells.matching(r"^(19|20)\d\d$") for cells in batch.columns)
+    numbers = (cells.having(lambda form: form.kind == "number") for cells in batch.columns)
+    return sum(map(np.greater, numbers, years), np.zeros(len(batch.lines), bool))
+
+
+def _stacked(grid: Grid) -> list[Grid]:
+    """A table may start at a row without amounts that follows an empty row or a title."""
+    starts = np.flatnonzero((grid.filled[:-2] < 2) & (grid.filled[1:-1] == 2)) + 1
+    starts = starts[~grid.only(starts).scan(_has_amount)][:_MOST_CANDIDATES]
+    if not len(starts):
+        return []
+    near = np.unique((starts[:, None] + np.arange(-3, 4)).clip(0, len(grid) - 1))
+    found = grid.only(near).rows()
+    lines = dict(zip(near.tolist(), found, strict=True))
+    rows = {place: found[line] for place, line in lines.items()}
+    head = first_rows(grid)
+    some = list(head.values())[:60]
+    triples = zip(head, some, some[1:], some[2:], strict=False)
+    first = next((line for line, *three in triples if _heads(*three)), np.inf)
+    edges, known = [], {tuple(folded(row)): line for line, row in reversed(head.items())}
+    for start in starts.tolist():
+        above = list(takewhile(lambda n: grid.filled[n] < 2, range(start)[:-4:-1]))
+        edge = min([n for n in above if is_blank(rows[n])] or above)
+        # Whether the titles and the names have come before, as on each page of one report.
+        used = [n for n in range(edge, start + 1) if not is_blank(rows[n])]
+        *titles, is_repeat = (known.get(tuple(folded(rows[n])), np.inf) < lines[edge] for n in used)
+        is_title = min(kinds_in(rows[used[0]])) <= min(kinds_in(rows[start]))  # or a continuation
+        if not (is_blank(rows[edge]) or is_title) or (is_repeat and titles and all(titles)):
+            continue
+        names = takewhile(grid.filled.item, range(len(grid))[start : start + 4])
+        has_names = any(_heads(rows[a], rows[b]) for a, b in pairwise(names))
+        if has_names and (is_repeat or first + 1 < lines[edge]):
+            edges.append(edge)
+    return [grid.only(slice(*ends)) for ends in pairwise([0, *edges, None])] if edges else []
 
 
 class Header:
     """`chosen` is the caller's header_line. Every row that is passed over gets into a note."""
 
-    def __init__(self, grid: Grid, merged: list[Range], chosen: int | None) -> None:
+    def __init__(self, grid: Grid, merged: Iterable[Range], chosen: int | None) -> None:
         found = first_rows(grid, (chosen or 0) - _HEAD_ROWS // 2)
         if chosen and is_blank(found.get(chosen, ())):
             raise TableError(f"header_line is {chosen}, but no row with names starts there")
@@ -60,7 +147,7 @@ class Header:
         if self.has_units:
             units = listed([cell for cell in rows[at + 1] if cell.strip()])
             self.notes.append(f"Skipped the units on line {lines[at + 1]}: {units}.")
-        self.rows_above = int(grid.scan(lambda batch: batch.lines < line).sum())
+        self.rows_above = int((grid.lines < line).sum())
         self.data_row = self.rows_above + has_names + self.has_units
         self.width = len(self.names or rows[at])
         lengths = [len(row) for row in rows[at:] if not is_blank(row)]
@@ -93,7 +180,7 @@ class Header:
         is_worded = "text" in map(kinds.get, places)
         if is_worded and all(_UNIT_CELL.fullmatch(row[place].strip()) for place in kinds):
             return "units"
-        if is_series(row) or (places and {"text", "code"}.issuperset(kinds.values())):
+        if _is_series(row) or (places and {"text", "code"}.issuperset(kinds.values())):
             return "names"
         if places and len(fitting) == len(places):
             return "data"
@@ -121,7 +208,7 @@ class Header:
             return above[-1], True
         return next(index for index in kinds if "data" in roles[index]), False
 
-    def _with_upper_row(self, at: int, line: int, merged: list[Range]) -> list[str] | None:
+    def _with_upper_row(self, at: int, line: int, merged: Iterable[Range]) -> list[str] | None:
         """Fuller names, if the row above tells equal ones apart, has years or fills their gaps."""
         upper, width = self._rows[at - 1], max(len(self._rows[at - 1]), len(self.names))
         labels, names = ([*map(tidy, r), *[""] * width][:width] for r in (upper, self.names))
@@ -169,10 +256,10 @@ def _values(row: Row) -> list[str]:
 
 
 def _is_detail(row: Row) -> bool:
-    return bool(_values(row)) and not is_series(row)
+    return bool(_values(row)) and not _is_series(row)
 
 
-def is_series(row: Row) -> bool:
+def _is_series(row: Row) -> bool:
     """Whether the numbers in a row are names: years, or a count of the columns."""
     if len(texts := _values(row)) < 2 or not all(map(str.isdecimal, texts)):
         return False

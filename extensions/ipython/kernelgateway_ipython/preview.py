@@ -1,20 +1,19 @@
 """A reviewer's preview of a file: a table's first rows, or a page as `show_pages` draws it."""
 
 import os
-import re
 from typing import Any
 
 from IPython.display import display
 
 from kernelgateway_ipython.office import pages, workbook_file
-from kernelgateway_ipython.tables.preview import preview as table_preview
 from kernelgateway_ipython.tables.report import TableError, clip, compact
+from kernelgateway_ipython.tables.source import Options
+from kernelgateway_ipython.tables.table import open_source
 
-# The first rows of a sheet, however wide it is, with the list of its columns before them.
+_ROWS, _COLUMNS, _CELL_CHARACTERS = 200, 100, 200
+_ROWS_BYTES = _FORMULAS_BYTES = 256 << 10
+# The first rows of a sheet, however wide it is.
 _SHEET_START_BYTES = 4 << 20
-_SHOWN_COLUMNS = 100
-_FORMULA_CHARACTERS = 200
-_FORMULAS_BYTES = 256 << 10
 # A larger workbook would take seconds to draw.
 _DRAWN_SHEETS_BYTES = 2 << 20
 
@@ -39,52 +38,62 @@ def _page(path: str, number: str | None) -> dict[str, Any]:
     return {"format": kind, "sheet": number, "sheets": document.names, "doubt": doubt}
 
 
+def first_rows(path: str, sheet: str | None = None) -> dict[str, Any]:
+    """Titles and totals stay where they stand. Rows are parsed only as far as they are shown."""
+    source = open_source(path, Options(sheet=sheet))
+    rows: dict[int, list[str]] = {}
+    width, room, more_rows = 0, _ROWS_BYTES, False
+    for line, row in (pair for b in source.batches for pair in b.only(slice(_ROWS + 1)).rows()):
+        shown = [clip(cell, _CELL_CHARACTERS) for cell in row[:_COLUMNS]]
+        room -= len(compact(shown).encode())
+        if more_rows := len(rows) == _ROWS or room < 0:
+            break
+        rows[line], width = shown, max(width, len(row))
+    names = source.names or []
+    return {
+        "format": source.format,
+        "encoding": source.facts.get("encoding"),
+        "sheet": source.facts.get("sheet"),
+        "sheets": source.sheets,
+        "names": [clip(name, _CELL_CHARACTERS) for name in names[:_COLUMNS]],
+        "lines": list(rows),
+        "rows": list(rows.values()),
+        "more_rows": more_rows,
+        "more_columns": max(width, len(names)) > _COLUMNS,
+        "hidden_lines": sorted(rows.keys() & source.hidden_lines),
+        "hidden_columns": sorted(n + 1 for n in source.hidden_columns if n < _COLUMNS),
+        "doubt": source.encoding_doubt,
+    }
+
+
 def _table(path: str, sheet: str | None) -> dict[str, Any]:
-    shown = table_preview(path, sheet)
+    shown = first_rows(path, sheet)
     if shown["format"] != "xlsx":
         return shown
     try:
         workbook = workbook_file.WorkbookFile(path)
-        shown |= _formulas_and_hidden_parts(workbook, shown)
+        shown |= {"hidden_sheets": workbook.hidden_sheets} | _formulas(workbook, shown)
         if workbook.sheets_bytes <= _DRAWN_SHEETS_BYTES:
             display({"image/png": pages.Sheets(path).png(shown["sheet"])}, raw=True)
             shown["doubt"] = f"{shown['doubt'] or ''} {pages.Sheets.doubts}".strip()
     except Exception as error:  # the rows are worth showing without these
-        what = "picture" if "formulas" in shown else "formulas, hidden parts and picture"
+        what = "picture" if "formulas" in shown else "formulas and picture"
         shown["doubt"] = f"The sheet's {what} could not be read: {clip(str(error), 200)}."
     return shown
 
 
-def _formulas_and_hidden_parts(
-    workbook: workbook_file.WorkbookFile, shown: dict[str, Any]
-) -> dict[str, Any]:
+def _formulas(workbook: workbook_file.WorkbookFile, shown: dict[str, Any]) -> dict[str, Any]:
     with workbook.archive.open(workbook.parts[shown["sheet"]]) as part:
         xml = part.read(_SHEET_START_BYTES).decode(errors="ignore")
     last_row = max(shown["lines"], default=0)
     formulas, room, doubt = [], _FORMULAS_BYTES, None
     for formula in workbook_file.formulas_in(shown["sheet"], xml):
         row, column = workbook_file.place_of(formula.address)
-        if row <= last_row and column <= _SHOWN_COLUMNS:
+        if row <= last_row and column <= _COLUMNS:
             is_copy = not formula.match["text"]
-            text = clip(f"{'as in the first cell: ' * is_copy}={formula.text}", _FORMULA_CHARACTERS)
+            text = clip(f"{'as in the first cell: ' * is_copy}={formula.text}", _CELL_CHARACTERS)
             if (room := room - len(compact(text).encode()) - 40) < 0:
                 doubt = f"Formulas are marked only above row {row}."
                 break
             formulas.append({"line": row, "column": column, "text": text})
-    spans = [(int(one["min"]), int(one["max"])) for one in _hidden("col", xml)]
-    return {
-        "formulas": formulas,
-        "hidden_sheets": workbook.hidden_sheets,
-        "hidden_lines": sorted({int(row["r"]) for row in _hidden("row", xml)} & {*shown["lines"]}),
-        "hidden_columns": [
-            column
-            for column in range(1, _SHOWN_COLUMNS + 1)
-            if any(first <= column <= last for first, last in spans)
-        ],
-        "doubt": doubt,
-    }
-
-
-def _hidden(tag: str, xml: str) -> list[dict[str, str]]:
-    found = re.findall(rf"""<(?:\w+:)?{tag} [^>]*hidden=["'](?:1|true)[^>]*""", xml)
-    return list(map(workbook_file.attributes_of, found))
+    return {"formulas": formulas, "doubt": doubt}
