@@ -268,7 +268,7 @@ def test_a_file_of_many_blocks_agrees_with_the_csv_module(
 ):
     monkeypatch.setattr("kernelgateway_ipython.tables.text_files._FIRST_BLOCK", 256)
     monkeypatch.setattr("kernelgateway_ipython.tables.text_files._BLOCK", 4096)
-    monkeypatch.setattr("kernelgateway_ipython.tables.text_files._BATCH_BYTES", 8000)
+    monkeypatch.setattr("kernelgateway_ipython.tables.text_files._BATCH_CELLS", 8000)
     monkeypatch.setattr("kernelgateway_ipython.tables.grid._UNPACKED_BYTES", 9000)
     texts = ["plain", 'a "b", c', "two\nlines", "Łódź"]
     rows = [[f"k{n % 7}", texts[n * n % 11 % 4], f"{n * 37 % 1009}.{n % 10}5"] for n in range(1500)]

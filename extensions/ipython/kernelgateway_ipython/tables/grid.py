@@ -19,7 +19,7 @@ from kernelgateway_ipython.tables.forms import Form, Row, spellings
 
 # A source puts this noncharacter before a value that had its type in the file.
 NATIVE = "\ufdd0"
-_UNPACKED_BYTES = 64 << 20
+_UNPACKED_BYTES = 24 << 20
 
 
 @dataclass
@@ -105,9 +105,10 @@ class Grid:
 
         def kept(batch: Batch) -> Callable[[], Batch]:
             nonlocal room
-            room -= sum(cells.texts.nbytes + cells.codes.nbytes for cells in batch.columns)
+            room -= sum(2 * cells.texts.nbytes + cells.codes.nbytes for cells in batch.columns)
             if room > 0:
                 return lambda: batch
+            pa.default_memory_pool().release_unused()  # parsing has left large holes in the heap
             size = len(pickled := pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
             packed = pa.compress(pickled, "zstd", asbytes=True)
             return lambda: pickle.loads(pa.decompress(packed, size, "zstd"))
@@ -136,8 +137,8 @@ class Grid:
         chosen[rows] = True
 
         def narrowed(part: _Part, mask: Array) -> _Part:
-            size = int(np.count_nonzero(mask))
-            return part if size == len(mask) else (size, lambda: part[1]().only(mask))
+            size, own = int(np.count_nonzero(mask)), mask.copy()  # a view would keep all masks
+            return part if size == len(own) else (size, lambda: part[1]().only(own))
 
         return self if chosen.all() else Grid(map(narrowed, self._parts, self._split(chosen)))
 
@@ -146,9 +147,12 @@ class Grid:
         """For each row, whether it has 0, 1, or 2 and more cells that hold something."""
         return self.scan(lambda batch: batch.filled().clip(0, 2).astype(np.uint8))
 
-    @cached_property
-    def lines(self) -> Array:
-        return np.concatenate([np.zeros(0, np.int32), *(batch.lines for batch in self)])
+    def on_lines(self, lines: list[int]) -> Array:
+        wanted = np.array(lines, int)
+        return self.scan(lambda b: np.isin(b.lines, wanted)) if lines else np.zeros(len(self), bool)
+
+    def lines(self) -> list[int]:
+        return [line for batch in self for line in batch.lines.tolist()]
 
     def rows(self) -> dict[int, Row]:
         return {line: row for batch in self for line, row in batch.rows()}

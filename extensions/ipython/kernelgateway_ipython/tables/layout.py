@@ -24,7 +24,7 @@ _UNIT_CELL = re.compile(rf"{UNIT}|[-stlh]|[(\[].{{1,15}}[)\]]")
 
 def first_rows(grid: Grid, line: int = 0) -> dict[int, Row]:
     """Some rows from the first value on, on `line` or below."""
-    is_wanted = (grid.filled > 0) & (grid.lines >= line)
+    is_wanted = (grid.filled > 0) & (line <= 1 or grid.scan(lambda batch: batch.lines >= line))
     start = int(is_wanted.argmax()) if is_wanted.any() else len(grid)
     return grid.only(slice(start, start + _HEAD_ROWS)).rows()
 
@@ -147,7 +147,7 @@ class Header:
         if self.has_units:
             units = listed([cell for cell in rows[at + 1] if cell.strip()])
             self.notes.append(f"Skipped the units on line {lines[at + 1]}: {units}.")
-        self.rows_above = int((grid.lines < line).sum())
+        self.rows_above = int(grid.only(slice(line)).scan(lambda batch: batch.lines < line).sum())
         self.data_row = self.rows_above + has_names + self.has_units
         self.width = len(self.names or rows[at])
         lengths = [len(row) for row in rows[at:] if not is_blank(row)]

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal, localcontext
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernelgateway_ipython.tables import numbers
-from kernelgateway_ipython.tables.arrays import Array, groups_of, joined
+from kernelgateway_ipython.tables.arrays import Array, joined
 from kernelgateway_ipython.tables.columns import CHOICES, Column, Values, values_of
 from kernelgateway_ipython.tables.conditions import Condition, as_keys, lookalikes, ranks
 from kernelgateway_ipython.tables.grid import Batch, Grid
@@ -25,9 +26,10 @@ INPUTS = Path("/inputs")
 _LIMIT = 15 * 1024
 _SHOWN, _SHOWN_TWINS, _SHOWN_GROUPS = 10, 5, 300
 _MAX_GROUPS, _MAX_COMPARED = 200_000, 4_000_000
-_TOO_MANY_GROUPS = f"there are more than {_MAX_GROUPS} groups; group by fewer columns"
 
+Names = Sequence[str]
 Result = dict[str, Any]
+_Key = tuple[tuple[str | None, bool], ...]  # for each column its text, and whether that is valid
 
 
 def _refuse_if(*doubts: str | None) -> None:
@@ -35,7 +37,7 @@ def _refuse_if(*doubts: str | None) -> None:
         raise TableError(doubt)
 
 
-def _chosen(table: Table, names: Sequence[str]) -> list[Column]:
+def _chosen(table: Table, names: Names) -> list[Column]:
     """By default all columns. A hidden one that the caller names is meant."""
     chosen = list(dict.fromkeys(map(table.column, names))) or table.columns
     _refuse_if(None if names else table.hidden_doubt, *(column.doubt for column in chosen))
@@ -78,7 +80,7 @@ def _passing(table: Table, tests: list[Condition], what: str) -> tuple[Array, Re
     """The rows that pass all tests, and an account of those that might but could not be read."""
     verdicts = [table.data.scan(test.verdicts) for test in tests]
     may_pass = np.all([passes for passes, _ in verdicts], axis=0)
-    is_long = np.isin(table.data.lines, table.unusual["long_rows"].lines)
+    is_long = table.data.on_lines(table.unusual["long_rows"].lines())
     bad = [is_long, *(unparseable & may_pass for _, unparseable in verdicts)]
     if not len(places := np.flatnonzero(rows := np.any(bad, axis=0))):
         return may_pass, {"unparseable_rows": 0}
@@ -91,27 +93,25 @@ def _passing(table: Table, tests: list[Condition], what: str) -> tuple[Array, Re
     return may_pass & ~rows, {"unparseable_rows": len(places), "examples": examples}
 
 
-def _add_products(sums: Array, factors: Sequence[Values], groups: Array) -> None:
-    """Adds each row's product to its group's Decimal. Until then, amounts are whole numbers."""
+def _sums(factors: Sequence[Values], groups: Array, count: int) -> Array:
+    """For each group, the Decimal sum of its rows' products. Until then, amounts are integers."""
     scaled = [(*numbers.scaled(values.or_else("0")), values.codes) for values in factors]
     bound = math.prod(int(abs(amounts).max()) + 1 for amounts, _, _ in scaled) * len(groups)
     kind, scale = np.int64 if bound < 2**63 else object, sum(int(p.max()) for _, p, _ in scaled)
     products: Any = math.prod(amounts.astype(kind).take(codes) for amounts, _, codes in scaled)
-    np.add.at(found := np.zeros(len(sums), kind), groups, products)
+    np.add.at(sums := np.zeros(count, kind), groups, products)
     # A sum is written with the decimal places of its finest term.
-    finest = np.zeros(len(sums), int)
-    np.maximum.at(finest, groups, sum(own.take(codes) for _, own, codes in scaled))
-    for places, used in groups_of(finest):
-        unit = Decimal(1).scaleb(-places)
-        sums[used] += found[used].astype(object) // 10 ** (scale - places) * unit
+    places = sum(own.take(codes) for _, own, codes in scaled)
+    np.maximum.at(finest := np.zeros(count, int), groups, places)
+    finest = finest.astype(object)
+    return np.asarray(sums // 10 ** (scale - finest) * Decimal("0.1") ** finest)
 
 
-def _describe(table: Table, columns: Sequence[str] = ()) -> Result:
+def _describe(table: Table, columns: Names = ()) -> Result:
     chosen = list(dict.fromkeys(map(table.column, columns))) or table.columns
     facts = {column: column.describe() for column in chosen}
     sure = [column for column in chosen if not (table.doubts or column.doubt or column.ambiguity())]
     ranged = [column for column in sure if column.kind in CHOICES]
-    sums = {column: np.array([Decimal(0)]) for column in ranged if column.kind == "number"}
     for batch in table.data:
         for column in ranged:
             values, own = column.read(batch), facts[column]
@@ -119,55 +119,51 @@ def _describe(table: Table, columns: Sequence[str] = ()) -> Result:
             if len(texts := pa.concat_arrays([ends, values.texts.filter(values.valid)])):
                 order = ranks(column.kind, texts)
                 own["min"], own["max"] = texts.take([order.argmin(), order.argmax()]).to_pylist()
-            if column in sums:
-                _add_products(sums[column], [values], np.zeros(len(batch.lines), int))
-                own["sum"] = f"{sums[column][0]:f}"
+            if column.kind == "number":
+                [more] = _sums([values], np.zeros(len(batch.lines), int), 1)
+                own["sum"] = f"{Decimal(own.get('sum', 0)) + more:f}"
     return {"columns": list(facts.values())}
 
 
-def _key(table: Table, column: Column) -> Values:
-    """A whole column, with one code for equal values."""
-    known: dict[tuple[str | None, bool], int] = {}
-
-    def codes_in(batch: Batch) -> Array:
-        values = as_keys(column.read(batch))
-        pairs = zip(values.texts.to_pylist(), values.valid.tolist(), strict=True)
-        codes = np.array([known.setdefault(pair, len(known)) for pair in pairs], np.int32)
-        _refuse_if(_TOO_MANY_GROUPS if len(known) > _MAX_GROUPS else None)
-        return codes.take(values.codes)
-
-    codes, texts = table.data.scan(codes_in), [text for text, _ in known]
-    table.notes += lookalikes(column, list(filter(None, texts)))
-    return Values(column.kind, pa.array(texts, "str"), np.array([ok for _, ok in known]), codes)
+def _groups(keys: list[Column], batch: Batch) -> tuple[Array, list[_Key]]:
+    """A number for each row, in the order in which they first come, and the key of each number."""
+    labels, groups = [as_keys(column.read(batch)) for column in keys], np.zeros_like(batch.lines)
+    for values in labels:
+        pairs = pa.array(groups * np.int64(len(values.texts)) + values.codes)
+        groups = np.asarray(pairs.dictionary_encode().indices)
+    firsts = np.maximum.accumulate(groups).searchsorted(np.arange(groups.max() + 1))
+    parts = [list(zip(v.texts.to_pylist(), v.valid.tolist(), strict=True)) for v in labels]
+    columns = (map(p.__getitem__, v.codes[firsts]) for p, v in zip(parts, labels, strict=True))
+    return groups, list(zip(*columns, strict=True)) or [()]
 
 
-def _total(
-    table: Table, columns: Sequence[str], group_by: Sequence[str] = (), output: str | None = None
-) -> Result:
+def _total(table: Table, columns: Names, group_by: Names = (), output: str | None = None) -> Result:
     factors, keys = list(map(table.column, columns)), _chosen(table, group_by) if group_by else []
     _refuse_if(*(column.doubt for column in factors), table.source.encoding_doubt if keys else None)
     for column in factors:
         if column.kind != "empty" and not column.of_kind("number"):
-            found = listed([example["value"] for example in column.examples(column.forms)])
-            raise TableError(f"column {clip(column.name)!r} holds no numbers, but {found}")
+            texts = listed([example["value"] for example in column.examples(column.forms)])
+            raise TableError(f"column {clip(column.name)!r} holds no numbers, but {texts}")
     tests = [Condition(column, "not_empty", None, "number") for column in factors]
     is_summed, left_out = _passing(table, tests, "the total")
-    labels, groups = [_key(table, column) for column in keys], np.zeros(len(is_summed), np.int32)
-    for values in labels:
-        pairs = pa.array(groups * np.int64(len(values.texts)) + values.codes).dictionary_encode()
-        _refuse_if(_TOO_MANY_GROUPS if len(pairs.dictionary) > _MAX_GROUPS else None)
-        groups = np.asarray(pairs.indices)
-    # The groups are numbered in the order of their first rows.
-    firsts = np.maximum.accumulate(groups).searchsorted(np.arange(groups.max(initial=-1) + 1))
-    sums, groups = np.array([Decimal(0)] * len(firsts), object), groups[is_summed]
-    for batch, own in table.data.only(is_summed).beside(groups):
-        _add_products(sums, [column.read(batch, "number") for column in factors], own)
-    ranked = np.argsort(-sums, kind="stable")
-    labels = [values._replace(codes=values.codes[firsts[ranked]]) for values in labels]
-    counts = np.bincount(groups, minlength=len(sums))[ranked].tolist()
-    totals = [f"{total:f}" for total in sums[ranked]]
-    result: Result = {"total": f"{sum(sums, Decimal(0)):f}", "summed_rows": len(groups)}
-    result["empty_rows"] = len(is_summed) - len(groups) - left_out["unparseable_rows"]
+    sums, rows = defaultdict[_Key, Decimal](Decimal), Counter[_Key]()
+    for batch, own in table.data.beside(is_summed):
+        groups, found = _groups(keys, batch)
+        amounts = [column.read(batch, "number") for column in factors]
+        more = _sums([v._replace(codes=v.codes[own]) for v in amounts], groups[own], len(found))
+        sizes = np.bincount(groups[own], minlength=len(found)).tolist()
+        for key, total, size in zip(found, more, sizes, strict=True):
+            sums[key], rows[key] = sums[key] + total, rows[key] + size
+        if len(sums) > _MAX_GROUPS:
+            raise TableError(f"there are more than {_MAX_GROUPS} groups; group by fewer columns")
+    ranked, labels = sorted(sums, key=sums.__getitem__, reverse=True), []
+    for n, column in enumerate(keys):
+        table.notes += lookalikes(column, [text for key in sums if (text := key[n][0])])
+        values = values_of(column.kind, [key[n][0] for key in ranked])
+        labels.append(values._replace(valid=np.array([key[n][1] for key in ranked], bool)))
+    counts, totals = [rows[key] for key in ranked], [f"{sums[key]:f}" for key in ranked]
+    result: Result = {"total": f"{sum(sums.values(), Decimal(0)):f}", "summed_rows": rows.total()}
+    result["empty_rows"] = len(is_summed) - rows.total() - left_out["unparseable_rows"]
     result |= left_out
     if keys:
         shown = zip(_shown([labels]), counts, totals, strict=False)
@@ -197,14 +193,14 @@ def _first_twins(rows: Grid, keys: list[Column], choice: int, by_value: bool) ->
     return firsts
 
 
-def _duplicates(table: Table, columns: Sequence[str] = (), output: str | None = None) -> Result:
+def _duplicates(table: Table, columns: Names = (), output: str | None = None) -> Result:
     keys, written, rows = _chosen(table, columns), _chosen(table, ()) if output else [], table.data
     if len(rows) > _MAX_COMPARED:
         raise TableError(f"duplicates compares {_MAX_COMPARED} rows at most, not {len(rows)}")
     firsts, doubts = _first_twins(rows, keys, 0, not columns), [c.ambiguity() for c in keys]
     if any(doubts) and not np.array_equal(firsts, _first_twins(rows, keys, 1, not columns)):
         _refuse_if(*doubts)
-    copies, lines = np.bincount(firsts), rows.lines
+    copies, lines = np.bincount(firsts), rows.scan(lambda batch: batch.lines)
     twins, repeated = np.flatnonzero(copies[firsts] > 1), np.flatnonzero(copies > 1)
     shown = zip(repeated, _shown(_values(keys, rows.only(repeated[:_SHOWN_TWINS]))), strict=False)
 
@@ -225,7 +221,7 @@ def _duplicates(table: Table, columns: Sequence[str] = (), output: str | None = 
 
 
 def _filter(
-    table: Table, where: Sequence[Result], columns: Sequence[str] = (), output: str | None = None
+    table: Table, where: Sequence[Result], columns: Names = (), output: str | None = None
 ) -> Result:
     tests = [Condition(table.column(w["column"]), w["test"], w.get("value")) for w in where]
     _refuse_if(table.source.encoding_doubt, *(test.column.doubt for test in tests))
@@ -245,7 +241,7 @@ def _filter(
     } | _deliver(table, output, [column.name for column in kept], lambda: _values(kept, matches))
 
 
-def _convert(table: Table, output: str, columns: Sequence[str] = ()) -> Result:
+def _convert(table: Table, output: str, columns: Names = ()) -> Result:
     kept = _chosen(table, columns)
     _refuse_if(*(column.ambiguity() for column in kept))
     if unparseable := _unparseable(kept):

@@ -14,7 +14,7 @@ from kernelgateway_ipython.tables.arrays import joined
 from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells
 from kernelgateway_ipython.tables.report import TableError, clip, reading
 from kernelgateway_ipython.tables.source import BATCH_CELLS, Options, Source, batches_of, text_of
-from kernelgateway_ipython.tables.text_files import blocks_of, open_text
+from kernelgateway_ipython.tables.text_files import open_text
 
 _NATIVE_TYPES = ("int", "uint", "float", "double", "decimal", "bool", "date", "timestamp")
 _decode = json.JSONDecoder(parse_float=Decimal, parse_constant=str).decode
@@ -54,7 +54,7 @@ def _parquet_cells(array: Any) -> Cells:
 
 def open_json_lines(path: str, options: Options) -> Source:
     """Arrow's reader would make floats of exact amounts."""
-    source, _ = open_text(path, "jsonl", options)
+    source, _, blocks = open_text(path, "jsonl", options)
     keys, numbers, names = dict[str, None](), count(1), list[str]()
 
     def rows(block: bytes) -> Iterator[tuple[int, list[str]]]:
@@ -69,7 +69,6 @@ def open_json_lines(path: str, options: Options) -> Source:
                 names.extend(map(text_of, islice(keys, len(names), None)))
                 yield number, list(map(text_of, map(record.get, keys)))
 
-    blocks, cells_of = blocks_of(path, source.facts["encoding"]), partial(Cells.of, has_types=True)
-    source.names = names
+    source.names, cells_of = names, partial(Cells.of, has_types=True)
     source.batches = (batch for block in blocks for batch in batches_of(rows(block), cells_of))
     return source

@@ -4,8 +4,6 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-
 from kernelgateway_ipython.tables import record_files, text_files, totals, workbooks
 from kernelgateway_ipython.tables.arrays import Array
 from kernelgateway_ipython.tables.columns import OPTION, SUBJECT, Column
@@ -109,8 +107,8 @@ class Table:
         self.data = self.data.only(slice(header.data_row, None))
         remarks = _remarks(self.data) if header.usual_width > 1 else []
         self._set_apart("empty_rows", self.data.filled == 0)
-        self._set_apart("remarks", np.isin(self.data.lines, remarks))
-        is_hidden = np.isin(self.data.lines, self.source.hidden_lines)
+        self._set_apart("remarks", self.data.on_lines(remarks))
+        is_hidden = self.data.on_lines(self.source.hidden_lines)
         self._set_apart("hidden_rows", is_hidden, skip=self._options.hidden == "skip")
         if len(header.cells) > 1:
             self._set_apart("repeated_header", self.data.scan(lambda b: _repeats(header.cells, b)))
@@ -152,7 +150,7 @@ class Table:
         lines = sorted({n for s in found if s.likelihood != totals.POSSIBLE for n in s.lines})
         is_clear = len(lines) == 1 and found[0].likelihood == totals.CERTAIN
         if lines and (is_clear or self._options.totals_rows == "skip"):
-            self._set_apart("totals", np.isin(self.data.lines, lines))
+            self._set_apart("totals", self.data.on_lines(lines))
             self._survey()
         elif lines:
             doubt = _may_be_totals(lines, found[0].reason)
@@ -207,7 +205,7 @@ class Table:
 
 
 def _where(rows: Grid) -> str:
-    return f"line{'s' * (len(rows) > 1)} {listed(rows.lines.tolist())}"
+    return f"line{'s' * (len(rows) > 1)} {listed(rows.lines())}"
 
 
 def _may_be_totals(lines: list[int], reason: str) -> str:
@@ -231,7 +229,7 @@ def _remarks(grid: Grid) -> list[int]:
 
     They are lone texts: after an empty row or a code fence, or else unlike the first column.
     """
-    stop = len(np.trim_zeros(grid.filled, "b"))
+    stop = len(grid.filled.tobytes().rstrip(b"\0"))
     found = grid.only(slice(max(0, stop - _FOOTER_ROWS), stop)).rows()
     rows = list(found.values())
     start = end = len(rows)  # the rows before `end` are the table's own

@@ -26,7 +26,7 @@ from kernelgateway_ipython.tables.source import Options, Source, batches_of
 
 _FIRST_BLOCK = 1 << 16  # small, since it has the titles, which Arrow does not read
 # Small blocks use the same memory again. Large batches have fewer distinct texts for their rows.
-_BLOCK, _BATCH_BYTES, _LONGEST_ROW = 4 << 20, 12 << 20, 4 << 20
+_BLOCK, _BATCH_CELLS, _LONGEST_ROW = 4 << 20, 5_000_000, 4 << 20
 _DELIMITERS = "\t;|,"  # a tie goes to the first: commas are also found in numbers and prose
 _ENCODINGS = [
     *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "gb18030", "cp949", "big5"),
@@ -60,8 +60,8 @@ def blocks_of(path: str, encoding: str | None) -> Iterator[bytes]:
         yield rest
 
 
-def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
-    """The encoding, and the reason to doubt it, if there is one."""
+def _encoding(path: str, chosen: str | None) -> tuple[str | None, str | None]:
+    """The encoding, or None if all is ASCII, and the reason to doubt it, if there is one."""
     sample = b"".join(islice(blocks_of(path, None), 2))[:4096]
     if not (chosen or b"\0" in sample):
         # Only the lines with accents tell encodings apart.
@@ -75,7 +75,7 @@ def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
     if best and (best.bom or (not chosen and b"\0" in sample and "utf_16" in best.encoding)):
         return "utf-8-sig" if best.encoding == "utf_8" else codecs.lookup(best.encoding).name, None
     if chosen or "utf_8" in by_name or sample.isascii():
-        return chosen or "utf-8", None
+        return chosen or ("utf-8" if sample else None), None
     if best is None:
         raise TableError("the file holds binary data, not text")
     # Windows-1252 is the usual one. It stands if the other Latin code pages give the same text, or
@@ -92,7 +92,7 @@ def _encoding(path: str, chosen: str | None) -> tuple[str, str | None]:
     )
 
 
-def open_text(path: str, name: str, options: Options) -> tuple[Source, str]:
+def open_text(path: str, name: str, options: Options) -> tuple[Source, str, Iterator[bytes]]:
     csv.field_size_limit(max(csv.field_size_limit(), 4 * _LONGEST_ROW))
     encoding, doubt = _encoding(path, options.encoding)
     start = next((block for block in blocks_of(path, encoding) if block.strip()), b"").decode()
@@ -100,14 +100,14 @@ def open_text(path: str, name: str, options: Options) -> tuple[Source, str]:
         raise TableError("the file holds binary data, not text")
     if not start.strip():
         raise TableError("the file is empty")
-    source = Source(name, options, facts={"encoding": encoding}, encoding_doubt=doubt)
+    source = Source(name, options, facts={"encoding": encoding or "utf-8"}, encoding_doubt=doubt)
     if encoding == "cp1252" and not doubt and not options.encoding:
         source.notes.append("The file is not UTF-8, and is read as Windows-1252.")
     if is_packed := _is_gzip(path):
         source.facts["compression"] = "gzip"
     source.irregular = "\0" in start or bool(re.search(r"\r(?!\n)", start))
     source.irregular |= is_packed != path.lower().endswith(".gz")  # pandas goes by the name
-    return source, start.lstrip("\r\n")[: 1 << 18]
+    return source, start.lstrip("\r\n")[: 1 << 18], blocks_of(path, encoding)
 
 
 def _widths(sample: str, delimiter: str) -> list[int]:
@@ -145,7 +145,7 @@ def is_delimited(path: str) -> bool:
 
 
 def open_delimited(path: str, options: Options) -> Source:
-    source, sample = open_text(path, "csv", options)
+    source, sample, blocks = open_text(path, "csv", options)
     if re.match(r"\s*<(!doctype|html|\?xml)", sample, re.IGNORECASE):
         raise TableError("the file holds HTML or XML, not delimited text; try pd.read_html")
     delimiter = options.delimiter or _delimiter(sample)
@@ -154,7 +154,7 @@ def open_delimited(path: str, options: Options) -> Source:
     source.irregular |= is_spaced
     source.format = "tsv" if delimiter == "\t" else "csv"
     source.facts["delimiter"] = delimiter
-    source.batches = _Splitter(source, is_spaced).batches(blocks_of(path, source.facts["encoding"]))
+    source.batches = _Splitter(source, is_spaced).batches(blocks)
     return source
 
 
@@ -170,7 +170,9 @@ class _Splitter:
         even: list[Any] = []
         for block in chain(blocks, [b""]):
             even += (parts := self._even_rows(block))
-            if even and (not parts or sum(each.nbytes for each in even) > _BATCH_BYTES):
+            # A distinct text takes about as much memory as 25 rows, until its form is known.
+            size = sum(len(c) + 25 * len(c.dictionary) for part in even for c in part.columns)
+            if even and (not parts or size > _BATCH_CELLS):
                 yield self._batch(pa.concat_batches(even))
                 even.clear()
             if not parts and len(self._rest) < _LONGEST_ROW:

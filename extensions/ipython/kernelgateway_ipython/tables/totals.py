@@ -16,6 +16,7 @@ from kernelgateway_ipython.tables.grid import Batch, Grid
 CERTAIN, LIKELY, POSSIBLE = range(3)
 _LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 2000, 12, 4, 12
 _CENT = 0.01
+_BITS = np.array([1, 2, 4, 8, 16], np.uint8)  # so that all marks of a row take one byte
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
 _TOTAL = (
     rf"(?:{_SUBTOTAL}|total(?:s|e|t| général)?|totaal|sum|suma|summa|gesamt|insgesamt"
@@ -50,14 +51,15 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
     """The likeliest first."""
     if not (columns := [column for column in columns if column.kind != "empty"]):
         return []
-    is_total, is_subtotal, is_named, has_label, lacks_key = rows.scan(lambda b: _marks(columns, b))
+    marks = rows.scan(lambda batch: sum(map(np.multiply, _marks(columns, batch), _BITS)))
+    is_total, is_subtotal, is_named, has_label, lacks_key = (marks & bit > 0 for bit in _BITS)
     search, totals = _Search(columns, rows.only(~is_total)), rows.only(is_total)
     found = [
         *search.by_figures(rows.only(has_label & ~is_total), rows.only(lacks_key & ~is_total)),
         *search.below_the_data(empty_rows),
-        Suspect(LIKELY, rows.only(is_subtotal & ~is_total).lines.tolist(), "the label says so"),
+        Suspect(LIKELY, rows.only(is_subtotal & ~is_total).lines(), "the label says so"),
         # Total is also the name of a company.
-        Suspect(POSSIBLE, rows.only(is_named & ~is_total).lines.tolist(), "it has a total's label"),
+        Suspect(POSSIBLE, rows.only(is_named & ~is_total).lines(), "it has a total's label"),
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
@@ -65,7 +67,7 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
         if adds_up:  # so it counts all other rows as data
             found = [s._replace(likelihood=POSSIBLE) for s in found if s.likelihood != POSSIBLE]
         likelihood = CERTAIN if adds_up or (is_total[-1] and not claims.any()) else LIKELY
-        found.append(Suspect(likelihood, totals.lines.tolist(), "the label says so"))
+        found.append(Suspect(likelihood, totals.lines(), "the label says so"))
     return sorted((s for s in found if s.lines), key=lambda s: (s.likelihood, -len(s.lines)))
 
 
@@ -135,8 +137,8 @@ class _Search:
             yield Suspect(max(likelihood, LIKELY), [first.line], "it holds the sum of those below")
         for some, rounding in ((labelled, 0.005), (keyless, 0)):
             if self._are_subtotals(some, rounding):
-                yield Suspect(LIKELY, some.lines.tolist(), "they hold the sum of the other rows")
-        lines = set(labelled.lines.tolist())
+                yield Suspect(LIKELY, some.lines(), "they hold the sum of the other rows")
+        lines = set(labelled.lines())
         for column in self._numbers[:_SUMMED_COLUMNS]:
             yield self._running_sums(_terms(column, self._rows), lines)
             if len(self._rows) <= _LONGEST_GROUP:  # each sum may also stand above its rows
@@ -195,7 +197,7 @@ class _Search:
         by_figures = len(sums) > 2 or any(_is_striking(amount, 2) for amount in sums.values())
         # A column of few rows adds up by chance now and then; then the other columns do not.
         is_chance = len(sums) < 2 and sum(c.kind == "number" for c in self._columns[1:]) > 1
-        rows = self._rows.only(np.isin(self._rows.lines, list(sums)))
+        rows = self._rows.only(self._rows.on_lines(list(sums)))
         is_likely = by_figures and not (is_chance or any(row.is_dated for row in self.held(rows)))
         return Suspect(LIKELY, sorted(sums) if by_label or is_likely else [], "it is a group's sum")
 
@@ -207,7 +209,7 @@ class _Search:
         if len(odd) < len(last) and not is_a_name:  # a table of statistics has only such labels
             lines = [row.line for row in odd[::-1] if row.amounts.any()]
             yield Suspect(LIKELY, lines, "that is unlike the rows above")
-        gaps = [n for n in empty_rows.lines.tolist() if last and last[0].line < n < last[-1].line]
+        gaps = [n for n in empty_rows.lines() if last and last[0].line < n < last[-1].line]
         if not gaps or first_kind == "date":
             return
         block = [row for row in last if row.line > gaps[-1]]

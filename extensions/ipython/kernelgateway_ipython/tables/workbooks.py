@@ -155,10 +155,9 @@ def _batches(pieces: Iterable[Any], source: Source, limit: int | None = None) ->
 
 def _fill_merged(rows: list[list[Any]], start: int, first_column: int, source: Source) -> None:
     """A cell that is merged downwards stands in each of its rows, unless it may be an amount."""
-    for (first, last), value in source.merged.items():
-        (top, place), bottom = first, last[0]
+    for ((top, place), (bottom, right)), value in source.merged.items():
         if 0 <= top - start < len(rows) and place < len(rows[top - start]):
-            source.merged[first, last] = value = rows[top - start][place]
+            source.merged[(top, place), (bottom, right)] = value = rows[top - start][place]
         below = rows[max(0, top + 1 - start) : max(0, bottom + 1 - start)]
         if value == "" or not (below := [row for row in below if row.count("") < len(row)]):
             continue
