@@ -269,3 +269,14 @@ def test_each_groups_total_has_the_places_of_its_own_finest_amount(upload, opera
     upload("k,n\na,1.5\nb,20\na,2.125\nc,\nb,11\n")
     groups = operate("total", columns=["n"], group_by=["k"])["groups"]
     assert [group["total"] for group in groups] == ["31", "3.625", "0"]
+
+
+def test_a_large_result_is_cut_where_the_releases_cut_it_so_that_it_replays(upload, operate):
+    rows = (f"customer {n % 1000},{n}.50\n" for n in range(70_000))
+    upload("name,amount\n" + "".join(rows))
+    total = operate("total", columns=["amount"], group_by=["name"])
+    assert (len(total["groups"]), total["left_out"]) == (240, {"groups": 760})
+    operate("convert", output="t.parquet")
+    facts = pq.read_metadata("t.parquet")
+    sizes = [facts.row_group(n).num_rows for n in range(facts.num_row_groups)]
+    assert sizes == [32_768, 32_768, 4464]

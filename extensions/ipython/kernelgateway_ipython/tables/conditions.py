@@ -58,13 +58,9 @@ def _loose(kind: str, texts: Texts) -> Texts:
 
 def lookalikes(column: Column, texts: list[str]) -> list[str]:
     """A note on texts that are compared as different, though a person might not tell them apart."""
-    first: dict[str, str] = {}
     loose = dict(zip(texts, _loose(column.kind, pa.array(texts, "str")).to_pylist(), strict=True))
-    pairs = [
-        f"{clip(other)!r} and {clip(text)!r}"
-        for text, key in loose.items()
-        if (other := first.setdefault(key, text)) != text
-    ]
+    first = {key: text for text, key in reversed(loose.items())}
+    pairs = [f"{clip(first[k])!r} and {clip(t)!r}" for t, k in loose.items() if first[k] != t]
     shown = "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
     return [f"In column {clip(column.name)!r}, these count as different: {shown}."] if pairs else []
 

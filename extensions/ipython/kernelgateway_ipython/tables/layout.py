@@ -39,13 +39,8 @@ def tables_in(grid: Grid) -> list[Grid]:
 
 def _between(grid: Grid, left: int, right: int) -> Grid:
     """The columns keep their places, and those to the left are empty."""
-
-    def cut(batch: Batch) -> Batch:
-        columns = [batch.column(MAX_COLUMNS)] * left + batch.columns[left:right]
-        widths = None if batch.widths is None else batch.widths.clip(0, right)
-        return Batch(batch.lines, columns, widths)
-
-    return Grid.of(map(cut, grid))
+    cut = (b._replace(columns=[b.column(MAX_COLUMNS)] * left + b.columns[left:right]) for b in grid)
+    return Grid.of(cut)
 
 
 def _side_by_side(grid: Grid) -> list[Grid]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal, localcontext
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,10 @@ def _unparseable(columns: Sequence[Column]) -> list[Result]:
 def _passing(table: Table, tests: list[Condition], what: str) -> tuple[Array, Result]:
     """The rows that pass all tests, and an account of those that might but could not be read."""
     verdicts = [table.data.scan(test.verdicts) for test in tests]
-    may_pass = np.all([passes for passes, _ in verdicts], axis=0)
+    may_pass = reduce(np.logical_and, (passes for passes, _ in verdicts))
     is_long = table.data.on_lines(table.unusual["long_rows"].lines())
     bad = [is_long, *(unparseable & may_pass for _, unparseable in verdicts)]
-    if not len(places := np.flatnonzero(rows := np.any(bad, axis=0))):
+    if not len(places := np.flatnonzero(rows := reduce(np.logical_or, bad))):
         return may_pass, {"unparseable_rows": 0}
     table.notes.insert(0, f"Rows that could not be read are not in {what}: {len(places)}.")
     examples, shown = [], table.data.only(places[:_SHOWN]).rows()
@@ -103,8 +104,7 @@ def _sums(factors: Sequence[Values], groups: Array, count: int) -> Array:
     # A sum is written with the decimal places of its finest term.
     places = sum(own.take(codes) for _, own, codes in scaled)
     np.maximum.at(finest := np.zeros(count, int), groups, places)
-    finest = finest.astype(object)
-    return np.asarray(sums // 10 ** (scale - finest) * Decimal("0.1") ** finest)
+    return np.asarray(sums // 10 ** (scale - finest.astype(object)) * Decimal("0.1") ** finest)
 
 
 def _describe(table: Table, columns: Names = ()) -> Result:

@@ -50,12 +50,13 @@ def compact(value: object) -> str:
 def fitted(report: dict[str, Any], limit: int) -> dict[str, Any]:
     """`report` in under `limit` bytes. The longest lists lose their ends; `left_out` counts."""
     report = dict(json.loads(compact(report)))
-    left_out = Counter[str](report.pop("left_out", {}))
     # As ASCII, the longest spelling that a later step may give it, and with room for left_out.
-    while (excess := len(json.dumps(report)) + 200 - limit) > 0:
-        sizes = {k: len(json.dumps(v)) for k, v in report.items() if v and isinstance(v, list)}
-        items = report[key := max(sizes, key=sizes.__getitem__)]
-        count = max(1, min(len(items) // 8, len(items) * excess // sizes[key]))
-        del items[-count:]
-        left_out[key] += count
+    excess = len(json.dumps(report)) + 200 - limit
+    left_out = Counter[str](report.pop("left_out", {}))
+    sizes = {k: len(json.dumps(v)) for k, v in report.items() if v and isinstance(v, list)}
+    while excess > 0 and any(sizes.values()):
+        key = max(sizes, key=sizes.__getitem__)
+        size = len(json.dumps(report[key].pop())) + len(", ")
+        sizes[key], excess = sizes[key] - size, excess - size
+        left_out[key] += 1
     return report | ({"left_out": dict(+left_out)} if +left_out else {})

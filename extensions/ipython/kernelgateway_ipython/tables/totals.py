@@ -16,7 +16,7 @@ from kernelgateway_ipython.tables.grid import Batch, Grid
 CERTAIN, LIKELY, POSSIBLE = range(3)
 _LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 2000, 12, 4, 12
 _CENT = 0.01
-_BITS = np.array([1, 2, 4, 8, 16], np.uint8)  # so that all marks of a row take one byte
+_BITS = np.array([1, 2, 4, 8, 16], np.uint8)
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
 _TOTAL = (
     rf"(?:{_SUBTOTAL}|total(?:s|e|t| général)?|totaal|sum|suma|summa|gesamt|insgesamt"
@@ -51,28 +51,27 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
     """The likeliest first."""
     if not (columns := [column for column in columns if column.kind != "empty"]):
         return []
-    marks = rows.scan(lambda batch: sum(map(np.multiply, _marks(columns, batch), _BITS)))
-    is_total, is_subtotal, is_named, has_label, lacks_key = (marks & bit > 0 for bit in _BITS)
-    search, totals = _Search(columns, rows.only(~is_total)), rows.only(is_total)
+    marks = rows.scan(lambda batch: _marks(columns, batch))
+    totals, subtotals, named, labelled, keyless = (rows.only(marks & bit > 0) for bit in _BITS)
+    search, ends_in_total = _Search(columns, rows.only(marks != 1)), 1 in marks[-1:]
     found = [
-        *search.by_figures(rows.only(has_label & ~is_total), rows.only(lacks_key & ~is_total)),
+        *search.by_figures(labelled, keyless),
         *search.below_the_data(empty_rows),
-        Suspect(LIKELY, rows.only(is_subtotal & ~is_total).lines(), "the label says so"),
-        # Total is also the name of a company.
-        Suspect(POSSIBLE, rows.only(is_named & ~is_total).lines(), "it has a total's label"),
+        Suspect(LIKELY, subtotals.lines(), "the label says so"),
+        Suspect(POSSIBLE, named.lines(), "it has a total's label"),  # Total is a company too
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
-        adds_up = is_total[-1] and _is_near(claims, search.sums, _CENT)[claims != 0].any()
+        adds_up = ends_in_total and _is_near(claims, search.sums, _CENT)[claims != 0].any()
         if adds_up:  # so it counts all other rows as data
             found = [s._replace(likelihood=POSSIBLE) for s in found if s.likelihood != POSSIBLE]
-        likelihood = CERTAIN if adds_up or (is_total[-1] and not claims.any()) else LIKELY
+        likelihood = CERTAIN if adds_up or (ends_in_total and not claims.any()) else LIKELY
         found.append(Suspect(likelihood, totals.lines(), "the label says so"))
     return sorted((s for s in found if s.lines), key=lambda s: (s.likelihood, -len(s.lines)))
 
 
-def _marks(columns: Sequence[Column], batch: Batch) -> list[Array]:
-    """The rows that are a total's label and figures, and those with lesser marks of a total."""
+def _marks(columns: Sequence[Column], batch: Batch) -> Array:
+    """1 for a row that is a total's label and figures. Else, a bit for each lesser mark of one."""
     leads, is_subtotal, is_named, has_label, is_begun = np.zeros((5, len(batch.lines)), bool)
     every = [batch.column(column.place) for column in columns]
     for cells in every[:_LABEL_COLUMNS]:
@@ -86,7 +85,8 @@ def _marks(columns: Sequence[Column], batch: Batch) -> list[Array]:
     if leads.any():
         words = [c.having(lambda f: f.kind not in ("empty", "number", "marker")) for c in every]
         leads &= (np.sum(words, axis=0) == 1) & (len(columns) > 1)
-    return [leads, is_subtotal, is_named, has_label, ~every[0].filled()]
+    lesser = map(np.multiply, (is_subtotal, is_named, has_label, ~every[0].filled()), _BITS[1:])
+    return np.where(leads, _BITS[0], sum(lesser))
 
 
 class _Search:

@@ -24,6 +24,7 @@ Batches = Callable[[], Iterable[list[Values]]]  # each call gives all the rows a
 _FORMULA = r"^(?:[\t\r]|[\s\pZ\v\x{1c}-\x{1f}\x{85}]*[-=+@＝＋－＠])"
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _SHEET_TEXT, _SHEET_DIGITS = 1_048_576, 32_767, 15
+_GROUP_CELLS = 65_536  # of a Parquet file. With any other size, a replay would write other bytes
 
 
 def _is_text(values: Values) -> Any:
@@ -136,9 +137,16 @@ def _write_parquet(file: IO[bytes], names: list[str], batches: Batches) -> list[
         kinds, needs = [v.kind for v in batch], np.maximum(needs, list(map(_needs, batch)))
     types = {name: _arrow_type(kinds[n], *needs[n].tolist()) for n, name in enumerate(names)}
     schema = pa.schema({name: kind or pa.string() for name, kind in types.items()})
+    size, held = max(1, _GROUP_CELLS // len(names)), pa.RecordBatch.from_pylist([], schema)
     with pq.ParquetWriter(file, schema) as writer:
         for batch in batches():
-            writer.write(pa.record_batch(list(map(Values.typed, batch, schema.types)), schema))
+            more = pa.record_batch(list(map(Values.typed, batch, schema.types)), schema)
+            held = pa.concat_batches([held, more])
+            while len(held) > size:
+                writer.write(held[:size])
+                held = held[size:]
+        if len(held):
+            writer.write(held)
     note = "Column {!r} is written as text, as no one type holds all its values."
     return [note.format(name[:60]) for name, kind in types.items() if not kind]
 
