@@ -19,7 +19,7 @@ from kernelgateway_ipython.tables.forms import Form, Row, spellings
 
 # A source puts this noncharacter before a value that had its type in the file.
 NATIVE = "\ufdd0"
-_UNPACKED_BYTES = 24 << 20
+_UNPACKED_BYTES = 64 << 20
 
 
 @dataclass
@@ -101,11 +101,11 @@ class Grid:
 
     @classmethod
     def of(cls, batches: Iterable[Batch]) -> "Grid":
-        room = _UNPACKED_BYTES
+        room: float = _UNPACKED_BYTES
 
         def kept(batch: Batch) -> Callable[[], Batch]:
             nonlocal room
-            room -= sum(2 * cells.texts.nbytes + cells.codes.nbytes for cells in batch.columns)
+            room -= sum(1.5 * cells.texts.nbytes + 4 * len(cells.codes) for cells in batch.columns)
             if room > 0:
                 return lambda: batch
             pa.default_memory_pool().release_unused()  # parsing has left large holes in the heap

@@ -26,7 +26,7 @@ from kernelgateway_ipython.tables.source import Options, Source, batches_of
 
 _FIRST_BLOCK = 1 << 16  # small, since it has the titles, which Arrow does not read
 # Small blocks use the same memory again. Large batches have fewer distinct texts for their rows.
-_BLOCK, _BATCH_CELLS, _LONGEST_ROW = 4 << 20, 5_000_000, 4 << 20
+_BLOCK, _BATCH_CELLS, _BATCH_ROWS, _LONGEST_ROW = 4 << 20, 5_000_000, 400_000, 4 << 20
 _DELIMITERS = "\t;|,"  # a tie goes to the first: commas are also found in numbers and prose
 _ENCODINGS = [
     *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "gb18030", "cp949", "big5"),
@@ -172,7 +172,7 @@ class _Splitter:
             even += (parts := self._even_rows(block))
             # A distinct text takes about as much memory as 25 rows, until its form is known.
             size = sum(len(c) + 25 * len(c.dictionary) for part in even for c in part.columns)
-            if even and (not parts or size > _BATCH_CELLS):
+            if even and (not parts or size > _BATCH_CELLS or sum(map(len, even)) > _BATCH_ROWS):
                 yield self._batch(pa.concat_batches(even))
                 even.clear()
             if not parts and len(self._rest) < _LONGEST_ROW:
