@@ -151,9 +151,7 @@ class SandboxKernel(IPythonKernel):
             return {"status": "error", **error} if error else {"status": "ok"}
         if msg_type == "complete_request":
             reply = self.do_complete(content["code"], content["cursor_pos"])
-            matches = reply["matches"][:_MAX_MATCHES]
-            while len(messages.pack(matches)) > _MATCHES_BYTES:
-                del matches[len(matches) // 2 :]
+            matches = messages.fitting(reply["matches"][:_MAX_MATCHES], _MATCHES_BYTES)
             return {**reply, "matches": matches}
         if msg_type == "inspect_request":
             reply = self.do_inspect(content["code"], content["cursor_pos"], content["detail_level"])

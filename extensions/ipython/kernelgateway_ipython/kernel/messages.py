@@ -50,6 +50,13 @@ def pack(value: Any) -> bytes:
     return _encode(value).encode()
 
 
+def fitting(items: list[Any], most_bytes: int) -> list[Any]:
+    """The first items, so that they take at most `most_bytes` in a message."""
+    while items and len(pack(items)) > most_bytes:
+        items = items[: len(items) * 3 // 4]
+    return items
+
+
 @dataclass
 class Request:
     identity: bytes

@@ -8,6 +8,7 @@ import pickle
 from typing import Any
 
 from kernelgateway_ipython.kernel import calls, messages, remarks
+from kernelgateway_ipython.kernel.messages import fitting
 from kernelgateway_ipython.kernel.shell import cell_trees
 from kernelgateway_ipython.state import first_format, library_objects, loading, settings, statements
 from kernelgateway_ipython.tracing.tracer import Tracer
@@ -65,17 +66,19 @@ class Namespace:
             # The supervisor sees the artifacts by itself.
             "files_written": {p for p in usage.files.written if _is_scratch_or_folder(p)},
         }
-        used = {key: _some(sorted(names), _USED_BYTES) for key, names in whole.items()}
-        defined = _some([name for name in now if name in usage.bound])
+        used = {key: fitting(sorted(names), _USED_BYTES) for key, names in whole.items()}
+        defined = fitting([name for name in now if name in usage.bound], _LISTED_BYTES)
         listed = len(defined) + sum(map(len, used.values()))
         is_uncut = listed == len(usage.bound) + sum(map(len, whole.values()))
         complete = usage.complete and usage.files.complete and is_uncut
         if usage.only_code:  # a name that is cut from these only counts as data
-            used["only_code"] = _some(sorted(usage.only_code), _ONLY_CODE_BYTES)
+            used["only_code"] = fitting(sorted(usage.only_code), _ONLY_CODE_BYTES)
         return {
             "defined": defined,
-            "removed": _some(sorted(before.keys() - now.keys())),
-            "opened": _some(sorted(path.removeprefix("/inputs/") for path in inputs), _USED_BYTES),
+            "removed": fitting(sorted(before.keys() - now.keys()), _LISTED_BYTES),
+            "opened": fitting(
+                sorted(path.removeprefix("/inputs/") for path in inputs), _USED_BYTES
+            ),
             "used": {**used, "statements": usage.statements, "complete": complete},
         }
 
@@ -107,7 +110,7 @@ class Namespace:
 
 
 def _reply(missing: dict[str, str], settings_lost: list[dict[str, Any]]) -> dict[str, Any]:
-    listed = _some(list(missing.items()))
+    listed = fitting(list(missing.items()), _LISTED_BYTES)
     if more := len(missing) - len(listed):
         listed.append((f"{more} more", "there are too many to name"))
     return {"status": "ok", "missing": dict(listed), "settings_lost": settings_lost}
@@ -115,12 +118,6 @@ def _reply(missing: dict[str, str], settings_lost: list[dict[str, Any]]) -> dict
 
 def _is_scratch_or_folder(path: str) -> bool:
     return os.path.exists(path) if path.startswith("/tmp/") else os.path.isdir(path)
-
-
-def _some(items: list[Any], most_bytes: int = _LISTED_BYTES) -> list[Any]:
-    while items and len(messages.pack(items)) > most_bytes:
-        del items[len(items) * 3 // 4 :]
-    return items
 
 
 class _Upload:

@@ -170,11 +170,8 @@ class Ledger:
             fact.is_news &= told not in self._told
             self._told.add(told)
         parts = {"tables": tables, "facts": list(map(asdict, facts)), "trails": trails}
-        for part in parts.values():
-            while len(messages.pack(part)) > _PART_BYTES:
-                del part[len(part) * 3 // 4 :]
-                self.is_complete = False
-        return {**parts, "complete": self.is_complete}
+        kept = {name: messages.fitting(part, _PART_BYTES) for name, part in parts.items()}
+        return {**kept, "complete": self.is_complete and kept == parts}
 
 
 def note_read(table: Any, file: str, line: int) -> None:
