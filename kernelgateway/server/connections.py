@@ -1,6 +1,7 @@
 """Sockets: listening, TLS, and closing one without losing its reply."""
 
 import asyncio
+import contextlib
 import socket
 import ssl
 from collections.abc import Callable
@@ -111,21 +112,18 @@ def linger(stream: IOStream, free_place: Callable[[], None] | None) -> None:
 
     async def discard() -> None:
         buffer = bytearray(256 << 10)
-        while not stream.closed():  # until then the socket is tornado's to read
-            await asyncio.sleep(0.001)
-        twin.shutdown(socket.SHUT_WR)
-        while await asyncio.wait_for(loop.sock_recv_into(twin, buffer), _QUIET_SECONDS):
-            await asyncio.sleep(0)
-
-    def close(task: asyncio.Task[None]) -> None:
-        timer.cancel()
-        if not task.cancelled():
-            task.exception()  # a reset or silence ends it just as well
-        twin.close()
-        if free_place:
-            free_place()
+        # Python 3.11's `wait_for` would swallow the overall limit if data came at the same moment.
+        with twin, contextlib.suppress(OSError):  # a reset or a timeout ends it just as well
+            async with asyncio.timeout(_PATIENT_LINGER_SECONDS if free_place else _LINGER_SECONDS):
+                while not stream.closed():  # until then the socket is tornado's to read
+                    await asyncio.sleep(0.001)
+                twin.shutdown(socket.SHUT_WR)
+                while True:
+                    async with asyncio.timeout(_QUIET_SECONDS):
+                        if not await loop.sock_recv_into(twin, buffer):
+                            return
+                    await asyncio.sleep(0)
 
     discarding = loop.create_task(discard())
-    seconds = _PATIENT_LINGER_SECONDS if free_place else _LINGER_SECONDS
-    timer = loop.call_later(seconds, discarding.cancel)
-    discarding.add_done_callback(close)
+    if free_place:
+        discarding.add_done_callback(lambda _: free_place())
