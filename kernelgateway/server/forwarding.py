@@ -11,6 +11,7 @@ import logging
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -41,19 +42,16 @@ _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE
 
 
+@dataclass
 class Line:
-    """An open connection to another gateway. Use it in a `with`."""
+    """An open connection to another gateway."""
 
-    def __init__(
-        self, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self.peer, self.reader, self.writer = peer, reader, writer
-        self._opened = time.monotonic()
+    peer: Peer
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    opened: float = field(default_factory=time.monotonic)
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.writer.transport.abort()
 
     async def relay(
@@ -63,7 +61,7 @@ class Line:
 
         async def to_client(piece: bytes) -> None:
             async with asyncio.timeout(settings.client_timeout_seconds):
-                await asyncio.shield(_quiet(client.write(piece)))
+                await asyncio.shield(client.write(piece))
 
         self.writer.write(request)
         sending = asyncio.create_task(self._from_client(client))
@@ -83,7 +81,7 @@ class Line:
                 async with asyncio.timeout(_POLL_SECONDS):
                     return await self.reader.read(_PIECE_BYTES)
             except TimeoutError:
-                if replica.is_gone(self.peer, self._opened):
+                if replica.is_gone(self.peer, self.opened):
                     return b""
             except OSError:
                 return b""
@@ -91,20 +89,13 @@ class Line:
     async def _from_client(self, client: IOStream) -> None:
         try:
             while True:
-                piece = await asyncio.shield(_quiet(client.read_bytes(_PIECE_BYTES, partial=True)))
+                piece = await asyncio.shield(client.read_bytes(_PIECE_BYTES, partial=True))
                 self.writer.write(piece)
                 await self.writer.drain()
         except StreamClosedError:
             self.writer.close()  # some requests are cancelled by hanging up
         except (OSError, RuntimeError):
             pass  # the other gateway has closed, perhaps after a reply that is yet to be read
-
-
-def _quiet(awaitable: Awaitable[T]) -> asyncio.Future[T]:
-    """Its failure is not logged if nobody waits for it any more."""
-    future = asyncio.ensure_future(awaitable)
-    future.add_done_callback(lambda _: future.cancelled() or future.exception())
-    return future
 
 
 def _no_reply() -> bytes:
@@ -147,7 +138,7 @@ async def fetch(peer: Peer, target: str, authorization: str) -> bytes | None:
         return None
     head = [f"GET {target} HTTP/1.1", "Host: localhost", "Connection: close", f"{_HOPS_HEADER}: +"]
     request = "\r\n".join([*head, f"Authorization: {authorization}", "", ""])
-    with line, contextlib.suppress(OSError):
+    with contextlib.closing(line), contextlib.suppress(OSError):
         async with asyncio.timeout(_ANSWER_SECONDS):
             line.writer.write(request.encode("latin-1"))
             if (reply := await line.reader.read()).startswith(b"HTTP/1.1 200 "):
@@ -170,7 +161,7 @@ async def _call(peer: Peer) -> Line | None:
                 if (await line.reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200 "):
                     return line
     if line:
-        line.writer.transport.abort()
+        line.close()
     return None
 
 

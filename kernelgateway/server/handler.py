@@ -152,7 +152,7 @@ class BaseHandler(RequestHandler):
         found = await forwarding.attempt_or_call(attempt, self.state.settings, self._stream)
         if not isinstance(found, forwarding.Line):
             return found
-        with found:
+        with contextlib.closing(found):
             request = forwarding.as_bytes(
                 self.request, bytes(self.body) if self._admitted else None
             )

@@ -103,10 +103,8 @@ class Client(JupyterCall, WebSocketHandler):
             return
         cost = len(data) + _WRITE_OVERHEAD
 
-        def sent(sending: asyncio.Future[None]) -> None:
-            self._unsent -= cost
-            if not sending.cancelled():
-                sending.exception()  # the socket closed, which `on_close` hears
+        def sent(_: asyncio.Future[None]) -> None:
+            self._unsent -= cost  # also if the socket closed, which `on_close` hears
 
         self._unsent += _WRITE_OVERHEAD
         self._stream.write(data).add_done_callback(sent)
