@@ -60,7 +60,6 @@ class BaseHandler(RequestHandler):
         self._allowed_origin: str | None = None
         super().__init__(*arguments, **options)
         self.state: ServerState = self.settings["state"]
-        self._connections = self.state.connections
         self.body = bytearray()
         self.conversation_id: str | None = None
         connection = cast(HTTP1Connection, self.request.connection)
@@ -92,7 +91,7 @@ class BaseHandler(RequestHandler):
         if self.rights:
             self.caller = await self.authenticate()
             self.rights.check(self.caller)
-            self._connections.mark_in_use(self._stream, self.caller.tenant)
+            self.state.connections.mark_in_use(self._stream, self.caller.tenant)
         await self.before_body()
         if self._has_body():
             self._check_body()
@@ -291,7 +290,7 @@ class BaseHandler(RequestHandler):
     def _linger(self, *, is_welcome: bool) -> None:
         free_place = None
         if is_welcome:
-            free_place = self._connections.keep_place(self._stream, self.caller.tenant)
+            free_place = self.state.connections.keep_place(self._stream, self.caller.tenant)
         linger(self._stream, free_place)
 
     def on_finish(self) -> None:
@@ -364,7 +363,7 @@ class BaseHandler(RequestHandler):
         else:
             self.state.unanswered.discard(self)
         if self.get_status() != HTTPStatus.SWITCHING_PROTOCOLS:
-            self._connections.mark_idle(self._stream)
+            self.state.connections.mark_idle(self._stream)
         self.stop_using()
         self._ended.set()
         self.on_ended()

@@ -11,10 +11,7 @@ from kernelgateway.access.tokens import Role
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Invalid, Refusal, Unavailable
 from kernelgateway.policy.operations import Operation, code_for
-from kernelgateway.reply_models import (
-    ApprovalOutcome,
-    PendingApproval,
-)
+from kernelgateway.reply_models import ApprovalOutcome, PendingApproval
 from kernelgateway.results import CellResult, CheckedMessage
 from kernelgateway.server.call import Call
 from kernelgateway.server.endpoints.record import log_if_reviewing

@@ -9,11 +9,7 @@ from pydantic_core import from_json
 from kernelgateway.errors import Invalid
 from kernelgateway.events import CellCompared
 from kernelgateway.record.answers import LARGEST_PAGE
-from kernelgateway.reply_models import (
-    ConversationInfo,
-    ConversationPage,
-    ConversationState,
-)
+from kernelgateway.reply_models import ConversationInfo, ConversationPage, ConversationState
 from kernelgateway.rerun.fork import fork
 from kernelgateway.results import Status
 from kernelgateway.server.call import Call

@@ -7,9 +7,7 @@ from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 
 from kernelgateway.errors import NotFound, Unavailable
-from kernelgateway.reply_models import (
-    ProfileFacts,
-)
+from kernelgateway.reply_models import ProfileFacts
 from kernelgateway.results import Input
 from kernelgateway.server.call import Call
 from kernelgateway.server.forwarding import GATEWAY_HEADER

@@ -68,10 +68,6 @@ class Client(JupyterCall, WebSocketHandler):
     def max_message_size(self) -> int:
         return self.body_limit + ESCAPE_BYTES * self._limits.code_bytes
 
-    @property
-    def gone(self) -> bool:
-        return self._stream.closed()
-
     def open(self, *_: str, **__: str) -> None:
         self._outbox: list[bytes] = []
         self._clients.append(self)

@@ -54,7 +54,7 @@ class Kernels:
         clients = [client for kernel in kernels for client in kernel.clients]
         for client in clients:
             client.hang_up(1001, "The gateway is shutting down.")
-        await _until(lambda: all(client.gone for client in clients))
+        await _until(lambda: all(client.has_client_left() for client in clients))
 
 
 async def _until(condition: Callable[[], bool]) -> None:
