@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from kernelgateway.client import (
@@ -39,29 +40,25 @@ class Once(Generic[T]):
         return await asyncio.shield(self.task)
 
 
+@dataclass
 class Chat:
     """The conversation starts at the first call, so a client that only lists costs no sandbox."""
 
-    def __init__(
-        self, client: AsyncClient, profile: str, key: str | None, user: str | None
-    ) -> None:
-        self._client = client
-        self._profile = profile
-        self._key = key
-        self._user = user
+    client: AsyncClient
+    profile: str
+    key: str | None
+    user: str | None
+
+    def __post_init__(self) -> None:
         self._opening = Once(self._open)
         self._current: AsyncConversation | None = None
         self._has_run_code = False
         self._was_left = False
         self._notices: list[str] = []
 
-    @property
-    def has_key(self) -> bool:
-        return self._key is not None
-
     async def conversation(self) -> AsyncConversation:
         # Between two calls, the application may end a keyed conversation and start the next.
-        if self._key is not None and self._opening.task and self._opening.task.done():
+        if self.key is not None and self._opening.task and self._opening.task.done():
             self.forget()
         return await self._opening()
 
@@ -77,18 +74,18 @@ class Chat:
 
     async def inputs(self) -> list[Input]:
         """What the application has uploaded under the key. This starts no conversation."""
-        if self._key is None:
+        if self.key is None:
             return []
         for info in await self._with_the_key(status="open"):
-            return await (await self._client.attach(info.id)).inputs()
+            return await (await self.client.attach(info.id)).inputs()
         return []
 
     async def _with_the_key(self, status: str | None = None) -> list[ConversationInfo]:
-        found = await self._client.conversations(
-            own_application=True, key=self._key, user=self._user, status=status
+        found = await self.client.conversations(
+            own_application=True, key=self.key, user=self.user, status=status
         )
         # As a filter, None matches every user. Someone who signed in finds only their own.
-        return [info for info in found if info.user == self._user or info.user_verified]
+        return [info for info in found if info.user == self.user or info.user_verified]
 
     async def note_result(self, result: Result) -> None:
         """If a first cell misses a name or a file, say why this conversation is new.
@@ -99,7 +96,7 @@ class Chat:
         is_first, self._has_run_code = not self._has_run_code, True
         if not (missed and is_first) or self._was_left or _REPLACED in self._notices:
             return
-        if self._key is None:
+        if self.key is None:
             self._notices.append(_NEW)
         elif await self._follows_an_ended_one():
             self._notices.append(_REPLACED)
@@ -127,14 +124,14 @@ class Chat:
             log.warning("No conversation was ended: %s", refusal)
 
     async def _open(self) -> AsyncConversation:
-        found = await self._client.start(
-            profile=self._profile, metadata={"via": "mcp"}, key=self._key, user=self._user
+        found = await self.client.start(
+            profile=self.profile, metadata={"via": "mcp"}, key=self.key, user=self.user
         )
         # One object for one conversation, since that object keeps its cells in order.
         if self._current is None or self._current.id != found.id:
-            if self._current and self._key is not None:
+            if self._current and self.key is not None:
                 self._notices.append(_REPLACED)
             self._current, self._has_run_code = found, False
-            folder = self._client.data_dir
+            folder = self.client.data_dir
             log.info("Conversation %s%s", found.id, f" is recorded in {folder}" if folder else "")
         return self._current

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from kernelgateway.client import AsyncClient, NotFound, Refusal, Unauthenticated
+from kernelgateway.client import AsyncClient, Invalid, NotFound, Refusal, Unauthenticated
 from kernelgateway.mcp.server import Context, make_server
 from kernelgateway.mcp.session import TOOLS, Session
 from kernelgateway.server import claims, connections
@@ -80,6 +80,8 @@ class Endpoint:
             key, user = claims.in_headers(request.headers.getlist)
             if key is not None:
                 self._check_keys()
+            else:
+                _check_has_sessions(request.headers.get("MCP-Protocol-Version"))
         except Refusal as refusal:
             await _refused(refusal)(scope, receive, send)
             return
@@ -87,10 +89,7 @@ class Endpoint:
         # change its token, key or user.
         owner = hashlib.sha256(json.dumps([token, key, user]).encode()).hexdigest()
         scope["user"] = AuthenticatedUser(AccessToken(token=token, client_id=owner, scopes=[]))
-        version = request.headers.get("MCP-Protocol-Version")
-        if key is None and version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
-            await _needs_a_session()(scope, receive, send)
-        elif key is not None and self._session_is_gone(request):
+        if key is not None and self._session_is_gone(request):
             # It expired, or this server has restarted. Most clients would fail on a 404, and the
             # key is enough to find the conversation.
             await self._sessionless.handle_request(scope, receive, send)
@@ -167,19 +166,16 @@ class _Server(uvicorn.Server):
 def _refused(refusal: Refusal) -> Response:
     headers = {401: {"WWW-Authenticate": 'Bearer realm="kernelgateway"'}, 503: {"Retry-After": "1"}}
     code = types.INVALID_REQUEST if refusal.status < 500 else types.INTERNAL_ERROR
-    body = _error({"code": code, "message": refusal.message})
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": refusal.message}}
     return JSONResponse(body, refusal.status, headers.get(refusal.status))
 
 
-def _needs_a_session() -> Response:
+def _check_has_sessions(version: str | None) -> None:
     """With no key and no session, nothing ties a request to a sandbox.
 
     On a 400 with an ordinary error, a client falls back to `initialize`. It would take
     UNSUPPORTED_PROTOCOL_VERSION to mean that the server has no `initialize` either.
     """
-    message = f"Send the header {claims.KEY_HEADER}, or start a session with `initialize`."
-    return JSONResponse(_error({"code": types.INVALID_REQUEST, "message": message}), 400)
-
-
-def _error(error: dict[str, Any]) -> dict[str, Any]:
-    return {"jsonrpc": "2.0", "id": None, "error": error}
+    if version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+        message = f"Send the header {claims.KEY_HEADER}, or start a session with `initialize`."
+        raise Invalid("session_missing", message)

@@ -56,7 +56,6 @@ class Session:
         user: str | None = None,
         tools: Collection[str] = TOOLS,
     ) -> None:
-        self._client = client
         self._folders = folders
         self._chosen = tools
         self._profile = Once(lambda: client.profile(profile))
@@ -110,7 +109,7 @@ class Session:
         try:
             await self._chat.close()
         finally:
-            await self._client.close()
+            await self._chat.client.close()
 
     def _explain(self, error: ValidationError | Refusal | OSError) -> str:
         if isinstance(error, ValidationError):
@@ -127,7 +126,7 @@ class Session:
         names = set(self._chosen)
         if profile.operations_only:
             names -= {TOOL_NAME, "get_result", "restart"}
-        if self._chat.has_key:
+        if self._chat.key is not None:
             names.discard("new_conversation")
         if not self._folders:
             names.discard("save_artifact")
@@ -142,7 +141,7 @@ class Session:
     ) -> dict[str, str]:
         """What this session adds to the docstrings of some tools."""
         can_add = "add_input" in offered
-        earlier = "" if self._chat.has_key else _SHARED_BY_CHATS
+        earlier = _SHARED_BY_CHATS if self._chat.key is None else ""
         earlier += " new_conversation clears them." if "new_conversation" in offered else ""
         more = {"list_artifacts": earlier}
         if self._folders:
