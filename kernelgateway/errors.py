@@ -60,3 +60,10 @@ class OutcomeUnknown(Refusal):
     def __init__(self, cause: str) -> None:
         advice = "The request may have taken effect. Send it again with the same idempotency key."
         super().__init__(self.CODE, f"{cause} {advice}")
+
+
+# For a client, which makes an exception of a reply again.
+BY_STATUS = {
+    kind.status: kind
+    for kind in (Invalid, Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany)
+}

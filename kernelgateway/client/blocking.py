@@ -70,13 +70,6 @@ class Conversation:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._close(error)
-
-    def close(self) -> None:
-        """What leaving the `with` block does. It also closes the client that `connect` made."""
-        self._close(None)
-
-    def _close(self, error: BaseException | None) -> None:
         forget_at_exit(self.close)
         try:
             if self._background.running:
@@ -84,6 +77,10 @@ class Conversation:
         finally:
             if self._own_client:
                 self._own_client.close()
+
+    def close(self) -> None:
+        """What leaving the `with` block does. It also closes the client that `connect` made."""
+        self.__exit__(None, None, None)
 
     upload = _blocking(AsyncConversation.upload)
     run = _relaying(AsyncConversation.run)

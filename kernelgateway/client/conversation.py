@@ -104,7 +104,7 @@ class AsyncConversation:
                     headers={} if upload.size is None else {"Content-Length": str(upload.size)},
                     once=upload.size is None,
                 )
-        check_hash(name, added.sha256, upload.sha256)
+        check_hash(name, added.sha256, upload.digest.hexdigest())
         return added
 
     async def _upload_folder(self, folder: Path, name: str | None) -> list[Input]:

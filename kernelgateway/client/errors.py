@@ -2,23 +2,7 @@
 
 import json
 
-from kernelgateway.errors import (
-    Conflict,
-    Forbidden,
-    Invalid,
-    NotFound,
-    OutcomeUnknown,
-    Refusal,
-    TooLarge,
-    TooMany,
-    Unauthenticated,
-    Unavailable,
-)
-
-_BY_STATUS = {
-    kind.status: kind
-    for kind in (Invalid, Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany)
-}
+from kernelgateway.errors import BY_STATUS, Invalid, OutcomeUnknown, Refusal, Unavailable
 
 
 class Unreachable(Unavailable):
@@ -51,14 +35,12 @@ def _refusal(status: int, body: bytes) -> Refusal:
     except (ValueError, LookupError, TypeError, RecursionError):
         if status in (502, 503, 504):
             return Unreachable("bad_gateway", f"A proxy answered {status} for the gateway.")
-        code, message = (
-            f"http_{status}",
-            f"The server answered {status}, but not as a gateway does.",
-        )
-        if status not in (TooLarge.status, TooMany.status):
+        code = f"http_{status}"
+        message = f"The server answered {status}, but not as a gateway does."
+        if status not in (413, 429):  # a proxy may have its own limits on size and rate
             return BadReply(code, f"{message} Check the URL.")
     if code == OutcomeUnknown.CODE:
         return Unreachable(code, message)
-    refusal = _BY_STATUS.get(status, Invalid if status < 500 else Unavailable)(code, message)
+    refusal = BY_STATUS.get(status, Invalid if status < 500 else Unavailable)(code, message)
     refusal.status = status
     return refusal

@@ -2,6 +2,7 @@
 
 import random
 import time
+from dataclasses import dataclass
 
 from kernelgateway.client.errors import BadReply, Unreachable
 from kernelgateway.errors import Refusal
@@ -12,23 +13,24 @@ _LONGEST_PAUSE_SECONDS = 60
 _RESTART_SECONDS = 30
 
 
+@dataclass
 class Retries:
     """The tries of one request. Those made while the gateway restarts are not counted.
 
     `known` says that a gateway has answered at this address, so a wrong URL fails quickly.
     """
 
-    def __init__(self, retries: int, timeout: float, *, repeatable: bool, known: bool) -> None:
-        self._retries = retries
-        self._timeout = timeout
-        self._repeatable = repeatable
-        self._known = known
-        self._counted = 0
-        self._first_failure = self._last_answer = 0.0
+    retries: int
+    timeout: float
+    repeatable: bool
+    known: bool
+    _counted: int = 0
+    _first_failure: float = 0
+    _last_answer: float = 0
 
     def pause_after(self, error: Refusal) -> float | None:
         """The seconds to wait before the next try, or None to give up."""
-        if self._counted >= self._retries or not self._is_safe_after(error):
+        if self._counted >= self.retries or not self._is_safe_after(error):
             return None
         if self._may_be_restarting(error):
             pause = 1.0
@@ -40,7 +42,7 @@ class Retries:
 
     def _is_safe_after(self, error: Refusal) -> bool:
         if isinstance(error, Unreachable):
-            return self._repeatable or error.code == "cannot_connect"
+            return self.repeatable or error.code == "cannot_connect"
         # With these two statuses the gateway says that it did nothing.
         return error.status in (429, 503) and not isinstance(error, BadReply)
 
@@ -49,8 +51,8 @@ class Retries:
         if not self._first_failure:
             self._first_failure = self._last_answer = now
         if error.code in ("shutting_down", "starting"):
-            self._known, self._last_answer = True, now
-        elif not (self._known and error.code in ("cannot_connect", "bad_gateway")):
+            self.known, self._last_answer = True, now
+        elif not (self.known and error.code in ("cannot_connect", "bad_gateway")):
             return False
         lately = now - self._last_answer < _RESTART_SECONDS
-        return lately and now - self._first_failure < self._timeout
+        return lately and now - self._first_failure < self.timeout

@@ -25,7 +25,7 @@ class Upload:
         if not isinstance(stream.read(0), bytes):
             raise Invalid("invalid_upload", 'Open the file in binary mode, with "rb".')
         self._stream = stream
-        self._hash = hashlib.sha256()
+        self.digest = hashlib.sha256()
         self.size: int | None = None
         # Some streams that claim to seek cannot find their end.
         with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -35,12 +35,8 @@ class Upload:
                 # A file of /proc has content, though it ends at 0.
                 self.size = max(0, stream.tell() - self._start) or None
 
-    @property
-    def sha256(self) -> str:
-        return self._hash.hexdigest()
-
     async def chunks(self) -> AsyncIterator[bytes]:
-        self._hash, sent = hashlib.sha256(), 0
+        self.digest, sent = hashlib.sha256(), 0
         if self.size is not None:
             await asyncio.to_thread(self._stream.seek, self._start)
         while chunk := await asyncio.to_thread(self._read):
@@ -53,7 +49,7 @@ class Upload:
 
     def _read(self) -> bytes:
         chunk = self._stream.read(_CHUNK_BYTES)
-        self._hash.update(chunk)
+        self.digest.update(chunk)
         return chunk
 
 
