@@ -178,4 +178,4 @@ def _check_has_sessions(version: str | None) -> None:
     """
     if version not in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
         message = f"Send the header {claims.KEY_HEADER}, or start a session with `initialize`."
-        raise Invalid("session_missing", message)
+        raise Invalid("invalid_request", message)
