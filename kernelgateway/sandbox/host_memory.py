@@ -1,7 +1,7 @@
 """How much more memory sandboxes can take before Linux kills a process to get some back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 # Left alone, for the gateway's own growth, for a save, and for the libraries' mapped pages.
@@ -32,17 +32,14 @@ class HostMemory:
 
     def spare_bytes(self) -> int:
         """Below zero once the margin is being used. Swap does not count: sandboxes get none."""
-        return min(
-            available - _MARGIN_BYTES - int(_MARGIN_PART * total)
-            for total, available in self._totals_and_available()
-        )
-
-    def _totals_and_available(self) -> Iterator[tuple[int, int]]:
-        yield (host := _host())
+        host = _host()
+        figures = [host]
         for limit_file, usage_file in self._files:
             text = limit_file.read_text().strip()
             if text != "max" and (limit := int(text)) < host[0]:
-                yield limit, limit - int(usage_file.read_text()) + _cached(limit_file.parent)
+                used = int(usage_file.read_text()) - _cached(limit_file.parent)
+                figures.append((limit, limit - used))
+        return min(free - _MARGIN_BYTES - int(_MARGIN_PART * total) for total, free in figures)
 
 
 def _host() -> tuple[int, int]:

@@ -19,7 +19,7 @@ from kernelgateway.sandbox.backend import Backend, Sandbox
 from kernelgateway.sandbox.folders import ImageFolder
 from kernelgateway.sandbox.gvisor import overhead
 from kernelgateway.sandbox.gvisor.loop_pipe import LoopPipe
-from kernelgateway.sandbox.gvisor.rest import Rest
+from kernelgateway.sandbox.gvisor.rest import rest_while_idle
 from kernelgateway.sandbox.gvisor.runsc import (
     Container,
     Runsc,
@@ -224,19 +224,20 @@ def _did_not_start(cause: str) -> str:
 class _GvisorSandbox(HostSandbox):
     _container: Container
     _undo: contextlib.AsyncExitStack
-
-    def __post_init__(self) -> None:
-        self._rest = Rest(self._container)
+    _resting: asyncio.Task[None] | None = None
 
     def cpu_seconds(self) -> float | None:
         return self._container.cgroup.cpu_seconds()
 
     def rest_when_idle(self, is_busy: Callable[[], bool]) -> None:
-        self._rest.postpone(is_busy)
+        if self._resting:
+            self._resting.cancel()
+        self._resting = asyncio.create_task(rest_while_idle(self._container, is_busy))
 
     def kill(self) -> None:
         self._container.cgroup.kill()
 
     async def remove(self) -> None:
-        self._rest.cancel()
+        if self._resting:
+            self._resting.cancel()
         await self._undo.aclose()
