@@ -24,13 +24,10 @@ class Signature:
         """Raises `ValueError` for a declaration that cannot work."""
         self._declared = declared
         self._adapters = {name: _adapter(name, argument) for name, argument in declared.items()}
-        self._text = f"tools.{tool}({', '.join(_shown(n, a) for n, a in declared.items())})"
+        self.text = f"tools.{tool}({', '.join(_shown(n, a) for n, a in declared.items())})"
         for name, argument in declared.items():
             if argument.default is not None:
                 self._checked(name, argument.default)
-
-    def __str__(self) -> str:
-        return self._text
 
     def bind(self, given: dict[str, Any]) -> dict[str, Any]:
         """Every declared argument, in the declared order."""
@@ -43,7 +40,7 @@ class Signature:
                 for name, argument in self._declared.items()
             }
         except ValueError as error:
-            raise Denied(f"Wrong arguments: {error}. Call it as {self}.") from None
+            raise Denied(f"Wrong arguments: {error}. Call it as {self.text}.") from None
 
     def _checked(self, name: str, value: object) -> Any:
         if value is None:

@@ -25,7 +25,7 @@ from kernelgateway.broker.sources.source import (
     Workers,
     Write,
 )
-from kernelgateway.broker.template import Template, destination
+from kernelgateway.broker.template import Template
 from kernelgateway.broker.tools import Function, ReadyTool, ToolCall
 from kernelgateway.broker.urls import MAX_URL
 from kernelgateway.errors import Invalid, Refusal
@@ -163,7 +163,7 @@ class Broker:
 
     async def _tool(self, call: ToolCall, asker: Asker, detail: dict[str, Any]) -> Reply:
         if not (tool := self._tools.get(call.name)):
-            known = "; ".join(str(tool.signature) for tool in self._tools.values()) or "none"
+            known = "; ".join(tool.signature.text for tool in self._tools.values()) or "none"
             raise Denied(f"There is no tool {call.name!r}. The tools are: {known}.")
         arguments = tool.signature.bind(call.arguments)
         shown = json.dumps(arguments, ensure_ascii=False)
@@ -178,7 +178,8 @@ class Broker:
         return Reply("ok", {"content_type": "application/json"}, await self._masked(result), detail)
 
     async def _http_tool(self, request: Request, detail: dict[str, Any]) -> Reply:
-        detail["destination"] = self._mask.text(destination(request))
+        without_query = str(request.url).partition("?")[0]
+        detail["destination"] = self._mask.text(f"{request.method} {without_query}")
         response = await self._fetch(request, detail)
         if 300 <= response.status < 400:
             raise CallError(f"The tool's server redirects ({response.status}); tools never follow.")

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from kernelgateway.broker import urls
 from kernelgateway.broker.fetch import Request
@@ -17,10 +17,8 @@ _OVERRIDES = frozenset(
 )
 
 
-class HttpCall(BaseModel):
+class HttpCall(BaseModel, extra="forbid"):
     """What the kernel sends for an HTTP request. `timeout` is for each wait on the server."""
-
-    model_config = ConfigDict(extra="forbid")
 
     kind: Literal["http"]
     method: str = Field(max_length=20)

@@ -4,6 +4,7 @@ It uses httpx's transport and not its client, so it has no cookies, redirects, p
 """
 
 import asyncio
+import contextlib
 import re
 import socket
 import zlib
@@ -60,7 +61,7 @@ class Response:
 
 
 def check_headers(headers: Headers) -> None:
-    if len(headers) > _MAX_HEADERS or _size(headers) > _MAX_HEADER_BYTES:
+    if _are_too_large(headers):
         raise Denied(f"A request may have {_MAX_HEADERS} headers and {_MAX_HEADER_BYTES} bytes.")
     for name, value in headers:
         if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value):
@@ -90,12 +91,9 @@ class Fetcher:
         check_headers(request.headers)
         host = request.url.host
         try:
-            response = await self._send(request, detail)
-            try:
+            async with contextlib.aclosing(await self._send(request, detail)) as response:
                 detail["status"] = response.status_code
                 return await self._read(response, request.method, detail)
-            finally:
-                await response.aclose()
         except httpx.TimeoutException:
             raise TimedOut(f"{host} did not answer in time.") from None
         except (httpx.TransportError, OSError) as error:
@@ -148,7 +146,7 @@ class Fetcher:
     ) -> Response:
         raw = response.headers.raw
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in raw]
-        if len(headers) > _MAX_HEADERS or _size(headers) > _MAX_HEADER_BYTES:
+        if _are_too_large(headers):
             raise CallError("The response has too many headers, or too long ones.")
         body = bytearray()
         async for chunk in response.aiter_raw():
@@ -189,5 +187,6 @@ class Fetcher:
             raise Denied(f"The response is larger than the limit of {limit} bytes. Ask for less.")
 
 
-def _size(headers: Headers) -> int:
-    return sum(len(name) + len(value) for name, value in headers)
+def _are_too_large(headers: Headers) -> bool:
+    size = sum(len(name) + len(value) for name, value in headers)
+    return len(headers) > _MAX_HEADERS or size > _MAX_HEADER_BYTES

@@ -1,6 +1,5 @@
 """Fills in a tool's HTTP request. An argument stays data: it never adds a segment or a header."""
 
-import dataclasses
 import json
 import re
 from typing import Any
@@ -66,10 +65,6 @@ class Template:
         path = "/".join(filled for _, filled in segments)
         url = urls.parse(self._parts._replace(path=path, query=query).geturl())
         return Request(self._tool.method, url, headers, body, self._tool.addresses)
-
-
-def destination(request: Request) -> str:
-    return f"{request.method} {dataclasses.replace(request.url, query='')}"
 
 
 def _as_text(value: object) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from kernelgateway.broker.arguments import Signature
 from kernelgateway.broker.reply import Asker, CallError
@@ -28,10 +28,8 @@ _CREDENTIAL_LENGTHS = range(6, 8193)
 _log = logging.getLogger(__name__)
 
 
-class ToolCall(BaseModel):
+class ToolCall(BaseModel, extra="forbid"):
     """What `kernelgateway_ipython.kernel.tools` sends."""
-
-    model_config = ConfigDict(extra="forbid")
 
     kind: Literal["tool"]
     name: str = Field(max_length=200)
@@ -96,7 +94,7 @@ class ReadyTool:
         except ValueError as error:
             raise Invalid("bad_settings", f"Tool {name}: {error}") from None
         description = " ".join(tool.description.split())
-        self.line = f"{self.signature}: {description}" if description else str(self.signature)
+        self.line = self.signature.text + (f": {description}" if description else "")
 
 
 def check_name(word: str) -> None:

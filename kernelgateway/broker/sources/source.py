@@ -7,20 +7,20 @@ when its stdin closes, so no query outlives its cell or a killed gateway.
 import asyncio
 import contextlib
 import importlib.util
+import itertools
 import json
 import re
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from kernelgateway.broker.reply import Asker, CallError, Denied, TimedOut
 from kernelgateway.broker.tools import check_name, read_credential
 from kernelgateway.errors import Invalid
-from kernelgateway.settings.broker import Source
+from kernelgateway.settings.broker import Login, Source
 from kernelgateway.wording.markdown import size, some
 
 Write = Callable[[bytes], Awaitable[None]]
@@ -37,10 +37,8 @@ _LISTED_COLUMNS = 30
 _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
-class SqlCall(BaseModel):
+class SqlCall(BaseModel, extra="forbid"):
     """What `kernelgateway_ipython.kernel.sources` sends."""
-
-    model_config = ConfigDict(extra="forbid")
 
     kind: Literal["sql"]
     source: str = Field(max_length=200)
@@ -112,14 +110,6 @@ async def _end(worker: asyncio.subprocess.Process) -> None:
         await worker.wait()
 
 
-@dataclass(frozen=True)
-class _Login:
-    users: tuple[str, ...]
-    groups: tuple[str, ...]
-    name: str | None
-    password: str | None
-
-
 class ReadySource:
     def __init__(self, name: str, source: Source, workers: Workers) -> None:
         self._name, self._source, self._workers = name, source, workers
@@ -131,18 +121,16 @@ class ReadySource:
                 raise ValueError("url is postgresql://…, sqlite:///PATH or duckdb:///PATH")
             if not importlib.util.find_spec("adbc_driver_manager"):
                 raise ValueError("it needs the extra `sources`: install '.[sources]'")
-            self._logins = [
-                _Login(each.users, each.groups, each.name, read_credential(each.credential))
-                for each in source.logins
-            ] or [_Login(("*",), (), None, read_credential(source.credential))]
+            logins = source.logins or [Login(users=("*",), name="", credential=source.credential)]
+            self._passwords = {login: read_credential(login.credential) for login in logins}
         except ValueError as error:
             raise Invalid("bad_settings", f"Source {name}: {error}") from None
         in_url = [unquote(url.password or ""), *parse_qs(url.query).get("password", ())]
-        self.secrets = list(filter(None, [*in_url, *(each.password for each in self._logins)]))
+        self.secrets = list(filter(None, [*in_url, *self._passwords.values()]))
 
     async def check(self) -> None:
         """Raises `CallError` unless each login works and cannot write."""
-        seen = [await self._work(login, {}) for login in self._logins]
+        seen = [await self._work(login, {}) for login in self._passwords]
         # Every user's model reads the description, so it has only what all the logins can see.
         for table, columns in seen[0]["tables"].items():
             if all(each["tables"].get(table) == columns for each in seen):
@@ -151,10 +139,8 @@ class ReadySource:
     @property
     def line(self) -> str:
         """To tell a model."""
-        source, fitting, used = self._source, 0, 0
-        for table in self._tables:
-            used += len(table)
-            fitting += used <= _LISTED_CHARACTERS
+        source, lengths = self._source, itertools.accumulate(map(len, self._tables))
+        fitting = sum(length <= _LISTED_CHARACTERS for length in lengths)
         engine = source.driver or urlsplit(source.url).scheme
         return re.sub(
             r"\s+",
@@ -184,19 +170,19 @@ class ReadySource:
         report = await self._work(login, job, write_within_limit)
         return {"rows": report["rows"], "layout": {"source": self._name, **report["layout"]}}
 
-    def _login_of(self, asker: Asker) -> _Login:
-        for login in self._logins:
+    def _login_of(self, asker: Asker) -> Login:
+        for login in self._passwords:
             if {"*", asker.user} & set(login.users) or set(asker.groups) & set(login.groups):
                 return login
         who = f"the user {asker.user!r}" if asker.user else "a conversation without a user"
         raise Denied(f"The source {self._name} has no login for {who}.")
 
     async def _work(
-        self, login: _Login, job: dict[str, Any], write: Write | None = None
+        self, login: Login, job: dict[str, Any], write: Write | None = None
     ) -> dict[str, Any]:
         source = self._source
         job |= source.model_dump(include={"url", "driver", "seconds", "memory_bytes"})
-        job |= {"login": login.name, "password": login.password}
+        job |= {"login": login.name, "password": self._passwords[login]}
         try:
             async with asyncio.timeout(source.seconds):
                 return await self._workers.run(job, write)
