@@ -82,10 +82,8 @@ class Names:
             elif alias.asname or isinstance(node, ast.ImportFrom):
                 meanings = self._imported.setdefault(alias.asname or alias.name, set())
             else:
-                meanings, name = (
-                    self._imported.setdefault(alias.name.split(".")[0], set()),
-                    name[:1],
-                )
+                meanings = self._imported.setdefault(alias.name.split(".")[0], set())
+                name = name[:1]
             if name in self._prefixes:
                 meanings.add(name)
 

@@ -21,6 +21,7 @@ _OUTPUT_NAME = rf"^{_NAME_PART}+\.(csv|xlsx|parquet|jsonl)$"
 _OUTPUT_FORMATS = "The ending chooses the format: .csv, .xlsx, .parquet or .jsonl."
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=1000)]
+_Columns = Annotated[list[ColumnName], Field(max_length=200)]
 OutputName = Annotated[str, Field(max_length=200, pattern=_OUTPUT_NAME)]
 Value = (
     Annotated[str, Field(max_length=1000)]
@@ -95,9 +96,7 @@ class Describe(_OnTable):
     """Count the rows, and give each column's type, range, exact sum and unparseable values."""
 
     operation: Literal["describe"]
-    columns: list[ColumnName] = Field(
-        default=[], max_length=200, description="The columns to describe. By default, all."
-    )
+    columns: _Columns = Field(default=[], description="The columns to describe. By default, all.")
 
 
 class Total(_OnTable):
@@ -121,9 +120,7 @@ class Duplicates(_OnTable):
     """Count the rows that have a twin, the extra copies among them, and the distinct keys."""
 
     operation: Literal["duplicates"]
-    columns: list[ColumnName] = Field(
-        default=[], max_length=200, description="The key columns. By default, the whole row."
-    )
+    columns: _Columns = Field(default=[], description="The key columns. By default, the whole row.")
     output: OutputName | None = Field(
         default=None,
         description=f"A file for every row that has a twin, with its line. {_OUTPUT_FORMATS}",
@@ -182,9 +179,7 @@ class Filter(_OnTable):
     where: list[Condition] = Field(
         min_length=1, max_length=20, description="The conditions. A row must meet all of them."
     )
-    columns: list[ColumnName] = Field(
-        default=[], max_length=200, description="The columns to keep. By default, all."
-    )
+    columns: _Columns = Field(default=[], description="The columns to keep. By default, all.")
     output: OutputName | None = Field(
         default=None, description=f"A file to write the rows to. {_OUTPUT_FORMATS}"
     )
@@ -195,9 +190,7 @@ class Convert(_OnTable):
 
     operation: Literal["convert"]
     output: OutputName = Field(description=f"The file to write. {_OUTPUT_FORMATS}")
-    columns: list[ColumnName] = Field(
-        default=[], max_length=200, description="The columns to keep. By default, all."
-    )
+    columns: _Columns = Field(default=[], description="The columns to keep. By default, all.")
 
 
 Operation = Annotated[

@@ -63,8 +63,14 @@ class Magic:
 
 
 class BadSyntax(Exception):
-    def __init__(self, error: SyntaxError, line: int, text: str, column: int | None) -> None:
-        self.error, self.line, self.text, self.column = error, line, text, column
+    """A syntax error in a piece, at its place in the cell as it was written."""
+
+    def __init__(self, error: SyntaxError, source: Source, offset: int) -> None:
+        index = max(min(error.lineno or 1, len(source.written), len(source.python)), 1) - 1
+        written, python = ("".join(x[index : index + 1]) for x in (source.written, source.python))
+        self.error, self.line, self.text = error, offset + index + 1, written.rstrip("\r\n")
+        indent = len(written) - len(written.lstrip())
+        self.column = error.offset if written == python else indent + 1
 
 
 def read(code: str, reader: Reader, *, lenient: bool) -> list[Piece]:
@@ -123,7 +129,7 @@ def _piece(text: str, offset: int, whole: bool, reader: Reader, *, lenient: bool
             return _piece(escaped, offset, whole, reader, lenient=lenient)
         if lenient:
             return Piece(source, offset, whole, False, _escapes(source, reader))
-        raise _located(error, source, offset) from None
+        raise BadSyntax(error, source, offset) from None
     return Piece(source, offset, whole, True, list(ast.walk(tree)))
 
 
@@ -154,10 +160,3 @@ def _escapes(source: Source, reader: Reader) -> list[ast.AST]:
                     node.col_offset += len(python) - len(python.lstrip())
                 nodes.append(node)
     return nodes
-
-
-def _located(error: SyntaxError, source: Source, offset: int) -> BadSyntax:
-    index = max(min(error.lineno or 1, len(source.written), len(source.python)), 1) - 1
-    written, python = ("".join(x[index : index + 1]) for x in (source.written, source.python))
-    column = error.offset if written == python else len(written) - len(written.lstrip()) + 1
-    return BadSyntax(error, offset + index + 1, written.rstrip("\r\n"), column)

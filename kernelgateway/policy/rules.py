@@ -133,7 +133,7 @@ def action_if_idle(rule: str, profile: Profile, image: Image) -> Action:
     return "flag" if by_default and usual == "deny" else usual
 
 
-def instead_of_installing(wanted: Iterable[str], image: Image) -> str:
+def _instead_of_installing(wanted: Iterable[str], image: Image) -> str:
     names = {packages.package_of(re.split(r"[^\w.-]", requirement)[0]) for requirement in wanted}
     advice = packages.instead_of(names, image.packages)
     # If another version of an installed package was asked for, show the installed one.
@@ -146,7 +146,9 @@ def instead_of_installing(wanted: Iterable[str], image: Image) -> str:
     return " ".join(["Packages cannot be installed here.", *advice])
 
 
-def instead(rule: str, profile: Profile, image: Image) -> str:
+def instead(rule: str, wanted: Iterable[str], profile: Profile, image: Image) -> str:
+    if rule == "install":
+        return _instead_of_installing(wanted, image)
     if rule == "shell" and profile.allow_shell and not profile.policy.rules.shell:
         return f"This profile's image has no shell. {_USE_PYTHON}"
     return _INSTEAD.get(rule, "This profile forbids that name. Do the job without it.")

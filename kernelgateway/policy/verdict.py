@@ -21,6 +21,7 @@ from kernelgateway.wording.characters import excerpt
 
 MAX_FINDINGS = 50
 _SEVERITY = {"deny": 0, "approve": 1, "flag": 2}
+# Literals can spell control characters and lone surrogates, so text is stored only as an `excerpt`.
 _SHOWN = 160
 
 
@@ -51,7 +52,7 @@ def check_within(budget: float, code: str, profile: Profile, image: Image) -> Ve
     try:
         pieces = read(code, reader, lenient=minor > sys.version_info.minor)
     except BadSyntax as bad:
-        name, message = type(bad.error).__name__, _short(bad.error.msg)
+        name, message = type(bad.error).__name__, excerpt(bad.error.msg, _SHOWN)
         traceback = f"{_pointer(bad.line, bad.text, bad.column)}{name}: {message}"
         error = CellError(name=name, message=f"{message} (line {bad.line})", traceback=traceback)
         return Verdict("syntax_error", code, error=error)
@@ -133,13 +134,7 @@ def _decide(code: str, matches: list[Match], profile: Profile, image: Image) -> 
 
 def _denial(code: str, denied: list[Match], profile: Profile, image: Image) -> CellError:
     name = "InstallDenied" if any(m.rule == "install" for m in denied) else "PolicyDenied"
-    reasons = []
-    for match in denied:
-        if match.rule == "install":
-            instead = rules.instead_of_installing(match.wanted, image)
-        else:
-            instead = rules.instead(match.rule, profile, image)
-        reasons.append(f"{_sentence(match)} {instead}")
+    reasons = [f"{_sentence(m)} {rules.instead(m.rule, m.wanted, profile, image)}" for m in denied]
     message = "\n".join([*reasons, "Nothing in the cell ran."])
     pointer = ""
     if line := denied[0].line:
@@ -194,16 +189,11 @@ def _imports_pip(node: ast.AST) -> TypeGuard[ast.stmt]:
 
 
 def _sentence(match: Match) -> str:
-    return f"{f'Line {match.line}' if match.line else 'The cell'} {_short(match.what, 400)}."
+    return f"{f'Line {match.line}' if match.line else 'The cell'} {excerpt(match.what, 400)}."
 
 
 def _listed(items: Iterable[str]) -> str:
-    return _short(", ".join(dict.fromkeys(items)), 300)
-
-
-def _short(text: str, limit: int = _SHOWN) -> str:
-    """Literals can spell control characters and lone surrogates, which must not be stored."""
-    return excerpt(text, limit)
+    return excerpt(", ".join(dict.fromkeys(items)), 300)
 
 
 def _pointer(line: int, text: str, column: int | None) -> str:
@@ -212,6 +202,6 @@ def _pointer(line: int, text: str, column: int | None) -> str:
     start = max(at - _SHOWN // 2, 0)
     text = text.replace("\t", " ")
     lead = "..." if start else ""
-    before = lead + _short(text[start:at])
+    before = lead + excerpt(text[start:at], _SHOWN)
     width = sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in before)
-    return f"  Cell, line {line}\n    {lead}{_short(text[start:])}\n    {' ' * width}^\n"
+    return f"  Cell, line {line}\n    {lead}{excerpt(text[start:], _SHOWN)}\n    {' ' * width}^\n"
