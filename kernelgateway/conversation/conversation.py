@@ -34,6 +34,7 @@ from kernelgateway.files.blobs import Writer
 from kernelgateway.files.room import Room
 from kernelgateway.pool.quotas import Claim
 from kernelgateway.record.answers import History
+from kernelgateway.relay.kernel import Request
 from kernelgateway.reply_models import Activity, ApprovalOutcome
 from kernelgateway.results import CellResult, CheckedFigure, Input, Status
 from kernelgateway.settings import Profile
@@ -272,7 +273,8 @@ class Conversation(StoredConversation):
             if not workspace.has_background_work:
                 content = {"code": code, "cursor_pos": cursor, "detail_level": detail_level}
                 seconds = min(_INSPECTION_SECONDS, workspace.profile.limits.wall_seconds)
-                answered = await workspace.ask(f"{kind}_request", content, seconds)
+                request = Request(f"{kind}_request", content, seconds, workspace.new_output())
+                answered = await workspace.ask(request)
                 finished = events.InspectionFinished(
                     status=answered.status, reply=answered.reply, cpu_seconds=answered.cpu_seconds
                 )

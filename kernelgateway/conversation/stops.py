@@ -9,13 +9,11 @@ from kernelgateway.wording.markdown import exact_size
 from kernelgateway.wording.statuses import STOPS
 
 
-def outcome(
-    ending: Ending, request: Request, limits: Limits, seconds: float
-) -> tuple[Status, CellError | None]:
-    """For a request that had `seconds`. It finishes the request's output."""
+def outcome(ending: Ending, request: Request, limits: Limits) -> tuple[Status, CellError | None]:
+    """It finishes the request's output."""
     error = request.output.finish().error
     if ending.stopped:
-        in_force = limits.model_copy(update={"wall_seconds": seconds})
+        in_force = limits.model_copy(update={"wall_seconds": request.seconds})
         status, stop = _explain(ending.stopped, in_force, ending.detail)
         # Where the cell was when it was stopped.
         return status, stop.model_copy(update={"traceback": error.traceback if error else ""})

@@ -102,8 +102,8 @@ async def _await_ready(
 ) -> Ending:
     """Ready means that a request was answered on both channels, so no first output is lost."""
     output = Collector(profile)
-    exchange = Exchange(supervisor, Request(output, None))
-    ending = await exchange.run("kernel_info_request", {"rehearse": rehearse}, seconds)
+    request = Request("kernel_info_request", {"rehearse": rehearse}, seconds, output)
+    ending = await Exchange(supervisor, request).run()
     if ending.stopped:
         said = "".join(part.get("text", "") for part in output.finish().outputs)
         cause = ending.detail or f"it reached the limit `{ending.stopped}`"

@@ -11,12 +11,10 @@ What stopped the request first is what it reports: a kernel's reply never overru
 import signal
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from kernelgateway.relay.kernel import Request, claimed_count
 from kernelgateway.relay.supervisor import COMMAND_SECONDS, Paused, SandboxLost, SupervisorClient
 
-GRACE_SECONDS = 1.0
 # From the end of the grace to the status. A sandbox that needs longer is removed instead.
 _KILL_SECONDS = 0.8
 _IDLE_SECONDS = 5.0
@@ -41,10 +39,7 @@ class Ending:
 
 
 class Exchange:
-    def __init__(
-        self, supervisor: SupervisorClient, request: Request, grace: float = GRACE_SECONDS
-    ) -> None:
-        self._grace = grace
+    def __init__(self, supervisor: SupervisorClient, request: Request) -> None:
         self._supervisor = supervisor
         self._request = request
         self._interrupted = False
@@ -53,17 +48,15 @@ class Exchange:
         self._interrupted = True
         self._supervisor.link.changed()
 
-    async def run(
-        self, msg_type: str, content: dict[str, Any], seconds: float, seed: int | None = None
-    ) -> Ending:
+    async def run(self) -> Ending:
         supervisor, request, kernel = self._supervisor, self._request, self._supervisor.kernel
         begun = time.monotonic()
         ending = Ending(None, had_used_kernel=bool(kernel and kernel.seeded))
         supervisor.resume(request.output)
         if kernel:
-            kernel.send(request, msg_type, content, seed)
+            kernel.send(request)
         try:
-            ending.stopped = await self._wait(seconds)
+            ending.stopped = await self._wait()
             ending.wall_seconds = time.monotonic() - begun
             await self._settle(ending)
         except SandboxLost:
@@ -77,14 +70,14 @@ class Exchange:
     def _over(self) -> bool:
         return self._request.done or self._supervisor.kernel is None
 
-    async def _wait(self, seconds: float) -> str | None:
+    async def _wait(self) -> str | None:
         supervisor, request, link = self._supervisor, self._request, self._supervisor.link
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + request.seconds
 
         def stopping() -> bool:
             return self._over() or self._interrupted or supervisor.limit is not None
 
-        await link.until(lambda: stopping() or request.reply is not None, seconds)
+        await link.until(lambda: stopping() or request.reply is not None, request.seconds)
         if request.reply is not None and not stopping():
             # The reply can overtake the last outputs.
             await link.until(stopping, min(_IDLE_SECONDS, deadline - time.monotonic()))
@@ -101,7 +94,7 @@ class Exchange:
 
     async def _settle(self, ending: Ending) -> None:
         supervisor, request, link = self._supervisor, self._request, self._supervisor.link
-        stopped_at, stop_seconds = time.monotonic(), self._grace + _KILL_SECONDS
+        stopped_at, stop_seconds = time.monotonic(), request.grace_seconds + _KILL_SECONDS
 
         def left(seconds: float) -> float:
             return stopped_at + seconds - time.monotonic()
@@ -109,9 +102,9 @@ class Exchange:
         if ending.stopped and supervisor.kernel:
             supervisor.interrupt()
             if not request.busy:  # the kernel may not have begun, and then ignored the signal
-                await link.until(lambda: request.busy or self._over(), left(self._grace))
+                await link.until(lambda: request.busy or self._over(), left(request.grace_seconds))
                 supervisor.interrupt()
-            await link.until(self._over, left(self._grace))
+            await link.until(self._over, left(request.grace_seconds))
             if not request.done or claimed_count(request.report.get("threads")):
                 await supervisor.kill(left(stop_seconds))
 

@@ -35,8 +35,18 @@ Answer = Callable[[object, bytes], Awaitable[tuple[dict[str, Any], bytes]]]
 
 @dataclass
 class Request:
+    """What the kernel is asked, and how far it has answered."""
+
+    msg_type: str
+    content: dict[str, Any]
+    seconds: float
     output: Collector
-    answer: Answer | None
+    answer: Answer | None = None
+    seed: int | None = None
+    # From the signal that stops it to the kill.
+    grace_seconds: float = 1.0
+    interruptible: bool = True
+
     id: str = ""
     busy: bool = False
     idle: bool = False
@@ -83,15 +93,15 @@ class Kernel:
         for tunnel in self._tunnels.values():
             tunnel.listen()
 
-    def send(
-        self, request: Request, msg_type: str, content: dict[str, Any], seed: int | None = None
-    ) -> None:
+    def send(self, request: Request) -> None:
         self._request = request
-        self.seeded |= seed is not None
+        self.seeded |= request.seed is not None
         self.can_be_copied = False
         while self._late:
             request.output.message(*self._late.popleft())
-        outgoing = self._session.msg(msg_type, content, metadata={"seed": seed})
+        outgoing = self._session.msg(
+            request.msg_type, request.content, metadata={"seed": request.seed}
+        )
         request.id = outgoing["msg_id"]
         self._tunnels[Channel.SHELL].send(self._session.serialize(outgoing))
 

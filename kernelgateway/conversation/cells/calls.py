@@ -36,7 +36,6 @@ class Calls:
         submitted: CellSubmitted,
         output: Collector,
         rerun: Rerun | None,
-        *,
         is_recorded: bool,
     ) -> None:
         """Only a run whose replies come from the record may go unrecorded."""

@@ -27,6 +27,7 @@ _NAME_BYTES = 200
 class Execution:
     """Call `send`, and then `collect`. The cell must be on the record already."""
 
+    _request: Request
     _ending: Ending
 
     def __init__(
@@ -37,16 +38,15 @@ class Execution:
         is_operation: bool,
         listener: Listener | None = None,
         rerun: Rerun | None = None,
-        is_recorded: bool = True,
         number: int | None = None,
     ) -> None:
-        """In a recovery, the calls and the files of this run are not `is_recorded`.
+        """`number` is the cell's place in the notebook.
 
-        Only then is `number` given, which is the place of the recorded cell in the notebook.
+        Only a recovery gives it, and then the calls and the files of this run are not recorded.
         """
         self._workspace, self._cell = workspace, submitted.cell
         self._supervisor = workspace.supervisor
-        self._is_recorded = is_recorded
+        self._is_recorded = number is None
         # An operation is exempt from the policy, so a caller must not influence its imports.
         variables, missing = (
             ({}, []) if is_operation else workspace.environments.for_cell(submitted.environment)
@@ -64,17 +64,17 @@ class Execution:
                 f"These environment variables are not set: {', '.join(missing)}. Their values were "
                 "given by another caller, or under another signing key.",
             )
-        self._calls = Calls(workspace, submitted, self._output, rerun, is_recorded=is_recorded)
-        self._request = Request(self._output, self._calls.answer)
+        self._calls = Calls(workspace, submitted, self._output, rerun, self._is_recorded)
 
     async def send(self, code: str, seconds: float, seed: int | None) -> None:
         """Returns when the code has ended or was stopped, and the sandbox is paused."""
         content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": False}
-        self._seconds, self._is_first = seconds, seed is not None
+        content |= self._options
+        self._request = Request(
+            "execute_request", content, seconds, self._output, self._calls.answer, seed
+        )
         with closing(self._calls):
-            self._ending = await self._workspace.send(
-                self._request, "execute_request", content | self._options, seconds, seed
-            )
+            self._ending = await self._workspace.send(self._request)
 
     async def collect(self) -> CellFinished:
         """Store the files that changed, or undo what a stopped cell did."""
@@ -84,7 +84,7 @@ class Execution:
         saw_all_opens = bool(paused and paused.saw_all_opens)
         files, deleted = await self._store_files()
         # Before a kernel's first cell there is no copy to go back to, and a new kernel is as good.
-        is_undone = self._is_first and workspace.has_lost_only_its_kernel(ending)
+        is_undone = self._request.seed is not None and workspace.has_lost_only_its_kernel(ending)
         rolled_back = await workspace.settle(ending, self._output) or is_undone
 
         # A cell that ran to its end counts, also if its kernel has died since.
@@ -94,9 +94,7 @@ class Execution:
         for notice in row_notices(rows):
             self._output.notice(notice.code, notice.message)
         collected = self._output.finish()
-        status, error = stops.outcome(
-            ending, self._request, workspace.profile.limits, self._seconds
-        )
+        status, error = stops.outcome(ending, self._request, workspace.profile.limits)
         return CellFinished(
             cell=self._cell,
             status=status,

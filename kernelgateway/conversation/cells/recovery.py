@@ -129,12 +129,7 @@ class Recovery:
         seconds = min(submitted.timeout, self._profile.limits.wall_seconds, self._check_time())
         is_operation = cell.operation is not None
         execution = Execution(
-            workspace,
-            submitted,
-            is_operation=is_operation,
-            rerun=rerun,
-            is_recorded=False,
-            number=cell.number,
+            workspace, submitted, is_operation=is_operation, rerun=rerun, number=cell.number
         )
         await execution.send(code, seconds, rerun.seed)
         again = await execution.collect()

@@ -34,6 +34,7 @@ from kernelgateway.events import (
 from kernelgateway.evidence.recorded_files import files_of
 from kernelgateway.files.blobs import DAMAGE, Blobs, Writer, in_thread
 from kernelgateway.pool.quotas import Claim, OverQuota
+from kernelgateway.relay.kernel import Request
 
 # Longer than a cell's grace: a save that is slow to stop should not cost the kernel.
 _SAVE_GRACE_SECONDS = 5
@@ -127,14 +128,16 @@ class SavedStates:
     async def _fill(self, finished: SaveFinished, upload: "_Upload", interruptible: bool) -> None:
         """Have the kernel write its variables, and note in `finished` how that went."""
         limits, was_busy = self._limits, self._workspace.has_background_work
-        answered = await self._workspace.ask(
+        request = Request(
             "save_request",
             {"state_bytes": upload.limit, "save_seconds": limits.save_seconds},
             limits.save_seconds,
+            self._workspace.new_output(),
             upload.answer,
-            grace=_SAVE_GRACE_SECONDS,
+            grace_seconds=_SAVE_GRACE_SECONDS,
             interruptible=interruptible,
         )
+        answered = await self._workspace.ask(request)
         finished.cpu_seconds = answered.cpu_seconds
         if not (upload.problem or answered.error):
             finished.sha256 = await upload.keep(self._journal.conversation)
@@ -205,13 +208,15 @@ class SavedStates:
             return error
         download = _Download(paths)
         with self._workspace.supervisor.sandbox.offer(paths) as pipe:
-            loading = self._workspace.ask(
+            request = Request(
                 "load_request",
                 {"without": without, "size": download.size, "pipe": pipe},
                 self._limits.save_seconds,
+                self._workspace.new_output(),
                 download.answer,
                 seed=secrets.randbits(32),
             )
+            loading = self._workspace.ask(request)
             answered, damage = await asyncio.gather(loading, self._damage(hashes))
         return damage or answered
 

@@ -72,17 +72,17 @@ async def _parse(
         "from kernelgateway_ipython.preview import print_preview\n"
         f"print_preview({f'/inputs/{name}'!a}, {sheet!a})"
     )
+    request = Request("execute_request", {"code": code}, limits.summary_seconds, output)
     slot = SandboxSlot(workspace.owner.tenant, None)
     async with services.memory.reserve(slot, limits):
         supervisor = await services.take_sandbox(slot, workspace.profile_name)
         try:
             await supervisor.sandbox.place_input(name, source)
-            exchange = Exchange(supervisor, request := Request(output, None))
-            ending = await exchange.run("execute_request", {"code": code}, limits.summary_seconds)
+            ending = await Exchange(supervisor, request).run()
         finally:
             supervisor.remove()
             services.shares.release(slot)
-    status, error = stops.outcome(ending, request, limits, limits.summary_seconds)
+    status, error = stops.outcome(ending, request, limits)
     if error and status == "unavailable":
         raise Unavailable("sandbox_failed", error.message)
     if error:

@@ -23,8 +23,8 @@ from kernelgateway.pool import launch
 from kernelgateway.pool.quotas import Claim, Owner
 from kernelgateway.pool.shares import SandboxSlot
 from kernelgateway.record.answers import History
-from kernelgateway.relay.exchange import GRACE_SECONDS, Ending, Exchange
-from kernelgateway.relay.kernel import Answer, Request
+from kernelgateway.relay.exchange import Ending, Exchange
+from kernelgateway.relay.kernel import Request
 from kernelgateway.relay.supervisor import SandboxLost, SupervisorClient
 from kernelgateway.results import CellError, Status
 from kernelgateway.wording import statuses
@@ -99,6 +99,9 @@ class Workspace:
     def uploaded_hashes(self) -> dict[str, str]:
         """What `inputs` is, except while an upload is on its way or a recovery runs."""
         return {name: added.sha256 for name, added in self.uploads.items()}
+
+    def new_output(self) -> Collector:
+        return Collector(self.profile, secrets=self.secrets)
 
     def new_claim(self) -> Claim:
         """For bytes that are being written to the gateway's disk."""
@@ -199,45 +202,25 @@ class Workspace:
         summary: dict[str, Any] | None = self.clean(found, summaries.MAX_BYTES)
         return summary
 
-    async def ask(
-        self,
-        msg_type: str,
-        content: dict[str, Any],
-        seconds: float,
-        answer: Answer | None = None,
-        *,
-        seed: int | None = None,
-        grace: float = GRACE_SECONDS,
-        interruptible: bool = True,
-    ) -> Answered:
+    async def ask(self, request: Request) -> Answered:
         """Send a request other than a cell, after `prepare`. Its output and files are dropped."""
-        request = Request(Collector(self.profile, secrets=self.secrets), answer)
-        ending = await self.send(request, msg_type, content, seconds, seed, grace, interruptible)
+        ending = await self.send(request)
         paused = ending.paused
         if not ending.stopped and paused and (paused.changed or paused.deleted):
             await self.undo(ending)
         await self.settle(ending, request.output)
-        status, error = stops.outcome(ending, request, self.profile.limits, seconds)
+        status, error = stops.outcome(ending, request, self.profile.limits)
         reply = self.clean(request.reply) if status == "ok" else {}
         reply = reply if isinstance(reply, dict) else {}
         return Answered(status, ending.stopped, error, reply, ending.cpu_seconds)
 
-    async def send(
-        self,
-        request: Request,
-        msg_type: str,
-        content: dict[str, Any],
-        seconds: float,
-        seed: int | None,
-        grace: float = GRACE_SECONDS,
-        interruptible: bool = True,
-    ) -> Ending:
+    async def send(self, request: Request) -> Ending:
         """Resume the sandbox for one request, and pause it again. Call `settle` afterwards."""
-        if self.turns.interrupted and interruptible:
+        if self.turns.interrupted and request.interruptible:
             return Ending("interrupt")
-        exchange = Exchange(self.supervisor, request, grace)
-        with self.turns.interrupting(exchange.interrupt if interruptible else None):
-            return await exchange.run(msg_type, content, seconds, seed)
+        exchange = Exchange(self.supervisor, request)
+        with self.turns.interrupting(exchange.interrupt if request.interruptible else None):
+            return await exchange.run()
 
     async def undo(self, ending: Ending) -> None:
         """Undo the last request's changes to files."""

@@ -179,8 +179,9 @@ async def test_a_load_that_runs_out_of_time_once_is_tried_again(core, monkeypatc
         workspace, limits = talk.conversation._workspace, [0]
         ask = workspace.ask
 
-        def hurried(kind, content, seconds, *more, **options):
-            return ask(kind, content, limits.pop() if limits else seconds, *more, **options)
+        def hurried(request):
+            request.seconds = limits.pop() if limits else request.seconds
+            return ask(request)
 
         monkeypatch.setattr(workspace, "ask", hurried)
         result = await talk.ok("small")
