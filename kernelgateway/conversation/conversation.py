@@ -27,6 +27,7 @@ from kernelgateway.conversation.stored import StoredConversation
 from kernelgateway.conversation.turns import State, Turns
 from kernelgateway.conversation.variables.saved_state import SavedStates
 from kernelgateway.conversation.variables.sleep import Sleep
+from kernelgateway.conversation.workspace import inputs
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import OutcomeUnknown, Refusal
 from kernelgateway.evidence.chain import timestamp
@@ -199,7 +200,7 @@ class Conversation(StoredConversation):
     def room_for_input(self, name: str) -> Room:
         """The most bytes that an upload under this name may have. Call it before reading any."""
         self._turns.check_open()
-        return self._inputs.room(name)
+        return inputs.room(self._workspace, name)
 
     def claim_for_upload(self) -> Claim:
         """Holds an upload to the quotas while it arrives. Release it, or pass it to `add_input`."""
@@ -227,7 +228,11 @@ class Conversation(StoredConversation):
 
         async def work() -> Input:
             async with upload:
-                return await self._inputs.add(caller.name, name, upload, claim, known)
+                with claim or self._workspace.new_claim() as held:
+                    inputs.room(self._workspace, name).check(upload.size)
+                    if not claim:
+                        await held.grow_to(upload.size)
+                    return await inputs.add(self._workspace, caller.name, name, upload, known)
 
         try:
             self._turns.check_room()

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
-from kernelgateway.conversation.workspace import previews
-from kernelgateway.conversation.workspace.inputs import Inputs
+from kernelgateway.conversation.workspace import inputs, previews
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Forbidden, NotFound, Refusal
 from kernelgateway.evidence.recorded_files import EXPORTED, described, files_of
@@ -32,7 +31,6 @@ class StoredConversation:
         self.journal = workspace.journal
         self._services, self._record = workspace.services, workspace.services.record
         self._workspace = workspace
-        self._inputs = Inputs(workspace)
 
     async def info(self) -> ConversationInfo:
         if (info := await self._record.conversation(self.id)) is None:
@@ -84,7 +82,7 @@ class StoredConversation:
         return last if isinstance(last, events.SandboxStarted) else None
 
     def inputs(self) -> list[Input]:
-        return self._inputs.listed()
+        return inputs.listed(self._workspace)
 
     def artifacts(self) -> list[Artifact]:
         files = sorted(self._workspace.current_files.values(), key=lambda file: file.name)
@@ -137,7 +135,7 @@ class StoredConversation:
         if Role.reviewer not in caller.roles and caller.name != self.starter:
             message = "Only a reviewer, or the token that started it, may read its inputs."
             raise Forbidden("not_the_starter", message)
-        if (added := next((each for each in self.inputs() if each.name == name), None)) is None:
+        if (added := self._workspace.uploads.get(name)) is None:
             raise NotFound("input_not_found", "This conversation has no such input.")
         await self.log_read(caller, f"input {name}")
         media_type = "application/octet-stream"

@@ -47,6 +47,8 @@ class OverSandboxQuota(Full):
 class Holder(Protocol):
     """A conversation that has a slot."""
 
+    slot: "SandboxSlot"
+
     @property
     def requests(self) -> int:
         """How many are running or queued."""
@@ -131,7 +133,7 @@ class Shares:
             for ids in await self._table.mend():
                 among = [slot for slot in self._slots if slot.id in ids]
                 if among and (chosen := self._choose(among[0].tenant, among, at_a_quota=True)):
-                    self._ask_to_sleep(*chosen)
+                    self._ask_to_sleep(chosen)
 
         return Chore("count the sandboxes of all gateways").repeat(mend, _MENDING_SECONDS)
 
@@ -211,17 +213,14 @@ class Shares:
         self, among: Collection[SandboxSlot] | None = None, *, idle_for: float = 0
     ) -> bool:
         """Of all, or `among` these. Gives whether one has gone to sleep."""
-        idle = [
-            (slot, holder)
-            for slot, holder in self._able_to_sleep(self._slots if among is None else among)
-            if not holder.requests and holder.idle_seconds >= idle_for
-        ]
-        longest = max(idle, key=lambda pair: pair[1].idle_seconds, default=None)
-        return longest is not None and await self._put_to_sleep(*longest)
+        holders = self._able_to_sleep(self._slots if among is None else among)
+        idle = [each for each in holders if not each.requests and each.idle_seconds >= idle_for]
+        longest = max(idle, key=lambda each: each.idle_seconds, default=None)
+        return longest is not None and await self._put_to_sleep(longest)
 
-    def _able_to_sleep(self, among: Collection[SandboxSlot]) -> list[tuple[SandboxSlot, Holder]]:
+    def _able_to_sleep(self, among: Collection[SandboxSlot]) -> list[Holder]:
         able = (slot for slot in among if slot.can_sleep and not self.is_wanted(slot))
-        return [(slot, slot.holder) for slot in able if slot.holder]
+        return [slot.holder for slot in able if slot.holder]
 
     async def _take_over(
         self, slot: SandboxSlot, among: Collection[SandboxSlot], refusal: Full
@@ -229,15 +228,16 @@ class Shares:
         at_a_quota = isinstance(refusal, OverSandboxQuota)
         if (chosen := self._choose(slot.tenant, among, at_a_quota)) is None:
             raise refusal
-        self._slots.remove(chosen[0])
+        self._slots.remove(chosen.slot)
         self._slots.add(slot)
         self._processors.start_sharing()
-        if not await self._put_to_sleep(*chosen):
+        if not await self._put_to_sleep(chosen):
             raise refusal
 
-    async def _put_to_sleep(self, slot: SandboxSlot, holder: Holder) -> bool:
+    async def _put_to_sleep(self, holder: Holder) -> bool:
         """False if its holder has kept it, or took too long."""
-        held_since, handover = slot.since, self._ask_to_sleep(slot, holder)
+        slot = holder.slot
+        held_since, handover = slot.since, self._ask_to_sleep(holder)
         try:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
@@ -246,14 +246,14 @@ class Shares:
                 self.keep(slot)
         return slot.since != held_since
 
-    def _ask_to_sleep(self, slot: SandboxSlot, holder: Holder) -> asyncio.Event:
-        handover = self._handovers[slot] = asyncio.Event()
+    def _ask_to_sleep(self, holder: Holder) -> asyncio.Event:
+        handover = self._handovers[holder.slot] = asyncio.Event()
         holder.make_room()
         return handover
 
     def _choose(
         self, tenant: str, among: Collection[SandboxSlot], at_a_quota: bool
-    ) -> tuple[SandboxSlot, Holder] | None:
+    ) -> Holder | None:
         """The longest idle of those that may be asked to sleep, or else a busy one."""
         held = Counter(slot.tenant for slot in self._slots)
 
@@ -261,23 +261,21 @@ class Shares:
             """Its tenant would have no fewer than the one that asks, even without this slot."""
             return held[slot.tenant] > held[tenant] + 1
 
-        def may_sleep(slot: SandboxSlot, holder: Holder) -> bool:
-            if holder.idle_seconds >= LONG_IDLE_SECONDS or has_too_many(slot):
+        def may_sleep(holder: Holder) -> bool:
+            if holder.idle_seconds >= LONG_IDLE_SECONDS or has_too_many(holder.slot):
                 return True
             # One that has run no cell yet has only just asked for its sandbox.
             if not holder.has_run_a_cell:
                 return False
-            if slot.tenant == tenant:
+            if holder.slot.tenant == tenant:
                 return at_a_quota or held[tenant] > 1
-            return held[slot.tenant] > held[tenant]
+            return held[holder.slot.tenant] > held[tenant]
 
         holders = self._able_to_sleep(among)
-        if idle := [
-            (s, holder) for s, holder in holders if not holder.requests and may_sleep(s, holder)
-        ]:
-            return max(idle, key=lambda pair: pair[1].idle_seconds)
-        busy = [(slot, holder) for slot, holder in holders if has_too_many(slot)]
-        return min(busy, key=lambda pair: (pair[1].requests, -pair[1].idle_seconds), default=None)
+        if idle := [each for each in holders if not each.requests and may_sleep(each)]:
+            return max(idle, key=lambda each: each.idle_seconds)
+        busy = [each for each in holders if has_too_many(each.slot)]
+        return min(busy, key=lambda each: (each.requests, -each.idle_seconds), default=None)
 
     def _sandboxes_by_tenant(self) -> Collection[list[SupervisorClient]]:
         found: dict[str, list[SupervisorClient]] = {}

@@ -1,9 +1,9 @@
 """What a cell's result tells a model about the inputs: which changed, and which is too large."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from kernelgateway.conversation.cell import CellState
-from kernelgateway.conversation.journal import Journal
+from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.events import (
     CellFinished,
     CellStarted,
@@ -11,7 +11,6 @@ from kernelgateway.events import (
     InputAdded,
     SandboxStarted,
 )
-from kernelgateway.record.record import Record
 from kernelgateway.results import Notice
 from kernelgateway.wording.markdown import some
 from kernelgateway.wording.shared_files import changed_shared
@@ -35,9 +34,10 @@ _READERS = {
 class InputChanges:
     """Compares the inputs with those that the model's last cell had."""
 
-    def __init__(self, record: Record, journal: Journal) -> None:
-        self._record, self._conversation = record, journal.conversation
-        self._must_recall = journal.kernel_state.cells > 0
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._record, self._conversation = workspace.services.record, workspace.owner.conversation
+        self._must_recall = workspace.journal.kernel_state.cells > 0
         self._seen: dict[str, str] | None = None  # hashes by name; None before the first cell
         # Only until the model is told, since shared files change only with a restart.
         self._shared_before: dict[str, str] | None = None
@@ -64,15 +64,10 @@ class InputChanges:
         submitted = next(event for event in events if isinstance(event, CellSubmitted))
         return any(isinstance(e, CellFinished) and _can_tell(submitted, e) for e in events)
 
-    def notices(
-        self,
-        cell: CellState,
-        finished: CellFinished,
-        inputs: Mapping[str, str],
-        shared: Mapping[str, str],
-    ) -> list[Notice]:
+    def notices(self, cell: CellState, finished: CellFinished) -> list[Notice]:
         if self._seen is None or not _can_tell(cell.submitted, finished):
             return []
+        inputs = self._workspace.inputs
         seen, notices = inputs if cell.rerun else self._seen, []
         if replaced := [name for name in inputs if seen.get(name, inputs[name]) != inputs[name]]:
             message = (
@@ -84,6 +79,7 @@ class InputChanges:
         if added := [name for name in inputs if name not in seen and name not in finished.opened]:
             message = f"Uploaded since the last cell: {_paths(added)}."
             notices.append(Notice(code="inputs_added", message=message))
+        shared = self._workspace.services.pool.shared[self._workspace.profile_name]
         if (before := self._shared_before) is not None and before != shared:
             message = (
                 f"Changed, added or removed since the last cell: {changed_shared(before, shared)}. "
@@ -92,10 +88,10 @@ class InputChanges:
             notices.append(Notice(code="shared_changed", message=message))
         return notices
 
-    def mark_told(self, cell: CellState, finished: CellFinished, inputs: Mapping[str, str]) -> None:
+    def mark_told(self, cell: CellState, finished: CellFinished) -> None:
         """The cell's result is on the record."""
         if cell.started and _can_tell(cell.submitted, finished):
-            self._seen, self._shared_before = dict(inputs), None
+            self._seen, self._shared_before = dict(self._workspace.inputs), None
 
 
 def _can_tell(submitted: CellSubmitted, finished: CellFinished) -> bool:

@@ -37,7 +37,7 @@ class Runner:
         self._workspace, self._variables = workspace, variables
         self._services, self._journal = workspace.services, workspace.journal
         self._profile, self._owner = workspace.profile, workspace.owner
-        self._changes = InputChanges(self._services.record, self._journal)
+        self._changes = InputChanges(workspace)
         self._packages: dict[str, str] = {}
 
     async def run(self, cell: CellState, listener: Listener | None = None) -> CellFinished:
@@ -85,7 +85,7 @@ class Runner:
             finished = await self._record_result(cell, finished)
         if cell.phase is Phase.finished:
             self._workspace.accept(finished)
-            self._changes.mark_told(cell, finished, self._workspace.inputs)
+            self._changes.mark_told(cell, finished)
             metrics.count_cell(self._workspace.profile_name, finished, time.monotonic() - begun)
             facts = {"conversation": self._owner.conversation, "cell": cell.id}
             log.info("Cell finished", extra=facts | {"status": finished.status})
@@ -146,9 +146,7 @@ class Runner:
             raise _NotAllowed(approvals.pending(cell))
 
     def _add_notices(self, cell: CellState, finished: CellFinished) -> None:
-        shared = self._services.pool.shared[self._workspace.profile_name]
-        notices = self._changes.notices(cell, finished, self._workspace.inputs, shared)
-        finished.notices[:0] = [*notices, *cell.submitted.notices]
+        finished.notices[:0] = [*self._changes.notices(cell, finished), *cell.submitted.notices]
         if not cell.submitted.operation:
             memory, inputs = self._profile.limits.memory_bytes, self._workspace.uploads.values()
             finished.notices += large_table(

@@ -21,10 +21,11 @@ class Sleep:
         self._saved_states = saved_states
         self._services, self._turns = workspace.services, workspace.turns
         self._limits = workspace.profile.limits
-        workspace.slot.holder = self
+        self.slot = workspace.slot
+        self.slot.holder = self
         workspace.turns.on_idle = self._set_timer
         workspace.turns.reserve_memory = partial(
-            self._services.memory.reserve, workspace.slot, self._limits
+            self._services.memory.reserve, self.slot, self._limits
         )
 
     @property
@@ -48,7 +49,7 @@ class Sleep:
         return self._turns.interrupted
 
     def make_room(self) -> None:
-        shares, slot = self._services.shares, self._workspace.slot
+        shares, slot = self._services.shares, self.slot
 
         async def work() -> None:
             try:
@@ -84,14 +85,14 @@ class Sleep:
             with contextlib.suppress(TimeoutError):
                 async with (
                     asyncio.timeout(patience) as waiting,
-                    self._services.saves.turn(self._workspace.slot.tenant),
+                    self._services.saves.turn(self.slot.tenant),
                 ):
                     waiting.reschedule(None)
                     await self._saved_states.save(may_give_way=False)
 
     async def _save(self) -> bool:
         """False if it must be tried again. It never queues to save, which would delay a cell."""
-        saves, slot = self._services.saves, self._workspace.slot
+        saves, slot = self._services.saves, self.slot
         if self._saved_states.has_unsaved_work:
             with self._services.memory.reserve_if_free(slot, self._limits) as has_memory:
                 if self.waits_for_a_store or not (has_memory and saves.has_place_for(slot.tenant)):
