@@ -90,9 +90,6 @@ class Quotas:
         self._settings, self._record, self._shares = settings, record, shares
         self.claims: set[Claim] = set()
 
-    def claim(self, owner: Owner, *, on_disk: bool) -> Claim:
-        return Claim(self, owner, on_disk=on_disk)
-
     async def check_room(self, owner: Owner) -> None:
         """Raises `OverQuota` if the owner may store nothing more."""
         await self.check(owner, {}, 0)

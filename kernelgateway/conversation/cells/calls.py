@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from kernelgateway import metrics
 from kernelgateway.broker.reply import Asker, Reply
-from kernelgateway.conversation.cell import Rerun
+from kernelgateway.conversation.cell import RecordedReplies
 from kernelgateway.conversation.workspace.workspace import Workspace
 from kernelgateway.errors import Unavailable
 from kernelgateway.events import CallFinished, CallStarted, CellSubmitted, QueryResult
@@ -35,14 +35,14 @@ class Calls:
         workspace: Workspace,
         submitted: CellSubmitted,
         output: Collector,
-        rerun: Rerun | None,
+        replies: RecordedReplies | None,
         is_recorded: bool,
     ) -> None:
         """Only a run whose replies come from the record may go unrecorded."""
-        assert is_recorded or (rerun and rerun.replies)
+        assert is_recorded or replies
         self._workspace, self._submitted, self._output = workspace, submitted, output
         self._broker, self._blobs = workspace.broker, workspace.services.record.blobs
-        self._rerun, self._is_recorded = rerun, is_recorded
+        self._replies, self._is_recorded = replies, is_recorded
         self._asker = Asker(workspace.owner.conversation, workspace.owner.user, submitted.groups)
         self.queries: list[QueryLayout] = []
         self._count = 0
@@ -88,8 +88,7 @@ class Calls:
     async def _reply(
         self, request: object, body: bytes, started: CallStarted, refusal: str | None
     ) -> Reply:
-        is_replayed = bool(self._rerun and self._rerun.replies)
-        if not (self._submitted.may_call or is_replayed or refusal):
+        if not (self._submitted.may_call or self._replies or refusal):
             refusal = "Tools, sources and allowed URLs need a token with the role agent."
             self._output.notice("call_forbidden", refusal)
         with self._workspace.new_claim() as claim:
@@ -102,7 +101,7 @@ class Calls:
                 try:
                     if refusal:
                         reply = self._broker.refusal(refusal)
-                    elif is_replayed:
+                    elif self._replies:
                         reply = await self._recorded(started, writer)
                     else:
                         reply = await self._broker.handle(request, body, self._asker, write)
@@ -125,8 +124,8 @@ class Calls:
 
     async def _recorded(self, started: CallStarted, writer: Writer) -> Reply:
         """The recorded reply. A query's result is copied into `writer`."""
-        assert self._rerun and self._rerun.replies
-        if found := await self._rerun.replies(started.request_sha256):
+        assert self._replies
+        if found := await self._replies(started.request_sha256):
             stored, result = found
             if result and self._is_recorded:
                 with await asyncio.to_thread(result.open, "rb") as file:

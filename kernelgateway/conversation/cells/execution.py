@@ -64,7 +64,8 @@ class Execution:
                 f"These environment variables are not set: {', '.join(missing)}. Their values were "
                 "given by another caller, or under another signing key.",
             )
-        self._calls = Calls(workspace, submitted, self._output, rerun, self._is_recorded)
+        replies = rerun.replies if rerun else None
+        self._calls = Calls(workspace, submitted, self._output, replies, self._is_recorded)
 
     async def send(self, code: str, seconds: float, seed: int | None) -> None:
         """Returns when the code has ended or was stopped, and the sandbox is paused."""

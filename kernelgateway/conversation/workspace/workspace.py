@@ -56,7 +56,7 @@ class Workspace:
         self.owner = Owner(id, started.tenant, started.user)
         self.slot = SandboxSlot(started.tenant, started.user)
         # For a cell's files, until its result is recorded.
-        self.files_claim = services.quotas.claim(self.owner, on_disk=False)
+        self.files_claim = Claim(services.quotas, self.owner, on_disk=False)
         self.uploads = dict(history.inputs)
         self.inputs = self.uploaded_hashes()
         self.files = dict(history.files)
@@ -105,7 +105,7 @@ class Workspace:
 
     def new_claim(self) -> Claim:
         """For bytes that are being written to the gateway's disk."""
-        return self.services.quotas.claim(self.owner, on_disk=True)
+        return Claim(self.services.quotas, self.owner, on_disk=True)
 
     async def prepare(self, *, is_new: bool = False) -> None:
         """Raises `Unavailable` if no sandbox can be made ready. See also `Shares.take`."""
