@@ -39,7 +39,7 @@ _HAS_WORD = """(
         || ' ' || coalesce(claimed_user, '') || ' ' || CAST(metadata AS TEXT)), lower(?))
     OR EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(lower(f.name), lower(?)))
 )"""
-_PART_OF_A_HASH = re.compile("[0-9a-f]{8,64}")
+_PART_OF_A_HASH = re.compile("[0-9a-fA-F]{8,64}")
 _HAS_HASH = "EXISTS (SELECT 1 FROM files f WHERE f.conversation = id AND instr(f.sha256, ?))"
 _SHOWING = "type IN ('cell_finished', 'message_added')"
 _SHOWS = f"EXISTS (SELECT 1 FROM events WHERE conversation = id AND {_SHOWING} AND instr(body, ?))"
@@ -211,7 +211,7 @@ def conversations(
         values += filters.profiles
     for word in words:
         stems = figures.stems(word)
-        hashes = [word.lower()] if _PART_OF_A_HASH.fullmatch(word.lower()) else []
+        hashes = [word.lower()] if _PART_OF_A_HASH.fullmatch(word) else []
         where = [_HAS_WORD, *[_SHOWS] * len(stems), *[_HAS_HASH] * len(hashes)]
         conditions.append(f"({' OR '.join(where)})")
         values += [max(_PLAIN_RUN.findall(word), key=len, default="")] * 2 + stems + hashes
@@ -244,7 +244,7 @@ def _has_words(database: Connection, row: Row, words: list[str]) -> bool:
     return all(
         word.casefold() in text
         or _as_json(word.casefold())[1:-1] in text
-        or (_PART_OF_A_HASH.fullmatch(word) and any(word in file[1] for file in files))
+        or (_PART_OF_A_HASH.fullmatch(word) and any(word.lower() in file[1] for file in files))
         or _shows_figure(database, row["id"], word)
         for word in words
     )

@@ -199,6 +199,20 @@ async def test_a_search_ignores_case_beyond_ascii_and_finds_what_json_escapes(re
         assert ("".join(info.id for info in page.conversations), page.next) == (expected, None)
 
 
+async def test_a_search_finds_a_figure_in_each_conversation_that_shows_it(record):
+    for name, total in (("a", "180667.75"), ("b", "180667.7999"), ("c", "180,667.75")):
+        printed = {"output_type": "stream", "name": "stdout", "text": f"total {total}"}
+        await record.append(name, s.started(), *s.ran(1, outputs=[printed]))
+    page = await record.conversations("acme", search="180,667.75")
+    assert [info.id for info in page.conversations] == ["c", "a"]
+
+
+async def test_a_search_finds_part_of_a_hash_that_also_reads_as_a_figure(record):
+    await record.append("c", s.started(), *s.ran(1, files=[s.stored(sha256="1234567b" * 8)]))
+    for search in ("1234567b", "1234567B"):
+        assert len((await record.conversations("acme", search=search)).conversations) == 1
+
+
 async def test_pages_neither_skip_nor_repeat_while_conversations_start(record):
     for name in "abcd":
         await record.append(name, s.started())

@@ -85,17 +85,21 @@ class Session:
 
 
 class _Cursor:
-    """Rows that the server keeps until they are fetched. A connection has one such at a time."""
+    """Rows that the server keeps until they are fetched.
+
+    It is named after its query, so that a search can open another while it reads this one.
+    """
 
     rowcount = -1
 
     def __init__(self, session: Session, query: str, values: Sequence[Any]) -> None:
-        session.execute(f"DECLARE many NO SCROLL CURSOR FOR {query}", values)
-        self._session = session
+        self._session, self._name = session, f"many_{abs(hash(query))}"
+        session.execute(f"DECLARE {self._name} NO SCROLL CURSOR FOR {query}", values)
+        self._is_open = True
         self._rows = self._fetch()
 
     def _fetch(self) -> Iterator[Row]:
-        while rows := self._session.execute(f"FETCH {_ROWS_AT_ONCE} FROM many").fetchall():
+        while rows := self._session.execute(f"FETCH {_ROWS_AT_ONCE} FROM {self._name}").fetchall():
             yield from rows
         self.close()
 
@@ -109,7 +113,9 @@ class _Cursor:
         return list(self._rows)
 
     def close(self) -> None:
-        self._session.execute("CLOSE ALL")
+        if self._is_open:
+            self._is_open = False
+            self._session.execute(f"CLOSE {self._name}")
 
 
 class Postgres:
