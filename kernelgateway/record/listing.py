@@ -6,11 +6,11 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 from kernelgateway.errors import Invalid
 from kernelgateway.events import DEFAULT_APPLICATION, Parent
@@ -81,47 +81,36 @@ class Filters:
     user: str | None = None
     application: str | None = None
     # These pass whatever their user and application are.
-    forks: Sequence[str] = ()
+    forks: Collection[str] = ()
 
 
-@dataclass
-class Descent:
-    """Who descends from a user's conversations. A fork may be in another store than its parent."""
+def of_a_user(
+    stores: Iterable[Store], tenant: str, user: str, application: str | None
+) -> tuple[set[str], set[str]]:
+    """Gives the user's conversations with all that descend from them, and the forks among those.
 
-    tenant: str
-    user: str
-    application: str | None
-    _of_the_user: set[str] = field(default_factory=set)
-    _forks_of: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def _read(self, database: Connection) -> None:
-        query = "SELECT id, application FROM conversations WHERE tenant = ? AND claimed_user = ?"
-        for id, application in database.execute(query, (self.tenant, self.user)):
-            if self.application in (None, application):
-                self._of_the_user.add(id)
-        for id, first_entry, behind in database.execute(_FORKS, (self.tenant, b'"parent":{')):
-            application, _, user = (behind or "").partition(" ")
-            if user == self.user and self.application in (None, application):
-                self._of_the_user.add(id)
-            if parent := _parent(_start(first_entry)):
-                self._forks_of[parent.conversation].append(id)
-
-    def read(self, stores: Iterable[Store]) -> Self:
-        for store in stores:
-            store.ask(self._read)
-        return self
-
-    def conversations(self) -> set[str]:
-        """The user's own, and every fork and replay that descends from them."""
-        found, waiting = set(self._of_the_user), list(self._of_the_user)
-        while waiting:
-            new = set(self._forks_of.get(waiting.pop(), ())) - found
-            found |= new
-            waiting += new
-        return found
-
-    def forks(self) -> list[str]:
-        return list(self.conversations().intersection(itertools.chain(*self._forks_of.values())))
+    A replay counts as a fork. A fork may be in another store than its parent.
+    """
+    query = "SELECT id, application FROM conversations WHERE tenant = ? AND claimed_user = ?"
+    found: set[str] = set()
+    forks_of: defaultdict[str, list[str]] = defaultdict(list)
+    for store in stores:
+        with store.readers.snapshot() as database:
+            for id, its_application in database.execute(query, (tenant, user)):
+                if application in (None, its_application):
+                    found.add(id)
+            for id, first_entry, behind in database.execute(_FORKS, (tenant, b'"parent":{')):
+                its_application, _, its_user = (behind or "").partition(" ")
+                if its_user == user and application in (None, its_application):
+                    found.add(id)
+                if parent := _parent(_start(first_entry)):
+                    forks_of[parent.conversation].append(id)
+    waiting = list(found)
+    while waiting:
+        new = set(forks_of.get(waiting.pop(), ())) - found
+        found |= new
+        waiting += new
+    return found, found.intersection(itertools.chain(*forks_of.values()))
 
 
 def conversation(database: Connection, conversation: str) -> ConversationInfo | None:
@@ -288,10 +277,7 @@ def _cursor(last: ConversationInfo) -> str:
 
 
 def _position(cursor: str) -> list[str]:
-    try:
-        found = _CURSOR.fullmatch(base64.urlsafe_b64decode(cursor + "==").decode())
-    except ValueError:
-        found = None
-    if not found:
-        raise Invalid("bad_cursor", "The cursor is not the `next` of an earlier page.")
-    return list(found.groups())
+    with suppress(ValueError):
+        if found := _CURSOR.fullmatch(base64.urlsafe_b64decode(cursor + "==").decode()):
+            return list(found.groups())
+    raise Invalid("bad_cursor", "The cursor is not the `next` of an earlier page.")

@@ -263,8 +263,8 @@ class Record:
                 if wanted.user is None:
                     raise Invalid("invalid_request", "`with_forks` needs a `user`.")
                 parts = self._parts.all()
-                descent = listing.Descent(tenant, wanted.user, wanted.application).read(parts)
-                wanted = replace(wanted, forks=descent.forks())
+                _, forks = listing.of_a_user(parts, tenant, wanted.user, wanted.application)
+                wanted = replace(wanted, forks=forks)
             else:
                 # An application's own list is of those that it can work in.
                 parts = [self._store] if wanted.application else self._parts.listed()

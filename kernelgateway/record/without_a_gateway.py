@@ -43,7 +43,7 @@ def purge(
         ids = {conversation}
     else:
         assert user is not None
-        ids = listing.Descent(tenant, user, None).read(stores).conversations()
+        ids, _ = listing.of_a_user(stores, tenant, user, None)
     found = [(info, s) for s in stores for id in ids if (info := s.ask(listing.conversation, id))]
     if conversation is not None and not found:
         raise NotFound("conversation_not_found", f"{data_dir} has no such conversation.")
