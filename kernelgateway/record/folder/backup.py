@@ -56,7 +56,7 @@ def _copy_folder(folder: Path, target: Path, copied: Findings) -> None:
     _make_folder(target)
     with inventory.reading(folder) as database:
         losses = inventory.losses(folder, database)
-        if not inventory.left_by_format_1(database, losses):
+        if not losses.is_harmless:
             copied.problems += losses.lines()
         if sqlite.version(database):
             _copy_record(folder, target, database, copied)

@@ -24,7 +24,7 @@ def check(folder: Path) -> Findings:
                 found.remarks.append(f"There is no {inventory.DATABASE}.")
         found.problems += _damage(database, inventory.DATABASE)
         losses = inventory.losses(folder, database)
-        if inventory.left_by_format_1(database, losses):
+        if losses.is_harmless:
             found.remarks += [f"{line} The next start sets them aside." for line in losses.lines()]
         else:
             found.problems += losses.lines()

@@ -8,7 +8,7 @@ commits, which is kept in a file of its own too.
 import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,8 @@ class Losses:
     lost_commits: int
     notebooks: list[Path]
     files: list[Path]
+    # Format 1 left unmarked, unrecorded files in normal use.
+    is_harmless: bool
 
     def lines(self) -> list[str]:
         lines = []
@@ -48,14 +50,13 @@ class Losses:
 def reading(folder: Path) -> Iterator[sqlite3.Connection]:
     """The database as it is, in whichever version. A missing or empty one has no rows."""
     path = folder / DATABASE
-    with ExitStack() as opened:
-        if path.exists() and path.stat().st_size:
-            database = opened.enter_context(closing(sqlite.connect_to_read(path)))
+    if path.exists() and path.stat().st_size:
+        with closing(sqlite.connect_to_read(path)) as database:
             if sqlite.known_version(database, path, len(schema.STEPS)):
                 add_empty_queues(database)
                 yield database
                 return
-        empty = opened.enter_context(closing(sqlite.connect(Path(":memory:"))))
+    with closing(sqlite.connect(Path(":memory:"))) as empty:
         empty.executescript(";".join(schema.STEPS))
         yield empty
 
@@ -86,29 +87,22 @@ def losses(folder: Path, database: sqlite3.Connection) -> Losses:
             or sha256 in queries.files_to_delete(database).values()
         )
 
-    return Losses(
-        lost_commits=max(0, counted - commits),
-        notebooks=[
-            path
-            for path in folder.glob("notebooks/*/*.ipynb")
-            if not queries.exists(database, path.stem) and path.exists()
-        ],
-        files=[path for path in unused if not is_known(path.name) and path.exists()],
-    )
-
-
-def left_by_format_1(database: sqlite3.Connection, found: Losses) -> bool:
-    """Whether `found` is harmless: format 1 left unmarked, unrecorded files in normal use."""
-    only_files = bool(found.files) and not found.notebooks and not found.lost_commits
-    return only_files and sqlite.version(database) == 1
+    lost_commits = max(0, counted - commits)
+    notebooks = [
+        path
+        for path in folder.glob("notebooks/*/*.ipynb")
+        if not queries.exists(database, path.stem) and path.exists()
+    ]
+    files = [path for path in unused if not is_known(path.name) and path.exists()]
+    only_files = bool(files) and not notebooks and not lost_commits
+    return Losses(lost_commits, notebooks, files, only_files and sqlite.version(database) == 1)
 
 
 def refuse_after_a_loss(folder: Path) -> None:
     """Call it with the lock, before anything writes to the database."""
     with reading(folder) as database:
         found = losses(folder, database)
-        harmless = left_by_format_1(database, found)
-    if harmless:
+    if found.is_harmless:
         _set_aside(folder, found)
         log.warning("%s They are now in %s.", *found.lines(), folder / SET_ASIDE)
     elif lines := found.lines():
