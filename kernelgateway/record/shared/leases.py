@@ -41,6 +41,7 @@ _TAKE = """
 INSERT INTO leases SELECT ?1, id, ?3 FROM gateways WHERE id = ?2 FOR KEY SHARE
 ON CONFLICT (conversation) DO UPDATE SET token = excluded.token WHERE leases.gateway = ?2
 """
+_RELEASE = "DELETE FROM leases WHERE token = ANY(?)"
 _ORPHANS = """
 SELECT conversation FROM open_cells WHERE NOT waiting UNION SELECT conversation FROM half_made
 EXCEPT SELECT conversation FROM leases
@@ -107,7 +108,7 @@ class Leases:
             if not database.execute(_RENEW, (self.gateway, leaving, self._seconds)).rowcount:
                 return None
             database.execute(_DELETE_THE_DEAD, (self.gateway, self._seconds))
-            _release(database, unused)
+            database.execute(_RELEASE, (list(unused),))
             rows = database.execute(f"{_PEERS} WHERE id != ?", (self.gateway,))
             return [Peer(*row) for row in rows]
 
@@ -142,16 +143,11 @@ class Leases:
         return await in_thread(self._threads, self._postgres.write, change)
 
     async def release(self, token: str) -> None:
-        await in_thread(self._threads, self._postgres.write, _release, [token])
+        await in_thread(self._threads, self._postgres.write, execute, _RELEASE, [token])
 
     async def orphans(self) -> list[str]:
         """Conversations that a gateway left in the middle of a cell or a fork."""
         return [row[0] for row in await in_thread(self._threads, self._postgres.rows, _ORPHANS)]
-
-
-def _release(database: Connection, tokens: Sequence[str]) -> None:
-    if tokens:
-        database.execute("DELETE FROM leases WHERE token = ANY(?)", (list(tokens),))
 
 
 def check(

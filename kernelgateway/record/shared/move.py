@@ -160,22 +160,19 @@ def _refuse_a_clash(source: _Source, database: Connection) -> None:
             message = f"{source.folder} was not moved: the stores have {what} {some(names, 3)}."
             raise Conflict("move_clashes", f"{message} {advice}")
 
-    def among(query: str, values: list[str]) -> list[str]:
-        return column(database, query, values) if values else []
-
     query = (
         "SELECT id FROM (SELECT id FROM conversations UNION ALL SELECT id FROM being_purged) known"
         " WHERE id = ANY(?)"
     )
     refuse(
         "its conversations",
-        among(query, source.conversations),
+        column(database, query, source.conversations),
         "It, or a copy, was moved before and has changed since. Use an empty database.",
     )
     query = "SELECT name FROM tokens WHERE lower(name) = ANY(?)"
     refuse(
         "tokens named",
-        among(query, [token["name"].lower() for token in source.tokens]),
+        column(database, query, [token["name"].lower() for token in source.tokens]),
         "Records name their callers, so two tokens never share a name. Use an empty database.",
     )
     query = (

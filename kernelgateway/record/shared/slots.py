@@ -23,6 +23,7 @@ _COUNT = """
 SELECT count(*), count(*) FILTER (WHERE claimed_user = ?3) FROM seats
 WHERE gateway != ?1 AND tenant = ?2
 """
+_DELETE = "DELETE FROM seats WHERE id = ANY(?)"
 _WANT = """
 UPDATE seats SET wanted_for = ?3 WHERE id IN (
     SELECT id FROM seats WHERE gateway != ?1 AND tenant = ?2 AND ?3 IN ('', claimed_user)
@@ -58,7 +59,7 @@ class SlotTable:
     def remove(self, id: str) -> None:
         """It does not wait. If it fails, `mend` deletes the row."""
         if self._own.pop(id, None):
-            self._thread.submit(self._postgres.write, _delete, [id])
+            self._thread.submit(self._postgres.write, execute, _DELETE, [id])
 
     async def want(self, tenant: str, user: str | None) -> None:
         """Ask each other gateway to give up a slot of this user, or of any user of the tenant."""
@@ -72,7 +73,7 @@ class SlotTable:
         def change(database: Connection) -> list[set[str]]:
             query = "SELECT id, wanted_for FROM seats WHERE gateway = ?"
             found: dict[str, str | None] = dict(database.execute(query, (gateway,)).fetchall())
-            _delete(database, [*found.keys() - own.keys()])
+            database.execute(_DELETE, ([*found.keys() - own.keys()],))
             for id in own.keys() - found.keys():
                 database.execute(_ADD, (id, gateway, *own[id]))
             wanted: dict[tuple[str, str], set[str]] = {}
@@ -84,8 +85,3 @@ class SlotTable:
             return list(wanted.values())
 
         return await in_thread(self._thread, self._postgres.write, change)
-
-
-def _delete(database: Connection, ids: list[str]) -> None:
-    if ids:
-        database.execute("DELETE FROM seats WHERE id = ANY(?)", (ids,))
