@@ -7,7 +7,6 @@ or a full disk cut short is completed.
 
 import logging
 import threading
-import time
 from functools import partial
 
 from kernelgateway.errors import NotFound, Unavailable
@@ -78,15 +77,12 @@ class Deleter:
                 self._delete_files()  # first, since on a full disk that makes room
             finally:
                 self._delete_events()
-            for _ in range(_TRIES_TO_EMPTY_THE_LOG):
-                if self._log_holds_deleted_rows:
-                    self._log_holds_deleted_rows = not self._store.empty_log()
-                if (
-                    not (self._log_holds_deleted_rows and patiently)
-                    or self._store.stopping.is_set()
-                ):
-                    break
-                time.sleep(0.05)
+            tries = _TRIES_TO_EMPTY_THE_LOG if patiently else 1
+            while self._log_holds_deleted_rows and not self._store.empty_log():
+                tries -= 1
+                if not tries or self._store.stopping.wait(0.05):
+                    return
+            self._log_holds_deleted_rows = False
 
     def _hide(self, conversation: str) -> set[str]:
         """Gives the hashes of the files that it held."""

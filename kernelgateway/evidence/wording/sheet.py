@@ -113,9 +113,7 @@ class Sheet(format_1.Sheet):
             doubts.append(f"later replaced by cell {last.number}" if last else "later deleted")
         return doubts
 
-    def _setting(
-        self,
-    ) -> Iterator[str]:
+    def _setting(self) -> Iterator[str]:
         yield from super()._setting()
         shared = dict.fromkeys(
             file
