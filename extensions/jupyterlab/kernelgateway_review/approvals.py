@@ -68,9 +68,8 @@ class Decision(Page):
             (each.conversation, each.cell): each for each in await records.client.approvals()
         }
         if (approval := waiting.get((conversation, cell))) is None:
-            raise Conflict(
-                "not_pending", (await records.remote.outcome(conversation, cell)).message
-            )
+            outcome = await records.remote.outcome(conversation, cell)
+            raise Conflict("not_pending", outcome.message)
         if Shown.of(approval).sha256 != self.get_body_argument("sha256", ""):
             raise Conflict("other_code", "Nothing was decided: the cell has other code. Reload.")
         reason = self.get_body_argument("reason", "")

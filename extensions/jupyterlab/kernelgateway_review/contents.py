@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import io
 import json
-from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import IO, Any, cast
+from typing import Any, cast
 
 from jupyter_server.services.contents.checkpoints import AsyncCheckpoints
 from jupyter_server.services.contents.manager import AsyncContentsManager
@@ -17,7 +16,8 @@ from kernelgateway.evidence.notebook import Json
 from kernelgateway_review import origins, pages, refusals
 from kernelgateway_review.copies import Copies, read_only
 from kernelgateway_review.places import BUNDLE, INDEX, RECORD, Place, folder_of, missing
-from kernelgateway_review.records import File, Records, midnight
+from kernelgateway_review.records import File, Record, Records, midnight
+from kernelgateway_review.remote import Download
 
 # The time of a copy that has not been saved yet.
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -58,30 +58,23 @@ class RecordContents(AsyncContentsManager):
             # JupyterLab's own viewers would render it, or could take it for a record.
             raise Forbidden("not_a_notebook", "A file opens only in the review's own viewer.")
 
-    @contextlib.asynccontextmanager
-    async def opened(self, place: Place) -> AsyncIterator[IO[bytes]]:
+    async def download(self, place: Place) -> Download:
         """A file's bytes. The record's are as they were signed, without the verdict."""
         if place.conversation and place.rest == BUNDLE:
-            async with self.records.bundle((await self.info(place)).id) as path:
-                with path.open("rb") as file:
-                    yield file
-            return
+            return self.records.remote.export((await self.info(place)).id, "bundle")
         if (await self._describe(place))["type"] == "directory":
             raise Invalid("wrong_type", "This is a folder.")
         if not place.conversation or place.is_own:
-            yield io.BytesIO(json.dumps(await self._notebook(place)).encode())
-            return
-        record = await self.records.open(await self.info(place))
+            notebook = json.dumps(await self._notebook(place)).encode()
+            return contextlib.nullcontext(io.BytesIO(notebook))
+        record = await self.record(place)
         if place.rest == RECORD:
             if not record.notebook:
                 raise Conflict("not_verified", str(record.verdict))
-            yield io.BytesIO(record.notebook)
-            return
-        if place.rest not in record.files:
+            return contextlib.nullcontext(io.BytesIO(record.notebook))
+        if (file := record.files.get(place.rest)) is None:
             raise missing()
-        async with self.records.fetch(record, record.files[place.rest]) as path:
-            with path.open("rb") as file:
-                yield file
+        return self.records.remote.file(record.info.id, file.path, file.sha256)
 
     async def save(self, model: Json, path: str) -> Json:
         with refusals.shown():
@@ -127,6 +120,9 @@ class RecordContents(AsyncContentsManager):
             raise missing()
         return info
 
+    async def record(self, place: Place, *, anew: bool = False) -> Record:
+        return await self.records.open(await self.info(place), anew=anew)
+
     async def _info_unless_only_copies(self, place: Place) -> ConversationInfo | None:
         """None if the gateway is down or has purged it, and the folder has copies to show."""
         assert place.conversation
@@ -158,7 +154,7 @@ class RecordContents(AsyncContentsManager):
     async def _file_of_job(self, place: Place) -> File | None:
         if not (place.is_own and place.rest.startswith("job-")):
             return None
-        files = (await self.records.open(await self.info(place))).files.values()
+        files = (await self.record(place)).files.values()
         return next((f for f in files if f.cell and origins.job_of(f) == place.rest), None)
 
     async def _listing(self, place: Place) -> list[Json]:
@@ -201,7 +197,7 @@ class RecordContents(AsyncContentsManager):
 
     async def _files(self, folder: Place) -> list[Json]:
         models = {}
-        for path, file in (await self.records.open(await self.info(folder))).files.items():
+        for path, file in (await self.record(folder)).files.items():
             if path.startswith(f"{folder.rest}/"):
                 name, deeper, _ = path.removeprefix(f"{folder.rest}/").partition("/")
                 kind, size = ("directory", None) if deeper else ("file", file.size)
@@ -216,14 +212,14 @@ class RecordContents(AsyncContentsManager):
             newest = await self.records.newest()
             return pages.index(f"The newest {len(newest)} conversations", newest, "")
         if place.rest == RECORD:
-            record = await self.records.open(await self.info(place), anew=True)
+            record = await self.record(place, anew=True)
             return pages.distrusted(await asyncio.to_thread(pages.with_verdict, record))
         if saved := await asyncio.to_thread(self.copies.read, place):
             return pages.distrusted(await asyncio.to_thread(json.loads, saved))
         return await self._fresh_copy(place)
 
     async def _fresh_copy(self, place: Place) -> Json:
-        record = await self.records.open(await self.info(place))
+        record = await self.record(place)
         if file := await self._file_of_job(place):
             return await asyncio.to_thread(pages.job, record, file)
         return await asyncio.to_thread(pages.fresh_copy, record)

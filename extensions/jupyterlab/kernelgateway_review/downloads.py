@@ -24,7 +24,8 @@ class Downloads(OwnSiteHandler):
         # Another site's page must not make the browser fetch, and so record, a download.
         self.check_xsrf_cookie()
         with refusals.shown():
-            async with cast(RecordContents, self.contents_manager).opened(Place.of(path)) as file:
+            download = await cast(RecordContents, self.contents_manager).download(Place.of(path))
+            async with download as file:
                 name = quote(path.rpartition("/")[2], safe="")
                 self.set_header("Content-Type", "application/octet-stream")
                 self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{name}")

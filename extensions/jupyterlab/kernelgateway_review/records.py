@@ -1,11 +1,9 @@
 """The gateway's record as a reviewer reads it: fetched over REST, and verified on this machine."""
 
 import asyncio
-import contextlib
 import functools
-import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -153,19 +151,6 @@ class Records:
             del self._opened[next(iter(self._opened))]
         return record
 
-    @contextlib.asynccontextmanager
-    async def fetch(self, record: Record, file: File) -> AsyncIterator[Path]:
-        """A temporary copy of one of its files, which has the hash that was signed."""
-        async with _temporary_file() as copy:
-            await self.remote.file(record.info.id, file.path, file.sha256, copy)
-            yield copy
-
-    @contextlib.asynccontextmanager
-    async def bundle(self, id: str) -> AsyncIterator[Path]:
-        async with _temporary_file() as copy:
-            await self.remote.export(id, "bundle", copy)
-            yield copy
-
     async def fork(self, id: str) -> str:
         """Starts a conversation with the same inputs, and gives its id."""
         try:
@@ -180,9 +165,8 @@ class Records:
     async def _checked(self, info: ConversationInfo, earlier: Record | None) -> Record:
         notebook = b""
         try:
-            async with _temporary_file() as saved:
-                await self.remote.export(info.id, "notebook", saved)
-                notebook = await asyncio.to_thread(read_notebook, saved)
+            async with self.remote.export(info.id, "notebook") as saved:
+                notebook = await asyncio.to_thread(read_notebook, Path(saved.name))
             verified = await asyncio.to_thread(verify, notebook, keys=self._keys)
             check_listing(info, verified)
             files = _files(verified)
@@ -239,12 +223,3 @@ def _files(verified: Verified) -> dict[str, File]:
                 versions[path, file.sha256] = version
     files = (replace(f, is_latest=latest.get(f.path) == f.sha256) for f in versions.values())
     return {file.place: file for file in files}
-
-
-@contextlib.asynccontextmanager
-async def _temporary_file() -> AsyncIterator[Path]:
-    folder = tempfile.TemporaryDirectory(prefix="kernelgateway-review-")
-    try:
-        yield Path(folder.name, "file")
-    finally:
-        await asyncio.to_thread(folder.cleanup)

@@ -1,17 +1,21 @@
 """The gateway's routes that only a reviewer's screens use, and that the SDK therefore lacks."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+import functools
+import tempfile
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
-
-import httpx
+from typing import IO, Any, Literal
 
 from kernelgateway.client import AsyncClient
 from kernelgateway.client.replies import ConversationInfo, Model, Reply
 from kernelgateway.client.transfers import check_hash, receive
 from kernelgateway.client.wire import Wire, segment
 from kernelgateway.reply_models import ApprovalOutcome, ConversationPage
+
+# Gives a file to read, which lasts until the block ends.
+Download = contextlib.AbstractAsyncContextManager[IO[bytes]]
 
 
 class _Damage(Reply):
@@ -28,8 +32,8 @@ class Remote:
     async def info(self, id: str) -> ConversationInfo:
         return await self._get(ConversationInfo, _path(id))
 
-    async def export(self, id: str, kind: Literal["notebook", "bundle"], target: Path) -> None:
-        await self._save(_path(id, kind), {}, target)
+    def export(self, id: str, kind: Literal["notebook", "bundle"]) -> Download:
+        return self._download(id, kind)
 
     async def outcome(self, id: str, cell: str) -> ApprovalOutcome:
         return await self._get(ApprovalOutcome, f"{_path(id)}/cells/{segment(cell)}/approval")
@@ -40,10 +44,9 @@ class Remote:
     async def damage(self, id: str) -> list[str]:
         return (await self._get(_Damage, _path(id, "damage"))).damaged
 
-    async def file(self, id: str, path: str, sha256: str, target: Path) -> None:
+    def file(self, id: str, path: str, sha256: str) -> Download:
         """`path` is as in outputs/chart.png. Raises unless the bytes have this hash."""
-        found = await self._save(_path(id, f"files/{path}"), {"sha256": sha256}, target)
-        check_hash(path, found, sha256)
+        return self._download(id, f"files/{path}", sha256)
 
     async def preview(self, id: str, path: str, sha256: str, sheet: str | None) -> dict[str, Any]:
         query = {"sha256": sha256, "sheet": sheet}
@@ -54,14 +57,22 @@ class Remote:
     ) -> Model:
         return await (await self._wire()).fetch(model, "GET", path, query=query)
 
-    async def _save(self, path: str, query: Mapping[str, object], target: Path) -> str:
-        """Gives the SHA-256 of what came."""
-
-        async def read(response: httpx.Response) -> str:
-            with await asyncio.to_thread(target.open, "wb") as file:
-                return await receive(response, file)
-
-        return await (await self._wire()).send("GET", path, read, query=query)
+    @contextlib.asynccontextmanager
+    async def _download(
+        self, id: str, route: str, sha256: str | None = None
+    ) -> AsyncIterator[IO[bytes]]:
+        wire, query = await self._wire(), {"sha256": sha256}
+        folder = tempfile.TemporaryDirectory(prefix="kernelgateway-review-")
+        try:
+            with await asyncio.to_thread(Path(folder.name, "file").open, "w+b") as file:
+                read = functools.partial(receive, file=file)
+                found = await wire.send("GET", _path(id, route), read, query=query)
+                if sha256 is not None:
+                    check_hash(route.removeprefix("files/"), found, sha256)
+                file.seek(0)
+                yield file
+        finally:
+            await asyncio.to_thread(folder.cleanup)
 
     async def _wire(self) -> Wire:
         return await self._client._open()

@@ -73,11 +73,9 @@ async def serving_lab(
         app = _Server.instance(config=config, jpserver_extensions={__package__: True})
         app.initialize([], find_extensions=False, new_httpserver=False)
         # Not in the configuration, whose values Jupyter copies.
-        contents, forks = (
-            cast(RecordContents, app.contents_manager),
-            cast(Forks, app.kernel_manager),
-        )
-        contents.records, contents.copies, forks.records = records, review.copies, records
+        contents = cast(RecordContents, app.contents_manager)
+        contents.records, contents.copies = records, review.copies
+        cast(Forks, app.kernel_manager).records = records
         await review.use(token)
         if hub:
             hub.attach(app, review)

@@ -72,7 +72,7 @@ class RecordView(_View):
 
 class FileView(_View):
     async def view(self, place: Place, shown: str | None) -> Json | None:
-        record = await self.contents.records.open(await self.contents.info(place))
+        record = await self.contents.record(place)
         if (file := record.file_at(place.rest)) is None:
             raise missing()
         if shown == file.sha256:
@@ -87,18 +87,18 @@ class FileView(_View):
         }
 
     async def _content(self, record: Record, file: File) -> Json:
-        records, name = self.contents.records, file.path.lower()
+        remote, name = self.contents.records.remote, file.path.lower()
         if name.endswith(_PARSED_IN_A_SANDBOX):
             sheet = self.get_query_argument("sheet", None, strip=False)
             try:
-                table = await records.remote.preview(record.info.id, file.path, file.sha256, sheet)
+                table = await remote.preview(record.info.id, file.path, file.sha256, sheet)
             except Conflict as unreadable:
                 return {"problem": spell_out(unreadable.message)}
             return {"table": await asyncio.to_thread(spelled_out, table)}
         if file.size > _LARGEST_FETCHED:
             return {"problem": "This file is too large to show."}
-        async with records.fetch(record, file) as path:
-            data = await asyncio.to_thread(path.read_bytes)
+        async with remote.file(record.info.id, file.path, file.sha256) as fetched:
+            data = await asyncio.to_thread(fetched.read)
         if kind := _PICTURES.get(name.rpartition(".")[2]):
             encoded = await asyncio.to_thread(base64.b64encode, data)
             return {"picture": f"data:image/{kind};base64,{encoded.decode()}"}

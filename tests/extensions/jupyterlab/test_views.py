@@ -1,7 +1,7 @@
 """What the viewers are given, without a gateway."""
 
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import Mock
 
 import pytest
 
@@ -45,7 +45,7 @@ async def test_a_gateway_that_is_briefly_unavailable_gives_no_verdict():
         Unavailable("shutting_down", "Stopping."),
         Unavailable("record_altered", "Altered."),
     ]
-    records.remote.export = AsyncMock(side_effect=refusals)
+    records.remote.export = Mock(side_effect=refusals)
     with pytest.raises(Unavailable):
         await records.open(info)
     assert not records.failed
