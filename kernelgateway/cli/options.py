@@ -1,5 +1,6 @@
 """Options that several commands share. They give `load_settings` its file and its flags."""
 
+import functools
 from pathlib import Path
 
 import click
@@ -11,12 +12,13 @@ from kernelgateway.settings import Profile, Settings
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
+# Kinds of option. Each use adds its own help.
+folder = functools.partial(click.option, type=FOLDER, metavar="DIR")
+inputs = functools.partial(click.option, "--input", "inputs", metavar="[NAME=]PATH", multiple=True)
+
 config = click.option("--config", type=EXISTING_FILE, help="A TOML file of settings.")
-data_dir = click.option(
-    "--data-dir",
-    type=FOLDER,
-    metavar="DIR",
-    help="The folder of the record and the tokens.  [default: the user's data folder]",
+data_dir = folder(
+    "--data-dir", help="The folder of the record and the tokens.  [default: the user's data folder]"
 )
 approved_images = click.option(
     "--image",

@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import nbformat
@@ -16,6 +17,7 @@ from kernelgateway.cli import main
 from kernelgateway.cli.running import recorded
 from kernelgateway.conversation.rerun.steps import cells_of, steps_of
 from kernelgateway.evidence.verify_file import open_verified
+from tests.cli.commands import Shell
 from tests.talks import Talk
 
 HERE = Path(__file__).parent
@@ -77,6 +79,7 @@ async def test_a_job_has_no_dead_end_and_cleans_next_weeks_file(desk):
         "  kernelgateway run job.py --input sales.csv=NEW_FILE --out results",
     )
     assert result.exit_code == 0
+    assert re.search(r"That run is the conversation [\w-]{8,}\.", result.output)
     assert numbers_in("job.py") == [2, 4, 5, 7, 9, 10]
     assert "Amount" not in Path("job.py").read_text()
     run = "run job.py --input sales.csv=next-week.csv --out results"
@@ -130,6 +133,29 @@ async def test_a_cell_that_exits_early_does_not_end_the_job(core, desk):
     assert result.exit_code == 0 and "Widening" not in result.output, result.output
     job = Path("job.py").read_text()
     assert "# Cell 1, up to line 3," in job and "# Cell 2\n" in job and "exit" not in job
+
+
+@pytest.mark.parametrize(
+    ("line", "sign_of_work", "told"),
+    [
+        ("extract slow.zip --file late.txt --out job.py", "late.txt comes", "no job was written"),
+        ("replay slow.zip", "Cell 1: same", "the replay is not complete"),
+    ],
+)
+async def test_ctrl_c_ends_a_proof_or_a_replay(core, tmp_path, line, sign_of_work, told):
+    async with await Talk.start(core) as talk:
+        await talk.ok("import time")
+        await talk.ok("time.sleep(2); print(1, file=open('late.txt', 'w'))")
+    shutil.move(await core.record.bundle(talk.conversation.id), tmp_path / "slow.zip")
+
+    def interrupted():
+        with Shell(tmp_path).process(*line.split(), "--backend", "local") as process:
+            assert any(printed.startswith(sign_of_work) for printed in process.stdout)
+            process.send_signal(signal.SIGINT)
+            return process.communicate()[1], process.returncode
+
+    assert await asyncio.to_thread(interrupted) == (f"Interrupted: {told}.\n", 130)
+    assert not (tmp_path / "job.py").exists()
 
 
 async def test_a_notebooks_outputs_wait_on_disk_until_their_cell_runs(desk):

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections import deque
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,10 @@ from kernelgateway.cli import FAILED, INTERRUPTED, options
 from kernelgateway.cli.running import recorded
 from kernelgateway.cli.running.recorded import Recorded
 from kernelgateway.cli.signals import on_stop
-from kernelgateway.cli.terminal import fail, one_line, say, say_line
-from kernelgateway.conversation.conversation import Conversation
-from kernelgateway.conversation.rerun.steps import Step, cells_of
+from kernelgateway.cli.terminal import one_line, say, say_line
+from kernelgateway.conversation.rerun.steps import cells_of
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.events import InputAdded
-from kernelgateway.gateway.gateway import Gateway
 from kernelgateway.rerun.jobs.parameters import parameters_of
 from kernelgateway.rerun.jobs.proof import Proof, prove, recording_of
 from kernelgateway.rerun.jobs.selection import Job, Selection
@@ -30,10 +29,6 @@ from kernelgateway.wording.markdown import count, some
 _NARROWING_RUNS = 16
 _NAMED = 30
 _LINE_CHARACTERS = 70
-
-
-class _Interrupted(Exception):
-    pass
 
 
 @click.command("extract")
@@ -68,13 +63,9 @@ def command(notebook: Path, name: str, out: Path, timeout: float | None, **share
         _check_out(out)
         source.profile = options.with_timeout(source.profile, timeout)
         smallest = selection.without_unneeded_inputs(selection.traced)
-        source.files.check(source.profile.limits, _steps(smallest))
-        try:
-            is_proved = asyncio.run(_Extraction(source, selection, out, timeout).run(smallest))
-        except _Interrupted:
-            fail("Interrupted: no job was written.", INTERRUPTED, err=True)
-    if not is_proved:
-        raise SystemExit(FAILED)
+        source.files.check(source.profile.limits, smallest.steps)
+        if not asyncio.run(_Extraction(source, selection, out, timeout).run(smallest)):
+            raise SystemExit(FAILED)
 
 
 def _check_out(out: Path) -> None:
@@ -87,29 +78,25 @@ def _check_out(out: Path) -> None:
     make_writable_folder(out.parent)
 
 
+@dataclass
 class _Extraction:
-    _gateway: Gateway
-    # The last job whose proof held, that proof, and the conversation in which it ran.
-    _proved: Job
-    _proof: Proof
-    _proof_id: str
+    source: Recorded
+    selection: Selection
+    out: Path
+    timeout: float | None
+    # The last job whose proof held, and that proof.
+    _proved: Job = field(init=False)
+    _proof: Proof = field(init=False)
 
-    def __init__(
-        self, source: Recorded, selection: Selection, out: Path, timeout: float | None
-    ) -> None:
-        self._source = source
-        self._selection = selection
-        self._out = out
-        self._timeout = timeout
-        self._name = selection.file.name
-        self._running: Conversation | None = None
-        self._stopping = False
+    @property
+    def _name(self) -> str:
+        return self.selection.file.name
 
     async def run(self, smallest: Job) -> bool:
-        traced = self._selection.traced
-        async with self._source.gateway() as self._gateway:
-            on_stop(self._stop)
-            async for remark in self._source.remarks(self._gateway):
+        traced = self.selection.traced
+        async with self.source.running():
+            on_stop(self.source.interrupt)
+            async for remark in self.source.remarks():
                 say_line(remark, "yellow")
             say_line(f"{self._name} comes from {_numbers(traced)}.")
             proof = await self._prove(smallest)
@@ -125,7 +112,7 @@ class _Extraction:
 
     async def _widen(self, failed: Proof) -> Proof:
         say_line(f"  Not proved. {failed.detail}", "yellow")
-        for job in self._selection.wider_jobs():
+        for job in self.selection.wider_jobs():
             if failed.verdict == "denied":
                 break
             say(f"Widening to {_numbers(job)}.")
@@ -136,37 +123,30 @@ class _Extraction:
             failed = proof
         return failed
 
-    def _stop(self) -> None:
-        self._stopping = True
-        if self._running:
-            self._running.interrupt()
-
     async def _prove(self, job: Job) -> Proof:
-        source, gateway = self._source, self._gateway
-        limits, file = source.profile.limits, self._selection.file
+        source, limits = self.source, self.source.profile.limits
         try:
-            source.files.check(limits, _steps(job))
+            source.files.check(limits, job.steps)
         except NotFound as missing:
             return Proof("different", missing.message)
-        recording = recording_of(job, self._selection, source.files.locate, limits.wall_seconds)
+        recording = recording_of(job, self.selection, source.files.locate, limits.wall_seconds)
         metadata = {"extracted_from": source.verified.conversation, "file": self._name}
-        conversation = self._running = await source.create(gateway, metadata)
-        replayer = source.replayer(gateway, conversation, recording)
+        replayer = await source.replayer(recording, metadata)
         try:
-            proof = await prove(replayer, file)
+            proof = await prove(replayer, self.selection.file)
         finally:
-            self._running = None
-            await conversation.end(source.caller)
-        if self._stopping:
-            raise _Interrupted
+            await replayer.conversation.end(source.caller)
+        if source.is_interrupted:
+            say("Interrupted: no job was written.", color="red", err=True)
+            raise click.exceptions.Exit(INTERRUPTED)
         if proof.holds:
-            self._proved, self._proof, self._proof_id = job, proof, conversation.id
+            self._proved, self._proof = job, proof
         return proof
 
     async def _narrow(self) -> None:
         """Drops what the widening added while the proof holds: halves, then quarters, and so on."""
         say("  That makes the file. Finding out what of it is needed.")
-        traced = self._selection.traced
+        traced = self.selection.traced
         added = sorted(self._proved.numbers - traced.numbers)
         groups = deque([added] if added else [])
         for _ in range(_NARROWING_RUNS):
@@ -174,61 +154,59 @@ class _Extraction:
                 break
             group = groups.popleft()
             fewer = [piece for piece in self._proved.pieces if piece.cell.number not in group]
-            job = self._selection.job(fewer, every_input=True)
+            job = self.selection.job(fewer, every_input=True)
             if job == traced or not (await self._prove(job)).holds:
                 groups += _halves(group)
         if groups:
             say(f"  Stopped after {_NARROWING_RUNS} runs, so the job may have needless cells.")
-        job = self._selection.job(self._proved.pieces)
+        job = self.selection.job(self._proved.pieces)
         if job == self._proved or (job != traced and (await self._prove(job)).holds):
-            smallest = self._selection.without_unneeded_inputs(job)
+            smallest = self.selection.without_unneeded_inputs(job)
             if smallest != job:
                 await self._prove(smallest)
 
     def _write(self) -> None:
         job, inputs = self._proved, self._proved.inputs
-        words = ["kernelgateway", "run", str(self._out)]
+        words = ["kernelgateway", "run", str(self.out)]
         for name, is_in_folder in dict(added.name.partition("/")[:2] for added in inputs).items():
             words += ["--input", f"{name}=NEW_{'FOLDER' if is_in_folder else 'FILE'}"]
-        if self._source.profile_name != "default":
-            words += ["--profile", self._source.profile_name]
-        if self._timeout:
-            words += ["--timeout", f"{self._timeout:g}"]
+        if self.source.profile_name != "default":
+            words += ["--profile", self.source.profile_name]
+        if self.timeout:
+            words += ["--timeout", f"{self.timeout:g}"]
         usage = one_line(shlex.join([*words, "--out", "results"]))
-        origin = f"{self._name} as in the conversation {self._source.verified.conversation}"
+        origin = f"{self._name} as in the conversation {self.source.verified.conversation}"
         comments = [f"It makes {one_line(origin)}.", usage]
-        is_notebook = self._out.suffix.lower() == ".ipynb"
+        is_notebook = self.out.suffix.lower() == ".ipynb"
         content = job_file(job.cells, comments, self._proof.layouts, is_notebook=is_notebook)
-        _check_out(self._out)  # again, since the proofs took time
-        replace_file(self._out, content)
+        _check_out(self.out)  # again, since the proofs took time
+        replace_file(self.out, content)
 
         match = "byte for byte" if self._proof.verdict == "same" else "but for timestamps and ids"
         proved = f"Proved: in a new sandbox, {_numbers(job)} made {self._name} again, {match}."
         say_line(proved, "green")
-        if self._source.is_recorded_by(self._gateway):
-            say(f"That run is the conversation {self._proof_id}.")
+        if self.source.has_data_folder:
+            say(f"That run is the conversation {self._proof.conversation}.")
         self._list_cells()
-        for added in filter(self._selection.is_replaced, inputs):
-            warning = (
-                f"The recorded file is from a version of {added.name} that was replaced later."
-            )
-            say_line(warning, "yellow")
-        if self._selection.has_gaps:
+        for added in filter(self.selection.is_replaced, inputs):
+            version = f"a version of {added.name} that was replaced later"
+            say_line(f"The recorded file is from {version}.", "yellow")
+        if self.selection.has_gaps:
             say(
                 "The record does not say all that the cells used, so read the job: a step that "
                 "changed nothing in the recorded data may have been left out.",
                 color="yellow",
             )
-        say_line(f"Saved {self._out}. To run it on new files:")
+        say_line(f"Saved {self.out}. To run it on new files:")
         say(f"  {usage}")
         if names := parameters_of(script(job.cells)):
             say_line(f"With --param NAME=VALUE you can set: {some(names, _NAMED)}.")
 
     def _list_cells(self) -> None:
-        if guards := [str(number) for number in self._selection.guards]:
+        if guards := [str(number) for number in self.selection.guards]:
             say(f"It keeps the guards on its data in cell {some(guards, _NAMED)}.")
         kept = self._proved.numbers
-        left_out = [cell for cell in cells_of(self._source.steps) if cell.number not in kept]
+        left_out = [cell for cell in cells_of(self.source.steps) if cell.number not in kept]
         if left_out:
             say(f"It leaves out {count(len(left_out), 'cell')}:")
             lines = [
@@ -241,7 +219,7 @@ class _Extraction:
 
     def _explain_failure(self, proof: Proof) -> None:
         say_line(f"No job was written: none made {self._name} again.", "red", err=True)
-        if names := self._selection.inputs_in_two_versions():
+        if names := self.selection.inputs_in_two_versions():
             reason = f"It comes from two versions of {some(names, _NAMED)}, and a job gets one."
             say_line(reason, err=True)
         elif proof.verdict != "denied":
@@ -255,10 +233,6 @@ class _Extraction:
 def _halves(numbers: list[int]) -> list[list[int]]:
     middle = len(numbers) // 2
     return [numbers[:middle], numbers[middle:]] if middle else []
-
-
-def _steps(job: Job) -> list[Step]:
-    return [*job.inputs, *(piece.cell for piece in job.pieces)]
 
 
 def _numbers(job: Job) -> str:

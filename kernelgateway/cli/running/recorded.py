@@ -34,12 +34,8 @@ from kernelgateway.wording.shared_files import changed_shared
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = (
-    click.option(
-        "--input",
-        "inputs",
-        metavar="[NAME=]PATH",
-        multiple=True,
-        help="A file or a folder in place of the recorded one of its name, or of NAME. Repeatable.",
+    options.inputs(
+        help="A file or a folder in place of the recorded one of its name, or of NAME. Repeatable."
     ),
     options.keys,
     click.option(
@@ -85,6 +81,9 @@ class Recorded:
     is_ours: bool = field(init=False)
     # Cells are to make real calls.
     is_live: bool = False
+    is_interrupted: bool = False
+    _gateway: Gateway = field(init=False, repr=False)
+    _latest: Conversation | None = None
 
     def __post_init__(self) -> None:
         self.profile = self.settings.profiles[self.profile_name]
@@ -115,21 +114,24 @@ class Recorded:
         tenant = self.opening.tenant if self.is_ours else "default"
         return Caller("embedded", tenant, frozenset(Role))
 
-    @contextlib.asynccontextmanager
-    async def gateway(self) -> AsyncIterator[Gateway]:
-        spare = self.scratch / "record"
-        async with started(open_gateway, self._with_one_profile(), spare=spare) as gateway:
-            yield gateway
-
-    def is_recorded_by(self, gateway: Gateway) -> bool:
+    @property
+    def has_data_folder(self) -> bool:
         """If another gateway has the data folder, this one's record ends with the command."""
-        return gateway.settings.data_dir == self.settings.data_dir.absolute()
+        return self._gateway.settings.data_dir == self.settings.data_dir.absolute()
 
-    async def create(
-        self, gateway: Gateway, metadata: dict[str, Any], parent: Parent | None = None
-    ) -> Conversation:
-        given = gateway.encrypt_environment(self.caller, self.environment)
-        conversation = await gateway.create(
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """`has_data_folder`, `replayer` and `remarks` need the gateway that runs in this block."""
+        spare = self.scratch / "record"
+        async with started(open_gateway, self._with_one_profile(), spare=spare) as self._gateway:
+            yield
+
+    async def replayer(
+        self, recording: Recording, metadata: dict[str, Any], parent: Parent | None = None
+    ) -> Replayer:
+        """With a new conversation, which the caller must end."""
+        given = self._gateway.encrypt_environment(self.caller, self.environment)
+        conversation = self._latest = await self._gateway.create(
             self.caller,
             profile=self.profile_name,
             model=self.opening.model,
@@ -138,13 +140,8 @@ class Recorded:
             parent=parent,
         )
         conversation.users.add(object())  # so that it stays in memory until the command ends
-        return conversation
-
-    def replayer(
-        self, gateway: Gateway, conversation: Conversation, recording: Recording
-    ) -> Replayer:
         return Replayer(
-            gateway,
+            self._gateway,
             self.caller,
             conversation,
             recording,
@@ -152,6 +149,11 @@ class Recorded:
             with_environment=self.has_recorded_values,
             replacements=self.files.replacements,
         )
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+        if self._latest:
+            self._latest.interrupt()
 
     def _with_one_profile(self) -> Settings:
         """Settings with only the profile in use, so that no other profile's image is built."""
@@ -165,7 +167,7 @@ class Recorded:
         names = "default", self.profile_name
         return for_one_command(self.settings, dict.fromkeys(names, profile))
 
-    async def remarks(self, gateway: Gateway) -> AsyncIterator[str]:
+    async def remarks(self) -> AsyncIterator[str]:
         """What may make the cells do something else here."""
         if not self.is_trusted:
             yield (
@@ -183,12 +185,12 @@ class Recorded:
             )
         if limits := other_limits(self.opening.limits, self.profile.limits):
             yield f"The limits differ: {', '.join(limits)}."
-        image = await gateway.image(self.profile_name)
+        image = await self._gateway.image(self.profile_name)
         sandboxes = [e.event for e in self.verified.entries if isinstance(e.event, SandboxStarted)]
         for recorded in {each.image.digest: each.image for each in sandboxes}.values():
             if recorded.digest != image.digest:
                 yield other_image(recorded, image)
-        shared = await gateway.shared_files(self.profile_name)
+        shared = await self._gateway.shared_files(self.profile_name)
         for names in dict.fromkeys(changed_shared(s.enforced.shared, shared) for s in sandboxes):
             if names:
                 yield f"These shared files are not as recorded: {names}."

@@ -21,17 +21,13 @@ from kernelgateway.conversation.rerun.loop import Recording
 from kernelgateway.conversation.rerun.steps import cells_of, inputs_of, parent_of
 from kernelgateway.errors import Invalid, Unavailable
 from kernelgateway.rerun.out_folder import NOTEBOOK, OutFolder, replace_file
-from kernelgateway.rerun.replayer import Replayer
 from kernelgateway.wording.markdown import some
 
 
 @click.command("replay")
 @click.argument("notebook", type=options.EXISTING_FILE)
-@click.option(
-    "--out",
-    type=options.FOLDER,
-    metavar="DIR",
-    help="Save the new notebook and its files here.  [default: a new folder, replay-ID]",
+@options.folder(
+    "--out", help="Save the new notebook and its files here.  [default: a new folder, replay-ID]"
 )
 @click.option(
     "--stop-on-failure",
@@ -62,12 +58,8 @@ def command(
     with recorded.opened(notebook, **shared) as source:
         _check_calls(source, calls)
         source.is_live = calls == "live"
-        recording = Recording(
-            source.steps, source.files.locate, source.load, is_live=source.is_live
-        )
-        source.files.check(source.profile.limits, source.steps, is_live=recording.is_live)
-        replaying = _replay(source, recording, out, stop_on_failure, accept_changes)
-        raise SystemExit(asyncio.run(replaying))
+        source.files.check(source.profile.limits, source.steps, is_live=source.is_live)
+        raise SystemExit(asyncio.run(_replay(source, out, stop_on_failure, accept_changes)))
 
 
 def _check_calls(source: Recorded, calls: str | None) -> None:
@@ -94,38 +86,30 @@ def _check_calls(source: Recorded, calls: str | None) -> None:
 
 
 async def _replay(
-    source: Recorded,
-    recording: Recording,
-    out: Path | None,
-    stop_on_failure: bool,
-    accept_changes: bool,
+    source: Recorded, out: Path | None, stop_on_failure: bool, accept_changes: bool
 ) -> int:
     """Gives the exit code."""
     verified, caller = source.verified, source.caller
     parent = parent_of(verified.entries, source.steps, verified.conversation, "replay")
-    async with source.gateway() as gateway:
-        conversation = await source.create(gateway, source.opening.metadata, parent)
+    recording = Recording(source.steps, source.files.locate, source.load, is_live=source.is_live)
+    async with source.running():
+        replayer = await source.replayer(recording, source.opening.metadata, parent)
+        conversation = replayer.conversation
         report = Report(
             source.steps, source.files, conversation.locate, accepts_changes=accept_changes
         )
         folder, succeeded = None, False
         try:
             folder = OutFolder(out or Path(f"replay-{conversation.id[:8]}"), source.spared)
-            async for remark in source.remarks(gateway):
+            async for remark in _remarks(source):
                 report.line(one_line(remark), "yellow")
-            if not source.is_recorded_by(gateway):
-                remark = (
-                    f"A gateway is using {source.settings.data_dir}, so the replay is not added to "
-                    "it: the saved notebook is its only record."
-                )
-                report.line(one_line(remark), "yellow")
-            kept = {a.name for a in inputs_of(source.steps)} - source.files.replacements.keys()
-            if kept and (recording.is_live or source.files.replacements):
-                remark = f"These inputs are still the recorded ones: {some(sorted(kept))}."
-                report.line(one_line(remark), "yellow")
-            replayer = source.replayer(gateway, conversation, recording)
-            interrupted = await _play(replayer, report, stop_on_failure)
-            report.conclude(is_live=recording.is_live)
+            on_stop(source.interrupt)
+            async for outcome in replayer.play():
+                await asyncio.to_thread(report.add, outcome)
+                if source.is_interrupted or (stop_on_failure and report.has_failed):
+                    break
+            interrupted = source.is_interrupted  # a later signal finds the replay complete
+            report.conclude(is_live=source.is_live)
             succeeded = not (interrupted or report.has_failed)
         finally:
             report.flush()
@@ -142,20 +126,17 @@ async def _replay(
     return FAILED if report.has_failed or differs else 0
 
 
-async def _play(replayer: Replayer, report: Report, stop_on_failure: bool) -> bool:
-    """Gives whether it was interrupted."""
-    stopping = asyncio.Event()
-
-    def stop() -> None:
-        stopping.set()
-        replayer.conversation.interrupt()
-
-    on_stop(stop)
-    async for outcome in replayer.play():
-        await asyncio.to_thread(report.add, outcome)
-        if stopping.is_set() or (stop_on_failure and report.has_failed):
-            break
-    return stopping.is_set()
+async def _remarks(source: Recorded) -> AsyncIterator[str]:
+    async for remark in source.remarks():
+        yield remark
+    if not source.has_data_folder:
+        yield (
+            f"A gateway is using {source.settings.data_dir}, so the replay is not added to it: "
+            "the saved notebook is its only record."
+        )
+    kept = {added.name for added in inputs_of(source.steps)} - source.files.replacements.keys()
+    if kept and (source.is_live or source.files.replacements):
+        yield f"These inputs are still the recorded ones: {some(sorted(kept))}."
 
 
 async def _save(

@@ -43,11 +43,10 @@ class Report:
         accepts_changes: bool = False,
     ) -> None:
         self.verdicts: Counter[str] = Counter()
-        # The number of the first cell that newly failed.
-        self.first_failure: int | None = None
+        # The number of the first cell that newly failed, as it is printed.
+        self._first_failure: str | None = None
         # A cell that does not run again has no number in the new notebook, so later ones shift.
         self._new_cells = 0
-        self._renumbered = ""
         self._made_after_failure: set[str] = set()
         self._recorded = cells_of(steps)
         self._files = files
@@ -61,7 +60,7 @@ class Report:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._refused_change or self.first_failure)
+        return bool(self._refused_change or self._first_failure)
 
     def line(self, text: str, color: str | None = None) -> None:
         if self._awaited:
@@ -85,11 +84,10 @@ class Report:
         self.flush()
         tally = ", ".join(f"{self.verdicts[v]} {v}" for v in _COLORS if self.verdicts[v])
         say(f"\n{count(self.verdicts.total(), 'cell')}{': ' if tally else ''}{tally}.", bold=True)
-        if self.first_failure:
+        if self._first_failure:
             left = len(self._recorded) - self.verdicts.total()
             stopped = f" {count(left, 'later cell')} did not run." if left else ""
-            cell = f"Cell {self.first_failure}{self._renumbered}"
-            say(f"{cell} is the first new failure.{stopped}", color="red")
+            say(f"Cell {self._first_failure} is the first new failure.{stopped}", color="red")
         if is_live:
             moved = some(self._moved)
             say(f"Calls were live. Their data moved in {f'cell {moved}' if moved else 'no cell'}.")
@@ -104,8 +102,7 @@ class Report:
         for name, path in saved.items():
             doubt = self._refused_change
             if name in self._made_after_failure:
-                cell = f"cell {self.first_failure}{self._renumbered}"
-                doubt = f"made after the failure in {cell}: do not rely on it"
+                doubt = f"made after the failure in cell {self._first_failure}: do not rely on it"
             list_saved(folder.path, {name: path}, doubt)
         if self.has_failed:
             for name in _last_files(self._recorded):
@@ -136,12 +133,12 @@ class Report:
         if found.has_moved_data:
             self._moved.append(str(cell.number))
         self.verdicts[found.verdict] += 1
-        if found.new_failure and not self.first_failure:
-            self.first_failure = cell.number
+        if found.new_failure and not self._first_failure:
+            self._first_failure = str(cell.number)
             if (number := self._new_cells + 1) != cell.number:
-                self._renumbered = f" (cell {number} in the new notebook)"
+                self._first_failure += f" (cell {number} in the new notebook)"
         self._new_cells += again is not None
-        if self.first_failure and again:
+        if self._first_failure and again:
             self._made_after_failure.update(file.name for file in again.files)
         verdict = f"Cell {cell.number}: {found.verdict}. {found.detail}"
         self.line(one_line(verdict.rstrip()), _COLORS[found.verdict])

@@ -103,9 +103,8 @@ def _parts(outputs: list[dict[str, Any]]) -> dict[str, str]:
     for output in outputs:
         kind = output.get("output_type")
         if kind == "stream":
-            parts["stdout" if output.get("name") == "stdout" else "stderr"] += _text(
-                output.get("text")
-            )
+            stream = "stdout" if output.get("name") == "stdout" else "stderr"
+            parts[stream] += _text(output.get("text"))
         elif kind == "execute_result":
             parts["the value"] = parts.get("the value", "") + _bundle(output.get("data"))
         elif kind != "error":

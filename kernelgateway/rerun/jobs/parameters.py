@@ -110,11 +110,8 @@ def _typed(name: str, text: str, default: object) -> object:
     if default is None or default is _NOT_A_CONSTANT:
         return text
     with contextlib.suppress(SyntaxError):
-        if (
-            type(value := _constant(ast.parse(text, mode="eval").body))
-            is type(default)
-            is not float
-        ):
+        value = _constant(ast.parse(text, mode="eval").body)
+        if type(value) is type(default) and not isinstance(value, float):
             return value
     message = f"The parameter {name} is like {default!r}, and {text!r} is not written so."
     raise Invalid("bad_parameter", message)

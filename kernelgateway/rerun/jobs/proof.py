@@ -16,11 +16,12 @@ from kernelgateway.rerun.replayer import Replayer
 
 @dataclass(frozen=True)
 class Proof:
-    """`detail` may quote the job's error. `layouts` are those that this run met."""
+    """`detail` may quote the job's error. It ran in `conversation`, and met these `layouts`."""
 
     verdict: Literal["same", "equivalent", "different", "denied", "interrupted"]
     detail: str = ""
     layouts: Layouts = field(default_factory=Layouts)
+    conversation: str | None = None
 
     @property
     def holds(self) -> bool:
@@ -62,7 +63,7 @@ async def prove(replayer: Replayer, file: StoredFile) -> Proof:
             layouts.queries = outcome.again.queries if outcome.again else []
         else:
             layouts.inputs[outcome.input.name] = layout_of(outcome.input.summary)
-    return replace(proof, layouts=layouts)
+    return replace(proof, layouts=layouts, conversation=replayer.conversation.id)
 
 
 def _judge(compared: Compared, recorded: StoredFile, locate: Locate) -> Proof:

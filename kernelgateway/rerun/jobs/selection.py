@@ -31,6 +31,10 @@ class Job:
     def numbers(self) -> set[int]:
         return {piece.cell.number for piece in self.pieces}
 
+    @property
+    def steps(self) -> list[Step]:
+        return [*self.inputs, *(piece.cell for piece in self.pieces)]
+
 
 class Selection:
     """`traced` has the cells that the file came from, and the `guards` on their data."""
