@@ -3,13 +3,11 @@
 A subcommand raises `Refusal` for what it cannot do, and this group prints it.
 """
 
-import contextlib
 import gc
 import io
 import pkgutil
 import signal
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -81,40 +79,34 @@ class _Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        with _explained():
+        try:
             return super().invoke(ctx)
+        except Refusal as refusal:
+            code = UNAVAILABLE if isinstance(refusal, Unavailable) else REFUSED
+            raise _failure(refusal.message, code) from None
+        except ModuleNotFoundError as error:
+            if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+                raise
+            message = (
+                f"This needs the `{extra}` extra. In a checkout of kernelgateway, run: "
+                f"pip install '.[{extra}]'"
+            )
+            raise _failure(message, UNAVAILABLE) from None
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise _failure(f"{place}{error.strerror or error}", REFUSED) from None
+        except click.ClickException as error:
+            from kernelgateway.cli.terminal import plain
 
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        code = UNAVAILABLE if isinstance(refusal, Unavailable) else REFUSED
-        raise _failure(refusal.message, code) from None
-    except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+            # It may quote a file's name.
+            error.message = plain(error.message)  # type: ignore[misc]
             raise
-        message = (
-            f"This needs the `{extra}` extra. In a checkout of kernelgateway, run: "
-            f"pip install '.[{extra}]'"
-        )
-        raise _failure(message, UNAVAILABLE) from None
-    except BrokenPipeError:
-        raise  # click ends quietly on it
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise _failure(f"{place}{error.strerror or error}", REFUSED) from None
-    except click.ClickException as error:
-        from kernelgateway.cli.terminal import plain
-
-        # It may quote a file's name.
-        error.message = plain(error.message)  # type: ignore[misc]
-        raise
-    except KeyboardInterrupt:
-        # The exit waits for a thread that builds the image. Another Ctrl-C then ends it quietly.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        raise _failure("Interrupted.", INTERRUPTED) from None
+        except KeyboardInterrupt:
+            # The exit waits for a thread that builds the image. Another Ctrl-C ends it quietly.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            raise _failure("Interrupted.", INTERRUPTED) from None
 
 
 def _failure(message: str, code: int) -> click.ClickException:

@@ -45,10 +45,8 @@ def check_command(set_aside: bool, data_dir: Path | None, config: Path | None) -
             place = folder / data_folder.SET_ASIDE
             say_line(f"Accepted: {' '.join(lost)} What it did not know is in {place}.")
         problems += _report(str(folder), check(folder))
-    has_signed = (settings.data_dir / "public-keys").exists()
-    if has_signed and not (
-        settings.signing_key or (settings.data_dir / "signing-key.pem").exists()
-    ):
+    has_key = settings.signing_key or (settings.data_dir / "signing-key.pem").exists()
+    if (settings.data_dir / "public-keys").exists() and not has_key:
         advice = "Unless `signing_key` names one, a start makes another."
         say(f"The folder has no signing key. {advice}", color="yellow")
     _conclude(problems)

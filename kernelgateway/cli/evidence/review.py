@@ -15,7 +15,6 @@ from pathlib import Path
 
 import click
 import platformdirs
-from click.core import ParameterSource
 
 from kernelgateway.cli import options
 from kernelgateway.cli.signals import on_stop
@@ -33,10 +32,8 @@ from kernelgateway.settings import Settings, load_settings
 @options.data_dir
 @options.keys
 @options.approved_images
-@click.option(
+@options.folder(
     "--copies",
-    type=options.FOLDER,
-    metavar="DIR",
     help="Where your copies of notebooks are saved.  [default: beside the user's data folder]",
 )
 @click.option(
@@ -65,10 +62,8 @@ def command(
     """
     if importlib.util.find_spec("jupyterlab") is None:
         raise ModuleNotFoundError(name="jupyterlab")
-    if url and (data_dir or backend or config):
-        if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
-            raise click.UsageError("--data-dir, --backend and --config cannot go with --url.")
-        url = None
+    if url:
+        url = options.gateway_url(url, data_dir, backend, config)
     if under_hub and not url:
         raise click.UsageError("--hub needs --url.")
     trusted = [read_public_key(path) for path in keys]
@@ -130,12 +125,11 @@ async def _local(settings: Settings) -> AsyncIterator[tuple[str, str]]:
     except (KeyError, OSError):  # a container's user may have no name
         account = str(os.getuid())
     serve = functools.partial(serving, owner=f"local:{account}")
-    async with contextlib.AsyncExitStack() as opened:
-        try:
-            server = await opened.enter_async_context(started(serve, settings, token=token))
-        except Conflict as conflict:
-            if conflict.code != "data_folder_in_use":
-                raise
-            message = f"A gateway is running on {folder}. Give its --url, and KERNELGATEWAY_TOKEN."
-            raise Conflict(conflict.code, message) from None
-        yield server.url, token
+    try:
+        async with started(serve, settings, token=token) as server:
+            yield server.url, token
+    except Conflict as conflict:
+        if conflict.code != "data_folder_in_use":
+            raise
+        message = f"A gateway is running on {folder}. Give its --url, and KERNELGATEWAY_TOKEN."
+        raise Conflict(conflict.code, message) from None

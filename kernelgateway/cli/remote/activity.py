@@ -42,13 +42,8 @@ def ps(tenant: str | None, user: str | None, as_json: bool, as_csv: bool, url: s
     """
     with connect(url) as client:
         found = client.activities(tenant=tenant, user=user)
-    _show(
-        _form(as_json, as_csv),
-        _PS_COLUMNS,
-        found.conversations,
-        _activity,
-        "No conversation is awake.",
-    )
+    rows = found.conversations
+    _show(_PS_COLUMNS, rows, _activity, "No conversation is awake.", as_json, as_csv)
     if unanswered := found.unanswered:
         message = f"The list is not whole. These gateways do not answer: {', '.join(unanswered)}."
         raise Unavailable("gateway_unreachable", message)
@@ -68,11 +63,8 @@ def ps(tenant: str | None, user: str | None, as_json: bool, as_csv: bool, url: s
 @options.as_json
 @_csv
 @options.url
-@click.option(
-    "--data-dir",
-    type=options.FOLDER,
-    metavar="DIR",
-    help="Read this data folder instead of asking a gateway. It needs no token.",
+@options.folder(
+    "--data-dir", help="Read this data folder instead of asking a gateway. It needs no token."
 )
 def usage(
     by: tuple[str, ...],
@@ -108,7 +100,7 @@ def usage(
         }
 
     columns = [*groups, "cells", "cpu_seconds", "stored_bytes"]
-    _show(_form(as_json, as_csv), columns, rows, for_people, "Nothing was used.")
+    _show(columns, rows, for_people, "Nothing was used.", as_json, as_csv)
 
 
 @click.command()
@@ -125,23 +117,20 @@ def interrupt(conversation: str, cell: str | None, url: str | None) -> None:
     say("The interrupt is sent.")
 
 
-def _form(as_json: bool, as_csv: bool) -> str:
-    if as_json and as_csv:
-        raise click.UsageError("Choose one format.")
-    return "json" if as_json else "csv" if as_csv else "table"
-
-
 def _show(
-    form: str,
     columns: Sequence[str],
     rows: Sequence[Row],
     for_people: Callable[[Row], Row],
     if_none: str,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """`for_people` gives a row of the table, by its headings."""
-    if form == "json":
+    if as_json and as_csv:
+        raise click.UsageError("Choose one format.")
+    if as_json:
         say(json.dumps([{column: row[column] for column in columns} for row in rows], indent=2))
-    elif form == "csv":
+    elif as_csv:
         say(csv_text(columns, rows).removesuffix("\n"))
     elif shown := [for_people(row) for row in rows]:
         table(list(shown[0]), [["-" if v is None else v for v in row.values()] for row in shown])

@@ -28,10 +28,8 @@ _PAUSE_SECONDS = 0.8
 
 
 @click.command("demo")
-@click.option(
+@options.folder(
     "--out",
-    type=options.FOLDER,
-    metavar="DIR",
     default="demo-output",
     show_default=True,
     help="Where its files go. Its record goes to data/ in there.",
@@ -82,10 +80,7 @@ async def _demonstrate(settings: Settings, folder: OutFolder) -> None:
     say("\nSaved", bold=True)
     for path in (exceptions, chart, notebook):
         say(f"  {one_line(path)}")
-    say(
-        "\nNext: verify the notebook, trace a figure, run it again, or review it",
-        bold=True,
-    )
+    say("\nNext: verify the notebook, trace a figure, run it again, or review it", bold=True)
     _suggest("verify", notebook, "--key", key, "--file", exceptions)
     _suggest("trace", notebook, f"{total:,}", "--key", key)
     _suggest("replay", notebook, "--data-dir", data_dir)

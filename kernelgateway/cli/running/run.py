@@ -44,19 +44,8 @@ _FILE_LOST = ("artifact_withheld", "bad_file_name")
 
 @click.command("run")
 @click.argument("script", type=options.EXISTING_FILE)
-@click.option(
-    "--input",
-    "inputs",
-    metavar="[NAME=]PATH",
-    multiple=True,
-    help="A file or a folder for /inputs, under its own name or NAME. Repeatable.",
-)
-@click.option(
-    "--out",
-    type=options.FOLDER,
-    metavar="DIR",
-    help="Save the script's files, its charts and the notebook here.",
-)
+@options.inputs(help="A file or a folder for /inputs, under its own name or NAME. Repeatable.")
+@options.folder("--out", help="Save the script's files, its charts and the notebook here.")
 @click.option(
     "--param",
     "parameters",
