@@ -7,14 +7,13 @@ rollback out. Everything here runs while all other processes are stopped.
 import contextlib
 import os
 import stat
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgateway_runtime.files import checksum
 from kernelgateway_supervisor import outputs
 
 _KEPT_BYTES = 4 << 20
-_PIECE_BYTES = 1 << 20
 
 
 @dataclass
@@ -78,7 +77,7 @@ class TemporaryFiles:
                 touched.append((path, entry))
         mapped = outputs.mapped_inodes(self._root) if touched else set()
         for path, entry in touched:
-            entry.checksum = _checksum(path)
+            entry.checksum = checksum(path)
             stamp, doubtful = outputs.settle(str(path), mapped)
             entry.stamp = None if doubtful else stamp
         return True
@@ -89,7 +88,7 @@ class TemporaryFiles:
             return False
         if entry.checksum is None:
             return True
-        return now.st_size == then.st_size and _checksum(self._path(name)) == entry.checksum
+        return now.st_size == then.st_size and checksum(self._path(name)) == entry.checksum
 
     def _restore(self, name: str, present: bool) -> bool:
         entry, path = self._entries[name], self._path(name)
@@ -110,11 +109,3 @@ class TemporaryFiles:
 
     def _path(self, name: str) -> Path:
         return Path(self._root, name)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb", 0) as file:
-        while piece := file.read(_PIECE_BYTES):
-            checksum = zlib.crc32(piece, checksum)
-    return checksum

@@ -1,6 +1,5 @@
 """The host's folders that a `local` or `gvisor` sandbox sees: its image, and its inputs."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -8,15 +7,7 @@ from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox.image import Progress, Recipe, ensure_image
 from kernelgateway.settings import Profile
 from kernelgateway_image.top import MANIFEST
-
-
-def stamp(path: Path) -> tuple[int, ...] | None:
-    """Changes when the file is replaced, rewritten or deleted."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+from kernelgateway_runtime.files import stamp
 
 
 class ImageFolder:

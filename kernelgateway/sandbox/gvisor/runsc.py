@@ -17,9 +17,9 @@ from typing import Any
 
 from kernelgateway.errors import Unavailable
 from kernelgateway.sandbox.cgroups import Cgroup
-from kernelgateway.sandbox.folders import stamp
 from kernelgateway.settings import Limits
 from kernelgateway_image import ENTRYPOINT, ENVIRONMENT, UID
+from kernelgateway_runtime.files import stamp
 from kernelgateway_runtime.linux import open_pidfd, signal_by_pidfd, unmount
 
 if sys.platform != "win32":

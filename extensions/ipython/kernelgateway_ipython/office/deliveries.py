@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.office.pages import DOCUMENTS, WORKBOOKS
-from kernelgateway_runtime.drafts import whole_file
+from kernelgateway_runtime.files import whole_file
 
 # A cell that writes a letter for each customer has the same faults in the first few.
 _MEASURED_DOCUMENTS = 10

@@ -12,15 +12,15 @@ import os
 import resource
 import select
 import stat
-import zlib
 from dataclasses import dataclass
+
+from kernelgateway_runtime.files import checksum
 
 _LIMITS = range(16)
 _NAMELESS = b" (deleted)"
 # Enough for locks and counters, such as those of multiprocessing, which tqdm uses.
 _SHARED_MEMORY_BYTES = 1 << 20
 _NAMELESS_FILE_BYTES = 256 << 20
-_PIECE_BYTES = 1 << 20
 
 
 class NotExact(Exception):
@@ -81,7 +81,9 @@ def _note(number: int) -> _Descriptor:
     if path.startswith("/inputs/"):
         identity = None  # an upload can take its name, but nothing can change it
     elif stat.S_ISREG(status.st_mode) and not status.st_nlink:
-        identity = _checksum(number, status.st_size)
+        if status.st_size > _NAMELESS_FILE_BYTES:
+            raise NotExact
+        identity = status.st_size, checksum(f"/proc/self/fd/{number}")
     return _Descriptor(number, flags, os.lseek(number, 0, os.SEEK_CUR), identity)
 
 
@@ -96,16 +98,6 @@ def _channel_state(number: int, path: str) -> object:
         return events
     with open(f"/proc/self/fdinfo/{number}", "rb", 0) as details:
         return details.read()
-
-
-def _checksum(number: int, size: int) -> tuple[int, int]:
-    if size > _NAMELESS_FILE_BYTES:
-        raise NotExact
-    checksum = 0
-    with open(f"/proc/self/fd/{number}", "rb", 0) as file:
-        while piece := file.read(_PIECE_BYTES):
-            checksum = zlib.crc32(piece, checksum)
-    return size, checksum
 
 
 def _nameless_mappings() -> list[bytes]:

@@ -17,7 +17,7 @@ from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined
 from kernelgateway_ipython.tables.columns import Values, values_of
 from kernelgateway_ipython.tables.layout import unique_names
 from kernelgateway_ipython.tables.report import TableError
-from kernelgateway_runtime.drafts import whole_file
+from kernelgateway_runtime.files import whole_file
 
 Batches = Callable[[], Iterable[list[Values]]]  # each call gives all the rows again
 

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from kernelgateway_ipython.kernel import input_links
+from kernelgateway_runtime.files import stamp
 
 _PLACES = ("/inputs/", "/outputs/", "/tmp/")
 _MOST = 1000
@@ -21,7 +22,7 @@ class Files:
         self.read: set[str] = set()
         self.written: set[str] = set()
         self.complete = True
-        self._named: dict[str, tuple[int, int] | None] = {}
+        self._named: dict[str, tuple[int, ...] | None] = {}
 
     def on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -38,11 +39,11 @@ class Files:
         for name in _DATA_FILE.findall(text, 0, _SEARCHED_CHARACTERS):
             path = os.path.abspath(name)
             if path.startswith(("/outputs/", "/tmp/")) and path not in self._named:
-                self._named[path] = None if path in self.written else _version(path)
+                self._named[path] = None if path in self.written else stamp(path)
 
     def finish(self) -> None:
         for path, before in self._named.items():
-            after = _version(path)
+            after = stamp(path)
             if before and (before == after or path.endswith((".duckdb", ".db"))):
                 self.read.add(path)
             if after and after != before:
@@ -61,11 +62,3 @@ class Files:
             self.read.add(path)
         if flags & (os.O_WRONLY | os.O_RDWR) and not path.startswith("/inputs/"):
             self.written.add(path)
-
-
-def _version(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
