@@ -202,3 +202,9 @@ class Talk:
     async def events(self, *types):
         entries = await self.gateway.record.entries(self.conversation.id, *types)
         return [entry.event for entry in entries]
+
+
+async def bundled(record, conversation, path):
+    with open(path, "wb") as file:
+        await record.write_bundle(conversation, file)
+    return path

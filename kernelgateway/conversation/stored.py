@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import IO
 
 from kernelgateway import events
 from kernelgateway.access.tokens import Caller, Role
@@ -46,9 +47,8 @@ class StoredConversation:
     def notebook(self) -> AsyncIterator[bytes]:
         return self._record.notebook_chunks(self.id)
 
-    async def bundle(self) -> Path:
-        """A temporary zip of the notebook and its files. The caller deletes it."""
-        return await self._record.bundle(self.id)
+    async def write_bundle(self, target: IO[bytes]) -> None:
+        await self._record.write_bundle(self.id, target)
 
     def file(self, file: Artifact) -> AsyncIterator[bytes]:
         """A stored file's bytes. If it is damaged, this raises before the last chunk."""

@@ -2,14 +2,13 @@
 
 import hashlib
 import io
-import os
 import re
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 
 from kernelgateway.errors import Invalid, NotFound
 from kernelgateway.files import disk
@@ -25,19 +24,13 @@ _LARGEST_INFLATED_NOTEBOOK = 1 << 30
 _MALFORMED = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
-def write(folder: Path, notebook: Iterable[bytes], files: Mapping[str, Iterable[bytes]]) -> Path:
-    """Make a new zip in `folder`. `files` gives each file's bytes by its hash."""
+def write(file: IO[bytes], notebook: Iterable[bytes], files: Mapping[str, Iterable[bytes]]) -> None:
+    """`files` gives each file's bytes by its hash."""
     members = {_NOTEBOOK: notebook} | {f"files/{sha256}": data for sha256, data in files.items()}
-    descriptor, name = tempfile.mkstemp(dir=folder, suffix=".zip")
-    try:
-        with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-            for member_name, chunks in members.items():
-                with archive.open(member_name, "w", force_zip64=True) as member:
-                    member.writelines(chunks)
-    except BaseException:
-        os.unlink(name)
-        raise
-    return Path(name)
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, chunks in members.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                member.writelines(chunks)
 
 
 def is_bundle(path: Path) -> bool:

@@ -4,6 +4,7 @@ Nothing outside this package sees a table or a connection. Stored files are behi
 """
 
 import asyncio
+import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import IO, Any, Concatenate, ParamSpec
 
 from kernelgateway.background import Chore
 from kernelgateway.errors import Conflict, Invalid, NotFound, OutcomeUnknown, Unavailable
@@ -95,7 +96,6 @@ class Record:
     def __init__(
         self, data_dir: Path, signing_key: Path | None = None, replicas: Replicas | None = None
     ) -> None:
-        self._bundles = data_dir / "bundles"
         self._closing: asyncio.Future[None] | None = None
         # Set if several gateways share the record.
         self.leases: Leases | None = None
@@ -103,6 +103,7 @@ class Record:
             with ExitStack() as opened:
                 data_folder.take(data_dir)
                 opened.enter_context(locked(data_dir))
+                shutil.rmtree(data_dir / "bundles", ignore_errors=True)  # format 2 left some there
                 store = self._open_store(data_dir, signing_key, replicas, opened)
                 self._open(store, signing_key or data_dir / "signing-key.pem", opened)
                 self._opened = opened.pop_all()
@@ -123,9 +124,6 @@ class Record:
         return store
 
     def _open(self, store: OwnStore, signing_key: Path, opened: ExitStack) -> None:
-        self._bundles.mkdir(mode=0o700, exist_ok=True)
-        for abandoned in self._bundles.iterdir():
-            abandoned.unlink()
         self._store, keys = store, store.keys
         self.owner, self.public_key_pem = store.owner, keys.public_pem
         self.blobs: Blobs = store.blobs
@@ -283,29 +281,20 @@ class Record:
         while chunk := await self._run(self._exports, next, made.chunks, b""):
             yield chunk
 
-    async def bundle(self, conversation: str) -> Path:
-        """A temporary zip of the notebook and its files. The caller deletes it."""
-        make = partial(self._bundle, conversation)
-        making = asyncio.ensure_future(self._in_its_store(self._bundling, conversation, make))
-        try:
-            return await asyncio.shield(making)
-        except asyncio.CancelledError:
-            making.add_done_callback(self._discard_bundle)
-            raise
+    async def write_bundle(self, conversation: str, target: IO[bytes]) -> None:
+        """A zip of the notebook and its files. After a cancellation, closing `target` stops it."""
 
-    def _bundle(self, conversation: str, store: Store) -> Path:
-        made = export.export(store, conversation)
-        files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in made.files.items()}
-        try:
-            return bundle.write(self._bundles, made.chunks, files)
-        except NotFound as missing:
-            if missing.code != "file_not_found":
-                raise
-            raise Unavailable("storage_failed", missing.message) from None
+        def write(store: Store) -> None:
+            made = export.export(store, conversation)
+            files = {sha256: self.blobs.blocks(sha256, what) for sha256, what in made.files.items()}
+            try:
+                bundle.write(target, made.chunks, files)
+            except NotFound as missing:
+                if missing.code != "file_not_found":
+                    raise
+                raise Unavailable("storage_failed", missing.message) from None
 
-    def _discard_bundle(self, making: asyncio.Future[Path]) -> None:
-        if not making.cancelled() and making.exception() is None:
-            making.get_loop().run_in_executor(None, making.result().unlink, True)
+        await self._in_its_store(self._bundling, conversation, write)
 
     async def log_read(self, conversation: str, caller: str, what: str) -> None:
         def log(store: Store) -> None:

@@ -7,6 +7,7 @@ import pytest
 from kernelgateway.evidence.keys import Keys
 from kernelgateway.record.record import Record
 from tests.evidence import sample
+from tests.talks import bundled
 
 
 @pytest.fixture(scope="module")
@@ -14,11 +15,11 @@ async def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     record = Record(folder / "data")
     (folder / "ended.ipynb").write_bytes(await sample.record_everything(record))
-    (await record.bundle("sample")).rename(folder / "bundle.zip")
+    await bundled(record, "sample", folder / "bundle.zip")
     held_back = sample.stored("tool.exe", b"MZ", withheld="Its type is not allowed.")
     await record.blobs.put(b"MZ", "c")
     await record.append("open", sample.started(), *sample.ran(1, files=[held_back]))
-    (await record.bundle("open")).rename(folder / "open.zip")
+    await bundled(record, "open", folder / "open.zip")
     await record.close()
     (folder / "key.pem").write_bytes(record.public_key_pem)
     (folder / "other.pem").write_bytes(Keys(tmp_path_factory.mktemp("other"), None).public_pem)

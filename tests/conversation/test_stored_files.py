@@ -1,5 +1,6 @@
 """Stored files that the disk has damaged."""
 
+import io
 import os
 
 import pytest
@@ -31,7 +32,10 @@ async def test_no_cell_reads_a_cut_input_and_any_upload_of_it_repairs_it(core, t
 async def test_a_cut_artifact_is_not_downloaded_bundled_or_put_back(core, talk):
     [made] = (await talk.ok("open('made.txt', 'w').write('to be cut in two')")).artifacts
     cut(core, made)
-    for use in (talk.download("made.txt"), core.record.bundle(talk.conversation.id)):
+    for use in (
+        talk.download("made.txt"),
+        core.record.write_bundle(talk.conversation.id, io.BytesIO()),
+    ):
         with pytest.raises(Unavailable, match=r"the artifact 'made\.txt' is damaged"):
             await use
     assert not await talk.events(ArtifactDownloaded)

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import random
 import zipfile
 
@@ -6,7 +7,9 @@ import pytest
 
 from kernelgateway.errors import Invalid, NotFound, Unavailable
 from kernelgateway.evidence.bundle import is_bundle, open_bundle
+from kernelgateway.record.record import Record
 from tests.evidence import sample as s
+from tests.talks import bundled
 
 NOTEBOOK = ("notebook.ipynb", b"{}")
 FILE = (f"files/{s.sha(b'x')}", b"x")
@@ -21,7 +24,7 @@ def zipped(path, *members, compression=zipfile.ZIP_DEFLATED):
 
 async def test_a_bundle_holds_the_notebook_and_its_files(record, tmp_path):
     notebook = await s.record_everything(record)
-    path = await record.bundle("sample")
+    path = await bundled(record, "sample", tmp_path / "b.zip")
     assert is_bundle(path)
     with open_bundle(path) as bundle:
         bundle.check()
@@ -32,19 +35,26 @@ async def test_a_bundle_holds_the_notebook_and_its_files(record, tmp_path):
             bundle.extract("../record.db", tmp_path / "out")
 
 
-async def test_withheld_bytes_stay_out_under_any_name(record):
+async def test_withheld_bytes_stay_out_under_any_name(record, tmp_path):
     await record.blobs.put(b"virus", "c")
     files = [s.stored("a", b"virus", withheld="infected"), s.stored("b", b"virus")]
     await record.append("c", s.started(), *s.ran(1, files=files))
-    with open_bundle(await record.bundle("c")) as bundle:
+    with open_bundle(await bundled(record, "c", tmp_path / "b.zip")) as bundle:
         assert not bundle.hashes
 
 
-async def test_a_lost_file_fails_the_bundle_and_leaves_no_zip(record, folder):
+async def test_a_lost_file_fails_the_bundle(record):
     await record.append("c", s.started(), s.uploaded())
     with pytest.raises(Unavailable, match=s.sha(s.INVOICES)):
-        await record.bundle("c")
-    assert not list((folder / "bundles").iterdir())
+        await record.write_bundle("c", io.BytesIO())
+
+
+async def test_a_bundle_that_an_earlier_release_left_in_the_folder_is_deleted(tmp_path):
+    await Record(tmp_path / "data").close()
+    (left := tmp_path / "data/bundles").mkdir()
+    (left / "a.zip").write_bytes(b"private")
+    await Record(tmp_path / "data").close()
+    assert not left.exists()
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

@@ -1,6 +1,7 @@
 """Crashes, full disks, edited databases and changed keys."""
 
 import asyncio
+import io
 import shutil
 import sqlite3
 import subprocess
@@ -119,7 +120,7 @@ def edit(folder, statement, *values):
 async def test_an_edited_database_gives_no_notebook(record, folder, statement):
     await record.append("c", s.started(), *s.ran(1))
     edit(folder, statement)
-    for read in (record.notebook, record.entries, record.bundle):
+    for read in (record.notebook, record.entries, lambda id: record.write_bundle(id, io.BytesIO())):
         with pytest.raises(Unavailable, match="altered"):
             await read("c")
 

@@ -3,7 +3,6 @@ import hashlib
 import io
 import json
 import re
-import shutil
 import tomllib
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from kernelgateway.record.record import Record
 from kernelgateway.rerun.replay_inputs import RecordedFiles
 from kernelgateway.settings import Settings
 from tests.rerun import tickets
-from tests.talks import CALLER, Talk
+from tests.talks import CALLER, Talk, bundled
 
 MANUAL = (Path(__file__).parents[2] / "docs/variables.md").read_text()
 OPERATION = Total(operation="total", input="invoices.csv", columns=["amount"])
@@ -69,7 +68,7 @@ async def desk(core, recorded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERNELGATEWAY_DATA_DIR", str(tmp_path / "unused"))
     Path("notebook.ipynb").write_bytes(await core.record.notebook(recorded))
-    shutil.move(await core.record.bundle(recorded), "bundle.zip")
+    await bundled(core.record, recorded, "bundle.zip")
     return tmp_path
 
 
@@ -277,7 +276,7 @@ async def test_a_folder_of_inputs_comes_from_a_bundle_or_is_replaced_whole(core,
         for name in ("2024/jan.csv", "2024/q2/apr.csv"):
             await talk.upload(name, b"1")
         await talk.ok("print(open('/inputs/2024/jan.csv').read(), end=' is the figure')")
-    shutil.move(await core.record.bundle(talk.conversation.id), "year.zip")
+    await bundled(core.record, talk.conversation.id, "year.zip")
     Path("2025/q2").mkdir(parents=True)
     Path("2025/jan.csv").write_text("7")
 

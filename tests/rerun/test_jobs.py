@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shlex
-import shutil
 import signal
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from kernelgateway.cli.running import recorded
 from kernelgateway.conversation.rerun.steps import cells_of, steps_of
 from kernelgateway.evidence.verify_file import open_verified
 from tests.cli.commands import Shell
-from tests.talks import Talk
+from tests.talks import Talk, bundled
 
 HERE = Path(__file__).parent
 CELLS = re.split(r"(?m)^# %%.*\n", (HERE / "week.ipy").read_text())[1:]
@@ -64,7 +63,7 @@ async def week(core):
 async def desk(core, week, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERNELGATEWAY_DATA_DIR", str(tmp_path / "data"))
-    shutil.move(await core.record.bundle(week), "chat.zip")
+    await bundled(core.record, week, "chat.zip")
     Path("next-week.csv").write_text(NEXT_WEEK)
 
 
@@ -116,7 +115,7 @@ async def test_a_failed_proof_widens_the_job_by_just_what_it_needs(core, desk):
             "    print(decimal.Decimal(1) / 3, prices, note, os.listdir('/inputs'), file=file)",
         ):
             await talk.run(code)
-    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    await bundled(core.record, talk.conversation.id, "other.zip")
     result = await command("extract other.zip --file third.txt --out job.py")
     assert result.exit_code == 0 and "Widening" in result.output, result.output
     assert numbers_in("job.py") == [1, 3, 4]
@@ -128,7 +127,7 @@ async def test_a_cell_that_exits_early_does_not_end_the_job(core, desk):
         await talk.ok("import sys\nrate = 2\nsys.exit(0)\nrate = 3")
         await talk.ok("'A docstring.'\nimport asyncio; await asyncio.sleep(0)\nnet = 21;")
         await talk.ok("print(net * rate, file=open('gross.txt', 'w'))")
-    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    await bundled(core.record, talk.conversation.id, "other.zip")
     result = await command("extract other.zip --file gross.txt --out job.py")
     assert result.exit_code == 0 and "Widening" not in result.output, result.output
     job = Path("job.py").read_text()
@@ -146,7 +145,7 @@ async def test_ctrl_c_ends_a_proof_or_a_replay(core, tmp_path, line, sign_of_wor
     async with await Talk.start(core) as talk:
         await talk.ok("import time")
         await talk.ok("time.sleep(2); print(1, file=open('late.txt', 'w'))")
-    shutil.move(await core.record.bundle(talk.conversation.id), tmp_path / "slow.zip")
+    await bundled(core.record, talk.conversation.id, tmp_path / "slow.zip")
 
     def interrupted():
         with Shell(tmp_path).process(*line.split(), "--backend", "local") as process:
@@ -237,7 +236,7 @@ async def test_a_job_keeps_its_guards_and_runs_on_a_gateway_unless_a_layout_chan
 async def test_without_a_proof_no_job_is_written(core, desk):
     async with await Talk.start(core) as talk:
         await talk.ok(CELLS[-1])
-    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    await bundled(core.record, talk.conversation.id, "other.zip")
     result = await command("extract other.zip --file ticket.txt --out job.py")
     assert result.exit_code == 1 and "No job was written" in result.output
     assert not Path("job.py").exists()
@@ -307,7 +306,7 @@ async def test_documents_that_are_made_again_are_equivalent(core, desk):
             "with zipfile.ZipFile('all.zip', 'w') as pack:\n"
             "    for name in ('m.pdf', 'a.pptx'): pack.write(name)"
         )
-    shutil.move(await core.record.bundle(talk.conversation.id), "other.zip")
+    await bundled(core.record, talk.conversation.id, "other.zip")
     result = await command("replay other.zip")
     assert result.exit_code == 0 and "Cell 1: equivalent" in result.output, result.output
 

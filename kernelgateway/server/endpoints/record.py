@@ -1,6 +1,7 @@
 """Routes to the record. A read is logged before any of it is sent."""
 
 import asyncio
+import tempfile
 
 from pydantic import BaseModel
 
@@ -33,14 +34,16 @@ async def get_notebook(call: Call) -> None:
 async def get_bundle(call: Call) -> None:
     """The notebook, the inputs and the artifacts in one zip."""
     await call.conversation.log_read(call.caller, "bundle")
-    path = await call.conversation.bundle()
+    # It has no name, so not even a kill leaves it behind.
+    file = await asyncio.to_thread(tempfile.TemporaryFile, dir=call.gateway.settings.data_dir)
     try:
-        _attach(call, "zip", BUNDLE_TYPE, (await asyncio.to_thread(path.stat)).st_size)
-        with await asyncio.to_thread(path.open, "rb") as file:
-            while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-                await call.send(chunk)
+        await call.conversation.write_bundle(file)
+        _attach(call, "zip", BUNDLE_TYPE, file.tell())
+        file.seek(0)
+        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            await call.send(chunk)
     finally:
-        await asyncio.to_thread(path.unlink, missing_ok=True)
+        await asyncio.to_thread(file.close)
 
 
 async def list_reads(call: Call) -> ReadList:

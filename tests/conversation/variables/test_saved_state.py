@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import io
 import zipfile
 
 import pytest
@@ -251,7 +252,8 @@ async def test_only_the_newest_state_is_kept_and_none_is_exported(core):
         old, new = (core.record.blobs.path(each.sha256) for each in await saves(talk, 2))
         await eventually(lambda: not old.exists())
         assert hashlib.sha256(new.read_bytes()).hexdigest() == new.name
-        with zipfile.ZipFile(await core.record.bundle(talk.conversation.id)) as bundle:
+        await core.record.write_bundle(talk.conversation.id, written := io.BytesIO())
+        with zipfile.ZipFile(written) as bundle:
             assert not any(new.name in name for name in bundle.namelist())
     await core.purge(CALLER, talk.conversation.id)
     assert not new.exists()
