@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import math
 import os
 import sys
@@ -227,8 +226,7 @@ class AsyncClient:
     async def decide(self, approval: Approval, *, approve: bool, reason: str = "") -> None:
         """The decision holds only for `approval.code`, which is what the approver has seen."""
         cell = f"{segment(approval.conversation)}/cells/{segment(approval.cell)}"
-        seen = hashlib.sha256(approval.code.encode()).hexdigest()
-        fields = {"approve": approve, "code_sha256": seen, "reason": reason}
+        fields = {"approve": approve, "code_sha256": approval.computed_sha256, "reason": reason}
         wire = await self._open()
         await wire.send("POST", f"/v1/conversations/{cell}/approval", body_of, fields=fields)
 

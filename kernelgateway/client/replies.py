@@ -4,7 +4,9 @@ So the models here take any text where the server's take one of a few words. The
 """
 # mypy: disable-error-code="assignment"
 
+import hashlib
 import json
+import re
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -85,6 +87,16 @@ class Approval(Reply, PendingApproval):
 
     findings: list[Finding]
     expires: datetime
+
+    @property
+    def lines(self) -> list[str]:
+        """A lone carriage return ends a line for Python, and so a comment too."""
+        return re.split(r"\r\n|\r|\n", self.code)
+
+    @property
+    def computed_sha256(self) -> str:
+        """Of the code that the approver sees. The hash that the gateway sent is not trusted."""
+        return hashlib.sha256(self.code.encode()).hexdigest()
 
 
 class ProfileInfo(Reply, ProfileFacts):

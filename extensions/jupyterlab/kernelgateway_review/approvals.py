@@ -1,9 +1,6 @@
 """The page of cells that wait for an approver, and the two decisions."""
 
-import hashlib
-import re
 from collections.abc import Awaitable
-from dataclasses import dataclass
 
 from tornado import web
 
@@ -17,23 +14,8 @@ from kernelgateway_review.refusals import status_of
 _NO_LONGER_WAITING = ("not_pending", "conversation_ended", "conversation_not_found")
 
 
-@dataclass(frozen=True)
-class Shown:
-    """`sha256` is computed here from the code in `lines`, and not taken from the gateway."""
-
-    approval: Approval
-    lines: list[str]
-    sha256: str
-
-    @classmethod
-    def of(cls, approval: Approval) -> "Shown":
-        # A lone carriage return ends a line for Python, and so a comment too.
-        lines = re.split(r"\r\n|\r|\n", approval.code)
-        return cls(approval, lines, hashlib.sha256(approval.code.encode()).hexdigest())
-
-    @property
-    def lines_with_hidden_characters(self) -> list[int]:
-        return [n for n, line in enumerate(self.lines, 1) if spell_out(line, keep="\t") != line]
+def _lines_with_hidden_characters(approval: Approval) -> list[int]:
+    return [n for n, line in enumerate(approval.lines, 1) if spell_out(line, keep="\t") != line]
 
 
 class Approvals(Page):
@@ -45,7 +27,8 @@ class Approvals(Page):
         except Refusal as refusal:
             problem = refusal
         only = self.get_query_argument("conversation", None)
-        cards = [Shown.of(each) for each in waiting if only in (None, each.conversation)]
+        chosen = (each for each in waiting if only in (None, each.conversation))
+        cards = [(each, _lines_with_hidden_characters(each)) for each in chosen]
         self.show("approvals", problem, waiting=waiting, cards=cards, only=only)
 
 
@@ -70,7 +53,7 @@ class Decision(Page):
         if (approval := waiting.get((conversation, cell))) is None:
             outcome = await records.remote.outcome(conversation, cell)
             raise Conflict("not_pending", outcome.message)
-        if Shown.of(approval).sha256 != self.get_body_argument("sha256", ""):
+        if approval.computed_sha256 != self.get_body_argument("sha256", ""):
             raise Conflict("other_code", "Nothing was decided: the cell has other code. Reload.")
         reason = self.get_body_argument("reason", "")
         await records.client.decide(approval, approve=decision == "approved", reason=reason)

@@ -1,8 +1,6 @@
 """`kernelgateway approvals`: an approver's view of a running gateway."""
 
-import hashlib
 import json
-import re
 from datetime import UTC
 
 import click
@@ -66,7 +64,7 @@ def approve(cell: str, sha256: str | None, reason: str, url: str | None) -> None
             if not click.confirm("Run this code?"):
                 say("Nothing was decided: the cell still waits.")
                 raise SystemExit(FAILED)
-        elif sha256.lower() != _hash(approval):
+        elif sha256.lower() != approval.computed_sha256:
             raise Conflict("other_code", f"The code of cell {cell} does not have that hash.")
         client.decide(approval, approve=True, reason=reason)
     say(f"Cell {cell} is approved, and runs in its turn.")
@@ -97,25 +95,19 @@ def _print(approval: Approval) -> None:
         "Conversation": approval.conversation,
         "Caller": approval.caller,
         "Expires": _expiry(approval),
-        "SHA-256": _hash(approval),
+        "SHA-256": approval.computed_sha256,
     }
     for name, fact in facts.items():
         say(f"{name + ':':<14}{one_line(fact)}")
     for finding in approval.findings:
         say(f"{'Finding:':<14}{one_line(f'{finding.message} ({finding.action})')}")
     say()
-    # A lone carriage return ends a line for Python, and so a comment too.
-    lines = re.split(r"\r\n|\r|\n", approval.code)
+    lines = approval.lines
     for number, line in enumerate(lines, 1):
         say(f"{number:>{len(str(len(lines)))}} | {exact(line)}")
     if odd := [str(number) for number, line in enumerate(lines, 1) if exact(line) != line]:
         where = f"{'lines' if odd[1:] else 'line'} {', '.join(odd)}"
         say(f"\nCharacters that cannot be seen are spelled out on {where}.", color="yellow")
-
-
-def _hash(approval: Approval) -> str:
-    """The hash of the code that is shown. The hash that the gateway sent is not trusted."""
-    return hashlib.sha256(approval.code.encode()).hexdigest()
 
 
 def _expiry(approval: Approval) -> str:
