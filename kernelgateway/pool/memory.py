@@ -113,7 +113,8 @@ class Memory:
                     message = "The gateway's memory is all in use. Try again soon."
                     raise Full("too_many_sandboxes", message)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(request.changed.wait(), 0.25)
+                    async with asyncio.timeout(0.25):
+                        await request.changed.wait()
                 request.changed.clear()
         finally:
             if request in self._waiting:

@@ -223,7 +223,8 @@ class Pool:
         try:
             with contextlib.suppress(TimeoutError):
                 delay = _RETRY_SECONDS if name in self.problems else _REFILL_DELAY_SECONDS
-                await asyncio.wait_for(self._closing.wait(), delay)
+                async with asyncio.timeout(delay):
+                    await self._closing.wait()
             if not self._forks:  # a fork is too quick to matter
                 await self._give_way(name)
             while self._may_start and not self.has_memory_for_a_warm_one():

@@ -240,7 +240,8 @@ class Shares:
         held_since, handover = slot.since, self._ask_to_sleep(holder)
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(handover.wait(), _HANDOVER_SECONDS)
+                async with asyncio.timeout(_HANDOVER_SECONDS):
+                    await handover.wait()
         finally:
             if self._handovers.get(slot) is handover:
                 self.keep(slot)

@@ -232,7 +232,8 @@ class _LocalSandbox(HostSandbox):
         self.kill()
         if self._pidfd is not None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(readable(self._pidfd), _EXIT_SECONDS)
+                async with asyncio.timeout(_EXIT_SECONDS):
+                    await readable(self._pidfd)
             os.close(self._pidfd)
         await asyncio.to_thread(self._delete)
 

@@ -72,7 +72,8 @@ class Template:
 
     async def ready(self) -> None:
         try:
-            await asyncio.wait_for(readable(self._requests.fileno()), _START_SECONDS)
+            async with asyncio.timeout(_START_SECONDS):
+                await readable(self._requests.fileno())
         except asyncio.CancelledError:
             self.close()
             raise

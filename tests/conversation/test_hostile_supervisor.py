@@ -98,7 +98,8 @@ async def test_a_flood_between_cells_ends_the_sandbox(talk):
     flood = itertools.repeat(frames(Channel.STDOUT, b"x" * 60_000))
     speak(supervisor.sandbox, flood)
     supervisor.sandbox.reader.feed_data(next(flood))
-    await asyncio.wait_for(supervisor.removal, 60)
+    async with asyncio.timeout(60):
+        await supervisor.removal
     assert (await talk.ok("1")).variables == "lost"
     assert "flood" in (await talk.events(SandboxEnded))[-1].reason
 

@@ -28,7 +28,8 @@ def test_the_pipe_is_closed_and_a_file_that_takes_its_number_is_not(new_loop, tm
         pipe = Overtaken(io.FileIO(readable))
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(asyncio.Protocol, pipe)
         transport.close()
-        await asyncio.wait_for(closed.wait(), 60)
+        async with asyncio.timeout(60):
+            await closed.wait()
 
     with ExitStack() as stack, asyncio.Runner(loop_factory=new_loop) as runner:
         stack.callback(os.close, writable)

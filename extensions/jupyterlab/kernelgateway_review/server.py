@@ -91,7 +91,8 @@ async def serving_lab(
         finally:
             listener.stop()
             try:
-                await asyncio.wait_for(app.cleanup_kernels(), _CLOSING_SECONDS)
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    await app.cleanup_kernels()
             except Exception as error:
                 message = f"The conversations of your copies may still be open: {error}"
                 raise Unavailable("not_ended", message) from None

@@ -88,7 +88,8 @@ class Cells:
             if self._services.stopping or self._waits_are_over:
                 break
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), min(left, cell.seconds_to_decide))
+                async with asyncio.timeout(min(left, cell.seconds_to_decide)):
+                    await changed.wait()
         if cell.requested is None:
             raise Conflict("cell_running", "The cell has not finished yet.")
         return result_of(self._runner.describe(cell, approvals.pending(cell)))
