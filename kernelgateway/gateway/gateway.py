@@ -50,6 +50,7 @@ class Gateway:
     def __init__(self, services: Services, backend: str) -> None:
         self.settings = services.settings
         self.record = services.record
+        self.public_key_pem = services.record.public_key_pem
         self.backend = backend
         self.services = services
         leases = services.record.leases
@@ -75,10 +76,6 @@ class Gateway:
     @property
     def stopping(self) -> bool:
         return self.services.stopping or bool(self.replica and self.replica.leaving)
-
-    @property
-    def public_key_pem(self) -> bytes:
-        return self.record.public_key_pem
 
     async def image(self, profile: str) -> Image:
         return await self.services.pool.image(profile)
@@ -270,10 +267,6 @@ class Gateway:
                 for id in await self.record.expire(days):
                     self.in_memory.release(id)
 
-    async def drain(self) -> None:
-        """Let running cells finish, save the variables, and give up every sandbox."""
-        await self.in_memory.drain()
-
     async def _open_with_key(
         self, tenant: str, application: str, user: str | None, key: str
     ) -> Conversation | None:
@@ -320,7 +313,7 @@ async def open_gateway(
         await pool.open()
 
         gateway = Gateway(Services(settings, record, pool, brokers), backend.name)
-        opened.push_async_callback(gateway.drain)
+        opened.push_async_callback(gateway.in_memory.drain)
         if gateway.replica:
             assert listening
             await opened.enter_async_context(gateway.replica.joined(listening))

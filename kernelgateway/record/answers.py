@@ -6,13 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from kernelgateway.events import (
-    ConversationStarted,
-    Environment,
-    Event,
-    InputAdded,
-    StoredFile,
-)
+from kernelgateway.events import ConversationStarted, Environment, Event, InputAdded, StoredFile
 
 LARGEST_PAGE = 1000
 # Only a notebook's last chunk is shorter.

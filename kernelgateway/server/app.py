@@ -106,7 +106,7 @@ def _first_token(tokens: Tokens) -> str | None:
 async def _wind_down(state: ServerState, listener: connections.Listener) -> None:
     """The port stays open while cells finish, so that probes and new callers get a 503."""
     log.info("Shutting down")
-    await state.gateway.drain()
+    await state.gateway.in_memory.drain()
     seconds: float = _LAST_REPLIES_SECONDS
     if (replica := state.gateway.replica) and replica.peers:
         await asyncio.sleep(_FORWARDING_SECONDS)

@@ -301,10 +301,7 @@ class BaseHandler(RequestHandler):
         self._end()
 
     def log_exception(
-        self,
-        typ: type[BaseException] | None,
-        value: BaseException | None,
-        tb: TracebackType | None,
+        self, typ: type[BaseException] | None, value: BaseException | None, tb: TracebackType | None
     ) -> None:
         if not isinstance(value, Refusal | HTTPError | StreamClosedError):
             facts = {"route": self.route_name, "conversation": self.conversation_id}

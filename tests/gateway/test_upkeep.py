@@ -122,6 +122,6 @@ async def test_a_conversation_that_fails_to_stop_costs_no_other_its_variables(
         failing, other = await gateway.create(CALLER), await gateway.create(CALLER)
         await other.execute(CALLER, Cell("x = 1"))
         monkeypatch.setattr(failing, "suspend", broken)
-        await gateway.drain()
+        await gateway.in_memory.drain()
         assert other.journal.kernel_state.is_wholly_saved
     assert f"stop the conversation {failing.id}" in caplog.text

@@ -28,12 +28,8 @@ _SEARCHED_CHARACTERS = 2000
 TESTED = {
     *("builtins.complex", "builtins.range", "builtins.slice", "builtins.ellipsis"),
     *("builtins.NotImplementedType", "builtins.method", "builtins.builtin_function_or_method"),
-    *(
-        "builtins.builtin_method",
-        "builtins.property",
-        "builtins.classmethod",
-        "builtins.staticmethod",
-    ),
+    *("builtins.builtin_method", "builtins.property"),
+    *("builtins.classmethod", "builtins.staticmethod"),
     *("builtins.method_descriptor", "builtins.wrapper_descriptor", "builtins.method-wrapper"),
     *("builtins.getset_descriptor", "builtins.member_descriptor"),
     *("builtins.zip", "builtins.map", "builtins.filter", "builtins.enumerate", "builtins.reversed"),
