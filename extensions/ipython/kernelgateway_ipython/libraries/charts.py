@@ -55,7 +55,10 @@ def _print_figure(fig: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def save_without_redrawing(pyplot: Any) -> None:
-    """`savefig` draws the figure once more, for a screen. That waits until the pixels are read."""
+    """`savefig` draws the figure once more, for a screen. That waits until the pixels are read.
+
+    In paired runs on `local`, an analysis that saves one chart took 6% longer without this.
+    """
     agg = sys.modules["matplotlib.backends.backend_agg"].FigureCanvasAgg
     undrawn: weakref.WeakSet[Any] = weakref.WeakSet()
 

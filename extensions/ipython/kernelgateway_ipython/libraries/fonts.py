@@ -47,7 +47,10 @@ def keep_fallbacks(matplotlib: Any) -> None:
 
 
 def remember_found_fonts(font_manager: Any) -> None:
-    """It looks up every fallback font each time that it measures a text: half of a chart's time."""
+    """It looks up every fallback font each time that it measures a text.
+
+    In paired runs on `local`, analyses with one or two charts took 28% longer without this.
+    """
     find = font_manager.FontManager._find_fonts_by_props
     settings, found = font_manager.mpl.rcParams, dict[object, list[Any]]()
 
