@@ -68,6 +68,11 @@ class RunningGateway:
         with self._cleanup:
             self.stop()
 
+    def nameless_files(self):
+        """Those that it has open in its data folder, as it has a bundle while it sends it."""
+        targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+        return fnmatch.filter(targets, f"{self.data_dir}/* (deleted)")
+
     def start(self):
         """After `stop`, this starts it again on the same data folder and a new port."""
         started, self._stopped = Future(), Future()

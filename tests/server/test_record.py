@@ -57,7 +57,7 @@ def test_the_record_outlasts_the_end_and_each_read_is_logged(strict, team, past)
     assert notebook.headers["Content-Disposition"].startswith("attachment")
     with zipfile.ZipFile(io.BytesIO(bundle.content)) as zipped:
         assert {notebook.content, TABLE} == set(map(zipped.read, zipped.namelist()))
-    until(lambda: not list((strict.data_dir / "bundles").iterdir()))
+    until(lambda: not strict.nameless_files())
 
     for role in ("agent", "reviewer"):
         team[role].get(f"{path}/inputs")

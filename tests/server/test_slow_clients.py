@@ -51,8 +51,8 @@ def test_stalled_clients_are_cut_off_and_hold_nothing_up(impatient, path):
         with connection, connection.makefile("rb") as rest:
             assert rest.read().count(b"200 OK") == count
     assert reader.recv(1, socket.MSG_PEEK)
-    for folder in ("bundles", "files/incoming"):
-        until(lambda folder=folder: not any((impatient.data_dir / folder).iterdir()))
+    until(lambda: not impatient.nameless_files())
+    until(lambda: not any((impatient.data_dir / "files/incoming").iterdir()))
     with pytest.raises(http.client.IncompleteRead):
         answer(reader)
 

@@ -34,8 +34,9 @@ async def get_notebook(call: Call) -> None:
 async def get_bundle(call: Call) -> None:
     """The notebook, the inputs and the artifacts in one zip."""
     await call.conversation.log_read(call.caller, "bundle")
+    folder = call.gateway.settings.data_dir
     # It has no name, so not even a kill leaves it behind.
-    file = await asyncio.to_thread(tempfile.TemporaryFile, dir=call.gateway.settings.data_dir)
+    file = await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
     try:
         await call.conversation.write_bundle(file)
         _attach(call, "zip", BUNDLE_TYPE, file.tell())
