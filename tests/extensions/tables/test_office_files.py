@@ -246,8 +246,9 @@ def test_a_stray_cell_far_from_the_table_takes_no_memory(upload):
     [
         lambda xml: re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x="),
         lambda xml: re.sub(rb' r="\w+"', b"", xml),
+        lambda xml: xml.replace(b'"', b"'"),
     ],
-    ids=["with a prefix", "without places"],
+    ids=["with a prefix", "without places", "with single quotes"],
 )
 def test_a_sheet_that_another_program_wrote_shows_what_it_hides(upload, operate, respell):
     saved = io.BytesIO()

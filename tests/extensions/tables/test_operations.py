@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import random
 import re
 from collections import Counter
 from datetime import date
@@ -280,3 +281,26 @@ def test_a_large_result_is_cut_where_the_releases_cut_it_so_that_it_replays(uplo
     facts = pq.read_metadata("t.parquet")
     sizes = [facts.row_group(n).num_rows for n in range(facts.num_row_groups)]
     assert sizes == [32_768, 32_768, 4464]
+
+
+def test_a_long_price_beside_no_quantity_is_no_overflow(upload, operate):
+    upload("item,qty,price\na,2,\nb,,0.30000000000000004\nc,,1234.5\n")
+    assert operate("total", columns=["qty", "price"])["total"] == "0"
+
+
+@pytest.mark.parametrize("sizes", [(2500,), (2500, 7, 3000), (3, 2500)])
+def test_a_subtotal_without_a_label_is_asked_about_however_long_its_group(upload, operate, sizes):
+    groups = [random.Random(size).sample(range(10**6), size) for size in sizes]
+    rows = ["".join(f"k,{n}\n" for n in group) + f",{sum(group)}\n" for group in groups]
+    upload("key,n\n" + "".join(rows) + "".join(f"k,{n * n}\n" for n in range(20, 50)))
+    with pytest.raises(TableError, match="Set totals_rows"):
+        operate("total", columns=["n"])
+    right = sum(map(sum, groups)) + sum(n * n for n in range(20, 50))
+    assert operate("total", columns=["n"], totals_rows="skip")["total"] == str(right)
+
+
+def test_a_row_without_a_key_in_a_long_table_is_not_asked_about(upload, operate):
+    amounts = random.Random(1).sample(range(10**6), 3000)
+    rows = [f"{'' if n == 2500 else 'k'},{amount}\n" for n, amount in enumerate(amounts)]
+    upload("key,n\n" + "".join(rows))
+    assert operate("total", columns=["n"])["summed_rows"] == 3000

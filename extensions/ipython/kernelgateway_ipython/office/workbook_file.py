@@ -136,6 +136,8 @@ class WorkbookFile:
                     raise ValueError("a row of the sheet is longer than 64 MiB")
                 if prefix:
                     xml = xml.replace(b"<" + prefix, b"<").replace(b"</" + prefix, b"</")
+                if b"='" in xml:
+                    xml = re.sub(rb"<[^>]*='[^>]*>", _with_double_quotes, xml)
                 if not ROW_NUMBER.search(xml):
                     xml = re.sub(rb"<row\b", lambda _: b'<row r="%d"' % next(numbers), xml)
                 yield xml
@@ -200,6 +202,13 @@ def formulas_in(sheet: str, xml: str) -> Iterator[Formula]:
             # XlsxWriter fills an array's other cells with zeros.
             stored = None if first.stored is None else stored
             yield Formula(sheet, cell["r"], first.text, stored, "", match)
+
+
+def _with_double_quotes(tag: re.Match[bytes]) -> bytes:
+    def quoted(value: re.Match[bytes]) -> bytes:
+        return b'"%s"' % value[0][1:-1].replace(b'"', b"&quot;")
+
+    return re.sub(rb"""'[^']*'|"[^"]*\"""", quoted, tag[0])
 
 
 def attributes_of(tag: str) -> dict[str, str]:

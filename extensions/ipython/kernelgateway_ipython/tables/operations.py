@@ -97,7 +97,7 @@ def _passing(table: Table, tests: list[Condition], what: str) -> tuple[Array, Re
 def _sums(factors: Sequence[Values], groups: Array, count: int) -> Array:
     """For each group, the Decimal sum of its rows' products. Until then, amounts are integers."""
     scaled = [(*numbers.scaled(values.or_else("0")), values.codes) for values in factors]
-    bound = math.prod(int(abs(amounts).max()) + 1 for amounts, _, _ in scaled) * len(groups)
+    bound = math.prod(int(abs(amounts).max()) + 1 for amounts, _, _ in scaled) * (len(groups) + 1)
     kind, scale = np.int64 if bound < 2**63 else object, sum(int(p.max()) for _, p, _ in scaled)
     products: Any = math.prod(amounts.astype(kind).take(codes) for amounts, _, codes in scaled)
     np.add.at(sums := np.zeros(count, kind), groups, products)

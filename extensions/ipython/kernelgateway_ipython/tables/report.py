@@ -20,10 +20,9 @@ def reading(what: str) -> Iterator[None]:
     """Libraries raise every kind of error for a damaged file. Those in Rust may also panic."""
     try:
         yield
-    except (TableError, MemoryError):
-        raise
     except BaseException as error:
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+        is_damage = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not is_damage or isinstance(error, TableError | MemoryError):
             raise
         raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
 

@@ -40,7 +40,6 @@ class Source:
     format: str
     options: Options
     batches: Iterator[Batch] = field(default_factory=lambda: iter(()))
-    is_sheet: bool = False
     names: list[str] | None = None  # where the format has them; may grow as the batches are read
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -49,7 +48,7 @@ class Source:
     encoding_doubt: str | None = None
     irregular: bool = False  # pandas would read the file in another way
     fractional: set[int] = field(default_factory=set)  # the columns that are stored as floats
-    sheets: list[str] = field(default_factory=list)
+    sheets: list[str] = field(default_factory=list)  # only a workbook has any
     merged: dict[Range, Any] = field(default_factory=dict)  # with the value, once it is read
     column_doubts: dict[int, str] = field(default_factory=dict)
     formats: dict[tuple[int, int], str] = field(default_factory=dict)  # what cells also show

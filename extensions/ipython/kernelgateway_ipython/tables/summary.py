@@ -79,7 +79,7 @@ def _call(function: str, path: str, **arguments: Any) -> str:
 
 
 def _grid_call(table: Table, header: Header, path: str) -> str | None:
-    facts, is_sheet = table.source.facts, table.source.is_sheet
+    facts, is_sheet = table.source.facts, bool(table.source.sheets)
     blanks = table.unusual["empty_rows"]
     typed = [column for column in table.columns if not column.stays_text]
     # A workbook's values have their types. Those that it stores as text need the reader here.

@@ -112,7 +112,7 @@ class Table:
         self._set_apart("hidden_rows", is_hidden, skip=self._options.hidden == "skip")
         if len(header.cells) > 1:
             self._set_apart("repeated_header", self.data.scan(lambda b: _repeats(header.cells, b)))
-        if self.data and not self.source.is_sheet:
+        if self.data and not self.source.sheets:
             least, most = sorted((header.width, header.usual_width))
             is_short, is_long = self.data.scan(lambda b: [b.widths < least, b.filled(most) > 0])
             self._set_apart("short_rows", is_short, skip=False)
@@ -168,7 +168,7 @@ class Table:
         }
         self.features += [*found, *filter(others.get, others)]
         given = set(map(tidy, self._given_names))
-        hides_errors = self.source.is_sheet and self.source.format != "xlsx"
+        hides_errors = self.source.sheets and self.source.format != "xlsx"
         about_columns = {
             _UNNAMED: [c.name for c in self.columns if given and c.name not in given],
             _MAY_HOLD_ERRORS: [c.name for c in self.columns if hides_errors and c.of_kind("empty")],

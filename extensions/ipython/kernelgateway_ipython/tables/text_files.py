@@ -148,12 +148,11 @@ def open_delimited(path: str, options: Options) -> Source:
     source, sample, blocks = open_text(path, "csv", options)
     if re.match(r"\s*<(!doctype|html|\?xml)", sample, re.IGNORECASE):
         raise TableError("the file holds HTML or XML, not delimited text; try pd.read_html")
-    delimiter = options.delimiter or _delimiter(sample)
+    delimiter = source.facts["delimiter"] = options.delimiter or _delimiter(sample)
     unquoted = re.sub(r'"[^"]*"', "_", sample)
     is_spaced = unquoted.count(delimiter + " ") * 2 > unquoted.count(delimiter)
     source.irregular |= is_spaced
     source.format = "tsv" if delimiter == "\t" else "csv"
-    source.facts["delimiter"] = delimiter
     source.batches = _Splitter(source, is_spaced).batches(blocks)
     return source
 

@@ -141,6 +141,7 @@ class _Search:
         lines = set(labelled.lines())
         for column in self._numbers[:_SUMMED_COLUMNS]:
             yield self._running_sums(_terms(column, self._rows), lines)
+            yield self._sums_of_long_groups(column, keyless.only(slice(_LONGEST_GROUP)))
             if len(self._rows) <= _LONGEST_GROUP:  # each sum may also stand above its rows
                 found = self._running_sums(reversed(list(_terms(column, self._rows))), lines)
                 yield found if len(found.lines) > 1 else found._replace(lines=[])
@@ -200,6 +201,16 @@ class _Search:
         rows = self._rows.only(self._rows.on_lines(list(sums)))
         is_likely = by_figures and not (is_chance or any(row.is_dated for row in self.held(rows)))
         return Suspect(LIKELY, sorted(sums) if by_label or is_likely else [], "it is a group's sum")
+
+    def _sums_of_long_groups(self, column: Column, keyless: Grid) -> Suspect:
+        """`_running_sums` gives up in a long group. Rows without a key are tried all the same."""
+        lines, claims = np.reshape(list(_terms(column, keyless)), (-1, 2)).T
+        sums, is_long = np.zeros(len(lines) + 1), np.diff(lines, prepend=0) > _LONGEST_GROUP
+        for batch in self._rows if is_long.any() else ():
+            np.add.at(sums, lines.searchsorted(batch.lines), np.take(*_floats(column, batch)))
+        is_sum = _is_near(2 * claims, sums[:-1], _CENT)
+        found = lines[is_sum & (is_sum & is_long).any()].astype(int).tolist()
+        return Suspect(LIKELY, found, "it is a group's sum")
 
     def below_the_data(self, empty_rows: Grid) -> Iterator[Suspect]:
         """Statistics, and a block of other figures after an empty row."""

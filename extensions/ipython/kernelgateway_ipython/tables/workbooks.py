@@ -23,7 +23,6 @@ from kernelgateway_ipython.tables.report import TableError, listed, reading
 from kernelgateway_ipython.tables.source import Options, Source, batches_of, text_of
 
 STARTS = _ZIP, _COMPOUND_FILE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _ODS_TAG = re.compile(r"<table:(?:covered-)?table(?:-(row|column|cell))?(?![-\w])([^>]*)")
 _MERGED_NUMBER = (
     "the number on line {} is merged over several rows, and counted once. "
@@ -35,7 +34,7 @@ _HEAD_BYTES, _HEAD_ROWS = 1 << 16, 250
 def _kind(path: str) -> str:
     with reading("xlsx"), open(path, "rb") as file:
         if file.read(4) == _COMPOUND_FILE:
-            if _ENCRYPTED in file.read(1 << 20):
+            if "EncryptedPackage".encode("utf-16-le") in file.read(1 << 20):
                 raise TableError("the workbook has a password; save it without one")
             return "xls"
         parts = zipfile.ZipFile(file).namelist()
@@ -45,7 +44,7 @@ def _kind(path: str) -> str:
 def open_workbook(path: str, options: Options) -> Source:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    source = Source(_kind(path), options, is_sheet=True)
+    source = Source(_kind(path), options)
     with reading(source.format):
         book = xlsx.Workbook(path) if source.format == "xlsx" else None
         with open(path, "rb") as file:  # calamine would go by a path's ending

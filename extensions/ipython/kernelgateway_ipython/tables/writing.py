@@ -51,7 +51,7 @@ def _write_csv(file: IO[bytes], names: list[str], batches: Batches) -> list[str]
     return [f"{note}: {escaped}."] if escaped else []
 
 
-def _write_json_lines(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
+def _write_jsonl(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     encode = json.JSONEncoder(ensure_ascii=False).encode
 
     def members(name: str, values: Values) -> Texts:
@@ -79,7 +79,7 @@ def _sheet_value(kind: str, text: str) -> Any:
     return text == "true" if kind == "boolean" else text
 
 
-def _write_workbook(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
+def _write_xlsx(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -151,18 +151,13 @@ def _write_parquet(file: IO[bytes], names: list[str], batches: Batches) -> list[
     return [note.format(name[:60]) for name, kind in types.items() if not kind]
 
 
-_WRITERS = {
-    "csv": _write_csv,
-    "jsonl": _write_json_lines,
-    "xlsx": _write_workbook,
-    "parquet": _write_parquet,
-}
+_WRITE = {"csv": _write_csv, "jsonl": _write_jsonl, "xlsx": _write_xlsx, "parquet": _write_parquet}
 
 
 def write(name: str, names: list[str], batches: Batches) -> list[str]:
     """Write a file in the working folder, and give notes on what had to change."""
     try:
         with whole_file(name) as file:
-            return _WRITERS[name.rpartition(".")[2]](file, unique_names(names, len(names)), batches)
+            return _WRITE[name.rpartition(".")[2]](file, unique_names(names, len(names)), batches)
     except OSError as error:
         raise TableError(f"could not write {name!r}: {error.strerror}") from None

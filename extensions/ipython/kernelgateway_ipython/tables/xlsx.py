@@ -18,8 +18,7 @@ from kernelgateway_ipython.tables.numbers import CURRENCY
 from kernelgateway_ipython.tables.report import TableError
 from kernelgateway_ipython.tables.source import Source
 
-_MIB = 1 << 20
-_MAX_SHARED_TEXT = 64 * _MIB  # calamine holds all of it in memory
+_MAX_SHARED_TEXT = 64 << 20  # calamine holds all of it in memory
 _MAX_AREA = 2_000_000  # it also holds the empty cells between the filled ones
 _SHARED_PARTS = re.compile(r"(?i)(workbook\.xml(\.rels)?|(styles|strings)\.xml|^_rels/\.rels)$")
 _HIDDEN = re.compile(rb'<(row|col) ([^>]*\b(?:hidden="(?:1|true)"|(?:ht|width)="0")[^>]*)>')
@@ -58,7 +57,7 @@ class Workbook(WorkbookFile):
         if (size := sum(part.file_size for part in parts)) > _MAX_SHARED_TEXT:
             raise TableError("the workbook has more than 64 MiB of text; save it as CSV")
         self._shared = {part.filename: self.archive.read(part) for part in parts}
-        self._piece_bytes = max(8 * _MIB, size // 2)  # calamine parses these for each piece
+        self._piece_bytes = max(8 << 20, size // 2)  # calamine parses these for each piece
         # XlsxWriter asks for a calculation, and stores 0 as the result of every formula.
         self._no_result = _NO_RESULT % (b"0?" * (self.asks_for_calculation and not is_computed))
         styles = ElementTree.fromstring(self._shared.get("xl/styles.xml", "<none/>"))
