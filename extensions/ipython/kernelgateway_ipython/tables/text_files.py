@@ -39,10 +39,10 @@ def _is_gzip(path: str) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def blocks_of(path: str, encoding: str | None) -> Iterator[bytes]:
+def blocks_of(path: str, encoding: str | None, size: int = 1 << 18) -> Iterator[bytes]:
     """The file in pieces of whole lines. If its encoding is given, they are valid UTF-8."""
     with reading("gzip"), gzip.open(path) if _is_gzip(path) else open(path, "rb") as file:
-        sizes, rest = chain([_FIRST_BLOCK], repeat(_BLOCK)), b""
+        sizes, rest = chain([_FIRST_BLOCK], repeat(size)), b""
         pieces: Iterator[bytes] = takewhile(bool, map(file.read, sizes))
         if encoding:
             pieces = map(str.encode, codecs.iterdecode(pieces, encoding))
@@ -107,7 +107,7 @@ def open_text(path: str, name: str, options: Options) -> tuple[Source, str, Iter
         source.facts["compression"] = "gzip"
     source.irregular = "\0" in start or bool(re.search(r"\r(?!\n)", start))
     source.irregular |= is_packed != path.lower().endswith(".gz")  # pandas goes by the name
-    return source, start.lstrip("\r\n")[: 1 << 18], blocks_of(path, encoding)
+    return source, start.lstrip("\r\n")[: 1 << 18], blocks_of(path, encoding, _BLOCK)
 
 
 def _widths(sample: str, delimiter: str) -> list[int]:

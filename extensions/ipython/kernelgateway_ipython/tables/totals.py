@@ -240,8 +240,8 @@ def _floats(column: Column, batch: Batch) -> tuple[Array, Array]:
 
 def _terms(column: Column, rows: Grid) -> Iterator[tuple[int, float]]:
     for batch in rows:
-        amounts = np.take(*_floats(column, batch))
-        yield from ((int(batch.lines[n]), float(amounts[n])) for n in np.flatnonzero(amounts))
+        amounts, codes = _floats(column, batch)
+        yield from (t for t in zip(batch.lines.data, map(amounts.item, codes), strict=True) if t[1])
 
 
 def _is_striking(claim: float, terms: int) -> bool:
