@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal, localcontext
@@ -146,33 +145,34 @@ def _total(table: Table, columns: Names, group_by: Names = (), output: str | Non
             raise TableError(f"column {clip(column.name)!r} holds no numbers, but {texts}")
     tests = [Condition(column, "not_empty", None, "number") for column in factors]
     is_summed, left_out = _passing(table, tests, "the total")
-    sums, rows = defaultdict[_Key, Decimal](Decimal), Counter[_Key]()
+    known: dict[_Key, int] = {}
+    sums, rows = np.full(_MAX_GROUPS, Decimal(0)), np.zeros(_MAX_GROUPS, int)
     for batch, own in table.data.beside(is_summed):
         groups, found = _groups(keys, batch)
-        amounts = [column.read(batch, "number") for column in factors]
-        more = _sums([v._replace(codes=v.codes[own]) for v in amounts], groups[own], len(found))
-        sizes = np.bincount(groups[own], minlength=len(found)).tolist()
-        for key, total, size in zip(found, more, sizes, strict=True):
-            sums[key], rows[key] = sums[key] + total, rows[key] + size
-        if len(sums) > _MAX_GROUPS:
+        places = np.array([known.setdefault(key, len(known)) for key in found])
+        if len(known) > _MAX_GROUPS:
             raise TableError(f"there are more than {_MAX_GROUPS} groups; group by fewer columns")
-    ranked, labels = sorted(sums, key=sums.__getitem__, reverse=True), []
+        groups, amounts = groups[own], (column.read(batch, "number") for column in factors)
+        more = _sums([v._replace(codes=v.codes[own]) for v in amounts], groups, len(found))
+        np.add.at(sums, places, more)
+        np.add.at(rows, places, np.bincount(groups, minlength=len(found)))
+    ranked, labels = np.argsort(-sums[: len(known)], kind="stable"), []
     for n, column in enumerate(keys):
-        table.notes += lookalikes(column, [text for key in sums if (text := key[n][0])])
-        values = values_of(column.kind, [key[n][0] for key in ranked])
-        labels.append(values._replace(valid=np.array([key[n][1] for key in ranked], bool)))
-    counts, totals = [rows[key] for key in ranked], [f"{sums[key]:f}" for key in ranked]
-    result: Result = {"total": f"{sum(sums.values(), Decimal(0)):f}", "summed_rows": rows.total()}
-    result["empty_rows"] = len(is_summed) - rows.total() - left_out["unparseable_rows"]
+        written, valid = [key[n][0] for key in known], np.array([key[n][1] for key in known], bool)
+        table.notes += lookalikes(column, list(filter(None, written)))
+        labels.append(Values(column.kind, pa.array(written, "str"), valid, ranked))
+    counts, totals = rows[ranked].tolist(), [f"{total:f}" for total in sums[ranked]]
+    result: Result = {"total": f"{sum(sums[ranked], Decimal(0)):f}", "summed_rows": sum(counts)}
+    result["empty_rows"] = len(is_summed) - sum(counts) - left_out["unparseable_rows"]
     result |= left_out
     if keys:
         shown = zip(_shown([labels]), counts, totals, strict=False)
         result["group_count"] = len(ranked)
         result["groups"] = [{"key": key, "rows": n, "total": total} for key, n, total in shown]
         result["left_out"] = {"groups": max(0, len(ranked) - _SHOWN_GROUPS)}
-    written = [*labels, values_of("number", counts), values_of("number", totals)]
+    made = [*labels, values_of("number", counts), values_of("number", totals)]
     names = [*(column.name for column in keys), "rows", "total"]
-    return result | _deliver(table, output, names, lambda: [written] if totals else [])
+    return result | _deliver(table, output, names, lambda: [made] if totals else [])
 
 
 def _first_twins(rows: Grid, keys: list[Column], choice: int, by_value: bool) -> Array:

@@ -16,7 +16,7 @@ import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from kernelgateway_ipython.tables.arrays import bytes_of, matching
 from kernelgateway_ipython.tables.forms import kind_of
@@ -193,7 +193,7 @@ class _Splitter:
         parse = ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False)
         convert = ConvertOptions(column_types=types, check_utf8=False)
         with suppress(ValueError):  # uneven rows
-            return list(open_csv(pa.py_buffer(block), read, parse, convert))
+            return list(read_csv(pa.py_buffer(block), read, parse, convert).to_batches())
         return []
 
     def _batch(self, table: Any) -> Batch:
