@@ -13,7 +13,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from kernelgateway_ipython.tables import TableError, summarize
+from kernelgateway_ipython.tables import TableError, run_operation, summarize
 
 SALES = """\
 invoice,country,day,qty,price
@@ -304,3 +304,17 @@ def test_a_row_without_a_key_in_a_long_table_is_not_asked_about(upload, operate)
     rows = [f"{'' if n == 2500 else 'k'},{amount}\n" for n, amount in enumerate(amounts)]
     upload("key,n\n" + "".join(rows))
     assert operate("total", columns=["n"])["summed_rows"] == 3000
+
+
+@pytest.mark.parametrize(
+    ("operation", "output", "cause"),
+    [
+        ("sort", "t.csv", "no operation 'sort'"),
+        ("convert", "t.pdf", "output must be a file name"),
+        ("convert", "../t.csv", "output must be a file name"),
+    ],
+)
+def test_a_call_that_no_gateway_has_checked_gets_a_clear_error(upload, operation, output, cause):
+    upload(SALES)
+    with pytest.raises(TableError, match=cause):
+        run_operation(operation, json.dumps({"input": "t.csv", "output": output}))

@@ -257,6 +257,8 @@ _OPERATIONS: dict[str, Callable[..., Result]] = {
 
 def run_operation(name: str, arguments_json: str) -> None:
     """Run an operation on an input, and print its result as one JSON object."""
+    if name not in _OPERATIONS:
+        raise TableError(f"no operation {name!r}; there are {listed(list(_OPERATIONS))}")
     arguments = json.loads(arguments_json, parse_float=Decimal)
     file = arguments.pop("input")
     present = sorted(str(p.relative_to(INPUTS)) for p in INPUTS.rglob("*") if p.is_file())

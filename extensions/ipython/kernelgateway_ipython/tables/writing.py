@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _write_csv(file: IO[bytes], names: list[str], batches: Batches) -> list[str]
     return [f"{note}: {escaped}."] if escaped else []
 
 
-def _write_jsonl(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
+def _write_json_lines(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     encode = json.JSONEncoder(ensure_ascii=False).encode
 
     def members(name: str, values: Values) -> Texts:
@@ -79,7 +80,7 @@ def _sheet_value(kind: str, text: str) -> Any:
     return text == "true" if kind == "boolean" else text
 
 
-def _write_xlsx(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
+def _write_workbook(file: IO[bytes], names: list[str], batches: Batches) -> list[str]:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -151,13 +152,21 @@ def _write_parquet(file: IO[bytes], names: list[str], batches: Batches) -> list[
     return [note.format(name[:60]) for name, kind in types.items() if not kind]
 
 
-_WRITE = {"csv": _write_csv, "jsonl": _write_jsonl, "xlsx": _write_xlsx, "parquet": _write_parquet}
+_WRITERS = {
+    ".csv": _write_csv,
+    ".jsonl": _write_json_lines,
+    ".xlsx": _write_workbook,
+    ".parquet": _write_parquet,
+}
 
 
 def write(name: str, names: list[str], batches: Batches) -> list[str]:
     """Write a file in the working folder, and give notes on what had to change."""
+    suffix = "." + name.rpartition(".")[2]
+    if suffix not in _WRITERS or Path(name).name != name:
+        raise TableError(f"output must be a file name that ends in {', '.join(_WRITERS)}")
     try:
         with whole_file(name) as file:
-            return _WRITE[name.rpartition(".")[2]](file, unique_names(names, len(names)), batches)
+            return _WRITERS[suffix](file, unique_names(names, len(names)), batches)
     except OSError as error:
         raise TableError(f"could not write {name!r}: {error.strerror}") from None
