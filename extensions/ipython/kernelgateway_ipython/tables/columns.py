@@ -211,6 +211,7 @@ class Column:
         written, used = cells.texts, cells.times > 0
         is_empty = np.zeros(len(written), bool)
         parts, picks, valid = [written], np.arange(len(written)), np.zeros(len(written), bool)
+        timed = self.type == "datetime"
         for form, recipe, places in cells.spellings:
             is_empty[places] = form.kind == "empty"
             if not self._fits(form, kind, reading) or not len(places := places[used[places]]):
@@ -222,7 +223,7 @@ class Column:
             if kind == "number":
                 texts = numbers.plain(texts, recipe[form.readings.index(reading)])
             elif kind == "date":
-                texts = dates.iso(texts, recipe, reading, self.first_year, self.type == "datetime")
+                texts = dates.iso(texts, recipe, reading, self.first_year, timed=timed)
             else:
                 texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
             picks[places] = sum(map(len, parts)) + np.arange(len(places))

@@ -12,7 +12,7 @@ from kernelgateway_ipython.tables import dates, numbers
 from kernelgateway_ipython.tables.arrays import Array, Texts, changed, flags, matching
 from kernelgateway_ipython.tables.columns import Column, Values
 from kernelgateway_ipython.tables.forms import BOOLEANS, LONGEST, tidy
-from kernelgateway_ipython.tables.grid import Batch, Cells
+from kernelgateway_ipython.tables.grid import Batch
 from kernelgateway_ipython.tables.report import TableError, clip
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -58,11 +58,16 @@ def _loose(kind: str, texts: Texts) -> Texts:
 
 def lookalikes(column: Column, texts: list[str]) -> list[str]:
     """A note on texts that are compared as different, though a person might not tell them apart."""
+    first: dict[str, str] = {}
     loose = dict(zip(texts, _loose(column.kind, pa.array(texts, "str")).to_pylist(), strict=True))
-    first = {key: text for text, key in reversed(loose.items())}
-    pairs = [f"{clip(first[k])!r} and {clip(t)!r}" for t, k in loose.items() if first[k] != t]
-    shown = "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
-    return [f"In column {clip(column.name)!r}, these count as different: {shown}."] if pairs else []
+    pairs = [
+        f"{clip(other)!r} and {clip(text)!r}"
+        for text, key in loose.items()
+        if (other := first.setdefault(key, text)) != text
+    ]
+    more = f"; and {len(pairs) - 3} more" if len(pairs) > 3 else ""
+    shown = f"In column {clip(column.name)!r}, these count as different: {'; '.join(pairs[:3])}"
+    return [f"{shown}{more}."] if pairs else []
 
 
 def _operand(column: Column, kind: str, given: Any) -> str:
@@ -72,9 +77,7 @@ def _operand(column: Column, kind: str, given: Any) -> str:
         recipe = numbers.parse(text, ".") if "," not in text and len(text) <= LONGEST else None
         ways = {f"{numbers.value(text, recipe):f}"} if recipe and not recipe.unit else set()
     elif kind == "date":
-        [(form, recipe, _)] = (cells := Cells.of([text])).spellings
-        orders, year = form.readings if form.kind == "date" else (), column.first_year
-        ways = {dates.iso(cells.texts, recipe, way, year, form.fine)[0].as_py() for way in orders}
+        ways = set(dates.readings(text, column.first_year))
     elif kind == "boolean":
         ways = {text.lower()} & set(BOOLEANS)
     if len(ways) != 1:

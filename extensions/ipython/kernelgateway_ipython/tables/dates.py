@@ -108,7 +108,7 @@ def verdicts(texts: Texts, recipe: Recipe) -> Iterator[tuple[dict[str, Any], Arr
         yield {"readings": tuple(compress(ORDERS, exists)), "open": differ, "old": old}, places
 
 
-def iso(texts: Texts, recipe: Recipe, order: str, first_year: int | None, timed: bool) -> Texts:
+def iso(texts: Texts, recipe: Recipe, order: str, first_year: int | None, *, timed: bool) -> Texts:
     """Dates that exist, as in 2024-01-31 or, if `timed`, 2024-01-31 09:00:00+01:00."""
     moments = _moments(fields := _fields(texts, recipe), recipe, order, first_year or _FIRST_YEAR)
     written = pa.array(moments if timed else moments.astype("M8[D]")).cast(pa.string())
@@ -125,3 +125,12 @@ def instants(texts: Texts) -> Array:
     ending = pc.if_else(pc.equal(pc.binary_length(texts), 10), " 00:00Z", "Z")
     zoned = pc.if_else(matching(texts, ZONE), texts, joined(texts, ending))
     return np.asarray(zoned.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
+
+
+def readings(text: str, first_year: int | None) -> list[str]:
+    """One text in ISO form, under each order in which it is a date."""
+    if not (recipe := parse(text)):
+        return []
+    texts, timed = pa.array([text]), "%M" in recipe.pattern
+    orders = next(verdicts(texts, recipe))[0]["readings"]
+    return [iso(texts, recipe, order, first_year, timed=timed)[0].as_py() for order in orders]

@@ -105,6 +105,7 @@ class Grid:
 
         def kept(batch: Batch) -> Callable[[], Batch]:
             nonlocal room
+            # An estimate, with the places of the forms and the rows' lines.
             room -= sum(1.5 * cells.texts.nbytes + 4 * len(cells.codes) for cells in batch.columns)
             if room > 0:
                 return lambda: batch

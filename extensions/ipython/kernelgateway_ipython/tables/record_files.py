@@ -25,19 +25,20 @@ def open_parquet(path: str, options: Options) -> Source:
 
     with reading("Parquet"):
         file = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
-        facts, schema = file.metadata, file.schema_arrow
-        size = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
-    fitting = (4 << 20) * facts.num_rows // (size + 1)
-    step = max(1, min(1 << 15, BATCH_CELLS // max(1, facts.num_columns), fitting))
-
-    def batches(line: int = 1) -> Iterator[Batch]:
-        with reading("Parquet"), file:
-            for batch in file.iter_batches(step, use_threads=False):
-                lines = np.arange(line, line := line + len(batch), dtype=np.int32)
-                yield Batch(lines, list(map(_parquet_cells, batch.columns)))
-
+    schema = file.schema_arrow
     floats = {place for place, kind in enumerate(schema.types) if pa.types.is_floating(kind)}
-    return Source("parquet", options, batches(), names=schema.names, fractional=floats)
+    return Source("parquet", options, _parquet_batches(file), names=schema.names, fractional=floats)
+
+
+def _parquet_batches(file: Any) -> Iterator[Batch]:
+    with reading("Parquet"), file:
+        facts, line = file.metadata, 1
+        size = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
+        fitting = (4 << 20) * facts.num_rows // (size + 1)
+        step = max(1, min(1 << 15, BATCH_CELLS // max(1, facts.num_columns), fitting))
+        for batch in file.iter_batches(step, use_threads=False):
+            lines = np.arange(line, line := line + len(batch), dtype=np.int32)
+            yield Batch(lines, list(map(_parquet_cells, batch.columns)))
 
 
 def _parquet_cells(array: Any) -> Cells:
@@ -68,6 +69,7 @@ def open_json_lines(path: str, options: Options) -> Source:
                 names.extend(map(text_of, islice(keys, len(names), None)))
                 yield number, list(map(text_of, map(record.get, keys)))
 
-    source.names, cells_of = names, partial(Cells.of, has_types=True)
+    cells_of = partial(Cells.of, has_types=True)
+    source.names = names
     source.batches = (batch for block in blocks for batch in batches_of(rows(block), cells_of))
     return source

@@ -20,9 +20,10 @@ def reading(what: str) -> Iterator[None]:
     """Libraries raise every kind of error for a damaged file. Those in Rust may also panic."""
     try:
         yield
+    except (TableError, MemoryError):
+        raise
     except BaseException as error:
-        is_damage = isinstance(error, Exception) or type(error).__name__ == "PanicException"
-        if not is_damage or isinstance(error, TableError | MemoryError):
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
         raise TableError(f"not a readable {what} file: {clip(str(error), 200)}") from None
 
@@ -31,9 +32,10 @@ def clip(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def listed(items: Sequence[object], limit: int = 5) -> str:
+def listed(items: Sequence[object], limit: int = 5, count: int = 0) -> str:
+    """`count` is the length of the whole list, if `items` is only its start."""
     shown = [repr(clip(item)) if isinstance(item, str) else str(item) for item in items[:limit]]
-    more = len(items) - len(shown)
+    more = (count or len(items)) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 

@@ -48,12 +48,16 @@ class Source:
     encoding_doubt: str | None = None
     irregular: bool = False  # pandas would read the file in another way
     fractional: set[int] = field(default_factory=set)  # the columns that are stored as floats
-    sheets: list[str] = field(default_factory=list)  # only a workbook has any
+    sheets: list[str] = field(default_factory=list)
     merged: dict[Range, Any] = field(default_factory=dict)  # with the value, once it is read
     column_doubts: dict[int, str] = field(default_factory=dict)
     formats: dict[tuple[int, int], str] = field(default_factory=dict)  # what cells also show
     hidden_lines: list[int] = field(default_factory=list)
     hidden_columns: set[int] = field(default_factory=set)
+
+    @property
+    def is_sheet(self) -> bool:
+        return bool(self.sheets)
 
 
 def text_of(value: Any, nested: Any = float) -> str:

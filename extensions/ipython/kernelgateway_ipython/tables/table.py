@@ -6,10 +6,11 @@ from pathlib import Path
 
 from kernelgateway_ipython.tables import record_files, text_files, totals, workbooks
 from kernelgateway_ipython.tables.arrays import Array
+from kernelgateway_ipython.tables.blocks import tables_in
 from kernelgateway_ipython.tables.columns import OPTION, SUBJECT, Column
 from kernelgateway_ipython.tables.forms import is_blank, kinds_in, tidy
 from kernelgateway_ipython.tables.grid import Batch, Grid
-from kernelgateway_ipython.tables.layout import Header, first_rows, tables_in, unique_names
+from kernelgateway_ipython.tables.header import Header, first_rows, unique_names
 from kernelgateway_ipython.tables.report import NotATable, TableError, clip, listed
 from kernelgateway_ipython.tables.source import Options, Source
 
@@ -112,7 +113,7 @@ class Table:
         self._set_apart("hidden_rows", is_hidden, skip=self._options.hidden == "skip")
         if len(header.cells) > 1:
             self._set_apart("repeated_header", self.data.scan(lambda b: _repeats(header.cells, b)))
-        if self.data and not self.source.sheets:
+        if self.data and not self.source.is_sheet:
             least, most = sorted((header.width, header.usual_width))
             is_short, is_long = self.data.scan(lambda b: [b.widths < least, b.filled(most) > 0])
             self._set_apart("short_rows", is_short, skip=False)
@@ -168,7 +169,7 @@ class Table:
         }
         self.features += [*found, *filter(others.get, others)]
         given = set(map(tidy, self._given_names))
-        hides_errors = self.source.sheets and self.source.format != "xlsx"
+        hides_errors = self.source.is_sheet and self.source.format != "xlsx"
         about_columns = {
             _UNNAMED: [c.name for c in self.columns if given and c.name not in given],
             _MAY_HOLD_ERRORS: [c.name for c in self.columns if hides_errors and c.of_kind("empty")],
@@ -205,7 +206,7 @@ class Table:
 
 
 def _where(rows: Grid) -> str:
-    return f"line{'s' * (len(rows) > 1)} {listed(rows.lines())}"
+    return f"line{'s' * (len(rows) > 1)} {listed(rows.only(slice(5)).lines(), count=len(rows))}"
 
 
 def _may_be_totals(lines: list[int], reason: str) -> str:

@@ -25,8 +25,11 @@ from kernelgateway_ipython.tables.report import TableError, clip, reading
 from kernelgateway_ipython.tables.source import Options, Source, batches_of
 
 _FIRST_BLOCK = 1 << 16  # small, since it has the titles, which Arrow does not read
+_SCANNED_BLOCK = 1 << 18  # stays in the processor's cache
 # Small blocks use the same memory again. Large batches have fewer distinct texts for their rows.
-_BLOCK, _BATCH_CELLS, _BATCH_ROWS, _LONGEST_ROW = 4 << 20, 5_000_000, 400_000, 4 << 20
+_BLOCK = 4 << 20
+_BATCH_CELLS, _BATCH_ROWS = 5_000_000, 400_000
+_LONGEST_ROW = 4 << 20
 _DELIMITERS = "\t;|,"  # a tie goes to the first: commas are also found in numbers and prose
 _ENCODINGS = [
     *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "gb18030", "cp949", "big5"),
@@ -39,7 +42,7 @@ def _is_gzip(path: str) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def blocks_of(path: str, encoding: str | None, size: int = 1 << 18) -> Iterator[bytes]:
+def blocks_of(path: str, encoding: str | None, size: int = _SCANNED_BLOCK) -> Iterator[bytes]:
     """The file in pieces of whole lines. If its encoding is given, they are valid UTF-8."""
     with reading("gzip"), gzip.open(path) if _is_gzip(path) else open(path, "rb") as file:
         sizes, rest = chain([_FIRST_BLOCK], repeat(size)), b""

@@ -16,7 +16,7 @@ from kernelgateway_ipython.tables.grid import Batch, Grid
 CERTAIN, LIKELY, POSSIBLE = range(3)
 _LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 2000, 12, 4, 12
 _CENT = 0.01
-_BITS = np.array([1, 2, 4, 8, 16], np.uint8)
+_BITS = np.array([1, 2, 4, 8, 16], np.uint8)  # so that all marks of a row take one byte
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
 _TOTAL = (
     rf"(?:{_SUBTOTAL}|total(?:s|e|t| général)?|totaal|sum|suma|summa|gesamt|insgesamt"
@@ -58,7 +58,8 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
         *search.by_figures(labelled, keyless),
         *search.below_the_data(empty_rows),
         Suspect(LIKELY, subtotals.lines(), "the label says so"),
-        Suspect(POSSIBLE, named.lines(), "it has a total's label"),  # Total is a company too
+        # Total is also the name of a company.
+        Suspect(POSSIBLE, named.lines(), "it has a total's label"),
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
@@ -209,7 +210,8 @@ class _Search:
         for batch in self._rows if is_long.any() else ():
             np.add.at(sums, lines.searchsorted(batch.lines), np.take(*_floats(column, batch)))
         is_sum = _is_near(2 * claims, sums[:-1], _CENT)
-        found = lines[is_sum & (is_sum & is_long).any()].astype(int).tolist()
+        # Once a long group has its sum, the short groups after it count too.
+        found = lines[is_sum].astype(int).tolist() if (is_sum & is_long).any() else []
         return Suspect(LIKELY, found, "it is a group's sum")
 
     def below_the_data(self, empty_rows: Grid) -> Iterator[Suspect]:
@@ -220,7 +222,7 @@ class _Search:
         if len(odd) < len(last) and not is_a_name:  # a table of statistics has only such labels
             lines = [row.line for row in odd[::-1] if row.amounts.any()]
             yield Suspect(LIKELY, lines, "that is unlike the rows above")
-        gaps = [n for n in empty_rows.lines() if last and last[0].line < n < last[-1].line]
+        gaps = [line for line in empty_rows.lines() if last and last[0].line < line < last[-1].line]
         if not gaps or first_kind == "date":
             return
         block = [row for row in last if row.line > gaps[-1]]
@@ -241,7 +243,8 @@ def _floats(column: Column, batch: Batch) -> tuple[Array, Array]:
 def _terms(column: Column, rows: Grid) -> Iterator[tuple[int, float]]:
     for batch in rows:
         amounts, codes = _floats(column, batch)
-        yield from (t for t in zip(batch.lines.data, map(amounts.item, codes), strict=True) if t[1])
+        terms = zip(map(int, batch.lines), map(amounts.item, codes), strict=True)
+        yield from ((line, amount) for line, amount in terms if amount)
 
 
 def _is_striking(claim: float, terms: int) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 from kernelgateway_ipython.office.formulas import with_results
 from kernelgateway_ipython.tables import xlsx
 from kernelgateway_ipython.tables.grid import NATIVE, Batch, Cells, Grid
-from kernelgateway_ipython.tables.layout import Header, first_rows, folded
+from kernelgateway_ipython.tables.header import Header, first_rows, folded
 from kernelgateway_ipython.tables.report import TableError, listed, reading
 from kernelgateway_ipython.tables.source import Options, Source, batches_of, text_of
 
@@ -135,11 +135,13 @@ def _choose(source: Source, book: Any, titles: list[str]) -> str:
     return chosen
 
 
-def _batches(pieces: Iterable[Any], source: Source, limit: int | None = None) -> Iterator[Batch]:
+def _batches(
+    pieces: Iterable[Any], source: Source, most_rows: int | None = None
+) -> Iterator[Batch]:
     done = 0
     with reading(source.format):
         for piece in pieces:
-            if rows := piece.to_python(nrows=limit):
+            if rows := piece.to_python(nrows=most_rows):
                 top, left = piece.start
                 if left:
                     rows = [[""] * left + row for row in rows]

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from kernelgateway_ipython.tables import dates
 from kernelgateway_ipython.tables.arrays import Texts, bytes_of, changed, joined, matching
 from kernelgateway_ipython.tables.columns import Values, values_of
-from kernelgateway_ipython.tables.layout import unique_names
+from kernelgateway_ipython.tables.header import unique_names
 from kernelgateway_ipython.tables.report import TableError
 from kernelgateway_runtime.files import whole_file
 
