@@ -98,6 +98,7 @@ class _Supervisor:
         self._kernel: children.KernelProcess | None = None
         self._unsent: dict[Channel, bytearray] = {}
         self._running = False
+        self._interrupted = False
         self._ended: dict[Channel, bool] = {}
         self._limit: str | None = None
         self._next_watch = 0.0
@@ -127,6 +128,8 @@ class _Supervisor:
                 self._do_pause()
             if self._running and time.monotonic() >= self._next_watch:
                 self._watch()
+                if self._interrupted and self._kernel:
+                    os.kill(self._kernel.pid, connections.WAKE_UP)
 
     # Commands. Each `_do_…` answers with the fields of a `done` event, or not at all.
 
@@ -191,7 +194,7 @@ class _Supervisor:
         self._copy.begin_request()
         self._opens.begin()
         self._limit, self._ended = None, {}
-        self._running = True
+        self._running, self._interrupted = True, False
         self._next_watch = time.monotonic() + WATCH_SECONDS
         self._signal_all_but_the_copy(signal.SIGCONT)
 
@@ -200,6 +203,7 @@ class _Supervisor:
             processes.kill_all_but(self._kernel.pid, self._copy.pid)
             os.kill(self._kernel.pid, signal.SIGINT)
             os.kill(self._kernel.pid, signal.SIGCONT)
+            self._interrupted = True
 
     def _do_correct_cpu(self, seconds: float) -> None:
         """The host has counted only this much, so the limit is not reached yet."""

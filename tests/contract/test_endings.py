@@ -72,6 +72,20 @@ async def test_what_outlasts_the_grace_is_killed(talk, code, after_a_kill):
     assert left == ("'gone'" if after_a_kill == "lost" else "42")
 
 
+async def test_a_signal_that_ends_no_sleep_still_stops_the_cell(own_talk):
+    """An idle thread takes it here. The same happens by chance if it comes just before the call."""
+    await own_talk.ok(
+        "import concurrent.futures, os, signal, time\n"
+        "pool = concurrent.futures.ThreadPoolExecutor(1); pool.submit(int).result()"
+    )
+    result = await own_talk.out_of_time(
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        # Sleeps a second for each byte, with no step of Python's between the two calls.
+        "list(map(time.sleep, map(os.write, [1], [b'go' * 50 + b'\\n'])))"
+    )
+    assert (result.status, result.variables) == ("timeout", "kept")
+
+
 async def test_the_real_clock_runs_out(talk):
     result = await talk.run("time.sleep(99)", timeout=0.3)
     assert result.status == "timeout"
@@ -85,8 +99,7 @@ async def test_a_timeout_cannot_exceed_the_profiles(talk):
 
 
 async def test_an_interrupt_stops_one_cell_and_not_the_next(talk):
-    # Python would miss a signal that comes just before one long sleep.
-    first = await talk.running("print('go')\nwhile True: time.sleep(0.01)")
+    first = await talk.running("print('go'); time.sleep(99)")
     second = asyncio.create_task(talk.run("earlier"))
     await asyncio.sleep(0)
     talk.conversation.interrupt()
