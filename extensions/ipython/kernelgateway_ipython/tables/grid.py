@@ -122,6 +122,9 @@ class Grid:
     def __iter__(self) -> Iterator[Batch]:
         return (load() for _, load in self._parts)
 
+    def __reversed__(self) -> Iterator[Batch]:
+        return (load() for _, load in reversed(self._parts))
+
     def scan(self, facts: Callable[[Batch], Any]) -> Array:
         """Joins what `facts` says of each row of each batch. It may give several arrays."""
         return np.hstack([facts(batch) for batch in self] or [facts(Batch(np.zeros(0, int), []))])

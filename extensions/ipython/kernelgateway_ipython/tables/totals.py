@@ -1,8 +1,9 @@
 """Which rows are totals or statistics: by their label, or in any language by their figures."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,20 @@ from kernelgateway_ipython.tables.arrays import Array
 from kernelgateway_ipython.tables.columns import Column
 from kernelgateway_ipython.tables.forms import kinds_in
 from kernelgateway_ipython.tables.grid import Batch, Grid
+from kernelgateway_ipython.tables.group_sums import (
+    LONG_GROUP,
+    Pieces,
+    Scale,
+    Sum,
+    best_reading,
+    is_near,
+    is_striking,
+    sums_of_rows_above,
+)
 
 # A certain total is skipped, a likely one is an ambiguity, and a possible one gets a note.
 CERTAIN, LIKELY, POSSIBLE = range(3)
-_LONGEST_GROUP, _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 2000, 12, 4, 12
+_LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 12, 4, 12
 _CENT = 0.01
 _BITS = np.array([1, 2, 4, 8, 16], np.uint8)  # so that all marks of a row take one byte
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
@@ -63,7 +74,7 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
-        adds_up = ends_in_total and _is_near(claims, search.sums, _CENT)[claims != 0].any()
+        adds_up = ends_in_total and is_near(claims, search.sums, _CENT)[claims != 0].any()
         if adds_up:  # so it counts all other rows as data
             found = [s._replace(likelihood=POSSIBLE) for s in found if s.likelihood != POSSIBLE]
         likelihood = CERTAIN if adds_up or (ends_in_total and not claims.any()) else LIKELY
@@ -95,17 +106,18 @@ class _Search:
 
     def __init__(self, columns: Sequence[Column], rows: Grid) -> None:
         self._columns, self._numbers = columns, [c for c in columns if c.kind == "number"]
-        self.sums, self._terms = self._sum(rows)
+        self.sums, self._terms, self._sizes, self._largest = self._sum(rows)
         self._rows = rows
         self._last = list(self.held(rows.only(slice(-_LAST_ROWS, None))))
 
     def _sum(self, rows: Grid) -> Array:
-        """Each column's sum, and how many terms other than 0 it has."""
-        found = np.zeros((2, len(self._numbers)))
+        """Each column's sum, its terms other than 0, and the sum and the largest of their sizes."""
+        found = np.zeros((4, len(self._numbers)))
         for batch in rows:
             for n, column in enumerate(self._numbers):
                 amounts, times = _floats(column, batch)[0], batch.column(column.place).times
-                found[:, n] += np.array([amounts, amounts != 0]) @ times[times > 0]
+                found[:3, n] += np.array([amounts, amounts != 0, abs(amounts)]) @ times[times > 0]
+                found[3, n] = abs(amounts).max(initial=found[3, n])
         return found
 
     def held(self, rows: Grid) -> Iterator[_Row]:
@@ -139,13 +151,12 @@ class _Search:
         for some, rounding in ((labelled, 0.005), (keyless, 0)):
             if self._are_subtotals(some, rounding):
                 yield Suspect(LIKELY, some.lines(), "they hold the sum of the other rows")
+                return  # then any other row could be a sum only by chance
         lines = set(labelled.lines())
-        for column in self._numbers[:_SUMMED_COLUMNS]:
-            yield self._running_sums(_terms(column, self._rows), lines)
-            yield self._sums_of_long_groups(column, keyless.only(slice(_LONGEST_GROUP)))
-            if len(self._rows) <= _LONGEST_GROUP:  # each sum may also stand above its rows
-                found = self._running_sums(reversed(list(_terms(column, self._rows))), lines)
-                yield found if len(found.lines) > 1 else found._replace(lines=[])
+        for n in range(min(len(self._numbers), _SUMMED_COLUMNS)):
+            below, above = self._group_sums(n, lines, 1), self._group_sums(n, lines, -1)
+            found = above if len(above) > max(1, len(below)) else below
+            yield Suspect(LIKELY, sorted(found), "it is a group's sum")
 
     def _as_sum_of_the_rest(self, rows: Sequence[_Row], rounding: float) -> int | None:
         """Compares the first of `rows` with the sums of all the table's other rows."""
@@ -155,64 +166,56 @@ class _Search:
         # Each rounded figure may be off by half of its last place.
         error = (terms + 1) / 2 * [1 if c.type == "integer" else 0.1 for c in self._numbers]
         slack = np.maximum(np.minimum(error, size / 50), size * rounding)
-        exact = (terms > 1) & _is_near(row.amounts, rest, np.minimum(_CENT, size / 1000))
-        if not (close := exact | ((terms > 2) & _is_near(row.amounts, rest, slack))).any():
+        exact = (terms > 1) & is_near(row.amounts, rest, np.minimum(_CENT, size / 1000))
+        if not (close := exact | ((terms > 2) & is_near(row.amounts, rest, slack))).any():
             return None
-        is_striking = any(map(_is_striking, size[close], terms[close]))
-        is_clear = is_striking and close.sum() * 2 >= np.count_nonzero(size)
+        stands_out = any(map(is_striking, size[close], terms[close]))
+        is_clear = stands_out and close.sum() * 2 >= np.count_nonzero(size)
         if row.lacks_key or row.gaps > 1:
             return CERTAIN if is_clear and exact.sum() == close.sum() else LIKELY
         if is_clear and not row.is_dated:
             return LIKELY
-        return POSSIBLE if is_striking or exact.sum() == np.count_nonzero(size) else None
+        return POSSIBLE if stands_out or exact.sum() == np.count_nonzero(size) else None
 
     def _is_mean_of_the_rest(self, rows: Sequence[_Row], above: _Row) -> bool:
         """Of the first of `rows`. Other statistics may follow it."""
         claims, count = rows[0].amounts, len(self._rows) - len(rows)
         means = (self.sums - np.sum([row.amounts for row in rows], axis=0)) / count
         # In a column that never changes, every row holds the mean.
-        is_striking = any(_is_striking(claim, 0) for claim in claims[claims != above.amounts])
-        is_mean = _is_near(claims, means, _CENT / 2)[claims != 0].all()
-        return bool(count > 2 and is_mean and is_striking and not rows[0].is_dated)
+        stands_out = any(is_striking(claim, 0) for claim in claims[claims != above.amounts])
+        is_mean = is_near(claims, means, _CENT / 2)[claims != 0].all()
+        return bool(count > 2 and is_mean and stands_out and not rows[0].is_dated)
 
     def _are_subtotals(self, rows: Grid, rounding: float) -> bool:
         """They add up to the other rows, or to twice as much with a grand total among them."""
-        claims, terms = self._sum(rows)
+        claims, terms, _, _ = self._sum(rows)
         slack = np.maximum(np.minimum(_CENT * terms, abs(claims) / 1000), abs(claims) * rounding)
-        once, twice = (_is_near(claims, (self.sums - claims) * n, slack) for n in (1, 2))
+        once, twice = (is_near(claims, (self.sums - claims) * n, slack) for n in (1, 2))
         is_sum = (once & (terms > 1)) | (twice & (terms > 2))
         return bool((is_sum & (abs(claims) >= _CENT) & (self._terms > 2 * terms)).any())
 
-    def _running_sums(self, terms: Iterable[tuple[int, float]], labelled: set[int]) -> Suspect:
-        """The rows that hold the sum of those since the last such row, or of all such rows."""
-        run, sums, expected = list[float](), dict[int, float](), 0.0
-        for line, amount in takewhile(lambda _: len(run) < _LONGEST_GROUP, terms):
-            ways = [expected, *accumulate(reversed(run))] if line in labelled else [expected]
-            is_sum = any(abs(amount - way) < 1e-9 + abs(way) * 1e-13 for way in ways)
-            if is_sum and amount not in (run or sums.values()):
-                sums[line], expected = amount, sum(sums.values()) + amount
-                run.clear()
-            else:
-                expected = amount + expected * bool(run)
-                run.append(amount)
-        by_label = 2 * len(sums.keys() & labelled) >= max(1, len(labelled))
-        by_figures = len(sums) > 2 or any(_is_striking(amount, 2) for amount in sums.values())
-        # A column of few rows adds up by chance now and then; then the other columns do not.
-        is_chance = len(sums) < 2 and sum(c.kind == "number" for c in self._columns[1:]) > 1
-        rows = self._rows.only(self._rows.on_lines(list(sums)))
-        is_likely = by_figures and not (is_chance or any(row.is_dated for row in self.held(rows)))
-        return Suspect(LIKELY, sorted(sums) if by_label or is_likely else [], "it is a group's sum")
+    def _group_sums(self, n: int, labelled: set[int], step: int) -> set[int]:
+        """The lines of the sums that stand below their rows, or with a `step` of -1, above them."""
+        pieces = partial(_pieces, self._numbers[n], self._rows, step)
+        total, sizes = self.sums[n], self._sizes[n]
+        usual = sizes / max(1, self._terms[n])
+        scale = Scale((sizes + total) / 2, (sizes - total) / 2, self._largest[n], usual)
+        sums = best_reading(pieces(), scale)
+        lines = {each.line for each in sums}
+        by_label = (lines & labelled) | set(sums_of_rows_above(pieces(), labelled))
+        by_figures = lines if self._is_convincing(sums, step) else set()
+        return by_figures | by_label if 2 * len(by_label) >= len(labelled) else by_figures
 
-    def _sums_of_long_groups(self, column: Column, keyless: Grid) -> Suspect:
-        """`_running_sums` gives up in a long group. Rows without a key are tried all the same."""
-        lines, claims = np.reshape(list(_terms(column, keyless)), (-1, 2)).T
-        sums, is_long = np.zeros(len(lines) + 1), np.diff(lines, prepend=0) > _LONGEST_GROUP
-        for batch in self._rows if is_long.any() else ():
-            np.add.at(sums, lines.searchsorted(batch.lines), np.take(*_floats(column, batch)))
-        is_sum = _is_near(2 * claims, sums[:-1], _CENT)
-        # Once a long group has its sum, the short groups after it count too.
-        found = lines[is_sum].astype(int).tolist() if (is_sum & is_long).any() else []
-        return Suspect(LIKELY, found, "it is a group's sum")
+    def _is_convincing(self, sums: list[Sum], step: int) -> bool:
+        proofs = [each.amount for each in sums if not each.is_twin]
+        twins = len(sums) - len(proofs)
+        # A column of few rows adds up by chance now and then; then the other columns do not.
+        if len(proofs) < 2 and (step < 0 or sum(c.kind == "number" for c in self._columns[1:]) > 1):
+            return False
+        if len(proofs) - twins < 3 and not any(is_striking(amount, 2) for amount in proofs):
+            return False
+        rows = self._rows.only(self._rows.on_lines([each.line for each in sums]))
+        return not any(row.is_dated for row in self.held(rows))
 
     def below_the_data(self, empty_rows: Grid) -> Iterator[Suspect]:
         """Statistics, and a block of other figures after an empty row."""
@@ -228,7 +231,7 @@ class _Search:
         block = [row for row in last if row.line > gaps[-1]]
         longest = max(len(row.label.split()) for row in last if row.line < gaps[-1])
         claims = np.array([row.amounts for row in block])
-        is_sum = _is_near(claims, self.sums - claims.sum(0), _CENT) & (abs(claims) >= 10)
+        is_sum = is_near(claims, self.sums - claims.sum(0), _CENT) & (abs(claims) >= 10)
         is_other = any(_ABOUT_ALL.search(r.label) or r.label.count(" ") > longest for r in block)
         if claims.any() and (is_other or is_sum.any()):
             yield Suspect(LIKELY, [row.line for row in block], "an empty row sets that apart")
@@ -240,18 +243,11 @@ def _floats(column: Column, batch: Batch) -> tuple[Array, Array]:
     return np.asarray(values.or_else("0").cast("f8")).clip(-1e200, 1e200), values.codes
 
 
-def _terms(column: Column, rows: Grid) -> Iterator[tuple[int, float]]:
-    for batch in rows:
-        amounts, codes = _floats(column, batch)
-        terms = zip(map(int, batch.lines), map(amounts.item, codes), strict=True)
-        yield from ((line, amount) for line, amount in terms if amount)
-
-
-def _is_striking(claim: float, terms: int) -> bool:
-    """1, 2, 3 and 10, 20, 30 add up by chance."""
-    digits = f"{abs(claim):.6f}".replace(".", "").strip("0")
-    return len(digits) > 2 or (terms > 2 and abs(claim) >= 10)
-
-
-def _is_near(one: Array, other: Array, slack: Array | float) -> Array:
-    return np.asarray(abs(one - other) <= slack + 1e-9 + abs(one) * 1e-13)
+def _pieces(column: Column, rows: Grid, step: int) -> Pieces:
+    """With a `step` of -1, the last terms come first."""
+    for batch in rows if step > 0 else reversed(rows):
+        distinct, codes = _floats(column, batch)
+        for start in range(0, len(codes), LONG_GROUP):
+            lines, own = (each[::step][start : start + LONG_GROUP] for each in (batch.lines, codes))
+            if (amounts := distinct.take(own)).any():
+                yield lines[amounts != 0], amounts[amounts != 0]
