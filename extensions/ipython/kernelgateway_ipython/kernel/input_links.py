@@ -5,13 +5,14 @@ only while a cell runs, so the supervisor never takes one for an artifact.
 """
 
 import contextlib
-import functools
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Iterator
 from typing import Any
+
+from kernelgateway_ipython.libraries.replacing import replaces
 
 _PLACES = {"/inputs/home/user": "/outputs", "/inputs/tmp": "/tmp"}
 # Each link's path, with the input that it leads to.
@@ -65,16 +66,13 @@ def copy_on_write(event: str, arguments: tuple[Any, ...]) -> None:
 
 def archive_the_data(tarfile: Any) -> None:
     """A tar archive would hold the link, which leads nowhere outside the sandbox."""
-    describe = tarfile.TarFile.gettarinfo
 
-    @functools.wraps(describe)
+    @replaces(tarfile.TarFile, "gettarinfo")
     def gettarinfo(self: Any, name: Any = None, arcname: Any = None, fileobj: Any = None) -> Any:
         if _links and name is not None and fileobj is None and os.path.islink(name):
             arcname = os.fspath(name) if arcname is None else arcname
             name = followed(os.path.abspath(os.fsdecode(name)))
-        return describe(self, name, arcname, fileobj)
-
-    tarfile.TarFile.gettarinfo = gettarinfo
+        return gettarinfo.__wrapped__(self, name, arcname, fileobj)
 
 
 def _link(path: str, target: str) -> None:

@@ -14,6 +14,7 @@ from IPython.display import display
 
 from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.kernel.shell import Shell
+from kernelgateway_ipython.libraries.replacing import replaces
 
 INLINE = "module://matplotlib_inline.backend_inline"
 
@@ -25,12 +26,11 @@ def keep_inline_setting(matplotlib: Any) -> None:
 
 
 def keep_inline_backend(pyplot: Any) -> None:
-    @functools.wraps(switch := pyplot.switch_backend)
-    def switch_backend(newbackend: str) -> None:
-        switch(INLINE)
+    pyplot.switch_backend(INLINE)
 
-    switch(INLINE)
-    pyplot.switch_backend = switch_backend
+    @replaces(pyplot, "switch_backend")
+    def switch_backend(newbackend: str) -> None:
+        switch_backend.__wrapped__(INLINE)
 
 
 def show_figures_as_png(_: Any) -> None:
@@ -71,15 +71,11 @@ def save_without_redrawing(pyplot: Any) -> None:
         return saved
 
     def draw_first(name: str) -> None:
-        read = getattr(agg, name)
-
-        @functools.wraps(read)
+        @replaces(agg, name)
         def method(canvas: Any, *arguments: Any, **options: Any) -> Any:
             if canvas in undrawn:
                 canvas.draw()
-            return read(canvas, *arguments, **options)
-
-        setattr(agg, name, method)
+            return method.__wrapped__(canvas, *arguments, **options)
 
     @functools.wraps(draw := agg.draw)
     def draw_now(canvas: Any, *arguments: Any, **options: Any) -> Any:
@@ -92,15 +88,13 @@ def save_without_redrawing(pyplot: Any) -> None:
 
 
 def remark_on_blank_pictures(figure: Any) -> None:
-    @functools.wraps(save := figure.Figure.savefig)
+    @replaces(figure.Figure, "savefig")
     def savefig(self: Any, fname: Any, *arguments: Any, **options: Any) -> Any:
         only_axes = len(self.get_children()) == len(self.axes) + 1  # and its background
         if only_axes and not any(map(_shows_something, self.axes)):
             is_path = isinstance(fname, str | Path)
             remarks.add("blank_picture", str(fname) if is_path else type(fname).__name__)
-        return save(self, fname, *arguments, **options)
-
-    figure.Figure.savefig = savefig
+        return savefig.__wrapped__(self, fname, *arguments, **options)
 
 
 def _shows_something(axes: Any) -> bool:
@@ -113,11 +107,9 @@ def describe_shown_plotly_figure(module: Any) -> None:
 
 
 def describe_in_plotly_show(module: Any) -> None:
-    @functools.wraps(module.show)
+    @replaces(module, "show")
     def show(fig: Any, *_: Any, **__: Any) -> None:
         _show_plotly(fig)
-
-    module.show = show
 
 
 def _show_plotly(figure: Any) -> None:

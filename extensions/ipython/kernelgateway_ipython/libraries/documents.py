@@ -9,6 +9,7 @@ import zipfile
 from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
+from kernelgateway_ipython.libraries.replacing import replaces
 
 _OLD_FPDF = r'Substituting font|The parameter "(ln|txt|dest)"|"(uni|dest)" parameter'
 # What openpyxl never writes back: the names of the parts that hold it, and its mark in them.
@@ -50,15 +51,13 @@ def store_no_false_zero(worksheet: Any) -> None:
             )
             method.__defaults__ = tuple("" if p.name == "value" else p.default for p in defaults)
 
-    @functools.wraps(add := sheet.add_table)
+    @replaces(sheet, "add_table")
     def add_table(*arguments: Any, **named: Any) -> Any:
         options = named.get("options", arguments[-1])
         for column in options.get("columns", ()) if isinstance(options, dict) else ():
             if column.get("total_function"):
                 column.setdefault("total_value", "")
-        return add(*arguments, **named)
-
-    sheet.add_table = add_table
+        return add_table.__wrapped__(*arguments, **named)
 
 
 def remark_on_dropped_parts(openpyxl: Any) -> None:
@@ -96,30 +95,26 @@ def _found_in(archive: zipfile.ZipFile, kinds: dict[str, tuple[str, bytes]]) -> 
 
 def show_photos_small_and_upright(image: Any) -> None:
     def showing(kind: str) -> None:
-        @functools.wraps(usual := getattr(image.Image, f"_repr_{kind}_"))
+        @replaces(image.Image, f"_repr_{kind}_")
         def show(self: Any) -> Any:
             if not _needs_a_copy(self):
-                return usual(self)
+                return show.__wrapped__(self)
             is_photo = self.mode == "RGB" and self.format != "PNG"
             return _copy_to_show(self, kind) if is_photo == (kind == "jpeg") else None
-
-        setattr(image.Image, f"_repr_{kind}_", show)
 
     showing("png")
     showing("jpeg")
 
 
 def show_photo_files_small_and_upright(display: Any) -> None:
-    @functools.wraps(load := display.Image.reload)
+    @replaces(display.Image, "reload")
     def reload(self: Any) -> None:
-        load(self)
+        reload.__wrapped__(self)
         if self.filename and self.format == "jpeg" and self.data.startswith(b"\xff\xd8"):
             from PIL import Image
 
             if _needs_a_copy(photo := Image.open(io.BytesIO(self.data))):
                 self.data = _copy_to_show(photo, "jpeg")
-
-    display.Image.reload = reload
 
 
 def _needs_a_copy(picture: Any) -> bool:

@@ -16,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kernelgateway_ipython.kernel import calls
+from kernelgateway_ipython.libraries.replacing import replaces
 
 _RANDOM_BOUNDARY = re.compile(r"multipart/form-data; boundary=([0-9a-f]{32})")
 
@@ -61,7 +62,7 @@ def route_requests(adapters: ModuleType) -> None:
 
     errors = {"EgressDenied": EgressDenied, "EgressTimeout": exceptions.ReadTimeout}
 
-    @functools.wraps(adapters.HTTPAdapter.send)
+    @replaces(adapters.HTTPAdapter, "send")
     def send(
         adapter: Any, request: Any, stream: bool = False, timeout: Any = None, *_: Any, **__: Any
     ) -> Any:
@@ -84,8 +85,6 @@ def route_requests(adapters: ModuleType) -> None:
             request_method=request.method,
         )
         return adapter.build_response(request, raw)
-
-    adapters.HTTPAdapter.send = send
 
 
 def _ask(

@@ -1,15 +1,14 @@
 """A font that the image lacks is replaced by one that it has, and missing glyphs are one remark."""
 
-import functools
 import importlib
 import inspect
 import logging
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 from kernelgateway_ipython.kernel import remarks
+from kernelgateway_ipython.libraries.replacing import replaces
 
 _FOLDER = "/usr/share/fonts/truetype"
 _FONT_FILE = re.compile(r"(?i)[^.]*|.*\.(?:ttf|ttc|otf)")
@@ -51,47 +50,38 @@ def remember_found_fonts(font_manager: Any) -> None:
 
     In paired runs on `local`, analyses with one or two charts took 28% longer without this.
     """
-    find = font_manager.FontManager._find_fonts_by_props
     settings, found = font_manager.mpl.rcParams, dict[object, list[Any]]()
 
-    @functools.wraps(find)
+    @replaces(font_manager.FontManager, "_find_fonts_by_props")
     def find_once(manager: Any, font: Any, *more: Any, **options: Any) -> list[Any]:
         if more or options or not isinstance(font, font_manager.FontProperties) or font.get_file():
-            return list(find(manager, font, *more, **options))
+            return list(find_once.__wrapped__(manager, font, *more, **options))
         families = (tuple(dict.__getitem__(settings, f"font.{name}")) for name in _GENERIC_FAMILIES)
         key = manager, len(manager.ttflist), hash(font), *families
         if key not in found:
             if len(found) >= _REMEMBERED_FONTS:
                 found.clear()
-            found[key] = find(manager, font)
+            found[key] = find_once.__wrapped__(manager, font)
         return list(found[key])
-
-    font_manager.FontManager._find_fonts_by_props = find_once
 
 
 def remark_on_matplotlibs_boxes(_: Any) -> None:
-    helpers: Any = importlib.import_module("matplotlib._text_helpers")
-
-    @functools.wraps(helpers.warn_on_missing_glyph)
+    @replaces(importlib.import_module("matplotlib._text_helpers"), "warn_on_missing_glyph")
     def remark(codepoint: int, *_: Any, **__: Any) -> None:
         remarks.add("missing_glyph", chr(codepoint))
-
-    helpers.warn_on_missing_glyph = remark
 
 
 def remark_on_reportlabs_boxes(textobject: Any) -> None:
     get_font = importlib.import_module("reportlab.pdfbase.pdfmetrics").getFont
 
-    @functools.wraps(usual := textobject.PDFTextObject._formatText)
+    @replaces(textobject.PDFTextObject, "_formatText")
     def format_text(self: Any, text: Any) -> Any:
         if isinstance(text, str) and not text.isascii():
             font = get_font(self._fontname)
             for character in sorted(set(text)):
                 if not character.isspace() and not _reportlab_draws(font, character):
                     remarks.add("missing_glyph_in_pdf", character)
-        return usual(self, text)
-
-    textobject.PDFTextObject._formatText = format_text
+        return format_text.__wrapped__(self, text)
 
 
 def _reportlab_draws(font: Any, character: str) -> bool:
@@ -109,18 +99,15 @@ def replace_in_reportlab(ttfonts: Any) -> None:
 
 def _substitute(owner: Any, name: str, parameter: str, *, cjk: bool = True) -> None:
     """Has a function that opens a font file take a stand-in for a file that does not exist."""
-    function: Callable[..., Any] = getattr(owner, name)
-    place = list(inspect.signature(function).parameters).index(parameter)
+    place = list(inspect.signature(getattr(owner, name)).parameters).index(parameter)
 
-    @functools.wraps(function)
+    @replaces(owner, name)
     def call(*arguments: Any, **options: Any) -> Any:
         if len(arguments) > place:
             arguments = (*arguments[:place], _found(arguments[place], cjk), *arguments[place + 1 :])
         elif parameter in options:
             options[parameter] = _found(options[parameter], cjk)
-        return function(*arguments, **options)
-
-    setattr(owner, name, call)
+        return call.__wrapped__(*arguments, **options)
 
 
 def _found(font: Any, cjk: bool) -> Any:

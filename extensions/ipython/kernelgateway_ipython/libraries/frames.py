@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import functools
 import importlib.util
 import itertools
 import linecache
@@ -18,6 +17,7 @@ from kernelgateway_ipython.kernel import remarks
 from kernelgateway_ipython.kernel.shell import Shell
 from kernelgateway_ipython.kernel.tracebacks import USER_CODE
 from kernelgateway_ipython.libraries import machine
+from kernelgateway_ipython.libraries.replacing import replaces
 
 # The options that hide parts of a table, as a cell finds them. One that a cell changes is obeyed.
 _SHORT_FORM = {"max_rows": 60, "min_rows": 10, "max_columns": 20, "max_colwidth": 50}
@@ -43,7 +43,7 @@ def show_whole_tables(pandas: Any) -> None:
     shell = Shell.instance()
     shell.events.register("pre_run_cell", lambda _: _shown_sizes.clear())
     for kind in (pandas.DataFrame, pandas.Series):
-        kind.__repr__ = _whole_while_it_fits(kind.__repr__)
+        _show_whole_while_it_fits(kind)
     shell.display_formatter.formatters["text/plain"].for_type(pandas.DataFrame, _show_frame)
 
 
@@ -62,21 +62,19 @@ def _room(*, is_shown: bool) -> int:
     return (machine.shown_bytes() - sum(_shown_sizes) if is_shown else _TEXT_BYTES) - _FOOTER_BYTES
 
 
-def _whole_while_it_fits(plain_repr: Callable[[Any], str]) -> Callable[[Any], str]:
-    @functools.wraps(plain_repr)
-    def show(table: Any) -> str:
+def _show_whole_while_it_fits(kind: type) -> None:
+    @replaces(kind, "__repr__")
+    def show(table: Any) -> Any:
         is_shown = _is_shown(sys._getframe(1))
         room = _room(is_shown=is_shown)
         for options in _fuller_forms(table, room):
             with sys.modules["pandas"].option_context(*options):
-                text = plain_repr(table)
+                text = show.__wrapped__(table)
             if (size := len(text.encode(errors="replace"))) <= room:
                 if is_shown:
                     _shown_sizes.append(size)
                 return text
-        return plain_repr(table)
-
-    return show
+        return show.__wrapped__(table)
 
 
 def _fuller_forms(table: Any, room: int) -> Iterator[list[Any]]:
@@ -112,18 +110,15 @@ def _show_frame(frame: Any, printer: Any, cycle: bool) -> None:
 
 def keep_large_numbers_whole(formats: Any) -> None:
     """pandas rounds a whole column to seven digits once one value is long, or very small."""
-    usual = formats.FloatArrayFormatter.get_result_as_array
 
-    @functools.wraps(usual)
+    @replaces(formats.FloatArrayFormatter, "get_result_as_array")
     def get_result_as_array(self: Any) -> Any:
-        texts = usual(self)
+        texts = get_result_as_array.__wrapped__(self)
         by_default = self.formatter is None and self.float_format is None and self.decimal == "."
         if by_default and self.values.dtype.kind == "f" and any("e+" in t for t in texts.flat):
             self.formatter = _positional(self.values, self.digits, self.leading_space is True)
-            return usual(self).astype(object)
+            return get_result_as_array.__wrapped__(self).astype(object)
         return texts
-
-    formats.FloatArrayFormatter.get_result_as_array = get_result_as_array
 
 
 def _positional(values: Any, most_decimals: int, leading_space: bool) -> Callable[[Any], str]:
@@ -150,11 +145,9 @@ def _positional(values: Any, most_decimals: int, leading_space: bool) -> Callabl
 
 
 def keep_digits_in_markdown(pandas: Any) -> None:
-    @functools.wraps(to_markdown := pandas.DataFrame.to_markdown)
+    @replaces(pandas.DataFrame, "to_markdown")
     def write(*arguments: Any, **options: Any) -> Any:
-        return to_markdown(*arguments, **{"floatfmt": f".{_DIGITS}g", **options})
-
-    pandas.DataFrame.to_markdown = write
+        return write.__wrapped__(*arguments, **{"floatfmt": f".{_DIGITS}g", **options})
 
 
 def give_stylers_a_text(style: Any) -> None:

@@ -1,11 +1,11 @@
 """Libraries that ask about the machine learn the sandbox's limits, and not the host's size."""
 
-import functools
 import os
 import threading
 from collections import namedtuple
 from typing import Any
 
+from kernelgateway_ipython.libraries.replacing import replaces
 from kernelgateway_runtime import processes
 from kernelgateway_runtime.limits import SandboxLimits
 
@@ -58,18 +58,14 @@ def shown_bytes() -> int:
 
 
 def limit_threads(_: Any) -> None:
-    start = threading.Thread.start
-
-    @functools.wraps(start)
+    @replaces(threading.Thread, "start")
     def start_within_the_limit(thread: threading.Thread) -> None:
         if _limits and len(os.listdir("/proc/self/task")) + _OTHER_TASKS > _limits.tasks:
             raise TaskLimitError(
                 f"can't start new thread: the task limit of {_limits.tasks} threads and processes "
                 "is reached"
             )
-        start(thread)
-
-    threading.Thread.start = start_within_the_limit  # type: ignore[method-assign, assignment]
+        start_within_the_limit.__wrapped__(thread)
 
 
 def _used_bytes() -> int:
@@ -83,24 +79,19 @@ def _used_bytes() -> int:
 
 
 def limit_sysconf(_: Any) -> None:
-    sysconf = os.sysconf
-
-    @functools.wraps(sysconf)
-    def within_the_limit(name: str | int) -> int:
+    @replaces(os, "sysconf")
+    def within_the_limit(name: str | int) -> Any:
         if _limits and name in ("SC_PHYS_PAGES", "SC_AVPHYS_PAGES"):
             size = free_bytes() if name == "SC_AVPHYS_PAGES" else memory_bytes()
             return size // processes.PAGE
-        return sysconf(name)
-
-    os.sysconf = within_the_limit
+        return within_the_limit.__wrapped__(name)
 
 
 def limit_psutil(psutil: Any) -> None:
-    @functools.wraps(psutil.virtual_memory)
+    @replaces(psutil, "virtual_memory")
     def virtual_memory() -> _Memory:
         total, used = memory_bytes(), _used_bytes()
         percent = round(100 * used / total, 1)
         return _Memory(total, total - used, percent, used, total - used, used, 0, 0, 0, 0, 0)
 
-    psutil.virtual_memory = virtual_memory
-    psutil.swap_memory = functools.wraps(psutil.swap_memory)(lambda: _Swap(0, 0, 0, 0.0, 0, 0))
+    replaces(psutil, "swap_memory")(lambda: _Swap(0, 0, 0, 0.0, 0, 0))

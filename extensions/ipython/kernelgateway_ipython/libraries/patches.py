@@ -5,6 +5,7 @@ patch does not fit. Such a patch is skipped, the import succeeds, and the first 
 library gets the notice `patch_skipped`. Only the failure of a patch for safety stops a start.
 
 So a patch names a public module, and looks up what it replaces before it changes anything.
+`replaces` does both for one function.
 """
 
 import functools
