@@ -21,6 +21,7 @@ MAX_JSON_VALUES = 100_000
 # taken. After a restore the gateway sends it, and the supervisor answers with it.
 SNAPSHOT_SIGNAL = b"."
 
+_SCAN_BYTES = 1 << 18
 _FRAME = struct.Struct("!BI")
 MESSAGE_SIZES = struct.Struct("!II")
 
@@ -50,13 +51,20 @@ def message(header: Mapping[str, Any], body: bytes = b"") -> bytes:
 
 
 def has_too_many_values(text: bytes, most: int = MAX_JSON_VALUES) -> bool:
-    """Counts the punctuation outside strings, without parsing."""
+    """Without parsing it: counts the commas and opening brackets that are outside strings."""
     if len(text) <= most or sum(map(text.count, b",[{")) <= most:
         return False
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * most:
-        return True
-    return sum(map(b"".join(unescaped.split(b'"')[::2]).count, b",[{")) > most
+    values, in_string, carried = 0, False, b""
+    for start in range(0, len(text), _SCAN_BYTES):
+        piece = (carried + text[start : start + _SCAN_BYTES]).replace(b"\\\\", b"")
+        carried = b"\\" if piece.endswith(b"\\") else b""
+        parts = piece.replace(b'\\"', b"").split(b'"')
+        outside = b"".join(parts[in_string::2])
+        in_string ^= len(parts) % 2 == 0
+        values += sum(map(outside.count, b",[{"))
+        if values > most:
+            return True
+    return False
 
 
 def json_object(text: bytes) -> dict[str, Any]:

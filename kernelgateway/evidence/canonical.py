@@ -8,7 +8,6 @@ import rfc8785
 
 _LARGEST_INTEGER = 2**53 - 1
 _DEEPEST = 200
-_SCAN_BYTES = 1 << 20
 _USUAL_DEPTH = 32
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, check_circular=False, sort_keys=True, separators=(",", ":")
@@ -86,23 +85,6 @@ def loads_strictly(text: bytes) -> Any:
         parse_float=_float,
         parse_constant=_float,
     )
-
-
-def has_more_values(text: bytes, most: int) -> bool:
-    """Without parsing it: counts the commas and opening brackets that are outside strings."""
-    if len(text) <= most:
-        return False
-    values, in_string, carried = 0, False, b""
-    for start in range(0, len(text), _SCAN_BYTES):
-        piece = (carried + text[start : start + _SCAN_BYTES]).replace(b"\\\\", b"")
-        carried = b"\\" if piece.endswith(b"\\") else b""
-        parts = piece.replace(b'\\"', b"").split(b'"')
-        outside = b"".join(parts[in_string::2])
-        in_string ^= len(parts) % 2 == 0
-        values += sum(map(outside.count, b",[{"))
-        if values > most:
-            return True
-    return False
 
 
 def _integer(digits: str) -> int | float:

@@ -38,6 +38,7 @@ from kernelgateway.evidence.recorded_files import deleted_by, files_of
 from kernelgateway.results import CheckedFigure
 from kernelgateway.wording.figures import is_founded
 from kernelgateway.wording.markdown import count, size, some
+from kernelgateway_runtime.link import has_too_many_values
 
 # A notebook of 10,000 cells has about a million values, and each costs memory however short it is.
 MOST_VALUES = 20_000_000
@@ -246,7 +247,7 @@ def _trusted_key(number: int, pem: bytes) -> bytes:
 def _parse(notebook: bytes) -> tuple[list[Json], Json]:
     if len(notebook) > MOST_BYTES:
         raise VerificationError(f"The notebook is larger than the limit of {size(MOST_BYTES)}.")
-    if canonical.has_more_values(notebook, MOST_VALUES):
+    if has_too_many_values(notebook, MOST_VALUES):
         raise VerificationError(f"The notebook has over the limit of {MOST_VALUES:,} JSON values.")
     try:
         document = canonical.loads_strictly(notebook)

@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgateway.errors import Unavailable
-from kernelgateway.evidence import canonical, chain
+from kernelgateway.evidence import chain
 from kernelgateway.evidence import verify as verifying
 from kernelgateway.evidence.verify import VerificationError, read_notebook, verify
+from kernelgateway_runtime import link
 from tests.evidence import sample as s
 
 TEXT = st.text('\\",[{a', max_size=8)
@@ -33,9 +34,9 @@ def marks(value):
 @given(st.lists(JSON, max_size=4), st.integers(1, 9))
 def test_values_are_counted_whatever_the_strings_hold_and_wherever_they_are_cut(value, step):
     text = json.dumps(value).encode()
-    with mock.patch.object(canonical, "_SCAN_BYTES", step):
-        assert canonical.has_more_values(text, marks(value) - 1)
-        assert not canonical.has_more_values(text, marks(value))
+    with mock.patch.object(link, "_SCAN_BYTES", step):
+        assert link.has_too_many_values(text, marks(value) - 1)
+        assert not link.has_too_many_values(text, marks(value))
 
 
 def test_an_endless_file_is_refused_at_the_limit(monkeypatch, tmp_path):
