@@ -1,7 +1,6 @@
-"""The sockets between the supervisor and a kernel, and the messages and signals that both know."""
+"""The sockets between the supervisor and a kernel, and the messages that both know."""
 
 import os
-import signal
 import socket
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,10 +10,6 @@ from kernelgateway_runtime.link import Channel
 # The contents of a good reply and of the status after it. The kernel sends these very bytes, and
 # the supervisor pauses it once it has relayed both.
 OK, IDLE = b'{"status":"ok"}', b'{"execution_state":"idle"}'
-
-# Python acts on SIGINT between two steps, or when it ends a system call. One that comes just before
-# a long call would wait for that call, so this signal follows it. Its handler does nothing.
-WAKE_UP = signal.SIGURG
 
 # The messages on the socket between the supervisor and a paused copy, which is called its line.
 FORKED, READY, NOT_EXACT = b"forked", b"ready", b"not exact"

@@ -12,6 +12,9 @@ from typing import Literal, NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
+# Python acts on SIGINT between two steps, or when it ends a system call. One that comes just before
+# a long call would wait for that call, so this signal follows it. Its handler does nothing.
+WAKE_UP = signal.SIGURG
 # Compiled before any fork, since compiling writes to a megabyte of shared pages.
 _DIRTY = {kind: re.compile(rb"%b_Dirty: +(\d+)" % kind.encode()) for kind in ("Shared", "Private")}
 

@@ -129,7 +129,7 @@ class _Supervisor:
             if self._running and time.monotonic() >= self._next_watch:
                 self._watch()
                 if self._interrupted and self._kernel:
-                    os.kill(self._kernel.pid, connections.WAKE_UP)
+                    os.kill(self._kernel.pid, processes.WAKE_UP)
 
     # Commands. Each `_do_…` answers with the fields of a `done` event, or not at all.
 

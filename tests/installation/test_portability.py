@@ -43,7 +43,12 @@ sys.modules["kernelgateway.cli"].main()
 """
 
 AS_ON_WINDOWS = """
-import sys, types
+import signal, sys, types
+import kernelgateway.cli.running.run, kernelgateway.gateway.gateway
+for name in [name for name in sys.modules if name.startswith(("kernelgateway", "prometheus"))]:
+    del sys.modules[name]
+for name in "ALRM CHLD CONT HUP KILL PIPE QUIT STOP URG USR1 USR2".split():
+    delattr(signal, f"SIG{name}")
 from kernelgateway.cli import main
 from kernelgateway.gateway import gateway
 gateway.sys = types.SimpleNamespace(platform="win32")

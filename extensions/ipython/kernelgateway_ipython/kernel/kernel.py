@@ -48,7 +48,7 @@ from kernelgateway_ipython.state.namespace import Namespace
 from kernelgateway_ipython.tracing.rows import ledger
 from kernelgateway_ipython.tracing.tracer import Tracer
 from kernelgateway_runtime import processes
-from kernelgateway_runtime.connections import WAKE_UP, Connections
+from kernelgateway_runtime.connections import Connections
 from kernelgateway_runtime.limits import SandboxLimits
 
 # Half of the grace that the gateway gives an interrupted cell.
@@ -69,7 +69,7 @@ class SandboxKernel(IPythonKernel):
 
     def serve(self, connections: Connections, limits: SandboxLimits) -> NoReturn:
         self._stdio = Stdio()
-        signal.signal(WAKE_UP, lambda *_: None)
+        signal.signal(processes.WAKE_UP, lambda *_: None)
         machine.set_limits(limits)
         if limits.has_tools:
             sys.modules["tools"] = self.shell.user_ns["tools"] = tools
