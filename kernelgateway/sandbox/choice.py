@@ -12,7 +12,7 @@ from kernelgateway.sandbox.image import Progress
 from kernelgateway.settings import Settings
 
 
-def engine_may_answer() -> bool:
+def _engine_may_answer() -> bool:
     """On Linux. False only when that is certain without docker-py, which is slow to import."""
     if not (host := os.environ.get("DOCKER_HOST")):
         folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
@@ -22,10 +22,22 @@ def engine_may_answer() -> bool:
     return not host.startswith("unix:///") or os.path.exists(host.removeprefix("unix://"))
 
 
+def backend_name(settings: Settings) -> str:
+    """What the setting comes to on this host. Blocks, if it is `auto`."""
+    if settings.backend != "auto":
+        return settings.backend
+    if sys.platform == "linux" and _engine_may_answer():
+        from kernelgateway.sandbox.docker import has_usable_engine
+
+        return "docker" if has_usable_engine() else "local"
+    return "local" if sys.platform == "linux" else "docker"
+
+
 async def choose_backend(settings: Settings, owner: str, progress: Progress | None) -> Backend:
     """`owner` marks all that the backend makes as this data folder's."""
     folder = settings.data_dir / data_folder.SANDBOXES
-    if settings.backend == "kubernetes":
+    name = await asyncio.to_thread(backend_name, settings)
+    if name == "kubernetes":
         try:
             from kernelgateway.sandbox.kubernetes.backend import KubernetesBackend
         except ModuleNotFoundError as error:
@@ -33,18 +45,15 @@ async def choose_backend(settings: Settings, owner: str, progress: Progress | No
             raise Unavailable("backend_unavailable", message) from None
         return KubernetesBackend(settings.kubernetes, owner, folder)
 
-    has_a_choice = settings.backend == "auto" and sys.platform == "linux"
-    if engine_may_answer() if has_a_choice else settings.backend in ("auto", "docker"):
-        from kernelgateway.sandbox.docker import DockerBackend, connect, usable_engine
+    if name == "docker":
+        from kernelgateway.sandbox.docker import DockerBackend, connect
 
-        if client := await asyncio.to_thread(usable_engine if has_a_choice else connect):
-            return DockerBackend(client, owner, folder, progress)
+        return DockerBackend(await asyncio.to_thread(connect), owner, folder, progress)
 
     if sys.platform != "linux":
-        name = settings.backend
         message = f"The {name} backend needs Linux. Start a Docker engine and use that backend."
         raise Unavailable("backend_unavailable", message)
-    if settings.backend == "gvisor":
+    if name == "gvisor":
         from kernelgateway.sandbox.gvisor.backend import GvisorBackend
 
         return GvisorBackend(settings.runsc, folder, progress)

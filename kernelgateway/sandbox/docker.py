@@ -59,14 +59,14 @@ def connect() -> docker.DockerClient:
         raise Unavailable("backend_unavailable", message) from None
 
 
-def usable_engine() -> docker.DockerClient | None:
-    """An engine that answers and can enforce limits, if there is one. Blocks."""
-    with contextlib.ExitStack() as undo, contextlib.suppress(Unavailable, DockerException, OSError):
-        client = undo.enter_context(contextlib.closing(connect()))
-        _check_limits(client.info())
-        undo.pop_all()
-        return client
-    return None
+def has_usable_engine() -> bool:
+    """Whether an engine answers and can enforce limits. Blocks."""
+    try:
+        with contextlib.closing(connect()) as client:
+            _check_limits(client.info())
+    except (Unavailable, DockerException, OSError):
+        return False
+    return True
 
 
 def is_podman(version: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from kernelgateway.cli.terminal import one_line, say
 from kernelgateway.conversation.cell import Cell
 from kernelgateway.errors import Refusal
 from kernelgateway.gateway.gateway import Gateway, open_gateway
-from kernelgateway.sandbox.docker import usable_engine
+from kernelgateway.sandbox.choice import backend_name
 from kernelgateway.sandbox.obstacles import WITHOUT_A_CGROUP
 from kernelgateway.settings import Limits, Profile, Settings, load_settings
 
@@ -83,9 +83,7 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
     settings = settings.model_copy(update={"profiles": profiles, "scanner": None})
     say(f"kernelgateway {__version__}, Python {sys.version.split()[0]}, {sys.platform}")
 
-    taken = settings.backend
-    if taken == "auto":
-        taken = "docker" if sys.platform != "linux" or _has_usable_engine() else "local"
+    taken = backend_name(settings)
     names = ("local", "docker") if settings.backend == "auto" else (taken,)
     works = {
         name: asyncio.run(_examine(settings.model_copy(update={"backend": name}))) for name in names
@@ -97,12 +95,6 @@ def command(backend: str | None, profile: str | None, config: Path | None) -> No
         for name in filter(works.get, names):
             say(f"Use --backend {name} instead.")
         raise SystemExit(FAILED)
-
-
-def _has_usable_engine() -> bool:
-    if client := usable_engine():
-        client.close()
-    return client is not None
 
 
 async def _examine(settings: Settings) -> bool:

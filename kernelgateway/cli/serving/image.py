@@ -8,9 +8,10 @@ import click
 from kernelgateway.cli import options
 from kernelgateway.cli.terminal import progress, say, say_line
 from kernelgateway.errors import Invalid
-from kernelgateway.sandbox.docker import connect, usable_engine
+from kernelgateway.sandbox.choice import backend_name
+from kernelgateway.sandbox.docker import connect
 from kernelgateway.sandbox.docker_image import ensure_docker_image
-from kernelgateway.sandbox.image import Recipe, can_assemble, ensure_image, read_manifest
+from kernelgateway.sandbox.image import Recipe, ensure_image, read_manifest
 from kernelgateway.settings import load_settings
 
 
@@ -44,12 +45,10 @@ def build(
         raise Invalid("image_is_given", message)
     recipe = Recipe(requirements or chosen.requirements, chosen.extra_packages, chosen.allow_shell)
 
-    engine = None
-    if settings.backend not in ("local", "gvisor"):
-        engine = usable_engine() if settings.backend == "auto" and can_assemble() else connect()
+    is_for_an_engine = backend_name(settings) not in ("local", "gvisor")
     with progress() as step:
-        if engine:
-            with closing(engine):
+        if is_for_an_engine:
+            with closing(connect()) as engine:
                 place = ensure_docker_image(engine, recipe, step)
                 summary = f"The image is in the Docker engine, as {engine.images.get(place).id}."
         else:
