@@ -78,3 +78,18 @@ def test_an_ordinary_amount_is_not_taken_for_the_sum_of_thousands(upload, operat
 def test_a_column_that_never_changes_has_no_subtotals(upload, operate):
     upload("k,year\n" + "item,2024\n" * 5000)
     assert operate("total", columns=["year"])["summed_rows"] == 5000
+
+
+@pytest.mark.parametrize("others", ["", "Shell,49.99\n", "Shell,49.99\nBP,12.50\nEni,49.99\n"])
+@pytest.mark.parametrize("months", [1, 2, 12])
+def test_a_customer_may_be_called_total_and_always_pay_the_same(upload, operate, others, months):
+    text = "k,n\nBP,49.99\n" + f"Total Energies,49.99\n{others}" * months
+    upload(text + "Eni,7.25\n")
+    assert operate("total", columns=["n"])["summed_rows"] == text.count("\n")
+
+
+def test_labels_give_away_groups_that_all_have_one_row(upload, operate):
+    upload("k,n\na,12\nTotal north,12\nb,7\nTotal south,7\nc,30\nTotal west,30\n")
+    with pytest.raises(TableError, match="Set totals_rows"):
+        operate("total", columns=["n"])
+    assert operate("total", columns=["n"], totals_rows="skip")["total"] == "49"

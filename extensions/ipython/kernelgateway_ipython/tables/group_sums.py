@@ -101,7 +101,9 @@ def sums_of_rows_above(pieces: Pieces, labelled: set[int]) -> Iterator[int]:
     earlier, wanted = np.zeros(1), np.array(sorted(labelled))
     for lines, amounts in pieces if labelled else ():
         so_far = earlier[-1] + amounts.cumsum()
-        own = wanted.take(wanted.searchsorted(lines), mode="clip") == lines
+        # An amount that has come before is more likely a price than a sum.
+        own = np.unique(amounts, return_index=True)[1]
+        own = own[wanted.take(wanted.searchsorted(lines[own]), mode="clip") == lines[own]]
         starts = (so_far - 2 * amounts)[own].round(4)
         yield from lines[own][np.isin(starts, np.hstack([earlier, so_far]).round(4))].tolist()
         earlier = so_far

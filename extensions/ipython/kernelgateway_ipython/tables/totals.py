@@ -202,7 +202,9 @@ class _Search:
         scale = Scale((sizes + total) / 2, (sizes - total) / 2, self._largest[n], usual)
         sums = best_reading(pieces(), scale)
         lines = {each.line for each in sums}
-        by_label = (lines & labelled) | set(sums_of_rows_above(pieces(), labelled))
+        by_label = set(sums_of_rows_above(pieces(), labelled))
+        if len({each.amount for each in sums}) > 1:  # and not one price again and again
+            by_label |= lines & labelled
         by_figures = lines if self._is_convincing(sums, step) else set()
         return by_figures | by_label if 2 * len(by_label) >= len(labelled) else by_figures
 
