@@ -54,8 +54,12 @@ async def recorded(core):
             "amounts = pd.read_csv('/inputs/invoices.csv').amount\n"
             "total = int(pd.to_numeric(amounts, errors='coerce').sum())\ntotal"
         )
+        # A replay within the same second would give the workbook the same time of creation.
         await talk.ok(
-            "pd.Series([total]).to_excel('total.xlsx'); print(total, file=open('t', 'w'))"
+            "import secrets\nwith pd.ExcelWriter('total.xlsx') as writer:\n"
+            "    pd.Series([total]).to_excel(writer)\n"
+            "    writer.book.properties.created = pd.Timestamp(secrets.randbits(30), unit='s')\n"
+            "print(total, file=open('t', 'w'))"
         )
         await talk.ok("[tools.ticket()['number'] for _ in range(2)]")
         await talk.conversation.execute(CALLER, Cell(TOTAL, operation=OPERATION))
