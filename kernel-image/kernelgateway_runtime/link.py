@@ -54,15 +54,15 @@ def has_too_many_values(text: bytes, most: int = MAX_JSON_VALUES) -> bool:
     """Without parsing it: counts the commas and opening brackets that are outside strings."""
     if len(text) <= most or sum(map(text.count, b",[{")) <= most:
         return False
-    values, in_string, carried = 0, False, b""
+    values, quotes, carried = 0, 0, b""
     for start in range(0, len(text), _SCAN_BYTES):
         piece = (carried + text[start : start + _SCAN_BYTES]).replace(b"\\\\", b"")
         carried = b"\\" if piece.endswith(b"\\") else b""
         parts = piece.replace(b'\\"', b"").split(b'"')
-        outside = b"".join(parts[in_string::2])
-        in_string ^= len(parts) % 2 == 0
+        outside = b"".join(parts[quotes % 2 :: 2])
+        quotes += len(parts) - 1
         values += sum(map(outside.count, b",[{"))
-        if values > most:
+        if values > most or quotes > 4 * most:  # a value and its key have four at most
             return True
     return False
 

@@ -65,3 +65,7 @@ def test_costly_or_malformed_json_is_refused(text):
 def test_punctuation_in_a_string_is_no_value():
     header = {"text": '\\",[{' * 100_000}
     assert list(MessageReader().feed(link.message(header))) == [(header, b"")]
+
+
+def test_a_flood_of_strings_is_too_many_values_even_with_no_comma_between_them():
+    assert link.has_too_many_values(b'"' + b"," * 11 + b'"' + b'""' * 20, 10)
