@@ -93,3 +93,21 @@ def test_labels_give_away_groups_that_all_have_one_row(upload, operate):
     with pytest.raises(TableError, match="Set totals_rows"):
         operate("total", columns=["n"])
     assert operate("total", columns=["n"], totals_rows="skip")["total"] == "49"
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        [Decimal(n * n % 9973) / 1000 for n in range(1, 2500)],
+        [2731, 512, *(sign * n for n in range(1000, 3000) for sign in (1, -1))],
+    ],
+    ids=["rounded", "small"],
+)
+def test_a_row_without_a_key_needs_no_exact_or_large_sum(upload, operate, group):
+    later = [n * n for n in range(20, 50)]
+    rows = [*(f"item,{n}" for n in group), f",{sum(group):.2f}", *(f"item,{n}" for n in later)]
+    upload("\n".join(["k,n", *rows]))
+    with pytest.raises(TableError, match="Set totals_rows"):
+        operate("total", columns=["n"])
+    result = operate("total", columns=["n"], totals_rows="skip")
+    assert Decimal(result["total"]) == sum(group) + sum(later)

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelgateway_ipython.tables.arrays import Array
 
-LONG_GROUP = 2048
+LONG_GROUP, CENT = 2048, 0.01
 _KEPT_READINGS, _SUMS_PER_PROOF = 8, 16
 
 Pieces = Iterable[tuple[Array, Array]]  # the lines and the amounts of the terms other than 0
@@ -48,15 +48,19 @@ class Sum(NamedTuple):
         return self.proofs, self.sums, self.place
 
 
-def best_reading(pieces: Pieces, scale: Scale) -> list[Sum]:
+def best_reading(pieces: Pieces, scale: Scale, keyless: Array) -> list[Sum]:
     """Its sums, from the last. The search stops where no group can end any more."""
     best, done, so_far, last_amount = Sum(), 0, np.zeros(1), 0
     waiting = {best.place: best}
     for lines, amounts in pieces:
         so_far, tried = so_far[-1] + amounts.cumsum(), list[Sum]()
+        # A row without a key speaks for itself, so its sum may be rounded, or small.
+        lacks_key, sizes = _among(lines, keyless), abs(amounts)
+        slack = np.where(lacks_key, np.minimum(CENT, sizes / 1000), sizes * 1e-9)
+        stands_out = lacks_key | (sizes > 5 * scale.usual)
         while waiting:
             tried.append(start := waiting.pop(min(waiting)))
-            for n, level, expected in _ends(start, done, amounts, so_far, scale):
+            for n, level, expected in _ends(start, done, amounts, so_far, slack, stands_out):
                 is_twin = amounts[n] == (amounts[n - 1] if n else last_amount)
                 row = int(lines[n]), amounts[n], done + n, so_far[n], level, expected, is_twin
                 end = Sum(start, *row, start.sums + 1, start.proofs + (not is_twin))
@@ -75,7 +79,7 @@ def best_reading(pieces: Pieces, scale: Scale) -> list[Sum]:
 
 
 def _ends(
-    start: Sum, done: int, amounts: Array, so_far: Array, scale: Scale
+    start: Sum, done: int, amounts: Array, so_far: Array, slack: Array, stands_out: Array
 ) -> Iterator[tuple[int, int, tuple[float, ...]]]:
     """Where the sum after `start` may stand in the piece that follows `done` terms.
 
@@ -85,28 +89,34 @@ def _ends(
     is_next = 0 <= first < len(amounts) and 0 < level <= len(expected)
     if is_next and is_near(amounts[first], expected[level - 1], 0):
         yield first, level + 1, (0,) * level + expected[level:]
-    is_sum = is_near(so_far - 2 * amounts, start.so_far, abs(amounts) * 1e-9)
+    is_sum = is_near(so_far - 2 * amounts, start.so_far, slack)
     for n in np.flatnonzero(is_sum).tolist():
         amount, size = amounts[n], n - first
         if size > LONG_GROUP:  # among so many rows, an ordinary amount fits by chance
-            is_likely = abs(amount) > 5 * scale.usual
+            is_likely = stands_out[n]
         else:
             is_likely = size == 1 or (size > 1 and amount not in amounts[max(0, first) : n])
         if is_likely:
             yield n, 1, tuple(total + amount for total in expected)
 
 
-def sums_of_rows_above(pieces: Pieces, labelled: set[int]) -> Iterator[int]:
+def sums_of_rows_above(pieces: Pieces, labelled: Array) -> Iterator[int]:
     """Which of the `labelled` lines hold such a sum. Their groups may start at any row."""
-    earlier, wanted = np.zeros(1), np.array(sorted(labelled))
-    for lines, amounts in pieces if labelled else ():
+    earlier = np.zeros(1)
+    for lines, amounts in pieces if len(labelled) else ():
         so_far = earlier[-1] + amounts.cumsum()
-        # An amount that has come before is more likely a price than a sum.
-        own = np.unique(amounts, return_index=True)[1]
-        own = own[wanted.take(wanted.searchsorted(lines[own]), mode="clip") == lines[own]]
-        starts = (so_far - 2 * amounts)[own].round(4)
-        yield from lines[own][np.isin(starts, np.hstack([earlier, so_far]).round(4))].tolist()
+        if (has_label := _among(lines, labelled)).any():
+            # An amount that has come before is more likely a price than a sum.
+            firsts = np.unique(amounts, return_index=True)[1]
+            own = firsts[has_label[firsts]]
+            starts = (so_far - 2 * amounts)[own].round(4)
+            yield from lines[own][np.isin(starts, np.hstack([earlier, so_far]).round(4))].tolist()
         earlier = so_far
+
+
+def _among(lines: Array, ascending: Array) -> Array:
+    """As `np.isin`, which would sort all of `ascending` again for each piece."""
+    return np.asarray(ascending.searchsorted(lines, "right") > ascending.searchsorted(lines))
 
 
 def is_striking(claim: float, terms: int) -> bool:

@@ -13,6 +13,7 @@ from kernelgateway_ipython.tables.columns import Column
 from kernelgateway_ipython.tables.forms import kinds_in
 from kernelgateway_ipython.tables.grid import Batch, Grid
 from kernelgateway_ipython.tables.group_sums import (
+    CENT,
     LONG_GROUP,
     Pieces,
     Scale,
@@ -26,7 +27,6 @@ from kernelgateway_ipython.tables.group_sums import (
 # A certain total is skipped, a likely one is an ambiguity, and a possible one gets a note.
 CERTAIN, LIKELY, POSSIBLE = range(3)
 _LAST_ROWS, _LABEL_COLUMNS, _SUMMED_COLUMNS = 12, 4, 12
-_CENT = 0.01
 _BITS = np.array([1, 2, 4, 8, 16], np.uint8)  # so that all marks of a row take one byte
 _SUBTOTAL = r"(?:grand |sub-? ?|sous-)totals?|zwischensumme|小計|小计"
 _TOTAL = (
@@ -74,7 +74,7 @@ def suspects(columns: Sequence[Column], rows: Grid, empty_rows: Grid) -> list[Su
     ]
     if len(totals):
         claims = next(search.held(totals.only(slice(-1, None)))).amounts
-        adds_up = ends_in_total and is_near(claims, search.sums, _CENT)[claims != 0].any()
+        adds_up = ends_in_total and is_near(claims, search.sums, CENT)[claims != 0].any()
         if adds_up:  # so it counts all other rows as data
             found = [s._replace(likelihood=POSSIBLE) for s in found if s.likelihood != POSSIBLE]
         likelihood = CERTAIN if adds_up or (ends_in_total and not claims.any()) else LIKELY
@@ -152,9 +152,10 @@ class _Search:
             if self._are_subtotals(some, rounding):
                 yield Suspect(LIKELY, some.lines(), "they hold the sum of the other rows")
                 return  # then any other row could be a sum only by chance
-        lines = set(labelled.lines())
+        # Where rows without a key are many, that says nothing of any one of them.
+        marked = np.array(labelled.lines()), np.array(keyless.only(slice(LONG_GROUP)).lines())
         for n in range(min(len(self._numbers), _SUMMED_COLUMNS)):
-            below, above = self._group_sums(n, lines, 1), self._group_sums(n, lines, -1)
+            below, above = self._group_sums(n, *marked, 1), self._group_sums(n, *marked, -1)
             found = above if len(above) > max(1, len(below)) else below
             yield Suspect(LIKELY, sorted(found), "it is a group's sum")
 
@@ -166,7 +167,7 @@ class _Search:
         # Each rounded figure may be off by half of its last place.
         error = (terms + 1) / 2 * [1 if c.type == "integer" else 0.1 for c in self._numbers]
         slack = np.maximum(np.minimum(error, size / 50), size * rounding)
-        exact = (terms > 1) & is_near(row.amounts, rest, np.minimum(_CENT, size / 1000))
+        exact = (terms > 1) & is_near(row.amounts, rest, np.minimum(CENT, size / 1000))
         if not (close := exact | ((terms > 2) & is_near(row.amounts, rest, slack))).any():
             return None
         stands_out = any(map(is_striking, size[close], terms[close]))
@@ -183,28 +184,28 @@ class _Search:
         means = (self.sums - np.sum([row.amounts for row in rows], axis=0)) / count
         # In a column that never changes, every row holds the mean.
         stands_out = any(is_striking(claim, 0) for claim in claims[claims != above.amounts])
-        is_mean = is_near(claims, means, _CENT / 2)[claims != 0].all()
+        is_mean = is_near(claims, means, CENT / 2)[claims != 0].all()
         return bool(count > 2 and is_mean and stands_out and not rows[0].is_dated)
 
     def _are_subtotals(self, rows: Grid, rounding: float) -> bool:
         """They add up to the other rows, or to twice as much with a grand total among them."""
         claims, terms, _, _ = self._sum(rows)
-        slack = np.maximum(np.minimum(_CENT * terms, abs(claims) / 1000), abs(claims) * rounding)
+        slack = np.maximum(np.minimum(CENT * terms, abs(claims) / 1000), abs(claims) * rounding)
         once, twice = (is_near(claims, (self.sums - claims) * n, slack) for n in (1, 2))
         is_sum = (once & (terms > 1)) | (twice & (terms > 2))
-        return bool((is_sum & (abs(claims) >= _CENT) & (self._terms > 2 * terms)).any())
+        return bool((is_sum & (abs(claims) >= CENT) & (self._terms > 2 * terms)).any())
 
-    def _group_sums(self, n: int, labelled: set[int], step: int) -> set[int]:
+    def _group_sums(self, n: int, labelled: Array, keyless: Array, step: int) -> set[int]:
         """The lines of the sums that stand below their rows, or with a `step` of -1, above them."""
         pieces = partial(_pieces, self._numbers[n], self._rows, step)
         total, sizes = self.sums[n], self._sizes[n]
         usual = sizes / max(1, self._terms[n])
         scale = Scale((sizes + total) / 2, (sizes - total) / 2, self._largest[n], usual)
-        sums = best_reading(pieces(), scale)
+        sums = best_reading(pieces(), scale, keyless)
         lines = {each.line for each in sums}
         by_label = set(sums_of_rows_above(pieces(), labelled))
         if len({each.amount for each in sums}) > 1:  # and not one price again and again
-            by_label |= lines & labelled
+            by_label |= lines.intersection(labelled.tolist())
         by_figures = lines if self._is_convincing(sums, step) else set()
         return by_figures | by_label if 2 * len(by_label) >= len(labelled) else by_figures
 
@@ -233,7 +234,7 @@ class _Search:
         block = [row for row in last if row.line > gaps[-1]]
         longest = max(len(row.label.split()) for row in last if row.line < gaps[-1])
         claims = np.array([row.amounts for row in block])
-        is_sum = is_near(claims, self.sums - claims.sum(0), _CENT) & (abs(claims) >= 10)
+        is_sum = is_near(claims, self.sums - claims.sum(0), CENT) & (abs(claims) >= 10)
         is_other = any(_ABOUT_ALL.search(r.label) or r.label.count(" ") > longest for r in block)
         if claims.any() and (is_other or is_sum.any()):
             yield Suspect(LIKELY, [row.line for row in block], "an empty row sets that apart")
